@@ -1,0 +1,1 @@
+"""Dependable MPI jobs on HTCondor."""

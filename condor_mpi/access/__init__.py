@@ -1,0 +1,1 @@
+"""The access point's side: submitting, following and controlling jobs."""

@@ -1,0 +1,1 @@
+"""What a node asks its batch system: who am I, how do we meet, where is home."""

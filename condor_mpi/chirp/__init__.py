@@ -1,0 +1,1 @@
+"""A chirp client that cannot send a request that kills the starter."""

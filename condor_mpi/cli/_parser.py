@@ -1,0 +1,25 @@
+"""The argument parser that every command starts from."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+from typing import NoReturn
+
+from condor_mpi.model.errors import UsageError
+
+
+class Parser(argparse.ArgumentParser):
+    """Shows an example in `--help`, and turns a bad option into one line and exit code 125."""
+
+    def __init__(self, command: str, description: str | None, example: str) -> None:
+        super().__init__(
+            prog=f"condor-mpi {command}",
+            description=description,
+            epilog="example:\n" + textwrap.indent(example, "  "),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`.")

@@ -1,0 +1,1 @@
+"""Packs the node's packages into one executable wrapper."""

@@ -1,0 +1,1 @@
+"""Plain data and its rules: options, layout, outcome, manifest, run record. No I/O."""

@@ -1,0 +1,1 @@
+"""One adapter per launcher family: facts in, command line and environment out."""

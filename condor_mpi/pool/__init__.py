@@ -1,0 +1,1 @@
+"""A private HTCondor pool on this machine's loopback interface."""

@@ -1,0 +1,1 @@
+"""Start, signal, reap and measure a process tree."""

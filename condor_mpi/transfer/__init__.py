@@ -1,0 +1,1 @@
+"""What a node owes, and getting it home."""
