@@ -1,0 +1,90 @@
+"""The parent of a pool's daemons, which sees to it that none outlives the pool.
+
+    python -m condor_mpi.pool.keeper CONTROL_FD FOLDER_TO_REMOVE COMMAND...
+
+It runs COMMAND, HTCondor's master, until that ends, a signal or a request to stop comes, or stdin
+ends. Stdin is a pipe from the command that started the pool, so the pool stops even if that
+command is killed with SIGKILL; the keeper then also removes FOLDER_TO_REMOVE, unless that is empty.
+A command that wants the pool to stay writes a byte before it leaves.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+
+from condor_mpi.pool.members import kill_all
+
+# With slots claimed, the schedd and the startd wait on each other for seconds as they leave. The
+# queue is discarded with the pool, so nothing is lost by killing them.
+_GRACE = 1
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(control: int, folder_to_remove: str, command: list[str]) -> None:
+    os.chdir("/")
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans come to us, not to init
+    signals = _catch_signals()
+    master = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGQUIT), 0, 0, 0),
+    )
+    try:
+        abandoned = _watch(master.pid, control, signals)
+    finally:
+        master.send_signal(signal.SIGQUIT)
+        with suppress(subprocess.TimeoutExpired):
+            master.wait(_GRACE)
+        kill_all(lambda: psutil.Process().children(recursive=True))
+        _reap()
+    if abandoned and folder_to_remove:
+        shutil.rmtree(folder_to_remove, ignore_errors=True)
+
+
+def _catch_signals() -> int:
+    """Return a pipe that gets the number of each signal."""
+    read_end, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(write_end)
+    for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    return read_end
+
+
+def _watch(master: int, control: int, signals: int) -> bool:
+    """Return when the pool must stop: True if that is because its starter is gone."""
+    starter = sys.stdin.fileno()
+    with selectors.DefaultSelector() as selector:
+        for source in (starter, control, signals):
+            selector.register(source, selectors.EVENT_READ)
+        while True:
+            for key, _ in selector.select():
+                data = os.read(key.fd, 64)
+                if key.fd == starter:
+                    if not data:
+                        return True
+                    selector.unregister(starter)
+                elif key.fd == control or set(data) != {signal.SIGCHLD} or master in _reap():
+                    return False
+
+
+def _reap() -> list[int]:
+    ended = []
+    with suppress(ChildProcessError):
+        while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            ended.append(pid)
+    return ended
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -1,0 +1,220 @@
+"""Start and stop pools.
+
+A user has one standing pool on each host, from `up` to `down`. Each demo has a temporary pool of
+its own beside it, so demos disturb neither that pool nor each other. A pool that is not up has
+nothing worth keeping: whoever finds its folder clears it away.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.pool import control, members
+from condor_mpi.pool.account import pool_account
+from condor_mpi.pool.commands import CommandError
+from condor_mpi.pool.furnish import furnish
+from condor_mpi.pool.handle import Pool
+from condor_mpi.pool.mpi import find_mpi
+from condor_mpi.pool.places import locked, state_folder
+from condor_mpi.pool.plan import DEFAULT_CPUS, DEFAULT_NODES, Plan
+from condor_mpi.pool.progress import Progress
+from condor_mpi.pool.release import find_htcondor
+from condor_mpi.pool.waiting import wait_until
+
+_START_TIMEOUT = 90
+_STOP_TIMEOUT = 20
+_STANDING = "pool"
+_TEMPORARY = "temporary-"
+_PLAN = "plan.json"  # appears when the standing pool is ready
+
+
+def make_plan(
+    progress: Progress,
+    mpi_prefix: str | None = None,
+    nodes: int | None = None,
+    cpus: int | None = None,
+) -> Plan:
+    """Find what a pool needs, and fetch what is missing."""
+    account = pool_account()
+    mpi = find_mpi(mpi_prefix, progress) if mpi_prefix is not None else None  # refuse it early
+    htcondor = find_htcondor(progress)
+    mpi = mpi or find_mpi(None, progress)
+    return Plan(
+        account, htcondor, htcondor.version(), mpi, nodes or DEFAULT_NODES, cpus or DEFAULT_CPUS
+    )
+
+
+def standing_pool() -> Pool | None:
+    """Return the user's pool, if it is up."""
+    folder = state_folder() / _STANDING
+    with suppress(FileNotFoundError):
+        if control.is_kept(folder):
+            return Pool(folder, Plan.from_json((folder / _PLAN).read_text()))
+    return None
+
+
+def up(
+    progress: Progress,
+    mpi_prefix: str | None = None,
+    nodes: int | None = None,
+    cpus: int | None = None,
+) -> Pool:
+    """Return the user's pool, which is started unless it is up."""
+    state = state_folder()
+    with locked(state, progress):
+        pool = standing_pool()
+        if pool:
+            _refuse_change(pool.plan, mpi_prefix, nodes, cpus)
+            progress.note("the pool is already up.")
+            return pool
+        pool = Pool(state / _STANDING, make_plan(progress, mpi_prefix, nodes, cpus))
+        _clear(pool.folder)
+        pool.folder.mkdir(mode=0o700)
+        try:
+            with progress.step("Starting the pool"):
+                keeper = _launch(pool, control.create(pool.folder), temporary=False)
+                _await_ready(pool)
+            (pool.folder / "plan.new").write_text(pool.plan.to_json())
+            assert keeper.stdin
+            keeper.stdin.write(b"stay\n")
+            keeper.stdin.close()
+            (pool.folder / "plan.new").rename(pool.folder / _PLAN)
+        except BaseException:
+            _clear(pool.folder)
+            raise
+    return pool
+
+
+def down(progress: Progress) -> bool:
+    """Stop the user's pool, its jobs included, and return whether it was up."""
+    state = state_folder()
+    with locked(state, progress):
+        _clear_abandoned(state)
+        if standing_pool() is None:
+            _clear(state / _STANDING)
+            return False
+        with progress.step("Stopping the pool"):
+            _clear(state / _STANDING)
+    return True
+
+
+@contextmanager
+def temporary_pool(plan: Plan, progress: Progress) -> Iterator[Pool]:
+    """Run a pool for the length of the block, or of this process, whichever ends first."""
+    state = state_folder()
+    with locked(state, progress):
+        _clear_abandoned(state)
+        pool = Pool(Path(tempfile.mkdtemp(prefix=_TEMPORARY, dir=state)), plan)
+        pipe = control.create(pool.folder)
+    keeper = None
+    try:
+        with progress.step("Starting the pool"):
+            keeper = _launch(pool, pipe, temporary=True)
+            _await_ready(pool)
+        yield pool
+    finally:
+        try:
+            with progress.step("Stopping the pool"):
+                _clear(pool.folder)
+        finally:
+            if keeper:
+                keeper.communicate()
+
+
+def _refuse_change(plan: Plan, mpi_prefix: str | None, nodes: int | None, cpus: int | None) -> None:
+    same_mpi = mpi_prefix is None or Path(mpi_prefix).resolve() == plan.mpi.prefix.resolve()
+    if not same_mpi or nodes not in (None, plan.nodes) or cpus not in (None, plan.cpus):
+        raise UsageError(
+            f"the pool is already up with --nodes {plan.nodes} --cpus {plan.cpus}"
+            f" --mpi-prefix {plan.mpi.prefix}.\n"
+            "  Next: to change it, run `condor-mpi pool down` first, which ends its jobs."
+        )
+
+
+def _launch(pool: Pool, pipe: int, temporary: bool) -> subprocess.Popen[bytes]:
+    """Start the pool's keeper, and hand it `pipe`. The pool lives while its stdin stays open."""
+    master = [*pool.plan.account.enter, str(pool.plan.htcondor.prefix / "sbin/condor_master"), "-f"]
+    to_remove = str(pool.folder) if temporary else ""
+    try:
+        furnish(pool)
+        with (pool.folder / "log/KeeperLog").open("wb") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "condor_mpi.pool.keeper", str(pipe), to_remove, *master],
+                cwd=Path(__file__).parents[2],  # so that `-m` finds this very package
+                env={**pool.environment(), members.MARK: str(pool.folder)},
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[pipe],
+                start_new_session=True,
+            )
+    except CommandError as error:
+        raise _did_not_start(pool, f"it has no credentials.\n{error.evidence}") from None
+    finally:
+        os.close(pipe)
+
+
+def _await_ready(pool: Pool) -> None:
+    missing = ""
+
+    def ready() -> bool:
+        nonlocal missing
+        if not control.is_kept(pool.folder):
+            raise _did_not_start(pool, "HTCondor's master ended.")
+        try:
+            count = len(pool.slots())
+            missing = f"{count} of {pool.plan.nodes} nodes had reported."
+            if count == pool.plan.nodes:
+                pool.jobs()
+                return True
+        except CommandError as error:
+            missing = f"HTCondor did not answer.\n{error.evidence}"
+        return False
+
+    if not wait_until(ready, _START_TIMEOUT, interval=0.1):
+        raise _did_not_start(pool, f"after {_START_TIMEOUT} s, {missing}", "StartLog", "SchedLog")
+
+
+def _did_not_start(pool: Pool, reason: str, *logs: str) -> CondorMpiError:
+    return CondorMpiError(
+        f"the pool did not start: {reason}\n{pool.log_ends('KeeperLog', 'MasterLog', *logs)}"
+        f"  Next: check that the HTCondor in {pool.plan.htcondor.prefix} is whole and that"
+        f" {pool.folder.parent} has free space; XDG_STATE_HOME moves the pool elsewhere."
+    )
+
+
+def _clear_abandoned(state: Path) -> None:
+    for folder in state.glob(f"{_TEMPORARY}*"):
+        if not control.is_kept(folder):
+            _clear(folder)
+
+
+def _clear(folder: Path) -> None:
+    """Stop whatever runs of the pool in `folder`, with or without its keeper, and remove that."""
+    if not folder.exists():
+        return
+    control.dismiss(folder, _STOP_TIMEOUT)
+    survivors = members.kill_all(lambda: members.marked(folder))
+    if survivors:
+        ids = ",".join(map(str, survivors))
+        raise CondorMpiError(
+            f"processes of the pool in {folder} did not end on SIGKILL.\n"
+            f"  Next: see what they wait for with `ps -o pid,stat,wchan,cmd -p {ids}`, then run"
+            " `condor-mpi pool down`."
+        )
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # a job left a folder without write permission
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_symlink():
+                    with suppress(OSError):
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

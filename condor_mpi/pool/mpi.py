@@ -1,0 +1,64 @@
+"""Find an MPI for the pool's jobs: the installed one, else MPICH's wheel in the cache."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.pool import wheels
+from condor_mpi.pool.cache import cached
+from condor_mpi.pool.commands import CommandError
+from condor_mpi.pool.places import cache_folder
+from condor_mpi.pool.progress import Progress
+
+
+@dataclass(frozen=True)
+class Mpi:
+    """A folder with `bin/mpirun`."""
+
+    prefix: Path
+    fetched: bool
+
+    @property
+    def mpirun(self) -> Path:
+        return self.prefix / "bin/mpirun"
+
+
+def find_mpi(prefix: str | None, progress: Progress) -> Mpi:
+    """Return the MPI at `prefix` if one is given, else that of PATH, else a fetched one."""
+    if prefix is not None:
+        mpi = Mpi(Path(os.path.abspath(prefix)), fetched=False)
+        if not os.access(mpi.mpirun, os.X_OK):
+            raise UsageError(
+                f"there is no MPI at {prefix}: {mpi.mpirun} is missing.\n"
+                "  Next: give --mpi-prefix the folder that holds bin/mpirun, or leave it out."
+            )
+        return mpi
+    found = shutil.which("mpirun")
+    if found:
+        # Only the folder is resolved: Debian's mpirun is a link to a file of another name.
+        folder = Path(found).parent.resolve()
+        if folder.name != "bin":
+            folder = Path(found).resolve().parent
+        mpi = Mpi(folder.parent, fetched=folder.parent.parent == cache_folder().resolve())
+        if mpi.mpirun.exists():
+            return mpi
+    return fetch_mpi(progress)
+
+
+def fetch_mpi(progress: Progress) -> Mpi:
+    def build(target: Path, scratch: Path) -> None:
+        try:
+            with progress.step("Fetching MPICH"):
+                wheels.unpack("mpich>=4.2,<6", target, scratch)
+        except CommandError as error:
+            raise CondorMpiError(
+                f"found no MPI to use, and pip cannot fetch MPICH.\n{error.evidence}\n"
+                "  Next: install Open MPI or MPICH (the package `openmpi-bin`, `openmpi` or"
+                " `mpich`) and put its `mpirun` on PATH."
+            ) from None
+
+    return Mpi(cached("mpich", build, progress), fetched=True)
