@@ -1,0 +1,113 @@
+"""Fixtures, and the rules for which tests run where."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+import pytest
+from harness import CONDA_MPIS, MPIS, Pool
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=50,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+_POOLS = pytest.StashKey[list]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "needs_root" not in item.fixturenames and not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.quick)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    _fail_skip_in_ci(report)
+    if report.failed and call.when == "call":
+        for pool in item.stash.get(_POOLS, []):
+            for job in pool.jobs:
+                with contextlib.suppress(OSError, AssertionError):
+                    report.sections.append((f"job {job.id}", job.describe()))
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    _fail_skip_in_ci(report)
+    return report
+
+
+def _fail_skip_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI. {report.longrepr[2]}"
+
+
+@pytest.fixture(scope="session")
+def needs_root():
+    if os.geteuid() != 0:
+        pytest.skip("a multi-host pool needs root, for its namespaces and mounts")
+
+
+@pytest.fixture(scope="session")
+def _standing_pool(needs_root):
+    """Give a function that returns this worker's ordinary pool, new if the last was damaged."""
+    current = None
+
+    def get():
+        nonlocal current
+        if current is None or current.damaged:
+            stack.close()
+            current = stack.enter_context(Pool())
+        return current
+
+    with contextlib.ExitStack() as stack:
+        yield get
+
+
+@pytest.fixture
+def pool(request, _standing_pool):
+    """Three execute hosts, each with two static slots of two CPUs, and an empty queue."""
+    pool = _standing_pool()
+    request.node.stash.setdefault(_POOLS, []).append(pool)
+    yield pool
+    pool.reset()
+
+
+@pytest.fixture
+def make_pool(request, needs_root):
+    """Give a function that boots a pool for this test alone; it takes `Pool`'s arguments."""
+
+    def make(*arguments, **options):
+        pool = stack.enter_context(Pool(*arguments, **options))
+        request.node.stash.setdefault(_POOLS, []).append(pool)
+        return pool
+
+    with contextlib.ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture
+def home(pool):
+    return pool.workdir()
+
+
+@pytest.fixture(params=[mpi.name for mpi in CONDA_MPIS])
+def mpi(request, needs_root):
+    return MPIS[request.param]
+
+
+@pytest.fixture(params=list(MPIS))
+def any_mpi(request, needs_root):
+    return MPIS[request.param]

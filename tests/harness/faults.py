@@ -1,0 +1,95 @@
+"""Things that go wrong with a pool."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .job import Job
+    from .pool import Pool
+
+
+class SmallDisk:
+    """A small file system on the access point; `home` is a job directory on it."""
+
+    def __init__(self, mount_point: Path, home: Path) -> None:
+        self.home = home
+        self._filler = mount_point / "filler"
+
+    def fill(self, leave: int = 0) -> None:
+        """Take all the free space but `leave` bytes."""
+        with open(self._filler, "ab", buffering=0) as filler:
+            try:
+                while True:
+                    filler.write(bytes(1 << 20))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+            if leave:
+                filler.truncate(max(0, os.fstat(filler.fileno()).st_size - leave))
+
+    def free(self) -> None:
+        self._filler.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def full(self, leave: int = 0) -> Iterator[None]:
+        self.fill(leave)
+        try:
+            yield
+        finally:
+            self.free()
+
+
+class Faults:
+    """The part of `Pool` that does harm. `Pool.reset` undoes what a test has left."""
+
+    @contextlib.contextmanager
+    def cable_pulled(self: Pool, host: str) -> Iterator[None]:
+        self.switch.set_cable(host, plugged=False)
+        try:
+            yield
+        finally:
+            self.switch.set_cable(host, plugged=True)
+
+    @contextlib.contextmanager
+    def firewall(self: Pool, host: str, *rules: str) -> Iterator[None]:
+        """Filter what a host receives with nftables rules, such as `tcp dport != 9618 drop`."""
+        chain = ["type filter hook input priority 0", "iif lo accept", *rules]
+        table = "table inet harness {\nchain input {\n" + "\n".join(chain) + "\n}\n}\n"
+        self.on(host, "nft", "-f", "-", input=table)
+        try:
+            yield
+        finally:
+            self.on(host, "nft", "delete table inet harness")
+
+    def reset_connections(self: Pool, host: str | None = None, peer: str = "ap") -> None:
+        """Reset every TCP connection between `peer` and one execute host, or all of them."""
+        for name in [host] if host else self.execute_hosts:
+            self.on(peer, "ss", "--kill", "--tcp", "--numeric", "dst", self.hosts[name].address)
+
+    def small_disk(self: Pool, megabytes: int = 16) -> SmallDisk:
+        mount_point = self.workdir()
+        self.on("ap", "mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", mount_point)
+        self.undo.callback(self.on, "ap", "umount", "--lazy", mount_point)
+        self.as_user("mkdir", mount_point / "job")
+        return SmallDisk(self.path("ap", mount_point), self.path("ap", mount_point / "job"))
+
+    def kill(self: Pool, host: str, pid: int, sig: int = signal.SIGKILL) -> None:
+        self.on(host, "kill", f"-{int(sig)}", "--", pid)
+
+    def evict(self: Pool, job: Job, node: int) -> None:
+        """Have the node's host evict it, as when its owner wants the slot back."""
+        self.on("ap", "condor_vacate", "-name", job.slot_of(node))
+
+    def crash_schedd(self: Pool) -> None:
+        """Kill the schedd and its shadows; the master starts a new schedd within seconds."""
+        self.damaged = True
+        victims = ("condor_schedd", "condor_shadow")
+        pids = [process.pid for process in self.processes("ap") if process.name in victims]
+        self.on("ap", "kill", "-KILL", *pids, check=False)
