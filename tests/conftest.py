@@ -36,8 +36,10 @@ def pytest_runtest_makereport(item, call):
     if report.failed and call.when == "call":
         for pool in item.stash.get(_POOLS, []):
             for job in pool.jobs:
-                with contextlib.suppress(OSError, AssertionError):
-                    report.sections.append((f"job {job.id}", job.describe()))
+                if f"== job {job.id} " not in str(call.excinfo and call.excinfo.value):
+                    # An error in a hook would end the whole run.
+                    with contextlib.suppress(Exception):
+                        report.sections.append((f"job {job.id}", job.describe()))
     return report
 
 

@@ -48,6 +48,11 @@ def test_job_gets_its_arguments_on_three_hosts_with_three_pythons(pool, home):
     assert pythons["ep3"].startswith("Python 3.13.")
 
 
+def test_pool_lists_each_slot_once(pool):
+    slots = [f"slot{number}@{host}" for number in (1, 2) for host in pool.execute_hosts]
+    assert sorted(pool.as_user("condor_status", "-af", "Name").stdout.split()) == slots
+
+
 def test_only_the_access_point_has_the_product_and_the_home(pool, home):
     assert pool.cli("--version", cwd=home).stdout.startswith("condor-mpi ")
     pool.as_user("python3", "-c", "import condor_mpi, htcondor2, psutil, tenacity")

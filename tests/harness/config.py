@@ -14,6 +14,8 @@ ENABLE_KERNEL_TUNING = false
 DISCARD_SESSION_KEYRING_ON_STARTUP = false
 MAIL = /bin/true
 PREEN =
+# Otherwise condor_vacate cannot find a single slot.
+ENABLE_STARTD_DAEMON_AD = false
 # Anyone on the pool's private network is trusted: never use this outside a test.
 SEC_DEFAULT_AUTHENTICATION_METHODS = FS, CLAIMTOBE
 SEC_CLIENT_AUTHENTICATION_METHODS = FS, CLAIMTOBE

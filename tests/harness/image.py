@@ -53,7 +53,7 @@ def run_in_image(*command: object, writable: Path) -> None:
         mount --bind "$writable" "$root/mnt"
         mount --rbind /dev "$root/dev"
         mount -t tmpfs tmpfs "$root/tmp"
-        exec chroot "$root" env -i -C /mnt PATH=/usr/bin "$@"
+        exec chroot "$root" env -i -C /mnt HOME=/tmp PATH=/usr/bin "$@"
     """
     SOFTWARE.mkdir(parents=True, exist_ok=True)
     run_tool("unshare", "--mount", "sh", "-ec", script, "sh", image(), SOFTWARE, writable, *command)
