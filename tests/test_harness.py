@@ -79,8 +79,11 @@ def test_processes_are_found_and_can_be_killed(pool, home):
 
     job.wait_until(lambda: commands() == [["sleep", "600"], ["sleep", "601"]])
     assert (job.sandbox(1) / "ready").exists()
-    pool.kill(job.host_of(0), job.wrapper_pid(0), signal.SIGUSR1)
     pool.evict(job, 1)
+    # If an evicted node is the last to leave, HTCondor restarts the job.
+    host, starter = job.host_of(1), job.starter_pid(1)
+    job.wait_until(lambda: not pool.path(host, f"/proc/{starter}").exists())
+    pool.kill(job.host_of(0), job.wrapper_pid(0), signal.SIGUSR1)
     assert job.wait().signal == signal.SIGUSR1
     wait_until(lambda: not pool.surviving_processes())
 
