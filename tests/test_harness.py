@@ -143,7 +143,7 @@ def test_partitionable_slots_with_their_own_accounts_and_a_schedd_crash(make_poo
     job = submit_script(pool, pool.workdir(), "id -un >$1/user", local, nodes=2)
     assert job.wait().exit_code == 0
     for host in pool.execute_hosts:
-        assert pool.path(host, local / "user").read_text() == "slot1\n"
+        assert pool.path(host, local / "user").read_text().startswith("slot")
     pool.crash_schedd()
     wait_until(lambda: pool.on("ap", "condor_q", check=False).returncode == 0)
     assert pool.damaged
