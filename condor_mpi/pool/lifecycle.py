@@ -55,10 +55,17 @@ def make_plan(
 def standing_pool() -> Pool | None:
     """Return the user's pool, if it is up."""
     folder = state_folder() / _STANDING
-    with suppress(FileNotFoundError):
-        if control.is_kept(folder):
-            return Pool(folder, Plan.from_json((folder / _PLAN).read_text()))
-    return None
+    if not control.is_kept(folder):
+        return None
+    try:
+        return Pool(folder, Plan.from_json((folder / _PLAN).read_text()))
+    except FileNotFoundError:
+        return None
+    except (KeyError, TypeError, ValueError):
+        raise CondorMpiError(
+            f"cannot read {folder / _PLAN}; another release of condor-mpi may have written it.\n"
+            "  Next: run `condor-mpi pool down`, then `condor-mpi pool up`."
+        ) from None
 
 
 def up(
@@ -98,7 +105,7 @@ def down(progress: Progress) -> bool:
     state = state_folder()
     with locked(state, progress):
         _clear_abandoned(state)
-        if standing_pool() is None:
+        if not control.is_kept(state / _STANDING):
             _clear(state / _STANDING)
             return False
         with progress.step("Stopping the pool"):

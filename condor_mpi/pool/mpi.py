@@ -11,7 +11,6 @@ from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.pool import wheels
 from condor_mpi.pool.cache import cached
 from condor_mpi.pool.commands import CommandError
-from condor_mpi.pool.places import cache_folder
 from condor_mpi.pool.progress import Progress
 
 
@@ -43,7 +42,8 @@ def find_mpi(prefix: str | None, progress: Progress) -> Mpi:
         folder = Path(found).parent.resolve()
         if folder.name != "bin":
             folder = Path(found).resolve().parent
-        mpi = Mpi(folder.parent, fetched=folder.parent.parent == cache_folder().resolve())
+        # `condor-mpi pool env` puts the fetched one on PATH.
+        mpi = Mpi(folder.parent, fetched=folder.match("condor-mpi/mpich-*/bin"))
         if mpi.mpirun.exists():
             return mpi
     return fetch_mpi(progress)

@@ -56,13 +56,15 @@ class Release:
 
 
 def find_htcondor(progress: Progress) -> Release:
-    # An ordinary user's PATH often has the tools but not the daemons, which lie in sbin.
-    for name in ("condor_master", "condor_submit"):
-        found = shutil.which(name)
-        if found:
-            prefix = Path(found).resolve().parent.parent
-            if all((prefix / f"sbin/condor_{daemon}").exists() for daemon in _DAEMONS):
-                return Release(prefix, fetched=False)
+    # An ordinary user's PATH often has the tools but not the daemons, which lie in sbin. The first
+    # tools on it may be a pool's scripts, or come without daemons.
+    for folder in os.get_exec_path():
+        for name in ("condor_master", "condor_submit"):
+            found = shutil.which(name, path=folder)
+            if found:
+                prefix = Path(found).resolve().parent.parent
+                if all((prefix / f"sbin/condor_{daemon}").exists() for daemon in _DAEMONS):
+                    return Release(prefix, fetched=False)
     prefix = cached("htcondor", lambda target, scratch: _fetch(target, scratch, progress), progress)
     return Release(prefix, fetched=True)
 
