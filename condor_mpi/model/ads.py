@@ -1,0 +1,46 @@
+"""The little of ClassAd syntax that a node needs: literal values, one attribute a line."""
+
+from __future__ import annotations
+
+import re
+
+
+class Ad:
+    """An ad file as HTCondor's starter writes it. Names match in any letter case."""
+
+    def __init__(self, text: str) -> None:
+        pairs = (line.partition("=") for line in text.split("\n"))
+        self._values = {name.strip().lower(): value.strip() for name, _, value in pairs}
+
+    def text(self, name: str) -> str | None:
+        """The value of a string attribute. In these files only a quote is escaped."""
+        value = self._values.get(name.lower(), "")
+        return value[1:-1].replace('\\"', '"') if re.fullmatch('".*"', value) else None
+
+    def number(self, name: str) -> float | None:
+        value = self._values.get(name.lower(), "")
+        return float(value) if re.fullmatch(r"-?\d{1,18}(\.\d+)?", value, re.ASCII) else None
+
+    def flag(self, name: str) -> bool:
+        return self._values.get(name.lower(), "").lower() == "true"
+
+
+def quote(text: str) -> str:
+    """A string literal. Quotes and backslashes are replaced: ClassAd dialects differ on them."""
+    plain = " ".join(text.replace('"', "'").replace("\\", "/").split())
+    return '"' + "".join(c if c.isprintable() else "?" for c in plain) + '"'
+
+
+def split_list(text: str) -> list[str]:
+    """The entries of a list such as `transfer_output_files`."""
+    return [entry.strip() for entry in text.split(",") if entry.strip()]
+
+
+def split_remaps(text: str) -> list[tuple[str, str]]:
+    """The pairs of `transfer_output_remaps`, where a backslash protects `;` and `=`."""
+    pairs = []
+    for rule in re.split(r"(?<!\\);", text):
+        sides = [re.sub(r"\\([;=])", r"\1", s.strip()) for s in re.split(r"(?<!\\)=", rule)]
+        if len(sides) > 1 and sides[0] and sides[1]:
+            pairs.append((sides[0], "=".join(sides[1:])))
+    return pairs

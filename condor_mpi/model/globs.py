@@ -1,0 +1,40 @@
+"""File patterns, as `--output-files`, `--exclude` and `--checkpoint` take them.
+
+`*`, `?` and `[...]` stay within one name and `**` spans folders. A pattern with no `/` before its
+end matches at any depth, and one that matches a folder takes everything in it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+
+def has_wildcard(pattern: str) -> bool:
+    return any(character in pattern for character in "*?[")
+
+
+def matches(path: str, patterns: Iterable[str]) -> bool:
+    names = path.split("/")
+    for pattern in patterns:
+        parts = [part for part in pattern.split("/") if part not in ("", ".")]
+        anchored = "/" in pattern.rstrip("/")
+        if _starts_with(names, parts if anchored else ["**", *parts]):
+            return True
+    return False
+
+
+def _starts_with(names: Sequence[str], parts: Sequence[str]) -> bool:
+    reached = {0}  # how many names the parts so far can account for
+    for part in parts:
+        if part == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            reached = {
+                at + 1
+                for at in reached
+                if at < len(names) and (names[at] == part or fnmatchcase(names[at], part))
+            }
+        if not reached:
+            return False
+    return True

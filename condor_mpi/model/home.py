@@ -1,0 +1,40 @@
+"""Home: the file system that holds the job's directory, however a node reaches it.
+
+Relative paths start at the job's directory. Every failure is an OSError, and a ConnectionError
+means that home itself is out of reach.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+
+class Stat(NamedTuple):
+    mode: int
+    size: int
+    mtime: int
+
+
+class HomeFile(Protocol):
+    opened: Stat
+
+    def write(self, data: bytes) -> None: ...
+    def read(self, size: int) -> bytes: ...
+    def close(self) -> None: ...
+
+
+class Home(Protocol):
+    def open(self, path: str, flags: str, mode: int = 0o666) -> HomeFile:
+        """`flags` are letters: read, write, append, create, truncate."""
+
+    def stat(self, path: str) -> Stat:
+        """Does not follow a link."""
+
+    def listdir(self, path: str) -> list[str]: ...
+    def rename(self, old: str, new: str) -> None: ...
+    def unlink(self, path: str) -> None: ...
+    def mkdir(self, path: str, mode: int = 0o777) -> None: ...
+    def rmdir(self, path: str) -> None: ...
+    def chmod(self, path: str, mode: int) -> None: ...
+    def utime(self, path: str, mtime: int) -> None: ...
+    def symlink(self, target: str, path: str) -> None: ...

@@ -1,0 +1,18 @@
+"""An MPI as found on one node."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+OPEN_MPI, MPICH, MVAPICH, INTEL_MPI = "Open MPI", "MPICH", "MVAPICH", "Intel MPI"
+
+
+class Installation(NamedTuple):
+    family: str
+    version: str
+    prefix: str
+    launcher: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.family} {self.version}"

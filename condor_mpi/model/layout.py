@@ -1,0 +1,64 @@
+"""How many ranks run on which node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.options import RunOptions
+from condor_mpi.model.values import plural, some
+
+
+class Layout(NamedTuple):
+    """Ranks fill the nodes in order: node 0 has the first `counts[0]`, and so on."""
+
+    counts: Sequence[int]
+    threads: int
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts)
+
+    def describe(self) -> str:
+        even = len(set(self.counts)) == 1
+        return (
+            f"{plural(self.size, 'rank')} on {plural(len(self.counts), 'node')} "
+            f"({self.counts[0] if even else some(self.counts)} per node), "
+            f"{plural(self.threads, 'thread')} each"
+        )
+
+
+def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:
+    """Place ranks on nodes with so many CPUs, or refuse with the arithmetic."""
+    threads = options.threads_per_rank or 1
+    per_node = 1 if options.per_node else options.ranks_per_node
+    needed = (per_node or 1) * threads
+    if needed > min(cpus):
+        raise UsageError(
+            f"the layout does not fit: {plural(per_node or 1, 'rank')} per node x "
+            f"{plural(threads, 'thread')} = {needed} CPUs, but node {cpus.index(min(cpus))} has "
+            f"{min(cpus)}.\nNext: ask for {needed} CPUs per node, or for fewer ranks or threads."
+        )
+    room = [per_node or count // threads for count in cpus]
+    if options.ranks is None:
+        return Layout(room, threads)
+    if options.ranks > sum(room):
+        raise UsageError(
+            f"the layout does not fit: {plural(options.ranks, 'rank')} of "
+            f"{plural(threads, 'thread')} each, but the nodes have room for "
+            f"{some(room).replace(',', ' +')} = {sum(room)}"
+            f"{' with --ranks-per-node' if per_node else ''}.\n"
+            "Next: ask for more nodes or CPUs, or for fewer ranks."
+        )
+    return Layout(_spread(options.ranks, room, evenly=not per_node), threads)
+
+
+def _spread(ranks: int, room: Sequence[int], evenly: bool) -> list[int]:
+    counts = [0] * len(room)
+    while ranks:
+        for node, most in enumerate(room):
+            more = min(1 if evenly else most, most - counts[node], ranks)
+            counts[node] += more
+            ranks -= more
+    return counts

@@ -1,0 +1,76 @@
+"""Every name that we give to a file that outlasts the job."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+RECORDS = ".condor-mpi"
+# HTCondor copies the spool into each sandbox, and top-level files from there to the user.
+SPOOL_FOLDER = ".condor-mpi-spool"
+STREAMS = ("stdout", "stderr", "index")
+
+
+class RecordPaths(NamedTuple):
+    """A job's run record, relative to its initial directory."""
+
+    job: str
+
+    @property
+    def folder(self) -> str:
+        return f"{RECORDS}/{self.job}"
+
+    @property
+    def events(self) -> str:
+        return f"{self.folder}/events.jsonl"
+
+    def stream(self, attempt: int, name: str) -> str:
+        return f"{self.folder}/attempt-{attempt}.{name}"
+
+    def manifest(self, attempt: int) -> str:
+        return f"{self.folder}/attempt-{attempt}.manifest.json"
+
+    def checkpoint(self, number: int) -> str:
+        return f"{self.folder}/checkpoints/{number}"
+
+    def rescued(self, attempt: int, node: int) -> str:
+        return f"{self.folder}/rescued/attempt-{attempt}/node-{node}"
+
+    def exchange(self, command_id: str) -> str:
+        return f"{self.folder}/exchange/{command_id}"
+
+    @property
+    def partial_prefix(self) -> str:
+        """How the name of a file starts while it is being uploaded."""
+        return f".part-{self.job}-"
+
+
+class SpoolPaths(NamedTuple):
+    """What only the job's owner may read or write. These files are only ever appended to."""
+
+    folder: str
+
+    @property
+    def ledger(self) -> str:
+        return f"{self.folder}/ledger"
+
+    def contact(self, token: str) -> str:
+        return f"{self.folder}/contact.{token}"
+
+    def notes(self, token: str) -> str:
+        return f"{self.folder}/notes.{token}"
+
+    def commands(self, attempt: int) -> str:
+        return f"{self.folder}/commands.{attempt}"
+
+    def replies(self, attempt: int) -> str:
+        return f"{self.folder}/replies.{attempt}"
+
+    def spare(self, attempt: int, name: str) -> str:
+        """A part of the run record that the job's directory would not take."""
+        return f"{self.folder}/attempt-{attempt}.{name}"
+
+
+def kept_path(copy: str, source: str) -> str:
+    """Where a kept copy holds the file that was at `source` on the node."""
+    inside = "/".join("%2E%2E" if name == ".." else name for name in source.split("/"))
+    return f"{copy}/files/{inside}"
