@@ -1,0 +1,134 @@
+"""Files and job attributes on the access point. Failures are OSErrors, as they are locally.
+
+Descriptors belong to the shadow, which checks nothing: using one after the shadow was replaced
+would write into some other file. So a handle dies whenever contact may have been lost.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+import time
+from typing import Callable
+
+from condor_mpi.chirp import wire
+from condor_mpi.model.home import Stat
+
+Exchange = Callable[[bytes, bytes, str], tuple[int, bytes]]
+LARGEST_PIECE = 16 << 20
+# No shadow is replaced as fast as this, so requests at shorter intervals would notice.
+_UNWATCHED = 4.0
+
+
+def _stat(line: bytes) -> Stat:
+    fields = line.split()
+    if len(fields) != 13 or not all(field.lstrip(b"-").isdigit() for field in fields):
+        raise OSError(errno.EIO, "The access point could not describe the file")
+    return Stat(mode=int(fields[2]), size=int(fields[7]), mtime=int(fields[11]))
+
+
+class Chirp:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._lock = threading.RLock()
+        self._last_reply = 0.0
+        self._live: dict[int, ChirpFile] = {}
+
+    def request(
+        self,
+        *words: str | int,
+        payload: bytes = b"",
+        follows: str = wire.NOTHING,
+        file: ChirpFile | None = None,
+    ) -> tuple[int, bytes]:
+        line = wire.encode_request(*words)
+        with self._lock:
+            if time.monotonic() - self._last_reply > _UNWATCHED:
+                self._live.clear()
+            if file and self._live.get(file.descriptor) is not file:
+                raise OSError(errno.ESTALE, "The file must be opened again", file.path)
+            if file and words[0] == "close":
+                del self._live[file.descriptor]
+            try:
+                code, data = self._exchange(line, payload, follows)
+                if code < 0:
+                    raise wire.error_for(code, file.path if file else str(words[1]))
+            except ConnectionError:
+                self._live.clear()
+                raise
+            finally:
+                self._last_reply = time.monotonic()
+        return code, data
+
+    def open(self, path: str, flags: str, mode: int = 0o666) -> ChirpFile:
+        with self._lock:
+            descriptor, line = self.request("open", path, flags, mode, follows=wire.LINE)
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(line))
+        return file
+
+    def stat(self, path: str) -> Stat:
+        return _stat(self.request("lstat", path, follows=wire.LINE)[1])
+
+    def listdir(self, path: str) -> list[str]:
+        names = self.request("getdir", path, follows=wire.BYTES)[1].split(b"\n")
+        return [os.fsdecode(name) for name in names if name]
+
+    def rename(self, old: str, new: str) -> None:
+        self.request("rename", old, new)
+
+    def unlink(self, path: str) -> None:
+        self.request("unlink", path)
+
+    def mkdir(self, path: str, mode: int = 0o777) -> None:
+        self.request("mkdir", path, mode)
+
+    def rmdir(self, path: str) -> None:
+        self.request("rmdir", path)
+
+    def chmod(self, path: str, mode: int) -> None:
+        self.request("chmod", path, mode)
+
+    def utime(self, path: str, mtime: int) -> None:
+        self.request("utime", path, mtime, mtime)
+
+    def symlink(self, target: str, path: str) -> None:
+        self.request("symlink", target, path)
+
+    def attribute(self, name: str) -> str:
+        """The ClassAd text of an attribute of node 0's job ad."""
+        return os.fsdecode(self.request("get_job_attr", name, follows=wire.BYTES)[1])
+
+    def set_attribute(self, name: str, expression: str) -> None:
+        self.request("set_job_attr", name, expression)
+
+    def log(self, text: str) -> None:
+        """Add to the job's event log, in as many events as HTCondor's 127 bytes each require."""
+        import textwrap
+
+        plain = text.encode("ascii", "backslashreplace").decode()
+        for line in textwrap.wrap(plain, 114, break_on_hyphens=False)[:6]:
+            self.request("ulog", f"condor-mpi: {line}")
+
+
+class ChirpFile:
+    def __init__(self, chirp: Chirp, descriptor: int, path: str, opened: Stat) -> None:
+        self._chirp, self.descriptor, self.path, self.opened = chirp, descriptor, path, opened
+
+    def write(self, data: bytes) -> None:
+        """Writes nothing for no data: a `write` of 0 bytes kills the starter."""
+        while data:
+            piece = data[:LARGEST_PIECE]
+            count, _ = self._chirp.request(
+                "write", self.descriptor, len(piece), payload=piece, file=self
+            )
+            if count == 0:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
+            data = data[count:]
+
+    def read(self, size: int) -> bytes:
+        size = max(1, min(size, LARGEST_PIECE))
+        return self._chirp.request("read", self.descriptor, size, follows=wire.BYTES, file=self)[1]
+
+    def close(self) -> None:
+        self._chirp.request("close", self.descriptor, file=self)

@@ -1,0 +1,128 @@
+"""Chirp's requests and replies as bytes, and one connection to the starter."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import socket
+import threading
+import time
+from typing import BinaryIO
+
+LONGEST_LINE = 5120
+LONGEST_WORD = 4096
+LARGEST_REPLY = 64 << 20
+CUT_OFF = -17
+# What follows the first line of a successful reply.
+NOTHING, LINE, BYTES = "nothing", "line", "bytes"
+
+_ERRORS = {
+    -1: errno.EACCES, -2: errno.EACCES, -3: errno.ENOENT, -4: errno.EEXIST, -5: errno.EFBIG,
+    -6: errno.ENOSPC, -7: errno.ENOMEM, -8: errno.EINVAL, -9: errno.EMFILE, -10: errno.EBUSY,
+    -11: errno.EAGAIN, -12: errno.EBADF, -13: errno.EISDIR, -14: errno.ENOTDIR,
+    -15: errno.ENOTEMPTY, -16: errno.EXDEV,
+}  # fmt: skip
+# HTCondor gives up on a stalled access point after 300 s. Giving up sooner would leave a write
+# on its way that could land after the one that replaces it.
+_PATIENCE = 330
+_FRESH = 0.01
+
+
+def cut_off(detail: str = "the node is cut off from the access point") -> ConnectionError:
+    return ConnectionError(errno.ENOTCONN, detail)
+
+
+def error_for(code: int, path: str | None) -> OSError:
+    if code == CUT_OFF:
+        return cut_off()
+    if code in _ERRORS:
+        return OSError(_ERRORS[code], os.strerror(_ERRORS[code]), path)
+    return OSError(errno.EIO, "Quota exceeded, or an error of the file system", path)
+
+
+def encode_request(*words: str | int) -> bytes:
+    """Refuses what chirp cannot say, and paths so long that they would kill the starter."""
+    raw = [os.fsencode(str(word)) for word in words]
+    if any(not word or b"\n" in word or b"\0" in word for word in raw):
+        raise OSError(errno.EINVAL, "chirp cannot carry an empty word, a newline or a NUL")
+    line = b" ".join(re.sub(rb"[\\\s]", rb"\\\g<0>", word) for word in raw) + b"\n"
+    if len(line) >= LONGEST_LINE or max(map(len, raw)) >= LONGEST_WORD:
+        raise OSError(errno.ENAMETOOLONG, "The name is too long for chirp")
+    return line
+
+
+def read_reply(stream: BinaryIO, follows: str) -> tuple[int, bytes]:
+    line = stream.readline(32)
+    if not re.fullmatch(rb"-?\d+\n", line):
+        raise cut_off("the starter closed the chirp connection")
+    code = int(line)
+    if code < 0 or follows == NOTHING:
+        return code, b""
+    if follows == LINE:
+        data = stream.readline(LONGEST_LINE)
+        whole = data.endswith(b"\n")
+    else:
+        data = stream.read(code) if code <= LARGEST_REPLY else b""
+        whole = len(data) == code
+    if not whole:
+        raise cut_off("the starter's chirp reply was cut short")
+    return code, data
+
+
+class Connection:
+    """Connects when first used and again after a break. Threads take turns."""
+
+    def __init__(self, address: str, port: int, cookie: str) -> None:
+        self._address, self._cookie = (address.strip("[]").encode(), port), cookie
+        self._lock = threading.Lock()
+        self._open: tuple[socket.socket, BinaryIO] | None = None
+        self._last_success = 0.0
+
+    @classmethod
+    def from_config(cls, path: str) -> Connection:
+        with open(path, encoding="ascii") as file:
+            address, port, cookie = file.read().split()
+        return cls(address, int(port), cookie)
+
+    def exchange(self, line: bytes, payload: bytes, follows: str) -> tuple[int, bytes]:
+        with self._lock:
+            try:
+                # An `open` kills a starter that is cut off; other requests only fail.
+                if line.startswith(b"open ") and time.monotonic() - self._last_success > _FRESH:
+                    code, _ = self._exchange(b"access / 0\n", b"", NOTHING)
+                    if code == CUT_OFF:
+                        return code, b""
+                return self._exchange(line, payload, follows)
+            except OSError as error:
+                self.close()
+                raise cut_off(f"chirp failed: {error.strerror or error}") from error
+
+    def _exchange(self, line: bytes, payload: bytes, follows: str) -> tuple[int, bytes]:
+        self._last_success = 0.0
+        channel, replies = self._open or self._connect()
+        if len(payload) > 1 << 16:
+            channel.sendall(line, socket.MSG_MORE)
+            channel.sendall(payload)
+        else:
+            channel.sendall(line + payload)
+        code, data = read_reply(replies, follows)
+        if code != CUT_OFF:
+            self._last_success = time.monotonic()
+        return code, data
+
+    def _connect(self) -> tuple[socket.socket, BinaryIO]:
+        channel = socket.socket(socket.AF_INET6 if b":" in self._address[0] else socket.AF_INET)
+        self._open = channel, channel.makefile("rb")
+        channel.settimeout(_PATIENCE)
+        channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        channel.connect(self._address)
+        channel.sendall(encode_request("cookie", self._cookie))
+        if read_reply(self._open[1], NOTHING)[0] != 0:
+            raise cut_off("the starter refused the cookie")
+        return self._open
+
+    def close(self) -> None:
+        for end in self._open or ():
+            end.close()
+        self._open = None
