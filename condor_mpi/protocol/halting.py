@@ -1,0 +1,87 @@
+"""A node's way of ending its processes: signal once, wait, kill, and make sure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from condor_mpi.protocol.requests import EVERY_STEP, Halted
+from condor_mpi.protocol.tasks import Deadline, Task, Tasks
+
+_AFTER_KILL = 2.0
+_LAST_OUTPUT = 1.0  # for a `tee` or the like that outlives its rank
+_POLL = 0.05
+
+
+class Processes(Protocol):
+    """`step` may be EVERY_STEP."""
+
+    def stop(self, step: int, number: int) -> None:
+        """Signal the ranks that have not been told to stop yet, and start no more."""
+
+    def busy(self, step: int) -> bool: ...
+
+    def kill(self, step: int) -> None: ...
+
+    def halted(self, step: int) -> Halted: ...
+
+    def output_open(self, step: int) -> bool: ...
+
+    def end_machinery(self, step: int) -> None: ...
+
+    def close_output(self, step: int) -> None: ...
+
+    def any_left(self) -> bool: ...
+
+    def signal_strays(self, kill: bool) -> Sequence[str]:
+        """TERM, once, or KILL for whatever still runs. Returns what that was."""
+
+
+class Halting:
+    def __init__(self, processes: Processes, tasks: Tasks) -> None:
+        self._processes, self._tasks = processes, tasks
+        self.kill_by = Deadline(tasks.clock)  # however long a grace is asked for
+        self._grace: dict[int, Deadline] = {}
+
+    def _grace_of(self, step: int, seconds: float) -> Deadline:
+        deadline = self._grace.setdefault(step, Deadline(self._tasks.clock))
+        deadline.shorten(seconds)
+        return deadline
+
+    def halt(self, step: int, number: int, grace: float) -> Task[Halted]:
+        processes, deadline = self._processes, self._grace_of(step, grace)
+        processes.stop(step, number)
+        yield lambda: not processes.busy(step) or deadline.passed or self.kill_by.passed
+        if processes.busy(step):
+            processes.kill(step)
+            yield from self._tasks.until(lambda: not processes.busy(step), _AFTER_KILL)
+        return processes.halted(step)
+
+    def sweep(self, step: int, grace: float) -> Task[Sequence[str]]:
+        processes, deadline = self._processes, self._grace_of(step, grace)
+        yield from self._tasks.until(
+            lambda: not processes.output_open(step) or self.kill_by.passed, _LAST_OUTPUT
+        )
+        processes.end_machinery(step)
+        survivors = (yield from self._end_strays(deadline)) if step == EVERY_STEP else ()
+        processes.close_output(step)
+        self._grace.pop(step, None)
+        return survivors
+
+    def _end_strays(self, deadline: Deadline) -> Task[Sequence[str]]:
+        processes = self._processes
+
+        def gone() -> bool:
+            return not processes.any_left()
+
+        if (yield from self._tasks.until(gone, 5 * _POLL)):
+            return ()
+        processes.signal_strays(kill=False)
+        yield from self._tasks.until(lambda: gone() or self.kill_by.passed, max(deadline.left, 0.5))
+        last = Deadline(self._tasks.clock, _AFTER_KILL)
+        while not gone():
+            survivors = processes.signal_strays(kill=True)
+            if last.passed:
+                return survivors
+            yield from self._tasks.until(gone, _POLL)
+        return ()

@@ -1,0 +1,165 @@
+"""What nodes tell each other without expecting an answer. `requests` has the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from condor_mpi.model.outcome import NodeUsage, RankEnd
+
+DRIVER = -1  # the rank of a --script program, which is not one of the MPI's
+MACHINERY = -2  # stands for a rank in output of the MPI's launcher and daemons
+SUPERVISOR = -3  # and in our own messages
+STDOUT, STDERR = 1, 2
+
+# From a worker to the head.
+
+
+class Hello(NamedTuple):
+    node: int
+    host: str
+    slot: str
+    cpus: int
+    memory_bytes: int
+    in_place: bool
+    reserved: Sequence[str]
+    address: str
+    interface: str
+    workdir: str
+
+
+class Beat(NamedTuple):
+    """Goes both ways."""
+
+    usage: NodeUsage | None = None
+
+
+class Signalled(NamedTuple):
+    """The node was told to stop, and will be killed in `seconds_left`."""
+
+    number: int
+    eviction: bool
+    seconds_left: float
+
+
+class Warned(NamedTuple):
+    """The node got a signal that is meant for all ranks."""
+
+    number: int
+
+
+class Launched(NamedTuple):
+    step: int
+
+
+class Initializing(NamedTuple):
+    """A rank has begun MPI_Init, and so waits for all the others."""
+
+    step: int
+
+
+class RankEnded(NamedTuple):
+    step: int
+    end: RankEnd
+
+
+class DaemonEnded(NamedTuple):
+    step: int
+    status: int
+    output: str
+
+
+class Output(NamedTuple):
+    """Whole lines, but for a rank's last one and pieces of a very long one."""
+
+    step: int
+    rank: int
+    stream: int
+    data: bytes
+
+
+class Turn(NamedTuple):
+    """Asks for a turn to upload, or gives it back. From the head, it grants one."""
+
+    wanted: bool
+
+
+class Progress(NamedTuple):
+    bytes_sent: int
+    trouble: str
+
+
+class Relay(NamedTuple):
+    """A chirp request, for node 0 to make on behalf of a node whose own chirp is gone."""
+
+    line: bytes
+    payload: bytes
+    follows: str
+
+
+class Answer(NamedTuple):
+    id: int
+    value: Any
+    error: str = ""
+    exit_code: int = 0
+
+
+# From the head to a worker.
+
+
+class Ask(NamedTuple):
+    id: int
+    request: Any
+
+
+class Program(NamedTuple):
+    argv: Sequence[str]
+    ranks: int
+    environment: Mapping[str, str]
+    cwd: str = "."
+
+
+class Start(NamedTuple):
+    """A step is one launch of a set of ranks. With no `family`, there is no launcher."""
+
+    step: int
+    ranks: Sequence[int]  # this node's
+    threads: int  # 0 leaves the slot's own settings
+    programs: Sequence[Program]
+    family: str
+    version: str
+    origin: str  # node 0's working directory, if paths in it stand for each node's own
+    window: int  # bytes of output that may be on their way
+
+
+class StartDaemon(NamedTuple):
+    step: int
+    command: str
+    prefix: str  # node 0's MPI, which the command names
+
+
+class Dismiss(NamedTuple):
+    """Let the launcher see that the ranks which have ended are gone."""
+
+    step: int
+
+
+class Written(NamedTuple):
+    step: int
+    size: int
+
+
+class Relayed(NamedTuple):
+    code: int
+    data: bytes
+
+
+class Patience(NamedTuple):
+    """From now on, node 0 counts as lost only after this much silence."""
+
+    seconds: float
+
+
+class Release(NamedTuple):
+    exit_code: int
+    seal_streams: bool

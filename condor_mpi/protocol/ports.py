@@ -1,0 +1,93 @@
+"""All that the head can do to the world. `node` has the real thing; tests have simulations."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Callable, Protocol, TypeVar
+
+from condor_mpi.model.installation import Installation
+from condor_mpi.model.manifest import Entry
+from condor_mpi.protocol.tasks import Pending
+
+T = TypeVar("T")
+
+
+class Store(Protocol):
+    """The access point. These calls block, so they run only inside `HeadPort.background`."""
+
+    def note(self, event: str, **fields: object) -> None:
+        """Append to the ledger."""
+
+    def close_meeting(self, exit_code: int) -> None:
+        """Tell nodes that start late that the attempt is over."""
+
+    def save_manifest(self, entries: Sequence[Entry]) -> None: ...
+
+    def secure_result(self, entries: Sequence[Entry]) -> Mapping[str, int]:
+        """Store the manifest and the ranks' output so far. Returns each stream's length."""
+
+    def load_manifest(self, attempt: int) -> Sequence[Entry] | None: ...
+
+    def remove_partials(self, entries: Sequence[Entry]) -> None: ...
+
+    def at_home(self, entries: Sequence[Entry]) -> Sequence[Entry]: ...
+
+    def finish_folders(self, entries: Sequence[Entry]) -> None:
+        """Give folders their modes and times."""
+
+    def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
+        """Complete an earlier attempt's recorded output. Returns whether it is whole."""
+
+    def replay(self, attempt: int, lengths: Mapping[str, int]) -> None: ...
+
+    def save_checkpoint(self, number: int, entries: Sequence[Entry]) -> None: ...
+
+    def load_checkpoint(self, number: int) -> Sequence[Entry] | None: ...
+
+    def remove_checkpoints(self, but: Collection[int]) -> None: ...
+
+    def check_room(self) -> None:
+        """Raise unless the batch system will be able to write the job's stdout and stderr."""
+
+    def publish(self, attributes: Mapping[str, bool | float | str]) -> None: ...
+
+    def announce(self, text: str) -> None:
+        """Add to the job's event log."""
+
+
+class HeadPort(Protocol):
+    @property
+    def store(self) -> Store: ...
+
+    def background(self, work: Callable[[], T], persist: bool = False) -> Pending[T]:
+        """With `persist`, the work is repeated for as long as it raises OSError."""
+
+    def send(self, node: int, message: object) -> None: ...
+
+    def disconnect(self, node: int) -> None: ...
+
+    def say(self, text: str) -> None:
+        """One of our own messages, to the job's stderr and its record."""
+
+    def record(self, event: str, **fields: object) -> None: ...
+
+    def launch(
+        self,
+        step: int,
+        mpi: Installation,
+        counts: Sequence[int],
+        programs: Sequence[int],
+        interfaces: Sequence[str],
+        extra: Sequence[str],
+    ) -> None: ...
+
+    def spare_port(self) -> int:
+        """A port on node 0 that nothing listens on."""
+
+    def flushed(self) -> bool:
+        """Whether all output and events are written, or cannot be for now."""
+
+    def unwritten(self) -> str:
+        """Why the job's stdout or stderr is not whole, if it is not."""
+
+    def leave(self, exit_code: int, seal_streams: bool) -> None: ...

@@ -1,0 +1,167 @@
+"""What the head asks of a node, each followed by its answer where it has a type of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from condor_mpi.model.installation import Installation
+from condor_mpi.model.manifest import Entry
+
+EVERY_STEP = 0
+
+
+class Prepare(NamedTuple):
+    """Run the setup scripts, and find the MPI and the program."""
+
+    command: Sequence[str]
+
+
+class Prepared(NamedTuple):
+    fingerprint: str  # equal on nodes that surely have the same MPI
+    mpi: Installation | None  # only node 0 looks unasked
+
+
+class Identify(NamedTuple):
+    """Answered with the node's Installation."""
+
+
+class Halt(NamedTuple):
+    """Signal the ranks, once however often this is asked, and kill them after `grace`."""
+
+    step: int
+    number: int
+    grace: float
+
+
+class Halted(NamedTuple):
+    killed: Sequence[int]
+    torn: str  # why the checkpoint files cannot be trusted
+
+
+class Sweep(NamedTuple):
+    """End what a step left running. Answered with the processes that even KILL did not end."""
+
+    step: int
+    grace: float
+
+
+class Measure(NamedTuple):
+    """Answered with the node's NodeUsage."""
+
+
+class Signal(NamedTuple):
+    """Answered with the number of ranks that got it."""
+
+    number: int
+
+
+class Pause(NamedTuple):
+    """Stop or continue the ranks. Answered with the processes that did not stop."""
+
+    on: bool
+
+
+class Inspect(NamedTuple):
+    """Is anything happening?"""
+
+
+class Inspected(NamedTuple):
+    last_write_age: float
+    states: Sequence[tuple[int, str]]
+
+
+class ListOutput(NamedTuple):
+    attempt: int
+
+
+class Listed(NamedTuple):
+    entries: Sequence[Entry]
+    found: Sequence[str]
+    kept: str
+    problem: str
+
+
+class ListFiles(NamedTuple):
+    """Answered with entries, named by their last component."""
+
+    paths: Sequence[str]
+    deep: bool
+
+
+class Checksum(NamedTuple):
+    """Answered with a SHA-256 for each source that can be read."""
+
+    sources: Sequence[str]
+
+
+class Upload(NamedTuple):
+    entries: Sequence[Entry]
+    attempt: int
+    is_output: bool = False
+    skip: int = 0  # bytes at the start of each file that are not wanted
+
+
+class Abandon(NamedTuple):
+    """Give up the upload with this request id, which is then answered at once."""
+
+    id: int
+
+
+class Uploaded(NamedTuple):
+    checksums: Mapping[str, str]
+    problem: str
+
+
+class FindKept(NamedTuple):
+    """Answered with (node, path) for each kept copy of that attempt that this node can read."""
+
+    attempt: int
+
+
+class DropKept(NamedTuple):
+    attempt: int
+
+
+class Survey(NamedTuple):
+    """Look at the checkpoint files; those changed within `settle` seconds are busy."""
+
+    settle: float
+
+
+class Surveyed(NamedTuple):
+    entries: Sequence[Entry]
+    version: str
+    busy: str
+
+
+class Snapshot(NamedTuple):
+    """Answered with the entries of the copies."""
+
+    entries: Sequence[Entry]
+
+
+class Fetch(NamedTuple):
+    entries: Sequence[Entry]
+    holding: str
+
+
+class Adopt(NamedTuple):
+    entries: Sequence[Entry]
+    holding: str
+
+
+class ReadFile(NamedTuple):
+    """Answered with the bytes."""
+
+    path: str
+    offset: int
+    size: int
+
+
+class HoldBytes(NamedTuple):
+    """Add to what a later Adopt will find as its entry `number`."""
+
+    holding: str
+    number: int
+    data: bytes
