@@ -1,0 +1,102 @@
+"""What every launcher family is asked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from condor_mpi.model.installation import Installation
+
+Environment = Mapping[str, str]
+
+
+def alias(node: int) -> str:
+    """What the launcher calls a node. Ranks on a name that is a real host's would stay on it."""
+    return f"condor-mpi-node-{node}"
+
+
+class Place(NamedTuple):
+    """One node's facts."""
+
+    node: int
+    address: str
+    interface: str
+    has_fabric: bool  # a fast interconnect, on which the MPI must keep its own choice
+    ports: Sequence[int] | None
+    shared_memory: str  # a folder for this node's segments
+
+
+class Launch(NamedTuple):
+    counts: Sequence[int]  # ranks on each node
+    programs: Sequence[int]  # ranks of each program, as in `mpirun -n 1 a : -n 3 b`
+    interfaces: Sequence[str]  # those of all nodes
+    agent: str
+    hostfile: str
+    shim: Sequence[str]
+    extra: Sequence[str]
+
+    def segments(self, wdir_option: str) -> list[str]:
+        words: list[str] = []
+        for ranks in self.programs:
+            words += [":", wdir_option, "/", "-n", str(ranks), *self.shim]
+        return words[1:]
+
+
+class Adapter:
+    rank_variable: str
+    needs_home = False
+    wants_terminal = False  # whether its ranks expect stdout to be a terminal
+
+    def __init__(self, mpi: Installation, place: Place) -> None:
+        self.mpi, self.place = mpi, place
+
+    def host_line(self, name: str, ranks: int) -> str:
+        raise NotImplementedError
+
+    def command(self, launch: Launch) -> list[str]:
+        raise NotImplementedError
+
+    def daemon_command(self, command: str) -> str:
+        return command
+
+    def launcher_environment(self) -> dict[str, str]:
+        return {}
+
+    def daemon_environment(self) -> dict[str, str]:
+        return {}
+
+    def rank_defaults(self, environment: Environment) -> dict[str, str]:
+        """Settings for a rank, which give way to the user's own."""
+        place, settings = self.place, {"FI_TCP_IFACE": self.place.interface}
+        if not place.has_fabric:  # naming a device to UCX hides all others
+            settings["UCX_NET_DEVICES"] = place.interface
+        if place.ports:
+            low, high = place.ports
+            settings["UCX_TCP_PORT_RANGE"] = f"{low}-{high}"
+            settings["FI_TCP_PORT_LOW_RANGE"] = str(low)
+            settings["FI_TCP_PORT_HIGH_RANGE"] = str(high)
+        return settings
+
+    def hidden_from_ranks(self) -> Sequence[str]:
+        return ()
+
+    def hostfile(self, counts: Sequence[int]) -> str:
+        return "".join(f"{self.host_line(alias(n), k)}\n" for n, k in enumerate(counts) if k)
+
+    def search_paths(self, environment: Environment) -> dict[str, str]:
+        return search_paths(self.mpi.prefix, environment)
+
+
+def search_paths(prefix: str, environment: Environment) -> dict[str, str]:
+    """PATH and LD_LIBRARY_PATH with an MPI's folders added, unless it is the system's."""
+    if prefix in ("/", "/usr"):
+        return {}
+    paths = {}
+    for name, folders in (("PATH", ["bin"]), ("LD_LIBRARY_PATH", ["lib", "lib/release"])):
+        given = environment.get(name, os.defpath if name == "PATH" else "")
+        ours = (f"{prefix}/{folder}" for folder in folders)
+        new = [path for path in ours if os.path.isdir(path) and path not in given.split(":")]
+        if new:
+            paths[name] = ":".join(filter(None, (*new, given)))
+    return paths

@@ -1,0 +1,59 @@
+"""Recognise an MPI from what its own launcher says."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Callable
+
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation
+from condor_mpi.mpi.adapter import Adapter, Place
+
+
+def launcher_under(prefix: str) -> str | None:
+    """`prefix` may also be a launcher itself, for systems with two MPIs in one folder."""
+    paths = (f"{prefix}/bin/mpirun", f"{prefix}/bin/mpiexec", f"{prefix}/mpirun", prefix)
+    return next((path for path in paths if os.path.isfile(path)), None)
+
+
+def locate(mpirun: str, family: str = "", version: str = "") -> Installation:
+    """The installation behind a launcher whose family is already known."""
+    real = os.path.realpath(mpirun)
+    folder = os.path.dirname(real)
+    if family == INTEL_MPI:  # its mpirun is a script that may start another MPI's Hydra
+        real = f"{folder}/mpiexec.hydra"
+    elif os.path.realpath(f"{folder}/mpirun") == real:  # Open MPI reads the name it is called by
+        real = f"{folder}/mpirun"
+    return Installation(family, version, os.path.dirname(folder), real)
+
+
+def identify(mpirun: str, run: Callable[[list[str]], str]) -> Installation:
+    folder = os.path.dirname(os.path.realpath(mpirun))
+    said = run([mpirun, "--version"])
+    if found := re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)(\S*)", said):
+        if int(found[1]) >= 4:
+            return locate(mpirun, OPEN_MPI, found[1] + found[2])
+    elif found := re.search(r"Intel\(R\) MPI Library.*Version (\S+)", said):
+        return locate(mpirun, INTEL_MPI, found[1])
+    elif found := re.search(r"HYDRA build details:\s+Version:\s+(\S+)", said):
+        tool = f"{folder}/mpichversion"
+        brand = re.search(
+            r"MVAPICH\S* Version:\s+(\S+)", run([tool]) if os.path.exists(tool) else ""
+        )
+        return locate(mpirun, MVAPICH, brand[1]) if brand else locate(mpirun, MPICH, found[1])
+    raise CondorMpiError(
+        f"{mpirun} is not an MPI that condor-mpi can drive. Asked for its version, it said: "
+        f"{' '.join(said.split())[:300] or 'nothing'}\n"
+        "Next: point --mpi-prefix at Open MPI 4 or 5, MPICH, MVAPICH or Intel MPI."
+    )
+
+
+def adapter_for(mpi: Installation, place: Place) -> Adapter:
+    if mpi.family == OPEN_MPI:
+        from condor_mpi.mpi.openmpi import OpenMpi4, OpenMpi5
+
+        return (OpenMpi4 if mpi.version.startswith("4.") else OpenMpi5)(mpi, place)
+    from condor_mpi.mpi.hydra import Hydra, IntelHydra
+
+    return (IntelHydra if mpi.family == INTEL_MPI else Hydra)(mpi, place)

@@ -1,0 +1,59 @@
+"""Hydra, the launcher of MPICH and MVAPICH, and Intel MPI's variant of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from condor_mpi.mpi.adapter import Adapter, Environment, Launch
+
+
+class Hydra(Adapter):
+    rank_variable = "PMI_RANK"
+
+    def host_line(self, name: str, ranks: int) -> str:
+        return f"{name}:{ranks}"
+
+    def _own_words(self, launch: Launch) -> list[str]:
+        words = ["-launcher", "rsh", "-launcher-exec", launch.agent]
+        return [*words, "-localhost", self.place.address, "-f", launch.hostfile]
+
+    def command(self, launch: Launch) -> list[str]:
+        # Without -genvnone, node 0's environment is laid over every other node's.
+        words = [self.mpi.launcher, *self._own_words(launch), "-genvnone"]
+        return [*words, *launch.extra, *launch.segments("-wdir")]
+
+    def _ports(self) -> dict[str, str]:
+        if not self.place.ports:
+            return {}
+        ports = "{}:{}".format(*self.place.ports)
+        return {"MPIR_CVAR_CH3_PORT_RANGE": ports, "I_MPI_PORT_RANGE": ports}
+
+    def launcher_environment(self) -> dict[str, str]:
+        # MPICH 5 looks up each alias, which takes 10 s where DNS is silent.
+        return {**self._ports(), "RES_OPTIONS": "attempts:0"}
+
+    def daemon_environment(self) -> dict[str, str]:
+        return self._ports()
+
+    def rank_defaults(self, environment: Environment) -> dict[str, str]:
+        settings = {**super().rank_defaults(environment), **self._ports()}
+        return {**settings, "MPIR_CVAR_CH3_INTERFACE_HOSTNAME": self.place.address}
+
+    def hidden_from_ranks(self) -> Sequence[str]:
+        return ("MPIR_CVAR_CH3_INTERFACE_HOSTNAME",)  # Hydra puts the alias there
+
+
+class IntelHydra(Hydra):
+    def _own_words(self, launch: Launch) -> list[str]:
+        words = ["-bootstrap", "rsh", "-bootstrap-exec", launch.agent]
+        words += ["-branch-count", str(len(launch.counts) + 1), "-iface", self.place.interface]
+        return [*words, "-machinefile", launch.hostfile]  # -f would ignore the counts
+
+    def launcher_environment(self) -> dict[str, str]:
+        return {**super().launcher_environment(), "I_MPI_PIN": "0"}
+
+    def daemon_environment(self) -> dict[str, str]:
+        return {**super().daemon_environment(), "I_MPI_PIN": "0"}
+
+    def rank_defaults(self, environment: Environment) -> dict[str, str]:
+        return {**super().rank_defaults(environment), "I_MPI_PIN": "0"}
