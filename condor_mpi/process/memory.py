@@ -1,0 +1,40 @@
+"""What the kernel knows about memory: kills for lack of it, and segments left behind."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+
+SHARED = "/dev/shm"
+_MPI_SEGMENT = (
+    r"mpich_|mvp_|ib_shmem|ib_pool|slot_shmem|Intel_MPI_|ucx_shm_|psm[23]?_|fi_shm_|vader_|"
+    r"sm_segment|osc_(sm|rdma)|open_mpi"
+)
+
+
+def out_of_memory_kills() -> int:
+    """How many processes the kernel has killed in our memory cgroup."""
+    with suppress(OSError), open("/proc/self/cgroup", encoding="utf-8") as groups:
+        for line in groups:
+            _, controllers, path = line.rstrip("\n").split(":", 2)
+            counters = {"": f"{path}/memory.events", "memory": f"/memory{path}/memory.oom_control"}
+            with suppress(OSError, KeyError), open(f"/sys/fs/cgroup{counters[controllers]}") as f:
+                return int(dict(row.split() for row in f)["oom_kill"])
+    return 0
+
+
+def shared_segments() -> set[str]:
+    return set(os.listdir(SHARED)) if os.access(SHARED, os.R_OK) else set()
+
+
+def remove_abandoned_segments(older: set[str]) -> None:
+    """Remove what a killed MPI left. Other jobs may share /dev/shm, and even our account."""
+    ours = [name for name in shared_segments() - older if re.match(_MPI_SEGMENT, name)]
+    if ours:
+        from condor_mpi.process import tree
+
+        for name in set(ours) - tree.shared_memory_in_use():
+            with suppress(OSError):
+                if os.stat(f"{SHARED}/{name}").st_uid == os.getuid():
+                    os.unlink(f"{SHARED}/{name}")

@@ -1,0 +1,56 @@
+"""Find the file that PROGRAM means on this node, and explain why it cannot run."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError
+from condor_mpi.model.values import shown
+
+
+def which(name: str, search_path: str) -> str | None:
+    paths = (os.path.join(folder, name) for folder in search_path.split(":") if folder)
+    return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
+
+
+def find_program(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
+    """`transferred` are the paths that inputs had before they were copied into `cwd`."""
+    for source in map(os.path.normpath, transferred):
+        if "/" in word and f"{os.path.normpath(word)}/".startswith(f"{source}/"):
+            copy = os.path.basename(source) + os.path.normpath(word)[len(source) :]
+            if os.path.exists(os.path.join(cwd, copy)):
+                word = f"./{copy}"
+                break
+    path = os.path.join(cwd, word.removeprefix("./"))
+    if "/" not in word and not os.path.isfile(path):
+        path = which(word, search_path) or path
+    if not word or not os.path.exists(path):
+        where = "" if "/" in word else " in the job's directory or on PATH"
+        raise CondorMpiError(
+            f"the program {shown(word)} was not found{where}.\n"
+            "Next: add it to transfer_input_files, or give the path that it has on the nodes.",
+            NOT_FOUND,
+        )
+    if os.path.isfile(path) and not os.access(path, os.X_OK) and path.startswith(f"{cwd}/"):
+        with suppress(OSError):  # file transfer, archives and editors all lose the execute bit
+            os.chmod(path, os.stat(path).st_mode | 0o100)
+    if not os.path.isfile(path) or not os.access(path, os.X_OK):
+        why = "it is a folder" if os.path.isdir(path) else "it is not executable"
+        raise CondorMpiError(f"the program {shown(word)} cannot be run: {why}.", CANNOT_RUN)
+    return path
+
+
+def explain_exec_failure(path: str, error: OSError) -> str:
+    first = b""
+    with suppress(OSError), open(path, "rb") as file:
+        first = file.readline(256)
+    if first.startswith(b"#!") and first.endswith(b"\r\n"):
+        return "it has Windows line ends (CRLF); convert it with dos2unix"
+    if first.startswith(b"#!") and error.errno == errno.ENOENT:
+        return f"its interpreter, {shown(os.fsdecode(first[2:].strip()))}, is not on the node"
+    if first.startswith(b"\x7fELF") and error.errno in (errno.ENOENT, errno.ENOEXEC):
+        return f"it was built for another kind of system than this {os.uname().machine} Linux"
+    return str(error.strerror)

@@ -1,0 +1,135 @@
+"""Look at the processes below this one.
+
+Importing psutil costs more than the rest of a node's start, so this module is imported only when
+a job is stopped, measured while it runs, or leaves something behind.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Any, Callable, TypeVar
+
+import psutil
+
+from condor_mpi.model.outcome import Usage
+from condor_mpi.process import children
+
+T = TypeVar("T")
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "busybox"}
+_AT_REST = {psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE, "gone"}
+
+
+def _ask(question: Callable[[], T], if_gone: T) -> T:
+    try:
+        return question()
+    except (psutil.Error, OSError):
+        return if_gone
+
+
+def _open_files(process: psutil.Process) -> list[Any]:
+    return _ask(process.open_files, list[Any]())
+
+
+def _proc_file(pid: int, name: str) -> bytes:
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
+    return b""
+
+
+class Member:
+    def __init__(self, process: psutil.Process) -> None:
+        self._process = process
+        self.pid = process.pid
+        self.parent = _ask(process.ppid, 0)
+        self.tag = children.tag_of(process.pid)
+
+    def state(self) -> str:
+        return _ask(lambda: str(self._process.status()), "gone")
+
+    def at_rest(self) -> bool:
+        return self.state() in _AT_REST
+
+    def describe(self) -> str:
+        return f"{_ask(self._process.name, '?')} (pid {self.pid}, {self.state()})"
+
+    def usage(self) -> Usage:
+        """Its own and that of the children it has reaped; memory is what it holds now."""
+
+        def measure() -> Usage:
+            cpu = self._process.cpu_times()
+            user, system = cpu.user + cpu.children_user, cpu.system + cpu.children_system
+            return Usage(user, system, self._process.memory_info().rss)
+
+        return _ask(measure, Usage())
+
+    def files_being_written(self) -> list[tuple[str, bool]]:
+        """Each path that it has open for writing, and whether it only appends."""
+        files = _open_files(self._process)
+        return [(f.path, bool(f.flags & os.O_APPEND)) for f in files if f.flags & os.O_ACCMODE]
+
+    def has_mpi(self) -> bool:
+        return b"/libmpi" in _proc_file(self.pid, "maps")
+
+    def is_shell(self) -> bool:
+        return os.path.basename(_ask(self._process.exe, "")) in _SHELLS
+
+    def catches(self, number: int) -> bool:
+        mask = _proc_file(self.pid, "status").partition(b"SigCgt:")[2][:17]
+        return bool(int(mask or b"0", 16) >> (number - 1) & 1)
+
+
+def descendants() -> list[Member]:
+    return [Member(process) for process in psutil.Process().children(recursive=True)]
+
+
+def freeze(tags: Collection[int]) -> list[Member]:
+    """Stop every process with one of these tags, also those forked meanwhile."""
+    stopped: dict[int, Member] = {}
+    while fresh := [m for m in descendants() if m.tag in tags and m.pid not in stopped]:
+        for member in fresh:
+            children.send(member.pid, signal.SIGSTOP)
+            stopped[member.pid] = member
+    return list(stopped.values())
+
+
+def _topmost(chosen: Iterable[Member], family: Collection[Member]) -> list[Member]:
+    parents = {member.pid: member.parent for member in family}
+    picked = {member.pid: member for member in chosen}
+
+    def below_another(pid: int) -> bool:
+        while pid := parents.get(pid, 0):
+            if pid in picked:
+                return True
+        return False
+
+    return [member for pid, member in picked.items() if not below_another(pid)]
+
+
+def warning_targets(family: Collection[Member], number: int) -> list[Member]:
+    """Who among one rank's processes a signal is meant for: the MPI program, not its script."""
+    meant = [m for m in family if m.has_mpi()] or [m for m in family if m.catches(number)]
+    return _topmost(meant, family)
+
+
+def stop_targets(family: Collection[Member], number: int) -> list[Member]:
+    """As above, but with no MPI program every process is told, unless one above it takes charge.
+
+    A shell does not count as taking charge: it runs its trap only once its command has ended.
+    """
+    if mpi := [member for member in family if member.has_mpi()]:
+        return _topmost(mpi, family)
+    in_charge = [m for m in family if m.catches(number) and not m.is_shell()]
+    return [m for m in family if m in _topmost([*in_charge, m], family)]
+
+
+def shared_memory_in_use() -> set[str]:
+    """The names in /dev/shm that any process we may look at has open or mapped."""
+    names: set[str] = set()
+    for process in psutil.process_iter():
+        paths = [os.fsdecode(line) for line in _proc_file(process.pid, "maps").splitlines()]
+        paths += [file.path for file in _open_files(process)]
+        names.update(path.partition("/dev/shm/")[2] for path in paths)
+    return names
