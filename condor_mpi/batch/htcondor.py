@@ -1,0 +1,163 @@
+"""A node of an HTCondor job."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from condor_mpi.batch import htcondor_output
+from condor_mpi.batch.site import Site
+from condor_mpi.chirp.client import Chirp
+from condor_mpi.chirp.wire import Connection
+from condor_mpi.model import ads
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.paths import SPOOL_FOLDER, SpoolPaths
+from condor_mpi.model.values import parse_signal
+from condor_mpi.process.children import capture
+from condor_mpi.process.program import which
+from condor_mpi.transfer import home_files
+
+_LARGEST_LOG = 8 << 20
+
+
+def _read_ad(path: str | None) -> ads.Ad:
+    with suppress(OSError), open(path or "", "rb") as file:
+        return ads.Ad(os.fsdecode(file.read()))
+    return ads.Ad("")
+
+
+class HTCondor(Site):
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        job = self._job = _read_ad(environment.get("_CONDOR_JOB_AD"))
+        machine = _read_ad(environment.get("_CONDOR_MACHINE_AD"))
+        self.node = int(environment.get("_CONDOR_PROCNO", 0))
+        self.nodes = int(environment.get("_CONDOR_NPROCS", 1))
+        self.host = machine.text("Machine") or os.uname().nodename
+        self.slot = machine.text("Name") or self.host
+        address = re.match(r"<\[?([^?>\]]+)\]?:\d+", machine.text("MyAddress") or "")
+        self.address = address[1] if address else ""
+        # With several queue statements the job ad may be another node's; the machine ad is right.
+        self.cpus = int(machine.number("Cpus") or 1)
+        self.whole_host = self.cpus >= (machine.number("TotalCpus") or float("inf"))
+        self.memory_bytes = int(machine.number("Memory") or 0) << 20
+        self.scratch = environment["_CONDOR_SCRATCH_DIR"]
+        self.workdir = os.path.normpath(environment.get("_CONDOR_JOB_IWD", self.scratch))
+        self.in_place = not f"{self.workdir}/".startswith(f"{os.path.normpath(self.scratch)}/")
+        self.job = f"{int(job.number('ClusterId') or 0)}.{int(job.number('ProcId') or 0)}"
+        self.global_id = job.text("GlobalJobId") or self.job
+        self.rules = htcondor_output.rules(job)
+        self.ignored = htcondor_output.own_files(self.workdir)
+        if not self.in_place:
+            inputs = ads.split_list(job.text("TransferInput") or "")
+            origin = job.text("OrigIwd") or ""
+            self.transferred = [*inputs, *(os.path.join(origin, path) for path in inputs)]
+        given = job.text("Environment") or job.text("Env") or ""
+        self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
+        self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
+        self._shared_streams: list[str] = []
+        self._log_size = 0
+
+    def _kill_signals(self) -> list[int]:
+        numbers = []
+        for name in ("KillSig", "RemoveKillSig", "HoldKillSig"):
+            with suppress(ValueError):
+                numbers.append(parse_signal(self._job.text(name) or ""))
+        return [number for number in numbers if number not in (signal.SIGKILL, signal.SIGSTOP)]
+
+    def connect(self) -> None:
+        spool = self._environment.get("_CONDOR_REMOTE_SPOOL_DIR")
+        if "_CONDOR_PROCNO" not in self._environment or not spool:
+            raise CondorMpiError(
+                "this is not a parallel job.\n"
+                "Next: put `universe = parallel` and `machine_count = N` in the submit file."
+            )
+        self.spool = SpoolPaths(f"{spool}/{SPOOL_FOLDER}")
+        try:
+            connection = Connection.from_config(self._environment["_CONDOR_CHIRP_CONFIG"])
+            self.exchange = connection.exchange
+            self.home = self._chirp = Chirp(connection.exchange)
+            self._chirp.stat(spool)
+            self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
+            if self.node:
+                self._shared_streams = [
+                    file
+                    for name, file in htcondor_output.STREAMS.items()
+                    if self._attributes(name).text("value") == self._job.text(f"Original{name}")
+                ]
+        except (KeyError, ValueError, OSError) as error:
+            self.exchange = None
+            detail = home_files.describe(error) if isinstance(error, ConnectionError) else ""
+            raise CondorMpiError(
+                f"HTCondor's chirp service {f'failed: {detail}' if detail else 'is switched off'}"
+                ", and the nodes need it to meet.\n"
+                "Next: remove `want_io_proxy = false` from the submit file, or ask the "
+                "administrator to leave ENABLE_CHIRP, ENABLE_CHIRP_IO and ENABLE_CHIRP_UPDATES "
+                "on for this host."
+            ) from error
+
+    def _attributes(self, name: str) -> ads.Ad:
+        return ads.Ad(f"value = {self._chirp.attribute(name)}")
+
+    def check(self, keep_dir: str | None) -> None:
+        htcondor_output.refuse_unsupported(self._job, self.rules)
+        if keep_dir:
+            htcondor_output.refuse_vanishing(keep_dir, self.scratch)
+
+    def completions(self) -> int:
+        return int(self._attributes("NumJobCompletions").number("value") or 0)
+
+    def slots(self) -> Sequence[str]:
+        return ads.split_list(self._job.text("AllRemoteHosts") or "")
+
+    def ended_nodes(self) -> Mapping[int, str]:
+        """A node without chirp or Python cannot speak, but its end is in the job's log."""
+        log = self._job.text("UserLog") or self._job.text("DAGManNodesLog")
+        found = home_files.stat_or_none(self.home, log) if log else None
+        if not log or not found or found.size == self._log_size or found.size > _LARGEST_LOG:
+            return {}
+        self._log_size = found.size
+        job = rf"\(0*{self.job.partition('.')[0]}\."
+        text = os.fsdecode(home_files.read_file(self.home, log))
+        this_attempt = re.split(rf"(?m)^0(?:04|05|07|12) {job}", text)[-1]
+        ends = re.findall(rf"(?m)^015 {job}.* Node (\d+) .*\n\s*\(\d\) (.*)", this_attempt)
+        return {int(node): how for node, how in ends}
+
+    def setting(self, name: str) -> str:
+        folders = (self._environment.get(variable, "") for variable in ("_CONDOR_BIN", "PATH"))
+        tool = which("condor_config_val", ":".join((*folders, os.defpath)))
+        with suppress(OSError):
+            said = capture([tool or "", name], self._environment, timeout=5).strip()
+            return "" if "\n" in said or said.startswith("Not defined") else said
+        return ""
+
+    def killing_timeout(self) -> float:
+        value = self.setting("KILLING_TIMEOUT")
+        return float(value) if value.isdecimal() else 30
+
+    def is_eviction(self, sender: int) -> bool:
+        return sender == os.getppid()
+
+    def announce(self, text: str) -> None:
+        if self.exchange:
+            self._chirp.log(text)
+
+    def publish(self, attributes: Mapping[str, bool | float | str]) -> None:
+        for name, value in attributes.items():
+            text = ads.quote(value[:1000]) if isinstance(value, str) else str(value).lower()
+            self._chirp.set_attribute(name, text)
+
+    def check_streams(self) -> None:
+        for name, file in htcondor_output.STREAMS.items():
+            path = self._job.text(f"Original{name}")
+            if path and not self.in_place and os.path.isfile(local := f"{self.workdir}/{file}"):
+                probe = os.path.join(os.path.dirname(path), f".part-{self.job}-room")
+                htcondor_output.check_room(self.home, path, probe, os.path.getsize(local))
+
+    def seal(self, streams: bool) -> None:
+        if not self.in_place:
+            hidden = list(htcondor_output.STREAMS.values()) if streams else self._shared_streams
+            htcondor_output.seal(self.workdir, self.rules, hidden)

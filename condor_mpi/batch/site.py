@@ -1,0 +1,81 @@
+"""What a node needs to know from whoever started it."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Collection, Mapping, Sequence
+
+from condor_mpi.chirp.client import Exchange
+from condor_mpi.model.home import Home
+from condor_mpi.model.manifest import OutputRules
+from condor_mpi.model.paths import SpoolPaths
+
+
+class Site:
+    """Making one reads only what is on the node, and cannot fail. `connect` may."""
+
+    node: int
+    nodes: int
+    host: str
+    slot: str
+    address: str  # the one that the batch system itself uses; may be empty
+    cpus: int
+    whole_host: bool
+    memory_bytes: int
+    workdir: str
+    scratch: str  # where our own temporary files may go
+    in_place: bool  # the working directory is the job's own directory
+    job: str
+    global_id: str
+    rules = OutputRules()
+    ignored: Collection[str] = ()  # paths in the working directory that are never output
+    transferred: Sequence[str] = ()  # where the inputs came from
+    chosen_variables: Collection[str] = ()  # those that the user set, not the batch system
+    stop_signals: Collection[int] = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+
+    # Known once connected.
+    home: Home
+    exchange: Exchange | None = None  # lets another node reach home through this one
+    spool: SpoolPaths
+    token: str  # the same on all nodes, and new for each attempt
+
+    def connect(self) -> None:
+        raise NotImplementedError
+
+    def check(self, keep_dir: str | None) -> None:
+        """Refuse, before anything runs, a job whose output could be lost."""
+
+    def completions(self) -> int:
+        """How often the batch system has seen this job end."""
+        return 0
+
+    def slots(self) -> Sequence[str]:
+        """Where the nodes were sent, in order, as far as that is known."""
+        return ()
+
+    def ended_nodes(self) -> Mapping[int, str]:
+        """The nodes that the batch system has seen end, each with how."""
+        return {}
+
+    def setting(self, name: str) -> str:
+        return ""
+
+    def killing_timeout(self) -> float:
+        """How long the node may live after a stop signal."""
+        return float("inf")
+
+    def is_eviction(self, sender: int) -> bool:
+        """Whether a stop signal from this process is the batch system's."""
+        return False
+
+    def announce(self, text: str) -> None:
+        """Put a line where the batch system shows the job's events."""
+
+    def publish(self, attributes: Mapping[str, bool | float | str]) -> None:
+        """Put results where the batch system keeps its history."""
+
+    def check_streams(self) -> None:
+        """Raise OSError if the batch system would now fail to bring our stdout or stderr home."""
+
+    def seal(self, streams: bool) -> None:
+        """Keep the batch system from sending any file, and perhaps our stdout and stderr too."""

@@ -1,0 +1,98 @@
+"""A node's part in checkpoints: see whether its files are at rest, copy them, get them back."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterable, Sequence
+
+from condor_mpi.model import globs
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.home import Home
+from condor_mpi.model.manifest import FILE, FOLDER, LINK, Entry
+from condor_mpi.model.values import shown
+from condor_mpi.protocol.requests import Surveyed
+from condor_mpi.transfer import home_files
+from condor_mpi.transfer.scan import Folder
+
+
+def survey(
+    folder: Folder, patterns: Sequence[str], writers: Iterable[tuple[str, bool]], settle: float
+) -> Surveyed:
+    """`writers` are the files that ranks have open for writing, and whether they only append.
+
+    A file that is only appended to is a log: any beginning of it is valid, so it never holds a
+    checkpoint back.
+    """
+    appends_only: dict[str, bool] = {}
+    for path, appends in writers:
+        appends_only[path] = appends and appends_only.get(path, True)
+    root, entries, busy, versions = os.path.realpath(folder.root), [], "", hashlib.sha256()
+    for path, found in folder.walk():
+        if not globs.matches(path, patterns) or not (entry := folder.entry(path, found)):
+            continue
+        entries.append(entry)
+        is_log = appends_only.get(f"{root}/{path}")
+        if stat.S_ISDIR(found.st_mode) or is_log:
+            continue
+        versions.update(repr((path, found.st_size, found.st_mtime_ns)).encode())
+        if is_log is False:
+            busy = f"{shown(path)} is open for writing"
+        elif abs(time.time() - found.st_mtime) < settle:
+            busy = f"{shown(path)} is still changing"
+    return Surveyed(entries, versions.hexdigest(), busy)
+
+
+def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
+    """Copy the files, so that the program may go on while they are uploaded."""
+    shutil.rmtree(into, ignore_errors=True)
+    os.mkdir(into)
+    copies = []
+    for number, entry in enumerate(entries):
+        if entry.kind == FILE:
+            entry = entry._replace(
+                source=shutil.copyfile(f"{root}/{entry.source}", f"{into}/{number}")
+            )
+        copies.append(entry)
+    return copies
+
+
+def fetch(home: Home, entries: Iterable[Entry], into: str) -> None:
+    """Download entries, by their `name` at home, into a holding folder."""
+    shutil.rmtree(into, ignore_errors=True)
+    os.mkdir(into)
+    for number, entry in enumerate(entries):
+        if entry.kind != FILE:
+            continue
+        digest = hashlib.sha256()
+        try:
+            with open(f"{into}/{number}", "wb") as file:
+                for piece in home_files.read_pieces(home, entry.name):
+                    digest.update(piece)
+                    file.write(piece)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR):
+                raise
+            raise CondorMpiError(f"{shown(entry.name)} is missing") from error
+        if entry.sha256 not in ("", digest.hexdigest()):
+            raise CondorMpiError(f"{shown(entry.name)} has changed since it was saved")
+
+
+def adopt(entries: Iterable[Entry], held_in: str, root: str) -> None:
+    """Move what `fetch` downloaded to each entry's `source`."""
+    for number, entry in enumerate(entries):
+        held, path = f"{held_in}/{number}", os.path.join(root, entry.source)
+        os.makedirs(path if entry.kind == FOLDER else os.path.dirname(path), exist_ok=True)
+        if entry.kind == LINK:
+            os.symlink(entry.target, held)
+        elif entry.kind == FILE:
+            os.chmod(held, entry.mode)
+            os.utime(held, (entry.mtime, entry.mtime))
+        if entry.kind != FOLDER:
+            if os.path.isdir(path) and not os.path.islink(path):
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), entry.source)
+            shutil.move(held, path)
