@@ -1,0 +1,49 @@
+#!/bin/sh
+# An MPI wrapper for HTCondor, made by condor-mpi @VERSION@ (wrapper format @FORMAT@).
+# Defaults: @DEFAULTS@
+#
+# Run this file with --help to see how it is used. To change it, generate it again: a zip archive
+# follows this script, which an editor would damage. The archive holds the licences.
+
+condor_mpi_start='import os, sys
+sys.path.insert(0, "/proc/%d/fd/%d" % (os.getpid(), os.open(sys.argv[1], os.O_RDONLY)))
+try:
+    from condor_mpi.node.wrapper import main
+except Exception as error:
+    sys.stderr.write("condor-mpi: the wrapper is damaged (%s); generate it again.\n" % error)
+    sys.exit(125)
+main()'
+condor_mpi_probe='import sys, zlib, _ctypes, _json; sys.exit(sys.version_info < (3, 9))'
+PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
+for condor_mpi_python in @PYTHONS@; do
+    if "$condor_mpi_python" -I -S -c "$condor_mpi_probe" </dev/null >/dev/null 2>&1; then
+        exec "$condor_mpi_python" -I -S -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END
+$(od -An -v -tx1 "/proc/$$/environ" 2>/dev/null)
+END
+    fi
+done
+
+# Without Python: say so, tell node 0, and leave HTCondor no reason to restart the job.
+problem='no Python 3.9 or later was found (@LOOKED_FOR@).'
+next='Next: install one on this host, or name one with `condor-mpi wrapper --python PATH`.'
+printf 'condor-mpi: on %s, %s\ncondor-mpi:   %s\n' "$(uname -n)" "$problem" "$next" >&2
+[ -r "$_CONDOR_JOB_AD" ] || exit 125
+chirp=$(condor_config_val LIBEXEC 2>/dev/null)/condor_chirp
+spool=$_CONDOR_REMOTE_SPOOL_DIR/.condor-mpi-spool
+note='\n{"format": 1, "event": "note", "node": %d, "text": "%s\\n%s", "exit_code": 125}\n'
+{
+    "$chirp" ulog "condor-mpi: node $_CONDOR_PROCNO has no Python 3.9 or later"
+    token=$("$chirp" get_job_attr JobCurrentStartDate) &&
+        printf "$note" "$_CONDOR_PROCNO" "$problem" "$next" |
+        "$chirp" put -mode wca -perm 600 - "$spool/notes.$token"
+    # A listed output that is missing restarts the job. A socket in its place is skipped.
+    [ "$_CONDOR_JOB_IWD" = "$_CONDOR_SCRATCH_DIR" ] || exit 125
+    sed -n 's/^TransferOutput = "\(.*\)"$/\1/p' "$_CONDOR_JOB_AD" | tr , '\n' | while read -r name; do
+        [ -z "$name" ] || [ -e "$name" ] || mkdir -p -- "$(dirname -- "${name}x")"
+        [ -z "$name" ] || [ -e "$name" ] ||
+            perl -MSocket -e 'socket S, AF_UNIX, SOCK_STREAM, 0; bind S, sockaddr_un shift or exit 1' -- "$name" ||
+            python3 -c 'import socket, sys; socket.socket(socket.AF_UNIX).bind(sys.argv[1])' "$name" ||
+            "$chirp" set_job_attr PeriodicHold true
+    done
+} >/dev/null 2>&1
+exit 125

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 
-def shipped(folder: str) -> Path:
-    """Return `wrappers` or `submit_templates`, in an installed wheel or in a checkout."""
+def shipped(name: str) -> Path:
+    """Return `wrappers`, `submit_templates` or `LICENSE`, in a wheel or in a checkout."""
     package = Path(__file__).resolve().parent.parent
-    installed = package / "_data" / folder
-    return installed if installed.is_dir() else package.parent / folder
+    installed = package / "_data" / name
+    return installed if installed.exists() else package.parent / name

@@ -1,0 +1,116 @@
+"""Write a wrapper: the shell header, then an archive of all that runs on a node.
+
+The same options, release and Python give the same bytes.
+"""
+
+from __future__ import annotations
+
+import importlib.metadata
+import io
+import json
+import os
+import platform
+import re
+import shlex
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from condor_mpi.generator.bytecode import compile_all
+from condor_mpi.generator.shipped import shipped
+from condor_mpi.model import options as run_options
+from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.model.values import shown
+from condor_mpi.model.version import VERSION
+from condor_mpi.node.setup import read_script
+
+FORMAT = 1
+_PACKAGES = ("model", "protocol", "mpi", "chirp", "process", "transfer", "batch", "node")
+_PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)), "python")
+_PSUTIL = r"psutil/(__init__|_common|_compat|_ntuples|_pslinux|_psposix)\.py|psutil/.*\.so"
+_LARGEST_SETUP = 1 << 20
+
+
+def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> bytes:
+    given, rest = run_options.split_command(options)
+    if rest:
+        raise UsageError(f"{shown(rest[0])} is not an option; the program is named in `arguments`.")
+    setups = [(path, _setup(path)) for path in run_options.resolve(given).setup]
+    words = [word for one in given for word in one.words()]
+    files = dict(_carried())
+    settings = {
+        "format": FORMAT,
+        "version": VERSION,
+        "options": [w for one in given if one.option.name != "--setup" for w in one.words()],
+        "shown": [shown(word) for word in words],
+        "setups": setups,
+        "machine": platform.machine(),
+        "compiled": sorted(name for name in files if name.endswith(".so")),
+    }
+    files["settings.json"] = json.dumps(settings, indent=1).encode()
+    files.update(compile_all(files))
+    wrapper = io.BytesIO(_header(words, python))
+    with zipfile.ZipFile(wrapper, "a") as archive:
+        for name, data in sorted(files.items()):
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return wrapper.getvalue()
+
+
+def write_wrapper(
+    path: str | os.PathLike[str], options: Sequence[str] = (), python: str | None = None
+) -> None:
+    """Replaces `path` in one step, so that jobs which are starting never see half a wrapper."""
+    data, target = make_wrapper(options, python), Path(os.path.realpath(path))
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".condor-mpi-") as folder:
+            with open(os.open(f"{folder}/new", os.O_WRONLY | os.O_CREAT, 0o777), "wb") as file:
+                file.write(data)
+            if target.exists() and not target.is_file():
+                raise UsageError(f"cannot write the wrapper to {path}: it is not a plain file.")
+            os.replace(f"{folder}/new", target)
+    except OSError as error:
+        raise UsageError(f"cannot write the wrapper to {path}: {error.strerror}.") from error
+
+
+def _setup(path: str) -> str:
+    if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_SETUP:
+        raise UsageError(f"--setup {shown(path)}: a setup script may hold 1 MiB at most.")
+    return read_script(path)
+
+
+def _header(words: Sequence[str], python: str | None) -> bytes:
+    if python is not None and not python.strip():
+        raise UsageError("--python needs the path of a Python 3.9 or later on the nodes.")
+    named = [*words, *(("--python", python) if python else ())]
+    fields = {
+        "VERSION": VERSION,
+        "FORMAT": str(FORMAT),
+        "DEFAULTS": " ".join(map(shown, named)) or "none",
+        "PYTHONS": shlex.join([python] if python else _PYTHONS),
+        "LOOKED_FOR": "looked for "
+        + (re.sub(r"[^\w/.+@ -]", "?", python) if python else "python3 and python3.N on PATH"),
+    }
+    template = (shipped("wrappers") / "header.sh").read_text(encoding="utf-8")
+    return os.fsencode(re.sub(r"@([A-Z_]+)@", lambda found: fields[found[1]], template))
+
+
+def _carried() -> Iterator[tuple[str, bytes]]:
+    root = Path(__file__).resolve().parent.parent
+    yield "condor_mpi/__init__.py", b""
+    for package in _PACKAGES:
+        for source in (root / package).glob("*.py"):
+            yield f"condor_mpi/{package}/{source.name}", source.read_bytes()
+    yield "licences/condor-mpi", shipped("LICENSE").read_bytes()
+    for name, wanted in (("psutil", _PSUTIL), ("tenacity", r"tenacity/.*\.py")):
+        try:
+            files = importlib.metadata.files(name) or ()
+        except importlib.metadata.PackageNotFoundError:
+            files = ()
+        if not any(re.fullmatch(wanted, str(file)) for file in files):
+            raise CondorMpiError(f"the files of {name} cannot be found; install it with pip.")
+        for file in files:
+            if re.fullmatch(wanted, str(file)):
+                yield str(file), file.read_binary()
+            elif file.name.startswith("LICENSE"):
+                yield f"licences/{name}", file.read_binary()

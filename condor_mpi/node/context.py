@@ -1,0 +1,76 @@
+"""What every part of one node needs, and the node's own temporary folders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Callable
+
+from condor_mpi.batch.site import Site
+from condor_mpi.model.installation import Installation
+from condor_mpi.model.options import RunOptions
+from condor_mpi.model.paths import RECORDS, RecordPaths
+from condor_mpi.node import network
+from condor_mpi.node.loop import Loop
+from condor_mpi.process import memory
+from condor_mpi.process.children import Reaped
+from condor_mpi.transfer.scan import Folder
+
+
+def remove_folder(path: str) -> None:
+    """`shutil.rmtree` without its imports, which every node would pay for."""
+    with suppress(OSError), os.scandir(path) as items:
+        for item in items:
+            with suppress(OSError):
+                (remove_folder if item.is_dir(follow_symlinks=False) else os.unlink)(item.path)
+        os.rmdir(path)
+
+
+class Context:
+    def __init__(self, site: Site, environment: Mapping[str, str], loop: Loop) -> None:
+        self.site, self.loop = site, loop
+        self.environment = dict(environment)  # the job's, and after setup what that made of it
+        self.chosen_variables = set(site.chosen_variables)
+        self.options = RunOptions()
+        self.setups: Sequence[tuple[str, str]] = ()  # scripts that the wrapper carries
+        self.paths = RecordPaths(site.job)
+        self.attempt = 0
+        self.paused = False
+        self.network = network.Address("lo", "127.0.0.1")
+        self.mpirun = ""
+        self.mpi: Installation | None = None
+        self.on_end: dict[int, Callable[[Reaped], object]] = {}  # by pid
+        self.step_inputs: dict[int, int] = {}  # stdin of the steps that a script has started
+        name = f".condor-mpi-tmp.{os.urandom(6).hex()}"
+        self.private = f"{site.scratch}/{name}"
+        self._shared_memory = f"{memory.SHARED}/{name}"
+        self._older_segments = memory.shared_segments()
+        ignored = {*site.ignored, name, *((RECORDS, *site.rules.reserved) if site.in_place else ())}
+        self.folder = Folder(site.workdir, site.node, ignored, disposable=not site.in_place)
+
+    def subfolder(self, name: str) -> str:
+        os.makedirs(self.private, 0o700, exist_ok=True)
+        os.makedirs(path := f"{self.private}/{name}", exist_ok=True)
+        return path
+
+    def stdin_for(self, step: int) -> int:
+        """The job's input starts from the top for a program that is started again."""
+        if step in self.step_inputs:
+            return self.step_inputs[step]
+        if step > 1:
+            with suppress(OSError):
+                os.lseek(0, 0, os.SEEK_SET)
+        return 0
+
+    def shared_memory(self) -> str:
+        try:
+            os.makedirs(self._shared_memory, 0o700, exist_ok=True)
+        except OSError:
+            return self.subfolder("shm")
+        return self._shared_memory
+
+    def clean_up(self) -> None:
+        remove_folder(self._shared_memory)
+        memory.remove_abandoned_segments(self._older_segments)
+        remove_folder(self.private)

@@ -1,0 +1,86 @@
+"""List, recover and expire kept copies, for `condor-mpi kept` and a wrapper's `--kept`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import pwd
+import shutil
+import time
+from collections.abc import Sequence
+
+from condor_mpi.model.errors import UsageError
+from condor_mpi.transfer import keep
+
+_EXAMPLE = """example:
+  {0} /var/lib/condor-mpi
+  {0} /var/lib/condor-mpi --recover 412.0 --to /home/ada/rescued
+"""
+
+
+def _owner(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _is_of(copy: keep.KeptCopy, job: str) -> bool:
+    return f"_{job if '.' in job else f'{job}.0'}_" in copy.job
+
+
+def manage(program: str, words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        program,
+        description="Output that jobs kept on this host because it did not get home.",
+        epilog=_EXAMPLE.format(program),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("folder", metavar="KEEP_DIR")
+    parser.add_argument("--recover", metavar="JOB", help="copy this job's files out")
+    parser.add_argument("--to", metavar="DIR", default=".", help="where to (default: here)")
+    parser.add_argument(
+        "--expire", action="store_true", help=f"remove those older than {keep.EXPIRY_DAYS} days"
+    )
+    parser.add_argument("--json", action="store_true", help="list as JSON")
+    arguments = parser.parse_args(words)
+    try:
+        copies = keep.copies(arguments.folder)
+        if arguments.recover:
+            _recover([c for c in copies if _is_of(c, arguments.recover)], arguments.to)
+        elif arguments.expire:
+            for copy in copies:
+                if copy.expired:
+                    keep.remove(copy.path)
+        else:
+            _list(copies, arguments.json)
+    except OSError as error:
+        raise UsageError(
+            f"{error}. Only root and the job's account can open a kept copy."
+        ) from error
+    return 0
+
+
+def _recover(copies: Sequence[keep.KeptCopy], to: str) -> None:
+    if not copies:
+        raise UsageError(
+            "nothing of that job is kept here; without --recover, all copies are listed."
+        )
+    for copy in copies:
+        target = os.path.join(to, f"attempt-{copy.attempt}", f"node-{copy.node}")
+        if os.path.islink(files := f"{copy.path}/files"):
+            raise UsageError(f"{files} is a link, which no job makes; it was not followed.")
+        shutil.copytree(files, target, symlinks=True)
+        print(target)
+
+
+def _list(copies: Sequence[keep.KeptCopy], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([{**copy._asdict(), "owner": _owner(copy.uid)} for copy in copies]))
+        return
+    for copy in copies:
+        made = time.strftime("%Y-%m-%d %H:%M", time.localtime(copy.made))
+        print(
+            made, _owner(copy.uid), f"attempt {copy.attempt} node {copy.node}", copy.path, sep="  "
+        )

@@ -1,0 +1,220 @@
+"""The connection between node 0 and a worker.
+
+Both ends prove that they hold the attempt's secret before anything else is read. Until then a
+connection costs a fixed few bytes and a short while, so a stranger can disturb nothing.
+"""
+
+from __future__ import annotations
+
+import errno
+import hmac
+import os
+import socket
+from contextlib import suppress
+from typing import Any, Callable
+
+from condor_mpi.node.loop import Loop
+from condor_mpi.protocol import codec
+
+_SIZE = 32  # of a challenge, and of a proof
+_HANDSHAKE_SECONDS = 30
+_MOST_STRANGERS = 256
+
+
+def _proof(secret: bytes, role: bytes, challenges: bytes) -> bytes:
+    return hmac.digest(secret, role + challenges, "sha256")
+
+
+def family_of(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+class Channel:
+    """A socket on the loop that never blocks. `on_close` is called when the other end goes."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        connection: socket.socket,
+        on_data: Callable[[bytes], object],
+        on_close: Callable[[], object],
+    ) -> None:
+        self._loop, self._socket = loop, connection
+        self._on_data, self._on_close = on_data, on_close
+        self._unsent = bytearray()
+        self.open = True
+        connection.setblocking(False)
+        if connection.family != socket.AF_UNIX:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        loop.watch(connection.fileno(), self.read)
+
+    def write(self, data: bytes) -> None:
+        if self.open:
+            idle = not self._unsent
+            self._unsent += data
+            if idle:
+                self._flush(watching=False)
+
+    def _flush(self, watching: bool = True) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # reading will find the same, after whatever arrived before
+            self._unsent.clear()
+        if bool(self._unsent) != watching:
+            self._loop.watch(
+                self._socket.fileno(), self.read, self._flush if self._unsent else None
+            )
+
+    def read(self) -> bool:
+        """Returns whether there was anything."""
+        try:
+            data = self._socket.recv(1 << 18) if self.open else b""
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if data:
+            self._on_data(data)
+        elif self.open:
+            self.close()
+            self._on_close()
+        return bool(data)
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            self._loop.watch(self._socket.fileno(), None)
+            self._socket.close()
+
+
+class Link:
+    """Messages over a connection whose other end has proved itself."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        connection: socket.socket,
+        on_message: Callable[[Any], object],
+        on_close: Callable[[], object],
+        on_life: Callable[[], object],
+    ) -> None:
+        self._on_message, self._on_close, self._on_life = on_message, on_close, on_life
+        self._received = bytearray()
+        self._channel = Channel(loop, connection, self._take, on_close)
+
+    def send(self, message: object) -> None:
+        self._channel.write(codec.encode(message))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _take(self, data: bytes) -> None:
+        self._on_life()
+        self._received += data
+        while self._channel.open:
+            try:
+                message = codec.take(self._received)
+            except ValueError:
+                self.close()
+                self._on_close()
+                return
+            if message is None:
+                return
+            self._on_message(message)
+
+
+def bind(address: str, ports: tuple[int, int] | None) -> socket.socket:
+    """The MPI takes a range's ports from the bottom, so ours come from the top."""
+    for port in range(ports[1], ports[0] - 1, -1) if ports else (0,):
+        listener = socket.socket(family_of(address))
+        try:
+            listener.bind((address.encode(), port))
+        except OSError as error:
+            listener.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            return listener
+    raise OSError(errno.EADDRINUSE, "No port is free (--port-range)")
+
+
+class Listener:
+    """Hands `on_member` each connection that knows the secret."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        listener: socket.socket,
+        expected: int,
+        on_member: Callable[[socket.socket], object],
+    ) -> None:
+        self._loop, self._listener, self._on_member = loop, listener, on_member
+        self._room = expected + _MOST_STRANGERS
+        self._unproven: dict[socket.socket, float] = {}  # the oldest first
+        self.secret = os.urandom(_SIZE)
+        listener.setblocking(False)
+        listener.listen(self._room)
+        loop.watch(listener.fileno(), self._accept)
+
+    def close(self) -> None:
+        if self._listener.fileno() >= 0:
+            for connection in (*self._unproven, self._listener):
+                self._forget(connection).close()
+
+    def _forget(self, connection: socket.socket) -> socket.socket:
+        self._unproven.pop(connection, None)
+        self._loop.watch(connection.fileno(), None)
+        return connection
+
+    def _accept(self) -> None:
+        for oldest, since in list(self._unproven.items())[:2]:
+            if len(self._unproven) >= self._room or self._loop.now() - since > _HANDSHAKE_SECONDS:
+                self._forget(oldest).close()
+        with suppress(OSError):
+            connection, _ = self._listener.accept()
+            connection.setblocking(False)
+            challenge, answer = os.urandom(_SIZE), bytearray()
+            self._unproven[connection] = self._loop.now()
+            self._loop.watch(
+                connection.fileno(), lambda: self._check(connection, challenge, answer)
+            )
+            connection.send(challenge)
+
+    def _check(self, connection: socket.socket, challenge: bytes, answer: bytearray) -> None:
+        with suppress(OSError):
+            answer += (more := connection.recv(2 * _SIZE - len(answer)))
+            if more and len(answer) < 2 * _SIZE:
+                return
+            challenges = challenge + answer[:_SIZE]
+            if hmac.compare_digest(answer[_SIZE:], _proof(self.secret, b"worker", challenges)):
+                connection.send(_proof(self.secret, b"head", challenges))
+                self._on_member(self._forget(connection))
+                return
+        self._forget(connection).close()
+
+
+def dial(address: str, port: int, secret: bytes, timeout: float) -> socket.socket:
+    connection = socket.socket(family_of(address))
+    try:
+        connection.settimeout(timeout)
+        connection.connect((address.encode(), port))
+        connection.settimeout(_HANDSHAKE_SECONDS)
+        challenges = _receive(connection) + os.urandom(_SIZE)
+        connection.sendall(challenges[_SIZE:] + _proof(secret, b"worker", challenges))
+        if not hmac.compare_digest(_receive(connection), _proof(secret, b"head", challenges)):
+            raise OSError(errno.EACCES, "What answers there is not this job's node 0")
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def _receive(connection: socket.socket) -> bytes:
+    data = b""
+    while len(data) < _SIZE:
+        if not (more := connection.recv(_SIZE - len(data))):
+            raise OSError(errno.ECONNRESET, "The connection was closed during the handshake")
+        data += more
+    return data

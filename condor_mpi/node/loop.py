@@ -1,0 +1,98 @@
+"""A node's one event loop. Anything that may block runs on a thread that only posts back."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import selectors
+import threading
+import time
+from collections import deque
+from typing import Callable, NoReturn, TypeVar
+
+from condor_mpi.protocol.tasks import Pending, Tasks
+from condor_mpi.transfer.home_files import describe
+from condor_mpi.transfer.retry import persist
+
+T = TypeVar("T")
+Callback = Callable[[], object]
+_LONGEST_SLEEP = 2.0
+_WAS_STOPPED = 2.0  # oversleeping by more than this means that we were not running
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._posted: deque[Callback] = deque()
+        self._wakes: list[float] = []
+        self._origin = time.monotonic()
+        self._bell, self._ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.watch(self._bell, lambda: os.read(self._bell, 4096))
+        self.tasks = Tasks(self)
+
+    def now(self) -> float:
+        return time.monotonic() - self._origin
+
+    def wake_at(self, when: float) -> None:
+        heapq.heappush(self._wakes, when)
+
+    def watch(self, fd: int, readable: Callback | None, writable: Callback | None = None) -> None:
+        """Replace what is called for this descriptor. Call it with None before closing one."""
+        if fd in self._selector.get_map():
+            self._selector.unregister(fd)
+        events = (selectors.EVENT_READ if readable else 0) | (
+            selectors.EVENT_WRITE if writable else 0
+        )
+        if events:
+            self._selector.register(fd, events, (readable, writable))
+
+    def post(self, callback: Callback = lambda: None) -> None:
+        """Run a callback on the loop. Any thread may call this."""
+        self._posted.append(callback)
+        try:  # noqa: SIM105
+            os.write(self._ring, b".")
+        except BlockingIOError:
+            pass
+
+    def background(self, work: Callable[[], T], persist: bool = False) -> Pending[T]:
+        pending: Pending[T] = Pending()
+        threading.Thread(target=self._work, args=(work, persist, pending), daemon=True).start()
+        return pending
+
+    def _work(self, work: Callable[[], T], repeat: bool, pending: Pending[T]) -> None:
+        def once() -> T:
+            try:
+                return work()
+            except OSError as error:
+                pending.trouble = describe(error) + (
+                    f" ({error.filename})" if error.filename else ""
+                )
+                self.post()
+                raise
+
+        try:
+            pending.value = persist(once, threading.Event()) if repeat else work()
+        except Exception as error:
+            pending.error = error
+        self.post(lambda: setattr(pending, "done", True))
+
+    def run(self) -> NoReturn:
+        while True:
+            # Each wake-up is consumed before the tasks look, so none can slip in between.
+            while self._wakes and self._wakes[0] <= self.now():
+                heapq.heappop(self._wakes)
+            self.tasks.advance()
+            sleep = (
+                min(self._wakes[0] - self.now(), _LONGEST_SLEEP) if self._wakes else _LONGEST_SLEEP
+            )
+            sleep = 0 if self._posted else max(sleep, 0)
+            due = time.monotonic() + sleep
+            ready = self._selector.select(sleep)
+            if (overslept := time.monotonic() - due) > _WAS_STOPPED:
+                self._origin += overslept
+            for key, events in ready:
+                for callback, event in zip(key.data, (selectors.EVENT_READ, selectors.EVENT_WRITE)):
+                    if events & event and self._selector.get_map().get(key.fd) is key:
+                        callback()
+            for _ in range(len(self._posted)):
+                self._posted.popleft()()

@@ -1,0 +1,228 @@
+"""A node's start: read the options, meet the others, and hand over to the protocol."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Callable, NoReturn, TypeVar
+
+from condor_mpi.batch.site import Site
+from condor_mpi.model import options as run_options
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, UsageError
+from condor_mpi.model.values import format_duration, signal_name
+from condor_mpi.node import link, network, rendezvous
+from condor_mpi.node.context import Context
+from condor_mpi.node.leaving import leave, tell
+from condor_mpi.node.loop import Loop
+from condor_mpi.node.meter import Meter
+from condor_mpi.node.worker_port import WorkerPort
+from condor_mpi.process import children, linux
+from condor_mpi.protocol import messages
+from condor_mpi.protocol.tasks import Pending, Task
+from condor_mpi.protocol.worker import Worker
+
+T = TypeVar("T")
+_FOR_THE_RANKS = (signal.SIGUSR1, signal.SIGUSR2)
+_LAST_WORDS = 5
+
+
+class Node:
+    def __init__(
+        self, site: Site, environment: Mapping[str, str], preflight: Callable[[], None]
+    ) -> None:
+        signals = linux.signal_descriptor({*site.stop_signals, *_FOR_THE_RANKS, signal.SIGCHLD})
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._site, self._loop, self._preflight = site, Loop(), preflight
+        self.context = Context(site, environment, self._loop)
+        self._meter = Meter(self._loop)
+        self._loop.watch(signals, lambda: self._read_signals(signals))
+        self._worker: Worker | None = None
+        self._send: Callable[[object], None] = lambda message: None
+        self._abdicate: Callable[[], None] = lambda: None
+        self._early_signal: tuple[int, int] | None = None
+
+    def run(self, defaults: Sequence[str], words: Sequence[str]) -> NoReturn:
+        self._loop.tasks.start(self._start(defaults, words))
+        try:
+            self._loop.run()
+        except Exception as error:
+            self._fault(error)
+        # A fault of ours must not cost the user's work: go on as a node that has lost node 0.
+        try:
+            if self._worker:
+                self._abdicate()
+                self._worker.disconnected("condor-mpi failed")
+                self._loop.run()
+        except Exception as error:
+            self._fault(error)
+        leave(self.context, OUR_FAILURE)
+
+    def _fault(self, error: Exception) -> None:
+        trace, where = error.__traceback__, ""
+        while trace:
+            if module := trace.tb_frame.f_code.co_filename.partition("condor_mpi/")[2]:
+                where = f"{module}:{trace.tb_lineno}"
+            trace = trace.tb_next
+        text = f"node {self._site.node} failed with {error!r} at {where}. Please report this."
+        tell(text)
+        self._loop.background(lambda: self._site.announce(text))
+
+    def _read_signals(self, descriptor: int) -> None:
+        for number, sender in linux.read_signals(descriptor):
+            if number == signal.SIGCHLD:
+                for reaped in children.reap():
+                    self._meter.count(reaped)
+                    if on_end := self.context.on_end.pop(reaped.pid, None):
+                        on_end(reaped)
+            elif number not in self._site.stop_signals:
+                self._send(messages.Warned(number))
+            elif self._worker:
+                self._stop(number, sender)
+            else:
+                self._early_signal = number, sender
+
+    def _stop(self, number: int, sender: int) -> None:
+        assert self._worker
+        began = self._loop.now()
+        seconds = self._site.killing_timeout() - (self._loop.now() - began)
+        self._worker.signalled(number, self._site.is_eviction(sender), seconds)
+
+    def _start(self, defaults: Sequence[str], words: Sequence[str]) -> Task[None]:
+        problem, command = None, []
+        try:
+            self._site.connect()
+        except CondorMpiError as error:
+            tell(f"on {self._site.host}, {error}" if self._site.nodes > 1 else str(error))
+            leave(self.context, error.exit_code)
+        try:
+            command = self._configure(defaults, words)
+        except CondorMpiError as error:
+            problem = error
+        try:
+            if self._site.node == 0:
+                yield from self._lead(command, problem)
+            elif problem:
+                raise problem
+            else:
+                yield from self._follow()
+        except rendezvous.Closed as closed:
+            leave(self.context, closed.exit_code)
+        except CondorMpiError as error:
+            yield from self._give_up(error)
+        if self._early_signal:
+            self._stop(*self._early_signal)
+
+    def _configure(self, defaults: Sequence[str], words: Sequence[str]) -> list[str]:
+        site, context = self._site, self.context
+        given, command = run_options.split_command(words)
+        options = run_options.resolve([*run_options.split_command(defaults)[0], *given])
+        run_options.check_complete(options)
+        if not command:
+            raise UsageError(
+                "no program was given.\nNext: name it in `arguments`, after any options."
+            )
+        context.options = options
+        site.check(None if site.in_place else options.keep_dir)
+        context.network = network.choose(
+            network.addresses(),
+            options.interface,
+            site.address,
+            lambda: site.setting("OPENMPI_EXCLUDE_NETWORK_INTERFACES"),
+        )
+        self._preflight()
+        linux.adopt_orphans()
+        children.allow_many_files()
+        return command
+
+    def _await(self, pending: Pending[T], timeout: float = float("inf")) -> Task[T]:
+        yield from self._loop.tasks.until(lambda: pending.done or self._early_signal, timeout)
+        if pending.error:
+            raise pending.error
+        if pending.done:
+            return pending.value  # type: ignore[return-value]
+        if self._early_signal:
+            number = self._early_signal[0]
+            code = OUR_FAILURE if self._site.node else 128 + number
+            raise CondorMpiError(f"{signal_name(number)} came before the nodes had met.", code)
+        raise CondorMpiError(
+            f"the job's spool could not be written for {format_duration(timeout)}: "
+            f"{pending.trouble}.\nNext: tell the administrator of the access point."
+        )
+
+    def _give_up(self, error: CondorMpiError) -> Task[None]:
+        site = self._site
+
+        def leave_word() -> None:
+            with suppress(OSError):
+                if site.node:
+                    rendezvous.leave_note(site, str(error), error.exit_code)
+                else:
+                    rendezvous.close(site, error.exit_code)
+
+        tell(f"on node {site.node} ({site.host}), {error}")
+        left = self._loop.background(leave_word)
+        yield from self._loop.tasks.until(lambda: left.done, _LAST_WORDS)
+        leave(self.context, error.exit_code)
+
+    def _make_worker(self, send: Callable[[object], None]) -> tuple[Worker, WorkerPort]:
+        port = WorkerPort(self.context, self._meter, send)
+        self._send = send
+        self._worker = Worker(self._site.node, self.context.options, port, self._loop.tasks)
+        return self._worker, port
+
+    def _hello(self) -> messages.Hello:
+        site, net = self._site, self.context.network
+        return messages.Hello(
+            site.node, site.host, site.slot, site.cpus, site.memory_bytes, site.in_place,
+            site.rules.reserved, net.address, net.interface, site.workdir,
+        )  # fmt: skip
+
+    def _follow(self) -> Task[None]:
+        timeout = self.context.options.rendezvous_timeout
+        joining = self._loop.background(lambda: rendezvous.join(self._site, timeout))
+        connection, contact = yield from self._await(joining)
+        self.context.attempt = contact.attempt
+        worker, _ = self._make_worker(lambda message: to_head.send(message))
+        to_head = link.Link(
+            self._loop, connection, worker.received, worker.disconnected, worker.heard
+        )
+        self._abdicate = to_head.close
+        to_head.send(self._hello())
+
+    def _lead(self, command: Sequence[str], problem: CondorMpiError | None) -> Task[None]:
+        from condor_mpi.node.head_port import HeadPort
+        from condor_mpi.node.store import open_attempt
+
+        context, loop, timeout = self.context, self._loop, self.context.options.rendezvous_timeout
+        ledger = yield from self._await(
+            loop.background(lambda: open_attempt(context), True), timeout
+        )
+        context.attempt = ledger.attempt
+        try:
+            listener = link.bind(context.network.address, context.options.port_range)
+            port = HeadPort(context, command, ledger)
+        except OSError as error:
+            raise CondorMpiError(f"the node cannot start: {error}.") from error
+        worker, own = self._make_worker(lambda sent: loop.post(lambda: port.receive(0, sent)))
+        port.attach(worker.received, own.processes)
+        self._abdicate = port.abdicate
+        if problem:
+            port.head.refuse(problem)
+        else:
+            secret = port.listen(listener).hex()
+            address, number = listener.getsockname()[:2]
+            contact = rendezvous.Contact(address, number, secret, ledger.attempt)
+            loop.background(lambda: rendezvous.publish(self._site, contact), persist=True)
+        port.head.joined(self._hello())
+
+
+def site_for(environment: Mapping[str, str]) -> Site:
+    if "_CONDOR_SCRATCH_DIR" in environment:
+        from condor_mpi.batch.htcondor import HTCondor
+
+        return HTCondor(environment)
+    raise UsageError(
+        "this wrapper runs only as the `executable` of an HTCondor job.\n"
+        "Next: name it in a submit file with `universe = parallel`; its --help shows one."
+    )

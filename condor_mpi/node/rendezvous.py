@@ -1,0 +1,111 @@
+"""Find node 0 of this attempt through the spool, or leave word of why not.
+
+File names carry the attempt's token, so a restart never sees an earlier attempt's contact data.
+A worker makes the same few chirp calls however large the job is.
+"""
+
+from __future__ import annotations
+
+import socket
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from condor_mpi.batch.site import Site
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.lines import decode_lines, encode_line
+from condor_mpi.model.values import format_duration
+from condor_mpi.node import link
+from condor_mpi.transfer import home_files
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_DIAL_SECONDS = 5
+_LOOK_FOR_ENDS_EVERY = 3
+
+
+class Contact(NamedTuple):
+    address: str
+    port: int
+    secret: str
+    attempt: int
+
+
+class Closed(CondorMpiError):
+    """Node 0 has ended the attempt, and has told the user why."""
+
+
+def publish(site: Site, contact: Contact) -> None:
+    line = encode_line("contact", **contact._asdict())
+    home_files.append_line(site.home, site.spool.contact(site.token), line)
+
+
+def close(site: Site, exit_code: int) -> None:
+    line = encode_line("closed", exit_code=exit_code)
+    home_files.append_line(site.home, site.spool.contact(site.token), line)
+
+
+def leave_note(site: Site, text: str, exit_code: int | None) -> None:
+    """With an exit code, the node has given up."""
+    line = encode_line("note", node=site.node, text=text, exit_code=exit_code)
+    home_files.append_line(site.home, site.spool.notes(site.token), line)
+
+
+def absentees(site: Site) -> dict[int, tuple[str, int | None]]:
+    """What is known of the nodes that could not join, each with an exit code if it has ended."""
+    news: dict[int, tuple[str, int | None]] = {}
+    for node, how in site.ended_nodes().items():
+        text = (
+            f"the wrapper ended before it had checked in: {how}.\n"
+            "Next: read that node's own `error` file, which needs $(Node) in its name. "
+            "A node on which chirp is switched off ends like this."
+        )
+        news[node] = text, 125
+    for note in decode_lines(home_files.read_file(site.home, site.spool.notes(site.token))):
+        if note["exit_code"] is not None or note["node"] not in news:
+            news[note["node"]] = note["text"], note["exit_code"]
+    return news
+
+
+def read_contact(data: bytes) -> Contact | None:
+    contact = None
+    for line in decode_lines(data):
+        if line["event"] == "closed":
+            raise Closed("", line["exit_code"])
+        with suppress(KeyError):
+            contact = Contact(*(line[field] for field in Contact._fields))
+    return contact
+
+
+def join(site: Site, timeout: float) -> tuple[socket.socket, Contact]:
+    """Blocks until this worker is connected to node 0."""
+    waited, pause, look_at, said = 0.0, _FIRST_PAUSE, _LOOK_FOR_ENDS_EVERY, ""
+    trouble = "node 0 has not started"
+    while waited < timeout:
+        began, contact = time.monotonic(), None
+        try:
+            contact = read_contact(home_files.read_file(site.home, site.spool.contact(site.token)))
+            if contact:
+                secret = bytes.fromhex(contact.secret)
+                return link.dial(contact.address, contact.port, secret, _DIAL_SECONDS), contact
+            if waited > look_at:
+                look_at += _LOOK_FOR_ENDS_EVERY + int(waited / 10)
+                if how := site.ended_nodes().get(0):
+                    raise CondorMpiError(f"node 0 ended before the nodes had met: {how}.")
+        except OSError as error:
+            trouble = f"it cannot read the contact file: {home_files.describe(error)}"
+            if contact:
+                trouble = (
+                    f"it cannot reach node 0 at {contact.address} port {contact.port}: "
+                    f"{home_files.describe(error)}"
+                )
+            if trouble != said and waited > 1:
+                with suppress(OSError):
+                    leave_note(site, f"{trouble} (see --interface and --port-range).", None)
+                    said = trouble
+        time.sleep(pause)
+        waited += min(time.monotonic() - began, _DIAL_SECONDS + 2 * _LONGEST_PAUSE)
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+    raise CondorMpiError(
+        f"gave up after {format_duration(timeout)} (--rendezvous-timeout): {trouble}.\n"
+        "Next: check that a firewall lets the nodes reach each other, and see the job's log."
+    )

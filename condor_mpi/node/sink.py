@@ -1,0 +1,81 @@
+"""Write ranks' output to a pair of descriptors, on a thread, since a pipe may block for ever."""
+
+from __future__ import annotations
+
+import os
+import queue
+import re
+import select
+import threading
+from collections.abc import Mapping
+from typing import Callable
+
+from condor_mpi.node.loop import Loop
+from condor_mpi.protocol.messages import Output
+
+Copy = Callable[[int, Output], object]
+
+
+class Sink:
+    """`on_written` gets the node and size of each piece; `copy` sees what was really written."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        descriptors: Mapping[int, int],
+        label: bool,
+        on_written: Callable[[int, Output], object],
+        copy: Copy = lambda node, output: None,
+    ) -> None:
+        self._loop, self._descriptors, self._label = loop, descriptors, label
+        self._on_written, self._copy = on_written, copy
+        self._queue: queue.SimpleQueue[tuple[int, Output] | None] = queue.SimpleQueue()
+        self._mid_line: dict[int, tuple[int, int] | None] = {}  # by stream: whose line is open
+        self.waiting = 0
+        self.errors: dict[int, OSError] = {}  # by stream
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def put(self, node: int, output: Output) -> None:
+        self.waiting += 1
+        self._queue.put((node, output))
+
+    def close(self) -> None:
+        self._queue.put(None)
+
+    def _run(self) -> None:
+        while item := self._queue.get():
+            node, output = item
+            shaped = output._replace(data=self._shape(output))
+            try:
+                write_all(self._descriptors[output.stream], shaped.data)
+            except OSError as error:
+                self.errors[output.stream] = error
+            self._copy(node, shaped)
+            self._loop.post(lambda done=item: self._written(*done))  # type: ignore[misc]
+
+    def _written(self, node: int, output: Output) -> None:
+        self.waiting -= 1
+        self._on_written(node, output)
+
+    def _shape(self, output: Output) -> bytes:
+        """Another rank never continues a line that one left open."""
+        data, writer = output.data, (output.step, output.rank)
+        open_line = self._mid_line.get(output.stream)
+        self._mid_line[output.stream] = None if data.endswith(b"\n") else writer
+        if self._label and output.rank >= 0:
+            label = b"%d: " % output.rank
+            data = (b"" if open_line == writer else label) + re.sub(
+                rb"(?s)\n(?=.)", b"\n" + label, data
+            )
+        return b"\n" + data if open_line not in (None, writer) else data
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # whoever shares the descriptor made it non-blocking
+            waiter = select.poll()
+            waiter.register(descriptor, select.POLLOUT)
+            waiter.poll()

@@ -1,0 +1,113 @@
+"""Read what a step's processes print, and send it on in whole lines.
+
+Only so many bytes may be on their way to node 0. Beyond that the pipes are left to fill, which
+slows the program down rather than let memory grow.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import termios
+from contextlib import suppress
+from typing import Callable
+
+from condor_mpi.node.loop import Loop
+from condor_mpi.protocol.messages import MACHINERY, Output
+
+LONGEST_LINE = 4 << 20
+_TAIL = 2000
+_HARMLESS = re.compile(rb"(?m)^.*(Warning: setpgid\(|\[Warn\] Epoll ).*\n")
+
+
+def _terminal() -> tuple[int, int]:
+    reader, writer = os.openpty()
+    settings = termios.tcgetattr(writer)
+    settings[1] &= ~termios.OPOST  # or each \n would become \r\n
+    termios.tcsetattr(writer, termios.TCSANOW, settings)
+    return reader, writer
+
+
+class Source:
+    def __init__(self, rank: int, stream: int, terminal: bool) -> None:
+        self.rank, self.stream = rank, stream
+        try:
+            self.reader, self.writer = _terminal() if terminal else os.pipe()
+        except OSError:  # the host has run out of terminals, or has none
+            self.reader, self.writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        self.unfinished = bytearray()
+        self.tail = b""
+
+
+class Streams:
+    def __init__(self, loop: Loop, step: int, window: int, send: Callable[[object], None]) -> None:
+        self._loop, self._step, self._send = loop, step, send
+        self._credit: float = window
+        self._sources: list[Source] = []
+
+    def open(self, rank: int, stream: int, terminal: bool = False) -> Source:
+        """The caller closes the source's `writer` once a process has it."""
+        self._sources.append(source := Source(rank, stream, terminal))
+        self._watch(source)
+        return source
+
+    @property
+    def ranks_may_write(self) -> bool:
+        return any(source.rank != MACHINERY for source in self._sources)
+
+    def credit(self, size: float) -> None:
+        flowing = self._credit > 0
+        self._credit += size
+        if flowing != (self._credit > 0):
+            for source in self._sources:
+                self._watch(source)
+
+    def _watch(self, source: Source) -> None:
+        self._loop.watch(source.reader, (lambda: self._read(source)) if self._credit > 0 else None)
+
+    def _read(self, source: Source) -> bool:
+        try:
+            data = os.read(source.reader, 1 << 16)
+        except BlockingIOError:
+            return False
+        except OSError:  # how a terminal says that the other end is closed
+            data = b""
+        if not data:
+            self._close(source)
+            return False
+        source.tail = (source.tail + data[-_TAIL:])[-_TAIL:]
+        end = data.rfind(b"\n") + 1
+        if not end and len(source.unfinished) < LONGEST_LINE:
+            source.unfinished += data
+        else:
+            end = end or len(data)
+            self._emit(source, bytes(source.unfinished) + data[:end])
+            source.unfinished = bytearray(data[end:])
+        return True
+
+    def _emit(self, source: Source, data: bytes) -> None:
+        if source.rank == MACHINERY:
+            data = _HARMLESS.sub(b"", data)
+        if data:
+            self._send(Output(self._step, source.rank, source.stream, data))
+            self.credit(-len(data))
+
+    def drain(self, source: Source) -> None:
+        """Take what the pipe holds now, without credit. A child may be filling it for ever."""
+        for _ in range(64):
+            if source not in self._sources or not self._read(source):
+                break
+
+    def _close(self, source: Source) -> None:
+        self._sources.remove(source)
+        self._loop.watch(source.reader, None)
+        with suppress(OSError):
+            os.close(source.reader)
+        self._emit(source, bytes(source.unfinished))
+
+    def close(self) -> None:
+        for source in list(self._sources):
+            self.drain(source)
+            if source in self._sources:
+                self._close(source)

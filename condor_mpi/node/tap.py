@@ -1,0 +1,119 @@
+"""Stand between a rank and its MPI daemon, passing everything on but the rank's end.
+
+So we learn whether the rank has called MPI_Init, MPI_Finalize or MPI_Abort, and neither side
+hears that the other has gone: the launcher would kill the other ranks, and a rank would kill
+itself, before they could save their work.
+"""
+
+from __future__ import annotations
+
+import re
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Callable
+
+from condor_mpi.node.link import Channel
+from condor_mpi.node.loop import Loop
+
+_PMIX_ADDRESS = re.compile(r"(?<=tcp4://)([\d.]+):(\d+)")
+
+
+class Tap:
+    """As it is, for a rank with no launcher. `on_news` is called when a flag changes."""
+
+    def __init__(self, loop: Loop, on_news: Callable[[], object]) -> None:
+        self._loop, self._on_news = loop, on_news
+        self.initialized = False
+        self.finalized: bool | None = None
+        self.abort_code: int | None = None
+        self.variables: dict[str, str] = {}  # that lead the rank to us
+        self.descriptors: dict[int, int] = {}
+        self._rank_ends: list[Channel] = []
+        self._daemon_ends: list[Channel] = []
+
+    def _join(self, rank: socket.socket, daemon: socket.socket) -> None:
+        def from_rank(data: bytes) -> None:
+            before = self.initialized, self.abort_code
+            if self._may_pass(data):
+                to_daemon.write(data)
+            self.initialized = True
+            if before != (self.initialized, self.abort_code):
+                self._on_news()
+
+        to_rank = Channel(self._loop, rank, from_rank, lambda: None)
+        to_daemon = Channel(self._loop, daemon, to_rank.write, lambda: None)
+        self._rank_ends.append(to_rank)
+        self._daemon_ends.append(to_daemon)
+
+    def _may_pass(self, request: bytes) -> bool:
+        return True
+
+    def started(self) -> None:
+        """The rank now has its descriptors."""
+
+    def drain(self) -> None:
+        for channel in self._rank_ends:
+            while channel.read():
+                pass
+
+    def close(self) -> None:
+        for channel in (*self._rank_ends, *self._daemon_ends):
+            channel.close()
+
+
+class PmiTap(Tap):
+    """Hydra hands each rank a socket, and speaks lines of text over it."""
+
+    def __init__(self, loop: Loop, on_news: Callable[[], object], descriptor: int) -> None:
+        super().__init__(loop, on_news)
+        ours, self._theirs = socket.socketpair()
+        self.finalized = False
+        self.variables = {"PMI_FD": "9"}  # the highest that a script can name, and seldom used
+        self.descriptors = {9: self._theirs.fileno()}
+        self._join(ours, socket.socket(fileno=descriptor))
+
+    def started(self) -> None:
+        self._theirs.close()
+
+    def _may_pass(self, request: bytes) -> bool:
+        command = re.match(rb"[ \d]*cmd=(\w+)", request)
+        if command and command[1] == b"abort":
+            code = re.search(rb"exitcode=(-?\d+)", request)
+            self.abort_code = int(code[1]) & 0xFF if code else 1
+            return False
+        if command and command[1] in (b"init", b"finalize"):
+            self.finalized = command[1] == b"finalize"
+        return True
+
+
+class PmixTap(Tap):
+    """Open MPI's ranks dial their daemon at an address that is in their environment."""
+
+    def __init__(self, loop: Loop, on_news: Callable[[], object], given: Mapping[str, str]) -> None:
+        super().__init__(loop, on_news)
+        self._listener = socket.socket()
+        self._listener.bind((b"127.0.0.1", 0))
+        self._listener.listen()
+        self._listener.setblocking(False)
+        for name, value in given.items():
+            if name.startswith("PMIX_SERVER_URI") and (found := _PMIX_ADDRESS.search(value)):
+                self._daemon = found[1].encode(), int(found[2])
+                ours = "{}:{}".format(*self._listener.getsockname())
+                self.variables[name] = _PMIX_ADDRESS.sub(ours, value)
+        if self.variables:
+            loop.watch(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            rank, _ = self._listener.accept()
+            daemon = socket.socket()
+            daemon.settimeout(5)
+            daemon.connect(self._daemon)
+            self._join(rank, daemon)
+
+    def close(self) -> None:
+        super().close()
+        if self._listener.fileno() >= 0:
+            self._loop.watch(self._listener.fileno(), None)
+            self._listener.close()

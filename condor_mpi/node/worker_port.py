@@ -1,0 +1,119 @@
+"""Carries out what the head asks of this node, and what the node decides for itself."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Callable, NoReturn
+
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
+from condor_mpi.model.outcome import NodeUsage, RankEnd
+from condor_mpi.node import errands, preparation
+from condor_mpi.node.context import Context
+from condor_mpi.node.leaving import leave, tell
+from condor_mpi.node.meter import Meter
+from condor_mpi.node.processes import NodeProcesses
+from condor_mpi.node.ranks import Ranks
+from condor_mpi.protocol import messages, requests
+from condor_mpi.protocol.tasks import Pending
+
+if TYPE_CHECKING:
+    from condor_mpi.node.courier import Courier
+
+_ERRANDS: dict[type, Callable[[Context, Any], object]] = {
+    requests.Prepare: preparation.prepare,
+    requests.Identify: lambda context, _: preparation.identify(context),
+    requests.ListOutput: errands.list_output,
+    requests.ListFiles: errands.list_files,
+    requests.Checksum: errands.checksum,
+    requests.FindKept: errands.find_kept,
+    requests.DropKept: errands.drop_kept,
+    requests.Snapshot: errands.snapshot,
+    requests.Fetch: errands.fetch,
+    requests.Adopt: errands.adopt,
+    requests.ReadFile: errands.read_file,
+    requests.HoldBytes: errands.hold_bytes,
+}
+
+
+def _done(value: object) -> Pending[Any]:
+    pending: Pending[Any] = Pending()
+    pending.value, pending.done = value, True
+    return pending
+
+
+class WorkerPort:
+    def __init__(self, context: Context, meter: Meter, send: Callable[[object], None]) -> None:
+        self._context, self._meter, self._send = context, meter, send
+        self.processes = NodeProcesses(context)
+
+    @cached_property
+    def _courier(self) -> Courier:
+        from condor_mpi.node.courier import Courier
+
+        return Courier(self._context, self._send)
+
+    def send(self, message: object) -> None:
+        self._send(message)
+
+    def follow(self, order: Any) -> None:
+        if isinstance(order, (messages.Turn, messages.Relayed)):
+            self._courier.receive(order)
+        elif isinstance(order, messages.Start):
+            self._start(order)
+        elif ranks := self.processes.steps.get(order.step):
+            if isinstance(order, messages.Written):
+                ranks.streams.credit(order.size)
+            elif isinstance(order, messages.Dismiss):
+                ranks.dismiss_ended()
+            elif ranks.machinery and not ranks.closed:
+                ranks.machinery.start_daemon(
+                    order.command,
+                    order.prefix,
+                    lambda *end: self._send(messages.DaemonEnded(order.step, *end)),
+                )
+
+    def _start(self, start: messages.Start) -> None:
+        try:
+            self.processes.steps[start.step] = Ranks(self._context, start, self._meter, self._send)
+        except (OSError, CondorMpiError) as error:
+            end = RankEnd(start.ranks[0], OUR_FAILURE, problem=f"could not be started: {error}")
+            self._send(messages.RankEnded(start.step, end))
+
+    def perform(self, id_: int, request: Any) -> Pending[Any]:
+        context, processes = self._context, self.processes
+        if isinstance(request, requests.Upload):
+            if not request.entries:
+                return _done(requests.Uploaded({}, ""))
+            return self._courier.upload(id_, request)
+        if isinstance(request, requests.Abandon):
+            self._courier.abandon(request.id)
+            return _done(None)
+        if isinstance(request, requests.Measure):
+            return _done(self._meter.read())
+        if isinstance(request, requests.Signal):
+            return _done(processes.warn(request.number))
+        if isinstance(request, requests.Pause):
+            return _done(processes.pause(request.on))
+        if isinstance(request, requests.Inspect):
+            return context.loop.background(processes.inspect)
+        if isinstance(request, requests.Survey):
+            return context.loop.background(lambda: processes.survey(request.settle))
+        return context.loop.background(lambda: _ERRANDS[type(request)](context, request))
+
+    def usage(self) -> NodeUsage | None:
+        return self._meter.read_if_due()
+
+    def go_alone(self) -> None:
+        self._courier.go_alone()
+        for ranks in self.processes.steps.values():
+            ranks.streams.credit(float("inf"))  # or ranks that print could not save their work
+
+    def rescue(self) -> Pending[str]:
+        return self._context.loop.background(self._courier.rescue)
+
+    def report(self, text: str) -> Pending[None]:
+        tell(text)
+        return self._context.loop.background(lambda: self._context.site.announce(text))
+
+    def leave(self, exit_code: int, seal_streams: bool) -> NoReturn:
+        leave(self._context, exit_code, seal_streams)

@@ -1,0 +1,116 @@
+"""Where a generated wrapper's shell header hands over.
+
+The wrapper is that header followed by a zip archive of the node's packages, `settings.json` and
+psutil's compiled module, which cannot be imported from an archive.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import sys
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from typing import Any
+
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.options import describe_options
+from condor_mpi.node.context import Context
+from condor_mpi.node.leaving import tell
+from condor_mpi.node.machinery import parse_environment
+from condor_mpi.node.main import Node, site_for
+
+ENVIRONMENT_DESCRIPTOR = 9
+_HELP = """\
+usage: {name} [RUN OPTIONS] [--] PROGRAM [ARG...]
+
+Runs an MPI program on the nodes of an HTCondor job. In a submit file:
+
+  universe = parallel
+  executable = {name}
+  arguments = ./solver input.dat
+  transfer_input_files = solver, input.dat
+  machine_count = 3
+  output = out.$(Node)
+  error = err.$(Node)
+  log = job.log
+  queue
+
+Made by condor-mpi {version}, with these defaults: {defaults}
+
+{options}
+"""
+
+
+def _packed(name: str) -> bytes:
+    data: bytes = __loader__.get_data(f"{sys.path[0]}/{name}")  # type: ignore[name-defined]
+    return data
+
+
+def _job_environment() -> dict[str, str]:
+    """As it was before the header's shell, which drops some names, and Python, which adds one."""
+    with suppress(OSError, ValueError), open(ENVIRONMENT_DESCRIPTOR, encoding="ascii") as file:
+        if environment := parse_environment(bytes.fromhex(file.read())):
+            return environment
+    with open("/proc/self/environ", "rb") as own:
+        return parse_environment(own.read())
+
+
+def _unpack(context: Context, settings: dict[str, Any]) -> None:
+    try:
+        folder = context.subfolder("modules")
+        for module in settings["compiled"]:
+            with open(f"{folder}/{os.path.basename(module)}", "wb") as file:
+                file.write(_packed(module))
+        if context.site.in_place:  # the user may replace the wrapper while we still import from it
+            with open(sys.path[0], "rb") as original, open(f"{folder}/wrapper", "w+b") as copy:
+                copy.write(original.read())
+                os.dup2(copy.fileno(), int(os.path.basename(sys.path[0])), inheritable=False)
+    except OSError as error:
+        raise CondorMpiError(
+            f"cannot write to {context.site.scratch}: {error.strerror}."
+        ) from error
+    try:
+        for module in os.listdir(folder):
+            if module.endswith(".so"):  # far cheaper than importing psutil, and as telling
+                ctypes.CDLL(f"{folder}/{module}")
+    except OSError as error:
+        raise CondorMpiError(
+            f"the wrapper carries psutil for {settings['machine']}, which does not load on this "
+            f"{os.uname().machine} host: {str(error).replace(f'{folder}/', '')}.\n"
+            "Next: generate the wrapper on a machine like the execute hosts."
+        ) from error
+    sys.meta_path.insert(0, _CompiledPart(folder))
+
+
+class _CompiledPart:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        return PathFinder.find_spec(name, [self._folder]) if name.startswith("psutil._") else None
+
+
+def main() -> None:
+    name, *words = sys.argv[1:]
+    settings = json.loads(_packed("settings.json"))
+    environment = _job_environment()
+    try:
+        if words[:1] in (["--help"], ["-h"]):
+            defaults = " ".join(settings["shown"]) or "none"
+            fields = {"version": settings["version"], "options": describe_options()}
+            os.write(1, os.fsencode(_HELP.format(name=name, defaults=defaults, **fields)))
+            return
+        if words[:1] == ["--kept"]:
+            from condor_mpi.node.kept import manage
+
+            raise SystemExit(manage(f"{name} --kept", words[1:]))
+        node: Node = Node(
+            site_for(environment), environment, lambda: _unpack(node.context, settings)
+        )
+    except CondorMpiError as error:
+        tell(str(error))
+        raise SystemExit(error.exit_code) from None
+    node.context.setups = settings["setups"]
+    node.run(settings["options"], words)
