@@ -92,6 +92,8 @@ def furnish(pool: Pool) -> None:
     )
     for tool in plan.htcondor.tools():
         _write_tool(pool, tool)
+    if plan.mpi.mpirun.name != "mpirun":  # such as Debian's mpirun.mpich
+        (pool.bin / "mpirun").symlink_to(plan.mpi.mpirun)
     _write_secret(pool, "passwords.d/POOL", secrets.token_hex(32))
     token = pool.tool("condor_token_create", "-identity", f"{plan.account.name}@localhost")
     _write_secret(pool, "tokens.d/user", token)

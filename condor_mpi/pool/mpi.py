@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.mpi.detect import launcher_under
 from condor_mpi.pool import wheels
 from condor_mpi.pool.cache import cached
 from condor_mpi.pool.commands import CommandError
@@ -16,14 +17,14 @@ from condor_mpi.pool.progress import Progress
 
 @dataclass(frozen=True)
 class Mpi:
-    """A folder with `bin/mpirun`."""
+    """An MPI, named as the run option --mpi-prefix names it: by its folder or its launcher."""
 
     prefix: Path
     fetched: bool
 
     @property
     def mpirun(self) -> Path:
-        return self.prefix / "bin/mpirun"
+        return Path(launcher_under(str(self.prefix)) or self.prefix / "bin/mpirun")
 
 
 def find_mpi(prefix: str | None, progress: Progress) -> Mpi:
@@ -32,7 +33,7 @@ def find_mpi(prefix: str | None, progress: Progress) -> Mpi:
         mpi = Mpi(Path(os.path.abspath(prefix)), fetched=False)
         if not os.access(mpi.mpirun, os.X_OK):
             raise UsageError(
-                f"there is no MPI at {prefix}: {mpi.mpirun} is missing.\n"
+                f"there is no MPI at {prefix}: cannot run {mpi.mpirun}.\n"
                 "  Next: give --mpi-prefix the folder that holds bin/mpirun, or leave it out."
             )
         return mpi
@@ -40,12 +41,10 @@ def find_mpi(prefix: str | None, progress: Progress) -> Mpi:
     if found:
         # Only the folder is resolved: Debian's mpirun is a link to a file of another name.
         folder = Path(found).parent.resolve()
-        if folder.name != "bin":
-            folder = Path(found).resolve().parent
-        # `condor-mpi pool env` puts the fetched one on PATH.
-        mpi = Mpi(folder.parent, fetched=folder.match("condor-mpi/mpich-*/bin"))
-        if mpi.mpirun.exists():
-            return mpi
+        return Mpi(
+            folder.parent if folder.name == "bin" else folder,
+            fetched=folder.match("condor-mpi/mpich-*/bin"),  # `pool env` puts it on PATH
+        )
     return fetch_mpi(progress)
 
 

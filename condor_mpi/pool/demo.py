@@ -1,0 +1,136 @@
+"""The demo's job: write it as a user would, run it, and check what comes back."""
+
+from __future__ import annotations
+
+import json
+import math
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from condor_mpi.generator.bundle import write_wrapper
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.pool.commands import CommandError
+from condor_mpi.pool.handle import Pool, quote_file_end
+from condor_mpi.pool.plan import Plan
+from condor_mpi.pool.waiting import wait_until
+
+_SUBMIT_FILE = """\
+universe                = parallel
+machine_count           = {nodes}
+executable              = mpi-wrapper
+arguments               = {arguments}
+environment             = {environment}
+should_transfer_files   = yes
+transfer_input_files    = pi.py
+output                  = pi.out.$(Node)
+error                   = pi.err.$(Node)
+log                     = pi.log
+queue
+"""
+_TIMEOUT = 180
+_TOLERANCE = 1e-9
+_HELD = 5
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one rank did: the integral from `start` to `end`."""
+
+    rank: int
+    node: int
+    slot: str
+    start: float
+    end: float
+    part: float
+
+
+@dataclass(frozen=True)
+class Result:
+    job: str
+    ranks: list[Part]
+    pi: float
+
+    @property
+    def error(self) -> float:
+        return abs(self.pi - math.pi)
+
+
+def write_job(folder: Path, plan: Plan, variables: dict[str, str]) -> str:
+    """Write the wrapper, the program and the submit file into `folder`; return the last."""
+    write_wrapper(folder / "mpi-wrapper", ["--mpi-prefix", str(plan.mpi.prefix)], sys.executable)
+    shutil.copyfile(Path(__file__).with_name("pi_example.py"), folder / "pi.py")
+    text = _SUBMIT_FILE.format(
+        nodes=plan.nodes,
+        arguments=_quote([sys.executable, "pi.py"]),
+        environment=_quote([f"{name}={value}" for name, value in variables.items()]),
+    )
+    (folder / "pi.sub").write_text(text)
+    return text
+
+
+def run_job(pool: Pool, folder: Path) -> Result:
+    try:
+        job = pool.tool("condor_submit", "-terse", "pi.sub", cwd=folder).split()[0]
+        ad = _await_end(pool, job, folder)
+    except CommandError as error:
+        raise _failed(pool, folder, f"lost its pool.\n{error.evidence}", "SchedLog") from None
+    if ad.get("ExitBySignal"):
+        raise _failed(pool, folder, f"was killed by signal {ad.get('ExitSignal')}.")
+    if ad.get("ExitCode") != 0:
+        raise _failed(pool, folder, f"ended with exit code {ad.get('ExitCode')}.")
+    output = folder / "pi.out.0"
+    result = _parse(job, output.read_text(errors="replace"))
+    placed = [(part.rank, part.node) for part in result.ranks]
+    if placed != [(n, n) for n in range(pool.plan.nodes)] or not result.error < _TOLERANCE:
+        raise _failed(pool, folder, f"gave a wrong result:\n{quote_file_end(output)}")
+    return result
+
+
+def _quote(words: list[str]) -> str:
+    """Write a list in the submit language's quoted syntax."""
+    quoted = [
+        "'" + word.replace("'", "''") + "'" if set(word) & set(" \t'") else word for word in words
+    ]
+    return '"' + " ".join(quoted).replace('"', '""').replace("$", "$(DOLLAR)") + '"'
+
+
+def _await_end(pool: Pool, job: str, folder: Path) -> dict[str, Any]:
+    """Return the job's ad once it has left the queue."""
+    ended: list[dict[str, Any]] = []
+
+    def has_ended() -> bool:
+        for ad in pool.ads("condor_q", "JobStatus,HoldReason,NumShadowStarts", job):
+            if ad["JobStatus"] == _HELD:
+                raise _failed(pool, folder, f"was put on hold: {ad.get('HoldReason')}")
+            if ad.get("NumShadowStarts", 0) > 2:
+                raise _failed(pool, folder, "is restarted again and again.", "ShadowLog")
+            return False
+        ended.extend(pool.ads("condor_history", "JobStatus,ExitCode,ExitBySignal,ExitSignal", job))
+        return bool(ended)
+
+    if not wait_until(has_ended, _TIMEOUT, interval=0.2):
+        raise _failed(pool, folder, f"did not end within {_TIMEOUT} s.", "SchedLog")
+    return ended[0]
+
+
+def _parse(job: str, output: str) -> Result:
+    ranks, pi = [], math.nan
+    for line in output.splitlines():
+        if line.startswith('{"rank"'):  # an MPI may print warnings in between
+            ranks.append(Part(**json.loads(line)))
+        elif line.startswith('{"pi"'):
+            pi = json.loads(line)["pi"]
+    return Result(job, sorted(ranks, key=lambda part: part.rank), pi)
+
+
+def _failed(pool: Pool, folder: Path, what: str, *logs: str) -> CondorMpiError:
+    ends = {path.name: quote_file_end(path) for path in sorted(folder.glob("pi.err.*"))}
+    errors = "".join(f"  The end of {name}:\n{end}\n" for name, end in ends.items() if end)
+    if pool.folder in folder.parents:
+        remedy = "run `condor-mpi demo --keep DIR`, and read the job's log and errors in DIR"
+    else:
+        remedy = f"read the job's log and errors in {folder}"
+    return CondorMpiError(f"the demo's job {what}\n{errors}{pool.log_ends(*logs)}  Next: {remedy}.")
