@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+from condor_mpi.model.home import HomeFile
 from condor_mpi.model.lines import Line, decode_lines, encode_line
 from condor_mpi.node import rendezvous
 from condor_mpi.node.context import Context
@@ -20,7 +21,9 @@ class Mailbox:
         self._site, self._loop, self._head = context.site, context.loop, head
         self._commands = context.site.spool.commands(context.attempt)
         self._replies = context.site.spool.replies(context.attempt)
-        self._read = 0
+        self._file: HomeFile | None = None
+        self._position = self._seen = 0  # they differ while the file is read again after trouble
+        self._unread = b""
         self._loop.background(self._watch)
 
     def _watch(self) -> None:
@@ -31,12 +34,30 @@ class Mailbox:
                 if self._head.attempt.phase == "meeting":
                     for node, news in rendezvous.absentees(self._site).items():
                         self._absent(node, *news)
-                found = home_files.stat_or_none(self._site.home, self._commands)
-                if found and found.size > self._read:
-                    new = home_files.read_file(self._site.home, self._commands)[self._read :]
-                    self._read += new.rfind(b"\n") + 1
-                    for command in decode_lines(new):
+                commands = self._new_commands()
+                withdrawn = [line.get("id") for line in commands if line["event"] == "withdraw"]
+                for command in commands:
+                    if command.get("id") not in withdrawn:
                         self._obey(command)
+
+    def _new_commands(self) -> list[Line]:
+        """The file stays open: chirp cannot seek, and each `open` is a risk to the starter."""
+        found = home_files.stat_or_none(self._site.home, self._commands)
+        try:
+            while found and found.size > self._position:
+                self._file = self._file or self._site.home.open(self._commands, "r")
+                if not (piece := self._file.read(min(found.size, home_files.PIECE))):
+                    break
+                self._unread += piece[self._seen - self._position :]
+                self._position += len(piece)
+                self._seen = max(self._seen, self._position)
+        except OSError:
+            file, self._file, self._position = self._file, None, 0
+            if file:
+                file.close()
+            raise
+        whole, newline, self._unread = self._unread.rpartition(b"\n")
+        return decode_lines(whole + newline)
 
     def _absent(self, node: int, text: str, exit_code: int | None) -> None:
         self._loop.post(lambda: self._head.absent(node, text, exit_code))

@@ -1,0 +1,138 @@
+"""A job, as Python programs and the command line see it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Callable, TypeVar
+
+from condor_mpi.access import control, schedd
+from condor_mpi.access.errors import CommandError
+from condor_mpi.access.logs import Output, OutputTail
+from condor_mpi.access.record import SHAPES, fits
+from condor_mpi.access.report import Report, report_of
+from condor_mpi.access.status import Status, current_attempt, status_of
+from condor_mpi.access.subject import open_subject
+from condor_mpi.access.watching import final_code, watch
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.lines import Line
+from condor_mpi.model.values import parse_duration, parse_signal, shown
+
+T = TypeVar("T")
+_FOR_USAGE = 2.5
+
+
+class Job:
+    """A job that runs through a wrapper, however it was submitted.
+
+    `job` is `412` or `"412.0"`, which is looked for in the queue, then the history, then the
+    records of the current directory. It may also be any other record's name, or a record's path.
+    Raises `UnknownJobError`, or `ScheddError` if there is neither a schedd nor a record.
+
+    The methods that steer a job return once it has confirmed, and else raise `CommandError`.
+    """
+
+    def __init__(self, job: int | str | os.PathLike[str]) -> None:
+        self._subject = open_subject(str(job) if isinstance(job, int) else os.fspath(job))
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    @property
+    def id(self) -> str:
+        """Such as `412.0`."""
+        return self._subject.id
+
+    @property
+    def record(self) -> Path:
+        """The folder of the run record, which exists once the job has started."""
+        return self._subject.record.folder
+
+    def status(self) -> Status:
+        """Where the job stands. A running job is asked for its CPU use, which takes up to 2 s."""
+        usage = self._fresh_usage()
+        return status_of(self._subject, usage)
+
+    def watch(self, timeout: float | None = None) -> Iterator[tuple[Status, Iterator[Output]]]:
+        """Several times a second until the job ends or is held: its status, and its new output.
+
+        Output that is not taken from one round's iterator comes in the next.
+        """
+        tail = OutputTail(self._subject)
+        for status in watch(self._subject, timeout):
+            yield status, tail.more(last=status.ended)
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Return the job's exit code, once all its output is home. A removed job's is 143.
+
+        Raises `WaitTimeoutError` after `timeout` seconds, and `NoExitCodeError` for a job that is
+        held with no `periodic_release`.
+        """
+        return final_code(deque(watch(self._subject, timeout), maxlen=1)[0])
+
+    def report(self) -> Report:
+        """The outcome, the attempts, the time in each phase, and CPU and memory down to ranks."""
+        usage = self._fresh_usage()
+        return report_of(self._subject, time.time(), usage)
+
+    def signal(self, signal: int | str) -> int:
+        """Send a signal, such as `"USR1"`, to each rank once. Returns how many it reached."""
+        name = signal if isinstance(signal, str) else str(int(signal))
+        return int(self._command("signal", signal=_parsed(parse_signal, "signal", name))["ranks"])
+
+    def suspend(self) -> None:
+        """Freeze every rank. The job keeps its slots, and its time limit stands still."""
+        self._command("suspend")
+
+    def resume(self) -> None:
+        """Let a suspended job go on."""
+        self._command("resume")
+
+    def stop(self, grace: float | str | None = None) -> float:
+        """Send the ranks SIGTERM, give them `grace` to save, and deliver all output.
+
+        `grace` is seconds or a text such as `"5m"`; by default the job's `--grace`. Returns the
+        grace in seconds as soon as the job has begun to stop; `wait` for its end.
+        """
+        text = grace if grace is None or isinstance(grace, str) else f"{grace:f}"
+        seconds = None if text is None else _parsed(parse_duration, "grace", text)
+        return float(self._command("stop", grace=seconds)["grace"])
+
+    def remove(self) -> None:
+        """Take the job out of the queue, as `condor_rm` does. It may take 30 s to leave."""
+        subject = self._subject
+        subject.refresh()
+        if subject.queued:
+            schedd.remove(subject.ad)
+        elif status_of(subject).ended:
+            raise CommandError(f"job {self.id} has ended already.")
+        else:
+            raise CommandError(
+                f"job {self.id} is in no queue that can be reached from here. "
+                f"Next: `condor-mpi stop {self.id}`."
+            )
+
+    def _command(self, event: str, **fields: object) -> Line:
+        self._subject.refresh()
+        return control.command(self._subject, event, control.PATIENCE, "", **fields)
+
+    def _fresh_usage(self) -> Line | None:
+        self._subject.refresh()
+        attempt = current_attempt(self._subject)
+        if not attempt or attempt.phase not in ("running", "suspended"):
+            return None
+        try:
+            reply = control.command(self._subject, "usage", _FOR_USAGE)
+        except CommandError:
+            return None
+        return reply if fits(reply, SHAPES["usage"]) else None
+
+
+def _parsed(parse: Callable[[str], T], what: str, text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{what} {shown(text)}: {error}.") from None

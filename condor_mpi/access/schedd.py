@@ -1,0 +1,109 @@
+"""Ask the access point's schedd about jobs, and remove them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from condor_mpi.access.errors import ScheddError
+
+ClassAd = Any
+IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
+PARALLEL = 11
+
+
+@cache
+def bindings() -> Any:
+    """The module `htcondor2`, which takes 0.1 s to import."""
+    configured = "CONDOR_CONFIG" in os.environ
+    import htcondor2
+
+    if not configured:  # it may have set /dev/null, which the site's own tools must not inherit
+        os.environ.pop("CONDOR_CONFIG", None)
+    return htcondor2
+
+
+@contextmanager
+def connection() -> Iterator[Any]:
+    """Gives the `Schedd`, and turns its failures into `ScheddError`."""
+    htcondor = bindings()
+    try:
+        yield htcondor.Schedd()
+    except (htcondor.HTCondorException, OSError) as error:
+        raise ScheddError(
+            f"the schedd cannot be reached ({' '.join(str(error).split()).rstrip('.')}). "
+            "Next: see whether `condor_q` works here."
+        ) from error
+
+
+def value(ad: ClassAd | None, name: str, default: Any = None) -> Any:
+    """An attribute's value if that is a number, a string or a truth value."""
+    found = ad.eval(name) if ad is not None and name in ad else None
+    return found if type(found) in (bool, int, float, str) else default
+
+
+def job_id(ad: ClassAd) -> str:
+    return f"{value(ad, 'ClusterId')}.{value(ad, 'ProcId')}"
+
+
+def queued(constraint: str, attributes: Sequence[str] = ()) -> list[ClassAd]:
+    """Ads in the queue, in order of submission; with no `attributes`, they are whole."""
+    wanted = [*attributes, "ClusterId", "ProcId"] if attributes else []
+    with connection() as schedd:
+        ads = schedd.query(constraint, wanted)
+    return sorted(ads, key=lambda ad: (value(ad, "ClusterId", 0), value(ad, "ProcId", 0)))
+
+
+def find(job: str) -> tuple[ClassAd | None, bool]:
+    """The ad of job CLUSTER.PROC, and whether it is still in the queue."""
+    constraint = _selects(job)
+    if ads := queued(constraint):
+        return ads[0], True
+    with connection() as schedd:
+        try:
+            ads = schedd.history(constraint, [], match=1)
+        except bindings().HTCondorException:  # a site may keep no history
+            ads = []
+    return (ads[0] if ads else None), False
+
+
+def _selects(job: str) -> str:
+    cluster, proc = map(int, job.split("."))
+    return f"ClusterId == {cluster} && ProcId == {proc}"
+
+
+def spool_of(job: str) -> str:
+    cluster, proc = map(int, job.split("."))
+    folder = f"{cluster % 10000}/{proc % 10000}/cluster{cluster}.proc{proc}.subproc0"
+    return os.path.join(bindings().param.get("SPOOL", ""), folder)
+
+
+def remove(ad: ClassAd) -> None:
+    """The site's own tool comes first: newer bindings cannot use FS with an older schedd."""
+    job = job_id(ad)
+    # Each `queue` statement of a parallel job makes a proc, and they go together.
+    whole = value(ad, "JobUniverse") == PARALLEL
+    if tool := shutil.which("condor_rm"):
+        done = subprocess.run(
+            [tool, job.partition(".")[0] if whole else job],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        refusal = (" ".join(done.stderr.split()) or "condor_rm failed") if done.returncode else ""
+    else:
+        with connection() as schedd:
+            jobs = f"ClusterId == {value(ad, 'ClusterId')}" if whole else _selects(job)
+            result = schedd.act(bindings().JobAction.Remove, jobs)
+        refusal = "" if value(result, "TotalSuccess") else "the schedd refused"
+    if refusal and queued(f"{_selects(job)} && JobStatus != {REMOVED}", ["JobStatus"]):
+        raise ScheddError(
+            f"job {job} was not removed: {refusal.rstrip('.')}. "
+            f"Only its owner, {value(ad, 'Owner')}, or an administrator may remove it."
+        )

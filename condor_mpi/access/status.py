@@ -1,0 +1,200 @@
+"""Where a job stands, from its ad and its run record."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+
+from condor_mpi.access import schedd
+from condor_mpi.access.record import Attempt
+from condor_mpi.access.subject import Subject
+from condor_mpi.model.lines import Line
+from condor_mpi.model.outcome import SIGNALLED
+
+ENDED = ("completed", "removed", "vanished")
+_STATES = {
+    schedd.IDLE: "idle",
+    schedd.HELD: "held",
+    schedd.REMOVED: "removed",
+    schedd.COMPLETED: "completed",
+}
+_RATE_OVER = 10.0
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    """A node that has checked in. `cpus_busy` is how many CPUs it is using, if that is known."""
+
+    node: int
+    host: str
+    cpus: int
+    ranks: int | None
+    cpu_seconds: float | None
+    cpus_busy: float | None
+    peak_memory_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Output on its way home. `waiting_for` is what holds it up, if anything does."""
+
+    bytes_sent: int
+    bytes_total: int
+    bytes_per_second: float | None
+    waiting_for: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """A job at one moment.
+
+    `state` is `idle`, `running`, `held`, `removing`, `completed`, `removed`, or `vanished` for a
+    job that left no word of its end. While it is `running`, `phase` is `starting`, `meeting`,
+    `preparing`, `running`, `suspended`, `stopping`, `delivering` or `leaving`. `since` is when the
+    phase, or else the state, began. `attempt` is 0 before the first. Usage is the last attempt's.
+    """
+
+    job: str
+    state: str
+    phase: str | None
+    since: float | None
+    attempt: int
+    exit_code: int | None
+    reason: str | None
+    command: list[str]
+    nodes_wanted: int | None
+    nodes: list[NodeStatus]
+    cpu_seconds: float | None
+    cpus_busy: float | None
+    delivery: Delivery | None
+    record: str
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+
+def state_of(subject: Subject) -> str:
+    if subject.ad is not None:
+        state = _STATES.get(subject.get("JobStatus"), "running")
+        return "removing" if state == "removed" and subject.queued else state
+    attempts, spool = subject.attempts(), subject.spool()
+    end = attempts[-1].last("ended") if attempts else {}
+    present = spool is not None and os.path.isdir(spool.folder)
+    if end and not (present and end["requeue"]):
+        return "completed"
+    return "running" if present else "vanished"
+
+
+def current_attempt(subject: Subject) -> Attempt | None:
+    """The attempt that is running. Until a restart has written, the record's last is an old one."""
+    attempts = subject.attempts()
+    if not attempts or state_of(subject) != "running":
+        return None
+    last, started = attempts[-1], subject.get("JobCurrentStartDate")
+    token = last.last("attempt").get("token")
+    if started and (token != str(started) if token else last.last_seen < started):
+        return None
+    return last
+
+
+def exit_code_of(subject: Subject) -> int | None:
+    state, attempts = state_of(subject), subject.attempts()
+    last = attempts[-1] if attempts else Attempt(0)
+    if state == "removed":
+        signalled = last.last("outcome").get("kind") == SIGNALLED
+        return int(last.last("outcome")["exit_code"] if signalled else 128 + signal.SIGTERM)
+    if state != "completed":
+        return None
+    if subject.get("ExitBySignal"):
+        return 128 + int(subject.get("ExitSignal", 0))
+    code: int | None = subject.get("ExitCode", last.last("ended").get("exit_code"))
+    return code
+
+
+def _reason(subject: Subject, state: str, last: Attempt) -> str | None:
+    reasons = {
+        "held": subject.get("HoldReason"),
+        "removing": subject.get("RemoveReason"),
+        "removed": subject.get("RemoveReason"),
+        "completed": last.last("outcome").get("message")
+        or next(iter(last.last("ended").get("complaints", ())), None)
+        or subject.get("CondorMpiReason"),
+    }
+    return reasons.get(state) or None
+
+
+def delivery_of(attempt: Attempt) -> Delivery | None:
+    if not (listed := attempt.last("listed")):
+        return None
+    start = {"time": listed["time"], "bytes_sent": 0, "bytes_total": listed["bytes"]}
+    steps = [start, *(e for e in attempt.all("progress") if e["time"] >= listed["time"])]
+    now = steps[-1]
+    then = next((e for e in reversed(steps) if now["time"] - e["time"] >= _RATE_OVER), start)
+    seconds, news = now["time"] - then["time"], attempt.last("waiting", "progress", "listed")
+    stuck = news["event"] == "waiting" or (news["event"] == "progress" and news["waiting"])
+    return Delivery(
+        now["bytes_sent"],
+        now["bytes_total"],
+        (now["bytes_sent"] - then["bytes_sent"]) / seconds if seconds > 0 else None,
+        attempt.last("waiting").get("why") if stuck else None,
+    )
+
+
+def _busy(now: Line, before: Line, seconds: float) -> float | None:
+    if not now or seconds <= 0:
+        return None
+    return round(max(0.0, float(now["cpu_seconds"] - before.get("cpu_seconds", 0)) / seconds), 2)
+
+
+def status_of(subject: Subject, fresh_usage: Line | None = None) -> Status:
+    """Asks nobody. CPU use is measured between the two latest accounts that lie 2 s apart."""
+    state, attempts, running = state_of(subject), subject.attempts(), current_attempt(subject)
+    last = running or (attempts[-1] if attempts and state != "running" else Attempt(0))
+    phase, since = None, subject.get("EnteredCurrentStatus")
+    if running:
+        phase = "leaving" if running.last("ended") else running.phase
+        since = next((at for _, at in reversed(running.phases())), running.began)
+    elif state == "running":
+        phase = "starting"
+    elif since is None and attempts:
+        since = last.last_seen
+
+    usages = [*last.all("usage"), *([fresh_usage] if fresh_usage else [])]
+    usage = usages[-1] if usages else {}
+    wall = usage.get("wall_seconds", 0)
+    before: Line = next((u for u in reversed(usages) if wall - u["wall_seconds"] >= 2), {})
+    seconds = wall - before.get("wall_seconds", 0) if phase == "running" else 0
+    used, used_before = ({n["node"]: n for n in u.get("nodes", ())} for u in (usage, before))
+    counts = dict(enumerate(last.last("layout").get("counts", ())))
+    nodes = [
+        NodeStatus(
+            node,
+            member["host"],
+            member["cpus"],
+            counts.get(node),
+            used.get(node, {}).get("cpu_seconds"),
+            _busy(used.get(node, {}), used_before.get(node, {}), seconds),
+            used.get(node, {}).get("peak_memory_bytes"),
+        )
+        for node, member in last.members.items()
+    ]
+    header = subject.header()
+    return Status(
+        job=subject.id,
+        state=state,
+        phase=phase,
+        since=min(since, time.time()) if since else None,
+        attempt=(attempts[-1].number if attempts else 0) + (phase == "starting"),
+        exit_code=exit_code_of(subject),
+        reason=_reason(subject, state, last),
+        command=header.get("command", []),
+        nodes_wanted=header.get("nodes", subject.get("MaxHosts")),
+        nodes=nodes,
+        cpu_seconds=usage.get("cpu_seconds"),
+        cpus_busy=_busy(usage, before, seconds),
+        delivery=delivery_of(last) if phase in ("stopping", "delivering") else None,
+        record=str(subject.record.folder),
+    )
