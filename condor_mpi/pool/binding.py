@@ -27,10 +27,14 @@ from condor_mpi.pool.progress import Progress
 
 _PROBE = """\
 import sys
-from mpi4py import MPI
+try:
+    from mpi4py import MPI
+except (ImportError, RuntimeError) as error:
+    sys.exit(str(error))
 if MPI.COMM_WORLD.allreduce(1) != 2:
     sys.exit("mpi4py and mpirun belong to different MPIs: the ranks do not see each other")
 """
+_MPICH_LIBRARIES = ("libmpi.so.12", "libmpich.so.12")
 _PROBE_TIMEOUT = 60
 _PROBE_SETTINGS = {
     # Open MPI 4 and 5 refuse two ranks on one core, and look for ssh even on one host.
@@ -75,13 +79,19 @@ def _inherited(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
+def _path(plan: Plan) -> str:
+    """Intel's mpirun finds its own parts only on PATH."""
+    return os.pathsep.join([str(plan.mpi.mpirun.parent), *os.get_exec_path()])
+
+
 def _library(plan: Plan) -> dict[str, str]:
     """Name the library of this very mpirun; Debian keeps two MPIs in one folder."""
     try:
-        mpi = identify(str(plan.mpi.mpirun), run)
+        environment = {**os.environ, "PATH": _path(plan)}
+        mpi = identify(str(plan.mpi.mpirun), lambda argv: run(argv, env=environment))
     except CondorMpiError:
         return {}  # the probe or the job will show what is wrong
-    for name in ("libmpi.so.40",) if mpi.family == OPEN_MPI else ("libmpi.so.12", "libmpich.so.12"):
+    for name in ("libmpi.so.40",) if mpi.family == OPEN_MPI else _MPICH_LIBRARIES:
         for pattern in (f"lib*/{name}", f"lib/*-linux-gnu/{name}", f"lib/release/{name}"):
             for path in sorted(Path(mpi.prefix).glob(pattern)):
                 return {"MPI4PY_LIBMPI": str(path)}
@@ -105,10 +115,10 @@ def _fetch_mpi4py(progress: Progress) -> Path:
 
 def _probe(plan: Plan, variables: dict[str, str]) -> None:
     with tempfile.TemporaryDirectory(prefix="condor-mpi-") as home:
-        path = f"{plan.mpi.mpirun.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        basics = {"PATH": _path(plan), "HOME": home, "TMPDIR": home}
         run(
             [*plan.account.enter, str(plan.mpi.mpirun), "-n", "2", sys.executable, "-c", _PROBE],
-            env={"PATH": path, "HOME": home, "TMPDIR": home, **_PROBE_SETTINGS, **variables},
+            env={**basics, **_PROBE_SETTINGS, **variables},
             cwd=Path(home),
             timeout=_PROBE_TIMEOUT,
         )
