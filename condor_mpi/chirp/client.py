@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import errno
 import os
+import posixpath
 import threading
 import time
+from collections.abc import Sequence
 from typing import Callable
 
 from condor_mpi.chirp import wire
 from condor_mpi.model.home import Stat
 
 Exchange = Callable[[bytes, bytes, str], tuple[int, bytes]]
+Words = Sequence[object]
 LARGEST_PIECE = 16 << 20
 # No shadow is replaced as fast as this, so requests at shorter intervals would notice.
 _UNWATCHED = 4.0
 
 
-def _stat(line: bytes) -> Stat:
+def parse_stat(line: bytes) -> Stat:
     fields = line.split()
     if len(fields) != 13 or not all(field.lstrip(b"-").isdigit() for field in fields):
         raise OSError(errno.EIO, "The access point could not describe the file")
@@ -29,8 +32,10 @@ def _stat(line: bytes) -> Stat:
 
 
 class Chirp:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    """`root` is the job's directory. The shadow's own idea of it outlives a move or a remount."""
+
+    def __init__(self, exchange: Exchange, root: str = "") -> None:
+        self._exchange, self.root = exchange, root
         self._lock = threading.RLock()
         self._last_reply = 0.0
         self._live: dict[int, ChirpFile] = {}
@@ -42,18 +47,34 @@ class Chirp:
         follows: str = wire.NOTHING,
         file: ChirpFile | None = None,
     ) -> tuple[int, bytes]:
-        line = wire.encode_request(*words)
+        subject = file.path if file else str(words[1])
+        return self._send(wire.encode_request(*words), payload, follows, subject, file)
+
+    def batch(self, requests: Sequence[Words], payloads: bytes = b"") -> list[tuple[int, bytes]]:
+        """Each request's code and stat line. Here, paths start where the shadow stands."""
+        lines = b"".join(wire.encode_request(*words) for words in requests)
+        replies = self._send(lines, payloads, wire.BATCH)[1].split(b"\n")[:-1]
+        return [(int(code), line) for code, _, line in (r.partition(b" ") for r in replies)]
+
+    def _send(
+        self,
+        line: bytes,
+        payload: bytes,
+        follows: str,
+        subject: str | None = None,
+        file: ChirpFile | None = None,
+    ) -> tuple[int, bytes]:
         with self._lock:
             if time.monotonic() - self._last_reply > _UNWATCHED:
                 self._live.clear()
             if file and self._live.get(file.descriptor) is not file:
                 raise OSError(errno.ESTALE, "The file must be opened again", file.path)
-            if file and words[0] == "close":
+            if file and line.startswith(b"close "):
                 del self._live[file.descriptor]
             try:
                 code, data = self._exchange(line, payload, follows)
                 if code < 0:
-                    raise wire.error_for(code, file.path if file else str(words[1]))
+                    raise wire.error_for(code, subject)
             except ConnectionError:
                 self._live.clear()
                 raise
@@ -61,39 +82,42 @@ class Chirp:
                 self._last_reply = time.monotonic()
         return code, data
 
+    def _at(self, path: str) -> str:
+        return posixpath.join(self.root, path)
+
     def open(self, path: str, flags: str, mode: int = 0o666) -> ChirpFile:
         with self._lock:
-            descriptor, line = self.request("open", path, flags, mode, follows=wire.LINE)
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(line))
+            descriptor, line = self.request("open", self._at(path), flags, mode, follows=wire.LINE)
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, parse_stat(line))
         return file
 
     def stat(self, path: str) -> Stat:
-        return _stat(self.request("lstat", path, follows=wire.LINE)[1])
+        return parse_stat(self.request("lstat", self._at(path), follows=wire.LINE)[1])
 
     def listdir(self, path: str) -> list[str]:
-        names = self.request("getdir", path, follows=wire.BYTES)[1].split(b"\n")
+        names = self.request("getdir", self._at(path), follows=wire.BYTES)[1].split(b"\n")
         return [os.fsdecode(name) for name in names if name]
 
     def rename(self, old: str, new: str) -> None:
-        self.request("rename", old, new)
+        self.request("rename", self._at(old), self._at(new))
 
     def unlink(self, path: str) -> None:
-        self.request("unlink", path)
+        self.request("unlink", self._at(path))
 
     def mkdir(self, path: str, mode: int = 0o777) -> None:
-        self.request("mkdir", path, mode)
+        self.request("mkdir", self._at(path), mode)
 
     def rmdir(self, path: str) -> None:
-        self.request("rmdir", path)
+        self.request("rmdir", self._at(path))
 
     def chmod(self, path: str, mode: int) -> None:
-        self.request("chmod", path, mode)
+        self.request("chmod", self._at(path), mode)
 
     def utime(self, path: str, mtime: int) -> None:
-        self.request("utime", path, mtime, mtime)
+        self.request("utime", self._at(path), mtime, mtime)
 
     def symlink(self, target: str, path: str) -> None:
-        self.request("symlink", target, path)
+        self.request("symlink", target, self._at(path))
 
     def attribute(self, name: str) -> str:
         """The ClassAd text of an attribute of node 0's job ad."""

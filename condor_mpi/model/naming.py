@@ -17,7 +17,8 @@ from condor_mpi.model.values import shown
 
 _LONGEST_NAME = 255
 # Two paths must fit one chirp line of 5120 bytes, in which a space or backslash takes two.
-_LONGEST_PATH = 2300
+# The rest is for the job's directory in front of each.
+_LONGEST_PATH = 2000
 
 
 class Naming(NamedTuple):

@@ -10,7 +10,8 @@ from typing import Callable
 
 from condor_mpi.chirp import wire
 from condor_mpi.chirp.client import Chirp
-from condor_mpi.model.naming import carriable
+from condor_mpi.model.manifest import OutputRules
+from condor_mpi.model.naming import assign_names
 from condor_mpi.model.values import plural
 from condor_mpi.node import errands
 from condor_mpi.node.context import Context
@@ -31,8 +32,8 @@ class Courier:
         self._relayed: queue.SimpleQueue[messages.Relayed] = queue.SimpleQueue()
         self._alone = False
         self._routes = [context.site.home]
-        if context.site.node and context.site.exchange:
-            self._routes.append(Chirp(self._through_head))
+        if context.site.node and isinstance(context.site.home, Chirp):
+            self._routes.append(Chirp(self._through_head, context.site.home.root))
 
     def receive(self, message: messages.Turn | messages.Relayed) -> None:
         if isinstance(message, messages.Turn):
@@ -88,7 +89,7 @@ class Courier:
         yield from until(lambda: work.done, _TO_TIDY_UP)  # the thread may be stuck in a write
         del self._uploads[id_]
         self._send(messages.Progress(upload.bytes_sent, ""))
-        problem = upload.trouble or upload.unreadable or str(work.error or "")
+        problem = repr(work.error) if work.error else upload.trouble or upload.unreadable
         answer.value, answer.done = requests.Uploaded(dict(upload.checksums), problem), True
 
     def rescue(self) -> str:
@@ -98,7 +99,8 @@ class Courier:
             return ""
         listed = errands.list_output(context, requests.ListOutput(context.attempt))
         folder = context.paths.rescued(context.attempt, context.site.node)
-        entries = [e._replace(name=f"{folder}/{carriable(e.name)}") for e in listed.entries]
+        named = assign_names(listed.entries, OutputRules(), {}).entries
+        entries = [entry._replace(name=f"{folder}/{entry.name}") for entry in named]
         upload = self._make(0, requests.Upload(entries, context.attempt))
         upload.run()
         if listed.kept and not upload.unreadable:

@@ -56,9 +56,11 @@ def manage(program: str, words: Sequence[str]) -> int:
         else:
             _list(copies, arguments.json)
     except OSError as error:
-        raise UsageError(
-            f"{error}. Only root and the job's account can open a kept copy."
-        ) from error
+        advice = {
+            PermissionError: " Only root and the job's account can open a kept copy.",
+            FileExistsError: " Nothing is overwritten: name another folder with --to.",
+        }
+        raise UsageError(f"{error}.{advice.get(type(error), '')}") from error
     return 0
 
 

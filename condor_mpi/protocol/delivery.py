@@ -198,7 +198,7 @@ class Delivery:
         if not self.deadline.passed:
             when = " before the job had to leave" if self._attempt.cutoff.passed else ""
         lines = [f"{plural(len(missing), 'file')} did not come home{when}:"]
-        lines.append(some((shown(entry.name) for entry in missing), _NAMED_IN_MESSAGE))
+        lines.append(some(sorted(shown(entry.name) for entry in missing), _NAMED_IN_MESSAGE))
         if len(missing) > _NAMED_IN_MESSAGE:
             lines.append(f"All are named in {self._attempt.facts.paths.events}.")
         lines.append("Cause: " + some(f"{self._crew.name(n)}: {w}" for n, w in problems.items()))

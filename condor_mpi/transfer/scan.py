@@ -8,6 +8,7 @@ import posixpath
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from condor_mpi.model import globs
 from condor_mpi.model.errors import CondorMpiError
@@ -101,6 +102,12 @@ class Folder:
         ]
         return [entry for entry in (top if name else None, *entries) if entry]
 
+    def _asked_back(self, patterns: Sequence[str]) -> Iterator[Found]:
+        """A program's own `tmp/` is also the job's /tmp, and counts only if a pattern names it."""
+        for folder in self._ignored:
+            if any(f"{posixpath.normpath(p)}/".startswith(f"{folder}/") for p in patterns):
+                yield from self.walk(folder)
+
     def owed(self, rules: OutputRules, options: RunOptions) -> tuple[list[Entry], list[str]]:
         """The output, and which of the names and patterns that the user gave found something."""
         entries: list[Entry] = []
@@ -117,7 +124,8 @@ class Folder:
                 found.append(listed)
         if rules.listed is None or options.output_files:
             covered = {entry.source for entry in entries}
-            changed = (self.entry(*item) for item in self.changed() if item[0] not in covered)
+            items = chain(self.changed(), self._asked_back(options.output_files))
+            changed = (self.entry(*item) for item in items if item[0] not in covered)
             entries += _matching(list(filter(None, changed)), options.output_files)
         for pattern in options.output_files:
             paths = (*(entry.source for entry in entries), *self._inputs)

@@ -13,12 +13,15 @@ import posixpath
 import stat
 import threading
 from collections import deque
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from itertools import islice
 from typing import Callable
 
+from condor_mpi.chirp import small_files
+from condor_mpi.chirp.client import Chirp
 from condor_mpi.model.home import Home
-from condor_mpi.model.manifest import FOLDER, LINK, Entry
+from condor_mpi.model.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import home_files
 from condor_mpi.transfer.retry import persist
@@ -28,6 +31,43 @@ _FAILURES_IN_A_ROW = 20
 
 class _Unreadable(Exception):
     """The node's own copy is at fault, which waiting will not mend."""
+
+
+class _Source:
+    """A file on the node. Its checksum outlives a broken try, so resuming reads nothing twice."""
+
+    def __init__(self, path: str, skip: int, size: int) -> None:
+        self._path, self._skip, self._size = path, skip, size
+        self.digest, self.seen = hashlib.sha256(), 0
+
+    def read(self, offset: int) -> bytes:
+        try:
+            with open(self._path, "rb", buffering=0) as file:
+                size = min(home_files.PIECE, self._size - offset)
+                piece = os.pread(file.fileno(), size, self._skip + offset)
+        except OSError as error:
+            raise _Unreadable(home_files.describe(error)) from error
+        if len(piece) < size:
+            raise _Unreadable("it has shrunk")
+        self.digest.update(piece[self.seen - offset :])
+        self.seen = max(self.seen, offset + size)
+        return piece
+
+    def pieces(self, start: int) -> Generator[bytes, None, None]:
+        """While one piece is on its way, the next is read and hashed."""
+        offsets = range(start, self._size, home_files.PIECE)
+        if len(offsets) < 2:
+            yield from map(self.read, offsets)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as reader:
+            piece = self.read(start)
+            for offset in offsets[1:]:
+                ahead = reader.submit(self.read, offset)
+                yield piece
+                piece = ahead.result()
+            yield piece
 
 
 class Upload:
@@ -47,6 +87,7 @@ class Upload:
         self._root, self._partial, self._turn = root, partial, turn
         self._routes = deque(enumerate(routes))
         self._begun: dict[int, str] = {}  # temporary files that may exist, by entry
+        self._sources: dict[int, _Source] = {}  # of files that are under way
         self._sent_of_current = 0
         self._bytes_done = 0
         self.stop = threading.Event()
@@ -60,12 +101,11 @@ class Upload:
 
     def run(self) -> None:
         """Returns when all is home, or soon after `stop` is set."""
-        try:
+        with suppress(OSError):
             persist(self._try_each_route, self.stop)
-        except OSError:
-            for path in self._begun.values():
-                with suppress(OSError):
-                    self._routes[0][1].unlink(path)
+        for path in self._begun.values():
+            with suppress(OSError):
+                self._routes[0][1].unlink(path)
 
     def _try_each_route(self) -> None:
         if not self._owed:
@@ -86,8 +126,10 @@ class Upload:
             number, entry = self._owed[0]
             try:
                 self._check_stop()
-                self.checksums[entry.name] = self._deliver(home, route, number, entry)
-                self._bytes_done += entry.size
+                if entry.name not in self.checksums:
+                    self._take_short_cut(home)
+                if entry.name not in self.checksums:
+                    self._deliver(home, route, number, entry)
                 in_a_row = 0
             except _Unreadable as error:
                 self.unreadable = f"cannot read {shown(entry.source)}: {error}"
@@ -110,62 +152,76 @@ class Upload:
         if self.stop.is_set():
             raise OSError(errno.ECANCELED, "Out of time")
 
-    def _deliver(self, home: Home, route: int, number: int, entry: Entry) -> str:
+    def _source(self, number: int, entry: Entry) -> _Source:
+        path = os.path.join(self._root, entry.source)
+        return self._sources.setdefault(number, _Source(path, self._skip, entry.size))
+
+    def _partial_of(self, entry: Entry, route: object, number: int) -> str:
+        """A write that is stuck on one route may still land, so each route has its own file."""
+        return posixpath.join(posixpath.dirname(entry.name), f"{self._partial}{route}-{number}")
+
+    def _arrived(self, number: int, entry: Entry) -> None:
+        source = self._sources.pop(number, None)
+        self._begun.pop(number, None)
+        self.checksums[entry.name] = source.digest.hexdigest() if source else ""
+        self._bytes_done, self._sent_of_current = self._bytes_done + entry.size, 0
+
+    def _take_short_cut(self, home: Home) -> None:
+        """Send the small files that come next all at once. Each gets this chance only once."""
+        if self.trouble or not isinstance(home, Chirp):
+            return
+        files, numbers = [], {}
+        for number, entry in islice(self._owed, small_files.MOST):
+            small = entry.kind == FILE and entry.size <= small_files.LARGEST
+            if not small or entry.displaces or number in self._sources:
+                break
+            with suppress(_Unreadable):
+                data = self._source(number, entry).read(0)
+                partial = self._begun[number] = self._partial_of(entry, "s", number)
+                files.append(small_files.SmallFile(entry, partial, data))
+                numbers[partial] = number
+        for file in small_files.deliver(home, files) if files else ():
+            self._arrived(numbers[file.partial], file.entry)
+
+    def _deliver(self, home: Home, route: int, number: int, entry: Entry) -> None:
         if entry.kind == FOLDER:
             home_files.make_folder(home, entry.name, entry.mode | 0o700)
-            return ""
-        # A write that is stuck on one route may still land, so each route has its own file.
-        folder = posixpath.dirname(entry.name)
-        partial = posixpath.join(folder, f"{self._partial}{route}-{number}")
+            self._arrived(number, entry)
+            return
+        partial = self._partial_of(entry, route, number)
         if (abandoned := self._begun.get(number, partial)) != partial:
             with suppress(FileNotFoundError):
                 home.unlink(abandoned)
         self._begun[number] = partial
-        checksum = ""
         if entry.kind == LINK:
-            if folder:
+            if folder := posixpath.dirname(entry.name):
                 home_files.make_folder(home, folder)
             with suppress(FileExistsError):
                 home.symlink(entry.target, partial)
         else:
-            checksum = self._copy(home, entry, partial)
+            self._copy(home, self._source(number, entry), entry, partial)
         if entry.displaces and not home_files.stat_or_none(home, entry.displaces):
             with suppress(FileNotFoundError):
                 home.rename(entry.name, entry.displaces)
         home.rename(partial, entry.name)
-        del self._begun[number]
-        return checksum
+        self._arrived(number, entry)
 
-    def _copy(self, home: Home, entry: Entry, partial: str) -> str:
-        digest = hashlib.sha256()
+    def _copy(self, home: Home, source: _Source, entry: Entry, partial: str) -> None:
         # Closed to others no later than the finished file, and open to us for resuming.
         with home_files.closing(home_files.create(home, partial, "wca", entry.mode | 0o600)) as to:
-            there, self._sent_of_current = to.opened.size, 0
-            while self._sent_of_current < entry.size:
-                self._check_stop()
-                piece = self._read(entry, self._sent_of_current)
-                digest.update(piece)
-                to.write(piece[max(0, there - self._sent_of_current) :])
-                self._sent_of_current += len(piece)
-                if self._sent_of_current > there:
+            self._sent_of_current = to.opened.size
+            ours = to.opened.size <= source.seen
+            with closing(source.pieces(to.opened.size if ours else entry.size)) as pieces:
+                for piece in pieces:
+                    self._check_stop()
+                    to.write(piece)
+                    self._sent_of_current += len(piece)
                     self.trouble = ""
         arrived = home.stat(partial)
-        if arrived.size != entry.size:
+        if arrived.size != entry.size or not ours:
             home.unlink(partial)
-            raise OSError(errno.EIO, f"{arrived.size} bytes arrived instead of {entry.size}")
+            raise OSError(errno.EIO, "The file changed at home while it was being written")
         with suppress(PermissionError):  # some file systems take neither times nor modes
             home.utime(partial, entry.mtime)
             if stat.S_IMODE(arrived.mode) != entry.mode:
                 home.chmod(partial, entry.mode)
-        return digest.hexdigest()
-
-    def _read(self, entry: Entry, offset: int) -> bytes:
-        try:
-            with open(os.path.join(self._root, entry.source), "rb", buffering=0) as file:
-                size = min(home_files.PIECE, entry.size - offset)
-                piece = os.pread(file.fileno(), size, self._skip + offset)
-        except OSError as error:
-            raise _Unreadable(home_files.describe(error)) from error
-        if not piece:
-            raise _Unreadable("it has shrunk")
-        return piece
