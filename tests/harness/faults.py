@@ -80,6 +80,15 @@ class Faults:
         self.as_user("mkdir", mount_point / "job")
         return SmallDisk(self.path("ap", mount_point), self.path("ap", mount_point / "job"))
 
+    @contextlib.contextmanager
+    def read_only(self: Pool, folder: Path) -> Iterator[None]:
+        """Make a folder on the access point a read-only file system."""
+        self.on("ap", "mount", "--bind", "-o", "ro", folder, folder)
+        try:
+            yield
+        finally:
+            self.on("ap", "umount", "--lazy", folder)
+
     def kill(self: Pool, host: str, pid: int, sig: int = signal.SIGKILL) -> None:
         self.on(host, "kill", f"-{int(sig)}", "--", pid)
 

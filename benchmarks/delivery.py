@@ -1,0 +1,115 @@
+"""Delivery beside HTCondor's own output transfer, on one test pool, in one run. Needs root.
+
+    PYTHONPATH=tests .venv/bin/python benchmarks/delivery.py
+    PYTHONPATH=tests .venv/bin/python benchmarks/delivery.py --mib 4200 --files 10000 100000
+
+A time runs from the program's last instruction to the job's "terminated" event, and is the best
+of `--repeat` jobs, which take turns. Every delivered file is compared with what was written.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import hashlib
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import Job, Pool, events
+
+WRITER = """#!/usr/bin/python3
+import hashlib, os, sys, time
+count, size = map(int, sys.argv[1:])
+digest, block = hashlib.sha256(), os.urandom(min(size, 1 << 20))
+os.mkdir("data")
+for number in range(count):
+    with open(f"data/{number:07}", "wb") as file:
+        for offset in range(0, size, len(block)):
+            piece = b"%016d" % (number + offset) + block[16:]
+            file.write(piece)
+            digest.update(piece)
+        if count == 1:
+            os.fsync(file.fileno())
+print(time.time(), digest.hexdigest())
+"""
+SMALL = 1024
+
+
+class Figure(NamedTuple):
+    seconds: float
+    peak_mib: float
+
+
+def peak_memory(job: Job) -> float:
+    """Follow the top process of the node until the job ends."""
+    status = job.pool.path(job.host_of(0), f"/proc/{job.wrapper_pid(0)}/status")
+    peaks = [0]
+
+    def ended() -> bool:
+        with contextlib.suppress(OSError):
+            peaks.extend(map(int, re.findall(r"VmHWM:\s+(\d+)", status.read_text())))
+        return job.ended
+
+    job.wait_until(ended, 3600)
+    return max(peaks) / 1024
+
+
+def checksum(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+    return digest.hexdigest()
+
+
+def measure(pool: Pool, ours: bool, count: int, size: int) -> Figure:
+    home = pool.workdir()
+    (home / "write").write_text(WRITER)
+    (home / "write").chmod(0o755)
+    if ours:
+        words = ["--per-node", "./write", count, size]
+        job = pool.submit(home, words, nodes=1, transfer_input_files="write")
+    else:
+        lines = {"executable": "write", "transfer_output_files": "data"}
+        job = pool.submit(home, [count, size], nodes=1, **lines)
+    peak = peak_memory(job) if ours and count == 1 else 0
+    result = job.wait(3600)
+    written, expected = result.stdout.split()
+    assert (result.exit_code, result.starts, checksum(home / "data")) == (0, 1, expected)
+    shutil.rmtree(home / "data")
+    return Figure(job.events(events.TERMINATED)[0].time - float(written), peak)
+
+
+def compare(pool: Pool, title: str, count: int, size: int, repeat: int) -> None:
+    pairs = [[measure(pool, ours, count, size) for ours in (False, True)] for _ in range(repeat)]
+    theirs, ours = (min(figures) for figures in zip(*pairs))
+    extra = f"{ours.seconds / count * 1000:.2f} ms a file"
+    if count == 1:
+        extra = f"throughput x{theirs.seconds / ours.seconds:.2f}, peak {ours.peak_mib:.0f} MiB"
+    print(
+        f"{title:>14}  HTCondor {theirs.seconds:6.2f} s  condor-mpi {ours.seconds:6.2f} s  "
+        f"time x{ours.seconds / theirs.seconds:.2f}, {extra}",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--mib", type=int, nargs="*", default=[200, 2048], help="one file each")
+    parser.add_argument("--files", type=int, nargs="*", default=[10_000], help="of 1 KiB each")
+    parser.add_argument("--repeat", type=int, default=1)
+    arguments = parser.parse_args()
+    with Pool(hosts=1, pythons={}) as pool:
+        for mib in arguments.mib:
+            compare(pool, f"{mib} MiB", 1, mib << 20, arguments.repeat)
+        for count in arguments.files:
+            compare(pool, f"{count} files", count, SMALL, arguments.repeat)
+
+
+if __name__ == "__main__":
+    main()
