@@ -23,7 +23,7 @@ END
     fi
 done
 
-# Without Python: say so, tell node 0, and leave HTCondor no reason to restart the job.
+# Without Python: say so, tell the other nodes, and leave HTCondor no reason to restart the job.
 problem='no Python 3.9 or later was found (@LOOKED_FOR@).'
 next='Next: install one on this host, or name one with `condor-mpi wrapper --python PATH`.'
 printf 'condor-mpi: on %s, %s\ncondor-mpi:   %s\n' "$(uname -n)" "$problem" "$next" >&2
@@ -33,9 +33,12 @@ spool=$_CONDOR_REMOTE_SPOOL_DIR/.condor-mpi-spool
 note='\n{"format": 1, "event": "note", "node": %d, "text": "%s\\n%s", "exit_code": 125}\n'
 {
     "$chirp" ulog "condor-mpi: node $_CONDOR_PROCNO has no Python 3.9 or later"
-    token=$("$chirp" get_job_attr JobCurrentStartDate) &&
-        printf "$note" "$_CONDOR_PROCNO" "$problem" "$next" |
-        "$chirp" put -mode wca -perm 600 - "$spool/notes.$token"
+    token=$("$chirp" get_job_attr JobCurrentStartDate) && [ "$_CONDOR_NPROCS" -gt 1 ] &&
+        for try in 1 2 3 4 5 6; do # another node has to make the folder
+            printf "$note" "$_CONDOR_PROCNO" "$problem" "$next" |
+                "$chirp" put -mode wca -perm 600 - "$spool/notes.$token" && break
+            sleep 1
+        done
     # A listed output that is missing restarts the job. A socket in its place is skipped.
     [ "$_CONDOR_JOB_IWD" = "$_CONDOR_SCRATCH_DIR" ] || exit 125
     sed -n 's/^TransferOutput = "\(.*\)"$/\1/p' "$_CONDOR_JOB_AD" | tr , '\n' | while read -r name; do

@@ -47,8 +47,10 @@ class HTCondor(Site):
         self.scratch = environment["_CONDOR_SCRATCH_DIR"]
         self.workdir = os.path.normpath(environment.get("_CONDOR_JOB_IWD", self.scratch))
         self.in_place = not f"{self.workdir}/".startswith(f"{os.path.normpath(self.scratch)}/")
-        self.job = f"{int(job.number('ClusterId') or 0)}.{int(job.number('ProcId') or 0)}"
-        self.global_id = job.text("GlobalJobId") or self.job
+        # Each queue statement of a parallel job has a number, and node 0 may come from any.
+        proc = 0 if "_CONDOR_PROCNO" in environment else int(job.number("ProcId") or 0)
+        self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"
+        self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
         self.rules = htcondor_output.rules(job)
         self.ignored = htcondor_output.own_files(self.workdir)
         if not self.in_place:

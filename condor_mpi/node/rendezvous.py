@@ -89,8 +89,9 @@ def join(site: Site, timeout: float) -> tuple[socket.socket, Contact]:
                 return link.dial(contact.address, contact.port, secret, _DIAL_SECONDS), contact
             if waited > look_at:
                 look_at += _LOOK_FOR_ENDS_EVERY + int(waited / 10)
-                if how := site.ended_nodes().get(0):
-                    raise CondorMpiError(f"node 0 ended before the nodes had met: {how}.")
+                home_files.make_folder(site.home, site.spool.folder, 0o700)  # for node 0's note
+                if news := absentees(site).get(0):
+                    raise CondorMpiError(f"the job cannot start, because on node 0, {news[0]}")
         except OSError as error:
             trouble = f"it cannot read the contact file: {home_files.describe(error)}"
             if contact:

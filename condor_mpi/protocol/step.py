@@ -30,6 +30,7 @@ from condor_mpi.protocol.tasks import Task
 _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
+_LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
 _CLEAR, _MAYBE_BYSTANDER, _MACHINERY = range(3)
 
 
@@ -101,9 +102,9 @@ class Step:
             self._left.append(end)
 
     def _suspicion(self, end: RankEnd) -> int:
-        """An MPI that has lost a peer aborts; Open MPI 5 does it with 14."""
+        """An MPI that has lost a peer aborts."""
         open_mpi = self._plan.mpi and self._plan.mpi.family == OPEN_MPI
-        typical = (-signal.SIGABRT, -signal.SIGPIPE, *((14,) if open_mpi else ()))
+        typical = (-signal.SIGABRT, -signal.SIGPIPE, *((_LOST_A_PEER,) if open_mpi else ()))
         return _MAYBE_BYSTANDER if end.aborted or end.status in typical else _CLEAR
 
     def _who(self, rank: int) -> str:
@@ -196,7 +197,10 @@ class Step:
         self._undismissed.clear()
 
     def _verdict(self) -> Outcome:
-        outcome = min(self._causes, key=lambda cause: cause[0])[1]
+        rating, outcome = min(self._causes, key=lambda cause: cause[0])
+        leaver = self._dismissed or next(iter(self._left), None)
+        if rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER and leaver:
+            outcome = self._deserted(leaver)
         others = [
             f"rank {end.rank} {end.how()}" for end in self._failures if end.rank != outcome.rank
         ]

@@ -1,0 +1,19 @@
+"""What many tests do with a job."""
+
+WAIT_FOR_ALL = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
+POLICIES = [{}, WAIT_FOR_ALL]
+POLICY_NAMES = ["default", "wait-for-all"]
+
+
+def script(home, text, name="program.sh"):
+    """Write a shell script, and return the submit lines that run it."""
+    (home / name).write_text(f"#!/bin/sh\n{text}\n")
+    return {"arguments": [name], "transfer_input_files": name}
+
+
+def start_gated(pool, home, mpi, ranks=6, **lines):
+    """Submit an MPI program that waits. Returns once it does, with the file that lets it go on."""
+    folder = pool.shared_dir()
+    job = pool.submit(home, [mpi.build("tests/programs/gated.c"), folder], mpi=mpi, **lines)
+    job.wait_until(lambda: len(list(folder.glob("ready.*"))) == ranks, what="all ranks")
+    return job, folder / "go"

@@ -1,0 +1,107 @@
+"""The job's exit code is the first failure's, and the message says whose."""
+
+import signal
+
+import pytest
+from harness import MPIS
+from jobs import POLICIES, POLICY_NAMES, script, start_gated
+
+FAST = MPIS["debian-mpich"]
+DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
+
+
+@pytest.mark.parametrize(
+    ("how", "code", "exit_code", "said"),
+    [
+        ("return", 7, 7, "exited with code 7"),
+        ("crash", 0, 139, "was killed by SIGSEGV"),
+        ("abort", 5, 5, "with code 5"),
+        ("exit-without-finalize", 3, 3, "exited with code 3"),
+        ("exit-without-finalize", 0, 1, "without calling MPI_Finalize"),
+        ("exit-before-init", 0, 1, "without calling MPI_Init"),
+    ],
+)
+def test_the_first_failed_rank_decides_and_is_named(pool, home, mpi, how, code, exit_code, said):
+    program = mpi.build("tests/programs/misbehave.c")
+    job = pool.submit(home, [program, how, 1, code], mpi=mpi, options=["--ranks-per-node", "1"])
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (exit_code, 1)
+    [verdict] = [line for line in result.stderr.splitlines() if line.startswith("condor-mpi: rank")]
+    assert verdict.startswith(f"condor-mpi: rank 1 on node 1 ({job.host_of(1)}) ")
+    assert said in verdict
+    assert result.stderr.index(f"about to {how}") < result.stderr.index(verdict)
+    assert pool.surviving_processes() == []
+
+
+def test_a_killed_daemon_ends_the_job_with_125(pool, home, mpi):
+    job, _ = start_gated(pool, home, mpi)
+    [daemon] = [process for process in job.processes(1) if process.name in DAEMONS]
+    pool.kill(daemon.host, daemon.pid)
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (125, 1)
+    assert f"daemon on node 1 ({daemon.host}) was killed by SIGKILL" in result.stderr
+    assert pool.surviving_processes() == []
+
+
+def test_a_killed_wrapper_ends_the_job_with_125(pool, home, mpi):
+    job, _ = start_gated(pool, home, mpi)
+    pool.kill(job.host_of(2), job.wrapper_pid(2))
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (125, 1)
+    assert f"node 2 ({job.host_of(2)}) was lost" in result.stderr
+
+
+def test_a_killed_launcher_ends_the_job_with_125(pool, home):
+    job, _ = start_gated(pool, home, FAST)
+    [launcher] = [process for process in job.processes(0) if "-launcher-exec" in process.argv]
+    pool.kill(launcher.host, launcher.pid)
+    result = job.wait()
+    assert result.exit_code == 125
+    assert "launcher on node 0" in result.stderr
+
+
+@pytest.mark.parametrize("policy", POLICIES, ids=POLICY_NAMES)
+def test_a_host_that_evicts_one_node_ends_the_job_with_125(pool, home, policy):
+    job, _ = start_gated(pool, home, FAST, **policy)
+    pool.evict(job, 1)
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (125, 1)
+    assert f"node 1 ({job.host_of(1)}) was evicted by its host" in result.stderr
+
+
+def test_sigterm_to_node_0_stops_all_nodes(pool, home):
+    job, _ = start_gated(pool, home, FAST)
+    pool.kill(job.host_of(0), job.wrapper_pid(0), signal.SIGTERM)
+    result = job.wait()
+    assert (result.exit_code, result.stderr) == (
+        143,
+        "condor-mpi: the job was stopped by SIGTERM.\n",
+    )
+    assert pool.surviving_processes() == []
+
+
+def test_later_failures_are_listed_after_the_first(pool, home):
+    gate = pool.shared_dir()
+    follow = f"until [ -s {gate}/pid ] && ! [ -e /proc/$(cat {gate}/pid) ]; do sleep 0.01; done"
+    text = f"[ $CONDOR_MPI_RANK = 0 ] || {{ echo $$ >{gate}/pid; exit 4; }}; {follow}; exit 9"
+    result = pool.submit(home, nodes=1, mpi=FAST, **script(home, text)).wait()
+    assert result.exit_code == 4
+    assert "After it: rank 0 exited with code 9" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "exit_code", "said"),
+    [
+        (None, 127, "the program solver was not found in the job's directory or on PATH"),
+        (b"#!/bin/sh\r\necho hello\r\n", 126, "Windows line ends"),
+        (b"#!/opt/none/python\n", 126, "its interpreter, /opt/none/python, is not on the node"),
+        (b"\x7fELF" + bytes(100), 126, "built for another kind of system"),
+    ],
+)
+def test_a_program_that_cannot_start_says_why(pool, home, content, exit_code, said):
+    if content:
+        (home / "solver").write_bytes(content)
+    inputs = "solver" if content else None
+    result = pool.submit(home, ["solver"], mpi=FAST, transfer_input_files=inputs).wait()
+    assert (result.exit_code, result.starts) == (exit_code, 1)
+    assert said in result.stderr
