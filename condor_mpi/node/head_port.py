@@ -44,6 +44,7 @@ class HeadPort:
             "attempt",
             job=site.job,
             global_id=site.global_id,
+            token=site.token,
             version=VERSION,
             command=command,
             options=context.options._asdict(),
