@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -21,6 +22,8 @@ from condor_mpi.process.program import which
 from condor_mpi.transfer import home_files
 
 _LARGEST_LOG = 8 << 20
+# A restarted job's new shadow waits 20 s for the old nodes to go, and then removes the job.
+_ONCE_ABANDONED = 12
 
 
 def _read_ad(path: str | None) -> ads.Ad:
@@ -81,7 +84,7 @@ class HTCondor(Site):
         try:
             connection = Connection.from_config(self._environment["_CONDOR_CHIRP_CONFIG"])
             self.exchange = connection.exchange
-            self.home = self._chirp = Chirp(connection.exchange)
+            self.home = self._chirp = Chirp(connection.exchange, self._job.text("OrigIwd") or "")
             self._chirp.stat(spool)
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
             if self.node:
@@ -139,6 +142,13 @@ class HTCondor(Site):
     def killing_timeout(self) -> float:
         value = self.setting("KILLING_TIMEOUT")
         return float(value) if value.isdecimal() else 30
+
+    def await_abandonment(self) -> float:
+        with suppress(ConnectionError):
+            while True:
+                self._chirp.stat("/")
+                time.sleep(0.5)
+        return _ONCE_ABANDONED
 
     def is_eviction(self, sender: int) -> bool:
         return sender == os.getppid()

@@ -64,6 +64,10 @@ class Site:
         """How long the node may live after a stop signal."""
         return float("inf")
 
+    def await_abandonment(self) -> float:
+        """After a stop signal, block until the job goes on without us. Returns the time left."""
+        return float("inf")
+
     def is_eviction(self, sender: int) -> bool:
         """Whether a stop signal from this process is the batch system's."""
         return False

@@ -86,7 +86,15 @@ class Node:
         assert self._worker
         began = self._loop.now()
         seconds = self._site.killing_timeout() - (self._loop.now() - began)
-        self._worker.signalled(number, self._site.is_eviction(sender), seconds)
+        worker, eviction = self._worker, self._site.is_eviction(sender)
+        worker.signalled(number, eviction, seconds)
+
+        def hurry_if_abandoned() -> None:
+            left = self._site.await_abandonment()
+            if left < began + seconds - self._loop.now():
+                self._loop.post(lambda: worker.signalled(number, eviction, left))
+
+        self._loop.background(hurry_if_abandoned)
 
     def _start(self, defaults: Sequence[str], words: Sequence[str]) -> Task[None]:
         problem, command = None, []
