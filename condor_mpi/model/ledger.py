@@ -2,6 +2,8 @@
 
 started     attempt, completions
 checkpoint  attempt, number, digest
+armed       attempt, requeue             a set exists, so a sudden end requeues the job
+used        attempt, usage               so far
 listed      attempt                      its manifest may exist, and files may be at home
 final       attempt, completions, outcome, digest, streams, ran_for, kept
 stopped     attempt                      it was stopped by a signal
@@ -38,11 +40,12 @@ class Ledger(NamedTuple):
     def fruitless(self) -> int:
         """How many attempts ended with no completion, no recorded stop and no new checkpoint."""
         fruitful = {line["attempt"] for line in (*self.all("stopped"), *self.all("checkpoint"))}
-        requeued = {line["attempt"] for line in self.all("ended") if line["requeue"]}
+        wishes = (*self.all("armed"), *self.all("ended"))
+        requeued = {line["attempt"]: line["requeue"] for line in wishes}
         starts = list({line["attempt"]: line for line in self.all("started")}.values())
         after = [line["completions"] for line in starts[1:]] + [self.completions]
         return sum(
             line["attempt"] not in fruitful
-            and (line["attempt"] in requeued or completions == line["completions"])
+            and (requeued.get(line["attempt"]) or completions == line["completions"])
             for line, completions in zip(starts, after)
         )

@@ -37,6 +37,7 @@ class Halt(NamedTuple):
 class Halted(NamedTuple):
     killed: Sequence[int]
     torn: str  # why the checkpoint files cannot be trusted
+    saved: bool = False  # a rank answered the signal by changing them, and left
 
 
 class Sweep(NamedTuple):

@@ -153,7 +153,10 @@ class Running:
                 f"{some(killed)} still ran {waited} after {signal_name(number)} (--grace), "
                 f"and {'was' if len(killed) == 1 else 'were'} killed."
             )
-        return next((answer.torn for answer in answers.values() if answer.torn), "")
+        torn = [answer.torn for answer in answers.values() if answer.torn]
+        if killed and any(answer.saved for answer in answers.values()):
+            torn.append(f"{killed[0]} was killed before it had saved, as others had")
+        return next(iter(torn), "")
 
 
 def _node_variables(attempt: Attempt) -> dict[str, str]:
