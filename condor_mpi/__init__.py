@@ -1,1 +1,61 @@
-"""Dependable MPI jobs on HTCondor."""
+"""Dependable MPI jobs on HTCondor.
+
+    job = condor_mpi.submit(["./solver", "in.dat"], nodes=3, cpus=4)
+    exit_code = job.wait()
+
+Each name is imported when it is first used, so that the command line starts quickly.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from condor_mpi.model.version import VERSION
+
+if TYPE_CHECKING:
+    from condor_mpi.access.errors import (
+        CommandError,
+        NoExitCodeError,
+        ScheddError,
+        UnknownJobError,
+        WaitTimeoutError,
+    )
+    from condor_mpi.access.job import Job
+    from condor_mpi.access.logs import Output
+    from condor_mpi.access.report import Report
+    from condor_mpi.access.status import Status
+    from condor_mpi.access.submitting import NeverFitsError, Submission, submit, write_wrapper
+    from condor_mpi.model.errors import CondorMpiError, UsageError
+
+__version__ = VERSION
+__all__ = [
+    "CommandError",
+    "CondorMpiError",
+    "Job",
+    "NeverFitsError",
+    "NoExitCodeError",
+    "Output",
+    "Report",
+    "ScheddError",
+    "Status",
+    "Submission",
+    "UnknownJobError",
+    "UsageError",
+    "WaitTimeoutError",
+    "submit",
+    "write_wrapper",
+]
+_MODULES = ("model.errors", "access.errors", "access.job", "access.submitting")
+
+if not TYPE_CHECKING:  # else type checkers would accept any name
+
+    def __getattr__(name: str) -> object:
+        for module in _MODULES if name in __all__ else ():
+            if found := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -10,13 +10,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import classad2
-import htcondor2
-
-from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.schedd import PARALLEL, bindings, connection, value
 from condor_mpi.model.values import format_size, plural, some
 
-_PARALLEL = 11
 # The unit in which ads count a resource, in bytes; 0 for things that are counted singly.
 _RESOURCES = {"Cpus": 0, "Memory": 1 << 20, "Disk": 1 << 10, "GPUs": 0}
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|=\?=|&&|\|\||[?()[\]{}]""")
@@ -42,35 +39,50 @@ class Slot(NamedTuple):
         return most if self.partitionable else min(most, 1)
 
 
-def _value(ad: Any, name: str) -> Any:
-    value = ad.eval(name) if name in ad else None
-    return None if isinstance(value, classad2.Value) else value
+def classads() -> Any:
+    """The module `classad2`, which imports the bindings."""
+    bindings()
+    import classad2
+
+    return classad2
 
 
 def _number(ad: Any, name: str) -> float:
-    value = _value(ad, name)
-    return value if isinstance(value, (int, float)) else 0
+    found = value(ad, name)
+    return found if isinstance(found, (int, float)) else 0
 
 
 def as_slot(ad: Any) -> Slot:
-    if partitionable := bool(_value(ad, "PartitionableSlot")):
-        for resource in {*_RESOURCES, *str(_value(ad, "MachineResources") or "").split()}:
+    if partitionable := bool(value(ad, "PartitionableSlot")):
+        for resource in {*_RESOURCES, *str(value(ad, "MachineResources") or "").split()}:
             if total := _number(ad, f"TotalSlot{resource}"):
                 ad[resource] = int(total)
     name, host, scheduler = (
-        str(_value(ad, attribute) or "") for attribute in ("Name", "Machine", "DedicatedScheduler")
+        str(value(ad, attribute) or "") for attribute in ("Name", "Machine", "DedicatedScheduler")
     )
     return Slot(ad, name, host, scheduler, partitionable)
 
 
 def read_slots(constraint: str = "true") -> list[Slot]:
+    htcondor2 = bindings()
     try:
         ads = htcondor2.Collector().query(
             htcondor2.AdType.Startd, f"DynamicSlot =!= true && ({constraint})"
         )
     except htcondor2.HTCondorException as error:
-        raise CondorMpiError(f"the pool's collector does not answer: {error}") from error
+        raise ScheddError(
+            "the pool's collector cannot be reached. Next: see whether `condor_status` works here."
+        ) from error
     return sorted(map(as_slot, ads), key=lambda slot: (slot.host, slot.name))
+
+
+def schedd_ad() -> Any:
+    with connection():
+        return bindings().Collector().locate(bindings().DaemonType.Schedd)
+
+
+def dedicated_slots() -> list[Slot]:
+    return read_slots("DedicatedScheduler =!= undefined")
 
 
 def scheduler_name(schedd: str) -> str:
@@ -99,11 +111,11 @@ def explain_fit(job_ad: Any, schedd: str | None = None) -> str | None:
 
     `job_ad` is the whole ad. `schedd` is the schedd's name, for a job that is not yet queued.
     """
-    job = job_ad if isinstance(job_ad, classad2.ClassAd) else classad2.ClassAd(dict(job_ad))
-    if _value(job, "JobUniverse") != _PARALLEL:
+    job = job_ad if isinstance(job_ad, classads().ClassAd) else classads().ClassAd(dict(job_ad))
+    if value(job, "JobUniverse") != PARALLEL:
         return explain_among(job, read_slots())
-    schedd = schedd or str(_value(job, "GlobalJobId")).partition("#")[0]
-    dedicated = read_slots("DedicatedScheduler =!= undefined")
+    schedd = schedd or str(value(job, "GlobalJobId")).partition("#")[0]
+    dedicated = dedicated_slots()
     if ours := serving(dedicated, schedd):
         return explain_among(job, ours)
     return f"{explain_no_slots(dedicated, schedd)}\n{_SEE_DOCTOR}"
@@ -114,7 +126,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> str | None:
     if not slots:
         return "the pool has no slots.\nNext: ask the administrator whether its hosts are down."
     nodes = int(_number(job, "MinHosts") or 1)
-    custom = {name for slot in slots for name in str(_value(slot.ad, "MachineResources")).split()}
+    custom = {name for slot in slots for name in str(value(slot.ad, "MachineResources")).split()}
     names = {name.lower(): name for name in (*sorted(custom), *_RESOURCES)}.values()
     requests = {name: _number(job, f"Request{name}") for name in names}
     allowed = list(slots)
@@ -130,7 +142,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> str | None:
             )
         narrowed += [clause] if len(accepted) < len(allowed) else []
         allowed = accepted
-    grouped = bool(_value(job, "WantParallelSchedulingGroups"))
+    grouped = bool(value(job, "WantParallelSchedulingGroups"))
     room = _room(allowed, requests, grouped)
     if room >= nodes:
         return None
@@ -155,7 +167,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> str | None:
 def _room(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -> int:
     groups: Counter[object] = Counter()
     for slot in slots:
-        group = _value(slot.ad, "ParallelSchedulingGroup") if grouped else "all"
+        group = value(slot.ad, "ParallelSchedulingGroup") if grouped else "all"
         groups[group] += slot.room(requests) if group else 0
     return max(groups.values())
 
@@ -190,7 +202,7 @@ def _what_fits(slots: Sequence[Slot]) -> str:
 def _satisfies(slot: Slot, job: Any, clause: str) -> bool:
     if slot.partitionable and "availablegpus" in clause.lower():
         return True  # the ad lists only the GPUs that are free just now
-    return bool(classad2.ExprTree(f"({clause}) =?= true").simplify(job, slot.ad).eval() is True)
+    return bool(classads().ExprTree(f"({clause}) =?= true").simplify(job, slot.ad).eval() is True)
 
 
 def _clauses(job: Any, requests: Mapping[str, float]) -> list[str]:

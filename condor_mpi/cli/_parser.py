@@ -23,3 +23,10 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`.")
+
+    def suggest(self, typed: str) -> None:
+        """Refuse an unknown option if it is nearly one of the command's own."""
+        import difflib
+
+        if near := difflib.get_close_matches(typed.lower(), self._option_string_actions, 1, 0.8):
+            raise UsageError(f"there is no option {typed}. Did you mean {near[0]}?")

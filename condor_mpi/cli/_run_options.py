@@ -29,11 +29,12 @@ def parse_with_run_options(
         if taken := take_option(argv[at : at + 2]):
             options += taken[0].words()
             at += taken[1]
-        elif name in takes_value:
+        elif name in takes_value:  # joined with =, since a value may start with a dash
             joined = takes_value[name] and word == name and at + 1 < len(argv)
             own.append(f"{name}={argv[at + 1]}" if joined else word)
             at += 1 + joined
         else:
+            parser.suggest(name)
             split_command([word])  # raises, with a suggestion
     command = list(argv[at + (argv[at : at + 1] == ["--"]) :])
     return parser.parse_args(own), options, command
