@@ -15,7 +15,8 @@ from condor_mpi.model.outcome import NodeUsage, Usage
 from condor_mpi.process import children
 from condor_mpi.protocol.tasks import Clock
 
-# Looking takes longer on a host with many processes, and then is done less often.
+# Looking takes longer on a host with many processes, and then is done less often: but never
+# so seldom that a node that is killed outright takes more than 2% of its count with it.
 _SHARE_OF_A_CPU = 1 / 4000
 _LONGEST_INTERVAL = 120
 
@@ -51,8 +52,9 @@ class Meter:
             began = time.thread_time()
             for member in tree.descendants():
                 living[member.tag] = living[member.tag].beside(member.usage())
-            pause = min((time.thread_time() - began) / _SHARE_OF_A_CPU, _LONGEST_INTERVAL)
-            self._next_look = self._clock.now() + pause
+            now, cost = self._clock.now(), time.thread_time() - began
+            age = now - self._began.get(1, now)
+            self._next_look = now + min(cost / _SHARE_OF_A_CPU, age / 50, _LONGEST_INTERVAL)
         for tag, usage in living.items():  # the kernel's peak is only that of the largest process
             self._used[tag] = self._used[tag].then(Usage(peak_memory_bytes=usage.peak_memory_bytes))
         return living

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from condor_mpi.model.values import signal_name
 from condor_mpi.node.context import Context
 from condor_mpi.node.ranks import Rank, Ranks
-from condor_mpi.process import children
+from condor_mpi.process import children, memory
 from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.requests import EVERY_STEP, Halted, Inspected, Surveyed
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _SETTLE = 0.5
 _TO_STOP = 1.5
+# How an MPI ends a rank whose peer has gone, if not by MPI_Abort. Open MPI 5 exits with 14.
+_GIVING_UP = (-signal.SIGABRT, 128 + signal.SIGABRT, -signal.SIGPIPE, 128 + signal.SIGPIPE, 14)
 
 
 def _family(rank: Rank, members: Collection[Member]) -> list[Member]:
@@ -40,6 +42,10 @@ class NodeProcesses:
         self.steps: dict[int, Ranks] = {}
         self._told: dict[int, Rank] = {}  # the processes that got a stop signal, by pid
         self._writing: dict[int, str] = {}  # what was being written when each signal was sent
+        self._logs: set[str] = set()  # files that were only being appended to then
+        self._stopping_since = 0.0
+        self._older_segments = memory.shared_segments()
+        self._segments: set[str] = set()  # of ranks that we gave no chance to remove them
 
     def _chosen(self, step: int) -> list[Ranks]:
         return [ranks for number, ranks in self.steps.items() if step in (number, EVERY_STEP)]
@@ -84,6 +90,7 @@ class NodeProcesses:
     def stop(self, step: int, number: int) -> None:
         for ranks in self._chosen(step):
             ranks.closed = True
+        self._stopping_since = self._stopping_since or time.time()
         untold = [rank for rank in self._running(step) if not rank.told_to_stop]
         if not untold:
             return
@@ -91,7 +98,7 @@ class NodeProcesses:
 
         # Frozen, the ranks can neither fork nor open a file between our look and the signal.
         frozen = tree.freeze({rank.tag for rank in untold})
-        self._note_writing(number)
+        self._note_files(number, frozen)
         for rank in untold:
             rank.told_to_stop = number
             targets = [member.pid for member in tree.stop_targets(_family(rank, frozen), number)]
@@ -101,10 +108,20 @@ class NodeProcesses:
         for member in frozen:
             children.send(member.pid, signal.SIGCONT)
 
-    def _note_writing(self, number: int) -> None:
+    def _note_files(self, number: int, frozen: Collection[Member]) -> None:
+        if fresh := memory.shared_segments() - self._older_segments:
+            self._segments.update(*(member.shared_memory() & fresh for member in frozen))
         if self._context.options.checkpoint:
             with suppress(OSError):
-                self._writing[number] = self.survey(_SETTLE).busy
+                self._logs.update(path for path, appends in self._being_written() if appends)
+                # The node and the head may both order a kill, and the second finds nothing open.
+                self._writing[number] = self._writing.get(number) or self.survey(_SETTLE).busy
+
+    def _changed_since_stop(self, earlier: float = 0) -> bool:
+        if self._context.options.checkpoint:
+            with suppress(OSError):
+                return bool(self.survey(time.time() - self._stopping_since + earlier).busy)
+        return False
 
     def _still_there(self, step: int) -> list[Rank]:
         self._told = {pid: rank for pid, rank in self._told.items() if children.exists(pid)}
@@ -119,7 +136,7 @@ class NodeProcesses:
 
         doomed = self._still_there(step)
         frozen = tree.freeze({rank.tag for rank in doomed})
-        self._note_writing(signal.SIGKILL)
+        self._note_files(signal.SIGKILL, frozen)
         for rank in doomed:
             rank.killed = True
             if rank.running:
@@ -130,10 +147,15 @@ class NodeProcesses:
     def halted(self, step: int) -> Halted:
         ranks = self._ranks(step)
         torn = next(filter(None, map(self._torn_by, ranks)), "")
-        return Halted([rank.number for rank in ranks if rank.killed], torn)
+        obeyed = any(rank.told_to_stop and not rank.killed for rank in ranks)
+        saved = obeyed and self._changed_since_stop()
+        return Halted([rank.number for rank in ranks if rank.killed], torn, saved)
 
     def _torn_by(self, rank: Rank) -> str:
         status = rank.status or 0
+        if not rank.killed and (rank.tap.abort_code is not None or status in _GIVING_UP):
+            unsafe = self._writing.get(rank.told_to_stop) or self._changed_since_stop(2 * _SETTLE)
+            return f"rank {rank.number} was aborted while the files were changing" if unsafe else ""
         died_of = signal.SIGKILL if rank.killed else status - 128 if status > 128 else -status
         if died_of <= 0 or died_of >= signal.NSIG:
             return ""
@@ -153,6 +175,9 @@ class NodeProcesses:
         for ranks in self._chosen(step):
             ranks.streams.close()
         self.steps = {n: ranks for n, ranks in self.steps.items() if step not in (n, EVERY_STEP)}
+        if not self.steps:
+            memory.remove_segments(self._segments)
+            self._segments, self._logs, self._writing, self._stopping_since = set(), set(), {}, 0
 
     def any_left(self) -> bool:
         return children.has_children()
@@ -181,9 +206,8 @@ class NodeProcesses:
         from condor_mpi.transfer import checkpoint
 
         context = self._context
-        return checkpoint.survey(
-            context.folder, context.options.checkpoint, self._being_written(), settle
-        )
+        writers = [*self._being_written(), *((path, True) for path in list(self._logs))]
+        return checkpoint.survey(context.folder, context.options.checkpoint, writers, settle)
 
     def inspect(self) -> Inspected:
         from condor_mpi.process import tree

@@ -29,12 +29,16 @@ def shared_segments() -> set[str]:
 
 
 def remove_abandoned_segments(older: set[str]) -> None:
-    """Remove what a killed MPI left. Other jobs may share /dev/shm, and even our account."""
-    ours = [name for name in shared_segments() - older if re.match(_MPI_SEGMENT, name)]
-    if ours:
+    """Remove what a killed MPI left."""
+    remove_segments({name for name in shared_segments() - older if re.match(_MPI_SEGMENT, name)})
+
+
+def remove_segments(names: set[str]) -> None:
+    """Other jobs may share /dev/shm, and even our account, so what is in use stays."""
+    if names:
         from condor_mpi.process import tree
 
-        for name in set(ours) - tree.shared_memory_in_use():
+        for name in names - tree.shared_memory_in_use():
             with suppress(OSError):
                 if os.stat(f"{SHARED}/{name}").st_uid == os.getuid():
                     os.unlink(f"{SHARED}/{name}")

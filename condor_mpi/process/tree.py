@@ -70,6 +70,12 @@ class Member:
         files = _open_files(self._process)
         return [(f.path, bool(f.flags & os.O_APPEND)) for f in files if f.flags & os.O_ACCMODE]
 
+    def shared_memory(self) -> set[str]:
+        """The names in /dev/shm that it has open or mapped."""
+        paths = [os.fsdecode(line) for line in _proc_file(self.pid, "maps").splitlines()]
+        paths += [file.path for file in _open_files(self._process)]
+        return {path.partition("/dev/shm/")[2] for path in paths} - {""}
+
     def has_mpi(self) -> bool:
         return b"/libmpi" in _proc_file(self.pid, "maps")
 
@@ -126,10 +132,5 @@ def stop_targets(family: Collection[Member], number: int) -> list[Member]:
 
 
 def shared_memory_in_use() -> set[str]:
-    """The names in /dev/shm that any process we may look at has open or mapped."""
-    names: set[str] = set()
-    for process in psutil.process_iter():
-        paths = [os.fsdecode(line) for line in _proc_file(process.pid, "maps").splitlines()]
-        paths += [file.path for file in _open_files(process)]
-        names.update(path.partition("/dev/shm/")[2] for path in paths)
-    return names
+    """Of any process that we may look at."""
+    return {name for process in psutil.process_iter() for name in Member(process).shared_memory()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 
 from condor_mpi.model.outcome import NodeUsage, Usage
 from condor_mpi.protocol.attempt import Attempt
@@ -41,12 +41,15 @@ class Accounts:
         watch = self._attempt.stopwatch
         while (yield from self._attempt.run_for(watch.read() + max(5, watch.read() / 50))):
             self._attempt.port.record("usage", **self.statement())
+            note = partial(self._attempt.store.note, attempt=self._attempt.number, usage=self.total)
+            self._attempt.port.background(partial(note, "used"))
 
     def attributes(self) -> dict[str, float]:
         """Totals over all attempts, for the job's ad."""
-        total = self.total
-        for line in self._attempt.facts.ledger.all("ended"):
-            total = total.then(Usage(*line["usage"]))
+        ledger = self._attempt.facts.ledger
+        lines = (*ledger.all("used"), *ledger.all("ended"))
+        earlier = {line["attempt"]: Usage(*line["usage"]) for line in lines}
+        total = reduce(Usage.then, earlier.values(), self.total)
         return {
             "CondorMpiCpuSeconds": round(total.cpu_seconds, 2),
             "CondorMpiWallSeconds": round(total.wall_seconds, 2),

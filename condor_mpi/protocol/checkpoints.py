@@ -7,6 +7,7 @@ newest sets are kept.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.manifest import FOLDER, Entry, manifest_digest
@@ -32,8 +33,8 @@ class Checkpoints:
         lines = attempt.facts.ledger.all("checkpoint")
         self._digests: dict[int, str] = {line["number"]: line["digest"] for line in lines}
         self._last_number = max(self._digests, default=0)
-        self._versions: Mapping[int, str] = {}  # of the files as last saved or restored
-        self._busy = False
+        self._versions: Mapping[int, object] = {}  # of the files as last saved or restored
+        self._busy = self._requeue_asked = False
         self.paused = False  # the program is between two runs
 
     @property
@@ -57,7 +58,16 @@ class Checkpoints:
             else:
                 attempt.port.say(f"continuing from checkpoint {number}.")
                 attempt.port.record("restored", number=number)
+                yield from attempt.at_home(self._ask_for_requeue, deadline, persist=False)
                 return
+
+    def _ask_for_requeue(self) -> None:
+        """Beforehand, as node 0 cannot ask once it is the node that was lost. The end undoes it."""
+        if not self._requeue_asked:
+            with suppress(OSError):
+                self._store.note("armed", attempt=self._attempt.number, requeue=True)
+                self._store.publish({"CondorMpiRequeue": True})
+                self._requeue_asked = True
 
     def _restore(self, number: int, deadline: Deadline) -> Task[None]:
         loaded = yield from self._attempt.at_home(
@@ -127,7 +137,7 @@ class Checkpoints:
             for node, survey in surveys.items():
                 if survey.busy:
                     raise _NotSaved(f"on {self._crew.name(node)}, {survey.busy}")
-            return _versions(surveys)
+            return {node: survey.version for node, survey in surveys.items()}
 
         before = yield from self._survey(settle, over)
         if not self._is_new(before):
@@ -189,6 +199,7 @@ class Checkpoints:
         def commit() -> None:
             self._store.save_checkpoint(number, entries)
             self._store.note("checkpoint", attempt=attempt.number, number=number, digest=digest)
+            self._ask_for_requeue()
             self._store.remove_checkpoints(but=spared)
 
         committed = yield from attempt.at_home(
@@ -201,5 +212,9 @@ class Checkpoints:
         attempt.port.record("checkpoint", number=number, files=len(entries), bytes=size)
 
 
-def _versions(surveys: Mapping[int, requests.Surveyed]) -> dict[int, str]:
-    return {node: survey.version for node, survey in surveys.items()}
+def _versions(surveys: Mapping[int, requests.Surveyed]) -> dict[int, object]:
+    """A log that has grown is at rest, but is news."""
+    return {
+        node: (survey.version, sum(entry.size for entry in survey.entries))
+        for node, survey in surveys.items()
+    }

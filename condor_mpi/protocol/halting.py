@@ -41,6 +41,7 @@ class Halting:
     def __init__(self, processes: Processes, tasks: Tasks) -> None:
         self._processes, self._tasks = processes, tasks
         self.kill_by = Deadline(tasks.clock)  # however long a grace is asked for
+        self.give_up_by = Deadline(tasks.clock)  # on processes that outlast KILL
         self._grace: dict[int, Deadline] = {}
 
     def _grace_of(self, step: int, seconds: float) -> Deadline:
@@ -48,13 +49,16 @@ class Halting:
         deadline.shorten(seconds)
         return deadline
 
+    def _after_kill(self) -> float:
+        return max(2 * _POLL, min(_AFTER_KILL, self.give_up_by.left))
+
     def halt(self, step: int, number: int, grace: float) -> Task[Halted]:
         processes, deadline = self._processes, self._grace_of(step, grace)
         processes.stop(step, number)
         yield lambda: not processes.busy(step) or deadline.passed or self.kill_by.passed
         if processes.busy(step):
             processes.kill(step)
-            yield from self._tasks.until(lambda: not processes.busy(step), _AFTER_KILL)
+            yield from self._tasks.until(lambda: not processes.busy(step), self._after_kill())
         return processes.halted(step)
 
     def sweep(self, step: int, grace: float) -> Task[Sequence[str]]:
@@ -78,7 +82,7 @@ class Halting:
             return ()
         processes.signal_strays(kill=False)
         yield from self._tasks.until(lambda: gone() or self.kill_by.passed, max(deadline.left, 0.5))
-        last = Deadline(self._tasks.clock, _AFTER_KILL)
+        last = Deadline(self._tasks.clock, self._after_kill())
         while not gone():
             survivors = processes.signal_strays(kill=True)
             if last.passed:

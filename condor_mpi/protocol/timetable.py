@@ -14,6 +14,11 @@ class Timetable(NamedTuple):
     release: float  # node 0 lets the others go
     leave: float  # a node goes whatever has happened
 
+    @property
+    def quiet(self) -> float:
+        """A node stops waiting for what it has killed, so as to have time to list its files."""
+        return (2 * self.grace + self.answers) / 3
+
     @classmethod
     def of(cls, seconds_left: float, grace: float) -> Timetable:
         margin = min(1.5, seconds_left / 15)

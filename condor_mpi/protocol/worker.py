@@ -84,6 +84,7 @@ class Worker:
         times = Timetable.of(seconds_left, self._options.grace)
         self._leave_by.shorten(times.leave)
         self._halting.kill_by.shorten(times.grace)
+        self._halting.give_up_by.shorten(times.quiet)
         self._port.send(messages.Signalled(number, eviction, seconds_left))
         if not self._signal:
             self._signal = number
