@@ -1,0 +1,41 @@
+"""The commands that a --script program finds on its PATH.
+
+This file is copied out and run alone. It hands its command line, directory, environment and
+standard streams to node 0, and exits with the code that it is given.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import signal
+import socket
+import sys
+
+
+def main() -> None:
+    connection = socket.socket(socket.AF_UNIX)
+
+    def cancel(number: int, frame: object) -> None:
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)
+
+    with open("/proc/self/environ", "rb") as environment:
+        call = marshal.dumps((sys.argv[1:], os.getcwd(), environment.read()))
+    os.chdir(os.path.dirname(sys.argv[0]))  # a socket's address holds only 107 bytes
+    for number in (signal.SIGUSR1, signal.SIGUSR2):  # the ranks get these from their nodes
+        signal.signal(number, signal.SIG_IGN)
+    connection.connect("socket")
+    socket.send_fds(connection, [len(call).to_bytes(4, "big")], [0, 1, 2])
+    connection.sendall(call)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, cancel)
+    answer = connection.makefile("rb").read()
+    if answer.startswith(b"/"):
+        os.execv(answer, [answer, *map(os.fsencode, sys.argv[2:])])
+    sys.exit(int(answer or 125))
+
+
+if __name__ == "__main__":
+    main()

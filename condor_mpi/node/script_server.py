@@ -1,0 +1,158 @@
+"""Node 0's end of the commands that a --script program runs."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import posixpath
+import shlex
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.model.mpirun_line import MpirunLine
+from condor_mpi.model.values import shown
+from condor_mpi.node import script_client
+from condor_mpi.node.context import Context
+from condor_mpi.node.leaving import message_bytes
+from condor_mpi.node.machinery import bind_in, parse_environment
+from condor_mpi.node.sink import Sink, write_all
+from condor_mpi.protocol import messages
+from condor_mpi.protocol.script import Script
+from condor_mpi.protocol.tasks import Task
+
+if TYPE_CHECKING:
+    from condor_mpi.node.head_port import HeadPort
+
+BROADCAST, GATHER = "condor-mpi-bcast", "condor-mpi-gather"
+_LAUNCHERS = ("mpirun", "mpiexec")
+_THE_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
+_USAGE = {
+    BROADCAST: "Copies files and folders from node 0 to the same place on every other node.",
+    GATHER: "Copies what is new or changed under each PATH, which may be a quoted pattern, from "
+    "every other node to node 0.",
+}
+
+
+class _Call:
+    """Blocks until the command has said what it wants."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        size, self.descriptors, *_ = socket.recv_fds(connection, 4, 3)
+        for descriptor in self.descriptors:
+            os.set_inheritable(descriptor, False)
+        call = connection.recv(int.from_bytes(size, "big"), socket.MSG_WAITALL)
+        (self.name, *self.words), self.cwd, environment = marshal.loads(call)
+        self.environment = parse_environment(environment)
+
+    def finish(self, answer: int | str, remarks: Sequence[str]) -> None:
+        with suppress(OSError):
+            for remark in remarks:
+                write_all(self.descriptors[2], message_bytes(f"{self.name}: {remark}"))
+        for descriptor in self.descriptors:
+            os.close(descriptor)
+        with suppress(OSError), self.connection:
+            self.connection.sendall(os.fsencode(str(answer)))
+
+
+class ScriptServer:
+    def __init__(self, context: Context, port: HeadPort) -> None:
+        self._context, self._loop, self._port = context, context.loop, port
+        self._script = Script(port.head.attempt, port.head.running)
+        self._folder = folder = context.subfolder("commands")
+        assert script_client.__spec__
+        source = script_client.__spec__.loader.get_source(script_client.__name__)  # type: ignore[union-attr]
+        with open(f"{folder}/.client", "w", encoding="utf-8") as file:
+            file.write(source)
+        client = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", f"{folder}/.client"])
+        for name in (*_LAUNCHERS, BROADCAST, GATHER):
+            with open(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as stub:
+                stub.write(os.fsencode(f'#!/bin/sh\nexec {client} {name} "$@"\n'))
+        self._listener = socket.socket(socket.AF_UNIX)
+        bind_in(self._listener, folder, "socket")
+        self._listener.listen(128)
+        self._loop.watch(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        self._loop.tasks.start(self._serve(self._listener.accept()[0]))
+
+    def _serve(self, connection: socket.socket) -> Task[None]:
+        arriving = self._loop.background(lambda: _Call(connection))
+        yield lambda: arriving.done
+        if not (call := arriving.value):
+            connection.close()
+            return
+        answer: int | str = 0
+        remarks: list[str] = []
+        try:
+            if call.name in _LAUNCHERS:
+                answer = yield from self._launch(call, remarks)
+            elif not call.words or call.words[0] in ("-h", "--help"):
+                raise UsageError(
+                    f"usage: {call.name} PATH...\n{_USAGE[call.name]}", 0 if call.words else 125
+                )
+            elif call.name == BROADCAST:
+                yield from self._script.broadcast(self._paths(call))
+            else:
+                remarks += yield from self._script.gather(self._paths(call))
+        except CondorMpiError as error:
+            answer, remarks = error.exit_code, [str(error)]
+        self._loop.background(lambda: call.finish(answer, remarks))
+
+    def _paths(self, call: _Call) -> list[str]:
+        workdir = os.path.realpath(self._context.site.workdir)
+        paths = [posixpath.relpath(posixpath.join(call.cwd, word), workdir) for word in call.words]
+        for word, path in zip(call.words, paths):
+            if path.partition("/")[0] == "..":
+                raise UsageError(f"{shown(word)} is outside the job's directory.")
+        return paths
+
+    def _exported(self, call: _Call) -> dict[str, str]:
+        first = self._context.script_environment
+        changed = {
+            name: value
+            for name, value in call.environment.items()
+            if first.get(name) != value and name not in _THE_SHELLS
+        }
+        if "PATH" in changed:
+            changed["PATH"] = changed["PATH"].replace(f"{self._folder}:", "")
+        return changed
+
+    def _launch(self, call: _Call, remarks: list[str]) -> Task[int | str]:
+        line = MpirunLine(call.words, call.environment)
+        if line.question:
+            return self._context.mpirun
+        workdir = self._context.site.workdir
+        cwd = f"{call.cwd}/".replace(f"{os.path.realpath(workdir)}/", f"{workdir}/", 1)
+        step = self._script.add_step(line, self._exported(call), cwd)
+        stdin, stdout, stderr = call.descriptors
+
+        def cancel() -> None:
+            self._loop.watch(call.connection.fileno(), None)
+            step.cancelled = True
+
+        def written(node: int, output: messages.Output) -> None:
+            self._port.written(node, output)
+            step.cancelled |= bool(sink.errors)  # as after `mpirun ... | head`
+
+        label = line.label or self._context.options.label
+        sink = Sink(self._loop, {1: stdout, 2: stderr}, label, written)
+        self._port.step_sinks[step.number], self._context.step_inputs[step.number] = sink, stdin
+        self._loop.watch(call.connection.fileno(), cancel)
+        outcome = yield from self._script.run_step(step)
+        self._loop.watch(call.connection.fileno(), None)
+        yield lambda: not sink.waiting
+        sink.close()
+        del self._port.step_sinks[step.number], self._context.step_inputs[step.number]
+        for error in sink.errors.values():
+            if isinstance(error, BrokenPipeError):
+                return 128 + signal.SIGPIPE
+            raise CondorMpiError(f"the ranks' output could not be written: {error.strerror}.")
+        if outcome and outcome.message:
+            remarks.append(outcome.message)
+        return outcome.exit_code if outcome else 128 + signal.SIGTERM
