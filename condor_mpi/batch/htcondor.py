@@ -15,7 +15,7 @@ from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection
 from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.paths import SPOOL_FOLDER, SpoolPaths
+from condor_mpi.model.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
 from condor_mpi.model.values import parse_signal
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import which
@@ -63,6 +63,8 @@ class HTCondor(Site):
         given = job.text("Environment") or job.text("Env") or ""
         self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
+        # A vanilla job gets chirp only by asking for it.
+        self.has_home = "_CONDOR_PROCNO" in environment or job.flag("WantIOProxy")
         self._shared_streams: list[str] = []
         self._log_size = 0
 
@@ -74,18 +76,12 @@ class HTCondor(Site):
         return [number for number in numbers if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
     def connect(self) -> None:
-        spool = self._environment.get("_CONDOR_REMOTE_SPOOL_DIR")
-        if "_CONDOR_PROCNO" not in self._environment or not spool:
-            raise CondorMpiError(
-                "this is not a parallel job.\n"
-                "Next: put `universe = parallel` and `machine_count = N` in the submit file."
-            )
-        self.spool = SpoolPaths(f"{spool}/{SPOOL_FOLDER}")
         try:
             connection = Connection.from_config(self._environment["_CONDOR_CHIRP_CONFIG"])
             self.exchange = connection.exchange
             self.home = self._chirp = Chirp(connection.exchange, self._job.text("OrigIwd") or "")
-            self._chirp.stat(spool)
+            self._chirp.stat("/")
+            self.spool = SpoolPaths(self._spool_folder())
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
             if self.node:
                 self._shared_streams = [
@@ -103,6 +99,13 @@ class HTCondor(Site):
                 "administrator to leave ENABLE_CHIRP, ENABLE_CHIRP_IO and ENABLE_CHIRP_UPDATES "
                 "on for this host."
             ) from error
+
+    def _spool_folder(self) -> str:
+        if spool := self._environment.get("_CONDOR_REMOTE_SPOOL_DIR"):
+            return f"{spool}/{SPOOL_FOLDER}"
+        # A vanilla job has no spool, and with its one node no secret to keep there.
+        origin, queued = self._attributes("Iwd").text("value"), self._job.number("QDate")
+        return f"{origin}/{RECORDS}/spool/{self.job}-{int(queued or 0)}"
 
     def _attributes(self, name: str) -> ads.Ad:
         return ads.Ad(f"value = {self._chirp.attribute(name)}")

@@ -33,6 +33,9 @@ class Site:
     chosen_variables: Collection[str] = ()  # those that the user set, not the batch system
     stop_signals: Collection[int] = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
+    may_warn_every_process = False  # USR1 and USR2 may reach the ranks without our help
+    suspends_only_node_0 = False
+
     # Known once connected.
     home: Home
     exchange: Exchange | None = None  # lets another node reach home through this one

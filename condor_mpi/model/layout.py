@@ -34,6 +34,11 @@ def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:
     threads = options.threads_per_rank or 1
     per_node = 1 if options.per_node else options.ranks_per_node
     needed = (per_node or 1) * threads
+    if options.oversubscribe:  # every CPU counts as often as it takes
+        times = max(-(-needed // min(cpus)), 1)
+        while sum(count * times // threads for count in cpus) < (options.ranks or 0):
+            times += 1
+        cpus = [count * times for count in cpus]
     if needed > min(cpus):
         raise UsageError(
             f"the layout does not fit: {plural(per_node or 1, 'rank')} per node x "
@@ -49,7 +54,7 @@ def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:
             f"{plural(threads, 'thread')} each, but the nodes have room for "
             f"{some(room).replace(',', ' +')} = {sum(room)}"
             f"{' with --ranks-per-node' if per_node else ''}.\n"
-            "Next: ask for more nodes or CPUs, or for fewer ranks."
+            "Next: ask for more nodes or CPUs, or for fewer ranks, or pass --oversubscribe."
         )
     return Layout(_spread(options.ranks, room, evenly=not per_node), threads)
 

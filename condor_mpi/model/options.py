@@ -22,6 +22,7 @@ class RunOptions(NamedTuple):
     ranks: int | None = None
     ranks_per_node: int | None = None
     threads_per_rank: int | None = None
+    oversubscribe: bool = False
     bind: str = "auto"
     gpu_per_rank: bool = False
     setup: tuple[str, ...] = ()
@@ -135,6 +136,7 @@ OPTIONS = (
     Option("--ranks", "N", parse_count, "ranks in all (default: one per CPU)", "-n"),
     Option("--ranks-per-node", "N", parse_count, "ranks on each node"),
     Option("--threads-per-rank", "N", parse_count, "CPUs and threads for each rank (default: 1)"),
+    Option("--oversubscribe", "", bool, "allow more ranks or threads than there are CPUs"),
     Option("--bind", "HOW", _bind, "core, none, or auto: cores if the slot is the whole host"),
     Option("--gpu-per-rank", "", bool, "show each rank one of its slot's GPUs"),
     Option("--setup", "FILE", _text, "a bash script to source on every node first"),
@@ -231,6 +233,16 @@ def resolve(given: Sequence[Given]) -> RunOptions:
             raise UsageError(f"{option.name} {shown(str(text))}: {error}.") from None
         fields[option.field] = (*fields.get(option.field, ()), value) if option.repeats else value
     return RunOptions(**fields)
+
+
+def read_command(defaults: Sequence[str], words: Sequence[str]) -> tuple[RunOptions, list[str]]:
+    """Everything that a run needs, from a wrapper's defaults and its command line."""
+    given, command = split_command(words)
+    options = resolve([*split_command(defaults)[0], *given])
+    check_complete(options)
+    if not command:
+        raise UsageError("no program was given: name it after the options.")
+    return options, command
 
 
 def check_complete(options: RunOptions) -> None:

@@ -17,6 +17,12 @@ class OpenMpi4(Adapter):
     def host_line(self, name: str, ranks: int) -> str:
         return f"{name} slots={ranks}"
 
+    def hostfile(self, counts: Sequence[int]) -> str:
+        """With all ranks on node 0 the launcher needs no daemon, and so no network."""
+        if any(counts[1:]):
+            return super().hostfile(counts)
+        return f"{self.host_line('localhost', counts[0])}\n"
+
     def _own_settings(self, interfaces: str) -> dict[str, str]:
         return {"oob_tcp_if_include": interfaces, "if_base_do_not_resolve": "1"}
 
@@ -72,7 +78,8 @@ class OpenMpi5(OpenMpi4):
     _option, _remote = "--prtemca", "ssh"
 
     def _own_settings(self, interfaces: str) -> dict[str, str]:
-        return {"prte_if_include": interfaces}
+        # Its daemons refuse loopback; on one machine any of its other addresses will do.
+        return {} if interfaces == "lo" else {"prte_if_include": interfaces}
 
     def daemon_command(self, command: str) -> str:
         return re.sub(r'\bess "?env"?', 'ess "slurm"', command)

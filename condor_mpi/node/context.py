@@ -13,9 +13,11 @@ from condor_mpi.model.options import RunOptions
 from condor_mpi.model.paths import RECORDS, RecordPaths
 from condor_mpi.node import network
 from condor_mpi.node.loop import Loop
+from condor_mpi.node.sharing import SharingFolder
 from condor_mpi.process import memory
 from condor_mpi.process.children import Reaped
-from condor_mpi.transfer.scan import Folder
+
+_NAME = f".condor-mpi-tmp.{os.urandom(6).hex()}"  # a guardian and its supervisor share it
 
 
 def remove_folder(path: str) -> None:
@@ -41,13 +43,18 @@ class Context:
         self.mpirun = ""
         self.mpi: Installation | None = None
         self.on_end: dict[int, Callable[[Reaped], object]] = {}  # by pid
+        self.script_environment: Mapping[str, str] = {}  # what a --script program started with
         self.step_inputs: dict[int, int] = {}  # stdin of the steps that a script has started
-        name = f".condor-mpi-tmp.{os.urandom(6).hex()}"
-        self.private = f"{site.scratch}/{name}"
-        self._shared_memory = f"{memory.SHARED}/{name}"
+        self.last_warned: dict[int, float] = {}  # when the ranks last got each warning signal
+        self.private = f"{site.scratch}/{_NAME}"
+        self._shared_memory = f"{memory.SHARED}/{_NAME}"
         self._older_segments = memory.shared_segments()
-        ignored = {*site.ignored, name, *((RECORDS, *site.rules.reserved) if site.in_place else ())}
-        self.folder = Folder(site.workdir, site.node, ignored, disposable=not site.in_place)
+        ignored = {
+            *site.ignored,
+            _NAME,
+            *((RECORDS, *site.rules.reserved) if site.in_place else ()),
+        }
+        self.folder = SharingFolder(site.workdir, site.node, ignored, disposable=not site.in_place)
 
     def subfolder(self, name: str) -> str:
         os.makedirs(self.private, 0o700, exist_ok=True)
@@ -71,6 +78,12 @@ class Context:
         return self._shared_memory
 
     def clean_up(self) -> None:
-        remove_folder(self._shared_memory)
-        memory.remove_abandoned_segments(self._older_segments)
-        remove_folder(self.private)
+        clean_up(self.site, self._older_segments)
+
+
+def clean_up(site: Site, older_segments: set[str]) -> None:
+    remove_folder(f"{memory.SHARED}/{_NAME}")
+    try:
+        memory.remove_abandoned_segments(older_segments)
+    finally:
+        remove_folder(f"{site.scratch}/{_NAME}")

@@ -57,6 +57,10 @@ class HeadPort:
         )
         self.head = Head(facts, self, self._loop.tasks)
         Mailbox(context, self.head)
+        if context.options.script:
+            from condor_mpi.node.script_server import ScriptServer
+
+            ScriptServer(context, self)
 
     def attach(self, to_worker: Callable[[Any], object], processes: NodeProcesses) -> None:
         """Node 0's own worker is in this process, and needs no link."""
@@ -111,6 +115,8 @@ class HeadPort:
         self._loop.post(lambda: self.send(node, reply))
 
     def written(self, node: int, output: messages.Output) -> None:
+        if isinstance(self.sink.errors.get(messages.STDOUT), BrokenPipeError):
+            self.head.output_closed()
         if output.rank != messages.SUPERVISOR:
             self.send(node, messages.Written(output.step, len(output.data)))
 

@@ -101,6 +101,7 @@ class Link:
         on_life: Callable[[], object],
     ) -> None:
         self._on_message, self._on_close, self._on_life = on_message, on_close, on_life
+        self._loop, self._heard = loop, loop.now()
         self._received = bytearray()
         self._channel = Channel(loop, connection, self._take, on_close)
 
@@ -110,7 +111,11 @@ class Link:
     def close(self) -> None:
         self._channel.close()
 
+    def silence(self) -> float:
+        return self._loop.now() - self._heard if self._channel.open else 0
+
     def _take(self, data: bytes) -> None:
+        self._heard = self._loop.now()
         self._on_life()
         self._received += data
         while self._channel.open:
@@ -123,6 +128,13 @@ class Link:
             if message is None:
                 return
             self._on_message(message)
+
+
+def keep_alive(connection: socket.socket) -> None:
+    """Have the kernel notice a dead host, which unlike a stopped process answers no probe."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
+        connection.setsockopt(socket.IPPROTO_TCP, option, 10)
 
 
 def bind(address: str, ports: tuple[int, int] | None) -> socket.socket:

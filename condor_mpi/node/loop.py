@@ -17,7 +17,8 @@ from condor_mpi.transfer.retry import persist
 T = TypeVar("T")
 Callback = Callable[[], object]
 _LONGEST_SLEEP = 2.0
-_WAS_STOPPED = 2.0  # oversleeping by more than this means that we were not running
+# Waking this late, or taking this long between two looks at the clock, means that we were stopped.
+_STOPPED_ASLEEP, _STOPPED_AWAKE = 2.0, 10.0
 
 
 class Loop:
@@ -25,13 +26,18 @@ class Loop:
         self._selector = selectors.DefaultSelector()
         self._posted: deque[Callback] = deque()
         self._wakes: list[float] = []
-        self._origin = time.monotonic()
+        self._origin = self._expected = time.monotonic()
+        self._tolerance = _STOPPED_AWAKE
         self._bell, self._ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._bell, lambda: os.read(self._bell, 4096))
         self.tasks = Tasks(self)
 
     def now(self) -> float:
-        return time.monotonic() - self._origin
+        real = time.monotonic()
+        if (gap := real - self._expected) > self._tolerance:
+            self._origin += gap
+        self._expected, self._tolerance = real, _STOPPED_AWAKE
+        return real - self._origin
 
     def wake_at(self, when: float) -> None:
         heapq.heappush(self._wakes, when)
@@ -86,10 +92,9 @@ class Loop:
                 min(self._wakes[0] - self.now(), _LONGEST_SLEEP) if self._wakes else _LONGEST_SLEEP
             )
             sleep = 0 if self._posted else max(sleep, 0)
-            due = time.monotonic() + sleep
+            self._expected, self._tolerance = time.monotonic() + sleep, _STOPPED_ASLEEP
             ready = self._selector.select(sleep)
-            if (overslept := time.monotonic() - due) > _WAS_STOPPED:
-                self._origin += overslept
+            self.now()
             for key, events in ready:
                 for callback, event in zip(key.data, (selectors.EVENT_READ, selectors.EVENT_WRITE)):
                     if events & event and self._selector.get_map().get(key.fd) is key:

@@ -23,13 +23,15 @@ from condor_mpi.process import children, linux
 from condor_mpi.protocol.messages import MACHINERY, STDERR, STDOUT
 
 _AGENT = """#!/bin/sh
+trap '' USR1 USR2
 cd "$CONDOR_MPI_STEP" && exec <agents || exit 255
 node=${1##*-}
 shift
 printf %s "$*" >"command-$node" && echo "agent $node $$" >inbox || exit 255
 read -r _ || exit 0
 """
-_SHIM = """cd "$CONDOR_MPI_STEP" && exec <"rank-$@RANK@" || exit 255
+_SHIM = """trap '' USR1 USR2
+cd "$CONDOR_MPI_STEP" && exec <"rank-$@RANK@" || exit 255
 echo "shim $@RANK@ $$" >inbox
 while read -r _; do "$CONDOR_MPI_PYTHON" -I -S hand-over "$@RANK@"; done
 exit 0

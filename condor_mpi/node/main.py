@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Callable, NoReturn, TypeVar
+from typing import Callable, NamedTuple, NoReturn, TypeVar
 
 from condor_mpi.batch.site import Site
-from condor_mpi.model import options as run_options
-from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, UsageError
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
+from condor_mpi.model.options import read_command
 from condor_mpi.model.values import format_duration, signal_name
 from condor_mpi.node import link, network, rendezvous
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import leave, tell
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.meter import Meter
+from condor_mpi.node.signals import Signals
 from condor_mpi.node.worker_port import WorkerPort
 from condor_mpi.process import children, linux
 from condor_mpi.protocol import messages
@@ -23,27 +23,38 @@ from condor_mpi.protocol.tasks import Pending, Task
 from condor_mpi.protocol.worker import Worker
 
 T = TypeVar("T")
-_FOR_THE_RANKS = (signal.SIGUSR1, signal.SIGUSR2)
 _LAST_WORDS = 5
 
 
-class Node:
-    def __init__(
-        self, site: Site, environment: Mapping[str, str], preflight: Callable[[], None]
-    ) -> None:
-        signals = linux.signal_descriptor({*site.stop_signals, *_FOR_THE_RANKS, signal.SIGCHLD})
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._site, self._loop, self._preflight = site, Loop(), preflight
-        self.context = Context(site, environment, self._loop)
-        self._meter = Meter(self._loop)
-        self._loop.watch(signals, lambda: self._read_signals(signals))
-        self._worker: Worker | None = None
-        self._send: Callable[[object], None] = lambda message: None
-        self._abdicate: Callable[[], None] = lambda: None
-        self._early_signal: tuple[int, int] | None = None
+class Origin(NamedTuple):
+    """What a wrapper or `condor-mpi run` brings along."""
 
-    def run(self, defaults: Sequence[str], words: Sequence[str]) -> NoReturn:
-        self._loop.tasks.start(self._start(defaults, words))
+    wrapper: Callable[[], bytes]  # for the other hosts, on which nothing is installed
+    defaults: Sequence[str] = ()
+    setups: Sequence[tuple[str, str]] = ()
+    unpack: Callable[[Context], None] = lambda context: None
+
+
+class Node:
+    """`guardian` is the pipe from the node's guardian, and that process's pid."""
+
+    def __init__(
+        self,
+        site: Site,
+        environment: Mapping[str, str],
+        origin: Origin,
+        guardian: tuple[int, int] | None,
+    ) -> None:
+        self._site, self._loop, self._origin, self._guardian = site, Loop(), origin, guardian
+        self.context = Context(site, environment, self._loop)
+        self.context.setups = origin.setups
+        self._meter = Meter(self._loop)
+        self._signals = Signals(self.context, self._meter, guardian[0] if guardian else None)
+        self._worker: Worker | None = None
+        self._abdicate: Callable[[], None] = lambda: None
+
+    def run(self, words: Sequence[str]) -> NoReturn:
+        self._loop.tasks.start(self._start(words))
         try:
             self._loop.run()
         except Exception as error:
@@ -68,35 +79,7 @@ class Node:
         tell(text)
         self._loop.background(lambda: self._site.announce(text))
 
-    def _read_signals(self, descriptor: int) -> None:
-        for number, sender in linux.read_signals(descriptor):
-            if number == signal.SIGCHLD:
-                for reaped in children.reap():
-                    self._meter.count(reaped)
-                    if on_end := self.context.on_end.pop(reaped.pid, None):
-                        on_end(reaped)
-            elif number not in self._site.stop_signals:
-                self._send(messages.Warned(number))
-            elif self._worker:
-                self._stop(number, sender)
-            else:
-                self._early_signal = number, sender
-
-    def _stop(self, number: int, sender: int) -> None:
-        assert self._worker
-        began = self._loop.now()
-        seconds = self._site.killing_timeout() - (self._loop.now() - began)
-        worker, eviction = self._worker, self._site.is_eviction(sender)
-        worker.signalled(number, eviction, seconds)
-
-        def hurry_if_abandoned() -> None:
-            left = self._site.await_abandonment()
-            if left < began + seconds - self._loop.now():
-                self._loop.post(lambda: worker.signalled(number, eviction, left))
-
-        self._loop.background(hurry_if_abandoned)
-
-    def _start(self, defaults: Sequence[str], words: Sequence[str]) -> Task[None]:
+    def _start(self, words: Sequence[str]) -> Task[None]:
         problem, command = None, []
         try:
             self._site.connect()
@@ -104,7 +87,7 @@ class Node:
             tell(f"on {self._site.host}, {error}" if self._site.nodes > 1 else str(error))
             leave(self.context, error.exit_code)
         try:
-            command = self._configure(defaults, words)
+            command = self._configure(words)
         except CondorMpiError as error:
             problem = error
         try:
@@ -118,18 +101,10 @@ class Node:
             leave(self.context, closed.exit_code)
         except CondorMpiError as error:
             yield from self._give_up(error)
-        if self._early_signal:
-            self._stop(*self._early_signal)
 
-    def _configure(self, defaults: Sequence[str], words: Sequence[str]) -> list[str]:
+    def _configure(self, words: Sequence[str]) -> list[str]:
         site, context = self._site, self.context
-        given, command = run_options.split_command(words)
-        options = run_options.resolve([*run_options.split_command(defaults)[0], *given])
-        run_options.check_complete(options)
-        if not command:
-            raise UsageError(
-                "no program was given.\nNext: name it in `arguments`, after any options."
-            )
+        options, command = read_command(self._origin.defaults, words)
         context.options = options
         site.check(None if site.in_place else options.keep_dir)
         context.network = network.choose(
@@ -138,19 +113,19 @@ class Node:
             site.address,
             lambda: site.setting("OPENMPI_EXCLUDE_NETWORK_INTERFACES"),
         )
-        self._preflight()
+        self._origin.unpack(context)
         linux.adopt_orphans()
         children.allow_many_files()
         return command
 
     def _await(self, pending: Pending[T], timeout: float = float("inf")) -> Task[T]:
-        yield from self._loop.tasks.until(lambda: pending.done or self._early_signal, timeout)
+        yield from self._loop.tasks.until(lambda: pending.done or self._signals.early, timeout)
         if pending.error:
             raise pending.error
         if pending.done:
             return pending.value  # type: ignore[return-value]
-        if self._early_signal:
-            number = self._early_signal[0]
+        if self._signals.early:
+            number = self._signals.early[0]
             code = OUR_FAILURE if self._site.node else 128 + number
             raise CondorMpiError(f"{signal_name(number)} came before the nodes had met.", code)
         raise CondorMpiError(
@@ -175,8 +150,8 @@ class Node:
 
     def _make_worker(self, send: Callable[[object], None]) -> tuple[Worker, WorkerPort]:
         port = WorkerPort(self.context, self._meter, send)
-        self._send = send
         self._worker = Worker(self._site.node, self.context.options, port, self._loop.tasks)
+        self._signals.attach(self._worker, send)
         return self._worker, port
 
     def _hello(self) -> messages.Hello:
@@ -191,10 +166,16 @@ class Node:
         joining = self._loop.background(lambda: rendezvous.join(self._site, timeout))
         connection, contact = yield from self._await(joining)
         self.context.attempt = contact.attempt
-        worker, _ = self._make_worker(lambda message: to_head.send(message))
+        worker, port = self._make_worker(lambda message: to_head.send(message))
         to_head = link.Link(
             self._loop, connection, worker.received, worker.disconnected, worker.heard
         )
+        if self._site.suspends_only_node_0:
+            from condor_mpi.node.suspension import follow_node_0
+
+            link.keep_alive(connection)
+            worker.received(messages.Patience(float("inf")))
+            self._loop.tasks.start(follow_node_0(self.context, to_head, port.processes))
         self._abdicate = to_head.close
         to_head.send(self._hello())
 
@@ -217,20 +198,15 @@ class Node:
         self._abdicate = port.abdicate
         if problem:
             port.head.refuse(problem)
-        else:
+        elif self._site.nodes > 1:
             secret = port.listen(listener).hex()
             address, number = listener.getsockname()[:2]
             contact = rendezvous.Contact(address, number, secret, ledger.attempt)
             loop.background(lambda: rendezvous.publish(self._site, contact), persist=True)
         port.head.joined(self._hello())
+        if self._guardian:
+            from condor_mpi.node import suspension
 
-
-def site_for(environment: Mapping[str, str]) -> Site:
-    if "_CONDOR_SCRATCH_DIR" in environment:
-        from condor_mpi.batch.htcondor import HTCondor
-
-        return HTCondor(environment)
-    raise UsageError(
-        "this wrapper runs only as the `executable` of an HTCondor job.\n"
-        "Next: name it in a submit file with `universe = parallel`; its --help shows one."
-    )
+            loop.tasks.start(suspension.follow_guardian(port.head, self._guardian[1], loop.tasks))
+            if self._site.suspends_only_node_0:
+                loop.tasks.start(suspension.beat_often(port.head, loop.tasks))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
-from condor_mpi.mpi.adapter import Adapter
+from condor_mpi.mpi.adapter import Adapter, search_paths
+from condor_mpi.mpi.detect import locate
 from condor_mpi.node.context import Context
 from condor_mpi.protocol.messages import DRIVER, Start
 
@@ -33,13 +35,14 @@ def rank_environment(
         environment = {**adapter.rank_defaults({**environment, **from_program}), **environment}
         if adapter.needs_home and "HOME" not in environment:
             environment["HOME"] = context.subfolder("home")
-    if start.threads:
+    if rank == DRIVER:
+        environment.update(_for_script(context, environment))
+    # A script starts with the ranks' settings, so that we can tell when it changes one.
+    if threads := (options.threads_per_rank or 1) if rank == DRIVER else start.threads:
         chosen = set() if options.threads_per_rank else set(context.chosen_variables)
         if "OMP_NUM_THREADS" in chosen:
             chosen.add("OMP_THREAD_LIMIT")
-        environment.update(
-            {name: str(start.threads) for name in THREAD_VARIABLES if name not in chosen}
-        )
+        environment.update({name: str(threads) for name in THREAD_VARIABLES if name not in chosen})
     if options.gpu_per_rank and rank != DRIVER:
         for name in environment.keys() & GPU_VARIABLES:
             gpus = environment[name].split(",")
@@ -58,4 +61,18 @@ def rank_environment(
     for name, equals, value in (given.partition("=") for given in options.env):
         if equals:
             environment[name] = value
+    if rank == DRIVER:
+        context.script_environment = environment
     return {**environment, **from_program}
+
+
+def _for_script(context: Context, environment: Mapping[str, str]) -> dict[str, str]:
+    """Our mpirun comes first; in bash, even after the script has put another on its PATH."""
+    paths, commands = (
+        search_paths(locate(context.mpirun).prefix, environment),
+        context.subfolder("commands"),
+    )
+    paths["PATH"] = f"{commands}:{paths.get('PATH') or environment.get('PATH', os.defpath)}"
+    for name in ("mpirun", "mpiexec"):
+        paths[f"BASH_FUNC_{name}%%"] = f'() {{ "$CONDOR_MPI_COMMANDS/{name}" "$@"; }}'
+    return {**paths, "CONDOR_MPI_COMMANDS": commands}

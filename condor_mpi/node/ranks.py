@@ -111,7 +111,7 @@ class Ranks:
         program = self._program(number)
         given = {**program.environment, **rank.tap.variables}
         environment = rank_environment(context, start, number, self._adapter, from_launcher, given)
-        terminal = bool(self._adapter and self._adapter.wants_terminal)
+        terminal = bool(self._adapter and self._adapter.wants_terminal) or os.isatty(STDOUT)
         out, err = self.streams.open(number, STDOUT, terminal), self.streams.open(number, STDERR)
         rank.sources = out, err
         descriptors = {1: out.writer, 2: err.writer, **rank.tap.descriptors}

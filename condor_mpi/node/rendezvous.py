@@ -44,9 +44,9 @@ def close(site: Site, exit_code: int) -> None:
     home_files.append_line(site.home, site.spool.contact(site.token), line)
 
 
-def leave_note(site: Site, text: str, exit_code: int | None) -> None:
-    """With an exit code, the node has given up."""
-    line = encode_line("note", node=site.node, text=text, exit_code=exit_code)
+def leave_note(site: Site, text: str, exit_code: int | None, node: int = 0) -> None:
+    """With an exit code, the node has given up. Node 0 may speak for another."""
+    line = encode_line("note", node=node or site.node, text=text, exit_code=exit_code)
     home_files.append_line(site.home, site.spool.notes(site.token), line)
 
 

@@ -13,10 +13,12 @@ from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.node.loop import Loop
-from condor_mpi.protocol.messages import MACHINERY, Output
+from condor_mpi.protocol.messages import DRIVER, MACHINERY, Output
+from condor_mpi.protocol.tasks import Task
 
 LONGEST_LINE = 4 << 20
 _TAIL = 2000
+_PROMPT_AFTER = 0.2
 _HARMLESS = re.compile(rb"(?m)^.*(Warning: setpgid\(|\[Warn\] Epoll ).*\n")
 
 
@@ -38,6 +40,7 @@ class Source:
         os.set_blocking(self.reader, False)
         self.unfinished = bytearray()
         self.tail = b""
+        self.prompts = rank in (0, DRIVER) and os.isatty(stream)
 
 
 class Streams:
@@ -84,7 +87,17 @@ class Streams:
             end = end or len(data)
             self._emit(source, bytes(source.unfinished) + data[:end])
             source.unfinished = bytearray(data[end:])
+        if source.unfinished and source.prompts:
+            self._loop.tasks.start(self._show_prompt(source, len(source.unfinished)))
         return True
+
+    def _show_prompt(self, source: Source, size: int) -> Task[None]:
+        """Someone at a terminal must see a question before they can answer it."""
+        line = source.unfinished
+        yield from self._loop.tasks.until(lambda: False, _PROMPT_AFTER)
+        if source in self._sources and source.unfinished is line and len(line) == size:
+            source.unfinished = bytearray()
+            self._emit(source, bytes(line))
 
     def _emit(self, source: Source, data: bytes) -> None:
         if source.rank == MACHINERY:

@@ -19,6 +19,7 @@ from condor_mpi.protocol.tasks import Pending
 if TYPE_CHECKING:
     from condor_mpi.node.courier import Courier
 
+_SAME_WARNING = 4  # seconds
 _ERRANDS: dict[type, Callable[[Context, Any], object]] = {
     requests.Prepare: preparation.prepare,
     requests.Identify: lambda context, _: preparation.identify(context),
@@ -32,6 +33,8 @@ _ERRANDS: dict[type, Callable[[Context, Any], object]] = {
     requests.Adopt: errands.adopt,
     requests.ReadFile: errands.read_file,
     requests.HoldBytes: errands.hold_bytes,
+    requests.ListToShare: lambda context, request: context.folder.to_share(*request),
+    requests.NoteShared: lambda context, request: context.folder.note_shared(*request),
 }
 
 
@@ -91,7 +94,7 @@ class WorkerPort:
         if isinstance(request, requests.Measure):
             return _done(self._meter.read())
         if isinstance(request, requests.Signal):
-            return _done(processes.warn(request.number))
+            return _done(0 if self._had_already(request) else processes.warn(request.number))
         if isinstance(request, requests.Pause):
             return _done(processes.pause(request.on))
         if isinstance(request, requests.Inspect):
@@ -99,6 +102,15 @@ class WorkerPort:
         if isinstance(request, requests.Survey):
             return context.loop.background(lambda: processes.survey(request.settle))
         return context.loop.background(lambda: _ERRANDS[type(request)](context, request))
+
+    def _had_already(self, request: requests.Signal) -> bool:
+        if not (request.echo and self._context.site.may_warn_every_process):
+            return False
+        now, times = self._context.loop.now(), self._context.last_warned
+        if request.number in times and now - times[request.number] < _SAME_WARNING:
+            return True
+        times[request.number] = now
+        return False
 
     def usage(self) -> NodeUsage | None:
         return self._meter.read_if_due()

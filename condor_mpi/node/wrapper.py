@@ -11,6 +11,7 @@ import json
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -19,7 +20,8 @@ from condor_mpi.model.options import describe_options
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import tell
 from condor_mpi.node.machinery import parse_environment
-from condor_mpi.node.main import Node, site_for
+from condor_mpi.node.main import Origin
+from condor_mpi.node.start import start
 
 ENVIRONMENT_DESCRIPTOR = 9
 _HELP = """\
@@ -36,6 +38,8 @@ Runs an MPI program on the nodes of an HTCondor job. In a submit file:
   error = err.$(Node)
   log = job.log
   queue
+
+In a terminal, or in a Grid Engine, Torque or PBS job, it runs the program there.
 
 Made by condor-mpi {version}, with these defaults: {defaults}
 
@@ -57,15 +61,20 @@ def _job_environment() -> dict[str, str]:
         return parse_environment(own.read())
 
 
-def _unpack(context: Context, settings: dict[str, Any]) -> None:
+def _whole() -> bytes:
+    with open(sys.path[0], "rb") as file:
+        return file.read()
+
+
+def _unpack(settings: dict[str, Any], context: Context) -> None:
     try:
         folder = context.subfolder("modules")
         for module in settings["compiled"]:
             with open(f"{folder}/{os.path.basename(module)}", "wb") as file:
                 file.write(_packed(module))
         if context.site.in_place:  # the user may replace the wrapper while we still import from it
-            with open(sys.path[0], "rb") as original, open(f"{folder}/wrapper", "w+b") as copy:
-                copy.write(original.read())
+            with open(f"{folder}/wrapper", "w+b") as copy:
+                copy.write(_whole())
                 os.dup2(copy.fileno(), int(os.path.basename(sys.path[0])), inheritable=False)
     except OSError as error:
         raise CondorMpiError(
@@ -106,11 +115,8 @@ def main() -> None:
             from condor_mpi.node.kept import manage
 
             raise SystemExit(manage(f"{name} --kept", words[1:]))
-        node: Node = Node(
-            site_for(environment), environment, lambda: _unpack(node.context, settings)
-        )
+        origin = Origin(_whole, settings["options"], settings["setups"], partial(_unpack, settings))
+        start(origin, words, environment)
     except CondorMpiError as error:
         tell(str(error))
         raise SystemExit(error.exit_code) from None
-    node.context.setups = settings["setups"]
-    node.run(settings["options"], words)

@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from condor_mpi.model.outcome import Usage
+from condor_mpi.process import linux
 
 _RLIMIT_LOCKS = 10
 _FIRST_TAG = 1 << 30
@@ -54,19 +55,18 @@ def spawn(
     descriptors: Mapping[int, int],
     tag: int = 0,
     cpus: Collection[int] = (),
-    blocked: Collection[int] = (),
 ) -> int:
-    """Start a program in a process group of its own, or raise the OSError of its `exec`.
+    """Start a program in a session of its own, or raise the OSError of its `exec`.
 
-    `descriptors` maps the child's numbers to ours; 0, 1 and 2 default to /dev/null. We fork
-    ourselves because `subprocess` wants to reap its own children, and costs 10 ms to import.
+    Tag 0 is for all but ranks. `descriptors` maps the child's numbers to ours; 0, 1 and 2 default
+    to /dev/null. We fork ourselves because `subprocess` wants to reap its own children.
     """
     report_in, report_out = os.pipe()
     pid = os.fork()
     if pid == 0:
         try:
             report_out = fcntl.fcntl(report_out, fcntl.F_DUPFD_CLOEXEC, 10)
-            _prepare(cwd, descriptors, tag, cpus, blocked)
+            _prepare(cwd, descriptors, tag, cpus)
             _execute(path, argv, env)
         except BaseException as error:
             os.write(report_out, b"%d" % getattr(error, "errno", errno.EINVAL))
@@ -84,7 +84,6 @@ def _prepare(
     descriptors: Mapping[int, int],
     tag: int,
     cpus: Collection[int],
-    blocked: Collection[int],
 ) -> None:
     os.setsid()
     os.chdir(cwd)
@@ -101,7 +100,11 @@ def _prepare(
         resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILES)
     for number in _MAYBE_IGNORED:
         signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    # A batch system may send its warnings to every process, and only ranks should notice.
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_DFL if tag else signal.SIG_IGN)
+    linux.signal_when_parent_dies(signal.SIGKILL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def _execute(path: str, argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
@@ -144,6 +147,14 @@ def send(pid: int, number: int) -> None:
 
 def kill_group(pid: int) -> None:
     send(-pid, signal.SIGKILL)
+
+
+def kill_children() -> None:
+    """Their own children then become ours, so repeating this ends the whole tree."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+            if file.read().rpartition(b") ")[2].split()[1:2] == [b"%d" % os.getpid()]:
+                send(int(pid), signal.SIGKILL)
 
 
 def exists(pid: int) -> bool:

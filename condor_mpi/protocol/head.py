@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import signal
 from contextlib import suppress
 from typing import Any
 
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.layout import plan_layout
-from condor_mpi.model.outcome import LOST, REFUSED, SIGNALLED, Outcome
+from condor_mpi.model.outcome import LOST, REFUSED, SIGNALLED, STOPPED, Outcome
 from condor_mpi.model.values import plural, signal_name, some
 from condor_mpi.protocol import meeting, messages, requests
 from condor_mpi.protocol.accounts import Accounts
@@ -63,6 +64,10 @@ class Head:
             if exit_code is not None:
                 meeting.refuse(self.attempt, node, CondorMpiError(text, exit_code))
 
+    def output_closed(self) -> None:
+        """As after `condor-mpi run ... | head`, which ends any other program too."""
+        self.attempt.conclude(Outcome(STOPPED, 128 + signal.SIGPIPE))
+
     def disconnected(self, node: int) -> None:
         self._crew.lose(node, "its wrapper was killed or its connection broke")
 
@@ -98,7 +103,7 @@ class Head:
         when, nodes = self._warnings.get(number, (now, {node}))
         if node in nodes or now - when > _SAME_WARNING:
             self._warnings[number] = now, {node}
-            self._crew.ask_all(requests.Signal(number))
+            self._crew.ask_all(requests.Signal(number, echo=True))
             self._port.record("signal", signal=signal_name(number), cause=f"node {node}")
         else:
             nodes.add(node)
@@ -209,7 +214,8 @@ class Head:
             complaints.append(port.unwritten())
         for text in complaints:
             port.say(text)
-        if delivery and not attempt.signals:
+        in_place = all(member.in_place for member in self._crew.members.values())
+        if delivery and not attempt.signals and not in_place:
             room = yield from attempt.at_home(
                 attempt.store.check_room, Deadline(self._tasks.clock, delivery.deadline.left + 2)
             )

@@ -55,6 +55,7 @@ class Signal(NamedTuple):
     """Answered with the number of ranks that got it."""
 
     number: int
+    echo: bool = False  # some node was sent this signal, and so this one's ranks may have been
 
 
 class Pause(NamedTuple):
@@ -166,3 +167,14 @@ class HoldBytes(NamedTuple):
     holding: str
     number: int
     data: bytes
+
+
+class ListToShare(NamedTuple):
+    """Answered with entries. `only_new` leaves out inputs and what was copied before."""
+
+    paths: Sequence[str]
+    only_new: bool
+
+
+class NoteShared(NamedTuple):
+    paths: Sequence[str]

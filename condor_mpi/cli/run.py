@@ -1,0 +1,24 @@
+"""Run an MPI program here: in a terminal, or in a Grid Engine, Torque or PBS job."""
+
+from __future__ import annotations
+
+from condor_mpi.cli._parser import Parser
+from condor_mpi.cli._run_options import parse_with_run_options
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("run", __doc__, "condor-mpi run -n 4 --time-limit 2h ./solver in.dat")
+    parser.usage = "%(prog)s [RUN OPTIONS] [--] PROGRAM [ARG...]"
+    _, options, command = parse_with_run_options(parser, argv)
+
+    from condor_mpi.node.machinery import parse_environment
+    from condor_mpi.node.main import Origin
+    from condor_mpi.node.start import start
+
+    def wrapper() -> bytes:
+        from condor_mpi.generator.bundle import make_wrapper
+
+        return make_wrapper()
+
+    with open("/proc/self/environ", "rb") as file:  # Python adds LC_CTYPE to its own copy
+        start(Origin(wrapper), [*options, "--", *command], parse_environment(file.read()))

@@ -1,0 +1,54 @@
+"""Suspend every rank when a terminal or a batch system suspends only a part of the job."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.node.context import Context
+from condor_mpi.node.link import Link
+from condor_mpi.node.processes import NodeProcesses
+from condor_mpi.protocol.messages import Beat
+from condor_mpi.protocol.tasks import Task, Tasks
+
+if TYPE_CHECKING:
+    from condor_mpi.protocol.head import Head
+
+_LOOK_EVERY = 0.25
+_BEAT_EVERY, _SILENCE = 0.5, 2.0
+
+
+def _is_stopped(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b") ")[2].startswith(b"T")
+    return False
+
+
+def follow_guardian(head: Head, guardian: int, tasks: Tasks) -> Task[None]:
+    """Ctrl-Z and STOP cannot be passed on, so node 0 looks at the process that gets them."""
+    suspended = False
+    while not (yield from tasks.until(lambda: head.attempt.outcome, _LOOK_EVERY)):
+        if _is_stopped(guardian) != suspended and head.attempt.phase == "running":
+            from condor_mpi.protocol.commands import Commands
+
+            suspended = not suspended
+            with suppress(CondorMpiError):  # a node that is itself stopped does not answer
+                yield from Commands(head.attempt, head.accounts).pause(suspended)
+
+
+def beat_often(head: Head, tasks: Tasks) -> Task[None]:
+    while True:
+        yield from tasks.until(lambda: False, _BEAT_EVERY)
+        head.attempt.crew.broadcast(Beat())
+
+
+def follow_node_0(context: Context, to_head: Link, processes: NodeProcesses) -> Task[None]:
+    """Node 0 is stopped without warning; all that the others can notice is that it falls silent."""
+    while True:
+        while (left := _SILENCE - to_head.silence()) > 0:
+            yield from context.loop.tasks.until(lambda: False, left)
+        already = context.paused
+        processes.pause(True)
+        yield lambda: to_head.silence() < _SILENCE
+        processes.pause(already)
