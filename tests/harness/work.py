@@ -69,6 +69,7 @@ class Work:
             transfer_input_files=inputs or None,
             **lines,
         )
+        self.job.slot_of(0)  # two parallel jobs that start at once can crash the schedd
 
     def _counts(self, name: str) -> list[int]:
         return [(self.notes / f"{name}.{node}").stat().st_size for node in range(self._nodes)]
