@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from condor_mpi.access import schedd
-from condor_mpi.access.errors import CommandError
+from condor_mpi.access.errors import CommandError, ScheddError
 from condor_mpi.access.record import LineTail
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.lines import Line, encode_line
@@ -59,9 +60,12 @@ def _last_token(turns: list[Line]) -> object:
 
 
 def command(
-    subject: Subject, event: str, patience: float = PATIENCE, id_: str = "", **fields: object
+    subject: Subject, event: str, patience: float | None = PATIENCE, id_: str = "", **fields: object
 ) -> Line:
-    """Returns the reply. A command that we stop waiting for is withdrawn."""
+    """Returns the reply. A command that we stop waiting for is withdrawn.
+
+    With no `patience`, it may take as long as node 0 goes on answering other commands.
+    """
     spool, attempt = live = live_attempt(subject)
     id_, replies = id_ or new_id(), Path(spool.replies(attempt))
     tail = LineTail(replies, replies.stat().st_size if replies.exists() else 0)
@@ -72,11 +76,14 @@ def command(
         while not (reply := next((line for line in tail.more() if line.get("id") == id_), None)):
             if gone:
                 raise gone
-            if time.monotonic() - began > patience:
+            if patience is None and time.monotonic() - began > PATIENCE:
+                command(subject, "usage")
+                began = time.monotonic()
+            if patience is not None and time.monotonic() - began > patience:
                 raise CommandError(
-                    f"job {subject.id} did not confirm `{event}` within "
-                    f"{format_duration(patience)}: node 0 is frozen or cut off. It will not start "
-                    f"on it later. Next: `condor-mpi status {subject.id}`."
+                    f"job {subject.id} did not answer within {format_duration(patience)}, so a "
+                    "node is frozen or cut off. The command is withdrawn, unless it had begun. "
+                    "Next: try again."
                 )
             time.sleep(_POLL)
             if time.monotonic() - checked > _CHECK_EVERY:
@@ -87,12 +94,13 @@ def command(
         raise
     if not reply.get("ok"):
         error = str(reply.get("error")).rstrip(".")
-        raise CommandError(f"job {subject.id} could not do `{event}`: {error}.")
+        raise CommandError(f"job {subject.id} says: {error}.")
     return reply
 
 
 def _gone(subject: Subject, live: tuple[SpoolPaths, int]) -> CommandError | None:
-    subject.refresh()
+    with suppress(ScheddError):
+        subject.refresh()
     try:
         if live_attempt(subject) == live:
             return None

@@ -7,21 +7,24 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Callable, TypeVar
+from typing import Callable, TypeVar, Union
 
-from condor_mpi.access import control, schedd
+from condor_mpi.access import control, files, schedd
 from condor_mpi.access.errors import CommandError
-from condor_mpi.access.logs import Output, OutputTail
+from condor_mpi.access.files import NodeFile
+from condor_mpi.access.logs import Output, OutputTail, select_output
 from condor_mpi.access.record import SHAPES, fits
 from condor_mpi.access.report import Report, report_of
 from condor_mpi.access.status import Status, current_attempt, status_of
 from condor_mpi.access.subject import open_subject
 from condor_mpi.access.watching import final_code, watch
+from condor_mpi.access.why import Explanation, explain
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.lines import Line
 from condor_mpi.model.values import parse_duration, parse_signal, shown
 
 T = TypeVar("T")
+PathName = Union[str, "os.PathLike[str]"]
 _FOR_USAGE = 2.5
 
 
@@ -35,7 +38,7 @@ class Job:
     The methods that steer a job return once it has confirmed, and else raise `CommandError`.
     """
 
-    def __init__(self, job: int | str | os.PathLike[str]) -> None:
+    def __init__(self, job: int | PathName) -> None:
         self._subject = open_subject(str(job) if isinstance(job, int) else os.fspath(job))
 
     def __repr__(self) -> str:
@@ -57,10 +60,7 @@ class Job:
         return status_of(self._subject, usage)
 
     def watch(self, timeout: float | None = None) -> Iterator[tuple[Status, Iterator[Output]]]:
-        """Several times a second until the job ends or is held: its status, and its new output.
-
-        Output that is not taken from one round's iterator comes in the next.
-        """
+        """Several times a second until the job ends or is held: its status, and its new output."""
         tail = OutputTail(self._subject)
         for status in watch(self._subject, timeout):
             yield status, tail.more(last=status.ended)
@@ -72,6 +72,34 @@ class Job:
         held with no `periodic_release`.
         """
         return final_code(deque(watch(self._subject, timeout), maxlen=1)[0])
+
+    def logs(
+        self,
+        *,
+        follow: bool = False,
+        node: int | None = None,
+        rank: int | None = None,
+        attempt: int | None = None,
+        file: str | None = None,
+    ) -> Iterator[Output]:
+        """The output so far, in pieces; with `follow`, until the job ends or is held.
+
+        `node`, `rank` and `attempt` select from it. With `file`, it is that file of `node` (by
+        default node 0) instead: from the node while the job runs, and then from what came home.
+        """
+        subject = self._subject
+        subject.refresh()
+        if file is not None:
+            if rank is not None or attempt is not None:
+                raise UsageError("a file belongs to a node, and not to a rank or an attempt.")
+            tail = files.FileTail(subject, node or 0, file)
+            return tail.follow() if follow else tail.read()
+        return select_output(subject, follow, node, rank, attempt)
+
+    def why(self) -> Explanation:
+        """Why the job is idle, held, slow or failed, and why it was restarted."""
+        self._subject.refresh()
+        return explain(self._subject)
 
     def report(self) -> Report:
         """The outcome, the attempts, the time in each phase, and CPU and memory down to ranks."""
@@ -114,6 +142,24 @@ class Job:
                 f"job {self.id} is in no queue that can be reached from here. "
                 f"Next: `condor-mpi stop {self.id}`."
             )
+
+    def ls(self, *paths: str, node: int = 0) -> list[NodeFile]:
+        """List files, or what folders hold, in a running node's working directory."""
+        self._subject.refresh()
+        return files.list_files(self._subject, node, paths or ["."])
+
+    def get(self, *paths: str, node: int = 0, to: PathName = ".") -> list[Path]:
+        """Copy files and folders from a running node into a directory here, replacing older ones.
+
+        Returns the files that were written.
+        """
+        self._subject.refresh()
+        return files.get_files(self._subject, node, paths, Path(to))
+
+    def put(self, *paths: PathName, node: int = 0, to: str = ".") -> int:
+        """Copy files and folders to a running node, where each appears whole. Counts the files."""
+        self._subject.refresh()
+        return files.put_files(self._subject, node, [Path(path) for path in paths], to)
 
     def _command(self, event: str, **fields: object) -> Line:
         self._subject.refresh()

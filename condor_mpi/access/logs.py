@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from condor_mpi.access.record import Record, read_from
+from condor_mpi.access.status import status_of
 from condor_mpi.access.subject import Subject
+from condor_mpi.access.watching import final_code, watch
+from condor_mpi.model.errors import CondorMpiError, UsageError
 
 _STREAMS = {b"1": "stdout", b"2": "stderr"}
 _INDEX_LINE = re.compile(rb"([12]) (\d{1,9}) (-?\d{1,9}) (\d{1,12})\r?\n")
@@ -84,3 +87,32 @@ class OutputTail:
                 yield from (
                     tail.rest() if last or attempt is not attempts[-1] else tail.indexed(False)
                 )
+
+
+def select_output(
+    subject: Subject, follow: bool, node: int | None, rank: int | None, attempt: int | None
+) -> Iterator[Output]:
+    tail, status = OutputTail(subject, attempt), status_of(subject)
+    if status.ended and not subject.attempts():
+        started = subject.get("JobStartDate")
+        raise CondorMpiError(
+            f"job {subject.id} has no output to show: "
+            + (f"its run record, {status.record}, cannot be read." if started else "it never ran.")
+        )
+    ranks = sum(each.ranks or 0 for each in status.nodes) or None
+    attempts = status.attempt if status.ended or not follow else None
+    for name, wanted, first, count in (
+        ("node", node, 0, status.nodes_wanted),
+        ("rank", rank, 0, ranks),
+        ("attempt", attempt, 1, attempts),
+    ):
+        if wanted is not None and count and not first <= wanted < first + count:
+            raise UsageError(
+                f"job {subject.id} has no {name} {wanted}; it has {count}, counted from {first}."
+            )
+    for now in watch(subject) if follow else [status]:
+        for piece in tail.more(last=now.state != "running"):
+            if node in (None, piece.node) and rank in (None, piece.rank):
+                yield piece
+    if follow and now.state == "held":
+        final_code(now)

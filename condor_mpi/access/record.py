@@ -32,10 +32,17 @@ _USAGE = {
     "peak_memory_bytes": int,
     "wall_seconds": float,
 }
+_NODE_USAGE = {
+    "node": int,
+    **_USAGE,
+    "supervisor_cpu_seconds": float,
+    "ranks": [{"rank": int, **_USAGE}],
+}
 SHAPES: dict[str, dict[str, Any]] = {
     "attempt": {
         "job": str,
         "global_id": str,
+        "token": _Maybe(str),
         "command": [str],
         "nodes": int,
         "slots": [str],
@@ -45,7 +52,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "phase": {"phase": str},
     "layout": {"counts": [int], "threads": int, "mpi": _Maybe(str)},
     "message": {"text": str},
-    "usage": {**_USAGE, "nodes": [{"node": int, **_USAGE, "ranks": [{"rank": int, **_USAGE}]}]},
+    "usage": {**_USAGE, "nodes": [_NODE_USAGE]},
     "signal": {"signal": str},
     "suspended": {},
     "continued": {},
@@ -93,6 +100,12 @@ def _usable(line: Line) -> bool:
     )
 
 
+def program_cpu(usage: Line) -> float:
+    """The CPU seconds in a job's or a node's usage, less those of condor-mpi itself."""
+    own = sum(node.get("supervisor_cpu_seconds", 0) for node in usage.get("nodes", [usage]))
+    return max(0.0, float(usage.get("cpu_seconds", 0) - own))
+
+
 def read_from(path: Path, offset: int, most: int = -1) -> bytes:
     """What a file holds after `offset`. One that does not exist yet is empty."""
     try:
@@ -128,6 +141,11 @@ class Attempt:
     def last(self, *names: str) -> Line:
         """The latest event with one of these names; empty if there is none."""
         return next((line for line in reversed(self.events) if line["event"] in names), {})
+
+    @property
+    def token(self) -> str:
+        """Under HTCondor, the run's `JobCurrentStartDate`."""
+        return self.last("attempt").get("token") or ""
 
     @property
     def began(self) -> float:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from condor_mpi.access.record import Attempt
+from condor_mpi.access.record import Attempt, program_cpu
+from condor_mpi.access.restarts import Restart, restarts_of
 from condor_mpi.access.status import current_attempt, status_of
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.lines import Line
@@ -44,6 +45,7 @@ class NodeReport(Used):
     host: str
     cpus: int
     memory_bytes: int
+    cpu_efficiency: float | None
     lost: str | None
     timeline: list[Span]
     ranks: list[RankReport]
@@ -51,7 +53,7 @@ class NodeReport(Used):
 
 @dataclass(frozen=True)
 class Failure:
-    """The first thing that went wrong in an attempt. `kind` is as in the run record."""
+    """The first thing that went wrong in an attempt. `kind` is like an attempt's `outcome`."""
 
     kind: str
     message: str
@@ -140,14 +142,20 @@ def _node(attempt: Attempt, member: Line, usage: Line, spans: list[Span]) -> Nod
         host=member["host"],
         cpus=member["cpus"],
         memory_bytes=member["memory_bytes"],
+        cpu_efficiency=_efficiency(
+            program_cpu(usage), usage.get("wall_seconds", 0) * member["cpus"]
+        ),
         lost=lost.get("why"),
         timeline=timeline,
         ranks=[RankReport(**_used(rank), rank=rank["rank"]) for rank in usage.get("ranks", ())],
     )
 
 
-def failure_of(attempt: Attempt) -> Failure | None:
+def _failure(attempt: Attempt, restart: Restart | None) -> Failure | None:
     outcome = attempt.last("outcome")
+    if restart and (restart.out_of_memory or not attempt.last("ended")):
+        where = restart.node, restart.host, None
+        return Failure("interrupted", restart.cause, *where, "", restart.out_of_memory)
     if not outcome or outcome["kind"] == FINISHED:
         return None
     node = outcome.get("node")
@@ -170,10 +178,12 @@ def _offered(wall_seconds: float, nodes: list[NodeReport]) -> float:
     return wall_seconds * sum(node.cpus for node in nodes)
 
 
-def _attempt(attempt: Attempt, now: float | None, fresh_usage: Line | None) -> AttemptReport:
+def _attempt(
+    attempt: Attempt, restart: Restart | None, now: float | None, fresh_usage: Line | None
+) -> AttemptReport:
     """`now` is given for the attempt that is running."""
     ended, delivered = attempt.last("ended"), attempt.last("delivered")
-    end = max(attempt.last_seen, now if now and not ended else 0)
+    end = max(attempt.last_seen, 0 if ended else now or (restart.time if restart else 0))
     usage, spans = fresh_usage or attempt.last("usage"), _spans(attempt, end)
     by_node = {line["node"]: line for line in usage.get("nodes", ())}
     nodes = [_node(attempt, m, by_node.get(n, {}), spans) for n, m in attempt.members.items()]
@@ -186,11 +196,11 @@ def _attempt(attempt: Attempt, now: float | None, fresh_usage: Line | None) -> A
         end=end,
         outcome=attempt.last("outcome").get("kind", "running" if now else "interrupted"),
         exit_code=ended.get("exit_code"),
-        failure=failure_of(attempt),
+        failure=_failure(attempt, restart),
         complaints=ended.get("complaints", []),
         mpi=attempt.last("layout").get("mpi"),
         phase_seconds=_totals([(span.phase, span.end - span.start) for span in spans]),
-        cpu_efficiency=_efficiency(used["cpu_seconds"], _offered(used["wall_seconds"], nodes)),
+        cpu_efficiency=_efficiency(program_cpu(usage), _offered(used["wall_seconds"], nodes)),
         imbalance=round(max(ranks) * len(ranks) / sum(ranks) - 1, 4) if sum(ranks) > 0 else None,
         checkpoints=[line["time"] for line in attempt.all("checkpoint")],
         files_delivered=delivered.get("files", 0),
@@ -201,8 +211,11 @@ def _attempt(attempt: Attempt, now: float | None, fresh_usage: Line | None) -> A
 
 def report_of(subject: Subject, now: float, fresh_usage: Line | None = None) -> Report:
     status, running = status_of(subject), current_attempt(subject)
+    restarts = {restart.attempt: restart for restart in restarts_of(subject)}
     attempts = [
-        _attempt(each, now, fresh_usage) if each is running else _attempt(each, None, None)
+        _attempt(each, None, now, fresh_usage)
+        if each is running
+        else _attempt(each, restarts.get(each.number), None, None)
         for each in subject.attempts()
     ]
     used = {name: sum(getattr(each, name) for each in attempts) for name in _used({})}
@@ -211,6 +224,7 @@ def report_of(subject: Subject, now: float, fresh_usage: Line | None = None) -> 
         used["cpu_seconds"] = subject.get("CondorMpiCpuSeconds", 0)
         used["wall_seconds"] = subject.get("CondorMpiWallSeconds", 0)
         used["peak_memory_bytes"] = int(subject.get("CondorMpiPeakMemoryMB", 0)) << 20
+    shares = [(_offered(a.wall_seconds, a.nodes), a.cpu_efficiency or 0) for a in attempts]
     submitted, started = subject.get("QDate"), subject.get("JobStartDate")
     return Report(
         **{name: round(total, 3) for name, total in used.items()},
@@ -223,7 +237,7 @@ def report_of(subject: Subject, now: float, fresh_usage: Line | None = None) -> 
         queued_seconds=started - submitted if started and submitted else None,
         phase_seconds=_totals([part for each in attempts for part in each.phase_seconds.items()]),
         cpu_efficiency=_efficiency(
-            used["cpu_seconds"], sum(_offered(each.wall_seconds, each.nodes) for each in attempts)
+            sum(o * share for o, share in shares), sum(o for o, _ in shares)
         ),
         imbalance=next((a.imbalance for a in attempts[::-1] if a.imbalance is not None), None),
         attempts=attempts,

@@ -8,10 +8,11 @@ import time
 from dataclasses import dataclass
 
 from condor_mpi.access import schedd
-from condor_mpi.access.record import Attempt
+from condor_mpi.access.record import Attempt, program_cpu
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.lines import Line
 from condor_mpi.model.outcome import SIGNALLED
+from condor_mpi.model.values import format_size, plural
 
 ENDED = ("completed", "removed", "vanished")
 _STATES = {
@@ -83,8 +84,10 @@ def state_of(subject: Subject) -> str:
     attempts, spool = subject.attempts(), subject.spool()
     end = attempts[-1].last("ended") if attempts else {}
     present = spool is not None and os.path.isdir(spool.folder)
-    if end and not (present and end["requeue"]):
-        return "completed"
+    if end:
+        evicted = attempts[-1].last("outcome").get("kind") == SIGNALLED
+        in_queue = present and "#" in subject.header()["global_id"]
+        return "idle" if in_queue and (evicted or end["requeue"]) else "completed"
     return "running" if present else "vanished"
 
 
@@ -94,10 +97,7 @@ def current_attempt(subject: Subject) -> Attempt | None:
     if not attempts or state_of(subject) != "running":
         return None
     last, started = attempts[-1], subject.get("JobCurrentStartDate")
-    token = last.last("attempt").get("token")
-    if started and (token != str(started) if token else last.last_seen < started):
-        return None
-    return last
+    return last if not started or last.token == str(started) else None
 
 
 def exit_code_of(subject: Subject) -> int | None:
@@ -146,7 +146,7 @@ def delivery_of(attempt: Attempt) -> Delivery | None:
 def _busy(now: Line, before: Line, seconds: float) -> float | None:
     if not now or seconds <= 0:
         return None
-    return round(max(0.0, float(now["cpu_seconds"] - before.get("cpu_seconds", 0)) / seconds), 2)
+    return round(max(0.0, (program_cpu(now) - program_cpu(before)) / seconds), 2)
 
 
 def status_of(subject: Subject, fresh_usage: Line | None = None) -> Status:
@@ -198,3 +198,31 @@ def status_of(subject: Subject, fresh_usage: Line | None = None) -> Status:
         delivery=delivery_of(last) if phase in ("stopping", "delivering") else None,
         record=str(subject.record.folder),
     )
+
+
+def describe(status: Status) -> str:
+    """In a few words, for people."""
+    if status.state == "idle":
+        return "waiting for slots"
+    if status.phase is None:
+        code = "" if status.exit_code is None else f", exit code {status.exit_code}"
+        return status.state + code
+    if status.phase == "meeting":
+        return f"{len(status.nodes)} of {plural(status.nodes_wanted or 1, 'node')} in"
+    if status.phase == "running":
+        ranks = sum(node.ranks or 0 for node in status.nodes)
+        text = f"running {plural(ranks, 'rank')} on {plural(len(status.nodes), 'node')}"
+        if status.cpus_busy is not None:
+            cpus = plural(sum(node.cpus for node in status.nodes), "CPU")
+            text += f", {status.cpus_busy:.1f} of {cpus} busy"
+        return text
+    if delivery := status.delivery:
+        text = (
+            f"delivering {format_size(delivery.bytes_sent)} of {format_size(delivery.bytes_total)}"
+        )
+        if delivery.waiting_for:
+            return f"{text}, held up: {delivery.waiting_for}"
+        if delivery.bytes_per_second:
+            return f"{text} at {format_size(delivery.bytes_per_second)}/s"
+        return text
+    return status.phase

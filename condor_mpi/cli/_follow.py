@@ -10,10 +10,9 @@ from collections.abc import Iterable
 
 from condor_mpi.access.job import Job
 from condor_mpi.access.logs import Output
-from condor_mpi.access.status import Status
+from condor_mpi.access.status import Status, describe
 from condor_mpi.access.watching import final_code
 from condor_mpi.cli._job import decorated, note, printable
-from condor_mpi.cli._wording import activity
 
 _BAR = 20
 
@@ -89,7 +88,7 @@ class _ProgressLine:
             bar = "  " + (self._bar[0] * done).ljust(_BAR, self._bar[1])
         minutes, seconds = divmod(int(now - (status.since or now)), 60)
         elapsed = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-        text = " ".join(printable(f"job {status.job}: {activity(status)}").split())
+        text = " ".join(printable(f"job {status.job}: {describe(status)}").split())
         text = f"{text}  {elapsed}{bar}"[: max(0, _columns() - 3)]
         frame = self._frames[int(now * 10) % len(self._frames)]
         self._shown = True

@@ -27,7 +27,18 @@ def job_parser(command: str, description: str | None, example: str, json: bool =
 def open_job(arguments: argparse.Namespace) -> Job:
     from condor_mpi.access.job import Job
 
+    show_warnings()
     return Job(arguments.job)
+
+
+def show_warnings() -> None:
+    import logging
+
+    logging.basicConfig(format="condor-mpi: %(message)s")
+
+
+def add_node_option(parser: Parser) -> None:
+    parser.add_argument("--node", metavar="N", type=int, default=0, help="the node (default: 0)")
 
 
 def note(text: str) -> None:

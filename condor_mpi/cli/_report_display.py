@@ -32,7 +32,7 @@ def print_report(report: Report, everything: bool) -> None:
     drawn: set[str] = set()
     attempts = report.attempts if everything else report.attempts[-_MOST_ATTEMPTS:]
     for attempt in attempts:
-        lines += [Text(), *_draw(attempt, console, everything, drawn)]
+        lines += [Text(), *_draw(attempt, console, everything, attempt is not attempts[-1], drawn)]
     if drawn:
         lines += [Text(), Text("  ") + legend(drawn, console.options.ascii_only)]
     if len(attempts) < len(report.attempts):
@@ -100,7 +100,9 @@ def _notable(attempt: AttemptReport) -> list[NodeReport]:
     return sorted(first[:_MOST_NODES], key=lambda node: node.node)
 
 
-def _draw(attempt: AttemptReport, console: Console, every: bool, drawn: set[str]) -> list[Text]:
+def _draw(
+    attempt: AttemptReport, console: Console, every: bool, explain: bool, drawn: set[str]
+) -> list[Text]:
     nodes = attempt.nodes if every else _notable(attempt)
     labels = [printable(f"  node {node.node} {node.host.partition('.')[0]}") for node in nodes]
     indent = max(map(len, labels), default=0) + 2
@@ -108,9 +110,11 @@ def _draw(attempt: AttemptReport, console: Console, every: bool, drawn: set[str]
     timeline = Timeline(attempt, width, console.options.ascii_only)
     title = printable(f", {clock(attempt.start)}: {attempt.outcome}")
     lines = [Text.assemble((f"Attempt {attempt.attempt}", "bold"), title)]
+    if explain and (failure := attempt.failure):
+        where = f"on {failure.host}, " if failure.kind == "interrupted" and failure.host else ""
+        lines.append(Text(printable(f"  {where}{failure.message}".partition("\n")[0])))
     for node, label in zip(nodes, labels):
-        offered = attempt.wall_seconds * node.cpus
-        busy = f"{node.cpu_seconds / offered:.0%}" if offered > 0.001 else "-"
+        busy = "-" if node.cpu_efficiency is None else f"{node.cpu_efficiency:.0%}"
         usage = f"  {busy:>4} CPU {format_size(node.peak_memory_bytes):>11}" * bool(node.ranks)
         lines.append(Text.assemble(label.ljust(indent), timeline.bar(node), usage))
     if nodes:

@@ -1,0 +1,75 @@
+"""The runs of a job that HTCondor cut short, as the job's event log has them."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from condor_mpi.access import schedd
+from condor_mpi.access.subject import Subject
+
+_SUBMITTED, _STARTED, _EVICTED, _BROKEN, _HELD = 0, 1, 4, 7, 12
+_NODE_STARTED, _ERROR, _LEASE_OVER = 14, 21, 24
+
+
+@dataclass
+class Run:
+    """`how` is `evicted`, `requeued`, `held` or `broken`; `reason` is in HTCondor's words."""
+
+    start: float | None = None
+    end: float = 0.0
+    how: str = ""
+    reason: str = ""
+    host: str | None = None
+    hosts: dict[int, str] = field(default_factory=dict)  # by node
+    addresses: dict[str, str] = field(default_factory=dict)  # the host at each
+
+
+def host_of(slot: str) -> str:
+    return slot.rpartition("@")[2]
+
+
+def _events(subject: Subject) -> list[Any]:
+    log = subject.get("UserLog") or subject.get("DAGManNodesLog")
+    path = os.path.join(subject.get("Iwd", ""), log or "")
+    if not log or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return []
+    htcondor = schedd.bindings()
+    events: list[Any] = []
+    procs = None if subject.get("JobUniverse") == schedd.PARALLEL else subject.get("ProcId")
+    try:
+        for event in htcondor.JobEventLog(path).events(stop_after=0):
+            if event.cluster == subject.get("ClusterId") and procs in (None, event.proc):
+                if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
+                    events.clear()
+                events.append(event)
+    except (htcondor.HTCondorException, OSError, ValueError):
+        pass  # a log that is torn still tells of what came before
+    return events
+
+
+def broken_runs(subject: Subject) -> list[Run]:
+    runs: list[Run] = []
+    run = Run()
+    for event in _events(subject):
+        code = int(event.type)
+        if code in (_NODE_STARTED, _STARTED) and "SlotName" in event:
+            run.start = run.start or event.timestamp
+            host = run.hosts[event.get("Node", 0)] = host_of(event["SlotName"])
+            if address := re.match(r"<(.+?):\d+[?>]", event.get("ExecuteHost", "")):
+                run.addresses[address[1]] = host
+        elif code == _ERROR:
+            run.reason, run.host = event.get("ErrorMsg", ""), host_of(event.get("ExecuteHost", ""))
+        elif code == _HELD and not run.start:
+            if runs and event.timestamp - runs[-1].end <= 2:  # a hold is logged after its eviction
+                runs[-1].how, runs[-1].reason = "held", event.get("HoldReason", "")
+        elif code in (_EVICTED, _BROKEN, _HELD, _LEASE_OVER):
+            evicted = "requeued" if event.get("TerminatedAndRequeued") else "evicted"
+            run.how = {_EVICTED: evicted, _HELD: "held"}.get(code, "broken")
+            said = (event.get(name) for name in ("Reason", "HoldReason", "Message"))
+            run.reason, run.end = next(filter(None, said), run.reason), event.timestamp
+            runs.append(run)
+            run = Run()
+    return runs

@@ -1,0 +1,72 @@
+"""Ask execute hosts how a job's starters ended there, which nothing on the access point knows.
+
+The bindings block for minutes on a host that is down, so each is asked by a process of its own.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+
+from condor_mpi.access import schedd
+from condor_mpi.model.lines import Line, decode_lines, encode_line
+
+_SECONDS, _AT_ONCE = 6, 64
+
+
+def starter_ends(hosts: Collection[str], global_id: str) -> dict[str, list[Line]]:
+    """For each host that answers: the `token`, `node` and wait `status` of each run of the job."""
+    done = subprocess.run(
+        [sys.executable, "-m", __name__, global_id, *hosts],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        cwd="/",
+    )
+    ends: dict[str, list[Line]] = {}
+    for line in decode_lines(done.stdout):
+        ends.setdefault(line["host"], []).extend([line] * (line["event"] == "run"))
+    return ends
+
+
+def _ask(location: schedd.ClassAd, global_id: str) -> None:
+    host, (_, job, submitted) = location["Machine"], global_id.rsplit("#", 2)
+    ads = (
+        schedd.bindings()
+        .Startd(location)
+        .history(
+            f"ClusterId == {int(job.partition('.')[0])} && QDate == {int(submitted)}",
+            ["JobCurrentStartDate", "Node", "StarterExitStatus"],
+            since=f"CompletionDate > 0 && CompletionDate < {int(submitted) - 3600}",
+        )
+    )
+    os.write(1, encode_line("answered", host=host))
+    for ad in ads:
+        token, status = schedd.value(ad, "JobCurrentStartDate"), ad.get("StarterExitStatus", 0)
+        node = schedd.value(ad, "Node", 0)
+        os.write(1, encode_line("run", host=host, token=str(token), node=node, status=status))
+
+
+def _main(global_id: str, *hosts: str) -> None:
+    htcondor = schedd.bindings()
+    signal.alarm(_SECONDS)
+    wanted = f"member(Machine, {{{', '.join(map(htcondor.classad.quote, hosts))}}})"
+    slots = htcondor.Collector().query(
+        htcondor.AdType.Startd, wanted, ["Machine", "MyAddress", "CondorVersion"]
+    )
+    signal.alarm(0)
+    for number, location in enumerate({ad["MyAddress"]: ad for ad in slots}.values()):
+        if number >= _AT_ONCE:
+            os.wait()
+        if os.fork() == 0:
+            signal.alarm(_SECONDS)
+            with suppress(Exception):
+                _ask(location, global_id)
+            os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

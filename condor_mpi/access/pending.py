@@ -1,0 +1,60 @@
+"""Why a job is still idle."""
+
+from __future__ import annotations
+
+from condor_mpi.access import schedd
+from condor_mpi.access.schedd import ClassAd, value
+from condor_mpi.access.subject import Subject
+from condor_mpi.model.values import plural, some
+
+# The dedicated scheduler takes jobs by these, the highest first, and then by their numbers.
+_PRIORITIES = ("PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobPrio2")
+
+
+def _place(ad: ClassAd) -> tuple[int, ...]:
+    return *(-value(ad, name, 0) for name in _PRIORITIES), value(ad, "ClusterId")
+
+
+def _name(ad: ClassAd) -> str:
+    nodes = plural(value(ad, "MaxHosts", 1), "node")
+    return f"{schedd.job_id(ad)} ({value(ad, 'Owner')}, {nodes})"
+
+
+def _misfit(job: str) -> str | None:
+    """Each `queue` statement of a parallel job has its own ad."""
+    schedd.bindings()
+    from condor_mpi.access.slots import explain_fit
+
+    cluster, proc = job.split(".")
+    parts = f"ClusterId == {cluster} && (JobUniverse == {schedd.PARALLEL} || ProcId == {proc})"
+    return next(filter(None, map(explain_fit, schedd.queued(parts))), None)
+
+
+def why_idle(subject: Subject) -> tuple[str, str]:
+    """The kind of reason, and its text."""
+    if subject.ad is None:
+        return "waiting", "it went back to the queue, and the schedd cannot be asked for more."
+    if misfit := _misfit(subject.id):
+        return "cannot-run", f"it cannot run here: {misfit}"
+    if subject.get("JobUniverse") != schedd.PARALLEL:
+        return "waiting", "it fits the pool, and is waiting for a free slot."
+    others = schedd.queued(
+        f"JobUniverse == {schedd.PARALLEL} && ProcId == 0",
+        [*_PRIORITIES, "JobStatus", "Owner", "MaxHosts"],
+    )
+    idle = sorted((ad for ad in others if value(ad, "JobStatus") == schedd.IDLE), key=_place)
+    ahead = [ad for ad in idle if _place(ad) < _place(subject.ad)]
+    if ahead and schedd.bindings().param.get("DEDICATED_SCHEDULER_USE_FIFO", True):
+        first = schedd.job_id(ahead[0])
+        more = f" and {len(ahead) - 1} more" if ahead[1:] else ""
+        text = f"it is blocked behind job {_name(ahead[0])}{more}: parallel jobs start in order."
+        if misfit := _misfit(first):
+            text += (
+                f"\nJob {first} cannot run here: {misfit.splitlines()[0]}\n"
+                f"Next: have its owner remove it, with `condor-mpi rm {first}`."
+            )
+        return "blocked", text
+    text = "it fits the pool and is first in line; it is waiting for its slots to come free."
+    if running := [ad for ad in others if value(ad, "JobStatus") == schedd.RUNNING]:
+        text += f"\nRunning now: {some(map(_name, running), 4)}."
+    return "waiting", text

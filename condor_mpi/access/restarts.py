@@ -1,0 +1,128 @@
+"""Why each run of a job was not its last: from its record, its event log and its hosts."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from condor_mpi.access.event_log import Run, broken_runs, host_of
+from condor_mpi.access.host_history import starter_ends
+from condor_mpi.access.record import Attempt
+from condor_mpi.access.status import current_attempt, state_of
+from condor_mpi.access.subject import Subject
+from condor_mpi.model.lines import Line
+from condor_mpi.model.outcome import LOST, SIGNALLED, describe_status
+from condor_mpi.model.values import some
+
+_OUT_OF_MEMORY = re.compile(r"(?i)memory limit|out.of.memory|\bOOM\b")
+
+
+@dataclass(frozen=True)
+class Restart:
+    """A run after which the job went back to the queue.
+
+    `attempt` is None if it broke before node 0 had started, and `host` if no one host is to blame.
+    """
+
+    time: float
+    attempt: int | None
+    cause: str
+    host: str | None
+    node: int | None
+    out_of_memory: bool
+
+
+def _hosts(attempt: Attempt) -> dict[int, str]:
+    slots = dict(enumerate(map(host_of, attempt.last("attempt").get("slots", ()))))
+    return {**slots, **{node: member["host"] for node, member in attempt.members.items()}}
+
+
+def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
+    """An attempt's token is when HTCondor began the run, by the same clock as the log's."""
+    runs, attempts, state = broken_runs(subject), subject.attempts(), state_of(subject)
+    begins = [float(a.token) if a.token.isdecimal() else a.began for a in attempts]
+    pairs = []
+    for attempt, begin, until in zip(attempts, begins, [*begins[1:], float("inf")]):
+        run = next((run for run in runs if begin <= (run.start or run.end) < until), None)
+        if run:
+            runs.remove(run)
+        over = state in ("idle", "running") and attempt is not current_attempt(subject)
+        if run or attempt is not attempts[-1] or over:
+            pairs.append((attempt, run or Run(end=attempt.last_seen)))
+    pairs = sorted([*pairs, *((Attempt(0), run) for run in runs)], key=lambda pair: pair[1].end)
+    if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
+        changed = subject.get("EnteredCurrentStatus", 0)
+        last = pairs[-1][1]
+        if last.how == "held" or (
+            last.how == "evicted" and not last.reason and last.end >= changed
+        ):
+            pairs.pop()
+    return pairs
+
+
+class _Inquiry:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self.pairs = subject, _pair(subject)
+
+    @cached_property
+    def _ends(self) -> dict[str, list[Line]]:
+        hosts = {host for attempt, _ in self.pairs for host in _hosts(attempt).values()}
+        global_id = self._subject.get("GlobalJobId")
+        return starter_ends(sorted(hosts), global_id) if hosts and global_id else {}
+
+    def cause(self, attempt: Attempt, run: Run) -> tuple[str, str | None, int | None]:
+        """The cause, with the host and the node to blame."""
+        outcome, ended = attempt.last("outcome"), attempt.last("ended")
+        hosts = {**run.hosts, **_hosts(attempt)}
+        node, said = outcome.get("node"), outcome.get("message", "").partition("\n")[0]
+        host = None if node is None else hosts.get(node)
+        if run.how == "held":
+            return f"it was held: {run.reason}", None, None
+        if run.how == "evicted" and run.reason and not run.reason.startswith("Unspecified"):
+            return run.reason, run.host or self._named(run), None
+        if run.how == "requeued" or (not run.how and ended and outcome.get("kind") != SIGNALLED):
+            code = f" with {ended['exit_code']}" if ended else ""
+            return f"it ended{code} and was run again{f': {said}' * bool(said)}", host, node
+        if run.how in ("", "broken") and (killed := self._killed_starter(attempt)):
+            return killed
+        if outcome.get("kind") == LOST:
+            return said, host, node
+        if run.how == "evicted" or outcome.get("kind") == SIGNALLED:
+            how = (
+                "condor_vacate_job or condor_suspend" if run.how else "a hold or condor_vacate_job"
+            )
+            return f"it was evicted as a whole, as by {how}", None, None
+        if named := self._named(run):
+            return f"the connection between the access point and {named} broke", named, None
+        silent = sorted(set(hosts.values()) - self._ends.keys())
+        if silent and self._ends:
+            cause = f"the access point lost touch with a node, and {some(silent)} does not answer"
+            return cause, silent[0] if len(silent) == 1 else None, None
+        if self._ends:
+            return "a connection to the access point broke, or HTCondor failed there", None, None
+        return f"it was cut short, and its hosts ({some(silent)}) do not say why", None, None
+
+    @staticmethod
+    def _named(run: Run) -> str | None:
+        named = {host for at, host in run.addresses.items() if f"<{at}:" in run.reason}
+        return next(iter(named), None)
+
+    def _killed_starter(self, attempt: Attempt) -> tuple[str, str, int] | None:
+        for host, ends in sorted(self._ends.items()):
+            for end in ends:
+                if end["token"] == attempt.token and os.WIFSIGNALED(end["status"]):
+                    how = describe_status(-os.WTERMSIG(end["status"]))
+                    return f"HTCondor's starter for node {end['node']} {how}", host, end["node"]
+        return None
+
+
+def restarts_of(subject: Subject) -> list[Restart]:
+    inquiry, restarts = _Inquiry(subject), []
+    for attempt, run in inquiry.pairs:
+        cause, host, node = inquiry.cause(attempt, run)
+        memory = attempt.last("outcome").get("out_of_memory") or _OUT_OF_MEMORY.search(run.reason)
+        cause = " ".join(cause.split()).rstrip(".")
+        restarts.append(Restart(run.end, attempt.number or None, cause, host, node, bool(memory)))
+    return restarts
