@@ -25,6 +25,10 @@ _NOT_RUNNING = {
 }
 
 
+class NoAnswer(CommandError):
+    pass
+
+
 def new_id() -> str:
     return os.urandom(6).hex()
 
@@ -80,7 +84,7 @@ def command(
                 command(subject, "usage")
                 began = time.monotonic()
             if patience is not None and time.monotonic() - began > patience:
-                raise CommandError(
+                raise NoAnswer(
                     f"job {subject.id} did not answer within {format_duration(patience)}, so a "
                     "node is frozen or cut off. The command is withdrawn, unless it had begun. "
                     "Next: try again."

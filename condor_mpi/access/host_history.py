@@ -18,10 +18,10 @@ from condor_mpi.model.lines import Line, decode_lines, encode_line
 _SECONDS, _AT_ONCE = 6, 64
 
 
-def starter_ends(hosts: Collection[str], global_id: str) -> dict[str, list[Line]]:
+def starter_ends(hosts: Collection[str], cluster: int, submitted: int) -> dict[str, list[Line]]:
     """For each host that answers: the `token`, `node` and wait `status` of each run of the job."""
     done = subprocess.run(
-        [sys.executable, "-m", __name__, global_id, *hosts],
+        [sys.executable, "-m", __name__, str(cluster), str(submitted), *hosts],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         cwd="/",
@@ -32,16 +32,13 @@ def starter_ends(hosts: Collection[str], global_id: str) -> dict[str, list[Line]
     return ends
 
 
-def _ask(location: schedd.ClassAd, global_id: str) -> None:
-    host, (_, job, submitted) = location["Machine"], global_id.rsplit("#", 2)
-    ads = (
-        schedd.bindings()
-        .Startd(location)
-        .history(
-            f"ClusterId == {int(job.partition('.')[0])} && QDate == {int(submitted)}",
-            ["JobCurrentStartDate", "Node", "StarterExitStatus"],
-            since=f"CompletionDate > 0 && CompletionDate < {int(submitted) - 3600}",
-        )
+def _ask(location: schedd.ClassAd, cluster: int, submitted: int) -> None:
+    host, htcondor = location["Machine"], schedd.bindings()
+    older = f"CompletionDate > 0 && CompletionDate < {submitted - 3600}"
+    ads = htcondor.Startd(location).history(
+        f"ClusterId == {cluster} && QDate == {submitted}",
+        ["JobCurrentStartDate", "Node", "StarterExitStatus"],
+        since=htcondor.classad.ExprTree(older),
     )
     os.write(1, encode_line("answered", host=host))
     for ad in ads:
@@ -50,7 +47,7 @@ def _ask(location: schedd.ClassAd, global_id: str) -> None:
         os.write(1, encode_line("run", host=host, token=str(token), node=node, status=status))
 
 
-def _main(global_id: str, *hosts: str) -> None:
+def _main(cluster: str, submitted: str, *hosts: str) -> None:
     htcondor = schedd.bindings()
     signal.alarm(_SECONDS)
     wanted = f"member(Machine, {{{', '.join(map(htcondor.classad.quote, hosts))}}})"
@@ -64,7 +61,7 @@ def _main(global_id: str, *hosts: str) -> None:
         if os.fork() == 0:
             signal.alarm(_SECONDS)
             with suppress(Exception):
-                _ask(location, global_id)
+                _ask(location, int(cluster), int(submitted))
             os._exit(0)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections import deque
@@ -25,7 +26,7 @@ from condor_mpi.model.values import parse_duration, parse_signal, shown
 
 T = TypeVar("T")
 PathName = Union[str, "os.PathLike[str]"]
-_FOR_USAGE = 2.5
+_FOR_USAGE = 4.0
 
 
 class Job:
@@ -172,6 +173,11 @@ class Job:
             return None
         try:
             reply = control.command(self._subject, "usage", _FOR_USAGE)
+        except control.NoAnswer:
+            logging.getLogger("condor_mpi").warning(
+                "job %s does not answer; this is what it last recorded.", self.id
+            )
+            return None
         except CommandError:
             return None
         return reply if fits(reply, SHAPES["usage"]) else None

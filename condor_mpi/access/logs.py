@@ -111,7 +111,7 @@ def select_output(
                 f"job {subject.id} has no {name} {wanted}; it has {count}, counted from {first}."
             )
     for now in watch(subject) if follow else [status]:
-        for piece in tail.more(last=now.state != "running"):
+        for piece in tail.more(last=now.ended or not (follow or now.phase)):
             if node in (None, piece.node) and rank in (None, piece.rank):
                 yield piece
     if follow and now.state == "held":

@@ -44,17 +44,15 @@ def why_idle(subject: Subject) -> tuple[str, str]:
     )
     idle = sorted((ad for ad in others if value(ad, "JobStatus") == schedd.IDLE), key=_place)
     ahead = [ad for ad in idle if _place(ad) < _place(subject.ad)]
-    if ahead and schedd.bindings().param.get("DEDICATED_SCHEDULER_USE_FIFO", True):
-        first = schedd.job_id(ahead[0])
-        more = f" and {len(ahead) - 1} more" if ahead[1:] else ""
-        text = f"it is blocked behind job {_name(ahead[0])}{more}: parallel jobs start in order."
-        if misfit := _misfit(first):
-            text += (
-                f"\nJob {first} cannot run here: {misfit.splitlines()[0]}\n"
-                f"Next: have its owner remove it, with `condor-mpi rm {first}`."
-            )
-        return "blocked", text
-    text = "it fits the pool and is first in line; it is waiting for its slots to come free."
+    if schedd.bindings().param.get("DEDICATED_SCHEDULER_USE_FIFO", True):
+        for place, ad in enumerate(ahead, 1):
+            if not _misfit(schedd.job_id(ad)):  # the scheduler passes over those
+                more = f" and {len(ahead) - place} more" if ahead[place:] else ""
+                return "blocked", (
+                    f"it is blocked behind job {_name(ad)}{more}: parallel jobs start in order, "
+                    "even while slots are free."
+                )
+    text = "it fits the pool, no job blocks it, and it is waiting for its slots."
     if running := [ad for ad in others if value(ad, "JobStatus") == schedd.RUNNING]:
         text += f"\nRunning now: {some(map(_name, running), 4)}."
     return "waiting", text

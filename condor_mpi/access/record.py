@@ -145,7 +145,7 @@ class Attempt:
     @property
     def token(self) -> str:
         """Under HTCondor, the run's `JobCurrentStartDate`."""
-        return self.last("attempt").get("token") or ""
+        return (self.last("attempt").get("token") or "")[:64]
 
     @property
     def began(self) -> float:

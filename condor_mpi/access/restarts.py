@@ -69,8 +69,8 @@ class _Inquiry:
     @cached_property
     def _ends(self) -> dict[str, list[Line]]:
         hosts = {host for attempt, _ in self.pairs for host in _hosts(attempt).values()}
-        global_id = self._subject.get("GlobalJobId")
-        return starter_ends(sorted(hosts), global_id) if hosts and global_id else {}
+        cluster, submitted = self._subject.get("ClusterId"), self._subject.get("QDate")
+        return starter_ends(sorted(hosts), cluster, submitted) if hosts and submitted else {}
 
     def cause(self, attempt: Attempt, run: Run) -> tuple[str, str | None, int | None]:
         """The cause, with the host and the node to blame."""
@@ -95,7 +95,7 @@ class _Inquiry:
             )
             return f"it was evicted as a whole, as by {how}", None, None
         if named := self._named(run):
-            return f"the connection between the access point and {named} broke", named, None
+            return "the connection to the access point broke", named, None
         silent = sorted(set(hosts.values()) - self._ends.keys())
         if silent and self._ends:
             cause = f"the access point lost touch with a node, and {some(silent)} does not answer"

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from condor_mpi.access import schedd
 from condor_mpi.access.record import Attempt, program_cpu
 from condor_mpi.access.subject import Subject
+from condor_mpi.model.errors import UsageError
 from condor_mpi.model.lines import Line
+from condor_mpi.model.options import split_command
 from condor_mpi.model.outcome import SIGNALLED
 from condor_mpi.model.values import format_size, plural
 
@@ -64,6 +68,7 @@ class Status:
     attempt: int
     exit_code: int | None
     reason: str | None
+    name: str | None
     command: list[str]
     nodes_wanted: int | None
     nodes: list[NodeStatus]
@@ -97,7 +102,7 @@ def current_attempt(subject: Subject) -> Attempt | None:
     if not attempts or state_of(subject) != "running":
         return None
     last, started = attempts[-1], subject.get("JobCurrentStartDate")
-    return last if not started or last.token == str(started) else None
+    return None if started and last.token.isdecimal() and int(last.token) < started else last
 
 
 def exit_code_of(subject: Subject) -> int | None:
@@ -124,6 +129,16 @@ def _reason(subject: Subject, state: str, last: Attempt) -> str | None:
         or subject.get("CondorMpiReason"),
     }
     return reasons.get(state) or None
+
+
+def _submitted_command(subject: Subject) -> list[str]:
+    """In an ad's arguments, single quotes group words, and two of them inside stand for one."""
+    words = re.findall(r"(?:[^\s']|'(?:[^']|'')*')+", subject.get("Arguments", ""))
+    words = [re.sub(r"'((?:[^']|'')*)'", lambda m: m[1].replace("''", "'"), w) for w in words]
+    words = words or subject.get("Args", "").split()
+    with suppress(UsageError):
+        return split_command(words)[1]
+    return words
 
 
 def delivery_of(attempt: Attempt) -> Delivery | None:
@@ -190,7 +205,8 @@ def status_of(subject: Subject, fresh_usage: Line | None = None) -> Status:
         attempt=(attempts[-1].number if attempts else 0) + (phase == "starting"),
         exit_code=exit_code_of(subject),
         reason=_reason(subject, state, last),
-        command=header.get("command", []),
+        name=subject.get("JobBatchName"),
+        command=header.get("command") or _submitted_command(subject),
         nodes_wanted=header.get("nodes", subject.get("MaxHosts")),
         nodes=nodes,
         cpu_seconds=usage.get("cpu_seconds"),

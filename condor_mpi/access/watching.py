@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 from condor_mpi.access import control
 from condor_mpi.access.errors import CommandError, NoExitCodeError, ScheddError, WaitTimeoutError
-from condor_mpi.access.status import ENDED, Status, state_of, status_of
+from condor_mpi.access.status import Status, state_of, status_of
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.values import format_duration
 
-_TICK = 0.1
+_TICK, _LONGEST_TICK = 0.1, 0.5
 _SOONEST, _LATEST = 0.25, 10.0
 _SCHEDD_PATIENCE = 600.0  # a schedd that restarts keeps its jobs
-_PING_EVERY = 120.0
+_PING_EVERY, _PING_PATIENCE = 30.0, 90.0  # NFS may hide a reply for a minute
 _SPOOLING_INPUT = 16  # a hold that ends by itself
 
 
@@ -34,16 +34,15 @@ def watch(subject: Subject, timeout: float | None = None) -> Iterator[Status]:
                 f"job {subject.id} is still {status.state} after {format_duration(timeout)}.",
                 LIMIT_REACHED,
             )
-        if seen != (news := (status.state, status.phase, status.attempt)):
+        attempts = subject.attempts()
+        if seen != (news := (status.state, status.phase, len(attempts))):
             seen, news_at = news, now
-        time.sleep(_TICK)
+        time.sleep(min(max(_TICK, (now - news_at) / 1000), _LONGEST_TICK))
         if not subject.queued:
-            if now - asked_at > _PING_EVERY:
+            if timeout is None and now - max(asked_at, news_at) > _PING_EVERY:
                 _ping(subject)
-                asked_at = now
-        elif now - asked_at > min(max(_SOONEST, (now - news_at) / 10), _LATEST) or _wrote_since(
-            subject, status
-        ):
+                asked_at = time.monotonic()
+        elif now - asked_at > min(max(_SOONEST, (now - news_at) / 10), _LATEST):
             try:
                 subject.refresh()
                 answered_at = now
@@ -51,11 +50,6 @@ def watch(subject: Subject, timeout: float | None = None) -> Iterator[Status]:
                 if now - answered_at > _SCHEDD_PATIENCE:
                     raise
             asked_at = time.monotonic()
-
-
-def _wrote_since(subject: Subject, status: Status) -> bool:
-    attempts = subject.attempts()
-    return bool(attempts) and attempts[-1].number > status.attempt
 
 
 def _stays_held(subject: Subject) -> bool:
@@ -69,9 +63,9 @@ def _stays_held(subject: Subject) -> bool:
 def _ping(subject: Subject) -> None:
     """With no schedd to ask, only an answer shows that a job was not killed outright."""
     try:
-        control.command(subject, "usage", _PING_EVERY)
+        control.command(subject, "usage", _PING_PATIENCE)
     except CommandError as error:
-        if state_of(subject) not in ENDED and not subject.attempts()[-1].last("ended"):
+        if status_of(subject).phase not in (None, "leaving"):
             raise NoExitCodeError(f"gave up waiting: {error}") from error
 
 

@@ -69,7 +69,7 @@ def _facts(report: Report) -> list[tuple[str, str]]:
             cpu += f" ({format_duration(report.system_seconds)} system), "
             cpu += f"{report.cpu_efficiency:.0%} of {plural(sum(n.cpus for n in nodes), 'CPU')}"
         facts.append(("CPU", cpu))
-    if len(ranks) > 1 and report.imbalance is not None:
+    if len(ranks) > 1 and report.imbalance is not None and max(r.cpu_seconds for r in ranks) >= 1:
         least, *_, most = sorted(ranks, key=lambda rank: rank.cpu_seconds)
         balance = (
             f"{report.imbalance:.0%}: rank {most.rank} used {format_duration(most.cpu_seconds)}, "

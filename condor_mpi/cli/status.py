@@ -53,7 +53,7 @@ def _print_list(jobs: list[Status]) -> None:
             job.nodes_wanted or "-",
             "-" if job.cpus_busy is None else f"{job.cpus_busy:.1f}",
             "-" if job.exit_code is None else job.exit_code,
-            " ".join(printable(shlex.join(job.command)).split())[:60],
+            " ".join(printable(job.name or shlex.join(job.command)).split())[:60],
         )
         for job in jobs
     ]
