@@ -224,7 +224,12 @@ class Head:
                 complaints.append(f"the job's stdout and stderr cannot be written: {room.trouble}")
         exit_code, reason = outcome.exit_code, outcome.message
         if not exit_code and attempt.signals.keys() & {0}:
-            exit_code, reason = 128 + attempt.signals[0].number, "the job was stopped by a signal."
+            exit_code, name = (
+                128 + attempt.signals[0].number,
+                signal_name(attempt.signals[0].number),
+            )
+            reason = f"the program had finished, but the job was stopped by {name} before its end."
+            port.say(reason)
         elif not exit_code and complaints:
             exit_code, reason = OUR_FAILURE, complaints[0]
         requeue = outcome.kind == LOST and self._checkpoints.exist

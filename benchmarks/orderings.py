@@ -1,0 +1,30 @@
+"""Drive the head and the workers through many seeded orderings of events, on a fake clock.
+
+PYTHONPATH=tests python benchmarks/orderings.py [--first SEED] [--count N]
+"""
+
+import argparse
+from collections import Counter
+
+from simulation import simulate
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=100_000)
+    arguments = parser.parse_args()
+    ends, broken = Counter(), {}
+    for seed in range(arguments.first, arguments.first + arguments.count):
+        try:
+            ends[simulate(seed)] += 1
+        except AssertionError as error:
+            broken.setdefault(str(error), []).append(seed)
+    print("exit codes:", dict(ends.most_common()))
+    for rule, seeds in broken.items():
+        print(f"{rule}: {len(seeds)} times, with seeds {seeds[:5]}")
+    return bool(broken)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
