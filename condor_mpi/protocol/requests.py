@@ -20,6 +20,7 @@ class Prepare(NamedTuple):
 class Prepared(NamedTuple):
     fingerprint: str  # equal on nodes that surely have the same MPI
     mpi: Installation | None  # only node 0 looks unasked
+    printed: str = ""  # by the setup scripts
 
 
 class Identify(NamedTuple):
