@@ -29,6 +29,9 @@ def deliver(chirp: Chirp, files: Sequence[SmallFile]) -> list[SmallFile]:
     here, root = chirp.batch([("stat", "."), ("stat", chirp.root or ".")])
     if here[0] or here[1].split()[:2] != root[1].split()[:2]:
         return []
+    # The shadow answers a refused putfile twice, unless it is empty, which restarts the job.
+    created = chirp.batch([("putfile", file.partial, file.entry.mode | 0o600, 0) for file in files])
+    files = [file for file, (code, _) in zip(files, created) if code >= 0]
     puts = [("putfile", file.partial, file.entry.mode, len(file.data)) for file in files]
     written = chirp.batch(puts, b"".join(file.data for file in files))
     files = [file for file, (count, _) in zip(files, written) if count >= len(file.data)]
