@@ -43,6 +43,8 @@ rights = [(s.SOL_SOCKET, s.SCM_RIGHTS, descriptor)]
 s.socket(s.AF_UNIX, s.SOCK_DGRAM).sendmsg([sys.argv[1].encode()], rights, 0, "descriptors")
 """
 _NOT_THE_LAUNCHERS = ("PATH", "LD_LIBRARY_PATH", "PWD", "OLDPWD", "SHLVL", "_")
+# A launcher that sees these asks the batch system for hosts and daemons, instead of our agent.
+_BATCH_SYSTEMS = ("SGE_", "PE_HOSTFILE", "PBS_")
 
 Ended = Callable[[int, str], object]
 
@@ -76,7 +78,7 @@ class Machinery:
         self._pids: set[int] = set()
         self._awaited: dict[int, dict[str, str]] = {}  # ranks whose descriptor is on its way
         self._descriptors: socket.socket | None = None
-        job = context.environment
+        job = {n: v for n, v in context.environment.items() if not n.startswith(_BATCH_SYSTEMS)}
         self._environment = {**job, "SHELL": "/bin/bash", **adapter.search_paths(job)}
         self._environment.update(
             adapter.daemon_environment(),
