@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import partial
 from importlib.machinery import PathFinder
 from typing import Any
+from zipimport import zipimporter
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.options import describe_options
@@ -50,6 +51,17 @@ Made by condor-mpi {version}, with these defaults: {defaults}
 def _packed(name: str) -> bytes:
     data: bytes = __loader__.get_data(f"{sys.path[0]}/{name}")  # type: ignore[name-defined]
     return data
+
+
+def _make_imports_thread_safe() -> None:
+    """Python 3.9 shows other threads a half-run module from an archive, for lack of these two."""
+    if not hasattr(zipimporter, "exec_module"):
+        methods = {
+            "create_module": lambda self, spec: None,
+            "exec_module": lambda self, module: exec(self.get_code(module.__name__), vars(module)),
+        }
+        for name, method in methods.items():
+            setattr(zipimporter, name, method)
 
 
 def _job_environment() -> dict[str, str]:
@@ -102,6 +114,7 @@ class _CompiledPart:
 
 
 def main() -> None:
+    _make_imports_thread_safe()
     name, *words = sys.argv[1:]
     settings = json.loads(_packed("settings.json"))
     environment = _job_environment()
