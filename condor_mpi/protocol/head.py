@@ -199,9 +199,14 @@ class Head:
         if whole_job():
             return Outcome(SIGNALLED, 128 + first.number, f"the job was stopped by {name}.")
         how = "was evicted by its host" if first.eviction else "was told to stop"
+        advice = (
+            "with `on_exit_remove = CondorMpiRequeue =!= true` it goes on from its checkpoint."
+            if self._checkpoints.exist
+            else "submit it again; with --checkpoint it would go on from where it was."
+        )
         message = (
             f"{some(map(self._crew.name, signals))} {how} ({name}), which ends the job.\n"
-            "Next: submit it again; with --checkpoint it would go on from where it was."
+            f"Next: {advice}"
         )
         return Outcome(LOST, OUR_FAILURE, message, node)
 
