@@ -217,6 +217,8 @@ class NodeProcesses:
             with suppress(OSError):
                 if not path.startswith(("/dev/", self._context.private)):
                     newest = max(newest, os.stat(path).st_mtime)
+        # The head has not seen a line that is unfinished, such as a progress bar.
+        newest = max([newest, *(out.last_read for rank in self._ranks() for out in rank.sources)])
         members, states = tree.descendants(), []
         for rank in self._ranks():
             family = _family(rank, members) if rank.running else []

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import termios
+import time
 from contextlib import suppress
 from typing import Callable
 
@@ -40,6 +41,7 @@ class Source:
         os.set_blocking(self.reader, False)
         self.unfinished = bytearray()
         self.tail = b""
+        self.last_read = 0.0  # by the clock of files' times
         self.prompts = rank in (0, DRIVER) and os.isatty(stream)
 
 
@@ -79,6 +81,7 @@ class Streams:
         if not data:
             self._close(source)
             return False
+        source.last_read = time.time()
         source.tail = (source.tail + data[-_TAIL:])[-_TAIL:]
         end = data.rfind(b"\n") + 1
         if not end and len(source.unfinished) < LONGEST_LINE:
