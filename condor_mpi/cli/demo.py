@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import json
 import textwrap
-from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from condor_mpi.cli._parser import Parser
-from condor_mpi.cli._pool_display import describe_software, print_table, software
-from condor_mpi.cli._steps import Steps, unwind_on_termination
 from condor_mpi.model.errors import UsageError
-from condor_mpi.pool import binding, demo, lifecycle
-from condor_mpi.pool.plan import Plan
+
+if TYPE_CHECKING:
+    from condor_mpi.pool.demo import Result
+    from condor_mpi.pool.plan import Plan
 
 
 def main(argv: list[str]) -> int:
@@ -35,6 +35,12 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     options = parser.parse_args(argv)
     kept = options.keep and _empty_folder(options.keep)
+
+    from dataclasses import asdict
+
+    from condor_mpi.cli._pool_display import software
+    from condor_mpi.cli._steps import Steps, unwind_on_termination
+    from condor_mpi.pool import binding, demo, lifecycle
 
     unwind_on_termination()
     steps = Steps()
@@ -60,7 +66,9 @@ def _empty_folder(path: Path) -> Path:
     return path.resolve()
 
 
-def _show(plan: Plan, submit_file: str, result: demo.Result, kept: Path | None) -> None:
+def _show(plan: Plan, submit_file: str, result: Result, kept: Path | None) -> None:
+    from condor_mpi.cli._pool_display import describe_software, print_table
+
     print(f"\nA private pool of {plan.nodes} nodes, with\n{describe_software(plan)}")
     print("\nran this submit file, whose executable comes from `condor-mpi wrapper`:\n")
     print(textwrap.indent(submit_file, "  "))

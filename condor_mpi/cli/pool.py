@@ -16,17 +16,13 @@ import os
 import shlex
 import shutil
 import signal
-from dataclasses import asdict
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from condor_mpi.cli._parser import Parser
-from condor_mpi.cli._pool_display import describe_software, print_table, software
-from condor_mpi.cli._steps import Steps, unwind_on_termination
 from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError
-from condor_mpi.pool import lifecycle
-from condor_mpi.pool.commands import CommandError
-from condor_mpi.pool.handle import Pool, overriding_variables
-from condor_mpi.pool.plan import DEFAULT_CPUS, DEFAULT_NODES
+
+if TYPE_CHECKING:
+    from condor_mpi.pool.handle import Pool
 
 _EXAMPLE = """\
 condor-mpi pool up
@@ -45,6 +41,8 @@ def main(argv: list[str]) -> int:
 
 
 def _up(argv: list[str]) -> int:
+    from condor_mpi.pool.plan import DEFAULT_CPUS, DEFAULT_NODES
+
     parser = Parser("pool up", "Start the pool, unless it is up.", "condor-mpi pool up --nodes 4")
     parser.add_argument(
         "--nodes", type=_count, metavar="N", help=f"number of nodes (default: {DEFAULT_NODES})"
@@ -59,6 +57,10 @@ def _up(argv: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print the pool's status as JSON")
     options = parser.parse_args(argv)
+
+    from condor_mpi.cli._steps import Steps, unwind_on_termination
+    from condor_mpi.pool import lifecycle
+
     unwind_on_termination()
     _report(lifecycle.up(Steps(), options.mpi_prefix, options.nodes, options.cpus), options.json)
     if not options.json:
@@ -74,6 +76,9 @@ def _status(argv: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     as_json = parser.parse_args(argv).json
+
+    from condor_mpi.pool import lifecycle
+
     pool = lifecycle.standing_pool()
     if pool is None:
         text = "The pool is down; `condor-mpi pool up` starts it."
@@ -91,6 +96,9 @@ def _env(argv: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print the variables to set as JSON")
     as_json = parser.parse_args(argv).json
+
+    from condor_mpi.pool.handle import overriding_variables
+
     variables = _pool_in_use().variables()
     if as_json:
         print(json.dumps(variables, indent=2))
@@ -134,6 +142,10 @@ def _down(argv: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     as_json = parser.parse_args(argv).json
+
+    from condor_mpi.cli._steps import Steps
+    from condor_mpi.pool import lifecycle
+
     was_up = lifecycle.down(Steps())
     text = "The pool is down." if was_up else "The pool was not up."
     print(json.dumps({"up": False, "was_up": was_up}) if as_json else text)
@@ -147,6 +159,8 @@ def _count(text: str) -> int:
 
 
 def _pool_in_use() -> Pool:
+    from condor_mpi.pool import lifecycle
+
     pool = lifecycle.standing_pool()
     if pool is None:
         raise CondorMpiError("the pool is down; `condor-mpi pool up` starts it.")
@@ -154,6 +168,11 @@ def _pool_in_use() -> Pool:
 
 
 def _report(pool: Pool, as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from condor_mpi.cli._pool_display import describe_software, print_table, software
+    from condor_mpi.pool.commands import CommandError
+
     try:
         slots, jobs = pool.slots(), pool.jobs()
     except CommandError as error:

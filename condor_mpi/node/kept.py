@@ -9,6 +9,7 @@ import pwd
 import shutil
 import time
 from collections.abc import Sequence
+from typing import NoReturn
 
 from condor_mpi.model.errors import UsageError
 from condor_mpi.transfer import keep
@@ -17,6 +18,11 @@ _EXAMPLE = """example:
   {0} /var/lib/condor-mpi
   {0} /var/lib/condor-mpi --recover 412.0 --to /home/ada/rescued
 """
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`.")
 
 
 def _owner(uid: int) -> str:
@@ -31,7 +37,7 @@ def _is_of(copy: keep.KeptCopy, job: str) -> bool:
 
 
 def manage(program: str, words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         program,
         description="Output that jobs kept on this host because it did not get home.",
         epilog=_EXAMPLE.format(program),
