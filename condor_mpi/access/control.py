@@ -18,7 +18,7 @@ from condor_mpi.model.values import format_duration
 PATIENCE = 20.0  # node 0 gives up on a silent node sooner, and then names it
 _POLL, _CHECK_EVERY = 0.03, 2.0
 _NOT_RUNNING = {
-    schedd.IDLE: "is waiting in the queue",
+    schedd.IDLE: "is waiting in the queue, where `condor-mpi rm` can reach it",
     schedd.HELD: "is held",
     schedd.REMOVED: "was removed",
     schedd.COMPLETED: "has ended",

@@ -26,6 +26,7 @@ _STATES = {
     schedd.COMPLETED: "completed",
 }
 _RATE_OVER = 10.0
+_TO_LEAVE = 30.0  # after `ended`, the last output may still be on its way
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,10 @@ def state_of(subject: Subject) -> str:
     if end:
         evicted = attempts[-1].last("outcome").get("kind") == SIGNALLED
         in_queue = present and "#" in subject.header()["global_id"]
-        return "idle" if in_queue and (evicted or end["requeue"]) else "completed"
+        if in_queue and (evicted or end["requeue"]):
+            return "idle"
+        if not present or abs(time.time() - end["time"]) > _TO_LEAVE:
+            return "completed"
     return "running" if present else "vanished"
 
 

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from condor_mpi.access.job import Job
 from condor_mpi.access.logs import Output
@@ -19,7 +20,7 @@ _BAR = 20
 
 def follow(job: Job, *, output: bool = True) -> int:
     """Returns the job's exit code, or 130 after Ctrl-C, which leaves the job running."""
-    line, attempt, held_up = _ProgressLine(), 0, None
+    line, attempt, held_up = _ProgressLine(output), 0, None
     try:
         try:
             for status, pieces in job.watch():
@@ -60,8 +61,9 @@ def write_output(piece: Output) -> None:
 class _ProgressLine:
     """The terminal's last line. The job's bytes pass unchanged, which rich's `Live` cannot do."""
 
-    def __init__(self) -> None:
-        self.animated = decorated(sys.stderr)
+    def __init__(self, output: bool) -> None:
+        # What is piped to `tee` or `less` reaches the terminal when we do not expect it.
+        self.animated = decorated(sys.stderr) and not (output and Path("/dev/stdout").is_fifo())
         unicode = sys.stderr.encoding.lower().startswith("utf")
         self._frames, self._bar = ("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", "━─") if unicode else ("|/-\\", "#-")
         self._shown = self._mid_line = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 import time
 from typing import TYPE_CHECKING
 
@@ -87,4 +88,5 @@ def _print_one(status: Status) -> None:
     if rows:
         print_table(("NODE", "HOST", "RANKS", "CPUS", "BUSY", "CPU TIME", "PEAK MEMORY"), rows)
     if status.state in ("idle", "held") or status.attempt > 1 or status.exit_code:
+        sys.stdout.flush()
         note(f"`condor-mpi why {status.job}` explains.")
