@@ -86,7 +86,9 @@ class Inputs:
         if not word or not (os.path.isfile(path) or os.path.isdir(path)):
             return word
         source = self._source(word)
-        if source == "." or (self._directory / source) in self._directory.parents:
+        if source == ".":
+            return "." if os.path.isabs(word) else word
+        if (self._directory / source) in self._directory.parents:
             return word
         if not self._is_local(word):
             self.notes.append(f"{shown(word)} is not sent: the nodes must have it, or add --input.")

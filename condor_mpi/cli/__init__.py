@@ -37,6 +37,8 @@ def _help() -> str:
 
 
 def _dispatch(argv: list[str]) -> int:
+    if argv[:1] == ["help"] and argv[1:]:
+        argv = [*argv[1:], "--help"]
     if not argv or argv[0] in ("-h", "--help", "help"):
         print(_help())
         return 0
@@ -45,7 +47,11 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     source = commands().get(argv[0])
     if source is None:
-        raise UsageError(f"there is no command {argv[0]!r}; `condor-mpi --help` lists them.")
+        import difflib
+
+        near = difflib.get_close_matches(argv[0].lower(), commands(), 1)
+        hint = f"Did you mean {near[0]}? " if near else ""
+        raise UsageError(f"there is no command {argv[0]!r}. {hint}`condor-mpi --help` lists them.")
     code: int = importlib.import_module(f"{__name__}.{source.stem}").main(argv[1:])
     return code
 
