@@ -81,7 +81,7 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, capsys):
         ("arguments = -- a -n", "as before", ("arguments", "--ranks-per-node 1 -- a -n")),
         ("arguments = -np 4 a", "given again", ("arguments", "-np 4 a")),
         ("arguments = mpirun -n 2 a", "--script", ("arguments", "--script mpirun -n 2 a")),
-        ("arguments = a $(Node)", "CONDOR_MPI_NODE", None),
+        ("arguments = a $(Node)", "CONDOR_MPI_NODE", ("machine_count", "2")),
         ("environment = PATH=/x:$PATH", "no shell reads", None),
         ('environment = "A=1;B=2"', "semicolon", None),
         ('environment = "MPDIR=/x"', "--mpi-prefix", None),

@@ -16,7 +16,17 @@ from condor_mpi.access.schedd import bindings
 from condor_mpi.access.submit_text import quote_arguments, quote_files
 from condor_mpi.model.errors import UsageError
 
-_PIECES = [*"$$()'\"\\ \t#,;=@[]é", "$(x)", "$$(", "$ENV(", "$Fn(", "DOLLARDOLLAR", "x", "queue"]
+_PIECES = [
+    *"$$()'\"\\ \t#,;=@[]é",
+    "$(x)",
+    "$$(",
+    "$ENV(",
+    "$Fn(",
+    "$(a:",
+    "$(DOLLAR)",
+    "x",
+    "queue",
+]
 WORDS = st.lists(st.sampled_from(_PIECES), max_size=6).map("".join)
 
 
@@ -31,8 +41,9 @@ def as_htcondor_reads(value):
 def test_any_arguments_survive_the_submit_language(words):
     inner = as_htcondor_reads(quote_arguments(words))[1:-1]
     assert '"' not in inner.replace('""', "")
-    found = re.findall(r"'((?:[^']|'')*)'|([^\s']+)", inner.replace('""', '"'))
-    assert [bare or quoted.replace("''", "'") for quoted, bare in found] == words
+    quotation = r"'((?:[^']|'')*)'"
+    found = re.finditer(rf"(?:{quotation}|[^\s'])+", inner.replace('""', '"'))
+    assert [re.sub(quotation, lambda q: q[1].replace("''", "'"), w[0]) for w in found] == words
 
 
 @given(st.lists(WORDS.filter(bool), min_size=1, max_size=3))
@@ -43,7 +54,7 @@ def test_any_file_names_survive_or_are_refused_by_name(names):
         assert any(name in str(error) or repr(name)[1:-1] in str(error) for name in names)
     else:
         listed = as_htcondor_reads(value).strip('"').split(",")
-        assert [name.strip().removeprefix("./") for name in listed] == names
+        assert [name.strip() for name in listed] == names
 
 
 @pytest.fixture
@@ -105,7 +116,7 @@ queue
     [
         (["./solver", "a\nb"], {}, r"'a\\nb' holds a line break"),
         (["./solver", "a,b"], {}, "a,b holds a comma"),
-        (["./solver", "$(dollar)"], {}, "cannot express"),
+        (["./solver"], {"name": "$$(x)"}, "looks like a macro"),
         (["./solver", "in.dat", "../in.dat"], {}, "would both be in.dat"),
         (["./slover"], {}, "./slover was not found"),
         (["mpirun", "-n", "2", "./solver"], {}, "runs mpirun itself"),

@@ -12,14 +12,14 @@ STARTS = 20
 CHECKPOINTING_STARTS = 100
 # The second test keeps a flag that an earlier attempt left from running a finished job again.
 REQUEUE = "CondorMpiRequeue =!= true || ExitCode =?= 0 || NumJobCompletions > 20"
+_MACRO = r"\$+(?=\w*\()"
 _INEXPRESSIBLE = {
     r"[\r\n]": "a line break",
     r"\x00": "a NUL character",
-    r"(?i)\$\(DOLLAR[):]": "$(DOLLAR)",
     r"#pArAlLeLnOdE#": "HTCondor's own mark for the node number",
 }
 _INEXPRESSIBLE_BARE = {
-    r"\$\$\w*\(": "$$(",
+    r"(?i)\$[$\w]+\(|\$\((?![\w. -]*\))|\$\(DOLLAR\)": "what looks like a macro",
     r"\A\s|\s\Z": "a blank at its start or end",
     r"\\\Z": "a backslash at its end",
 }
@@ -49,43 +49,39 @@ def _refuse(what: str, text: str, rules: dict[str, str], remedy: str) -> None:
             )
 
 
-def _without_macros(text: str) -> str:
-    """condor_submit expands `$NAME(...)`, and the schedd `$$(...)`; each has its own escape."""
+def _quote_word(word: str) -> str:
+    def quoted(text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
 
     def escaped(run: re.Match[str]) -> str:
         pairs, single = divmod(len(run[0]), 2)
-        return "$$(DOLLARDOLLAR)" * pairs + "$(DOLLAR)" * single
+        return "$$(DOLLARDOLLAR)" * pairs + "$''" * single
 
-    return re.sub(r"\$+(?=\w*\()", escaped, text)
+    if not re.search(_MACRO, word):
+        return word if re.fullmatch(r"[^\s']+", word) else quoted(word)
+    # An empty quotation hides `$NAME(` from condor_submit; the schedd's `$$(` has its own escape.
+    return re.sub(_MACRO, escaped, re.sub(r"[\s']+", lambda run: quoted(run[0]), word))
 
 
 def quote_arguments(words: Sequence[str]) -> str:
     """The value of `arguments` that gives a job exactly these words."""
     for word in words:
         _refuse("the argument", word, _INEXPRESSIBLE, "put the command in a script, and run that")
-    quoted = (
-        word if re.fullmatch(r"[^\s']+", word) else "'" + word.replace("'", "''") + "'"
-        for word in words
-    )
-    return '"' + _without_macros(" ".join(quoted)).replace('"', '""') + '"'
+    return '"' + " ".join(map(_quote_word, words)).replace('"', '""') + '"'
 
 
 def quote_value(what: str, text: str, remedy: str = "rename it") -> str:
     """The value of a key that takes one name."""
     _refuse(what, text, {**_INEXPRESSIBLE, **_INEXPRESSIBLE_BARE}, remedy)
-    return _without_macros(text)
+    return text.replace("$(", "$(DOLLAR)(")
 
 
 def quote_files(names: Sequence[str]) -> str:
-    """The value of a transfer list."""
+    """The value of a transfer list, off whose ends condor_submit takes any quotes."""
     remedy = "rename it, or put it in a folder and send that with --input"
     for name in names:
-        _refuse("the file name", name, {",": "a comma"}, remedy)
-    # condor_submit takes quotes off the ends of the list.
-    plain = (f"./{name}" if name.startswith('"') else name for name in names)
-    for name in names:
-        _refuse("the file name", name, {r'"\Z': "a quote at its end"}, remedy)
-    return ", ".join(quote_value("the file name", name, remedy) for name in plain)
+        _refuse("the file name", name, {",": "a comma", r'\A"|"\Z': "a quote at an end"}, remedy)
+    return ", ".join(quote_value("the file name", name, remedy) for name in names)
 
 
 def render(sections: Sequence[tuple[str, dict[str, str]]]) -> str:

@@ -28,5 +28,7 @@ class Parser(argparse.ArgumentParser):
         """Refuse an unknown option if it is nearly one of the command's own."""
         import difflib
 
-        if near := difflib.get_close_matches(typed.lower(), self._option_string_actions, 1, 0.8):
+        names = self._option_string_actions
+        longer = [name for name in names if len(typed) > 3 and name.startswith(typed)]
+        if near := longer or difflib.get_close_matches(typed.lower(), names, 1, 0.8):
             raise UsageError(f"there is no option {typed}. Did you mean {near[0]}?")
