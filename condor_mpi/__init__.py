@@ -21,20 +21,24 @@ if TYPE_CHECKING:
         UnknownJobError,
         WaitTimeoutError,
     )
+    from condor_mpi.access.files import NodeFile
     from condor_mpi.access.job import Job
     from condor_mpi.access.logs import Output
     from condor_mpi.access.report import Report
     from condor_mpi.access.status import Status
     from condor_mpi.access.submitting import NeverFitsError, Submission, submit, write_wrapper
+    from condor_mpi.access.why import Explanation
     from condor_mpi.model.errors import CondorMpiError, UsageError
 
 __version__ = VERSION
 __all__ = [
     "CommandError",
     "CondorMpiError",
+    "Explanation",
     "Job",
     "NeverFitsError",
     "NoExitCodeError",
+    "NodeFile",
     "Output",
     "Report",
     "ScheddError",

@@ -185,7 +185,7 @@ def test_job_whose_wrapper_never_starts_is_held_and_can_be_released(make_pool):
     pool.cli("submit", "-N", 1, "--dry-run", "-a", "periodic_hold = Unknown > 1", "true", cwd=home)
     (home / "true.wrapper").write_text("#!/no/such/shell\n")
     # As if it had been started nearly 20 times already.
-    done = pool.as_user("condor_submit", "-terse", "true.sub", "+NumShadowStarts=19", cwd=home)
+    done = pool.as_user("condor_submit", "-terse", "true.sub", "MY.NumShadowStarts=19", cwd=home)
     job = pool.job(done.stdout.split()[0], home)
     job.wait_for_event(events.HELD, "keeps restarting")
     starts = int(job.attribute("NumShadowStarts"))

@@ -32,7 +32,7 @@ def _dial(address: str, port: int, deadline: float, problems: dict[str, str]) ->
         try:
             socket.create_connection((address, port), deadline - time.monotonic() + 0.01).close()
         except OSError as error:
-            problems[address] = error.strerror or "no answer"
+            problems[address] = error.strerror or problems.get(address, "no answer")
             time.sleep(0.2)
         else:
             problems.pop(address, None)
