@@ -92,6 +92,7 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, capsys):
         ("input = in.$(node)", "only rank 0", None),
         ("machine_count = 1", "one slot", None),
         ("request_disk = 10", "KiB", None),
+        ("request_memory\u00a0= 1G", "retype", None),
         ("ntasks = 8", "Slurm", None),
         ("#SBATCH -N 2", "only a comment", None),
         ("on_exit_remove = ExitCode == 0", "first failed rank", None),

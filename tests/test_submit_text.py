@@ -13,7 +13,7 @@ import condor_mpi
 from condor_mpi.access import carried_mpi, slots, submitting
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.schedd import bindings
-from condor_mpi.access.submit_text import quote_arguments, quote_files
+from condor_mpi.access.submit_text import REQUEUE, quote_arguments, quote_files
 from condor_mpi.model.errors import UsageError
 
 _PIECES = [
@@ -184,6 +184,20 @@ def test_installed_wheel_is_carried_without_the_rest_of_its_environment(tmp_path
     carried_mpi.CarriedMpi("mpich", tmp_path).pack(packed := io.BytesIO())
     with tarfile.open(fileobj=io.BytesIO(packed.getvalue())) as archive:
         assert archive.getnames() == ["bin/mpirun", "lib/libmpi.so.12"]
+
+
+@pytest.mark.parametrize(
+    ("ad", "leaves"),
+    [
+        ("ExitCode = 125; NumJobCompletions = 1", True),
+        ("ExitCode = 125; NumJobCompletions = 20; CondorMpiRequeue = true", False),
+        ("NumJobCompletions = 1; CondorMpiRequeue = true", False),
+        ("ExitCode = 125; NumJobCompletions = 21; CondorMpiRequeue = true", True),
+        ("ExitCode = 0; NumJobCompletions = 2; CondorMpiRequeue = true", True),
+    ],
+)
+def test_requeueing_ends_even_if_no_wrapper_clears_the_flag(ad, leaves):
+    assert slots.classads().ClassAd(f"[Leaves = {REQUEUE}; {ad}]").eval("Leaves") is leaves
 
 
 def slot(name, text):

@@ -131,6 +131,8 @@ class _Conversion:
                     raise self._refusal(one, trap.note[0].upper() + trap.note[1:])
                 line = trap.replacement and trap.replacement.format(value=one.value)
                 self._note(one, trap.note, line)
+            if one.key and re.search("[\u00a0\u2013\u2018\u2019\u201c\u201d]", "".join(one.lines)):
+                self._note(one, "retype this line: it has a word processor's blank, dash or quote.")
             if one.key in ("output", "error", "log"):
                 self._folder(one)
             elif re.match(r"\s*#(SBATCH|PBS)\b", one.lines[0]):

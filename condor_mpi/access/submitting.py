@@ -19,7 +19,7 @@ from condor_mpi.access.job_inputs import Inputs, require_program
 from condor_mpi.access.schedd import value
 from condor_mpi.access.site_options import site_options
 from condor_mpi.generator import bundle
-from condor_mpi.model.errors import UsageError
+from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.options import Given, check_complete, resolve, split_command
 from condor_mpi.model.paths import RECORDS
@@ -237,7 +237,10 @@ class Submission:
         cluster = condor_submit.queue(text, self.directory)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
             self._save(f"{_FILES}/{cluster}.sub", os.fsencode(text))
-        return Job(cluster)
+        try:
+            return Job(cluster)
+        except CondorMpiError as error:
+            raise ScheddError(f"job {cluster}.0 was queued, but then {error}") from error
 
     def _misfit(self, text: str, ask_pool: bool = True) -> str | None:
         ad, warnings = condor_submit.preview(text, self.directory)
