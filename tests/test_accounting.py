@@ -1,0 +1,82 @@
+"""What every rank used is counted, and compared here with the ranks' own counts."""
+
+import json
+
+import pytest
+from cgroups import cgroup
+from diaries import FAST, Run, recorded, wait_for_record
+
+
+def close(truth):
+    return pytest.approx(truth, rel=0.05)
+
+
+def in_history(job, name):
+    def query():
+        return job.pool.on("ap", "condor_history", job.id, "-af", name).stdout
+
+    return float(job.wait_until(query, what="the job's history"))
+
+
+def ranks_of(usage):
+    return [rank for node in usage["nodes"] for rank in node["ranks"]]
+
+
+@pytest.mark.parametrize("removed", [False, True], ids=["finished", "removed"])
+def test_children_and_daemons_are_counted_in_record_report_and_history(pool, removed):
+    run = Run(pool, "...", program="consumer").ready()
+    job = run.job
+    job.remove() if removed else run.finish()
+    wait_for_record(job, "ended")
+    usage = recorded(job, "usage")[-1]
+    cpu = [sum(milliseconds) / 1000 for milliseconds in run.diary("cpu")]
+    memory = [kilobytes * 1024 for [kilobytes] in run.diary("ready")]
+    # A rank cannot count the kernel's work in ending it, which freeing its memory makes noticeable.
+    for rank, own_count in zip(ranks_of(usage), cpu):
+        assert own_count <= rank["cpu_seconds"] <= own_count * 1.05 + 0.1
+    assert [rank["peak_memory_bytes"] for rank in ranks_of(usage)] == close(memory)
+    ours = sum(node["supervisor_cpu_seconds"] for node in usage["nodes"])
+    assert usage["cpu_seconds"] - ours == close(sum(r["cpu_seconds"] for r in ranks_of(usage)))
+    assert in_history(job, "CondorMpiCpuSeconds") == close(usage["cpu_seconds"])
+    assert in_history(job, "CondorMpiWallSeconds") == close(usage["wall_seconds"])
+    assert in_history(job, "CondorMpiPeakMemoryMB") == close(sum(memory) / 2**20)
+    report = json.loads(pool.cli("report", job.id, "--json", cwd=run.home, check=False).stdout)
+    assert report["cpu_seconds"] == close(usage["cpu_seconds"])
+
+
+def test_an_attempt_that_was_killed_outright_is_in_the_totals(pool):
+    run = Run(pool, "..", program="consumer").ready()
+    job, truth = run.job, sum(map(sum, run.diary("cpu"))) / 1000
+    job.wait_until(lambda: any(usage["cpu_seconds"] > truth for usage in recorded(job, "usage")))
+    pool.kill(job.host_of(0), job.starter_pid(0))
+    assert run.ready(2).finish().exit_code == 0
+    attempts = {usage["attempt"]: usage["cpu_seconds"] for usage in recorded(job, "usage")}
+    assert len(attempts) == 2
+    assert in_history(job, "CondorMpiCpuSeconds") == close(sum(attempts.values()))
+
+
+@pytest.mark.parametrize("for_memory", [True, False])
+def test_only_a_rank_that_was_killed_for_memory_is_called_that(pool, home, for_memory):
+    gate = pool.shared_dir() / "go"
+    end = "exec tail /dev/zero" if for_memory else "kill -KILL 0"
+    script = f"ulimit -v 2000000; until [ -e {gate} ]; do sleep 0.1; done; {end}"
+    with cgroup(pool, "ep1", "memory") as (group, move):
+        (group / "memory.limit_in_bytes").write_text("100M")
+        job = pool.submit(
+            home,
+            ["sh", "-c", script],
+            nodes=1,
+            mpi=FAST,
+            options=["-n", 1],
+            requirements='Machine == "ep1"',
+        )
+        job.wait_until(lambda: "sleep" in [process.name for process in job.processes()])
+        wrapper = job.wrapper_pid(0)
+        [rank] = [p.pid for p in job.processes() if p.parent == wrapper and script in p.argv]
+        move(wrapper)
+        move(rank)
+        gate.touch()
+        result = job.wait()
+    assert result.exit_code == 137
+    assert ("killed for using too much memory" in result.stderr) == for_memory
+    assert recorded(job, "outcome")[0]["out_of_memory"] == for_memory
