@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.installation import OPEN_MPI, Installation
 
 Environment = Mapping[str, str]
 
@@ -25,6 +25,8 @@ class Place(NamedTuple):
     has_fabric: bool  # a fast interconnect, on which the MPI must keep its own choice
     ports: Sequence[int] | None
     shared_memory: str  # a folder for this node's segments
+    # Given node 0's address and a port that is open on its 127.0.0.1, one that leads there on ours.
+    relay: Callable[[str, int], int]
 
 
 class Launch(NamedTuple):
@@ -69,6 +71,8 @@ class Adapter:
     def rank_defaults(self, environment: Environment) -> dict[str, str]:
         """Settings for a rank, which give way to the user's own."""
         place, settings = self.place, {"FI_TCP_IFACE": self.place.interface}
+        if self.mpi.prefix == "/usr":  # mpi4py's wheel would take the system's default MPI
+            settings["MPI4PY_MPIABI"] = "openmpi" if self.mpi.family == OPEN_MPI else "mpich"
         if not place.has_fabric:  # naming a device to UCX hides all others
             settings["UCX_NET_DEVICES"] = place.interface
         if place.ports:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from condor_mpi.mpi.adapter import Adapter, Environment, Launch
@@ -21,6 +22,14 @@ class Hydra(Adapter):
         # Without -genvnone, node 0's environment is laid over every other node's.
         words = [self.mpi.launcher, *self._own_words(launch), "-genvnone"]
         return [*words, *launch.extra, *launch.segments("-wdir")]
+
+    def daemon_command(self, command: str) -> str:
+        """Hydra's own connections know only IPv4, though its ranks' can use IPv6."""
+
+        def relayed(found: re.Match[str]) -> str:
+            return f"--control-port 127.0.0.1:{self.place.relay(found[1], int(found[2]))}"
+
+        return re.sub(r"--control-port (\S*:\S*):(\d+)", relayed, command)
 
     def _ports(self) -> dict[str, str]:
         if not self.place.ports:

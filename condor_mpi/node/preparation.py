@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.installation import INTEL_MPI, OPEN_MPI, Installation
 from condor_mpi.mpi import detect
 from condor_mpi.mpi.adapter import search_paths
+from condor_mpi.node import network
 from condor_mpi.node.context import Context
+from condor_mpi.node.rank_environment import given_variables
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import find_program
 from condor_mpi.protocol.requests import Prepare, Prepared
@@ -25,25 +27,38 @@ def prepare(context: Context, request: Prepare) -> Prepared:
         for copy in keep.own_copies(options.keep_dir):
             if copy.expired:
                 keep.remove(copy.path)
+    printed = ""
     if context.setups or options.setup:
         from condor_mpi.node.setup import run_setup
 
-        run_setup(context)
-    search, fingerprint = context.environment.get("PATH", os.defpath), ""
+        printed = run_setup(context)
+    environment, fingerprint = {**context.environment, **given_variables(options)}, ""
     if not options.per_node:
         context.mpirun = _find_mpirun(context)
         prefix = detect.locate(context.mpirun).prefix
-        search = search_paths(prefix, context.environment).get("PATH", search)
+        environment.update(search_paths(prefix, environment))
         found = os.stat(context.mpirun)
         fingerprint = f"{os.path.realpath(context.mpirun)} {found.st_size} {int(found.st_mtime)}"
-    chosen = dict(given.partition("=")[::2] for given in options.env)
+    mpi = context.mpi = identify(context) if site.node == 0 and context.mpirun else None
+    if mpi and mpi.family in (OPEN_MPI, INTEL_MPI) and ":" in context.network.address:
+        _check_has_ipv4(context.network.interface, mpi)
     if site.node == 0 or not options.script:
-        find_program(
-            request.command[0], site.workdir, chosen.get("PATH") or search, site.transferred
-        )
-    mpi = identify(context) if site.node == 0 and context.mpirun else None
+        search = environment.get("PATH", os.defpath)
+        program = find_program(request.command[0], site.workdir, search, site.transferred)
+        if mpi and options.mpi_check and not options.script:
+            from condor_mpi.node import mismatch
+
+            mismatch.check(mpi, program, request.command[1:], site.workdir, environment)
     context.folder.note_inputs()
-    return Prepared(fingerprint, mpi)
+    return Prepared(fingerprint, mpi, printed)
+
+
+def _check_has_ipv4(interface: str, mpi: Installation) -> None:
+    if all(":" in one.address for one in network.addresses() if one.interface == interface):
+        raise CondorMpiError(
+            f"{interface} has only IPv6, over which the launcher of {mpi.title} cannot work.\n"
+            "Next: use MPICH or MVAPICH, or name a network that has IPv4 with --interface."
+        )
 
 
 def identify(context: Context) -> Installation:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
+from condor_mpi.model.options import RunOptions
 from condor_mpi.mpi.adapter import Adapter, search_paths
 from condor_mpi.mpi.detect import locate
 from condor_mpi.node.context import Context
+from condor_mpi.node.python_hook import python_path
 from condor_mpi.protocol.messages import DRIVER, Start
 
 # HTCondor sets each of these to the slot's CPUs, which several ranks would oversubscribe.
@@ -19,6 +21,12 @@ THREAD_VARIABLES = (
 GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
 
 
+def given_variables(options: RunOptions) -> dict[str, str]:
+    """Those of `-x NAME=VALUE`. A bare NAME keeps the value that it has on the node."""
+    pairs = (given.partition("=") for given in options.env)
+    return {name: value for name, equals, value in pairs if equals}
+
+
 def rank_environment(
     context: Context,
     start: Start,
@@ -28,11 +36,12 @@ def rank_environment(
     from_program: Mapping[str, str],
 ) -> dict[str, str]:
     site, options, local_rank = context.site, context.options, rank - start.ranks[0]
-    environment = dict(context.environment)
+    environment = {**context.environment, **from_launcher, **given_variables(options)}
     if adapter:
+        environment.update(from_program)
         environment.update(adapter.search_paths(environment))
-        environment.update(from_launcher)
-        environment = {**adapter.rank_defaults({**environment, **from_program}), **environment}
+        environment = {**adapter.rank_defaults(environment), **environment}
+        environment["PYTHONPATH"] = python_path(context, environment.get("PYTHONPATH", ""))
         if adapter.needs_home and "HOME" not in environment:
             environment["HOME"] = context.subfolder("home")
     if rank == DRIVER:
@@ -40,6 +49,7 @@ def rank_environment(
     # A script starts with the ranks' settings, so that we can tell when it changes one.
     if threads := (options.threads_per_rank or 1) if rank == DRIVER else start.threads:
         chosen = set() if options.threads_per_rank else set(context.chosen_variables)
+        chosen.update(from_program, (given.partition("=")[0] for given in options.env))
         if "OMP_NUM_THREADS" in chosen:
             chosen.add("OMP_THREAD_LIMIT")
         environment.update({name: str(threads) for name in THREAD_VARIABLES if name not in chosen})
@@ -57,13 +67,13 @@ def rank_environment(
             CONDOR_MPI_LOCAL_SIZE=str(len(start.ranks)),
         )
     if options.per_node:
-        environment["NODE_RANK"] = str(site.node)
-    for name, equals, value in (given.partition("=") for given in options.env):
-        if equals:
-            environment[name] = value
+        environment.update(from_program, NODE_RANK=str(site.node))
+        # Left alone, gloo goes by the host's name and NCCL by the first interface.
+        environment.setdefault("GLOO_SOCKET_IFNAME", context.network.interface)
+        environment.setdefault("NCCL_SOCKET_IFNAME", f"={context.network.interface}")
     if rank == DRIVER:
         context.script_environment = environment
-    return {**environment, **from_program}
+    return environment
 
 
 def _for_script(context: Context, environment: Mapping[str, str]) -> dict[str, str]:

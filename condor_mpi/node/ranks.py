@@ -6,9 +6,9 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
-from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
+from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import detect
@@ -25,6 +25,9 @@ from condor_mpi.process.program import explain_exec_failure, find_program
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.messages import DRIVER, STDERR, STDOUT, Program, Start
 from condor_mpi.protocol.tasks import Task
+
+if TYPE_CHECKING:
+    from condor_mpi.node.relay import Relay
 
 _AFTER_ABORT = 0.5
 
@@ -55,6 +58,7 @@ class Ranks:
         self.machinery: Machinery | None = None
         self._adapter: Adapter | None = None
         self._initializing = False
+        self._relays: list[Relay] = []
         self._memory_kills = memory.out_of_memory_kills()
         self._cpus = self._binding()
         if start.family:
@@ -66,6 +70,7 @@ class Ranks:
                 network.has_fabric(),
                 context.options.port_range,
                 context.shared_memory(),
+                self._relay,
             )
             self._adapter = detect.adapter_for(mpi, place)
             self.machinery = Machinery(
@@ -74,6 +79,15 @@ class Ranks:
         else:
             for number in start.ranks:
                 self._run(number, {}, None)
+
+    def _relay(self, head: str, port: int) -> int:
+        from condor_mpi.node.relay import Relay
+
+        if self._context.site.node == 0:
+            self._relays.append(Relay(self._context.loop, (head, port), ("127.0.0.1", port)))
+        else:
+            self._relays.append(Relay(self._context.loop, ("127.0.0.1", 0), (head, port)))
+        return self._relays[-1].port
 
     def _binding(self) -> Sequence[Sequence[int]]:
         """Another job may have the rest of a shared host, and we cannot know on which cores."""
@@ -108,6 +122,8 @@ class Ranks:
             rank.tap = PmixTap(loop, lambda: self._news(rank), from_launcher)
         else:
             rank.tap = Tap(loop, lambda: None)
+        if context.options.mpi_check:
+            rank.tap.guard()
         program = self._program(number)
         given = {**program.environment, **rank.tap.variables}
         environment = rank_environment(context, start, number, self._adapter, from_launcher, given)
@@ -178,6 +194,12 @@ class Ranks:
             out_of_memory=unexplained_kill and memory.out_of_memory_kills() > self._memory_kills,
             problem=problem,
         )
+        if end.failed and (family := tap.foreign_family(rank.sources[1].tail)):
+            problem = (
+                f"runs a program that was built for {family}, but the job's MPI is "
+                f"{self._start.family} {self._start.version} (choose one with --mpi-prefix)"
+            )
+            end = RankEnd(rank.number, OUR_FAILURE, problem=problem)
         if end.failed:
             end = end._replace(stderr_tail=rank.sources[1].tail.decode(errors="replace"))
         self._send(messages.RankEnded(self._start.step, end))
@@ -192,5 +214,7 @@ class Ranks:
         self.closed = True
         if self.machinery:
             self.machinery.end()
+        while self._relays:
+            self._relays.pop().close()
         for rank in self.all:
             rank.tap.close()

@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.mpirun_line import MpirunLine
 from condor_mpi.model.values import shown
-from condor_mpi.node import script_client
+from condor_mpi.node import mismatch, script_client
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import message_bytes
 from condor_mpi.node.machinery import bind_in, parse_environment
 from condor_mpi.node.sink import Sink, write_all
+from condor_mpi.process.program import find_program
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.script import Script
 from condor_mpi.protocol.tasks import Task
@@ -123,12 +124,25 @@ class ScriptServer:
             changed["PATH"] = changed["PATH"].replace(f"{self._folder}:", "")
         return changed
 
+    def _check_programs(self, line: MpirunLine, call: _Call, cwd: str) -> None:
+        assert self._context.mpi
+        for segment in line.segments:
+            environment = {**call.environment, **line.environment, **segment.environment}
+            folder = os.path.normpath(os.path.join(cwd, segment.folder))
+            try:
+                program = find_program(segment.argv[0], folder, environment.get("PATH", os.defpath))
+            except CondorMpiError:  # it may be meant for other nodes, which will say if not
+                continue
+            mismatch.check(self._context.mpi, program, segment.argv[1:], folder, environment)
+
     def _launch(self, call: _Call, remarks: list[str]) -> Task[int | str]:
         line = MpirunLine(call.words, call.environment)
         if line.question:
             return self._context.mpirun
         workdir = self._context.site.workdir
         cwd = f"{call.cwd}/".replace(f"{os.path.realpath(workdir)}/", f"{workdir}/", 1)
+        if self._context.options.mpi_check:
+            self._check_programs(line, call, cwd)
         step = self._script.add_step(line, self._exported(call), cwd)
         stdin, stdout, stderr = call.descriptors
 

@@ -3,6 +3,8 @@
 So we learn whether the rank has called MPI_Init, MPI_Finalize or MPI_Abort, and neither side
 hears that the other has gone: the launcher would kill the other ranks, and a rank would kill
 itself, before they could save their work.
+
+A guarded tap also keeps a rank of the other MPI family from starting as a world of its own.
 """
 
 from __future__ import annotations
@@ -13,10 +15,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Callable
 
+from condor_mpi.model.installation import MPICH_KIN, OPEN_MPI
 from condor_mpi.node.link import Channel
 from condor_mpi.node.loop import Loop
 
 _PMIX_ADDRESS = re.compile(r"(?<=tcp4://)([\d.]+):(\d+)")
+_NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
+_PMI_FD = 9  # the highest that a script can name, and seldom used
 
 
 class Tap:
@@ -31,6 +36,20 @@ class Tap:
         self.descriptors: dict[int, int] = {}
         self._rank_ends: list[Channel] = []
         self._daemon_ends: list[Channel] = []
+        self._handed_over: list[socket.socket] = []
+
+    def _pmi_socket(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        self._handed_over.append(theirs)
+        self.variables["PMI_FD"], self.descriptors[_PMI_FD] = str(_PMI_FD), theirs.fileno()
+        return ours
+
+    def guard(self) -> None:
+        """Make MPI_Init fail in a program of the other family."""
+
+    def foreign_family(self, stderr_tail: bytes) -> str:
+        """The MPI of a rank that has run into the guard."""
+        return ""
 
     def _join(self, rank: socket.socket, daemon: socket.socket) -> None:
         def from_rank(data: bytes) -> None:
@@ -51,6 +70,8 @@ class Tap:
 
     def started(self) -> None:
         """The rank now has its descriptors."""
+        while self._handed_over:
+            self._handed_over.pop().close()
 
     def drain(self) -> None:
         for channel in self._rank_ends:
@@ -67,14 +88,15 @@ class PmiTap(Tap):
 
     def __init__(self, loop: Loop, on_news: Callable[[], object], descriptor: int) -> None:
         super().__init__(loop, on_news)
-        ours, self._theirs = socket.socketpair()
         self.finalized = False
-        self.variables = {"PMI_FD": "9"}  # the highest that a script can name, and seldom used
-        self.descriptors = {9: self._theirs.fileno()}
-        self._join(ours, socket.socket(fileno=descriptor))
+        self._join(self._pmi_socket(), socket.socket(fileno=descriptor))
 
-    def started(self) -> None:
-        self._theirs.close()
+    def guard(self) -> None:
+        self.variables["OMPI_MCA_pml"] = _NO_SUCH_COMPONENT
+
+    def foreign_family(self, stderr_tail: bytes) -> str:
+        signs = _NO_SUCH_COMPONENT.encode(), b"ompi_mpi_init:"  # it may fail even earlier
+        return OPEN_MPI if any(sign in stderr_tail for sign in signs) else ""
 
     def _may_pass(self, request: bytes) -> bool:
         command = re.match(rb"[ \d]*cmd=(\w+)", request)
@@ -92,6 +114,7 @@ class PmixTap(Tap):
 
     def __init__(self, loop: Loop, on_news: Callable[[], object], given: Mapping[str, str]) -> None:
         super().__init__(loop, on_news)
+        self._spoke_pmi = False
         self._listener = socket.socket()
         self._listener.bind((b"127.0.0.1", 0))
         self._listener.listen()
@@ -103,6 +126,18 @@ class PmixTap(Tap):
                 self.variables[name] = _PMIX_ADDRESS.sub(ours, value)
         if self.variables:
             loop.watch(self._listener.fileno(), self._accept)
+
+    def guard(self) -> None:
+        def spoken_to(request: bytes) -> None:
+            if b"cmd=" in request:
+                self._spoke_pmi, self.abort_code = True, 1
+                self._on_news()
+
+        self._rank_ends.append(Channel(self._loop, self._pmi_socket(), spoken_to, lambda: None))
+
+    def foreign_family(self, stderr_tail: bytes) -> str:
+        refused = b"unsupported PMI version PMIx" in stderr_tail  # MPICH 5 notices by itself
+        return MPICH_KIN if self._spoke_pmi or refused else ""
 
     def _accept(self) -> None:
         with suppress(OSError):

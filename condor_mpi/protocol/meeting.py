@@ -47,6 +47,7 @@ def prepare(attempt: Attempt) -> Task[Installation | None]:
     """Returns node 0's MPI, if the job uses one."""
     prepare = requests.Prepare(attempt.facts.command)
     answers = yield from _ask(attempt, dict.fromkeys(attempt.crew.members, prepare))
+    _pass_on({node: answer.printed for node, answer in answers.items()}, attempt)
     if attempt.outcome or not isinstance(mpi := answers[0].mpi, Installation):
         return None
     unlike = [
@@ -68,6 +69,17 @@ def prepare(attempt: Attempt) -> Task[Installation | None]:
             )
             attempt.conclude(Outcome(REFUSED, OUR_FAILURE, message))
     return mpi
+
+
+def _pass_on(printed: Mapping[int, str], attempt: Attempt) -> None:
+    """Nodes whose setup scripts printed the same are heard once."""
+    nodes_by_text: dict[str, list[int]] = {}
+    for node, text in sorted(printed.items()):
+        if text:
+            nodes_by_text.setdefault(text, []).append(node)
+    for text, nodes in nodes_by_text.items():
+        where = f"nodes {some(nodes)}" if nodes[1:] else attempt.crew.name(nodes[0])
+        attempt.port.say(f"on {where}, --setup printed:\n{text}")
 
 
 def _ask(attempt: Attempt, asked: Mapping[int, object]) -> Task[dict[int, Any]]:

@@ -1,0 +1,44 @@
+"""Make an uncaught exception in an mpi4py program end the job.
+
+Otherwise that rank waits in MPI_Finalize for the others, which wait for it.
+"""
+
+from __future__ import annotations
+
+import os
+
+from condor_mpi.node.context import Context
+
+# Any Python that a rank starts will run this, however old.
+_SITECUSTOMIZE = """\
+# From condor-mpi: an uncaught exception aborts an mpi4py program, as under `python -m mpi4py`.
+import os, sys
+
+folder, this = os.path.dirname(__file__), sys.modules.pop("sitecustomize")
+sys.path[:] = [path for path in sys.path if path != folder]
+
+
+def excepthook(kind, error, trace):
+    earlier_hook(kind, error, trace)
+    set_status = getattr(sys.modules.get("mpi4py.MPI"), "_set_abort_status", None)
+    if set_status:
+        set_status(130 if kind is KeyboardInterrupt else 1)
+
+
+try:
+    import sitecustomize  # the one that this file hides
+except ImportError:
+    pass
+finally:
+    sys.modules.setdefault("sitecustomize", this)
+    earlier_hook, sys.excepthook = sys.excepthook, excepthook
+"""
+
+
+def python_path(context: Context, given: str) -> str:
+    """`given`, the rank's PYTHONPATH, with the hook's folder in front."""
+    folder = context.subfolder("python")
+    if not os.path.exists(path := f"{folder}/sitecustomize.py"):
+        with open(path, "w", encoding="ascii") as file:
+            file.write(_SITECUSTOMIZE)
+    return f"{folder}:{given}" if given else folder
