@@ -5,6 +5,7 @@
 
 A time runs from the program's last instruction to the job's "terminated" event, and is the best
 of `--repeat` jobs, which take turns. Every delivered file is compared with what was written.
+CPU time is that of the whole job on both hosts, less the program's; a busy machine moves it less.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import hashlib
+import os
 import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Job, Pool, events
+from harness import Job, Pool, events, wait_until
 
 WRITER = """#!/usr/bin/python3
 import hashlib, os, sys, time
@@ -32,14 +34,27 @@ for number in range(count):
             digest.update(piece)
         if count == 1:
             os.fsync(file.fileno())
-print(time.time(), digest.hexdigest())
+print(time.time(), time.process_time(), digest.hexdigest())
 """
 SMALL = 1024
 
 
 class Figure(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak_mib: float
+
+
+def cpu_of_ended_jobs(pool: Pool) -> float:
+    def table(*names: str) -> list:
+        return [process for process in pool.processes(*pool.hosts) if process.name in names]
+
+    def children(host: str, pid: int) -> float:
+        fields = pool.path(host, f"/proc/{pid}/stat").read_text().split()
+        return (int(fields[15]) + int(fields[16])) / os.sysconf("SC_CLK_TCK")
+
+    wait_until(lambda: not table("condor_shadow", "condor_starter"), 600)
+    return sum(children(each.host, each.pid) for each in table("condor_schedd", "condor_startd"))
 
 
 def peak_memory(job: Job) -> float:
@@ -66,7 +81,7 @@ def checksum(folder: Path) -> str:
 
 
 def measure(pool: Pool, ours: bool, count: int, size: int) -> Figure:
-    home = pool.workdir()
+    home, before = pool.workdir(), cpu_of_ended_jobs(pool)
     (home / "write").write_text(WRITER)
     (home / "write").chmod(0o755)
     if ours:
@@ -77,10 +92,11 @@ def measure(pool: Pool, ours: bool, count: int, size: int) -> Figure:
         job = pool.submit(home, [count, size], nodes=1, **lines)
     peak = peak_memory(job) if ours and count == 1 else 0
     result = job.wait(3600)
-    written, expected = result.stdout.split()
+    written, own_cpu, expected = result.stdout.split()
     assert (result.exit_code, result.starts, checksum(home / "data")) == (0, 1, expected)
     shutil.rmtree(home / "data")
-    return Figure(job.events(events.TERMINATED)[0].time - float(written), peak)
+    seconds = job.events(events.TERMINATED)[0].time - float(written)
+    return Figure(seconds, cpu_of_ended_jobs(pool) - before - float(own_cpu), peak)
 
 
 def compare(pool: Pool, title: str, count: int, size: int, repeat: int) -> None:
@@ -91,7 +107,8 @@ def compare(pool: Pool, title: str, count: int, size: int, repeat: int) -> None:
         extra = f"throughput x{theirs.seconds / ours.seconds:.2f}, peak {ours.peak_mib:.0f} MiB"
     print(
         f"{title:>14}  HTCondor {theirs.seconds:6.2f} s  condor-mpi {ours.seconds:6.2f} s  "
-        f"time x{ours.seconds / theirs.seconds:.2f}, {extra}",
+        f"time x{ours.seconds / theirs.seconds:.2f}, {extra}; "
+        f"CPU {theirs.cpu_seconds:.1f} s and {ours.cpu_seconds:.1f} s",
         flush=True,
     )
 
