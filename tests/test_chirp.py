@@ -68,13 +68,3 @@ def test_after_a_cut_off_nothing_is_opened_and_no_old_descriptor_is_used(tmp_pat
                 action()
             assert raised.value.errno == errno.ESTALE
     assert starter.commands[2:] == ["open", "write", "access"]
-
-
-def test_contents_of_a_refused_file_are_not_taken_for_requests(tmp_path):
-    (tmp_path / "precious").touch()
-    contents = b"unlink precious\n"
-    puts = [("putfile", name, 0o600, len(contents)) for name in ("no/folder", "fine")]
-    with Starter(tmp_path) as starter:
-        assert starter.chirp.batch(puts, contents * 2) == [(-3, b""), (len(contents), b"")]
-    assert (tmp_path / "precious").exists()
-    assert (tmp_path / "fine").read_bytes() == contents

@@ -12,7 +12,6 @@ from harness.starter import Starter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_mpi.chirp import small_files
 from condor_mpi.model.manifest import FILE, Entry
 from condor_mpi.transfer import home_files
 from condor_mpi.transfer.upload import Upload
@@ -26,7 +25,6 @@ def node_and_home(sizes):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(home_files, "PIECE", 16),
-        mock.patch.object(small_files, "LARGEST", 16),
     ):
         node, home = Path(folder, "node"), Path(folder, "home")
         for place in (node, home):
@@ -76,12 +74,6 @@ def test_resuming_neither_sends_nor_reads_the_start_again(faults):
         run(entries, node, starter)
     assert starter.stored == 320
     assert reads.call_count <= 320 // 16 + 2 * len(faults)
-
-
-def test_small_files_need_no_open_which_would_kill_a_starter_that_is_cut_off():
-    with node_and_home([0, 1, 16] * 50) as (node, home, entries), Starter(home) as starter:
-        assert len(run(entries, node, starter).checksums) == 150
-    assert "open" not in starter.commands
 
 
 def test_file_that_is_gone_or_has_shrunk_is_reported_and_holds_nothing_up():

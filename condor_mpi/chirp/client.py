@@ -2,6 +2,9 @@
 
 Descriptors belong to the shadow, which checks nothing: using one after the shadow was replaced
 would write into some other file. So a handle dies whenever contact may have been lost.
+
+`putfile` is never sent: if the shadow cannot create the file it answers twice, which breaks the
+job's control connection and restarts the job.
 """
 
 from __future__ import annotations
@@ -11,20 +14,18 @@ import os
 import posixpath
 import threading
 import time
-from collections.abc import Sequence
 from typing import Callable
 
 from condor_mpi.chirp import wire
 from condor_mpi.model.home import Stat
 
 Exchange = Callable[[bytes, bytes, str], tuple[int, bytes]]
-Words = Sequence[object]
 LARGEST_PIECE = 16 << 20
 # No shadow is replaced as fast as this, so requests at shorter intervals would notice.
 _UNWATCHED = 4.0
 
 
-def parse_stat(line: bytes) -> Stat:
+def _stat(line: bytes) -> Stat:
     fields = line.split()
     if len(fields) != 13 or not all(field.lstrip(b"-").isdigit() for field in fields):
         raise OSError(errno.EIO, "The access point could not describe the file")
@@ -47,34 +48,18 @@ class Chirp:
         follows: str = wire.NOTHING,
         file: ChirpFile | None = None,
     ) -> tuple[int, bytes]:
-        subject = file.path if file else str(words[1])
-        return self._send(wire.encode_request(*words), payload, follows, subject, file)
-
-    def batch(self, requests: Sequence[Words], payloads: bytes = b"") -> list[tuple[int, bytes]]:
-        """Each request's code and stat line. Here, paths start where the shadow stands."""
-        lines = b"".join(wire.encode_request(*words) for words in requests)
-        replies = self._send(lines, payloads, wire.BATCH)[1].split(b"\n")[:-1]
-        return [(int(code), line) for code, _, line in (r.partition(b" ") for r in replies)]
-
-    def _send(
-        self,
-        line: bytes,
-        payload: bytes,
-        follows: str,
-        subject: str | None = None,
-        file: ChirpFile | None = None,
-    ) -> tuple[int, bytes]:
+        line = wire.encode_request(*words)
         with self._lock:
             if time.monotonic() - self._last_reply > _UNWATCHED:
                 self._live.clear()
             if file and self._live.get(file.descriptor) is not file:
                 raise OSError(errno.ESTALE, "The file must be opened again", file.path)
-            if file and line.startswith(b"close "):
+            if file and words[0] == "close":
                 del self._live[file.descriptor]
             try:
                 code, data = self._exchange(line, payload, follows)
                 if code < 0:
-                    raise wire.error_for(code, subject)
+                    raise wire.error_for(code, file.path if file else str(words[1]))
             except ConnectionError:
                 self._live.clear()
                 raise
@@ -88,11 +73,11 @@ class Chirp:
     def open(self, path: str, flags: str, mode: int = 0o666) -> ChirpFile:
         with self._lock:
             descriptor, line = self.request("open", self._at(path), flags, mode, follows=wire.LINE)
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, parse_stat(line))
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(line))
         return file
 
     def stat(self, path: str) -> Stat:
-        return parse_stat(self.request("lstat", self._at(path), follows=wire.LINE)[1])
+        return _stat(self.request("lstat", self._at(path), follows=wire.LINE)[1])
 
     def listdir(self, path: str) -> list[str]:
         names = self.request("getdir", self._at(path), follows=wire.BYTES)[1].split(b"\n")

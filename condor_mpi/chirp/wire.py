@@ -16,10 +16,6 @@ LARGEST_REPLY = 64 << 20
 CUT_OFF = -17
 # What follows the first line of a successful reply.
 NOTHING, LINE, BYTES = "nothing", "line", "bytes"
-# Several requests without descriptors, sent ahead of their replies. The data is a line for each:
-# its code, then any stat line.
-BATCH = "batch"
-_SPECIAL = re.compile(rb"[\\\s]")
 
 _ERRORS = {
     -1: errno.EACCES, -2: errno.EACCES, -3: errno.ENOENT, -4: errno.EEXIST, -5: errno.EFBIG,
@@ -45,16 +41,12 @@ def error_for(code: int, path: str | None) -> OSError:
     return OSError(errno.EIO, "Quota exceeded, or an error of the file system", path)
 
 
-def _escaped(special: re.Match[bytes]) -> bytes:
-    return b"\\" + special[0]
-
-
-def encode_request(*words: object) -> bytes:
+def encode_request(*words: str | int) -> bytes:
     """Refuses what chirp cannot say, and paths so long that they would kill the starter."""
     raw = [os.fsencode(str(word)) for word in words]
     if any(not word or b"\n" in word or b"\0" in word for word in raw):
         raise OSError(errno.EINVAL, "chirp cannot carry an empty word, a newline or a NUL")
-    line = b" ".join([_SPECIAL.sub(_escaped, word) for word in raw]) + b"\n"
+    line = b" ".join(re.sub(rb"[\\\s]", rb"\\\g<0>", word) for word in raw) + b"\n"
     if len(line) >= LONGEST_LINE or max(map(len, raw)) >= LONGEST_WORD:
         raise OSError(errno.ENAMETOOLONG, "The name is too long for chirp")
     return line
@@ -101,8 +93,6 @@ class Connection:
                     code, _ = self._exchange(b"access / 0\n", b"", NOTHING)
                     if code == CUT_OFF:
                         return code, b""
-                if follows == BATCH:
-                    return self._batch(line, payload)
                 return self._exchange(line, payload, follows)
             except OSError as error:
                 self.close()
@@ -120,36 +110,6 @@ class Connection:
         if code != CUT_OFF:
             self._last_success = time.monotonic()
         return code, data
-
-    def _batch(self, lines: bytes, payloads: bytes) -> tuple[int, bytes]:
-        """A refused `putfile` takes no payload, so nothing is sent beyond one until it is taken."""
-        self._last_success = 0.0
-        channel, stream = self._open or self._connect()
-        replies: list[tuple[int, bytes]] = []
-        unsent: list[bytes] = []
-        unread: list[str] = []
-
-        def catch_up() -> None:
-            channel.sendall(b"".join(unsent))
-            replies.extend(read_reply(stream, follows) for follows in unread)
-            unsent.clear()
-            unread.clear()
-
-        at = 0
-        for line in lines.split(b"\n")[:-1]:
-            unsent.append(line + b"\n")
-            unread.append(LINE if line.startswith((b"stat ", b"lstat ")) else NOTHING)
-            if line.startswith(b"putfile ") and (size := int(line.rpartition(b" ")[2])):
-                catch_up()
-                if replies[-1][0] >= 0:
-                    replies.pop()
-                    unsent.append(payloads[at : at + size])
-                    unread.append(NOTHING)
-                at += size
-        catch_up()
-        if any(code == CUT_OFF for code, _ in replies):
-            return CUT_OFF, b""
-        return 0, b"".join(b"%d %b\n" % (code, data.strip()) for code, data in replies)
 
     def _connect(self) -> tuple[socket.socket, BinaryIO]:
         channel = socket.socket(socket.AF_INET6 if b":" in self._address[0] else socket.AF_INET)

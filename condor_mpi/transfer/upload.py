@@ -15,13 +15,10 @@ import threading
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from itertools import islice
 from typing import Callable
 
-from condor_mpi.chirp import small_files
-from condor_mpi.chirp.client import Chirp
 from condor_mpi.model.home import Home
-from condor_mpi.model.manifest import FILE, FOLDER, LINK, Entry
+from condor_mpi.model.manifest import FOLDER, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import home_files
 from condor_mpi.transfer.retry import persist
@@ -126,10 +123,7 @@ class Upload:
             number, entry = self._owed[0]
             try:
                 self._check_stop()
-                if entry.name not in self.checksums:
-                    self._take_short_cut(home)
-                if entry.name not in self.checksums:
-                    self._deliver(home, route, number, entry)
+                self._deliver(home, route, number, entry)
                 in_a_row = 0
             except _Unreadable as error:
                 self.unreadable = f"cannot read {shown(entry.source)}: {error}"
@@ -156,7 +150,7 @@ class Upload:
         path = os.path.join(self._root, entry.source)
         return self._sources.setdefault(number, _Source(path, self._skip, entry.size))
 
-    def _partial_of(self, entry: Entry, route: object, number: int) -> str:
+    def _partial_of(self, entry: Entry, route: int, number: int) -> str:
         """A write that is stuck on one route may still land, so each route has its own file."""
         return posixpath.join(posixpath.dirname(entry.name), f"{self._partial}{route}-{number}")
 
@@ -165,23 +159,6 @@ class Upload:
         self._begun.pop(number, None)
         self.checksums[entry.name] = source.digest.hexdigest() if source else ""
         self._bytes_done, self._sent_of_current = self._bytes_done + entry.size, 0
-
-    def _take_short_cut(self, home: Home) -> None:
-        """Send the small files that come next all at once. Each gets this chance only once."""
-        if self.trouble or not isinstance(home, Chirp):
-            return
-        files, numbers = [], {}
-        for number, entry in islice(self._owed, small_files.MOST):
-            small = entry.kind == FILE and entry.size <= small_files.LARGEST
-            if not small or entry.displaces or number in self._sources:
-                break
-            with suppress(_Unreadable):
-                data = self._source(number, entry).read(0)
-                partial = self._begun[number] = self._partial_of(entry, "s", number)
-                files.append(small_files.SmallFile(entry, partial, data))
-                numbers[partial] = number
-        for file in small_files.deliver(home, files) if files else ():
-            self._arrived(numbers[file.partial], file.entry)
 
     def _deliver(self, home: Home, route: int, number: int, entry: Entry) -> None:
         if entry.kind == FOLDER:

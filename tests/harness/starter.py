@@ -72,17 +72,12 @@ class Starter:
 
     def _obey(self, command: str, first: str, *words: str) -> bytes | None:
         path = self.folder / first
-        if command in ("open", "putfile"):
-            flags, mode = words if command == "open" else ("wct", words[0])
-            self._files.append(os.open(path, sum(map(_FLAGS.get, flags)), int(mode)))
-            if command == "open":
-                return b"%d\n%b" % (self._files[-1], _stat_line(path))
-            if size := int(words[1]):
-                self._send(b"%d\n" % self._files[-1])
-                return b"%d\n" % self._store(self._files[-1], self._input.read(size))
-        elif command in ("stat", "lstat"):
+        if command == "open":
+            self._files.append(os.open(path, sum(map(_FLAGS.get, words[0])), int(words[1])))
+            return b"%d\n%b" % (self._files[-1], _stat_line(path))
+        if command == "lstat":
             return b"0\n" + _stat_line(path)
-        elif command == "close":
+        if command == "close":
             self._files.remove(int(first))
             os.close(int(first))
         elif command == "utime":
