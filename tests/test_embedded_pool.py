@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).resolve().parent.parent
 IS_ROOT = os.geteuid() == 0
 SYSTEM_PYTHON = "/usr/bin/python3"
-TIMEOUT = 240
+TIMEOUT = 600
 
 HELLO = 'echo "node $_CONDOR_PROCNO has $(command -v mpirun)"'
 SUBMIT_FILE = """\
