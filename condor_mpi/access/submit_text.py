@@ -21,6 +21,7 @@ _INEXPRESSIBLE = {
 _INEXPRESSIBLE_BARE = {
     r"(?i)\$[$\w]+\(|\$\((?![\w. -]*\))|\$\(DOLLAR\)": "what looks like a macro",
     r"\A\s|\s\Z": "a blank at its start or end",
+    r'\A"|"\Z': "a quote at its start or end",
     r"\\\Z": "a backslash at its end",
 }
 
@@ -77,10 +78,10 @@ def quote_value(what: str, text: str, remedy: str = "rename it") -> str:
 
 
 def quote_files(names: Sequence[str]) -> str:
-    """The value of a transfer list, off whose ends condor_submit takes any quotes."""
+    """The value of a transfer list."""
     remedy = "rename it, or put it in a folder and send that with --input"
     for name in names:
-        _refuse("the file name", name, {",": "a comma", r'\A"|"\Z': "a quote at an end"}, remedy)
+        _refuse("the file name", name, {",": "a comma"}, remedy)
     return ", ".join(quote_value("the file name", name, remedy) for name in names)
 
 
