@@ -61,7 +61,7 @@ def test_probe_finds_two_hosts_that_cannot_reach_each_other(pool):
 @pytest.mark.parametrize(
     ("mistake", "said"),
     [
-        ("DedicatedScheduler =\nSTARTD_ATTRS =", "no dedicated slots"),
+        ("DedicatedScheduler =\nSTARTD_ATTRS =\nRANK = 0", "no dedicated slots"),
         ('DedicatedScheduler = "DedicatedScheduler@ap.example.org"', "name another scheduler"),
     ],
 )

@@ -60,13 +60,14 @@ def test_files_that_the_command_names_are_there_on_every_node(pool, home):
     script(
         home / "show",
         'cat "$1" "$2" "$3" "$4/deep/mesh" "${5#*=}" extra "$6" "$7/linked" > seen.$NODE_RANK\n'
-        "[ ! -e unnamed ]",
+        "[ ! -e unnamed ] && mkdir case/__pycache__ && touch case/__pycache__/x.pyc",
     )
     far = f"../{elsewhere.name}/far"
     arguments = [home / names[0], *names[1:3], "case", "--in=opt.dat", far, "link", "/etc/hosts"]
     job, said = submit(pool, home, "-N", 2, "--per-node", "-i", "extra", "./show", *arguments)
     assert f"{far} is called far on the nodes" in said and "/etc/hosts is not sent" in said
     assert job.wait().exit_code == 0
+    assert not list(home.glob("**/__pycache__"))
     for node in (0, 1):
         assert (home / f"seen.{node}").read_text().splitlines() == [*names, "far", "linked"]
 

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 StrPath = Union[str, os.PathLike[str]]
 _FILES = f"{RECORDS}/files"
+# Each node would send its own copy of the bytecode of the modules that travelled.
+_DEFAULTS = ["--exclude", "__pycache__"]
 
 
 class NeverFitsError(UsageError):
@@ -116,7 +118,7 @@ class Submission:
             carrying = self._mpi.options()
         site = [self._completed(one, strict=False) for one in split_command(site_options())[0]]
         own = [self._completed(one, strict=True) for one in given]
-        return [word for words in (*site, carrying, *own) for word in words]
+        return [word for words in (_DEFAULTS, *site, carrying, *own) for word in words]
 
     def _completed(self, given: Given, strict: bool) -> list[str]:
         name, text = given.option.name, str(given.value)
