@@ -50,10 +50,11 @@ def run_setup(context: Context) -> str:
     quoted = shlex.quote(folder)
     commands = [f"exec >{quoted}/log 2>&1", _PREAMBLE]
     for number, (name, text, path) in enumerate(scripts):
-        if not path or _read(path) != os.fsencode(text):  # in place, it can find its neighbours
+        data = text.encode(errors="surrogateescape")
+        if not path or _read(path) != data:  # in place, it can find its neighbours
             path = f"{context.subfolder(f'setup/{number}')}/{os.path.basename(name)}"
             with open(path, "wb") as file:
-                file.write(os.fsencode(text))
+                file.write(data)
         commands.append(_SOURCE.format(number=number, folder=quoted, path=shlex.quote(path)))
     commands.append(f"/usr/bin/env -0 >|{quoted}/environment")
     bash = which("bash", f"{job.get('PATH', '')}:{os.defpath}")
