@@ -33,6 +33,7 @@ class OpenMpi4(Adapter):
             f"plm_{self._remote}_agent": os.path.basename(launch.agent),
             f"plm_{self._remote}_no_tree_spawn": "1",
             f"plm_{self._remote}_num_concurrent": str(len(launch.counts) + 1),
+            "ess_base_forward_signals": "none",  # it would only signal shims, and say so
             **self._own_settings(",".join(launch.interfaces)),
         }
         if self.place.ports:
