@@ -6,7 +6,7 @@
 # follows this script, which an editor would damage. The archive holds the licences.
 
 condor_mpi_start='import os, sys
-sys.path.insert(0, "/proc/%d/fd/%d" % (os.getpid(), os.open(sys.argv[1], os.O_RDONLY)))
+sys.path.insert(0, "/proc/self/fd/%d" % os.open(sys.argv[1], os.O_RDONLY))
 try:
     from condor_mpi.node.wrapper import main
 except Exception as error:
