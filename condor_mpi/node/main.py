@@ -115,6 +115,8 @@ class Node:
         )
         self._origin.unpack(context)
         linux.adopt_orphans()
+        for _ in children.reap():  # the header's shell may have left us one, before we listened
+            pass
         children.allow_many_files()
         return command
 

@@ -1,0 +1,179 @@
+"""One seed is one job on a real pool, one fault at one moment, and a check of every promise."""
+
+import hashlib
+import random
+import re
+import signal
+import time
+
+from harness import CONDA_MPIS, WaitTimeout, events, openmpiscript, wait_until
+from jobs import POLICIES
+
+NODES, SIZE = 3, 12_000_000
+PHASES = ("meeting", "launching", "running", "delivering")
+DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
+OUTAGE = 5  # seconds, for the faults that pass
+PROGRAM = """#!/bin/sh
+rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}
+[ $rank != 0 ] || echo run >>{shared}/runs
+{gated} {shared} || exit
+yes $rank | head -c {size} >result.$rank || exit 3
+echo done $rank
+touch {shared}/finished.$rank
+"""
+
+
+class Case:
+    def __init__(self, seed, theirs=False):
+        self._die = die = random.Random(seed)
+        self.fault = list(FAULTS)[seed % len(FAULTS)]
+        self.mpi, self.phase = die.choice(CONDA_MPIS), die.choice(PHASES)
+        self.policy, self.node = die.choice(POLICIES), die.randrange(NODES)
+        self._theirs = theirs
+        if theirs:
+            self.mpi = openmpiscript.MPI
+        if self.fault == "schedd":  # else HTCondor waits 40 minutes for the nodes that it rejected
+            self.policy = {}
+        policy = "WAIT_FOR_ALL" if self.policy else "default policy"
+        self.title = f"seed {seed}: {self.fault}, node {self.node}, {self.phase}, {self.mpi.name}, {policy}"
+
+    def run(self, pool):
+        """Returns the promises that were broken."""
+        self.pool, self.shared, self.disk = pool, pool.shared_dir(), pool.small_disk(64)
+        self.job = self._submit()
+        self._await_phase()
+        self.struck = not self.job.ended
+        self.was_final = self._recorded('"listed"') and self._recorded('"finished"')
+        if self.struck:
+            FAULTS[self.fault][0](self)
+        (self.shared / "go").touch()
+        try:
+            result = self.job.wait(120)
+        except AssertionError:
+            return ["did not end"]
+        return [promise for promise, kept in self._promises(result) if not kept]
+
+    def _submit(self):
+        gated, home = self.mpi.build("tests/programs/gated.c"), self.disk.home
+        (home / "program").write_text(PROGRAM.format(shared=self.shared, gated=gated, size=SIZE))
+        keep = self.pool.shared_dir()
+        lines = {"options": ["--keep-dir", keep, "--ranks-per-node", "1", "--grace", "3"]}
+        if self._theirs:
+            lines = {"executable": openmpiscript.script()}
+        return self.pool.submit(
+            home, "program", mpi=self.mpi, transfer_input_files="program", **lines, **self.policy
+        )
+
+    def _recorded(self, text):
+        record = self.disk.home / ".condor-mpi" / self.job.id / "events.jsonl"
+        return record.exists() and text in record.read_text()
+
+    def _await_phase(self):
+        def all_ranks(mark):
+            self.job.wait_until(lambda: len(list(self.shared.glob(f"{mark}.*"))) == NODES, 120)
+
+        self.host = [self.job.host_of(node) for node in range(NODES)][self.node]
+        if self.phase == "launching":
+            self.job.wait_until(lambda: (self.shared / "runs").exists(), 120)
+        if self.phase in ("running", "delivering"):
+            all_ranks("ready")
+        if self.phase == "delivering":
+            (self.shared / "go").touch()
+            all_ranks("finished")
+        time.sleep(self._die.random() * 0.3)  # the moment, which is part of the case
+
+    def _promises(self, result):
+        def gone():
+            return not self.pool.surviving_processes()
+
+        try:
+            yield "a process survived", wait_until(gone, 45)
+        except WaitTimeout:
+            yield "a process survived", False
+        if result.exit_code == 0:
+            for rank in range(NODES):
+                path, whole = self.disk.home / f"result.{rank}", b"%d\n" % rank * (SIZE // 2)
+                digest = hashlib.sha256(path.read_bytes() if path.exists() else b"").digest()
+                yield "exit 0 with output missing", digest == hashlib.sha256(whole).digest()
+            done = sorted(re.findall(r"done (\d)", result.stdout))
+            yield "exit 0 with stdout missing", done == [str(rank) for rank in range(NODES)]
+        runs = (self.shared / "runs").read_text().count("run") if (self.shared / "runs").exists() else 0
+        yield "finished work ran again", runs <= 1 or not self.was_final
+        if self.fault in PASSING:
+            yield "a passing fault was not survived", (result.exit_code, runs) == (0, 1)
+        if not self._theirs and (result.exit_code != 0 or result.starts > 1):
+            self.why = self.pool.cli("why", self.job.id, cwd=self.disk.home, check=False).stdout
+            yield "`why` does not name the cause", re.search(FAULTS[self.fault][1], self.why)
+
+    def kill(self, chosen, number=signal.SIGKILL):
+        """There may be no such process yet, or any more."""
+        victims = [process for process in self.job.processes(self.node) if chosen(process)]
+        for process in victims:
+            self.pool.on(process.host, "kill", f"-{int(number)}", process.pid, check=False)
+        return victims
+
+
+def _kill_wrapper(case):
+    case.kill(lambda process: process.parent == case.job.starter_pid(case.node))
+
+
+def _kill_starter(case):
+    case.pool.on(case.host, "kill", "-KILL", case.job.starter_pid(case.node), check=False)
+
+
+def _kill_shadow(case):
+    for process in case.pool.processes("ap"):
+        if process.name == "condor_shadow":
+            case.pool.on("ap", "kill", "-KILL", process.pid, check=False)
+
+
+def _for_a_while(case, fault):
+    with fault:
+        (case.shared / "go").touch()
+        time.sleep(OUTAGE)
+
+
+def _fill_node_disk(case):
+    """The hosts share one real disk, so a limit on file size stands in for a full one."""
+    for process in case.job.processes(case.node):
+        limit = ("prlimit", "--pid", process.pid, "--fsize=0")
+        case.pool.on(process.host, *limit, user="nobody", check=False)
+
+
+def _freeze(case):
+    frozen = case.kill(lambda process: True, signal.SIGSTOP)
+    time.sleep(OUTAGE)
+    case.kill(lambda process: process.pid in {one.pid for one in frozen}, signal.SIGCONT)
+
+
+def _command(name):
+    return lambda case: case.pool.on("ap", name, case.job.cluster, check=False)
+
+
+def _hold(case):
+    _command("condor_hold")(case)
+    job = case.job
+    wait_until(lambda: job.ended or (job.events(events.HELD) and not job.processes()), 60)
+    _command("condor_release")(case)
+    wait_until(lambda: job.ended or job.events(events.RELEASED), 60)
+
+
+# Each with what `why` must then say.
+FAULTS = {
+    "rank": (lambda case: case.kill(lambda p: p.name == "gated"), r"rank \d on node"),
+    "daemon": (lambda case: case.kill(lambda p: p.name in DAEMONS), r"daemon on node"),
+    "wrapper": (_kill_wrapper, r"was lost|wrapper (was killed|ended)|is lost|did not come home"),
+    "starter": (_kill_starter, r"starter|was lost|is lost|did not come home|wrapper ended"),
+    "shadow": (_kill_shadow, r"shadow|access point"),
+    "schedd": (lambda case: case.pool.crash_schedd(), r"schedd|shadow|access point"),
+    "cable": (lambda case: _for_a_while(case, case.pool.cable_pulled(case.host)), r"lost"),
+    "reset": (lambda case: case.pool.reset_connections(), r"connection"),
+    "home-disk": (lambda case: _for_a_while(case, case.disk.full()), r"No space"),
+    "node-disk": (_fill_node_disk, r"rank \d on node|too large|daemon|launcher"),
+    "freeze": (_freeze, r"lost"),
+    "hold": (_hold, r"held|hold"),
+    "vacate": (_command("condor_vacate_job"), r"vacate|evict"),
+    "remove": (_command("condor_rm"), r"removed"),
+    "suspend": (_command("condor_suspend"), r"suspend|vacate|evict"),
+}
+PASSING = ("cable", "home-disk", "freeze")
