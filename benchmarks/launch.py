@@ -35,7 +35,15 @@ def slot_time(pool, nodes, arguments, hello=None, **lines):
 
 def bare_mpirun(pool, ranks, hello):
     began = time.monotonic()
-    command = (f"{MPI.prefix}/bin/mpirun", "--oversubscribe", "--bind-to", "none", "-n", ranks, hello)
+    command = (
+        f"{MPI.prefix}/bin/mpirun",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "-n",
+        ranks,
+        hello,
+    )
     pool.on("ep1", "env", PATIENT, *command, user="nobody", timeout=900)
     return time.monotonic() - began
 

@@ -35,7 +35,9 @@ class Case:
         if self.fault == "schedd":  # else HTCondor waits 40 minutes for the nodes that it rejected
             self.policy = {}
         policy = "WAIT_FOR_ALL" if self.policy else "default policy"
-        self.title = f"seed {seed}: {self.fault}, node {self.node}, {self.phase}, {self.mpi.name}, {policy}"
+        self.title = (
+            f"seed {seed}: {self.fault}, node {self.node}, {self.phase}, {self.mpi.name}, {policy}"
+        )
 
     def run(self, pool):
         """Returns the promises that were broken."""
@@ -97,7 +99,11 @@ class Case:
                 yield "exit 0 with output missing", digest == hashlib.sha256(whole).digest()
             done = sorted(re.findall(r"done (\d)", result.stdout))
             yield "exit 0 with stdout missing", done == [str(rank) for rank in range(NODES)]
-        runs = (self.shared / "runs").read_text().count("run") if (self.shared / "runs").exists() else 0
+        runs = (
+            (self.shared / "runs").read_text().count("run")
+            if (self.shared / "runs").exists()
+            else 0
+        )
         yield "finished work ran again", runs <= 1 or not self.was_final
         if self.fault in PASSING:
             yield "a passing fault was not survived", (result.exit_code, runs) == (0, 1)

@@ -58,7 +58,9 @@ def _make_imports_thread_safe() -> None:
     if not hasattr(zipimporter, "exec_module"):
         methods = {
             "create_module": lambda self, spec: None,
-            "exec_module": lambda self, module: exec(self.get_code(module.__name__), vars(module)),
+            "exec_module": lambda self, module: exec(
+                self.get_code(module.__name__), module.__dict__
+            ),
         }
         for name, method in methods.items():
             setattr(zipimporter, name, method)
