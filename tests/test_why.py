@@ -1,0 +1,78 @@
+"""`condor-mpi why` names the cause, and the host where there is one."""
+
+from following import ask, ask_json, await_lines, recorded, submit
+from harness import events
+from jobs import WAIT_FOR_ALL
+
+
+def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
+    job = submit(pool, home, "echo up; exec sleep 600", **WAIT_FOR_ALL)
+    await_lines(job, 6)
+    victim = job.host_of(1)
+    pool.kill(victim, job.starter_pid(1))
+    await_lines(job, 6, attempt=2)
+    assert victim not in job.events(events.SHADOW_EXCEPTION)[0].text
+    job.vacate()
+    await_lines(job, 6, attempt=3)
+    job.hold()
+    job.wait_for_event(events.HELD)
+
+    why = ask_json(job, "why")
+    assert why["reason"] == "held" and "condor_hold" in why["text"]
+    assert why["next_step"] == f"`condor_release {job.cluster}`."
+    killed, vacated = why["restarts"]
+    assert (killed["attempt"], killed["host"], killed["node"]) == (1, victim, 1)
+    assert abs(killed["time"] - job.events(events.SHADOW_EXCEPTION)[0].time) <= 1
+    assert (vacated["attempt"], vacated["host"]) == (2, None)
+    assert "condor_vacate_job" in vacated["cause"]
+    assert ask_json(job, "report")["attempts"][0]["failure"]["host"] == victim
+
+    (home / "log").unlink()
+    said = ask(job, "why").stdout
+    assert f"on {victim}, HTCondor's starter for node 1 was killed by SIGKILL." in said
+    assert "back to the queue 2 times" in said
+
+
+def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, home):
+    (home / "in.dat").touch()
+    job = submit(pool, home, "true", nodes=1, transfer_input_files="in.dat", hold="true")
+    (home / "in.dat").unlink()
+    job.release()
+    job.wait_for_event(events.EVICTED)
+    why = ask_json(job, "why")
+    first = why["restarts"][0]
+    assert "in.dat" in first["cause"] and first["attempt"] is None
+    assert first["host"] in pool.execute_hosts
+    assert f"condor-mpi rm {job.id}" in why["next_step"]
+
+
+def test_idle_jobs_are_told_apart(pool, home):
+    running = submit(pool, home, "echo up; exec sleep 600", nodes=1)
+    await_lines(running, 2)
+    too_fat = submit(pool, home, "true", nodes=1, request_memory="100G")
+    first = submit(pool, home, "true", nodes=6)
+    behind = submit(pool, home, "true", nodes=1)
+
+    whys = [ask_json(job, "why") for job in (too_fat, first, behind)]
+    assert [why["reason"] for why in whys] == ["cannot-run", "waiting", "blocked"]
+    assert "100 GiB of memory" in whys[0]["text"] and "2 GiB" in whys[0]["next_step"]
+    assert f"Running now: {running.id} (submitter, 1 node)" in whys[1]["text"]
+    assert f"behind job {first.id} (submitter, 6 nodes)" in whys[2]["text"]
+    first.remove()
+    assert behind.wait().exit_code == 0  # so the job that cannot fit really blocks nothing
+
+
+def test_slots_that_name_another_scheduler_are_named(make_pool):
+    pool = make_pool(hosts=1, host_config={"ep1": 'DedicatedScheduler = "DedicatedScheduler@far"'})
+    job = submit(pool, pool.workdir(), "true", nodes=1)
+    said = ask(job, "why").stdout
+    assert '"DedicatedScheduler@far"' in said and '"DedicatedScheduler@ap"' in said
+
+
+def test_delivery_that_is_held_up_says_by_what(pool):
+    disk = pool.small_disk(8)
+    job = submit(pool, disk.home, "head -c 20M /dev/zero > big", nodes=1, options=["-n", "1"])
+    job.wait_until(lambda: job.events(events.MESSAGE) or recorded(job, "waiting"))
+    why = ask_json(job, "why")
+    assert why["reason"] == "delivering" and "No space left on device" in why["text"]
+    assert "--transfer-timeout" in why["next_step"]
