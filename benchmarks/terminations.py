@@ -136,6 +136,8 @@ def _folder_of(pool: Pool, process) -> str:
 
 def run_trials(trials: list[Trial], at_once: int) -> tuple[list[Finding], list[object]]:
     """Return a finding for each trial, and what was left on the hosts after the last."""
+    # A shell's background job ignores INT, and so would every wrapper until it has started up.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with Pool(2, slots=at_once, config="MOUNT_PRIVATE_DEV_SHM = false") as pool:
         with ThreadPoolExecutor(at_once) as threads:
             findings = list(threads.map(lambda trial: terminate(pool, trial), trials))
