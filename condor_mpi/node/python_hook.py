@@ -6,6 +6,7 @@ Otherwise that rank waits in MPI_Finalize for the others, which wait for it.
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 
 from condor_mpi.node.context import Context
 
@@ -35,10 +36,12 @@ finally:
 """
 
 
-def python_path(context: Context, given: str) -> str:
-    """`given`, the rank's PYTHONPATH, with the hook's folder in front."""
+def add_hook(context: Context, argv: Sequence[str], environment: dict[str, str]) -> None:
+    """Any program may start a Python later; only one that ignores PYTHONPATH is left alone."""
+    if os.path.basename(argv[0]).startswith("python") and {"-I", "-E"} & set(argv[1:2]):
+        return
     folder = context.subfolder("python")
     if not os.path.exists(path := f"{folder}/sitecustomize.py"):
         with open(path, "w", encoding="ascii") as file:
             file.write(_SITECUSTOMIZE)
-    return f"{folder}:{given}" if given else folder
+    environment["PYTHONPATH"] = ":".join(filter(None, (folder, environment.get("PYTHONPATH"))))

@@ -9,7 +9,6 @@ from condor_mpi.model.options import RunOptions
 from condor_mpi.mpi.adapter import Adapter, search_paths
 from condor_mpi.mpi.detect import locate
 from condor_mpi.node.context import Context
-from condor_mpi.node.python_hook import python_path
 from condor_mpi.protocol.messages import DRIVER, Start
 
 # HTCondor sets each of these to the slot's CPUs, which several ranks would oversubscribe.
@@ -41,7 +40,6 @@ def rank_environment(
         environment.update(from_program)
         environment.update(adapter.search_paths(environment))
         environment = {**adapter.rank_defaults(environment), **environment}
-        environment["PYTHONPATH"] = python_path(context, environment.get("PYTHONPATH", ""))
         if adapter.needs_home and "HOME" not in environment:
             environment["HOME"] = context.subfolder("home")
     if rank == DRIVER:

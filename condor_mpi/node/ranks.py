@@ -13,7 +13,7 @@ from condor_mpi.model.outcome import RankEnd
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import detect
 from condor_mpi.mpi.adapter import Adapter, Place
-from condor_mpi.node import network
+from condor_mpi.node import network, python_hook
 from condor_mpi.node.context import Context
 from condor_mpi.node.machinery import Machinery
 from condor_mpi.node.meter import Meter
@@ -127,6 +127,8 @@ class Ranks:
         program = self._program(number)
         given = {**program.environment, **rank.tap.variables}
         environment = rank_environment(context, start, number, self._adapter, from_launcher, given)
+        if self._adapter:
+            python_hook.add_hook(context, program.argv, environment)
         terminal = bool(self._adapter and self._adapter.wants_terminal) or os.isatty(STDOUT)
         out, err = self.streams.open(number, STDOUT, terminal), self.streams.open(number, STDERR)
         rank.sources = out, err
