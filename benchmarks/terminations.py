@@ -70,7 +70,7 @@ def _stop(run: Run, trial: Trial) -> None:
     elif trial.way == "evict":
         pool.evict(job, trial.node)
     elif trial.way == "signal":
-        pool.kill(job.host_of(trial.node), job.wrapper_pid(trial.node), signal.SIGINT)
+        pool.kill(job.host_of(trial.node), job.wrapper_pid(trial.node), signal.SIGTERM)
     else:
         getattr(job, trial.way)()
 
@@ -136,8 +136,6 @@ def _folder_of(pool: Pool, process) -> str:
 
 def run_trials(trials: list[Trial], at_once: int) -> tuple[list[Finding], list[object]]:
     """Return a finding for each trial, and what was left on the hosts after the last."""
-    # A shell's background job ignores INT, and so would every wrapper until it has started up.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with Pool(2, slots=at_once, config="MOUNT_PRIVATE_DEV_SHM = false") as pool:
         with ThreadPoolExecutor(at_once) as threads:
             findings = list(threads.map(lambda trial: terminate(pool, trial), trials))
