@@ -66,7 +66,7 @@ def test_closed_pipe_gives_one_line():
 
 def test_unknown_job_and_unreachable_schedd_give_one_line(pool, home, capsys):
     more = {"signal": ["USR1"], "get": ["x"], "put": ["/etc/hosts"]}
-    nowhere = {"_CONDOR_SCHEDD_ADDRESS_FILE": "/none", "_CONDOR_COLLECTOR_HOST": "127.0.0.1:1"}
+    nowhere = {"CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_COLLECTOR_HOST": "127.0.0.1:1"}
     about_jobs = [command for command in commands() if takes_job(command, capsys)]
     assert {"wait", "rm"} <= set(about_jobs)
     for command in about_jobs:
