@@ -48,7 +48,8 @@ def follow_node_0(context: Context, to_head: Link, processes: NodeProcesses) -> 
     while True:
         while (left := _SILENCE - to_head.silence()) > 0:
             yield from context.loop.tasks.until(lambda: False, left)
-        already = context.paused
+        ordered = context.paused
         processes.pause(True)
+        context.paused = ordered  # the message that ends the silence may be a new order
         yield lambda: to_head.silence() < _SILENCE
-        processes.pause(already)
+        processes.pause(context.paused)
