@@ -50,6 +50,10 @@ class Direct(Site):
         """Each host with its slots, this one first."""
         return [(os.uname().nodename, len(os.sched_getaffinity(0)))]
 
+    def chosen(self) -> set[str]:
+        """The variables that are taken to be the user's own choice."""
+        return set(self.environment)
+
     def remote(self, host: str, command: Sequence[str]) -> list[str]:
         """The command line that runs a command on another host of the job."""
         raise NotImplementedError
@@ -95,7 +99,7 @@ class Direct(Site):
         self.slot, self.workdir = self.host, assignment["workdir"]
         self.job = self.global_id = assignment["job"]
         self.home, self.spool = LocalHome(self.workdir), SpoolPaths(assignment["spool"])
-        self.chosen_variables = set(self.environment)
+        self.chosen_variables = self.chosen()
         self.address = "127.0.0.1"
         if self.nodes > 1:
             self.address = ""

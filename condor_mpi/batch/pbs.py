@@ -30,6 +30,14 @@ class Pbs(Direct):
         with open(self.environment["PBS_NODEFILE"], encoding="utf-8") as file:
             return count_slots([(host, 1) for host in file.read().split()])
 
+    def chosen(self) -> set[str]:
+        """Without `ompthreads`, PBS offers each rank all of a host's CPUs, in these two."""
+        threads = self.environment.get("OMP_NUM_THREADS", "")
+        by_pbs = threads.isdecimal() and threads == self.environment.get("NCPUS")
+        if by_pbs and int(threads) * self.cpus > len(os.sched_getaffinity(0)):
+            return super().chosen() - {"OMP_NUM_THREADS"}
+        return super().chosen()
+
     def remote(self, host: str, command: Sequence[str]) -> list[str]:
         search = f"{self.environment.get('PATH', os.defpath)}:{_USUAL_FOLDERS}"
         if tmrsh := which("pbs_tmrsh", search):
