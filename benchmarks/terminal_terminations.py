@@ -70,8 +70,9 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=4)
     parser.add_argument("--grace", type=float, default=1)
     parser.add_argument("--patience", type=float, default=20)
+    parser.add_argument("--both", action="store_true", help="both ranks hang in their handlers")
     options = parser.parse_args()
-    job = ["-n", 2, MPI.build("tests/programs/warned.c"), 0, 1]
+    job = ["-n", 2, MPI.build("tests/programs/warned.c"), 0, -1 if options.both else 1]
     ours = ["condor-mpi", "run", "--mpi-prefix", MPI.prefix, "--grace", options.grace]
     launchers = {"condor-mpi run": [*ours, *job], "mpiexec": [MPI.prefix / "bin/mpiexec", *job]}
     trials = {(name, way): [] for name in launchers for way in WAYS}

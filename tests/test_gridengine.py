@@ -93,8 +93,9 @@ def test_suspension_stops_every_rank_and_may_outlast_the_node_timeout(grid, noti
     home, job = _submit(grid, f"--node-timeout {NODE_TIMEOUT} {program} 0", notify=notify)
     grid.as_user("qmod", "-sj", job)
     grid.expect(home, lambda: grid.rank_states() == ["T"] * 4, "every rank to stop")
-    time.sleep(1.4 * NODE_TIMEOUT)  # the time itself is what could do harm
-    assert grid.rank_states() == ["T"] * 4
+    if not notify:  # once stopped, the two kinds of job are alike
+        time.sleep(1.4 * NODE_TIMEOUT)  # the time itself is what could do harm
+        assert grid.rank_states() == ["T"] * 4
     grid.as_user("qmod", "-usj", job)
     _finish(grid, home, job)
 

@@ -76,7 +76,11 @@ class Direct(Site):
             )
             job = self._claim(workdir, spools)
         except (OSError, ValueError, IndexError) as error:
-            raise CondorMpiError(f"the run cannot start: {error}.") from error
+            raise CondorMpiError(
+                f"the run cannot start: {error}.\n"
+                "Next: start it in a directory that you can write to, and leave the batch system's "
+                "list of hosts as it was."
+            ) from error
         self._become(0, {"hosts": hosts, "workdir": workdir, "job": job, "spool": spools + job})
 
     def _claim(self, workdir: str, spools: str) -> str:

@@ -1,6 +1,6 @@
 /* warned CPU_SECONDS [STUCK_RANK]: each rank creates ready.RANK and logs its signals in got.RANK.
    After its first warning it burns CPU time and creates burnt.RANK. All finish once "go" exists.
-   STUCK_RANK never returns from TERM or INT. */
+   STUCK_RANK, or with -1 every rank, never returns from TERM or INT. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <signal.h>
@@ -30,7 +30,7 @@ int main(int argc, char **argv) {
     int rank, sum, numbers[] = {SIGUSR1, SIGUSR2, SIGTERM, SIGINT};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    stuck = argc > 2 && atoi(argv[2]) == rank;
+    stuck = argc > 2 && (atoi(argv[2]) == rank || atoi(argv[2]) < 0);
     got = create("got", rank);
     for (int i = 0; i < 4; i++) signal(numbers[i], note);
     MPI_Barrier(MPI_COMM_WORLD);
