@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+from importlib import import_module
 from typing import Callable
 
 from condor_mpi.node.context import Context
@@ -32,7 +33,7 @@ class Signals:
         )
         self._worker: Worker | None = None
         self._send: Callable[[object], None] = lambda message: None
-        self._interrupts = 0
+        self._guarded, self._interrupts = guardian is not None, 0
         self._waiting: set[int] = set()
         self.early: tuple[int, int] | None = None  # a stop signal and its sender, before we met
         own = linux.signal_descriptor({*self._site.stop_signals, *FOR_THE_RANKS, signal.SIGCHLD})
@@ -43,6 +44,8 @@ class Signals:
 
     def attach(self, worker: Worker, send: Callable[[object], None]) -> None:
         self._worker, self._send = worker, send
+        if self._guarded:  # a batch system removes $TMPDIR, and psutil in it, as it kills the job
+            import_module("condor_mpi.process.tree")
         if early := self.early:
             self._loop.post(lambda: self._stop(*early))
 

@@ -24,6 +24,7 @@ from .product import VENV
 from .waiting import wait_until
 
 _PROGRAMS = Path(__file__).with_name("pbs_programs.py")
+_TMPDIR = "/var/tmp/pbs.7.ap"
 _MOM = "/usr/sbin/pbs_mom"
 
 
@@ -57,11 +58,12 @@ class Pbs(Cluster):
         (home / "nodes").write_text(f"{FIRST}\n{FIRST}\n{OTHER}\n{OTHER}\n")
         (home / "job.sh").write_text(f"PATH={VENV}/bin:$PATH\ncd $PBS_O_WORKDIR\n{script}\n")
         env = {"PBS_JOBID": "7.ap", "PBS_O_WORKDIR": home, "PBS_SOCKETS": self._sockets}
-        env["PBS_ENVIRONMENT"] = "PBS_BATCH"
+        env.update(PBS_ENVIRONMENT="PBS_BATCH", TMPDIR=_TMPDIR)
         if not self.torque:  # as for whole hosts, with `mpiprocs=2` and no `ompthreads`
             env["NCPUS"] = env["OMP_NUM_THREADS"] = os.cpu_count()
         with open(home / "out", "a") as out:
             for host, own in ((FIRST, {"PBS_NODEFILE": home / "nodes"}), (OTHER, {})):
+                self.on(host, "mkdir", _TMPDIR, user="submitter")
                 command = self.command(host, _MOM, user="submitter", env={**env, **own})
                 self._moms.append(subprocess.Popen(command, stdout=out, stderr=out))
                 wait_until((self._sockets / host).exists, 60, "pbs_mom")
@@ -75,18 +77,24 @@ class Pbs(Cluster):
                 sessions = (self._sockets / f"{host}.sessions").read_text().split()
                 self.on(host, "pkill", f"-{name}", "--session", ",".join(sessions), check=False)
 
+    def _kill(self, *hosts: str) -> None:
+        """What survives must do without the job's temporary folder from the first moment."""
+        for host in hosts:
+            self.on(host, "rm", "-rf", _TMPDIR, check=False)
+        self._signal("KILL", *hosts)
+
     def wait(self, timeout: float = 90) -> int:
         """Returns the script's exit code. Its end is the end of every task."""
         try:
             return self._job.wait(timeout)
         finally:
-            self._signal("KILL", FIRST, OTHER)
+            self._kill(FIRST, OTHER)
 
     def qdel(self, kill_delay: float) -> int:
         self._signal("TERM", FIRST)
         if self.torque:
             self._signal("TERM", OTHER)
-            self._signal("KILL", OTHER)
+            self._kill(OTHER)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.wait(kill_delay)
         return self.wait()
