@@ -84,7 +84,7 @@ def _run(
     shutil.copyfile(Path(__file__).with_name("probe_script.py"), folder / "probe.py")
     command = ["/bin/sh", "-c", _START, "probe", *only(_FOR_THE_SCRIPT)]
     lines = {
-        **submit_lines.universe_lines(len(hosts)),
+        **submit_lines.parallel_lines(len(hosts)),
         "machine_count": "1",
         "batch_name": "condor-mpi-probe",
         "executable": "wrapper",

@@ -26,9 +26,15 @@ _OURS = {
 }
 
 
-def universe_lines(nodes: int) -> dict[str, str]:
-    """All that depends on the universe."""
+def parallel_lines(nodes: int) -> dict[str, str]:
     return {"universe": "parallel", "machine_count": str(nodes)}
+
+
+def universe_lines(nodes: int) -> dict[str, str]:
+    """One node needs no dedicated scheduler. Only a parallel job has chirp and $(Node) unasked."""
+    if nodes > 1:
+        return parallel_lines(nodes)
+    return {"universe": "vanilla", "want_io_proxy": "true", "Node": "0"}
 
 
 def own_lines(lines: Sequence[str]) -> dict[str, tuple[str, str]]:

@@ -289,7 +289,8 @@ def _name(chosen: str | None, command: Sequence[str]) -> str:
 def _our_slots() -> list[slots.Slot]:
     """Only for choosing defaults; `queue` reports a pool that cannot be reached."""
     with suppress(ScheddError):
-        return slots.serving(slots.dedicated_slots(), value(slots.schedd_ad(), "Name", ""))
+        ours = slots.serving(slots.dedicated_slots(), value(slots.schedd_ad(), "Name", ""))
+        return ours or slots.read_slots()
     return []
 
 
