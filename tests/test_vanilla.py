@@ -6,7 +6,7 @@ from harness import MPIS, events
 
 
 def test_one_node_runs_and_is_steered_on_a_pool_without_dedicated_slots(make_pool):
-    pool = make_pool(1, host_config={"ep1": "DedicatedScheduler ="})
+    pool = make_pool(1, host_config={"ep1": "DedicatedScheduler =\nRANK = 0"})
     home = pool.workdir()
     wait = "trap 'mkdir -p a/b; echo saved >a/b/$CONDOR_MPI_RANK; exit' USR1; echo ready"
     words = ["-N", 1, "-c", 2, "--mpi-prefix", MPIS["debian-mpich"].prefix, "sh", "-c"]
