@@ -14,6 +14,7 @@ from contextlib import suppress
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import MPICH_KIN, OPEN_MPI, Installation
 from condor_mpi.model.values import shown
+from condor_mpi.mpi import containers
 from condor_mpi.mpi.adapter import search_paths
 from condor_mpi.process import elf
 from condor_mpi.process.program import which
@@ -23,7 +24,6 @@ _PREFIXES = {
     "env", "time", "timeout", "nice", "ionice", "nohup", "stdbuf", "setarch", "taskset", "chrt",
     "numactl", "hwloc-bind", "valgrind", "gdb", "strace", "perf", "nsys",
 }  # fmt: skip
-_CONTAINERS = {"apptainer", "singularity", "bwrap", "podman", "docker", "ch-run", "enroot"}
 
 
 def built_for(library: str) -> str | None:
@@ -61,8 +61,8 @@ def _candidates(
 ) -> Iterator[tuple[str, str]]:
     """The files that may hold the MPI calls, each with the name by which the user knows it."""
     search, contained, rest = environment.get("PATH", os.defpath), False, list(words)
-    while (name := os.path.basename(program)) in _PREFIXES or name in _CONTAINERS:
-        contained |= name in _CONTAINERS
+    while (name := os.path.basename(program)) in _PREFIXES or name in containers.COMMANDS:
+        contained |= name in containers.COMMANDS
         program = ""
         while rest and not program:
             word = rest.pop(0)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Callable
 from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.model.values import shown
-from condor_mpi.mpi import detect
+from condor_mpi.mpi import containers, detect
 from condor_mpi.mpi.adapter import Adapter, Place
 from condor_mpi.node import network, python_hook
 from condor_mpi.node.context import Context
@@ -129,6 +129,8 @@ class Ranks:
         environment = rank_environment(context, start, number, self._adapter, from_launcher, given)
         if self._adapter:
             python_hook.add_hook(context, program.argv, environment)
+            if containers.COMMANDS.intersection(map(os.path.basename, program.argv)):
+                environment = {**containers.RANK_DEFAULTS, **environment}
         terminal = bool(self._adapter and self._adapter.wants_terminal) or os.isatty(STDOUT)
         out, err = self.streams.open(number, STDOUT, terminal), self.streams.open(number, STDERR)
         rank.sources = out, err

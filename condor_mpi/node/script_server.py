@@ -20,6 +20,7 @@ from condor_mpi.node import mismatch, script_client
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import message_bytes
 from condor_mpi.node.machinery import bind_in, parse_environment
+from condor_mpi.node.rank_environment import SHELL_VARIABLES
 from condor_mpi.node.sink import Sink, write_all
 from condor_mpi.process.program import find_program
 from condor_mpi.protocol import messages
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 BROADCAST, GATHER = "condor-mpi-bcast", "condor-mpi-gather"
 _LAUNCHERS = ("mpirun", "mpiexec")
-_THE_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
 _USAGE = {
     BROADCAST: "Copies files and folders from node 0 to the same place on every other node.",
     GATHER: "Copies what is new or changed under each PATH, which may be a quoted pattern, from "
@@ -118,7 +118,7 @@ class ScriptServer:
         changed = {
             name: value
             for name, value in call.environment.items()
-            if first.get(name) != value and name not in _THE_SHELLS
+            if first.get(name) != value and name not in SHELL_VARIABLES
         }
         if "PATH" in changed:
             changed["PATH"] = changed["PATH"].replace(f"{self._folder}:", "")

@@ -10,7 +10,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.values import format_duration, shown
 from condor_mpi.node.context import Context
 from condor_mpi.node.machinery import parse_environment
-from condor_mpi.node.rank_environment import THREAD_VARIABLES
+from condor_mpi.node.rank_environment import SHELL_VARIABLES, THREAD_VARIABLES
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import which
 
@@ -29,7 +29,6 @@ echo {number} >|{folder}/current
 _condor_mpi=$?; [ "$_condor_mpi" = 0 ] || exit "$_condor_mpi"
 """
 _MOST_PRINTED = 4000
-_THE_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
 def read_script(path: str) -> str:
@@ -87,8 +86,8 @@ def run_setup(context: Context) -> str:
     context.chosen_variables.update(name for name in after if after[name] != before.get(name))
     context.environment = {
         **slots,
-        **{name: value for name, value in after.items() if name not in _THE_SHELLS},
-        **{name: job[name] for name in _THE_SHELLS if name in job},
+        **{name: value for name, value in after.items() if name not in SHELL_VARIABLES},
+        **{name: job[name] for name in SHELL_VARIABLES if name in job},
     }
     return said
 

@@ -95,7 +95,8 @@ class PmiTap(Tap):
         self.variables["OMPI_MCA_pml"] = _NO_SUCH_COMPONENT
 
     def foreign_family(self, stderr_tail: bytes) -> str:
-        signs = _NO_SUCH_COMPONENT.encode(), b"ompi_mpi_init:"  # it may fail even earlier
+        # It may fail even earlier, or lack the help files that would name the component.
+        signs = _NO_SUCH_COMPONENT.encode(), b"ompi_mpi_init:", b"mpi_init:startup:"
         return OPEN_MPI if any(sign in stderr_tail for sign in signs) else ""
 
     def _may_pass(self, request: bytes) -> bool:

@@ -59,10 +59,9 @@ def prepare(attempt: Attempt) -> Task[Installation | None]:
         hosts.setdefault(found.get(node, mpi).title, {})[member.host] = None
     if len(hosts) > 1:
         where = "; ".join(f"{title} on {some(names)}" for title, names in hosts.items())
-        series = {(other.family, *other.version.split(".")[:2]) for other in found.values()}
-        if len(series) == 1 or not attempt.options.mpi_check:
+        if not attempt.options.mpi_check:
             attempt.port.say(f"warning: the nodes have different MPI versions: {where}.")
-        else:
+        else:  # a launcher's daemons refuse any version but their own
             message = (
                 f"the nodes have different MPIs: {where}.\n"
                 "Next: name one that all have with --mpi-prefix, or use one kind of host."

@@ -1,0 +1,105 @@
+"""A program and an MPI that do not belong together are named, and mpi4py cannot hang a job."""
+
+import shutil
+
+import pytest
+from harness import MPIS
+from harness.sites import mpi4py
+from hypothesis import given
+from hypothesis import strategies as st
+from jobs import script
+
+from condor_mpi.process import elf
+
+FAST, OPEN_MPI = MPIS["debian-mpich"], MPIS["debian-openmpi"]
+HELLO = "tests/programs/hello.c"
+CONTAINER = "bwrap --dev-bind / / --tmpfs /usr/share --"
+
+
+def _hello(home, mpi):
+    shutil.copy(mpi.build(HELLO), home)
+    return {"transfer_input_files": "hello", "nodes": 2}
+
+
+def test_a_program_of_the_other_family_is_refused_however_it_is_started(pool, home, mpi):
+    is_open = mpi.name.startswith("openmpi")
+    lines = _hello(home, FAST if is_open else OPEN_MPI)
+    text = f"""for prefix in '' 'env A=1 nice' '{CONTAINER}' 'sh -c'; do
+    mpirun -ppn 1 $prefix ./hello; echo $?
+done"""
+    lines = {**lines, **script(home, text), "transfer_input_files": "hello, program.sh"}
+    result = pool.submit(home, options=["--script"], mpi=mpi, **lines).wait()
+    assert result.stdout.split() == ["125"] * 4
+    both = "MPICH, MVAPICH or Intel MPI" if is_open else "Open MPI"
+    assert result.stderr.count(f"mpirun: hello was built for {both} (it loads libmpi") == 3
+    assert f"runs a program that was built for {both}, but the job's MPI is " in result.stderr
+    assert pool.surviving_processes() == []
+
+
+def test_the_refusal_names_both_before_launch_and_can_be_turned_off(pool, home):
+    refused = pool.submit(home, ["lmp", "-h"], nodes=2, mpi=FAST).wait()
+    assert (refused.exit_code, refused.stdout) == (125, "")
+    assert "lmp was built for Open MPI (it loads libmpi.so.40), but the job's MPI is MPICH 4" in (
+        refused.stderr
+    )
+    command = ["--no-mpi-check", "-n", 2, "hello"]
+    allowed = pool.submit(home, command, mpi=OPEN_MPI, **_hello(home, FAST)).wait()
+    assert (allowed.exit_code, allowed.stdout.count("rank 0 of 1")) == (0, 2)
+
+
+def test_ranks_in_containers_of_their_own_exchange_large_messages_in_silence(pool, home, mpi):
+    command = ["-n", 3, *CONTAINER.split(), mpi.build("tests/programs/place.c")]
+    result = pool.submit(home, command, nodes=2, mpi=mpi).wait()
+    ranks = sorted(line.split()[0] for line in result.stdout.splitlines())
+    assert (result.exit_code, ranks, result.stderr) == (0, ["0/3", "1/3", "2/3"], "")
+
+
+def test_nodes_with_different_mpi_versions_are_refused_with_the_hosts(pool, home):
+    prefixes = f"{OPEN_MPI.prefix} {MPIS['openmpi5'].prefix}"
+    (home / "env.sh").write_text(f"set -- {prefixes}; shift $_CONDOR_PROCNO; ln -s $1 mpi")
+    job = pool.submit(home, ["true"], nodes=2, options=["--setup", "env.sh", "--mpi-prefix", "mpi"])
+    result = job.wait()
+    assert result.exit_code == 125
+    where = f"Open MPI 5.0.7 on {job.host_of(0)}; Open MPI 5.0.11 on {job.host_of(1)}"
+    assert f"the nodes have different MPIs: {where}" in result.stderr
+
+
+FAILING = """
+from mpi4py import MPI
+if MPI.COMM_WORLD.rank == 1:
+    raise ValueError("no good")
+MPI.COMM_WORLD.barrier()
+"""
+
+
+@pytest.mark.parametrize("launcher", ["debian-mpich", "openmpi4"])
+def test_an_uncaught_exception_on_one_mpi4py_rank_ends_the_job(pool, home, launcher):
+    (home / "fail.py").write_text(FAILING)
+    lines = script(home, "python3.13 fail.py")
+    lines["transfer_input_files"] += ", fail.py"
+    options = ["-n", 2, "-x", f"PYTHONPATH={mpi4py()}"]
+    result = pool.submit(home, nodes=2, mpi=MPIS[launcher], options=options, **lines).wait()
+    assert result.exit_code == 1
+    assert "ValueError: no good" in result.stderr
+    assert "condor-mpi: rank 1 on node 1" in result.stderr
+
+
+def test_mpi4py_built_for_another_mpi_is_refused_before_launch(pool, home):
+    packages = pool.shared_dir()
+    shutil.copytree(mpi4py() / "mpi4py", packages / "mpi4py")
+    for module in packages.glob("mpi4py/MPI.mpich.*"):
+        module.unlink()
+    (home / "fail.py").write_text(f"#!/usr/bin/env python3.13{FAILING}")
+    command = ["-x", f"PYTHONPATH={packages}", "fail.py"]
+    result = pool.submit(home, command, nodes=2, mpi=FAST, transfer_input_files="fail.py").wait()
+    assert result.exit_code == 125
+    assert "mpi4py was built for Open MPI (it loads libmpi.so.40)" in result.stderr
+
+
+@given(st.integers(5, 1000), st.binary(min_size=1, max_size=8))
+def test_a_damaged_program_is_no_fault_of_ours(tmp_path_factory, at, damage):
+    with open("/bin/sh", "rb") as file:
+        whole = file.read()
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_bytes(whole[:at] + damage + whole[at + len(damage) :])
+    assert not any(name.startswith("libmpi") for name in elf.libraries(str(path), []))
