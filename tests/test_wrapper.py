@@ -95,6 +95,14 @@ def test_a_bad_call_says_why_and_keeps_the_old_file(tmp_path, words, said):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"wrapper": "old"}
 
 
+def test_output_that_its_reader_never_took_is_no_success(wrapper, tmp_path):
+    command = ["sh", wrapper, "--per-node", "--transfer-timeout", "1", "seq", "50000"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        assert process.wait(120) == 125
+    [events] = tmp_path.rglob("events.jsonl")
+    assert "stdout or stderr is not whole" in events.read_text()
+
+
 def test_every_node_module_imports_on_the_oldest_and_newest_python(pool, home):
     """A module that is imported only when something goes wrong must not be the second surprise."""
     folder = pool.shared_dir()

@@ -193,6 +193,11 @@ class HeadPort:
                     f"the job's {name} is not whole: on node 0, {os.strerror(error.errno or 0)}. "
                     f"See {self.store.streams[name].path}."
                 )
+        if self.sink.owed:
+            return (
+                "the job's stdout or stderr is not whole: whatever reads it on node 0 did not "
+                "take the end in time.\nNext: raise --transfer-timeout."
+            )
         return ""
 
     def leave(self, exit_code: int, seal_streams: bool) -> NoReturn:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Callable
 
 from condor_mpi.node.loop import Loop
-from condor_mpi.protocol.messages import Output
+from condor_mpi.protocol.messages import SUPERVISOR, Output
 
 Copy = Callable[[int, Output], object]
 
@@ -32,11 +32,13 @@ class Sink:
         self._queue: queue.SimpleQueue[tuple[int, Output] | None] = queue.SimpleQueue()
         self._mid_line: dict[int, tuple[int, int] | None] = {}  # by stream: whose line is open
         self.waiting = 0
+        self.owed = 0  # bytes of the program's that are waiting
         self.errors: dict[int, OSError] = {}  # by stream
         threading.Thread(target=self._run, daemon=True).start()
 
     def put(self, node: int, output: Output) -> None:
         self.waiting += 1
+        self.owed += _programs_bytes(output)
         self._queue.put((node, output))
 
     def close(self) -> None:
@@ -55,6 +57,7 @@ class Sink:
 
     def _written(self, node: int, output: Output) -> None:
         self.waiting -= 1
+        self.owed -= _programs_bytes(output)
         self._on_written(node, output)
 
     def _shape(self, output: Output) -> bytes:
@@ -68,6 +71,10 @@ class Sink:
                 rb"(?s)\n(?=.)", b"\n" + label, data
             )
         return b"\n" + data if open_line not in (None, writer) else data
+
+
+def _programs_bytes(output: Output) -> int:
+    return 0 if output.rank == SUPERVISOR else len(output.data)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
