@@ -26,6 +26,18 @@ for line in range(20):
         for piece in ("line ", rank * 9000, rank * 9000, "\\n"):
             os.write(descriptor, piece.encode())
 """
+WITHOUT_PIDFD_GETFD = """#!/usr/bin/python3
+import ctypes, errno, os, struct, sys
+load_number, if_equal, answer, fail, allow = 0x20, 0x15, 0x06, 0x50000, 0x7FFF0000
+rules = [(load_number, 0, 0, 0), (if_equal, 0, 1, 438), (answer, 0, 0, fail | errno.ENOSYS),
+         (answer, 0, 0, allow)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+libc, no_new_privileges, seccomp = ctypes.CDLL(None, use_errno=True), 38, 22
+libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+libc.prctl(seccomp, ctypes.c_ulong(2), struct.pack("HP", len(rules), ctypes.addressof(code)))
+assert libc.syscall(438, -1, 0, 0) < 0 and ctypes.get_errno() == errno.ENOSYS
+os.execvp("sh", ["sh", *sys.argv[1:]])
+"""
 
 
 def test_ranks_form_one_world_across_hosts_in_silence(pool, home, any_mpi):
@@ -84,6 +96,27 @@ def test_slots_carved_from_one_host_share_its_dev_shm(make_pool):
         result = pool.submit(pool.workdir(), [hello], nodes=2, cpus=2, mpi=mpi).wait()
         assert (result.exit_code, result.stdout.count("of 4 sum 6")) == (0, 4)
         assert os.listdir(pool.path("ep1", "/dev/shm")) == []
+
+
+@pytest.mark.parametrize("name", ["mpich", "intel"])
+def test_hydra_ranks_start_on_a_kernel_older_than_5_6(pool, home, name):
+    pool.cli("wrapper", "--mpi-prefix", MPIS[name].prefix, "-o", "wrapper", cwd=home)
+    (home / "old-kernel").write_text(WITHOUT_PIDFD_GETFD)
+    arguments = ["wrapper", MPIS[name].build("tests/programs/hello.c")]
+    job = pool.submit(home, arguments, executable="old-kernel", transfer_input_files="wrapper")
+    result = job.wait()
+    assert (result.exit_code, result.stderr, result.stdout.count("of 6 sum 15")) == (0, "", 6)
+
+
+def test_streamed_output_is_home_while_the_job_runs(pool, home):
+    gate = pool.shared_dir()
+    lines = script(home, f"echo early; until [ -e {gate}/go ]; do sleep 0.05; done; seq 50000")
+    job = pool.submit(home, mpi=FAST, stream_output="true", output="out", **lines)
+    job.wait_until(lambda: job.output(0) == b"early\n" * 6, what="the first lines")
+    (gate / "go").touch()
+    result = job.wait()
+    assert result.exit_code == 0
+    assert sorted(result.stdout.split()) == sorted(["early", *map(str, range(1, 50001))] * 6)
 
 
 def test_one_node_is_enough(pool, home, mpi):
