@@ -94,7 +94,10 @@ class Faults:
 
     def evict(self: Pool, job: Job, node: int) -> None:
         """Have the node's host evict it, as when its owner wants the slot back."""
-        self.on("ap", "condor_vacate", "-name", job.slot_of(node))
+        if job.slot_of(node).startswith("slot1@"):
+            self.on("ap", "condor_vacate", "-name", job.slot_of(node))
+        else:  # condor_vacate finds no other slot; this is what it would have the startd do
+            self.kill(job.host_of(node), job.starter_pid(node), signal.SIGTERM)
 
     def crash_schedd(self: Pool) -> None:
         """Kill the schedd and its shadows; the master starts a new schedd within seconds."""
