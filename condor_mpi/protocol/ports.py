@@ -32,6 +32,12 @@ class Store(Protocol):
 
     def at_home(self, entries: Sequence[Entry]) -> Sequence[Entry]: ...
 
+    def in_the_way(self, entries: Sequence[Entry]) -> Collection[str]:
+        """Where home has a folder and `entries` need a file, or the reverse."""
+
+    def unlock_folders(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Open the folders that an earlier delivery left read-only, and return them."""
+
     def finish_folders(self, entries: Sequence[Entry]) -> None:
         """Give folders their modes and times."""
 

@@ -83,6 +83,9 @@ class Listed(NamedTuple):
     found: Sequence[str]
     kept: str
     problem: str
+    # What the submit file says for this node, which `$(Node)` makes differ.
+    expected: Sequence[str] = ()
+    remaps: Sequence[tuple[str, str]] = ()
 
 
 class ListFiles(NamedTuple):
