@@ -89,6 +89,18 @@ def test_an_earlier_attempts_different_file_is_moved_to_a_free_name(first, secon
             assert bool(new.displaces) != new.same_content(old)
 
 
+@given(ENTRIES, st.sets(st.sampled_from(RIVALS[:4])))
+def test_names_step_aside_for_what_is_in_the_way_at_home(entries, in_the_way):
+    named = assign_names(entries, OutputRules(), {}, (), in_the_way).entries
+    files = [e.name for e in named if e.kind != FOLDER]
+    folders = {e.name for e in named if e.kind == FOLDER}
+    folders.update(parent for e in named for parent in parents(e.name))
+    assert len(set(files)) == len(files)
+    assert not set(files) & folders
+    assert not {*files, *folders} & in_the_way
+    assert len(named) == len(assign_names(entries, OutputRules(), {}).entries)
+
+
 def test_lowest_node_keeps_the_name_and_identical_files_become_one():
     entries = [entry("r", 3, content="y"), entry("r", 2), entry("r", 1)]
     named, [warning] = assign_names(entries, OutputRules(), {})

@@ -78,9 +78,12 @@ def test_restart_with_everything_at_home_needs_no_kept_copy(pool, home):
     (home / "logs").chmod(0o555)
     work.finish()
     work.wait_for_log("Permission denied")
+    (home / "link").unlink()
+    (home / "link").symlink_to("older")  # as if its own had not arrived yet
     restart(pool, work)
     (home / "logs").chmod(0o755)
     assert_streams_whole(work.assert_delivered(starts=2))
+    assert os.readlink(home / "link") == "first.0"
 
 
 def test_altered_kept_copy_is_not_delivered_and_the_log_says_why_the_program_runs_again(pool):

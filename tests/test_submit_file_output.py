@@ -92,6 +92,7 @@ def test_on_exit_or_evict_loses_nothing_and_does_not_loop(pool, home):
     [
         ({"output_destination": "file:///tmp"}, "`output_destination` cannot be used"),
         ({"transfer_output_remaps": '"r = file:///tmp/r"'}, "sends r to a URL"),
+        ({"transfer_output_files": "*.dat"}, "knows no wildcards"),
         ({"submit_flags": ["-spool"], "output": "out", "error": "err"}, "submitted with -spool"),
     ],
 )

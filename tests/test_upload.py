@@ -87,3 +87,39 @@ def test_file_that_is_gone_or_has_shrunk_is_reported_and_holds_nothing_up():
         )
         assert sorted(os.listdir(home)) == ["f 0", "f 1", "f 2"]
         assert (home / "f 1").read_bytes() == b"older"
+
+
+def test_small_file_costs_five_requests():
+    with node_and_home([5] * 20) as (node, home, entries), Starter(home) as starter:
+        run([entry._replace(mode=0o600) for entry in entries], node, starter)
+    assert starter.commands.count("lstat") < 20
+    each = [command for command in starter.commands if command not in ("cookie", "access", "lstat")]
+    assert each == ["open", "write", "close", "utime", "rename"] * 20
+
+
+def test_files_go_to_the_jobs_directory_even_if_the_shadow_stands_elsewhere():
+    with node_and_home([5]) as (node, home, entries), Starter(node.parent) as starter:
+        starter.chirp.root = str(home)
+        starter.chirp.open(".part-probe", "wc").close()
+        run(entries, node, starter)
+        assert sorted(os.listdir(home)) == [".part-probe", "f 0"]
+        assert (home / "f 0").read_bytes() == (node / "f 0").read_bytes()
+
+
+def test_files_that_cannot_be_written_do_not_hold_up_the_others():
+    with node_and_home([5] * 101) as (node, home, entries), Starter(home) as starter:
+        for entry in entries[:100]:
+            (home / "blocked" / entry.name).mkdir(parents=True)
+        blocked = [entry._replace(name=f"blocked/{entry.name}") for entry in entries[:100]]
+        neighbour = entries[100]._replace(name="blocked/free")
+        upload = Upload([*blocked, entries[100], neighbour], str(node), [starter.chirp], ".part-")
+        passes = []
+
+        def pause(seconds):
+            passes.append(set(upload.checksums))
+            if len(passes) == 40:
+                upload.stop.set()
+
+        upload.stop.wait = pause
+        upload.run()
+    assert (passes[0], passes[-1]) == ({"f 100"}, {"f 100", "blocked/free"})

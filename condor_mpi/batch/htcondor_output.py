@@ -64,6 +64,13 @@ def refuse_unsupported(job: ads.Ad, output: OutputRules) -> None:
             "would leave the output behind.\n"
             "Next: run plain condor_submit on the access point."
         )
+    for name in output.listed or ():
+        if "*" in name:
+            raise UsageError(
+                f"`transfer_output_files` names {name}, but HTCondor knows no wildcards there, "
+                "so those files would stay behind.\n"
+                f"Next: take it out of that line, and add `--output-files {name}` to the arguments."
+            )
     for name, target in output.remaps:
         if "://" in target:
             raise UsageError(

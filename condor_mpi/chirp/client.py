@@ -23,6 +23,7 @@ Exchange = Callable[[bytes, bytes, str], tuple[int, bytes]]
 LARGEST_PIECE = 16 << 20
 # No shadow is replaced as fast as this, so requests at shorter intervals would notice.
 _UNWATCHED = 4.0
+_RECHECK = 1.0
 
 
 def _stat(line: bytes) -> Stat:
@@ -40,6 +41,7 @@ class Chirp:
         self._lock = threading.RLock()
         self._last_reply = 0.0
         self._live: dict[int, ChirpFile] = {}
+        self._at_root, self._root_checked = False, -_RECHECK
 
     def request(
         self,
@@ -68,7 +70,24 @@ class Chirp:
         return code, data
 
     def _at(self, path: str) -> str:
+        """The starter reads requests byte by byte, so temporary files go by the shorter path.
+
+        Their rename has a full path as its target, which no stale idea of the root can mislead.
+        """
+        if posixpath.basename(path).startswith(".part-") and self._shadow_is_at_root():
+            return path
         return posixpath.join(self.root, path)
+
+    def _shadow_is_at_root(self) -> bool:
+        if time.monotonic() - self._root_checked > _RECHECK:
+            try:
+                places = (".", posixpath.join(self.root, "."))
+                own, root = (self.request("lstat", at, follows=wire.LINE)[1] for at in places)
+                self._at_root = own.split()[:2] == root.split()[:2]  # device and inode
+            except OSError:
+                self._at_root = False
+            self._root_checked = time.monotonic()
+        return self._at_root
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> ChirpFile:
         with self._lock:
@@ -84,7 +103,7 @@ class Chirp:
         return [os.fsdecode(name) for name in names if name]
 
     def rename(self, old: str, new: str) -> None:
-        self.request("rename", self._at(old), self._at(new))
+        self.request("rename", self._at(old), posixpath.join(self.root, new))
 
     def unlink(self, path: str) -> None:
         self.request("unlink", self._at(path))

@@ -39,6 +39,7 @@ class OutputRules(NamedTuple):
     keep_paths: bool = False  # `preserve_relative_paths`
     remaps: Sequence[tuple[str, str]] = ()
     reserved: Sequence[str] = ()  # names at home that the batch system writes itself
+    node_remaps: Sequence[tuple[int, Sequence[tuple[str, str]]]] = ()  # in place of `remaps`
 
 
 def encode_manifest(entries: Iterable[Entry]) -> bytes:

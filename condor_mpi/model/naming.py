@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from condor_mpi.model.manifest import FILE, FOLDER, Entry, OutputRules
@@ -61,19 +61,24 @@ def home_name(name: str, remaps: Mapping[str, str]) -> str:
     return name
 
 
-def _remaps(rules: OutputRules) -> dict[str, str]:
-    return {posixpath.normpath(old): new for old, new in rules.remaps}
+def _remaps(rules: OutputRules, entries: Iterable[Entry]) -> dict[int, dict[str, str]]:
+    own = dict(rules.node_remaps)
+    return {
+        node: {posixpath.normpath(old): new for old, new in own.get(node, rules.remaps)}
+        for node in {entry.node for entry in entries}
+    }
 
 
 def need_checksums(
-    entries: Iterable[Entry], rules: OutputRules, earlier: Mapping[str, tuple[int, Entry]]
+    entries: Sequence[Entry], rules: OutputRules, earlier: Mapping[str, tuple[int, Entry]]
 ) -> list[Entry]:
     """The files that might be identical to another one that wants the same name."""
     rivals: dict[tuple[str, int], list[Entry]] = {}
-    remaps = _remaps(rules)
+    remaps = _remaps(rules, entries)
     for entry in entries:
         if entry.kind == FILE and entry.size:
-            rivals.setdefault((home_name(entry.name, remaps), entry.size), []).append(entry)
+            name = home_name(entry.name, remaps[entry.node])
+            rivals.setdefault((name, entry.size), []).append(entry)
     sizes = {entry.size for _, entry in earlier.values()}
     return [e for (_, size), same in rivals.items() if len(same) > 1 or size in sizes for e in same]
 
@@ -83,13 +88,15 @@ def assign_names(
     rules: OutputRules,
     earlier: Mapping[str, tuple[int, Entry]],
     in_place: Iterable[str] = (),
+    in_the_way: Collection[str] = (),
 ) -> Naming:
     """Name `entries`.
 
     `earlier` maps names to the attempt that delivered them and what it delivered. `in_place` are
-    names that nodes wrote straight into the job's directory.
+    names that nodes wrote straight into the job's directory. `in_the_way` are names at which home
+    has a folder where a file is wanted, or the reverse.
     """
-    remaps, warnings = _remaps(rules), []
+    remaps, warnings = _remaps(rules, entries), []
     wanted = []
     for entry in sorted(entries, key=lambda entry: (entry.node, entry.name, entry.source)):
         name = entry.name
@@ -100,11 +107,13 @@ def assign_names(
         if "\n" in entry.target or len(os.fsencode(entry.target)) > _LONGEST_PATH // 2:
             entry = entry._replace(target=carriable(entry.target)[-250:])
             warnings.append(f"the link {shown(entry.name)} now points to {shown(entry.target)}")
-        wanted.append(entry._replace(name=home_name(name, remaps)))
+        name = home_name(name, remaps[entry.node])
+        if not f"{name}/".startswith(f"{os.devnull}/"):
+            wanted.append(entry._replace(name=name))
 
     folders = {path for entry in wanted for path in parents(entry.name)}
     folders.update(entry.name for entry in wanted if entry.kind == FOLDER)
-    barred = {*folders, *rules.reserved, *in_place}
+    barred = {*folders, *rules.reserved, *in_place, *in_the_way}
     taken = {*barred, *(entry.name for entry in wanted)}
 
     def unused(path: str, suffix: str) -> str:
@@ -115,6 +124,21 @@ def assign_names(
             suffix = f"{suffix.partition('~')[0]}~{copy}"
         taken.add(free)
         return free
+
+    moved: dict[str, str] = {}
+    blocked = folders.intersection(in_the_way)
+    for at, entry in enumerate(wanted if blocked else ()):
+        for path in blocked.intersection((entry.name, *parents(entry.name))):
+            if path not in moved:
+                moved[path] = unused(path, f".node-{entry.node}")
+                barred.add(moved[path])
+                warnings.append(
+                    f"{shown(path)} is a file, so the folder arrives as {shown(moved[path])}"
+                )
+            wanted[at] = entry._replace(name=moved[path] + entry.name[len(path) :])
+    inside = {path for entry in wanted for path in parents(entry.name)} if moved else ()
+    barred.update(inside)
+    taken.update(inside, (entry.name for entry in wanted))
 
     named: list[Entry] = []
     seen: set[tuple[object, ...]] = set()

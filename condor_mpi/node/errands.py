@@ -26,7 +26,9 @@ def list_output(context: Context, request: requests.ListOutput) -> requests.List
             kept = keep.keep(keep_dir, site.global_id, request.attempt, site.workdir, entries)
         except OSError as error:
             problem = f"could not keep a copy of its output in {keep_dir}: {error.strerror}."
-    return requests.Listed(entries, found, kept, problem)
+    return requests.Listed(
+        entries, found, kept, problem, site.rules.listed or (), site.rules.remaps
+    )
 
 
 def checksum(context: Context, request: requests.Checksum) -> dict[str, str]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from condor_mpi.model import globs
 from condor_mpi.model.manifest import Entry
-from condor_mpi.transfer.scan import Folder, _version
+from condor_mpi.transfer.scan import Folder, version
 
 
 class SharingFolder(Folder):
@@ -16,7 +16,7 @@ class SharingFolder(Folder):
 
     def note_inputs(self) -> None:
         super().note_inputs()
-        self._shared = dict(self._inputs)
+        self._shared = self.versions()
 
     def to_share(self, paths: Sequence[str], only_new: bool) -> list[Entry]:
         patterns = [f"./{path}" for path in paths]
@@ -24,13 +24,13 @@ class SharingFolder(Folder):
             self.entry(path, found)
             for path, found in self.walk()
             if globs.matches(path, patterns)
-            and not (only_new and self._shared.get(path) == _version(found))
+            and not (only_new and self._shared.get(path) == version(found))
         )
         return list(filter(None, chosen))
 
     def note_shared(self, paths: Sequence[str]) -> None:
         for path in paths:
             with suppress(OSError):
-                self._shared[path] = _version(os.lstat(os.path.join(self.root, path)))
-                if self._node:
-                    self._inputs[path] = self._shared[path]
+                self._shared[path] = version(os.lstat(os.path.join(self.root, path)))
+                if self.node:
+                    self.disown(path, self._shared[path])

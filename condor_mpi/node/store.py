@@ -12,6 +12,7 @@ from contextlib import suppress
 from condor_mpi.model.ledger import Ledger
 from condor_mpi.model.lines import decode_lines, encode_line
 from condor_mpi.model.manifest import FILE, FOLDER, Entry, decode_manifest, encode_manifest
+from condor_mpi.model.naming import parents
 from condor_mpi.model.paths import STREAMS
 from condor_mpi.node import rendezvous
 from condor_mpi.node.context import Context
@@ -105,6 +106,36 @@ class Store:
             return stat.S_ISLNK(found.mode) or (entry.kind == FOLDER and stat.S_ISDIR(found.mode))
 
         return [entry for entry in entries if is_home(entry)]
+
+    def in_the_way(self, entries: Sequence[Entry]) -> Collection[str]:
+        is_folder = {entry.name: entry.kind == FOLDER for entry in entries}
+        is_folder.update((path, True) for entry in entries for path in parents(entry.name))
+        present: dict[str, Collection[str]] = {}
+        blocked = []
+        for path in sorted(is_folder):
+            folder, name = posixpath.split(path)
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if folder not in present:
+                    present[folder] = ()
+                    present[folder] = set(self._home.listdir(folder or "."))
+                if name not in present[folder]:
+                    present[path] = ()
+                    continue
+                mode = self._home.stat(path).mode
+                if not stat.S_ISLNK(mode) and stat.S_ISDIR(mode) != is_folder[path]:
+                    blocked.append(path)
+        return blocked
+
+    def unlock_folders(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        unlocked = []
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if entry.kind == FOLDER and entry.mode & 0o700 != 0o700:
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    mode = self._home.stat(entry.name).mode
+                    if stat.S_ISDIR(mode) and mode & 0o777 == entry.mode:
+                        self._home.chmod(entry.name, stat.S_IMODE(mode) | 0o700)
+                        unlocked.append(entry)
+        return unlocked
 
     def finish_folders(self, entries: Sequence[Entry]) -> None:
         for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):

@@ -68,7 +68,7 @@ class Delivery:
 
     def _check_named(self, listed: Mapping[int, requests.Listed]) -> None:
         found = {name for answer in listed.values() for name in answer.found}
-        for name in self._attempt.facts.rules.listed or ():
+        for name in sorted({name for answer in listed.values() for name in answer.expected}):
             if name not in found:
                 self.complaints.append(f"no node wrote {shown(name)} (transfer_output_files).")
         for pattern in self._attempt.options.output_files:
@@ -82,7 +82,8 @@ class Delivery:
         entries = [e for n, a in listed.items() if not members[n].in_place for e in a.entries]
         in_place = [e.name for n, a in listed.items() if members[n].in_place for e in a.entries]
         reserved = {name for member in members.values() for name in member.reserved}
-        rules = attempt.facts.rules._replace(reserved=sorted(reserved))
+        remaps = [(node, answer.remaps) for node, answer in listed.items()]
+        rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=remaps)
         earlier: Mapping[str, tuple[int, Entry]] = {}
         if attempt.facts.ledger.all("listed"):
             earlier = (yield from attempt.at_home(self._earlier_output, self.deadline)).value or {}
@@ -100,6 +101,13 @@ class Delivery:
                 e._replace(sha256=round_.answers.get(e.node, {}).get(e.source, "")) for e in entries
             ]
         named = naming.assign_names(entries, rules, earlier, in_place)
+        if entries and not attempt.hurried:
+            wanted = named.entries
+            blocked = yield from attempt.at_home(
+                lambda: self._store.in_the_way(wanted), self._worth_a_try(), False
+            )
+            if blocked.value:
+                named = naming.assign_names(entries, rules, earlier, in_place, blocked.value)
         displaced = [
             f"an earlier attempt's {shown(e.name)} becomes {shown(e.displaces)}"
             for e in named.entries
@@ -110,6 +118,15 @@ class Delivery:
                 attempt.port.say(f"warning: {some(warnings, 5)}.")
         patterns = attempt.options.checkpoint
         return sorted(named.entries, key=lambda e: not globs.matches(e.source, patterns))
+
+    def _worth_a_try(self) -> Deadline:
+        """For what must never use up the time that the uploads need."""
+        return Deadline(self._attempt.tasks.clock, min(self.deadline.left / 4, 120))
+
+    def _moved_on(self) -> None:
+        """The default limit is for trouble, and never ends an upload that is getting somewhere."""
+        if not self._attempt.options.transfer_timeout:
+            self.deadline = Deadline(self._attempt.tasks.clock, self._allowed)
 
     def _earlier_output(self) -> dict[str, tuple[int, Entry]]:
         earlier = {}
@@ -161,11 +178,19 @@ class Delivery:
         attempt = self._attempt
         owed = [entry for share in shares.values() for entry in share]
         attempt.port.record("listed", files=len(entries), bytes=sum(e.size for e in entries))
-        folders = [entry for entry in owed if entry.kind == FOLDER]
-        if folders:  # one that the user made keeps its own mode and time
-            old = yield from attempt.at_home(lambda: self._store.at_home(folders), self.deadline)
-            folders = sorted(set(folders) - set(old.value or ()))
-        result = yield from uploads.upload(attempt, shares, lambda: self.deadline.passed, True)
+
+        def our_folders() -> list[Entry]:
+            """One that the user made keeps its own mode and time."""
+            folders = [entry for entry in owed if entry.kind == FOLDER]
+            old = set(self._store.at_home(folders))
+            return [*self._store.unlock_folders(entries), *(e for e in folders if e not in old)]
+
+        folders: list[Entry] = []
+        if any(entry.kind == FOLDER for entry in entries):
+            folders = (yield from attempt.at_home(our_folders, self._worth_a_try())).value or []
+        result = yield from uploads.upload(
+            attempt, shares, lambda: self.deadline.passed, True, moved_on=self._moved_on
+        )
         missing = [entry for entry in owed if entry.name not in result.checksums]
         entries = [e._replace(sha256=result.checksums.get(e.name, e.sha256)) for e in entries]
 

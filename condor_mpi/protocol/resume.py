@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from condor_mpi.model.lines import Line
-from condor_mpi.model.manifest import FILE, Entry, manifest_digest
+from condor_mpi.model.manifest import FILE, LINK, Entry, manifest_digest
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.paths import kept_path
 from condor_mpi.model.values import shown, some
@@ -31,7 +31,8 @@ def resume(attempt: Attempt, final: Line) -> Task[Delivery | None]:
         store.remove_partials(entries)
         if not store.mend_streams(number, final["streams"]):
             raise _Incomplete("its stdout or stderr is not whole in the run record")
-        home = set(store.at_home(entries))
+        # A link at home may be an older one, and costs nothing to send again.
+        home = set(store.at_home([entry for entry in entries if entry.kind != LINK]))
         return entries, [entry for entry in entries if entry not in home]
 
     stock = yield from attempt.at_home(take_stock, delivery.deadline)

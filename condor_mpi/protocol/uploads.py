@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from condor_mpi.model.manifest import Entry
 from condor_mpi.protocol import requests
@@ -31,6 +31,7 @@ def upload(
     give_up: Condition,
     is_output: bool,
     skip: int = 0,
+    moved_on: Callable[[], None] = lambda: None,
 ) -> Task[Result]:
     crew, tasks = attempt.crew, attempt.tasks
     attempt.progress.clear()
@@ -42,6 +43,7 @@ def upload(
     )
     total = sum(entry.size for share in shares.values() for entry in share)
     told: set[str] = set()
+    furthest = 0
     began = next_report = tasks.clock.now()
 
     def over() -> bool:
@@ -54,9 +56,12 @@ def upload(
         for why in now.keys() - told:
             attempt.waiting_for(f"{crew.name(now[why])} cannot deliver yet: {why}")
         told = set(now)
+        sent = sum(progress.bytes_sent for progress in attempt.progress.values())
+        if sent > furthest:
+            furthest = sent
+            moved_on()
         if is_output and tasks.clock.now() >= next_report:
             next_report = tasks.clock.now() + (tasks.clock.now() - began) / 60
-            sent = sum(progress.bytes_sent for progress in attempt.progress.values())
             attempt.port.record("progress", bytes_sent=sent, bytes_total=total, waiting=bool(now))
     if not round_.done():
         crew.ask(dict.fromkeys(round_.waiting, requests.Abandon(round_.id)))

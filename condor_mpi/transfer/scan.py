@@ -26,7 +26,8 @@ def checksum(path: str) -> str:
     return digest.hexdigest()
 
 
-def _version(found: os.stat_result) -> tuple[int, ...]:
+def version(found: os.stat_result) -> tuple[int, ...]:
+    """Differs once a file has been written to or replaced."""
     if stat.S_ISDIR(found.st_mode):
         return ()
     return found.st_size, found.st_mtime_ns, found.st_ino
@@ -36,7 +37,7 @@ class Folder:
     """A node's working directory. `ignored` are paths in it that are never the job's output."""
 
     def __init__(self, root: str, node: int, ignored: Collection[str], disposable: bool) -> None:
-        self.root, self._node, self._ignored = root, node, ignored
+        self.root, self.node, self._ignored = root, node, ignored
         self._disposable = disposable  # a sandbox, whose permissions we may change
         self._inputs: dict[str, tuple[int, ...]] = {}
 
@@ -69,11 +70,18 @@ class Folder:
         return found
 
     def note_inputs(self) -> None:
-        self._inputs = {path: _version(found) for path, found in self.walk()}
+        self._inputs = self.versions()
+
+    def versions(self) -> dict[str, tuple[int, ...]]:
+        return {path: version(found) for path, found in self.walk()}
+
+    def disown(self, path: str, as_of: tuple[int, ...]) -> None:
+        """Unless it changes again, this file is not this node's output."""
+        self._inputs[path] = as_of
 
     def changed(self, deep: bool = True) -> Iterator[Found]:
         for path, found in self.walk(deep=deep):
-            if self._inputs.get(path) != _version(found):
+            if self._inputs.get(path) != version(found):
                 yield path, found
 
     def entry(self, path: str, found: os.stat_result, name: str | None = None) -> Entry | None:
@@ -84,7 +92,7 @@ class Folder:
         if kind is None:
             return None
         size, mode = found.st_size if kind == FILE else 0, found.st_mode & 0o777
-        entry = Entry(path, name or path, kind, size, mode, int(found.st_mtime), self._node)
+        entry = Entry(path, name or path, kind, size, mode, int(found.st_mtime), self.node)
         if kind != LINK:
             return entry
         target = os.readlink(whole := os.path.join(self.root, path))
@@ -101,6 +109,13 @@ class Folder:
             for inner, found in below
         ]
         return [entry for entry in (top if name else None, *entries) if entry]
+
+    def _followed(self, entry: Entry) -> Entry:
+        """HTCondor sends the file that a listed link leads to, which may not be listed itself."""
+        if entry.kind == LINK and os.path.isfile(os.path.join(self.root, entry.source)):
+            found = self._look(entry.source, follow=True)
+            return self.entry(entry.source, found, entry.name) or entry
+        return entry
 
     def _asked_back(self, patterns: Sequence[str]) -> Iterator[Found]:
         """A program's own `tmp/` is also the job's /tmp, and counts only if a pattern names it."""
@@ -120,7 +135,7 @@ class Folder:
             elif listed.endswith("/") and os.path.isdir(os.path.join(self.root, path)):
                 name = ""
             with suppress(FileNotFoundError, NotADirectoryError):
-                entries += self.named(path, "" if path == "." else name)
+                entries += map(self._followed, self.named(path, "" if path == "." else name))
                 found.append(listed)
         if rules.listed is None or options.output_files:
             covered = {entry.source for entry in entries}

@@ -12,7 +12,7 @@ import os
 import posixpath
 import stat
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Callable
@@ -24,6 +24,7 @@ from condor_mpi.transfer import home_files
 from condor_mpi.transfer.retry import persist
 
 _FAILURES_IN_A_ROW = 20
+_FAILURES_IN_A_FOLDER = 3
 
 
 class _Unreadable(Exception):
@@ -119,12 +120,18 @@ class Upload:
 
     def _pass(self, route: int, home: Home) -> None:
         failure, in_a_row = None, 0
+        failed: Counter[str] = Counter()  # by folder, since the last success there
+        last: set[int] = set()
         for _ in range(len(self._owed)):
             number, entry = self._owed[0]
+            folder = posixpath.dirname(entry.name)
+            if failed[folder] == _FAILURES_IN_A_FOLDER:
+                self._owed.rotate(-1)
+                continue
             try:
                 self._check_stop()
                 self._deliver(home, route, number, entry)
-                in_a_row = 0
+                in_a_row = failed[folder] = 0
             except _Unreadable as error:
                 self.unreadable = f"cannot read {shown(entry.source)}: {error}"
             except OSError as error:
@@ -134,11 +141,14 @@ class Upload:
                     raise
                 self._owed.append(self._owed[0])
                 failure, in_a_row = error, in_a_row + 1
+                failed[folder] += 1
+                last.add(number)
             self._sent_of_current = 0
             self._owed.popleft()
             if in_a_row == _FAILURES_IN_A_ROW:
                 break
         if failure:
+            self._owed = deque(sorted(self._owed, key=lambda owed: owed[0] in last))
             raise failure
         self.trouble = ""
 
@@ -169,6 +179,7 @@ class Upload:
         if (abandoned := self._begun.get(number, partial)) != partial:
             with suppress(FileNotFoundError):
                 home.unlink(abandoned)
+        first_try = number not in self._begun
         self._begun[number] = partial
         if entry.kind == LINK:
             if folder := posixpath.dirname(entry.name):
@@ -176,14 +187,16 @@ class Upload:
             with suppress(FileExistsError):
                 home.symlink(entry.target, partial)
         else:
-            self._copy(home, self._source(number, entry), entry, partial)
+            self._copy(home, self._source(number, entry), entry, partial, first_try)
         if entry.displaces and not home_files.stat_or_none(home, entry.displaces):
             with suppress(FileNotFoundError):
                 home.rename(entry.name, entry.displaces)
         home.rename(partial, entry.name)
         self._arrived(number, entry)
 
-    def _copy(self, home: Home, source: _Source, entry: Entry, partial: str) -> None:
+    def _copy(
+        self, home: Home, source: _Source, entry: Entry, partial: str, first_try: bool
+    ) -> None:
         # Closed to others no later than the finished file, and open to us for resuming.
         with home_files.closing(home_files.create(home, partial, "wca", entry.mode | 0o600)) as to:
             self._sent_of_current = to.opened.size
@@ -194,11 +207,12 @@ class Upload:
                     to.write(piece)
                     self._sent_of_current += len(piece)
                     self.trouble = ""
-        arrived = home.stat(partial)
-        if arrived.size != entry.size or not ours:
+        # A first try in one piece has left no time for meddling, and no earlier write to land late.
+        simple = first_try and entry.size <= home_files.PIECE
+        if not ours or not (simple or home.stat(partial).size == entry.size):
             home.unlink(partial)
             raise OSError(errno.EIO, "The file changed at home while it was being written")
         with suppress(PermissionError):  # some file systems take neither times nor modes
             home.utime(partial, entry.mtime)
-            if stat.S_IMODE(arrived.mode) != entry.mode:
+            if stat.S_IMODE(to.opened.mode) != entry.mode:
                 home.chmod(partial, entry.mode)
