@@ -150,6 +150,13 @@ def test_a_last_line_without_its_end_is_not_joined_to_another(pool, home):
     assert sorted(result.stdout.split("\n")) == list("012345")
 
 
+def test_lines_stay_apart_when_output_and_error_are_one_file(pool, home):
+    lines = script(home, "printf half; exit 3")
+    options = ["--ranks", "1"]
+    job = pool.submit(home, nodes=1, mpi=FAST, options=options, output="all", error="all", **lines)
+    assert job.wait().stdout.startswith("half\ncondor-mpi: rank 0")
+
+
 def test_workers_stay_until_node_0_lets_them_go(pool, home):
     gate = pool.shared_dir()
     wait = f"[ $CONDOR_MPI_RANK != 0 ] || until [ -e {gate}/go ]; do sleep 0.05; done"

@@ -8,12 +8,14 @@ import re
 import select
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.node.loop import Loop
-from condor_mpi.protocol.messages import SUPERVISOR, Output
+from condor_mpi.protocol.messages import STDERR, STDOUT, SUPERVISOR, Output
 
 Copy = Callable[[int, Output], object]
+_BOTH = 0  # in place of a stream's number
 
 
 class Sink:
@@ -31,6 +33,9 @@ class Sink:
         self._on_written, self._copy = on_written, copy
         self._queue: queue.SimpleQueue[tuple[int, Output] | None] = queue.SimpleQueue()
         self._mid_line: dict[int, tuple[int, int] | None] = {}  # by stream: whose line is open
+        self._one_file = False
+        with suppress(OSError):
+            self._one_file = os.path.sameopenfile(descriptors[STDOUT], descriptors[STDERR])
         self.waiting = 0
         self.owed = 0  # bytes of the program's that are waiting
         self.errors: dict[int, OSError] = {}  # by stream
@@ -47,9 +52,10 @@ class Sink:
     def _run(self) -> None:
         while item := self._queue.get():
             node, output = item
-            shaped = output._replace(data=self._shape(output))
+            shaped = output._replace(data=self._shape(output, output.stream))
+            data = self._shape(output, _BOTH) if self._one_file else shaped.data
             try:
-                write_all(self._descriptors[output.stream], shaped.data)
+                write_all(self._descriptors[output.stream], data)
             except OSError as error:
                 self.errors[output.stream] = error
             self._copy(node, shaped)
@@ -60,11 +66,11 @@ class Sink:
         self.owed -= _programs_bytes(output)
         self._on_written(node, output)
 
-    def _shape(self, output: Output) -> bytes:
+    def _shape(self, output: Output, stream: int) -> bytes:
         """Another rank never continues a line that one left open."""
         data, writer = output.data, (output.step, output.rank)
-        open_line = self._mid_line.get(output.stream)
-        self._mid_line[output.stream] = None if data.endswith(b"\n") else writer
+        open_line = self._mid_line.get(stream)
+        self._mid_line[stream] = None if data.endswith(b"\n") else writer
         if self._label and output.rank >= 0:
             label = b"%d: " % output.rank
             data = (b"" if open_line == writer else label) + re.sub(
