@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from cgroups import cgroup
 from diaries import FAST, Run, recorded, wait_for_record
+from kernel import HAS_MEMORY_GROUPS, memory_group, memory_kill_counter
 
 
 def close(truth):
@@ -55,28 +55,32 @@ def test_an_attempt_that_was_killed_outright_is_in_the_totals(pool):
     assert in_history(job, "CondorMpiCpuSeconds") == close(sum(attempts.values()))
 
 
-@pytest.mark.parametrize("for_memory", [True, False])
-def test_only_a_rank_that_was_killed_for_memory_is_called_that(pool, home, for_memory):
+def run_to_its_death(pool, home, end, prepare):
+    """`prepare` is given the pids of the wrapper and the rank before the rank runs `end`."""
     gate = pool.shared_dir() / "go"
-    end = "exec tail /dev/zero" if for_memory else "kill -KILL 0"
     script = f"ulimit -v 2000000; until [ -e {gate} ]; do sleep 0.1; done; {end}"
-    with cgroup(pool, "ep1", "memory") as (group, move):
-        (group / "memory.limit_in_bytes").write_text("100M")
-        job = pool.submit(
-            home,
-            ["sh", "-c", script],
-            nodes=1,
-            mpi=FAST,
-            options=["-n", 1],
-            requirements='Machine == "ep1"',
-        )
-        job.wait_until(lambda: "sleep" in [process.name for process in job.processes()])
-        wrapper = job.wrapper_pid(0)
-        [rank] = [p.pid for p in job.processes() if p.parent == wrapper and script in p.argv]
-        move(wrapper)
-        move(rank)
-        gate.touch()
-        result = job.wait()
+    lines = {"nodes": 1, "requirements": 'Machine == "ep1"'}
+    job = pool.submit(home, ["sh", "-c", script], mpi=FAST, options=["-n", 1], **lines)
+    job.wait_until(lambda: "sleep" in [process.name for process in job.processes()])
+    wrapper = job.wrapper_pid(0)
+    [rank] = [p.pid for p in job.processes() if p.parent == wrapper and script in p.argv]
+    prepare(wrapper, rank)
+    gate.touch()
+    result = job.wait()
     assert result.exit_code == 137
-    assert ("killed for using too much memory" in result.stderr) == for_memory
-    assert recorded(job, "outcome")[0]["out_of_memory"] == for_memory
+    return "killed for using too much memory" in result.stderr, recorded(job, "outcome")[0]
+
+
+@pytest.mark.parametrize("cause", ["other", "counted", *["limit"] * HAS_MEMORY_GROUPS])
+def test_only_a_rank_that_was_killed_for_memory_is_called_that(pool, home, cause):
+    """Under cgroups version 2 a test cannot set a limit, so there it plays the kernel's part."""
+    if cause == "limit":
+        with memory_group(pool, "ep1", "100M") as move:
+            told, outcome = run_to_its_death(pool, home, "exec tail /dev/zero", move)
+    else:
+        count = memory_kill_counter(pool, "ep1")
+        count(4)
+        told, outcome = run_to_its_death(
+            pool, home, "kill -KILL 0", lambda *_: count(4 + (cause == "counted"))
+        )
+    assert told == outcome["out_of_memory"] == (cause != "other")

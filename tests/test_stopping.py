@@ -5,9 +5,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from cgroups import cgroup
 from diaries import FAST, Run, recorded, said, shared_memory, wait_for_record
 from harness import CONDA_MPIS, Pool, events
+from kernel import unkillable
 
 WHOLE = "1 whole\n"
 LAUNCHERS = ("mpirun", "prterun", "mpiexec", "orted", "prted", "hydra")
@@ -124,9 +124,7 @@ def test_a_process_that_kill_cannot_end_is_named_and_costs_no_output(make_pool):
     pool = make_pool(2, config="KILLING_TIMEOUT = 15")
     run = Run(pool, "nnnn", "--grace", "1h").ready()
     host, victim = run.job.host_of(1), run.processes(1)[0]
-    with cgroup(pool, host, "freezer") as (group, move):
-        move(victim.pid)
-        (group / "freezer.state").write_text("FROZEN")
+    with unkillable(pool, host, victim.pid):
         run.job.hold()
         ended = wait_for_record(run.job, "ended")
         run.job.wait_until(lambda: [p.pid for p in run.job.processes()] == [victim.pid])
