@@ -21,6 +21,12 @@ def run_script(pool, home, script, *options, **lines):
     return pool.submit(home, command, nodes=2, mpi=FAST, options=options, **lines)
 
 
+def hold_once_ready(job):
+    job.wait_until(lambda: all((job.sandbox(node) / "ready").exists() for node in (0, 1)))
+    job.hold()
+    wait_for_record(job, "ended")
+
+
 def test_each_node_gets_its_files_back_on_another_host_and_a_damaged_set_is_passed_over(pool):
     def place(*hosts):
         for process, host in enumerate(hosts):
@@ -78,27 +84,67 @@ def test_a_set_that_a_rank_did_not_finish_does_not_count(pool, habits, why):
     assert re.search(f"{why}.* Checkpoint 1 still stands", said(run.job))
 
 
-def test_files_at_rest_count_although_a_rank_went_down_with_the_others(pool, home):
+@pytest.mark.parametrize(
+    "writer",
+    [
+        "trap 'exit 0' TERM; sh -c \"$half\"",
+        "trap 'exit 0' TERM; (setsid sh -c \"$half\" &); sleep 999",
+    ],
+    ids=["below a script", "in the background"],
+)
+def test_a_file_whose_writer_we_ended_does_not_count_although_its_rank_exits_with_0(
+    pool, home, writer
+):
+    job = run_script(pool, home, f"half='exec >state.half; touch ready; sleep 999'; {writer}")
+    hold_once_ready(job)
+    assert recorded(job, "checkpoint") == []
+    assert "state.half" in said(job)
+
+
+def test_files_at_rest_count_and_come_home_first_although_a_rank_went_down(pool, home):
     """An MPI may abort a rank whose peer has left, before the rank's own signal arrives."""
     script = """touch -d '1 minute ago' state.$CONDOR_MPI_RANK
+        touch $(seq -f "other.$CONDOR_MPI_RANK.%g" 30)
         trap 'kill -ABRT $$' TERM
         touch ready
         while :; do sleep 1; done"""
     job = run_script(pool, home, script)
-    job.wait_until(lambda: all((job.sandbox(node) / "ready").exists() for node in (0, 1)))
-    job.hold()
-    wait_for_record(job, "ended")
+    hold_once_ready(job)
     assert [saved["files"] for saved in recorded(job, "checkpoint")] == [2]
+    for rank in (0, 1):
+        saved = home / ".condor-mpi" / job.id / f"checkpoints/1/node-{rank}/state.{rank}"
+        files = [saved, home / saved.name, *home.glob(f"other.{rank}.*")]
+        in_set, as_output, *others = (path.stat().st_ctime_ns for path in files)
+        assert in_set <= as_output <= min(others)
 
 
 def test_the_checkpoint_exit_code_saves_and_starts_the_program_again(pool, home):
+    """A shell would also give 140 for a death by USR2."""
     script = """echo >>state.$CONDOR_MPI_RANK
-        [ $(wc -l <state.$CONDOR_MPI_RANK) = 3 ] || exit 85"""
-    job = run_script(pool, home, script, "--checkpoint-exit-code", 85)
+        [ $(wc -l <state.$CONDOR_MPI_RANK) = 3 ] || exit 140"""
+    job = run_script(pool, home, script, "--checkpoint-exit-code", 140)
     result = job.wait()
     assert (result.exit_code, result.starts, result.stderr) == (0, 1, "")
     assert [saved["number"] for saved in recorded(job, "checkpoint")] == [1, 2]
     assert (home / "state.1").read_text() == "\n" * 3
+
+
+def test_a_program_is_not_started_again_on_files_that_a_rank_did_not_finish(pool, home):
+    once = pool.shared_dir() / "once"
+    script = f"""file=state.$CONDOR_MPI_RANK
+        [ -e $file ] || {{ echo whole >$file; exit 85; }}
+        [ -e {once} ] && exec cat $file
+        echo half >$file
+        [ $CONDOR_MPI_RANK = 0 ] && exit 85
+        trap 'touch {once}; kill -SEGV $$' TERM
+        sleep 999"""
+    options = ["--checkpoint-exit-code", 85, "--grace", 3]
+    job = run_script(pool, home, script, *options, **REQUEUE)
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (0, 2)
+    assert [(home / f"state.{rank}").read_text() for rank in (0, 1)] == ["whole\n"] * 2
+    assert len(recorded(job, "checkpoint")) == 1
+    assert "rank 1 was killed by SIGSEGV" in said(job)
 
 
 def test_a_checkpoint_exit_that_saves_nothing_does_not_go_on_for_ever(pool, home):

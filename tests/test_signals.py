@@ -1,8 +1,13 @@
 """Warning signals and suspension reach the ranks, and nothing else."""
 
-from signal import SIGUSR1, SIGUSR2
+import os
+import subprocess
+from signal import SIGCONT, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2
 
 from diaries import Run, recorded, wait_for_record
+from harness import wait_until
+
+from condor_mpi.process import children, tree
 
 # Even ranks run below a script, which a signal would kill.
 SOME_BELOW_A_SCRIPT = [
@@ -43,3 +48,28 @@ def test_a_suspended_job_can_be_stopped_and_still_saves(pool):
     run.job.hold()
     assert wait_for_record(run.job, "ended")["exit_code"] == 143
     assert run.states() == dict.fromkeys(range(4), "1 whole\n")
+
+
+def test_a_script_that_dies_of_a_stop_does_not_have_its_program_hung_up(monkeypatch):
+    """`timeout` makes a process group, which the script's death leaves orphaned."""
+    program = "trap 'echo hung up; exit' HUP; echo ready; read line; echo $line"
+    command = ["sh", "-c", 'timeout 60 sh -c "$0"; exit', program]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    older = {member.pid for member in tree.descendants()}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as script:
+        assert script.stdout.readline() == "ready\n"
+        family = [member for member in tree.descendants() if member.pid not in older]
+        for member in family:
+            os.kill(member.pid, SIGSTOP)
+            wait_until(member.at_rest)
+        script.send_signal(SIGTERM)
+
+        def send_and_be_slow(pid, number):
+            send(pid, number)
+            if (pid, number) == (script.pid, SIGCONT):
+                script.wait()
+
+        send = children.send
+        monkeypatch.setattr(children, "send", send_and_be_slow)
+        tree.thaw(family)
+        assert script.communicate("saved\n")[0] == "saved\n"

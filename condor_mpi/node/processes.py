@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from condor_mpi.model.values import signal_name
+from condor_mpi.model.values import shown, signal_name
 from condor_mpi.node.context import Context
 from condor_mpi.node.ranks import Rank, Ranks
 from condor_mpi.process import children, memory
@@ -43,6 +43,7 @@ class NodeProcesses:
         self._told: dict[int, Rank] = {}  # the processes that got a stop signal, by pid
         self._writing: dict[int, str] = {}  # what was being written when each signal was sent
         self._logs: set[str] = set()  # files that were only being appended to then
+        self._cut_short: set[str] = set()  # files whose writers we have ended
         self._stopping_since = 0.0
         self._older_segments = memory.shared_segments()
         self._segments: set[str] = set()  # of ranks that we gave no chance to remove them
@@ -78,9 +79,7 @@ class NodeProcesses:
         tags = {rank.tag for rank in self._ranks()}
         self._context.paused = on
         if not on:
-            for member in tree.descendants():
-                if member.tag in tags:
-                    children.send(member.pid, signal.SIGCONT)
+            tree.thaw([member for member in tree.descendants() if member.tag in tags])
             return []
         moving, deadline = tree.freeze(tags), time.monotonic() + _TO_STOP
         while (moving := [m for m in moving if not m.at_rest()]) and time.monotonic() < deadline:
@@ -101,12 +100,13 @@ class NodeProcesses:
         self._note_files(number, frozen)
         for rank in untold:
             rank.told_to_stop = number
-            targets = [member.pid for member in tree.stop_targets(_family(rank, frozen), number)]
-            for pid in targets or [rank.pid]:
+            targets = tree.stop_targets(_family(rank, frozen), number)
+            if step == EVERY_STEP:
+                self._note_writers(targets, number)
+            for pid in [member.pid for member in targets] or [rank.pid]:
                 self._told[pid] = rank
                 children.send(pid, number)
-        for member in frozen:
-            children.send(member.pid, signal.SIGCONT)
+        tree.thaw(frozen)
 
     def _note_files(self, number: int, frozen: Collection[Member]) -> None:
         if fresh := memory.shared_segments() - self._older_segments:
@@ -115,12 +115,19 @@ class NodeProcesses:
             with suppress(OSError):
                 self._logs.update(path for path, appends in self._being_written() if appends)
                 # The node and the head may both order a kill, and the second finds nothing open.
-                self._writing[number] = self._writing.get(number) or self.survey(_SETTLE).busy
+                self._writing[number] = self._writing.get(number) or self._survey(_SETTLE).busy
+
+    def _note_writers(self, members: Collection[Member], number: int) -> None:
+        """A rank's status does not show the death of a writer below it, or of one that it left."""
+        if self._context.options.checkpoint:
+            doomed = [member for member in members if member.dies_of(number)]
+            files = [file for member in doomed for file in member.files_being_written()]
+            self._cut_short.update(path for path, appends in files if not appends)
 
     def _changed_since_stop(self, earlier: float = 0) -> bool:
         if self._context.options.checkpoint:
             with suppress(OSError):
-                return bool(self.survey(time.time() - self._stopping_since + earlier).busy)
+                return bool(self._survey(time.time() - self._stopping_since + earlier).busy)
         return False
 
     def _still_there(self, step: int) -> list[Rank]:
@@ -153,6 +160,8 @@ class NodeProcesses:
 
     def _torn_by(self, rank: Rank) -> str:
         status = rank.status or 0
+        if status == self._context.options.checkpoint_exit_code and rank.tap.abort_code is None:
+            status = 0
         if not rank.killed and (rank.tap.abort_code is not None or status in _GIVING_UP):
             unsafe = self._writing.get(rank.told_to_stop) or self._changed_since_stop(2 * _SETTLE)
             return f"rank {rank.number} was aborted while the files were changing" if unsafe else ""
@@ -187,6 +196,8 @@ class NodeProcesses:
 
         members = tree.descendants()
         described = [member.describe() for member in members]
+        strays = [member for member in members if member.tag != 0]
+        self._note_writers(strays, signal.SIGKILL if kill else signal.SIGTERM)
         for member in members:
             if kill or member.tag == 0:
                 children.send(member.pid, signal.SIGKILL)
@@ -203,6 +214,13 @@ class NodeProcesses:
         return [file for m in tree.descendants() if m.tag != 0 for file in m.files_being_written()]
 
     def survey(self, settle: float) -> Surveyed:
+        found, root = self._survey(settle), os.path.realpath(self._context.folder.root)
+        for entry in found.entries:
+            if f"{root}/{entry.source}" in self._cut_short:
+                return found._replace(busy=f"the writer of {shown(entry.source)} was killed")
+        return found
+
+    def _survey(self, settle: float) -> Surveyed:
         from condor_mpi.transfer import checkpoint
 
         context = self._context

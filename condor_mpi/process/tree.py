@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Callable, TypeVar
 
@@ -82,9 +82,16 @@ class Member:
     def is_shell(self) -> bool:
         return os.path.basename(_ask(self._process.exe, "")) in _SHELLS
 
-    def catches(self, number: int) -> bool:
-        mask = _proc_file(self.pid, "status").partition(b"SigCgt:")[2][:17]
+    def _in_mask(self, name: bytes, number: int) -> bool:
+        mask = _proc_file(self.pid, "status").partition(name)[2][:17]
         return bool(int(mask or b"0", 16) >> (number - 1) & 1)
+
+    def catches(self, number: int) -> bool:
+        return self._in_mask(b"SigCgt:", number)
+
+    def dies_of(self, number: int) -> bool:
+        """At once, whatever it is doing."""
+        return not any(self._in_mask(name, number) for name in (b"SigCgt:", b"SigIgn:", b"SigBlk:"))
 
 
 def descendants() -> list[Member]:
@@ -99,6 +106,12 @@ def freeze(tags: Collection[int]) -> list[Member]:
             children.send(member.pid, signal.SIGSTOP)
             stopped[member.pid] = member
     return list(stopped.values())
+
+
+def thaw(members: Sequence[Member]) -> None:
+    """Children first: if a parent ends while they are stopped, the kernel may hang them up."""
+    for member in reversed(members):
+        children.send(member.pid, signal.SIGCONT)
 
 
 def _topmost(chosen: Iterable[Member], family: Collection[Member]) -> list[Member]:

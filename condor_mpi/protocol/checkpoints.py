@@ -27,6 +27,10 @@ class _NotSaved(Exception):
     """Says why."""
 
 
+class _Unfinished(_NotSaved):
+    """The files themselves are at fault."""
+
+
 class Checkpoints:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._crew, self._store = attempt, attempt.crew, attempt.store
@@ -35,6 +39,7 @@ class Checkpoints:
         self._last_number = max(self._digests, default=0)
         self._versions: Mapping[int, object] = {}  # of the files as last saved or restored
         self._busy = self._requeue_asked = False
+        self.spoiled = False  # the nodes hold files that were refused as unfinished
         self.paused = False  # the program is between two runs
 
     @property
@@ -129,26 +134,26 @@ class Checkpoints:
                 settle = max(_SHORTEST_SETTLE, settle * 0.9)
             due = attempt.stopwatch.read() + every
 
+    def _at_rest(self, surveys: Mapping[int, requests.Surveyed]) -> Mapping[int, str]:
+        for node, survey in surveys.items():
+            if survey.busy:
+                raise _Unfinished(f"on {self._crew.name(node)}, {survey.busy}")
+        return {node: survey.version for node, survey in surveys.items()}
+
     def _save_running(self, settle: float) -> Task[None]:
         def over() -> bool:
             return bool(self._attempt.outcome) or self.paused
 
-        def at_rest(surveys: Mapping[int, requests.Surveyed]) -> Mapping[int, str]:
-            for node, survey in surveys.items():
-                if survey.busy:
-                    raise _NotSaved(f"on {self._crew.name(node)}, {survey.busy}")
-            return {node: survey.version for node, survey in surveys.items()}
-
         before = yield from self._survey(settle, over)
         if not self._is_new(before):
             return
-        versions = at_rest(before)
+        versions = self._at_rest(before)
         asked = {
             n: requests.Snapshot(s.entries) for n, s in before.items() if not self._in_place(n)
         }
         copies = (yield from self._ask(asked, over)).answers
         # If nothing has changed since, all the copies show one and the same moment.
-        if at_rest((yield from self._survey(0, over))) != versions:
+        if self._at_rest((yield from self._survey(0, over))) != versions:
             raise _NotSaved("the files changed while they were being copied")
         yield from self._save(before, copies, over)
 
@@ -157,13 +162,16 @@ class Checkpoints:
         yield lambda: not self._busy
         try:
             surveys = yield from self._survey(0, lambda: deadline.passed)
-            if not self._is_new(surveys):
+            changed = self._is_new(surveys)
+            if torn and changed:
+                raise _Unfinished(torn)
+            self._at_rest(surveys)
+            if not changed:
                 return False
-            if torn:
-                raise _NotSaved(torn)
             files = {n: s.entries for n, s in surveys.items() if not self._in_place(n)}
             yield from self._save(surveys, files, lambda: deadline.passed)
         except _NotSaved as why:
+            self.spoiled = isinstance(why, _Unfinished)
             before = f" Checkpoint {max(self._digests)} still stands." if self.exist else ""
             self._attempt.port.say(f"warning: no new checkpoint was saved: {why}.{before}")
             return False

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.layout import Layout
-from condor_mpi.model.outcome import FAILED, FINISHED, Outcome
+from condor_mpi.model.outcome import FAILED, FINISHED, LOST, Outcome
 from condor_mpi.model.values import format_duration, plural, signal_name, some
 from condor_mpi.protocol import limits, requests
 from condor_mpi.protocol.accounts import Accounts
@@ -91,6 +91,14 @@ class Running:
         torn = f"rank {crashed[0].rank} {crashed[0].how()}" if crashed else torn
         saved = yield from self._checkpoints.save_after_stop(torn, deadline)
         attempt.port.record("checkpoint-exit", saved=saved)
+        if self._checkpoints.spoiled:  # only a new attempt has directories without those files
+            message = (
+                f"the program exited with {outcome.exit_code} (--checkpoint-exit-code), but cannot "
+                "be started again on files that may be unfinished.\n"
+                "Next: have every rank close its files, call MPI_Finalize, and exit with that code "
+                "or 0 within --grace of the first."
+            )
+            attempt.conclude(Outcome(LOST, OUR_FAILURE, message))
         attempt.last_output = attempt.stopwatch.read()
         self._checkpoints.paused = False
         return saved
@@ -98,9 +106,11 @@ class Running:
     def _wind_down(self) -> Task[Delivery]:
         attempt = self._attempt
         assert attempt.outcome
-        halting = any(other.running for other in self.steps.values())
+        stopped = attempt.outcome.kind not in (FINISHED, FAILED)
+        saving = bool(attempt.options.checkpoint) and stopped and not self._checkpoints.spoiled
         torn = ""
-        if halting:
+        # Ranks that have all ended may have done so in the middle of a save.
+        if saving or any(other.running for other in self.steps.values()):
             attempt.enter("stopping")
             deadline = Deadline(attempt.tasks.clock, attempt.grace + attempt.options.node_timeout)
             torn = yield from self._halt(requests.EVERY_STEP, deadline)
@@ -112,8 +122,7 @@ class Running:
         measured = yield from attempt.gather_all(requests.Measure(), delivery.deadline)
         self._accounts.latest.update(measured.answers)
         attempt.port.record("usage", **self._accounts.statement())
-        stopped = attempt.outcome.kind not in (FINISHED, FAILED)
-        if attempt.options.checkpoint and stopped and not attempt.crew.lost:
+        if saving and not attempt.crew.lost:
             yield from self._checkpoints.save_after_stop(torn, delivery.deadline)
         return delivery
 
