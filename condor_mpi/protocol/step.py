@@ -102,10 +102,13 @@ class Step:
             self._left.append(end)
 
     def _suspicion(self, end: RankEnd) -> int:
-        """An MPI that has lost a peer aborts."""
-        open_mpi = self._plan.mpi and self._plan.mpi.family == OPEN_MPI
-        typical = (-signal.SIGABRT, -signal.SIGPIPE, *((_LOST_A_PEER,) if open_mpi else ()))
-        return _MAYBE_BYSTANDER if end.aborted or end.status in typical else _CLEAR
+        """An MPI that has lost a peer aborts; Open MPI has a code of its own for it."""
+        typical = end.aborted
+        if self._plan.mpi and self._plan.mpi.family == OPEN_MPI:
+            typical = end.status == _LOST_A_PEER and end.initialized and not end.finalized
+        if typical or end.status in (-signal.SIGABRT, -signal.SIGPIPE):
+            return _MAYBE_BYSTANDER
+        return _CLEAR
 
     def _who(self, rank: int) -> str:
         who = "the script" if rank == messages.DRIVER else f"rank {rank}"
