@@ -1,10 +1,11 @@
 """The job's exit code is the first failure's, and the message says whose."""
 
+import re
 import signal
 
 import pytest
 from harness import MPIS
-from jobs import POLICIES, POLICY_NAMES, script, start_gated
+from jobs import POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
 
 FAST = MPIS["debian-mpich"]
 DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
@@ -15,7 +16,7 @@ DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
     [
         ("return", 7, 7, "exited with code 7"),
         ("crash", 0, 139, "was killed by SIGSEGV"),
-        ("abort", 5, 5, "with code 5"),
+        ("abort", 5, 5, "(MPI_Abort) with code 5"),
         ("exit-without-finalize", 3, 3, "exited with code 3"),
         ("exit-without-finalize", 0, 1, "without calling MPI_Finalize"),
         ("exit-before-init", 0, 1, "without calling MPI_Init"),
@@ -31,6 +32,24 @@ def test_the_first_failed_rank_decides_and_is_named(pool, home, mpi, how, code, 
     assert said in verdict
     assert result.stderr.index(f"about to {how}") < result.stderr.index(verdict)
     assert pool.surviving_processes() == []
+
+
+@pytest.mark.parametrize("name", ["openmpi4", "openmpi5", "debian-openmpi"])
+@pytest.mark.parametrize(
+    ("line", "exit_code", "said"),
+    [
+        ("{} return 1 14", 14, "exited with code 14"),
+        ("{} abort 1 256", 1, "(MPI_Abort) with code 0"),
+        ("CONDOR_MPI_RANK=1 {} abort 1 -3 | cat", 253, "(MPI_Abort) with code 253"),
+    ],
+    ids=["its-own-code", "wraps-to-0", "hidden-by-a-pipe"],
+)
+def test_open_mpi_failures_that_look_like_something_else(pool, home, name, line, exit_code, said):
+    mpi = MPIS[name]
+    lines = script(home, line.format(mpi.build("tests/programs/misbehave.c")))
+    result = pool.submit(home, nodes=1, mpi=mpi, **lines).wait()
+    assert result.exit_code == exit_code
+    assert said in result.stderr
 
 
 def test_a_killed_daemon_ends_the_job_with_125(pool, home, mpi):
@@ -67,6 +86,17 @@ def test_a_host_that_evicts_one_node_ends_the_job_with_125(pool, home, policy):
     result = job.wait()
     assert (result.exit_code, result.starts) == (125, 1)
     assert f"node 1 ({job.host_of(1)}) was evicted by its host" in result.stderr
+
+
+def test_when_node_0_is_evicted_the_log_says_so_and_where_stderr_is(pool, home):
+    job, _ = start_gated(pool, home, FAST, **WAIT_FOR_ALL)
+    pool.evict(job, 0)
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (125, 1)
+    said, log = f"node 0 ({job.host_of(0)}) was evicted by its host", "\n".join(result.messages)
+    assert said in log
+    assert said in (home / re.search(r"stderr is in (\S+)", log)[1]).read_text()
+    assert pool.surviving_processes() == []
 
 
 def test_sigterm_to_node_0_stops_all_nodes(pool, home):

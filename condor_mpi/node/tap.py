@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.model.installation import MPICH_KIN, OPEN_MPI
+from condor_mpi.mpi.pmix import Conversation
 from condor_mpi.node.link import Channel
 from condor_mpi.node.loop import Loop
 
@@ -51,10 +52,12 @@ class Tap:
         """The MPI of a rank that has run into the guard."""
         return ""
 
-    def _join(self, rank: socket.socket, daemon: socket.socket) -> None:
+    def _join(
+        self, rank: socket.socket, daemon: socket.socket, may_pass: Callable[[bytes], bool]
+    ) -> None:
         def from_rank(data: bytes) -> None:
             before = self.initialized, self.abort_code
-            if self._may_pass(data):
+            if may_pass(data):
                 to_daemon.write(data)
             self.initialized = True
             if before != (self.initialized, self.abort_code):
@@ -64,9 +67,6 @@ class Tap:
         to_daemon = Channel(self._loop, daemon, to_rank.write, lambda: None)
         self._rank_ends.append(to_rank)
         self._daemon_ends.append(to_daemon)
-
-    def _may_pass(self, request: bytes) -> bool:
-        return True
 
     def started(self) -> None:
         """The rank now has its descriptors."""
@@ -89,7 +89,7 @@ class PmiTap(Tap):
     def __init__(self, loop: Loop, on_news: Callable[[], object], descriptor: int) -> None:
         super().__init__(loop, on_news)
         self.finalized = False
-        self._join(self._pmi_socket(), socket.socket(fileno=descriptor))
+        self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._may_pass)
 
     def guard(self) -> None:
         self.variables["OMPI_MCA_pml"] = _NO_SUCH_COMPONENT
@@ -141,12 +141,21 @@ class PmixTap(Tap):
         return MPICH_KIN if self._spoke_pmi or refused else ""
 
     def _accept(self) -> None:
+        conversation = Conversation()
+
+        def overhear(data: bytes) -> bool:
+            conversation.feed(data)
+            self.finalized = conversation.finalized or None
+            if self.abort_code is None:
+                self.abort_code = conversation.abort_code
+            return True
+
         with suppress(OSError):
             rank, _ = self._listener.accept()
             daemon = socket.socket()
             daemon.settimeout(5)
             daemon.connect(self._daemon)
-            self._join(rank, daemon)
+            self._join(rank, daemon, overhear)
 
     def close(self) -> None:
         super().close()

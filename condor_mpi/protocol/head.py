@@ -183,6 +183,10 @@ class Head:
             self._port.say(text)
         if outcome.kind in (LOST, REFUSED):
             attempt.announce(outcome.message.partition("\n")[0])
+        if outcome.kind == LOST and 0 in attempt.signals:  # HTCondor then leaves them behind
+            for name in ("stdout", "stderr"):
+                where = attempt.facts.paths.stream(attempt.number, name)
+                attempt.announce(f"this attempt's {name} is in {where}")
         return outcome
 
     def _judge_signals(self) -> Task[Outcome]:
@@ -204,8 +208,12 @@ class Head:
             if self._checkpoints.exist
             else "submit it again; with --checkpoint it would go on from where it was."
         )
+        ended = "the job"
+        if 0 in signals:
+            ended = "this attempt"
+            advice = f"nothing, as HTCondor restarts the job. Only under WAIT_FOR_ALL: {advice}"
         message = (
-            f"{some(map(self._crew.name, signals))} {how} ({name}), which ends the job.\n"
+            f"{some(map(self._crew.name, signals))} {how} ({name}), which ends {ended}.\n"
             f"Next: {advice}"
         )
         return Outcome(LOST, OUR_FAILURE, message, node)
