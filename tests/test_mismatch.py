@@ -1,6 +1,7 @@
 """A program and an MPI that do not belong together are named, and mpi4py cannot hang a job."""
 
 import shutil
+import sys
 
 import pytest
 from harness import MPIS
@@ -9,6 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jobs import script
 
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.installation import MPICH, Installation
+from condor_mpi.node import mismatch
 from condor_mpi.process import elf
 
 FAST, OPEN_MPI = MPIS["debian-mpich"], MPIS["debian-openmpi"]
@@ -82,6 +86,47 @@ def test_an_uncaught_exception_on_one_mpi4py_rank_ends_the_job(pool, home, launc
     assert result.exit_code == 1
     assert "ValueError: no good" in result.stderr
     assert "condor-mpi: rank 1 on node 1" in result.stderr
+
+
+def test_programs_see_the_jobs_own_pythonpath_and_only_python_gets_the_hook(pool, home):
+    text = """
+cat >see <<'END'
+#!/usr/bin/env python3
+import os, sys
+print(repr(os.environ.get("PYTHONPATH")), sys.excepthook is not sys.__excepthook__)
+END
+chmod +x see
+mpirun -n 1 ./see : -n 1 -env PYTHONPATH '' nice python3 -c "$(cat see)" \\
+    : -n 1 -env PYTHONPATH :/junk sh -c "python3 -c '$(cat see)'" \\
+    : -n 1 sh -c 'echo ${PYTHONPATH-unset}' \\
+    : -n 1 -env PYTHONPATH /python/junk printenv PYTHONPATH \\
+    : -n 1 -env PYTHONPATH /x python3 -uE -c "$(cat see)" | LC_ALL=C sort"""
+    result = pool.submit(home, mpi=FAST, options=["--script"], **script(home, text)).wait()
+    seen = ["'' True", "'/x' False", "':/junk' True", "/python/junk", "None True", "unset"]
+    assert result.stdout.splitlines() == seen
+
+
+def test_an_mpi4py_that_the_program_would_not_load_is_not_held_against_it(needs_root, tmp_path):
+    def install(folder, program):
+        (package := tmp_path / folder / "mpi4py").mkdir(parents=True)
+        (package / "MPI.cpython.so").write_bytes(program)
+
+    foreign, harmless = (mpi.build(HELLO).read_bytes() for mpi in (OPEN_MPI, FAST))
+    install(".local/lib/python3.8/site-packages", foreign)
+    (python := tmp_path / "venv/bin/python").parent.mkdir(parents=True)
+    python.symlink_to(sys.executable)
+
+    def check(*assignments):
+        words = [*assignments, str(python), "-m", "mpi4py"]
+        mpich = Installation(MPICH, "4", "/usr", "mpirun")
+        mismatch.check(mpich, "/usr/bin/env", words, str(tmp_path), {"HOME": str(tmp_path)})
+
+    with pytest.raises(CondorMpiError, match="mpi4py was built for Open MPI"):
+        check()
+    install("mine", harmless)
+    check("PYTHONPATH=mine")
+    install("venv/lib/python3.13/site-packages", harmless)
+    check()
 
 
 def test_mpi4py_built_for_another_mpi_is_refused_before_launch(pool, home):

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import MPICH_KIN, OPEN_MPI, Installation
@@ -17,7 +16,7 @@ from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers
 from condor_mpi.mpi.adapter import search_paths
 from condor_mpi.process import elf
-from condor_mpi.process.program import which
+from condor_mpi.process.program import start_of, which
 
 # Commands that run one of their arguments.
 _PREFIXES = {
@@ -41,9 +40,8 @@ def check(
 ) -> None:
     """`program` is the file that the command starts, and `words` are its arguments."""
     environment = {**environment, **search_paths(mpi.prefix, environment)}
-    folders = [os.path.join(cwd, one) for one in environment.get("LD_LIBRARY_PATH", "").split(":")]
     for name, path in _candidates(program, words, cwd, environment):
-        for library in elf.libraries(path, folders):
+        for library in elf.libraries(path, _folders("LD_LIBRARY_PATH", cwd, environment)):
             if family := built_for(library):
                 if (family == OPEN_MPI) == (mpi.family == OPEN_MPI):
                     return
@@ -56,11 +54,19 @@ def check(
                 )
 
 
+def _folders(variable: str, cwd: str, environment: Mapping[str, str]) -> list[str]:
+    return [os.path.join(cwd, folder) for folder in environment.get(variable, "").split(":")]
+
+
 def _candidates(
-    program: str, words: Sequence[str], cwd: str, environment: Mapping[str, str]
+    program: str, words: Sequence[str], cwd: str, environment: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """The files that may hold the MPI calls, each with the name by which the user knows it."""
-    search, contained, rest = environment.get("PATH", os.defpath), False, list(words)
+    """The files that may hold the MPI calls, each with the name by which the user knows it.
+
+    `environment` takes the assignments on the way, as in `env NAME=VALUE program`.
+    """
+    environment.setdefault("PATH", os.defpath)
+    contained, rest = False, list(words)
     while (name := os.path.basename(program)) in _PREFIXES or name in containers.COMMANDS:
         contained |= name in containers.COMMANDS
         program = ""
@@ -70,38 +76,36 @@ def _candidates(
             if contained:  # a path outside the job's directory means another file in there
                 is_ours = path.startswith(f"{cwd}/") and not word.endswith(".sif")
                 program = (is_ours and which(path, "/")) or ""
-            elif word.startswith("PATH="):
-                search = word[5:]
+            elif assignment := re.fullmatch(r"(?s)(\w+)=(.*)", word):
+                environment[assignment[1]] = assignment[2]
             else:
-                program = which(path if "/" in word else word, search or "/") or ""
+                program = which(path if "/" in word else word, environment["PATH"] or "/") or ""
     yield name, program
-    first = _start_of(program, 256).partition(b"\n")[0]
+    first = start_of(program, 256).partition(b"\n")[0]
     if not contained and first.startswith(b"#!") and b"python" in first:
         rest = [program]
-        program = which(os.fsdecode(re.findall(rb"[^\s!]*python\S*", first)[0]), search) or ""
+        python = os.fsdecode(re.findall(rb"[^\s!]*python\S*", first)[0])
+        program = which(python, environment["PATH"]) or ""
     if not contained and os.path.basename(program).startswith("python"):
         scripts = [os.path.join(cwd, word) for word in rest if not word.startswith("-")][:1]
-        texts = (*map(os.fsencode, rest), *(_start_of(path, 1 << 16) for path in scripts))
+        texts = (*map(os.fsencode, rest), *(start_of(path, 1 << 16) for path in scripts))
         if any(re.search(rb"(?m)^(from |import )?mpi4py\b", text) for text in texts):
             yield from (("mpi4py", module) for module in _mpi4py(program, cwd, environment))
 
 
-def _start_of(path: str, size: int) -> bytes:
-    if os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            return file.read(size)
-    return b""
-
-
 def _mpi4py(python: str, cwd: str, environment: Mapping[str, str]) -> list[str]:
-    """Its compiled module. A wheel has one for each family, and chooses when it is imported."""
+    """Its compiled module, if there is no doubt which.
+
+    A wheel has one for each family, and only Python itself knows which installed copy it takes.
+    """
     from glob import escape, glob
 
     prefix = escape(os.path.dirname(os.path.dirname(python)))
-    given = [os.path.join(cwd, path) for path in environment.get("PYTHONPATH", "").split(":")]
+    given = [[escape(folder)] for folder in _folders("PYTHONPATH", cwd, environment)]
     own = f"{escape(environment.get('HOME', '/'))}/.local"
     installed = [f"{top}/lib*/python3*/*-packages" for top in (own, f"{prefix}/local", prefix)]
-    for folder in (*map(escape, given), *installed):
-        if modules := set(map(os.path.realpath, glob(f"{folder}/mpi4py/MPI.*.so"))):
+    for folders in (*given, installed):
+        found = (path for folder in folders for path in glob(f"{folder}/mpi4py/MPI.*.so"))
+        if modules := set(map(os.path.realpath, found)):
             return list(modules) if len(modules) == 1 else []
     return []

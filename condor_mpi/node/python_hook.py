@@ -6,9 +6,17 @@ Otherwise that rank waits in MPI_Finalize for the others, which wait for it.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from condor_mpi.node.context import Context
+from condor_mpi.process.program import start_of, which
+
+_INTERPRETER = re.compile(r"(python|pypy)[\d.]*[dmt]?")
+_IGNORES_HOOK = re.compile(r"-[bBdiOPqsuvx]*[EIS]")
+_MENTION = re.compile(rb"python|mpi4py|\.py\b")
+_SHELLS = {"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh"}
 
 # Any Python that a rank starts will run this, however old.
 _SITECUSTOMIZE = """\
@@ -17,6 +25,9 @@ import os, sys
 
 folder, this = os.path.dirname(__file__), sys.modules.pop("sitecustomize")
 sys.path[:] = [path for path in sys.path if path != folder]
+given = os.environ.pop("PYTHONPATH", folder).split(":")
+if given != [folder]:
+    os.environ["PYTHONPATH"] = ":".join(path for path in given if path != folder)
 
 
 def excepthook(kind, error, trace):
@@ -36,12 +47,32 @@ finally:
 """
 
 
-def add_hook(context: Context, argv: Sequence[str], environment: dict[str, str]) -> None:
-    """Any program may start a Python later; only one that ignores PYTHONPATH is left alone."""
-    if os.path.basename(argv[0]).startswith("python") and {"-I", "-E"} & set(argv[1:2]):
+def add_hook(context: Context, argv: Sequence[str], cwd: str, environment: dict[str, str]) -> None:
+    """Only for a command that leads to Python: any other keeps the job's PYTHONPATH untouched."""
+    if not _leads_to_python(argv, cwd, environment.get("PATH", os.defpath)):
         return
     folder = context.subfolder("python")
     if not os.path.exists(path := f"{folder}/sitecustomize.py"):
         with open(path, "w", encoding="ascii") as file:
             file.write(_SITECUSTOMIZE)
-    environment["PYTHONPATH"] = ":".join(filter(None, (folder, environment.get("PYTHONPATH"))))
+    # An empty entry would mean the current directory, so an empty value is marked by a second copy.
+    given = environment.get("PYTHONPATH")
+    environment["PYTHONPATH"] = folder if given is None else f"{folder}:{given or folder}"
+
+
+def _leads_to_python(argv: Sequence[str], cwd: str, search: str) -> bool:
+    after_shell = False
+    for at, word in enumerate(argv):
+        name, path = os.path.basename(word), os.path.join(cwd, word)
+        if _INTERPRETER.fullmatch(name) and not os.path.isdir(path):
+            flags = takewhile(lambda flag: flag.startswith("-"), argv[at + 1 :])
+            return not any(map(_IGNORES_HOOK.match, flags))
+        if "/" not in word and not os.path.isfile(path):
+            path = which(word, search) or path
+        if after_shell and not os.path.exists(path) and _MENTION.search(os.fsencode(word)):
+            return True  # as in `sh -c 'python3 solve.py'`
+        is_script = after_shell or name.endswith((".py", ".sh")) or start_of(path, 2) == b"#!"
+        if is_script and b"\0" not in (text := start_of(path, 1 << 16)) and _MENTION.search(text):
+            return True
+        after_shell |= name in _SHELLS
+    return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -105,7 +106,8 @@ class Ranks:
         origin, workdir = self._start.origin, self._context.site.workdir
 
         def local(text: str) -> str:
-            return f"{text}/".replace(f"{origin}/", f"{workdir}/")[:-1] if origin else text
+            whole_name = rf"{re.escape(origin)}(?![\w.-])"
+            return re.sub(whole_name, lambda _: workdir, text) if origin else text
 
         environment = {name: local(value) for name, value in program.environment.items()}
         cwd = os.path.normpath(os.path.join(workdir, local(program.cwd)))
@@ -127,10 +129,8 @@ class Ranks:
         program = self._program(number)
         given = {**program.environment, **rank.tap.variables}
         environment = rank_environment(context, start, number, self._adapter, from_launcher, given)
-        if self._adapter:
-            python_hook.add_hook(context, program.argv, environment)
-            if containers.COMMANDS.intersection(map(os.path.basename, program.argv)):
-                environment = {**containers.RANK_DEFAULTS, **environment}
+        if self._adapter and containers.COMMANDS.intersection(map(os.path.basename, program.argv)):
+            environment = {**containers.RANK_DEFAULTS, **environment}
         terminal = bool(self._adapter and self._adapter.wants_terminal) or os.isatty(STDOUT)
         out, err = self.streams.open(number, STDOUT, terminal), self.streams.open(number, STDERR)
         rank.sources = out, err
@@ -160,6 +160,8 @@ class Ranks:
                 os.makedirs(program.cwd, exist_ok=True)
         search = environment.get("PATH", os.defpath)
         path = find_program(program.argv[0], program.cwd, search, site.transferred)
+        if self._adapter:
+            python_hook.add_hook(self._context, [path, *program.argv[1:]], program.cwd, environment)
         # A program finds its own files through argv[0], which must lead to it from here.
         found_by_name = "/" not in program.argv[0] and not path.startswith(f"{program.cwd}/")
         argv = program.argv if found_by_name else [path, *program.argv[1:]]

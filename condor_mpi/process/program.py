@@ -16,6 +16,14 @@ def which(name: str, search_path: str) -> str | None:
     return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
 
 
+def start_of(path: str, size: int) -> bytes:
+    """Nothing for what is not a readable, regular file."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read(size)
+    return b""
+
+
 def find_program(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
     """`transferred` are the paths that inputs had before they were copied into `cwd`."""
     for source in map(os.path.normpath, transferred):
