@@ -101,6 +101,10 @@ def test_per_node_programs_can_meet_without_mpi_and_the_first_failure_ends_the_r
     assert pool.surviving_processes() == []
 
 
+def test_per_node_copies_are_described_with_their_slots_threads():
+    assert plan_layout([4, 4], RunOptions(per_node=True)).describe().endswith("4 threads each")
+
+
 _COUNT = st.none() | st.integers(1, 12)
 
 

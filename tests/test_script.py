@@ -67,6 +67,20 @@ mpirun --version | grep -c HYDRA"""
     assert "room for 2 + 2 + 2 = 6" in result.stderr
 
 
+def test_mpirun_stays_true_in_a_scripts_odd_corners(pool, home):
+    text = """
+mkdir sub gone; printf '#!/bin/sh\\necho tool' >tool; chmod +x tool; condor-mpi-bcast "$PWD/tool"
+(PATH=$PWD:$PATH; cd sub; mpirun -ppn 1 tool)
+mpirun --oversubscribe -n 5 echo | wc -l
+mpirun -n 1 sh -c 'env | grep MCA >&2; exit 3'; echo own code $?
+timeout 30 mpirun -n 1 cat <&-; echo no input $?
+cd gone; rmdir ../gone; mpirun true; echo no directory $?"""
+    result = _run(pool, home, text, options=["--ranks-per-node", 2], nodes=2).wait()
+    said = ["tool", "tool", "5", "own code 3", "no input 0", "no directory 125"]
+    assert result.stdout.splitlines() == said
+    assert "Traceback" not in result.stderr
+
+
 def test_bash_keeps_our_mpirun_whatever_the_script_does_to_its_path(pool, home):
     text = "PATH=/usr/bin; mpirun -n 3 printenv CONDOR_MPI_NODE | sort"
     result = pool.submit(home, ["--script", "bash", "-c", text], mpi=FAST).wait()
@@ -123,6 +137,14 @@ def test_each_mpis_spelling_is_understood(words, ranks, per_node, passed):
     line = MpirunLine(words.split(), {})
     assert [segment.ranks for segment in line.segments] == ranks
     assert (line.per_node, line.passed) == (per_node, passed)
+
+
+def test_an_options_value_is_never_taken_for_the_program():
+    words = ["-gwdir", "d", "--cpu-set", "0,1", "-n", "1", "a", ":", "-n", "1", "b"]
+    segments = MpirunLine(words, {}).segments
+    assert [(one.argv, one.folder) for one in segments] == [(["a"], "d"), (["b"], "d")]
+    with pytest.raises(UsageError, match="--stdin is not supported"):
+        MpirunLine(["--stdin", "all", "a"], {})
 
 
 @given(st.lists(st.sampled_from(["-n", "2", ":", "-x", "A=b", "--mca", "--", "a", "-env", ""])))

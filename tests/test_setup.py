@@ -18,13 +18,13 @@ echo loaded; set -f; cd /""")
     )
     (site := pool.shared_dir() / "site.sh").write_text('export SITE=$(dirname "$BASH_SOURCE")\n')
     options = ["--setup", "modules.sh", "--setup", "my env.sh", "-x", "A=a b", "-x", "B=$x"]
-    names = ["CRLF", "SITE", "A", "B", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "PMI_SIZE"]
+    names = ["CRLF", "SITE", "A", "B", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "PMI_SIZE", "a.b"]
     command = ["--setup", site, FAST.build("tests/programs/place.c"), *names]
-    job = pool.submit(home, command, nodes=2, options=options)
+    job = pool.submit(home, command, nodes=2, options=options, environment='"a.b=odd"')
     result = job.wait()
     assert result.exit_code == 0
     assert [line.split(" ", 2)[2] for line in sorted(result.stdout.splitlines())] == [
-        f"{job.host_of(rank // 2)}-é {site.parent} a b $x 2 1 4" for rank in range(4)
+        f"{job.host_of(rank // 2)}-é {site.parent} a b $x 2 1 4 odd" for rank in range(4)
     ]
     assert result.stderr == "condor-mpi: on nodes 0, 1, --setup printed:\ncondor-mpi:   loaded\n"
 

@@ -46,17 +46,20 @@ def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:
             f"{min(cpus)}.\nNext: ask for {needed} CPUs per node, or for fewer ranks or threads."
         )
     room = [per_node or count // threads for count in cpus]
+    # A copy of a --per-node program keeps its slot's thread count.
+    reported = options.threads_per_rank or (min(cpus) if options.per_node else 1)
     if options.ranks is None:
-        return Layout(room, threads)
+        return Layout(room, reported)
     if options.ranks > sum(room):
         raise UsageError(
             f"the layout does not fit: {plural(options.ranks, 'rank')} of "
             f"{plural(threads, 'thread')} each, but the nodes have room for "
             f"{some(room).replace(',', ' +')} = {sum(room)}"
             f"{' with --ranks-per-node' if per_node else ''}.\n"
-            "Next: ask for more nodes or CPUs, or for fewer ranks, or pass --oversubscribe."
+            "Next: ask for more nodes or CPUs, or for fewer ranks"
+            f"{'' if options.oversubscribe else ', or pass --oversubscribe'}."
         )
-    return Layout(_spread(options.ranks, room, evenly=not per_node), threads)
+    return Layout(_spread(options.ranks, room, evenly=not per_node), reported)
 
 
 def _spread(ranks: int, room: Sequence[int], evenly: bool) -> list[int]:

@@ -11,7 +11,7 @@ from condor_mpi.model.values import parse_count, shown
 # Options by their name without dashes.
 _RANKS = {"n", "np", "c"}
 _PER_NODE = {"ppn", "perhost", "npernode", "N", "grr"}
-_FOLDER = {"wdir", "wd", "gwdir"}
+_FOLDER = {"wdir", "wd"}
 _LABEL = {"l", "prepend-rank", "tag-output"}
 _QUESTIONS = {"version", "V", "help", "h", "info"}
 # The batch system has chosen the hosts, we place the ranks, and all exported variables are passed.
@@ -19,15 +19,22 @@ _DROPPED_WITH_VALUE = {
     "host", "hosts", "H", "hostfile", "machinefile", "machine", "f", "rankfile", "rf",
     "default-hostfile", "bind-to", "binding", "rank-by", "prefix", "launcher", "bootstrap",
     "launcher-exec", "bootstrap-exec", "rmk", "genvlist", "envlist", "cpus-per-proc",
+    "cpus-per-rank", "cpu-set", "cpu-list", "membind",
 }  # fmt: skip
 _DROPPED = {
     "genvall", "envall", "genvnone", "envnone", "allow-run-as-root", "use-hwthread-cpus", "rr",
     "bynode", "byslot", "bycore", "nooversubscribe",
 }  # fmt: skip
+# The launcher never sees the ranks' streams or commands, so these would silently do nothing.
+_REFUSED = {
+    "stdin", "s", "output-filename", "outfile-pattern", "errfile-pattern", "outfile", "errfile",
+    "app", "configfile", "npersocket", "path", "gpath",
+}  # fmt: skip
 # Any other option goes to the launcher, with so many values; with none if it is not listed.
 _PASSED = {
     "mca": 2, "gmca": 2, "omca": 2, "prtemca": 2, "pmixmca": 2,
     "iface": 1, "timeout": 1, "tune": 1, "am": 1, "display": 1, "demux": 1, "usize": 1,
+    "output": 1, "prepend-pattern": 1, "report-pid": 1, "report-uri": 1,
 }  # fmt: skip
 
 
@@ -49,6 +56,7 @@ class MpirunLine:
         self.segments = [Segment()]
         self.environment: dict[str, str] = {}
         self.per_node: int | None = None
+        self._folder = ""  # of every program that names none
         self.oversubscribe = self.label = False
         self.question = False  # such as --version, which the MPI's own launcher should answer
         self.passed: list[str] = []  # on to the launcher
@@ -63,6 +71,8 @@ class MpirunLine:
                 segment.argv += [rest.pop(0)] if rest else []
             else:
                 self._option(word, rest)
+        for segment in self.segments:
+            segment.folder = segment.folder or self._folder
         if not self.question and not all(segment.argv for segment in self.segments):
             raise UsageError("no program was named.")
         if len(self.segments) > 1 and not all(segment.ranks for segment in self.segments):
@@ -99,6 +109,13 @@ class MpirunLine:
             (segment.environment if name == "env" else self.environment)[variable] = value
         elif name in _FOLDER:
             [segment.folder] = take()
+        elif name == "gwdir":
+            [self._folder] = take()
+        elif name in _REFUSED:
+            raise UsageError(
+                f"{word} is not supported under --script.\n"
+                "Next: leave it out. Use the shell's redirections and PATH, -ppn, and `a : b`."
+            )
         elif name in _LABEL:
             self.label = True
         elif name in _QUESTIONS:

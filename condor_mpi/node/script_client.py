@@ -15,6 +15,8 @@ import sys
 
 
 def main() -> None:
+    while os.open(os.devnull, os.O_RDWR) < 2:  # or the socket would take a closed stream's place
+        pass
     connection = socket.socket(socket.AF_UNIX)
 
     def cancel(number: int, frame: object) -> None:
@@ -38,4 +40,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except OSError as error:
+        gone = "the current directory, or the job, is gone"
+        print(f"condor-mpi: {sys.argv[1]}: {gone} ({error.strerror}).", file=sys.stderr)
+        sys.exit(125)

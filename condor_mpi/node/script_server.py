@@ -105,9 +105,15 @@ class ScriptServer:
             answer, remarks = error.exit_code, [str(error)]
         self._loop.background(lambda: call.finish(answer, remarks))
 
+    def _as_named(self, path: str) -> str:
+        """The job's directory may be behind a symbolic link, which getcwd resolves."""
+        workdir = self._context.site.workdir
+        return f"{path}/".replace(f"{os.path.realpath(workdir)}/", f"{workdir}/", 1)
+
     def _paths(self, call: _Call) -> list[str]:
-        workdir = os.path.realpath(self._context.site.workdir)
-        paths = [posixpath.relpath(posixpath.join(call.cwd, word), workdir) for word in call.words]
+        workdir = self._context.site.workdir
+        named = (self._as_named(posixpath.join(call.cwd, word)) for word in call.words)
+        paths = [posixpath.relpath(path, workdir) for path in named]
         for word, path in zip(call.words, paths):
             if path.partition("/")[0] == "..":
                 raise UsageError(f"{shown(word)} is outside the job's directory.")
@@ -139,8 +145,7 @@ class ScriptServer:
         line = MpirunLine(call.words, call.environment)
         if line.question:
             return self._context.mpirun
-        workdir = self._context.site.workdir
-        cwd = f"{call.cwd}/".replace(f"{os.path.realpath(workdir)}/", f"{workdir}/", 1)
+        cwd = self._as_named(call.cwd)
         if self._context.options.mpi_check:
             self._check_programs(line, call, cwd)
         step = self._script.add_step(line, self._exported(call), cwd)

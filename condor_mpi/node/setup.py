@@ -64,7 +64,8 @@ def run_setup(context: Context) -> str:
     # Without the slot's thread counts, we can tell that a script chose one even if it is the same.
     slots = {n: job[n] for n in THREAD_VARIABLES if n in job and n not in context.chosen_variables}
     before = {name: value for name, value in job.items() if name not in slots}
-    argv = ["/bin/sh", "-c", '"$@"; echo $?', "sh", bash, "-c", "\n".join(commands)]
+    # Not sh, which drops exported functions and other variables with odd names.
+    argv = [bash, "-c", '"$@"; echo $?', "sh", bash, "-c", "\n".join(commands)]
     timeout, next_step = context.options.rendezvous_timeout * 0.9, ""
     try:
         status = capture(argv, before, workdir, timeout).strip().rpartition("\n")[2]

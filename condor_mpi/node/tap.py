@@ -96,8 +96,9 @@ class PmiTap(Tap):
 
     def foreign_family(self, stderr_tail: bytes) -> str:
         # It may fail even earlier, or lack the help files that would name the component.
-        signs = _NO_SUCH_COMPONENT.encode(), b"ompi_mpi_init:", b"mpi_init:startup:"
-        return OPEN_MPI if any(sign in stderr_tail for sign in signs) else ""
+        # The bare name is no sign: any program may print its environment.
+        signs = rf"Component:\s+{_NO_SUCH_COMPONENT}|ompi_mpi_init:|mpi_init:startup:"
+        return OPEN_MPI if re.search(signs.encode(), stderr_tail) else ""
 
     def _may_pass(self, request: bytes) -> bool:
         command = re.match(rb"[ \d]*cmd=(\w+)", request)

@@ -34,10 +34,14 @@ class Script:
         if self._attempt.outcome:
             raise CondorMpiError("the job is ending, so nothing more is started.", _STOPPED)
         options, sizes = self._attempt.options, [segment.ranks or 0 for segment in line.segments]
-        if sum(sizes) or line.per_node:
-            per_node = line.per_node or options.ranks_per_node
-            options = options._replace(ranks=sum(sizes) or None, ranks_per_node=per_node)
         options = options._replace(oversubscribe=options.oversubscribe or line.oversubscribe)
+        if sum(sizes) or line.per_node:
+            per_node = options.ranks_per_node
+            if per_node and options.oversubscribe:  # the job's number gives way, the line's not
+                per_node = max(per_node, -(-sum(sizes) // len(self._crew.members)))
+            options = options._replace(
+                ranks=sum(sizes) or None, ranks_per_node=line.per_node or per_node
+            )
         layout = plan_layout([m.cpus for _, m in sorted(self._crew.members.items())], options)
         programs = []
         for segment in line.segments:
