@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from diaries import FAST, Run, recorded, said, wait_for_record
-from harness import MPIS
+from harness import MPIS, events
 
 CHECKPOINT = ["--checkpoint", "state.*"]
 REQUEUE = {"on_exit_remove": "CondorMpiRequeue =!= true"}
@@ -234,3 +234,20 @@ def test_lammps_reaches_its_last_step_with_every_frame_at_home(pool, home, how):
     ]
     whole = {int(frame.split()[0]) for frame in frames if frame.count("\n") == 2048 + 8}
     assert whole == set(range(0, 501, 40))
+
+
+def test_a_set_that_uses_up_the_time_of_a_stop_is_kept_and_named(make_pool):
+    pool = make_pool(2, config="KILLING_TIMEOUT = 10")
+    home, keep = pool.small_disk(8).home, pool.local_dir()
+    script = "head -c 20M /dev/zero >state.$CONDOR_MPI_RANK; sleep 1; touch ready; sleep 999"
+    job = run_script(pool, home, script, "--keep-dir", keep)
+    job.wait_until(lambda: all((job.sandbox(node) / "ready").exists() for node in (0, 1)))
+    job.hold()
+    job.wait_until(lambda: not job.processes(), what="the nodes to leave")
+    log = " ".join(event.text for event in job.events(events.MESSAGE))
+    assert "is lost" not in log
+    assert "files did not come home" in log
+    for host in pool.execute_hosts:
+        [copy] = pool.path(host, keep).iterdir()
+        assert copy.name in log.replace(" condor-mpi: ", "")
+        assert [path.stat().st_size for path in copy.rglob("state.?")] == [20 << 20]

@@ -90,7 +90,9 @@ class Attempt:
 
     def gather(self, requests: Mapping[int, object], deadline: Deadline) -> Task[Round]:
         """Ask, and go on without the nodes that take too long."""
-        round_ = self.crew.ask(requests)
+        return self.collect(self.crew.ask(requests), deadline)
+
+    def collect(self, round_: Round, deadline: Deadline) -> Task[Round]:
         limits = [limit for limit in (deadline, self.answers_due) if not limit.passed]
         yield from self.tasks.until(
             lambda: round_.done() or self.cutoff.passed or any(limit.passed for limit in limits),

@@ -10,6 +10,7 @@ from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests, uploads
 from condor_mpi.protocol.attempt import Attempt
+from condor_mpi.protocol.crew import Round
 from condor_mpi.protocol.messages import Patience
 from condor_mpi.protocol.tasks import Deadline, Task
 
@@ -27,19 +28,24 @@ class Delivery:
         self.deadline = Deadline(attempt.tasks.clock, self._allowed)
         self.complaints: list[str] = []  # each makes a success into a failure
         self._kept: dict[int, str] = {}
+        self._listing: Round | None = None
 
     def be_patient(self) -> None:
         """A node that is silent now holds finished work, and is worth waiting for."""
         self._crew.patient = True
         self._crew.broadcast(Patience(self._allowed + 2 * self._attempt.options.node_timeout))
 
+    def begin_listing(self) -> Round | None:
+        """Have the nodes list their output and make their kept copies, once."""
+        if not (self._listing or all(member.in_place for member in self._crew.members.values())):
+            self._listing = self._crew.ask_all(requests.ListOutput(self._attempt.number))
+        return self._listing
+
     def run(self, outcome: Outcome) -> Task[None]:
         attempt, members = self._attempt, self._crew.members
         listed: dict[int, requests.Listed] = {}
-        if not all(member.in_place for member in members.values()):
-            round_ = yield from attempt.gather_all(
-                requests.ListOutput(attempt.number), self.deadline
-            )
+        if round_ := self.begin_listing():
+            yield from attempt.collect(round_, self.deadline)
             listed = round_.answers
             for node in sorted(members.keys() - listed.keys()):
                 if not members[node].in_place:

@@ -123,6 +123,7 @@ class Running:
         self._accounts.latest.update(measured.answers)
         attempt.port.record("usage", **self._accounts.statement())
         if saving and not attempt.crew.lost:
+            delivery.begin_listing()  # the save may use up all the time for making kept copies
             yield from self._checkpoints.save_after_stop(torn, delivery.deadline)
         return delivery
 
