@@ -1,8 +1,7 @@
 """Start jobs whose ranks keep a diary, as `programs/awkward.c` does, and read it."""
 
-import json
-
 from harness import MPIS
+from harness.work import read_record
 
 FAST = MPIS["debian-mpich"]
 
@@ -51,9 +50,7 @@ class Run:
 
 def recorded(job, event):
     """Return the events of one kind in a job's run record."""
-    path = job.home / ".condor-mpi" / job.id / "events.jsonl"
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [found for found in map(json.loads, filter(None, lines)) if found["event"] == event]
+    return read_record(job.home / ".condor-mpi" / job.id, event)
 
 
 def wait_for_record(job, event, times=1):

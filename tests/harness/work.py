@@ -35,6 +35,14 @@ def sha256(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def read_record(record: Path, event: str) -> list[dict]:
+    """The events of one kind in a run record, which may be being written."""
+    path = record / "events.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    found = (json.loads(line) for line in lines if line.endswith("}"))
+    return [line for line in found if line["event"] == event]
+
+
 class Work:
     """Runs `script` once on each node `$N`; it then exits with `$code`, if `gated` on `finish`."""
 
@@ -98,11 +106,7 @@ class Work:
         return self.home / ".condor-mpi" / self.job.id
 
     def recorded(self, event: str) -> list[dict]:
-        found = []
-        for line in (self.record / "events.jsonl").read_text().split("\n"):
-            if line.endswith("}") and json.loads(line)["event"] == event:
-                found.append(json.loads(line))
-        return found
+        return read_record(self.record, event)
 
     def written(self, *nodes: int) -> dict[str, str]:
         """The checksums of the latest run, by the name that each file should have at home."""
