@@ -118,6 +118,15 @@ def test_chirp_that_a_site_switched_off_is_named(make_pool):
     _refused(pool.submit(pool.workdir(), ["true"], nodes=2, **LOOP_BAIT), "ENABLE_CHIRP_IO")
 
 
+def test_a_signal_that_comes_while_python_loads_is_not_lost(pool, home):
+    pool.cli("wrapper", "--mpi-prefix", FAST.prefix, "-o", "wrapper", cwd=home)
+    hasten = "sed -i 's/^import os, sys$/&; os.kill(os.getpid(), 15)/' wrapper"
+    (home / "early").write_text(f"#!/bin/sh\n{hasten}\nexec sh wrapper sleep 600\n")
+    job = pool.submit(home, nodes=1, executable="early", transfer_input_files="wrapper")
+    result = job.wait()
+    assert (result.exit_code, "SIGTERM" in result.stderr) == (143, True)
+
+
 def test_the_secret_is_only_in_the_spool(pool, home):
     job, go = start_gated(pool, home, FAST)
     [contact] = pool.path("ap", "/var/spool/condor").glob(f"{job.cluster}/**/contact.*")

@@ -5,7 +5,10 @@
 # Run this file with --help to see how it is used. To change it, generate it again: a zip archive
 # follows this script, which an editor would damage. The archive holds the licences.
 
-condor_mpi_start='import os, sys
+# Signals are held back from the start, so that one sent while Python loads is not lost.
+condor_mpi_start='import _signal as s
+s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGUSR1, s.SIGUSR2))
+import os, sys
 sys.path.insert(0, "/proc/self/fd/%d" % os.open(sys.argv[1], os.O_RDONLY))
 try:
     from condor_mpi.node.wrapper import main

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import json
 import os
+import signal
 import sys
 from contextlib import suppress
 from functools import partial
@@ -129,6 +130,8 @@ def main() -> None:
         if words[:1] == ["--kept"]:
             from condor_mpi.node.kept import manage
 
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
             raise SystemExit(manage(f"{name} --kept", words[1:]))
         origin = Origin(_whole, settings["options"], settings["setups"], partial(_unpack, settings))
         start(origin, words, environment)
