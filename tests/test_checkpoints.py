@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -127,6 +128,28 @@ def test_the_checkpoint_exit_code_saves_and_starts_the_program_again(pool, home)
     assert (result.exit_code, result.starts, result.stderr) == (0, 1, "")
     assert [saved["number"] for saved in recorded(job, "checkpoint")] == [1, 2]
     assert (home / "state.1").read_text() == "\n" * 3
+
+
+def test_a_rank_that_is_suspended_during_a_checkpoint_exit_still_saves(pool, home):
+    gate = pool.shared_dir() / "go"
+    script = f"""[ -e {gate} ] && exit 0
+        exec 3>state.$CONDOR_MPI_RANK
+        until [ -e {gate} ] || [ -e leave ]; do sleep 0.1; done
+        exit 85"""
+    job = run_script(pool, home, script, "--checkpoint-exit-code", 85, "--grace", 3)
+    job.wait_until(lambda: all((job.sandbox(n) / f"state.{n}").exists() for n in (0, 1)))
+    pool.cli("suspend", job.id)
+    (job.sandbox(0) / "leave").touch()
+    for process in job.processes(0):
+        if process.state == "T":
+            pool.on(process.host, "kill", "-CONT", process.pid, check=False)
+    after_the_grace = time.time() + 5
+    job.wait_until(lambda: time.time() > after_the_grace)
+    gate.touch()
+    pool.cli("resume", job.id)
+    result = job.wait()
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert [saved["files"] for saved in recorded(job, "checkpoint")] == [2]
 
 
 def test_a_program_is_not_started_again_on_files_that_a_rank_did_not_finish(pool, home):

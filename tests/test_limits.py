@@ -23,7 +23,8 @@ def test_time_limit_warns_then_stops_gracefully_and_suspension_does_not_count(po
 
 
 def test_silence_limit_says_what_state_each_rank_was_in(pool):
-    result = Run(pool, "nbzn", "--silence-limit", 8).job.wait()
+    misdated = ["sh", "-c", 'touch -d tomorrow file; exec "$@"', "sh"]
+    result = Run(pool, "nbzn", "--silence-limit", 8, before=misdated).job.wait()
     assert result.exit_code == 124
     assert "printed and wrote nothing for 8 s" in result.stderr
     for state in ("sleeping: rank 0", "running: rank 1", "stopped: rank 2"):

@@ -230,11 +230,12 @@ class NodeProcesses:
     def inspect(self) -> Inspected:
         from condor_mpi.process import tree
 
-        newest = max((found.st_mtime for _, found in self._context.folder.walk()), default=0)
+        # Not st_mtime, which an unpacked archive may have put in the future.
+        newest = max((found.st_ctime for _, found in self._context.folder.walk()), default=0)
         for path, _ in self._being_written():
             with suppress(OSError):
                 if not path.startswith(("/dev/", self._context.private)):
-                    newest = max(newest, os.stat(path).st_mtime)
+                    newest = max(newest, os.stat(path).st_ctime)
         # The head has not seen a line that is unfinished, such as a progress bar.
         newest = max([newest, *(out.last_read for rank in self._ranks() for out in rank.sources)])
         members, states = tree.descendants(), []

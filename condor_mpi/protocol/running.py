@@ -81,10 +81,21 @@ class Running:
         wanted = self._attempt.options.checkpoint_exit_code
         return outcome.kind == FAILED and outcome.exit_code == wanted
 
+    def _await_others(self, step: Step, outcome: Outcome) -> Task[None]:
+        """Ranks that were suspended while they saved have their time again."""
+        attempt, watch = self._attempt, self._attempt.stopwatch
+        while step.running:
+            suspended = attempt.tasks.clock.now() - watch.read()
+            yield from step.linger(outcome)
+            if attempt.tasks.clock.now() - watch.read() < suspended + 0.1:
+                return
+            if not (yield from attempt.while_undecided(lambda: watch.running)):
+                return
+
     def _checkpoint_exit(self, step: Step, outcome: Outcome) -> Task[bool]:
         attempt = self._attempt
         self._checkpoints.paused = True
-        yield from step.linger(outcome)
+        yield from self._await_others(step, outcome)
         crashed = [end for end in step.failures if end.exit_code != outcome.exit_code]
         deadline = Deadline(attempt.tasks.clock, attempt.options.delivery_time(0) + attempt.grace)
         torn = yield from self.clear(requests.EVERY_STEP, True, deadline)
