@@ -1,6 +1,7 @@
 """With --script, plain mpirun in the user's own script works across the job's nodes."""
 
 import os
+import re
 
 import pytest
 from harness import MPIS, events
@@ -74,10 +75,13 @@ mkdir sub gone; printf '#!/bin/sh\\necho tool' >tool; chmod +x tool; condor-mpi-
 mpirun --oversubscribe -n 5 echo | wc -l
 mpirun -n 1 sh -c 'env | grep MCA >&2; exit 3'; echo own code $?
 timeout 30 mpirun -n 1 cat <&-; echo no input $?
+mpirun -n 1 -x UNSET printenv UNSET; mpirun -n 1 -wdir /none true; condor-mpi-gather tool typo
 cd gone; rmdir ../gone; mpirun true; echo no directory $?"""
     result = _run(pool, home, text, options=["--ranks-per-node", 2], nodes=2).wait()
     said = ["tool", "tool", "5", "own code 3", "no input 0", "no directory 125"]
     assert result.stdout.splitlines() == said
+    assert "its directory /none cannot be made" in result.stderr
+    assert re.findall("no node has (.*)", result.stderr) == ["typo."]
     assert "Traceback" not in result.stderr
 
 

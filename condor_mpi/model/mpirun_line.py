@@ -104,8 +104,10 @@ class MpirunLine:
             self.oversubscribe = True
         elif name in ("x", "env", "genv"):
             variable, equals, value = take()[0].partition("=")
+            if not equals and name == "x" and variable not in self._callers:
+                return
             if not equals:
-                value = self._callers.get(variable, "") if name == "x" else take()[0]
+                value = self._callers[variable] if name == "x" else take()[0]
             (segment.environment if name == "env" else self.environment)[variable] = value
         elif name in _FOLDER:
             [segment.folder] = take()

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Callable
 
 from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError
@@ -156,8 +155,11 @@ class Ranks:
         site = self._context.site
         if program.cwd != site.workdir:
             environment["PWD"] = program.cwd
-            with suppress(OSError):
+            try:
                 os.makedirs(program.cwd, exist_ok=True)
+            except OSError as error:
+                why = f"its directory {shown(program.cwd)} cannot be made ({error.strerror})"
+                raise CondorMpiError(why, CANNOT_RUN) from error
         search = environment.get("PATH", os.defpath)
         path = find_program(program.argv[0], program.cwd, search, site.transferred)
         if self._adapter:

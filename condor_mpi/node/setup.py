@@ -55,7 +55,7 @@ def run_setup(context: Context) -> str:
             with open(path, "wb") as file:
                 file.write(data)
         commands.append(_SOURCE.format(number=number, folder=quoted, path=shlex.quote(path)))
-    commands.append(f"/usr/bin/env -0 >|{quoted}/environment")
+    commands.append(f"unset _condor_mpi; /usr/bin/env -0 >|{quoted}/environment")
     bash = which("bash", f"{job.get('PATH', '')}:{os.defpath}")
     if not bash:
         raise CondorMpiError("--setup needs bash, which this host does not have.")

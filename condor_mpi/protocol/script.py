@@ -7,7 +7,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from condor_mpi.model import naming
+from condor_mpi.model import globs, naming
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.manifest import FILE, Entry, OutputRules
@@ -93,7 +93,23 @@ class Script:
         yield from self._ask(
             {n: requests.NoteShared([e.source for e in listed[n]]) for n in nodes if n}
         )
-        return named.warnings
+        return [*named.warnings, *(yield from self._unmatched(paths, entries, nodes))]
+
+    def _unmatched(
+        self, paths: Sequence[str], new: Sequence[Entry], nodes: Sequence[int]
+    ) -> Task[list[str]]:
+        """A path that brought nothing may be unchanged, or misspelt."""
+
+        def without(entries: Sequence[Entry]) -> list[str]:
+            return [
+                p for p in paths if not any(globs.matches(e.source, [f"./{p}"]) for e in entries)
+            ]
+
+        if not (paths := without(new)):
+            return []
+        listed = yield from self._ask(dict.fromkeys(nodes, requests.ListToShare(paths, False)))
+        missing = without([entry for share in listed.values() for entry in share])
+        return [f"warning: no node has {shown(path)}." for path in missing]
 
     def _others(self) -> list[int]:
         """The nodes that do not see node 0's directory."""
