@@ -73,12 +73,14 @@ def test_mpirun_stays_true_in_a_scripts_odd_corners(pool, home):
 mkdir sub gone; printf '#!/bin/sh\\necho tool' >tool; chmod +x tool; condor-mpi-bcast "$PWD/tool"
 (PATH=$PWD:$PATH; cd sub; mpirun -ppn 1 tool)
 mpirun --oversubscribe -n 5 echo | wc -l
+mpirun -n 2 printenv CONDOR_MPI_NODE | sort | xargs
+mpirun --map-by slot:PE=2 printenv OMP_NUM_THREADS | xargs
 mpirun -n 1 sh -c 'env | grep MCA >&2; exit 3'; echo own code $?
 timeout 30 mpirun -n 1 cat <&-; echo no input $?
 mpirun -n 1 -x UNSET printenv UNSET; mpirun -n 1 -wdir /none true; condor-mpi-gather tool typo
 cd gone; rmdir ../gone; mpirun true; echo no directory $?"""
     result = _run(pool, home, text, options=["--ranks-per-node", 2], nodes=2).wait()
-    said = ["tool", "tool", "5", "own code 3", "no input 0", "no directory 125"]
+    said = ["tool", "tool", "5", "0 1", "2 2", "own code 3", "no input 0", "no directory 125"]
     assert result.stdout.splitlines() == said
     assert "its directory /none cannot be made" in result.stderr
     assert re.findall("no node has (.*)", result.stderr) == ["typo."]

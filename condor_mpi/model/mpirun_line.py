@@ -56,6 +56,7 @@ class MpirunLine:
         self.segments = [Segment()]
         self.environment: dict[str, str] = {}
         self.per_node: int | None = None
+        self.threads: int | None = None
         self._folder = ""  # of every program that names none
         self.oversubscribe = self.label = False
         self.question = False  # such as --version, which the MPI's own launcher should answer
@@ -100,6 +101,8 @@ class MpirunLine:
             self.oversubscribe |= ":oversubscribe" in rule.lower()
             if found := re.match(r"ppr:(\d+):node", rule):
                 self.per_node = _count(word, found[1])
+            if found := re.search(r"(?i):pe=(\d+)", rule):
+                self.threads = _count(word, found[1])
         elif name == "oversubscribe":
             self.oversubscribe = True
         elif name in ("x", "env", "genv"):

@@ -9,7 +9,7 @@ from typing import Any
 
 from condor_mpi.model import globs, naming
 from condor_mpi.model.errors import CondorMpiError, UsageError
-from condor_mpi.model.layout import plan_layout
+from condor_mpi.model.layout import Layout, plan_layout
 from condor_mpi.model.manifest import FILE, Entry, OutputRules
 from condor_mpi.model.mpirun_line import MpirunLine
 from condor_mpi.model.outcome import Outcome
@@ -33,16 +33,7 @@ class Script:
         """`exported` are the variables that the script has set or changed."""
         if self._attempt.outcome:
             raise CondorMpiError("the job is ending, so nothing more is started.", _STOPPED)
-        options, sizes = self._attempt.options, [segment.ranks or 0 for segment in line.segments]
-        options = options._replace(oversubscribe=options.oversubscribe or line.oversubscribe)
-        if sum(sizes) or line.per_node:
-            per_node = options.ranks_per_node
-            if per_node and options.oversubscribe:  # the job's number gives way, the line's not
-                per_node = max(per_node, -(-sum(sizes) // len(self._crew.members)))
-            options = options._replace(
-                ranks=sum(sizes) or None, ranks_per_node=line.per_node or per_node
-            )
-        layout = plan_layout([m.cpus for _, m in sorted(self._crew.members.items())], options)
+        layout = self._layout(line)
         programs = []
         for segment in line.segments:
             environment = {**exported, **line.environment, **segment.environment}
@@ -56,6 +47,23 @@ class Script:
         return self._running.add_step(
             Plan(layout, programs, self._running.mpi, line.passed, origin)
         )
+
+    def _layout(self, line: MpirunLine) -> Layout:
+        """The job's own layout, unless the line asks for another."""
+        job, ranks = self._attempt.options, sum(segment.ranks or 0 for segment in line.segments)
+        cpus = [member.cpus for _, member in sorted(self._crew.members.items())]
+        if not (ranks or line.per_node or line.threads):
+            return plan_layout(cpus, job)
+        options = job._replace(
+            ranks=ranks or None,
+            ranks_per_node=line.per_node,
+            threads_per_rank=line.threads or job.threads_per_rank,
+            oversubscribe=job.oversubscribe or line.oversubscribe,
+        )
+        if job.ranks_per_node and not line.per_node:  # only a limit, so that no node is left idle
+            most = job.ranks_per_node * (options.threads_per_rank or 1)
+            cpus = [min(count, most) for count in cpus]
+        return plan_layout(cpus, options)
 
     def run_step(self, step: Step) -> Task[Outcome | None]:
         """Returns None if the step was stopped. Either way, none of its ranks is left."""
