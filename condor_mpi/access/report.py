@@ -187,7 +187,7 @@ def _attempt(
     usage, spans = fresh_usage or attempt.last("usage"), _spans(attempt, end)
     by_node = {line["node"]: line for line in usage.get("nodes", ())}
     nodes = [_node(attempt, m, by_node.get(n, {}), spans) for n, m in attempt.members.items()]
-    ranks = [rank.cpu_seconds for node in nodes for rank in node.ranks]
+    ranks = [rank.cpu_seconds for node in nodes for rank in node.ranks if rank.rank >= 0]
     used = _used(usage)
     return AttemptReport(
         **used,

@@ -46,7 +46,7 @@ def _facts(report: Report) -> list[tuple[str, str]]:
     last = report.attempts[-1] if report.attempts else None
     computed = next((each for each in report.attempts[::-1] if each.cpu_seconds), last)
     nodes = computed.nodes if computed else []
-    ranks = [rank for node in nodes for rank in node.ranks]
+    ranks = [rank for node in nodes for rank in node.ranks if rank.rank >= 0]  # not a --script
     facts = [("Command", shlex.join(report.command))]
     if failure := report.failure:
         facts.append(("Cause", failure.message))
