@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 from harness import MPIS, wait_until
+from harness.waiting import WaitTimeout
 
 FAST = MPIS["debian-mpich"]
 STUBBORN = "trap '' INT TERM HUP; setsid sleep 600 & touch ready.$CONDOR_MPI_RANK; exec sleep 600"
@@ -37,9 +38,9 @@ class Shell:
     def __init__(self, pool, home):
         self.pool, self.screen = pool, ""
         self.terminal, theirs = pty.openpty()
-        argv = pool.command(
-            "ap", "setsid", "--ctty", "bash", "--norc", "-i", user="submitter", cwd=home
-        )
+        # Whoever started the tests in the background has made them ignore INT.
+        words = ("env", "--default-signal", "setsid", "--ctty", "bash", "--norc", "-i")
+        argv = pool.command("ap", *words, user="submitter", cwd=home)
         self.process = subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs)
         os.close(theirs)
 
@@ -55,7 +56,10 @@ class Shell:
                 self.screen += os.read(self.terminal, 4096).decode()
             return text in self.screen
 
-        wait_until(seen, 60, f"{text!r} on the terminal")
+        try:
+            wait_until(seen, 60, f"{text!r} on the terminal")
+        except WaitTimeout as error:
+            raise WaitTimeout(f"{error}, which shows:\n{self.screen}") from None
 
     def close(self):
         if self.terminal is not None:
@@ -147,6 +151,41 @@ def test_ctrl_c_starts_the_grace_and_a_second_one_kills(pool, home, shell):
     shell.type("echo code $?\n")
     shell.expect("code 130")
     _nothing_is_left(pool)
+
+
+def test_ctrl_c_also_ends_the_script_that_started_the_run(home, shell):
+    run = f"condor-mpi run --mpi-prefix {FAST.prefix} -n 1 sh -c ': >ready; exec sleep 600'"
+    (home / "script").write_text(f"{run}\n: >went-on\n")
+    shell.type("bash script\n")
+    wait_until((home / "ready").exists, 60, "the rank")
+    shell.type("\x03")
+    shell.expect("stopped by SIGINT")
+    shell.type("echo code $?\n")
+    shell.expect("code 130")
+
+
+def test_an_int_that_a_program_sends_twice_as_timeout_does_leaves_the_grace(pool, home, shell):
+    save = "trap ': >told; until [ -e go ]; do sleep 0.1; done; : >saved; exit' INT"
+    (home / "saver").write_text(f"{save}; : >ready; while :; do sleep 0.1; done")
+    shell.run("-n 1 --grace 600 sh saver")
+    wait_until((home / "ready").exists, 60, "the rank")
+    guardian = next(p for p in _of_the_user(pool) if "run" in p.argv).pid
+    pool.on("ap", "sh", "-c", f"kill -INT {guardian}; until [ -e told ]; do sleep 0.1; done; "
+            f"kill -INT {guardian}", cwd=home)  # fmt: skip
+    (home / "go").touch()
+    shell.expect("stopped by SIGINT")
+    assert (home / "saved").exists()
+
+
+def test_a_run_in_the_background_stops_when_it_reads_the_terminal(pool, home, shell):
+    shell.type("set -b\n")
+    shell.run("""-n 1 sh -c 'echo "hello $(head -1)"' &""")
+    shell.expect("Stopped")
+    wait_until(lambda: {p.state for p in _ranks(pool)} == {"T"}, 30, "the rank to stop")
+    shell.type("fg\n")
+    wait_until(lambda: {p.state for p in _ranks(pool)} == {"S"}, 30, "the rank to go on")
+    shell.type("Ada\n")
+    shell.expect("hello Ada")
 
 
 def test_ctrl_z_and_fg_stop_and_resume_every_rank(pool, home, shell):

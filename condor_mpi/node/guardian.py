@@ -23,6 +23,7 @@ from condor_mpi.process import children, linux, memory
 
 _WORKERS_LEAVING = 5  # the batch system counts a task's CPU time only if its starter returns
 _AFTER_KILL = 2
+_FROM_THE_TERMINAL = 0x80  # SI_KERNEL
 
 
 def guard(site: Direct, workers: Mapping[int, Sequence[str]], passed: Collection[int]) -> int:
@@ -37,11 +38,29 @@ def guard(site: Direct, workers: Mapping[int, Sequence[str]], passed: Collection
         os.setsid()
         return reader
     os.close(reader)
-    status = None
+    status, relay = None, _Relay(writer)
     try:
-        status = _watch(site, supervisor, _start(site, workers), passed, writer)
+        status = _watch(site, supervisor, _start(site, workers), passed, relay)
     finally:
-        _leave(site, status, older_segments)
+        _leave(site, status, older_segments, relay.ctrl_c)
+
+
+class _Relay:
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+        self._interrupters: set[int] = set()
+        self.ctrl_c = False
+
+    def pass_on(self, arrived: signal.struct_siginfo) -> None:
+        """A second INT kills, but `timeout` and its like send one to us and one to our group."""
+        if arrived.si_signo == signal.SIGINT:
+            if arrived.si_code == _FROM_THE_TERMINAL:
+                self.ctrl_c = True
+            elif arrived.si_pid in self._interrupters:
+                return
+            self._interrupters.add(arrived.si_pid)
+        with suppress(OSError):
+            os.write(self._pipe, bytes([arrived.si_signo]))
 
 
 def _start(site: Direct, workers: Mapping[int, Sequence[str]]) -> dict[int, int]:
@@ -65,14 +84,15 @@ def _report(site: Direct, node: int, text: str) -> None:
 
 
 def _watch(
-    site: Direct, supervisor: int, starters: dict[int, int], passed: Collection[int], pipe: int
+    site: Direct, supervisor: int, starters: dict[int, int], passed: Collection[int], relay: _Relay
 ) -> int:
     status, deadline = None, float("inf")
     while status is None or (status >= 0 and starters and time.monotonic() < deadline):
-        arrived = signal.sigtimedwait({*passed, signal.SIGCHLD}, 60 if status is None else 0.2)
-        if arrived and arrived.si_signo in passed:
-            with suppress(OSError):
-                os.write(pipe, bytes([arrived.si_signo]))
+        if status is not None:
+            signal.sigtimedwait({signal.SIGCHLD}, 0.2)
+        # With no timeout: if a suspension outlasts one, Python returns uninitialized memory.
+        elif (arrived := signal.sigwaitinfo({*passed, signal.SIGCHLD})).si_signo in passed:
+            relay.pass_on(arrived)
         for reaped in children.reap():
             if reaped.pid == supervisor:
                 status, deadline = reaped.status, time.monotonic() + _WORKERS_LEAVING
@@ -85,7 +105,7 @@ def _watch(
     return status
 
 
-def _leave(site: Direct, status: int | None, older_segments: set[str]) -> NoReturn:
+def _leave(site: Direct, status: int | None, older_segments: set[str], ctrl_c: bool) -> NoReturn:
     deadline = time.monotonic() + _AFTER_KILL
     while children.has_children() and time.monotonic() < deadline:
         children.kill_children()
@@ -98,4 +118,8 @@ def _leave(site: Direct, status: int | None, older_segments: set[str]) -> NoRetu
         with suppress(ImportError):  # only the supervisor had psutil
             context.clean_up(site, older_segments)
     site.remove_spool()
+    if ctrl_c and status == 128 + signal.SIGINT:  # a shell's script goes on unless we die of it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.raise_signal(signal.SIGINT)
     os._exit(OUR_FAILURE if status is None or status < 0 else status)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -9,6 +11,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.node.context import Context
 from condor_mpi.node.link import Link
 from condor_mpi.node.processes import NodeProcesses
+from condor_mpi.process import children
 from condor_mpi.protocol.messages import Beat
 from condor_mpi.protocol.tasks import Task, Tasks
 
@@ -19,16 +22,45 @@ _LOOK_EVERY = 0.25
 _BEAT_EVERY, _SILENCE = 0.5, 2.0
 
 
-def _is_stopped(pid: int) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b") ")[2].startswith(b"T")
+def _words(path: str) -> list[bytes]:
+    """Those of a file in /proc, after the program's name if it has one."""
+    with open(f"/proc/{path}", "rb") as file:
+        return file.read().rpartition(b") ")[2].split()
+
+
+def _is_read(terminal: int, parent: int) -> bool:
+    """Whether a process below this one waits in `read` for the terminal, as its stdin."""
+    with suppress(OSError):
+        reading = [_words("thread-self/syscall")[0], b"0x0"]  # each CPU has its own number for it
+        for pid in map(int, _words(f"{parent}/task/{parent}/children")):
+            with suppress(OSError):
+                if os.stat(f"/proc/{pid}/fd/0").st_rdev == terminal and (
+                    _words(f"{pid}/syscall")[:2] == reading or _is_read(terminal, pid)
+                ):
+                    return True
     return False
+
+
+def _is_stopped(guardian: int) -> bool:
+    with suppress(OSError):
+        return _words(f"{guardian}/stat")[:1] == [b"T"]
+    return False
+
+
+def _leave_terminal_to_shell(guardian: int) -> None:
+    """Rank 0 is in another session, so the kernel lets it read what is typed for the shell."""
+    with suppress(OSError, ValueError):
+        group, _, terminal, foreground = map(int, _words(f"{guardian}/stat")[2:6])
+        if terminal and group != foreground and _is_read(terminal, os.getpid()):
+            children.send(-group, signal.SIGTTIN)
 
 
 def follow_guardian(head: Head, guardian: int, tasks: Tasks) -> Task[None]:
     """Ctrl-Z and STOP cannot be passed on, so node 0 looks at the process that gets them."""
     suspended = False
     while not (yield from tasks.until(lambda: head.attempt.outcome, _LOOK_EVERY)):
+        if not suspended:
+            _leave_terminal_to_shell(guardian)
         if _is_stopped(guardian) != suspended and head.attempt.phase == "running":
             from condor_mpi.protocol.commands import Commands
 
