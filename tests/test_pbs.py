@@ -64,3 +64,4 @@ def test_qdel_leaves_nothing_though_the_grace_outlasts_the_kill_delay(pbs, home,
     pbs.await_no_process(home)
     assert not [file for host in (FIRST, OTHER) for file in pbs.path(host, "/dev/shm").iterdir()]
     assert not [*home.glob(".condor-mpi/spool/*")]
+    assert "[proxy:" not in (home / "out").read_text()

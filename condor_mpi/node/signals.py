@@ -72,7 +72,9 @@ class Signals:
         if not numbers or self._interrupts > 1:
             from condor_mpi.process import tree
 
-            for member in tree.descendants():
+            # The launcher is left to the usual order: its daemons would complain of its death.
+            members = tree.descendants()
+            for member in [m for m in members if m.tag != 0] or members:
                 children.send(member.pid, signal.SIGKILL)
 
     def _handle(self, number: int, sender: int) -> None:
