@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import MPIS
@@ -29,13 +30,21 @@ def _grids(needs_root):
         grid.__exit__()
 
 
-@pytest.fixture(params=[True, False], ids=["every-process", "top-group"])
-def grid(request, _grids):
-    return _grids(request.param)
+@pytest.fixture
+def on_both(_grids):
+    """Give a function that runs a check on both clusters at once, as a job mostly waits."""
+
+    def run(check, *arguments):
+        grids = [_grids(True), _grids(False)]
+        with ThreadPoolExecutor() as threads:
+            every_process, top_group = (threads.submit(check, g, *arguments) for g in grids)
+        every_process.result()
+        top_group.result()
+
+    return run
 
 
 def _submit(grid, words, *, notify, mpi=FAST, wrapper=False):
-
     home = grid.workdir()
     script = f"exec condor-mpi run --mpi-prefix {mpi.prefix} {words}"
     if wrapper:
@@ -83,32 +92,40 @@ def test_every_mpi_survives_warnings_to_every_process_and_ranks_get_each_once(_g
     _warnings_arrive_once_and_all_time_counts(_grids(True), mpi, wrapper=False)
 
 
-def test_a_wrapper_below_the_jobs_shell_brings_each_warning_to_each_rank_once(grid):
-    _warnings_arrive_once_and_all_time_counts(grid, FAST, wrapper=True)
+def test_a_wrapper_below_the_jobs_shell_brings_each_warning_to_each_rank_once(on_both):
+    FAST.build("tests/programs/warned.c")
+    on_both(_warnings_arrive_once_and_all_time_counts, FAST, True)
 
 
 @pytest.mark.parametrize("notify", [0, 2], ids=["plain", "notify"])
-def test_suspension_stops_every_rank_and_may_outlast_the_node_timeout(grid, notify):
+def test_suspension_stops_every_rank_and_may_outlast_the_node_timeout(on_both, notify):
     program = FAST.build("tests/programs/warned.c")
-    home, job = _submit(grid, f"--node-timeout {NODE_TIMEOUT} {program} 0", notify=notify)
-    grid.as_user("qmod", "-sj", job)
-    grid.expect(home, lambda: grid.rank_states() == ["T"] * 4, "every rank to stop")
-    if not notify:  # once stopped, the two kinds of job are alike
-        time.sleep(1.4 * NODE_TIMEOUT)  # the time itself is what could do harm
-        assert grid.rank_states() == ["T"] * 4
-    grid.as_user("qmod", "-usj", job)
-    _finish(grid, home, job)
+
+    def check(grid):
+        home, job = _submit(grid, f"--node-timeout {NODE_TIMEOUT} {program} 0", notify=notify)
+        grid.as_user("qmod", "-sj", job)
+        grid.expect(home, lambda: grid.rank_states() == ["T"] * 4, "every rank to stop")
+        if not notify:  # once stopped, the two kinds of job are alike
+            time.sleep(1.4 * NODE_TIMEOUT)  # the time itself is what could do harm
+            assert grid.rank_states() == ["T"] * 4
+        grid.as_user("qmod", "-usj", job)
+        _finish(grid, home, job)
+
+    on_both(check)
 
 
 @pytest.mark.parametrize("how", ["plain", "notify", "suspended"])
-def test_qdel_leaves_no_process_not_even_a_daemon(grid, how):
-    home, job = _submit(grid, DAEMONIZING, notify=2 * (how == "notify"))
-    if how == "suspended":
-        grid.as_user("qmod", "-sj", job)
-        grid.expect(home, lambda: set(grid.rank_states()) == {"T"}, "every rank to stop")
-    grid.as_user("qdel", job)
-    grid.await_no_process(home)
-    grid.accounting(job)
+def test_qdel_leaves_no_process_not_even_a_daemon(on_both, how):
+    def check(grid):
+        home, job = _submit(grid, DAEMONIZING, notify=2 * (how == "notify"))
+        if how == "suspended":
+            grid.as_user("qmod", "-sj", job)
+            grid.expect(home, lambda: set(grid.rank_states()) == {"T"}, "every rank to stop")
+        grid.as_user("qdel", job)
+        grid.await_no_process(home)
+        grid.accounting(job)
+
+    on_both(check)
 
 
 def test_a_failure_on_the_other_host_is_the_jobs_whatever_its_directory_is_called(_grids):
