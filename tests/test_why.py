@@ -1,7 +1,9 @@
 """`condor-mpi why` names the cause, and the host where there is one."""
 
+import subprocess
+
 from following import ask, ask_json, await_lines, recorded, submit
-from harness import events
+from harness import events, wait_until
 from jobs import WAIT_FOR_ALL
 
 
@@ -31,6 +33,29 @@ def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
     said = ask(job, "why").stdout
     assert f"on {victim}, HTCondor's starter for node 1 was killed by SIGKILL." in said
     assert "back to the queue 2 times" in said
+
+
+def test_restarts_before_node_0_has_a_record_are_explained_too(pool, home):
+    (home / "slow").write_text("#!/bin/sh\nexec sleep 600\n")
+    (home / "slow").chmod(0o755)
+    job = pool.submit(home, executable="slow", **WAIT_FOR_ALL)
+
+    def await_run(number):
+        job.wait_until(lambda: len(job.events(events.NODE_STARTED)) == 3 * number)
+
+    await_run(1)
+    victim = job.host_of(2)
+    pool.kill(victim, job.starter_pid(2))
+    await_run(2)
+    [shadow] = (p for p in pool.processes("ap") if p.name == "condor_shadow")
+    pool.kill("ap", shadow.pid)
+    await_run(3)
+
+    starter, shadow = ask_json(job, "why")["restarts"]
+    assert (starter["host"], starter["node"]) == (victim, 2) and "SIGKILL" in starter["cause"]
+    assert shadow["host"] is None and "access point" in shadow["cause"]
+    (home / "log").unlink()
+    assert "no log says why" in ask(job, "why").stdout
 
 
 def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, home):
@@ -69,6 +94,34 @@ def test_slots_that_name_another_scheduler_are_named(make_pool):
     assert '"DedicatedScheduler@far"' in said and '"DedicatedScheduler@ap"' in said
 
 
+def test_pool_with_no_dedicated_slots_says_so_and_still_runs_one_node(make_pool):
+    plain = "DedicatedScheduler =\nSTARTD_ATTRS =\nRANK = 0"
+    pool = make_pool(hosts=1, host_config={"ep1": plain})
+    home = pool.workdir()
+    why = ask_json(submit(pool, home, "true", nodes=1), "why")
+    assert why["reason"] == "cannot-run" and "no dedicated slots" in why["text"]
+    assert "condor-mpi doctor" in why["next_step"]
+    done = pool.cli("submit", "-N", 1, "--wait", "echo", "hi", cwd=home)
+    assert done.stdout == "hi\n" and "Note:" not in done.stderr
+    assert "completed" in pool.cli("status", cwd=home).stdout
+
+
+def test_run_that_was_killed_outright_is_not_shown_as_running(pool, home):
+    words = "condor-mpi", "run", "--per-node", "sh", "-c", "touch up; exec sleep 600"
+    line = pool.command("ap", *words, user="submitter", cwd=home, env={"VICTIM": "1"})
+    with subprocess.Popen(line) as run:
+        try:
+            [events_file] = wait_until(lambda: list(home.glob(".condor-mpi/*/events.jsonl")), 60)
+            wait_until(lambda: (home / "up").exists() and '"joined"' in events_file.read_text(), 60)
+            assert "running" in pool.cli("status", cwd=home).stdout
+        finally:
+            ours = [p.pid for p in pool.processes("ap") if p.environ.get("VICTIM")]
+            for how in ("-STOP", "-KILL"):  # so that none can tidy up after another
+                pool.on("ap", "kill", how, *ours, check=False)
+            run.kill()  # nsenter stops when its child does
+    assert "before it could record its end" in pool.cli("why", events_file).stdout
+
+
 def test_delivery_that_is_held_up_says_by_what(pool):
     disk = pool.small_disk(8)
     job = submit(pool, disk.home, "head -c 20M /dev/zero > big", nodes=1, options=["-n", "1"])
@@ -76,3 +129,11 @@ def test_delivery_that_is_held_up_says_by_what(pool):
     why = ask_json(job, "why")
     assert why["reason"] == "delivering" and "No space left on device" in why["text"]
     assert "--transfer-timeout" in why["next_step"]
+
+
+def test_one_node_job_is_told_of_slots_that_are_kept_for_parallel_jobs(make_pool):
+    pool = make_pool(hosts=1, slots=1, config="UNUSED_CLAIM_TIMEOUT = 600")
+    home = pool.workdir()
+    submit(pool, home, "true", nodes=1).wait()
+    job = pool.job(pool.cli("submit", "-N", 1, "true", cwd=home).stdout.strip(), home)
+    job.wait_until(lambda: "1 idle slot cannot take it yet" in ask(job, "why").stdout)

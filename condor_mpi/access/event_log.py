@@ -16,7 +16,10 @@ _NODE_STARTED, _ERROR, _LEASE_OVER = 14, 21, 24
 
 @dataclass
 class Run:
-    """`how` is `evicted`, `requeued`, `held` or `broken`; `reason` is in HTCondor's words."""
+    """`how` is `evicted`, `requeued`, `held` or `broken`; `reason` is in HTCondor's words.
+
+    A shadow that is killed logs nothing. Then `how` is empty, and `end` is the last sign of life.
+    """
 
     start: float | None = None
     end: float = 0.0
@@ -56,7 +59,10 @@ def broken_runs(subject: Subject) -> list[Run]:
     for event in _events(subject):
         code = int(event.type)
         if code in (_NODE_STARTED, _STARTED) and "SlotName" in event:
-            run.start = run.start or event.timestamp
+            if event.get("Node", 0) in run.hosts:
+                runs.append(run)
+                run = Run()
+            run.start, run.end = run.start or event.timestamp, event.timestamp
             host = run.hosts[event.get("Node", 0)] = host_of(event["SlotName"])
             if address := re.match(r"<(.+?):\d+[?>]", event.get("ExecuteHost", "")):
                 run.addresses[address[1]] = host
@@ -72,4 +78,6 @@ def broken_runs(subject: Subject) -> list[Run]:
             run.reason, run.end = next(filter(None, said), run.reason), event.timestamp
             runs.append(run)
             run = Run()
-    return runs
+    idle = subject.get("JobStatus") == schedd.IDLE
+    over_by = subject.get("EnteredCurrentStatus" if idle else "JobCurrentStartDate", 0)
+    return [*runs, run] if run.start and run.end < over_by else runs

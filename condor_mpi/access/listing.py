@@ -10,8 +10,8 @@ from pathlib import Path
 from condor_mpi.access import schedd
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.record import records_in
-from condor_mpi.access.status import Status, status_of
-from condor_mpi.access.subject import Subject
+from condor_mpi.access.status import ENDED, Status, state_of, status_of
+from condor_mpi.access.subject import Subject, open_subject
 
 _RECENT = 10
 
@@ -33,4 +33,6 @@ def list_jobs() -> list[Status]:
     taken = {os.path.realpath(subject.record.folder) for subject in queued if subject.attempts()}
     rest = [record for record in records if os.path.realpath(record.folder) not in taken]
     past = [Subject(record.folder.name, record, None, False) for record in rest[-_RECENT:]]
+    # A spool outlives its job for a while, and then only the history knows that it has ended.
+    past = [s if state_of(s) in ENDED else open_subject(str(s.record.folder)) for s in past]
     return [status_of(subject) for subject in (*past, *queued)]

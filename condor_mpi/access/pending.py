@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from condor_mpi.access import schedd
 from condor_mpi.access.schedd import ClassAd, value
+from condor_mpi.access.slots import explain_fit, read_slots
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.values import plural, some
 
 # The dedicated scheduler takes jobs by these, the highest first, and then by their numbers.
 _PRIORITIES = ("PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobPrio2")
+_KEPT = 'State == "Claimed" && Activity == "Idle" && regexp("^DedicatedScheduler@", RemoteUser)'
 
 
 def _place(ad: ClassAd) -> tuple[int, ...]:
@@ -22,9 +24,6 @@ def _name(ad: ClassAd) -> str:
 
 def _misfit(job: str) -> str | None:
     """Each `queue` statement of a parallel job has its own ad."""
-    schedd.bindings()
-    from condor_mpi.access.slots import explain_fit
-
     cluster, proc = job.split(".")
     parts = f"ClusterId == {cluster} && (JobUniverse == {schedd.PARALLEL} || ProcId == {proc})"
     return next(filter(None, map(explain_fit, schedd.queued(parts))), None)
@@ -37,7 +36,13 @@ def why_idle(subject: Subject) -> tuple[str, str]:
     if misfit := _misfit(subject.id):
         return "cannot-run", f"it cannot run here: {misfit}"
     if subject.get("JobUniverse") != schedd.PARALLEL:
-        return "waiting", "it fits the pool, and is waiting for a free slot."
+        text = "it fits the pool, and is waiting for a free slot."
+        if kept := read_slots(_KEPT):
+            text += (
+                f"\n{plural(len(kept), 'idle slot')} cannot take it yet: the dedicated scheduler "
+                "keeps slots after a parallel job, for UNUSED_CLAIM_TIMEOUT (10 min by default)."
+            )
+        return "waiting", text
     others = schedd.queued(
         f"JobUniverse == {schedd.PARALLEL} && ProcId == 0",
         [*_PRIORITIES, "JobStatus", "Owner", "MaxHosts"],

@@ -34,9 +34,10 @@ class Restart:
     out_of_memory: bool
 
 
-def _hosts(attempt: Attempt) -> dict[int, str]:
+def _hosts(attempt: Attempt, run: Run) -> dict[int, str]:
     slots = dict(enumerate(map(host_of, attempt.last("attempt").get("slots", ()))))
-    return {**slots, **{node: member["host"] for node, member in attempt.members.items()}}
+    joined = {node: member["host"] for node, member in attempt.members.items()}
+    return {**run.hosts, **slots, **joined}
 
 
 def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
@@ -48,9 +49,14 @@ def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
         run = next((run for run in runs if begin <= (run.start or run.end) < until), None)
         if run:
             runs.remove(run)
+            run.end = run.end if run.how else max(run.end, attempt.last_seen)
         over = state in ("idle", "running") and attempt is not current_attempt(subject)
         if run or attempt is not attempts[-1] or over:
             pairs.append((attempt, run or Run(end=attempt.last_seen)))
+    previous = subject.get("JobLastStartDate")  # all that is left of a run that logged nothing
+    ends = [run.end for run in (*runs, *(run for _, run in pairs))]
+    if previous and previous not in begins and previous > max(ends, default=0):
+        runs.append(Run(end=previous))
     pairs = sorted([*pairs, *((Attempt(0), run) for run in runs)], key=lambda pair: pair[1].end)
     if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
         changed = subject.get("EnteredCurrentStatus", 0)
@@ -68,14 +74,14 @@ class _Inquiry:
 
     @cached_property
     def _ends(self) -> dict[str, list[Line]]:
-        hosts = {host for attempt, _ in self.pairs for host in _hosts(attempt).values()}
+        hosts = {host for pair in self.pairs for host in _hosts(*pair).values()}
         cluster, submitted = self._subject.get("ClusterId"), self._subject.get("QDate")
         return starter_ends(sorted(hosts), cluster, submitted) if hosts and submitted else {}
 
     def cause(self, attempt: Attempt, run: Run) -> tuple[str, str | None, int | None]:
         """The cause, with the host and the node to blame."""
         outcome, ended = attempt.last("outcome"), attempt.last("ended")
-        hosts = {**run.hosts, **_hosts(attempt)}
+        hosts = _hosts(attempt, run)
         node, said = outcome.get("node"), outcome.get("message", "").partition("\n")[0]
         host = None if node is None else hosts.get(node)
         if run.how == "held":
@@ -85,7 +91,7 @@ class _Inquiry:
         if run.how == "requeued" or (not run.how and ended and outcome.get("kind") != SIGNALLED):
             code = f" with {ended['exit_code']}" if ended else ""
             return f"it ended{code} and was run again{f': {said}' * bool(said)}", host, node
-        if run.how in ("", "broken") and (killed := self._killed_starter(attempt)):
+        if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
             return killed
         if outcome.get("kind") == LOST:
             return said, host, node
@@ -102,6 +108,8 @@ class _Inquiry:
             return cause, silent[0] if len(silent) == 1 else None, None
         if self._ends:
             return "a connection to the access point broke, or HTCondor failed there", None, None
+        if not silent:
+            return "it was cut short before node 0 had started, and no log says why", None, None
         return f"it was cut short, and its hosts ({some(silent)}) do not say why", None, None
 
     @staticmethod
@@ -109,10 +117,17 @@ class _Inquiry:
         named = {host for at, host in run.addresses.items() if f"<{at}:" in run.reason}
         return next(iter(named), None)
 
-    def _killed_starter(self, attempt: Attempt) -> tuple[str, str, int] | None:
+    def _is_of(self, token: str, attempt: Attempt, run: Run) -> bool:
+        """A run that left no record is known only by when it began."""
+        if attempt.token or not token.isdecimal():
+            return token == attempt.token
+        before = max((other.end for _, other in self.pairs if other.end < run.end), default=0)
+        return int(before) <= int(token) <= (run.start or run.end)
+
+    def _killed_starter(self, attempt: Attempt, run: Run) -> tuple[str, str, int] | None:
         for host, ends in sorted(self._ends.items()):
             for end in ends:
-                if end["token"] == attempt.token and os.WIFSIGNALED(end["status"]):
+                if self._is_of(end["token"], attempt, run) and os.WIFSIGNALED(end["status"]):
                     how = describe_status(-os.WTERMSIG(end["status"]))
                     return f"HTCondor's starter for node {end['node']} {how}", host, end["node"]
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 import signal
@@ -89,7 +90,7 @@ def state_of(subject: Subject) -> str:
         return "removing" if state == "removed" and subject.queued else state
     attempts, spool = subject.attempts(), subject.spool()
     end = attempts[-1].last("ended") if attempts else {}
-    present = spool is not None and os.path.isdir(spool.folder)
+    present = spool is not None and os.path.isdir(spool.folder) and not _died(subject, spool.folder)
     if end:
         evicted = attempts[-1].last("outcome").get("kind") == SIGNALLED
         in_queue = present and "#" in subject.header()["global_id"]
@@ -98,6 +99,23 @@ def state_of(subject: Subject) -> str:
         if not present or abs(time.time() - end["time"]) > _TO_LEAVE:
             return "completed"
     return "running" if present else "vanished"
+
+
+def _died(subject: Subject, spool: str) -> bool:
+    """Outside HTCondor, node 0 locks its spool before it joins. Only its own host can tell."""
+    header = subject.header()
+    if not header or "#" in header["global_id"]:
+        return False
+    if subject.attempts()[-1].members.get(0, {}).get("host") != os.uname().nodename:
+        return False
+    with suppress(OSError):
+        folder = os.open(spool, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        finally:
+            os.close(folder)
+    return False
 
 
 def current_attempt(subject: Subject) -> Attempt | None:

@@ -58,8 +58,9 @@ def _after(restarts: list[Restart], status: Status) -> str:
     last = restarts[-1]
     if last.out_of_memory:
         return _MORE_MEMORY
-    if last.attempt is None and not status.ended and status.phase in (None, "starting"):
-        return f"mend that, or `condor-mpi rm {status.job}`: HTCondor tries again without end."
+    stuck = last.attempt is None and not status.ended and status.phase in (None, "starting")
+    if stuck and last.node is None:
+        return f"if it recurs, mend that or `condor-mpi rm {status.job}`; HTCondor keeps trying."
     if last.host:
         return f"if it recurs on {last.host}, tell the administrator."
     return ""

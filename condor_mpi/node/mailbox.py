@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +14,7 @@ from condor_mpi.node import rendezvous
 from condor_mpi.node.context import Context
 from condor_mpi.protocol.head import Head
 from condor_mpi.transfer import home_files
+from condor_mpi.transfer.local_home import LocalHome
 
 _INTERVAL = 0.5
 
@@ -24,6 +27,10 @@ class Mailbox:
         self._file: HomeFile | None = None
         self._position = self._seen = 0  # they differ while the file is read again after trouble
         self._unread = b""
+        if isinstance(self._site.home, LocalHome):
+            # Held until we die, so that `status` can tell a spool that SIGKILL has left behind.
+            with suppress(OSError):
+                fcntl.flock(os.open(self._site.spool.folder, os.O_RDONLY), fcntl.LOCK_SH)
         self._loop.background(self._watch)
 
     def _watch(self) -> None:
