@@ -117,11 +117,17 @@ def test_site_options_setup_variables_and_raw_lines_apply_without_getenv(pool, h
         (["-N", 1, "--requirements", "Cpus >", "true"], "condor_submit cannot use"),
         (["-N", 2, "-c", 2, "-n", 5, "true"], "2 + 2 = 4"),
         (["-N", 1, "-i", "absent", "true"], "the input absent does not exist"),
+        (["-N", 2, "python3", "-u", "typo.py"], "the script typo.py was not found"),
         (["-N", 1, "-a", "log = logs/log", "true"], "logs"),
     ],
 )
 def test_job_that_cannot_run_is_refused_before_anything_is_queued(pool, home, words, why):
     assert why in refusal(pool, home, *words)
+
+
+def test_python_script_is_never_handed_to_a_shell(pool, home):
+    (home / "pi.py").write_text("import mpi4py\n")
+    assert "write `python3 ./pi.py`" in refusal(pool, home, "-N", 2, "./pi.py")
 
 
 def test_force_queues_a_job_that_cannot_fit(pool, home):

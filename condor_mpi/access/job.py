@@ -25,7 +25,7 @@ from condor_mpi.model.lines import Line
 from condor_mpi.model.values import parse_duration, parse_signal, shown
 
 T = TypeVar("T")
-PathName = Union[str, "os.PathLike[str]"]
+StrPath = Union[str, "os.PathLike[str]"]
 _FOR_USAGE = 4.0
 
 
@@ -39,7 +39,7 @@ class Job:
     The methods that steer a job return once it has confirmed, and else raise `CommandError`.
     """
 
-    def __init__(self, job: int | PathName) -> None:
+    def __init__(self, job: int | StrPath) -> None:
         self._subject = open_subject(str(job) if isinstance(job, int) else os.fspath(job))
 
     def __repr__(self) -> str:
@@ -149,7 +149,7 @@ class Job:
         self._subject.refresh()
         return files.list_files(self._subject, node, paths or ["."])
 
-    def get(self, *paths: str, node: int = 0, to: PathName = ".") -> list[Path]:
+    def get(self, *paths: str, node: int = 0, to: StrPath = ".") -> list[Path]:
         """Copy files and folders from a running node into a directory here, replacing older ones.
 
         Returns the files that were written.
@@ -157,7 +157,7 @@ class Job:
         self._subject.refresh()
         return files.get_files(self._subject, node, paths, Path(to))
 
-    def put(self, *paths: PathName, node: int = 0, to: str = ".") -> int:
+    def put(self, *paths: StrPath, node: int = 0, to: str = ".") -> int:
         """Copy files and folders to a running node, where each appears whole. Counts the files."""
         self._subject.refresh()
         return files.put_files(self._subject, node, [Path(path) for path in paths], to)

@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from condor_mpi.access.record import read_from
 from condor_mpi.model.errors import NOT_FOUND, UsageError
 from condor_mpi.model.paths import RECORDS
 from condor_mpi.model.values import shown
@@ -58,14 +59,21 @@ class Inputs:
         With `may_appear`, a setup script could still make the program.
         """
         program = command[0]
-        if not may_appear and not self._is_on_the_nodes(program):
-            require_program(self._directory, program)
+        if not may_appear:
+            script = script_of(command)
+            if not self._is_on_the_nodes(program):
+                require_program(self._directory, program)
+            if script and not self._is_on_the_nodes(script):
+                require_script(self._directory, script)
         if os.path.isdir(self._directory / program) and "/" not in program:
             return [program, *map(self._argument, command[1:])]  # a command on PATH is meant
         return [self._word(program), *map(self._argument, command[1:])]
 
     def _is_on_the_nodes(self, word: str) -> bool:
-        return word in self._places.values() or (os.path.isabs(word) and not self._is_local(word))
+        if os.path.isabs(word):
+            return not self._is_local(word)
+        top = os.path.normpath(word).partition("/")[0]
+        return any(place == top != source for source, place in self._places.items())
 
     def _is_local(self, word: str) -> bool:
         """Absolute paths outside the user's own folders, such as /usr/bin/env, are the nodes'."""
@@ -147,11 +155,35 @@ class Inputs:
                 self._check(entry)
 
 
+def script_of(command: Sequence[str]) -> str | None:
+    """The `train.py` in `python3 -u train.py`, if an interpreter is plainly asked to run one."""
+    if not re.fullmatch(r"python[\d.]*|(ba)?sh|julia|Rscript", os.path.basename(command[0])):
+        return None
+    words = " ".join(command[1:]).replace("-m mpi4py ", "", 1)
+    found = re.match(r"(?:-[uBeExO]+ )*([^\s-]\S*\.(?:py|sh|jl|R))(?: |$)", words)
+    return found[1] if found and found[1] in command else None
+
+
+def require_script(directory: Path, script: str) -> None:
+    if not os.path.exists(directory / script):
+        raise _not_found("script", script, directory)
+
+
 def require_program(directory: Path, program: str) -> None:
     """A bare name may be a command on the nodes' PATH."""
-    if "/" in program and not os.path.isfile(directory / program):
+    path = directory / program
+    if "/" in program and not os.path.isfile(path):
+        raise _not_found("program", program, directory)
+    if path.suffix == ".py" and os.path.isfile(path) and read_from(path, 0, 2) != b"#!":
         raise UsageError(
-            f"the program {shown(program)} was not found in {directory}.\n"
-            "Next: check its name. Nothing was queued.",
-            NOT_FOUND,
+            f"{shown(program)} does not start with #!, so a shell would run it.\n"
+            f"Next: write `python3 {shown(program)}`. Nothing was queued."
         )
+
+
+def _not_found(what: str, name: str, directory: Path) -> UsageError:
+    return UsageError(
+        f"the {what} {shown(name)} was not found in {directory}.\n"
+        "Next: check its name. Nothing was queued.",
+        NOT_FOUND,
+    )

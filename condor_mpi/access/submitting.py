@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Callable, TypedDict, Union
+from typing import TYPE_CHECKING, BinaryIO, Callable, TypedDict
 
 from condor_mpi.access import carried_mpi, condor_submit, job_size, slots, submit_lines, submit_text
 from condor_mpi.access.errors import ScheddError
-from condor_mpi.access.job import Job
-from condor_mpi.access.job_inputs import Inputs, require_program
+from condor_mpi.access.job import Job, StrPath
+from condor_mpi.access.job_inputs import Inputs, require_program, require_script, script_of
 from condor_mpi.access.schedd import value
 from condor_mpi.access.site_options import site_options
 from condor_mpi.generator import bundle
@@ -29,7 +29,6 @@ from condor_mpi.model.version import VERSION
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-StrPath = Union[str, os.PathLike[str]]
 _FILES = f"{RECORDS}/files"
 # Each node would send its own copy of the bytecode of the modules that travelled.
 _DEFAULTS = ["--exclude", "__pycache__"]
@@ -64,7 +63,9 @@ class Submission:
     def __init__(self, command: Sequence[StrPath], **request: Unpack[Request]) -> None:
         _check_types(command, request)
         self._request = request
-        self.directory = Path(request.get("directory") or ".").resolve(strict=True)
+        self.directory = Path(request.get("directory") or ".").resolve()
+        if not self.directory.is_dir():
+            raise UsageError(f"there is no directory {shown(str(self.directory))}.")
         submit_text.quote_value("the directory", f"{self.directory}/", "submit from another")
         words = [os.fspath(word) for word in command]
         if not words or not words[0]:
@@ -142,8 +143,11 @@ class Submission:
             words = inputs.localise(words, may_appear)
         elif inputs.sources:
             raise UsageError("with --shared-fs nothing is sent; drop --input.")
-        elif not may_appear and not os.path.isabs(words[0]):
-            require_program(self.directory, words[0])
+        elif not may_appear:
+            if not os.path.isabs(words[0]):
+                require_program(self.directory, words[0])
+            if (script := script_of(words)) and not os.path.isabs(script):
+                require_script(self.directory, script)
         self.command = words
         if re.fullmatch(r"mpi(run|exec)", words[0]) and "--script" not in self._words:
             raise UsageError(
@@ -163,7 +167,7 @@ class Submission:
         sources = [*self.inputs, *([archive] if self._mpi else [])]
         separator = ["--"] if self.command[0].startswith("-") else []
         job = {
-            **submit_lines.universe_lines(self.nodes),
+            **submit_lines.universe_lines(self.nodes, self._own),
             "batch_name": submit_text.quote_value("--name", self.name, "choose another"),
             "executable": wrapper,
             "arguments": submit_text.quote_arguments([*separator, *self.command]),
@@ -234,7 +238,8 @@ class Submission:
         text = self._text(wrapper, archive)
         if misfit := self._misfit(text, ask_pool=not force):
             raise NeverFitsError(
-                f"this job can never run here: {misfit}\nNothing was queued; --force queues it."
+                f"this job can never run here: {misfit}\n"
+                f"Its layout would be {self.layout}. Nothing was queued; --force queues it."
             )
         cluster = condor_submit.queue(text, self.directory)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
@@ -281,9 +286,7 @@ def _name(chosen: str | None, command: Sequence[str]) -> str:
     """For `python3 -u train.py`, the script says more than the interpreter."""
     if chosen:
         return chosen
-    interpreted = re.fullmatch(r"python[\d.]*|(ba)?sh|julia|Rscript", os.path.basename(command[0]))
-    scripts = [w for w in command[1:] if interpreted and re.fullmatch(r"\S+\.(py|sh|jl|R)", w)]
-    return re.sub(r"[^\w.+-]+", "_", Path([*scripts, command[0]][0]).stem) or "job"
+    return re.sub(r"[^\w.+-]+", "_", Path(script_of(command) or command[0]).stem) or "job"
 
 
 def _our_slots() -> list[slots.Slot]:
