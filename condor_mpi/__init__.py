@@ -24,24 +24,40 @@ if TYPE_CHECKING:
     from condor_mpi.access.files import NodeFile
     from condor_mpi.access.job import Job
     from condor_mpi.access.logs import Output
-    from condor_mpi.access.report import Report
-    from condor_mpi.access.status import Status
+    from condor_mpi.access.report import (
+        AttemptReport,
+        Failure,
+        NodeReport,
+        RankReport,
+        Report,
+        Span,
+    )
+    from condor_mpi.access.restarts import Restart
+    from condor_mpi.access.status import Delivery, NodeStatus, Status
     from condor_mpi.access.submitting import NeverFitsError, Submission, submit, write_wrapper
     from condor_mpi.access.why import Explanation
     from condor_mpi.model.errors import CondorMpiError, UsageError
 
 __version__ = VERSION
 __all__ = [
+    "AttemptReport",
     "CommandError",
     "CondorMpiError",
+    "Delivery",
     "Explanation",
+    "Failure",
     "Job",
     "NeverFitsError",
     "NoExitCodeError",
     "NodeFile",
+    "NodeReport",
+    "NodeStatus",
     "Output",
+    "RankReport",
     "Report",
+    "Restart",
     "ScheddError",
+    "Span",
     "Status",
     "Submission",
     "UnknownJobError",
@@ -50,7 +66,10 @@ __all__ = [
     "submit",
     "write_wrapper",
 ]
-_MODULES = ("model.errors", "access.errors", "access.job", "access.submitting")
+_MODULES = (
+    "model.errors",
+    *(f"access.{name}" for name in ("errors", "status", "restarts", "report", "job", "submitting")),
+)
 
 if not TYPE_CHECKING:  # else type checkers would accept any name
 

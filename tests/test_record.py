@@ -1,6 +1,7 @@
 """Run records that are torn, edited, growing or from a later release can all be read."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -85,6 +86,12 @@ def views(folder):
     return pages
 
 
+@functools.cache
+def clean_views():
+    with record_of(encoded(EVENTS)) as clean:
+        return views(clean)
+
+
 @given(st.integers(0, len(encoded(EVENTS))), st.booleans())
 def test_record_cut_at_any_byte_reads_as_its_whole_lines(length, running):
     with tempfile.TemporaryDirectory() as spool:
@@ -102,8 +109,8 @@ def test_unknown_lines_events_and_fields_change_nothing(additions):
     for place, junk in additions:
         later = {"event": "later", "attempt": 2, "time": 0, "what": junk}
         lines.insert(place, junk + b"\n" if isinstance(junk, bytes) else encoded([later, junk]))
-    with record_of(b"".join(lines)) as edited, record_of(encoded(EVENTS)) as clean:
-        assert views(edited) == views(clean)
+    with record_of(b"".join(lines)) as edited:
+        assert views(edited) == clean_views()
 
 
 @settings(max_examples=100)

@@ -34,6 +34,8 @@ class Used:
 
 @dataclass(frozen=True)
 class RankReport(Used):
+    """What one rank used."""
+
     rank: int
 
 

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from condor_mpi.cli._job import decorated, note
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.progress import Advance
 
 
 class Steps:
     def __init__(self) -> None:
-        self._animated = (
-            sys.stderr.isatty()
-            and not os.environ.get("NO_COLOR")
-            and os.environ.get("TERM") != "dumb"
-        )
+        self._animated = decorated(sys.stderr)
 
     def note(self, text: str) -> None:
-        print(f"condor-mpi: {text}", file=sys.stderr, flush=True)
+        note(text)
 
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:

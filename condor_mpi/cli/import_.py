@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 import sys
 
-from condor_mpi.cli._job import note
+from condor_mpi.cli._job import note, print_json
 from condor_mpi.cli._parser import Parser
 
 
@@ -34,7 +33,7 @@ def main(argv: list[str]) -> int:
     with open(arguments.file, encoding="utf-8-sig", errors="surrogateescape") as file:
         text, notes = convert(file.read(), arguments.file, arguments.wrapper, arguments.replace)
     if arguments.json:
-        print(json.dumps({"text": text, "notes": [one._asdict() for one in notes]}, indent=1))
+        print_json({"text": text, "notes": [one._asdict() for one in notes]})
         return 0
     sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
     note(f"{plural(len(notes), 'note')}; each starts with `# condor-mpi:`.")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
-
 from condor_mpi.access.templates import find_template, summary, templates
+from condor_mpi.cli._job import print_json
 from condor_mpi.cli._parser import Parser
 
 
@@ -19,7 +18,7 @@ def main(argv: list[str]) -> int:
         for path in paths
     ]
     if arguments.json:
-        print(json.dumps(found if arguments.name is None else found[0], indent=1))
+        print_json(found if arguments.name is None else found[0])
     elif arguments.name is None:
         print("\n".join(f"{one['name']:<12}{one['summary']}" for one in found))
     else:
