@@ -189,7 +189,7 @@ def test_checkpointing_job_goes_on_after_losing_a_node(pool, home):
 def test_job_whose_wrapper_never_starts_is_held_and_can_be_released(make_pool):
     pool = make_pool(1, config="PERIODIC_EXPR_INTERVAL = 1\nPERIODIC_EXPR_TIMESLICE = 1")
     home = pool.workdir()
-    pool.cli("submit", "-N", 1, "--dry-run", "-a", "periodic_hold = Unknown > 1", "true", cwd=home)
+    pool.cli("submit", "-N", 2, "--dry-run", "-a", "periodic_hold = Unknown > 1", "true", cwd=home)
     (home / "true.wrapper").write_text("#!/no/such/shell\n")
     # As if it had been started nearly 20 times already.
     done = pool.as_user("condor_submit", "-terse", "true.sub", "MY.NumShadowStarts=19", cwd=home)

@@ -10,7 +10,7 @@ from condor_mpi.model.values import plural, some
 
 # The dedicated scheduler takes jobs by these, the highest first, and then by their numbers.
 _PRIORITIES = ("PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobPrio2")
-_KEPT = 'State == "Claimed" && Activity == "Idle" && regexp("^DedicatedScheduler@", RemoteUser)'
+_KEPT = 'State == "Claimed" && Activity == "Idle" && DedicatedScheduler =!= undefined'
 
 
 def _place(ad: ClassAd) -> tuple[int, ...]:
