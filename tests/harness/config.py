@@ -40,6 +40,8 @@ FILETRANSFER_PLUGINS = $(LIBEXEC)/curl_plugin
 
 ACCESS_POINT = """
 DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD
+# Or a vanilla job would wait 10 minutes for the slots of the parallel jobs before it.
+UNUSED_CLAIM_TIMEOUT = 10
 # The harness follows jobs here, whatever becomes of their own logs.
 EVENT_LOG = $(LOG)/EventLog
 EVENT_LOG_MAX_SIZE = 0
