@@ -85,6 +85,7 @@ def _nothing_is_left(pool, but=("bash",)):
     wait_until(lambda: not [p for p in _of_the_user(pool) if p.name not in but], 30, "all to end")
     assert not [
         *pool.path("ap", "/tmp").glob("*condor-mpi*"),
+        *pool.path("ap", "/tmp").glob("hydra*"),
         *pool.path("ap", "/dev/shm").iterdir(),
     ]
 

@@ -9,6 +9,7 @@ A guarded tap also keeps a rank of the other MPI family from starting as a world
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from condor_mpi.node.link import Channel
 from condor_mpi.node.loop import Loop
 
 _PMIX_ADDRESS = re.compile(r"(?<=tcp4://)([\d.]+):(\d+)")
+_HYDRAS_FILE = re.compile(rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+")
 _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
 _PMI_FD = 9  # the highest that a script can name, and seldom used
 
@@ -63,10 +65,17 @@ class Tap:
             if before != (self.initialized, self.abort_code):
                 self._on_news()
 
+        def from_daemon(data: bytes) -> None:
+            self._answered(data)
+            to_rank.write(data)
+
         to_rank = Channel(self._loop, rank, from_rank, lambda: None)
-        to_daemon = Channel(self._loop, daemon, to_rank.write, lambda: None)
+        to_daemon = Channel(self._loop, daemon, from_daemon, lambda: None)
         self._rank_ends.append(to_rank)
         self._daemon_ends.append(to_daemon)
+
+    def _answered(self, reply: bytes) -> None:
+        pass
 
     def started(self) -> None:
         """The rank now has its descriptors."""
@@ -89,6 +98,7 @@ class PmiTap(Tap):
     def __init__(self, loop: Loop, on_news: Callable[[], object], descriptor: int) -> None:
         super().__init__(loop, on_news)
         self.finalized = False
+        self._files: set[bytes] = set()
         self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._may_pass)
 
     def guard(self) -> None:
@@ -109,6 +119,16 @@ class PmiTap(Tap):
         if command and command[1] in (b"init", b"finalize"):
             self.finalized = command[1] == b"finalize"
         return True
+
+    def _answered(self, reply: bytes) -> None:
+        self._files.update(_HYDRAS_FILE.findall(reply))
+
+    def close(self) -> None:
+        """Hydra is killed, and so cannot remove what it wrote for the ranks."""
+        super().close()
+        while self._files:
+            with suppress(OSError):
+                os.unlink(self._files.pop())
 
 
 class PmixTap(Tap):
