@@ -39,7 +39,8 @@ def find_program(word: str, cwd: str, search_path: str, transferred: Collection[
         where = "" if "/" in word else " in the job's directory or on PATH"
         raise CondorMpiError(
             f"the program {shown(word)} was not found{where}.\n"
-            "Next: add it to transfer_input_files, or give the path that it has on the nodes.",
+            "Next: give the path that it has on the nodes, or in an HTCondor job add it to "
+            "transfer_input_files.",
             NOT_FOUND,
         )
     if os.path.isfile(path) and not os.access(path, os.X_OK) and path.startswith(f"{cwd}/"):

@@ -204,7 +204,7 @@ class Head:
             return Outcome(SIGNALLED, 128 + first.number, f"the job was stopped by {name}.")
         how = "was evicted by its host" if first.eviction else "was told to stop"
         advice = (
-            "with `on_exit_remove = CondorMpiRequeue =!= true` it goes on from its checkpoint."
+            "with the checkpoint template's `on_exit_remove` it goes on from its checkpoint."
             if self._checkpoints.exist
             else "submit it again; with --checkpoint it would go on from where it was."
         )
