@@ -44,7 +44,8 @@ def bare_mpirun(pool, ranks, hello):
         ranks,
         hello,
     )
-    pool.on("ep1", "env", PATIENT, *command, user="nobody", timeout=900)
+    no_ssh = "OMPI_MCA_plm_rsh_agent=false"  # it looks for one even on a single host
+    pool.on("ep1", "env", PATIENT, no_ssh, *command, user="nobody", timeout=900)
     return time.monotonic() - began
 
 

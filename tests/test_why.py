@@ -6,6 +6,8 @@ from following import ask, ask_json, await_lines, recorded, submit
 from harness import events, wait_until
 from jobs import WAIT_FOR_ALL
 
+from condor_mpi.model.lines import encode_line
+
 
 def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
     job = submit(pool, home, "echo up; exec sleep 600", **WAIT_FOR_ALL)
@@ -29,6 +31,10 @@ def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
     assert "condor_vacate_job" in vacated["cause"]
     assert ask_json(job, "report")["attempts"][0]["failure"]["host"] == victim
 
+    # Now and then node 0 records its end before HTCondor notices that the starter has gone.
+    with open(home / ".condor-mpi" / job.id / "events.jsonl", "ab") as record:
+        fields = {"attempt": 1, "time": killed["time"]}
+        record.write(encode_line("ended", exit_code=125, complaints=[], requeue=False, **fields))
     (home / "log").unlink()
     said = ask(job, "why").stdout
     assert f"on {victim}, HTCondor's starter for node 1 was killed by SIGKILL." in said

@@ -88,11 +88,11 @@ class _Inquiry:
             return f"it was held: {run.reason}", None, None
         if run.how == "evicted" and run.reason and not run.reason.startswith("Unspecified"):
             return run.reason, run.host or self._named(run), None
+        if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
+            return killed
         if run.how == "requeued" or (not run.how and ended and outcome.get("kind") != SIGNALLED):
             code = f" with {ended['exit_code']}" if ended else ""
             return f"it ended{code} and was run again{f': {said}' * bool(said)}", host, node
-        if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
-            return killed
         if outcome.get("kind") == LOST:
             return said, host, node
         if run.how == "evicted" or outcome.get("kind") == SIGNALLED:

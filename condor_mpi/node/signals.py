@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+from contextlib import suppress
 from importlib import import_module
 from typing import Callable
 
@@ -45,7 +46,8 @@ class Signals:
     def attach(self, worker: Worker, send: Callable[[object], None]) -> None:
         self._worker, self._send = worker, send
         if self._guarded:  # a batch system removes $TMPDIR, and psutil in it, as it kills the job
-            import_module("condor_mpi.process.tree")
+            with suppress(ImportError):  # the run has then been refused, with the reason
+                import_module("condor_mpi.process.tree")
         if early := self.early:
             self._loop.post(lambda: self._stop(*early))
 
