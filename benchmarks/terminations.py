@@ -82,6 +82,9 @@ def terminate(pool: Pool, trial: Trial) -> Finding:
             trial.habits,
             "--grace",
             GRACE,
+            # A node that is evicted before its Python has started is one that never comes.
+            "--rendezvous-timeout",
+            20,
             mpi=MPIS[trial.mpi],
             spread=False,
             # A vacated job is not to start again.
