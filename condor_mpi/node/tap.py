@@ -55,7 +55,11 @@ class Tap:
         return ""
 
     def _join(
-        self, rank: socket.socket, daemon: socket.socket, may_pass: Callable[[bytes], bool]
+        self,
+        rank: socket.socket,
+        daemon: socket.socket,
+        may_pass: Callable[[bytes], bool],
+        may_hang_up: Callable[[], bool] = lambda: False,
     ) -> None:
         def from_rank(data: bytes) -> None:
             before = self.initialized, self.abort_code
@@ -69,8 +73,12 @@ class Tap:
             self._answered(data)
             to_rank.write(data)
 
+        def daemon_gone() -> None:
+            if may_hang_up():
+                to_rank.close()
+
         to_rank = Channel(self._loop, rank, from_rank, lambda: None)
-        to_daemon = Channel(self._loop, daemon, from_daemon, lambda: None)
+        to_daemon = Channel(self._loop, daemon, from_daemon, daemon_gone)
         self._rank_ends.append(to_rank)
         self._daemon_ends.append(to_daemon)
 
@@ -176,7 +184,9 @@ class PmixTap(Tap):
             daemon = socket.socket()
             daemon.settimeout(5)
             daemon.connect(self._daemon)
-            self._join(rank, daemon, overhear)
+            # PMIx 3 often hangs up instead of answering MPI_Finalize. A rank that saw neither
+            # would wait for 2 s.
+            self._join(rank, daemon, overhear, lambda: conversation.finalized)
 
     def close(self) -> None:
         super().close()
