@@ -5,24 +5,42 @@
 # Run this file with --help to see how it is used. To change it, generate it again: a zip archive
 # follows this script, which an editor would damage. The archive holds the licences.
 
+# A trial run of Python would be a tenth of a node's start-up time. So the system's own is started
+# on trust, and comes back here if it will not do.
+condor_mpi_probe='import sys, zlib, _ctypes, _json; assert sys.version_info >= (3, 9)'
 # Signals are held back from the start, so that one sent while Python loads is not lost.
-condor_mpi_start='import _signal as s
-s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGUSR1, s.SIGUSR2))
-import os, sys
-sys.path.insert(0, "/proc/self/fd/%d" % os.open(sys.argv[1], os.O_RDONLY))
+condor_mpi_start='import gc, os, sys
+gc.disable()
 try:
+    '"$condor_mpi_probe"'
+except (ImportError, AssertionError):
+    os.execv("/bin/sh", ["sh", sys.argv[1], "--trust-no-python"] + sys.argv[2:])
+import _signal as s, zipimport
+s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGUSR1, s.SIGUSR2))
+try:
+    descriptor = os.open(sys.argv[1], os.O_RDONLY)
+    read = zipimport.zipimporter("/proc/self/fd/%d" % descriptor).get_data
+    exec(read("condor_mpi/node/loader.py"))
+    loader = install(read)
     from condor_mpi.node.wrapper import main
 except Exception as error:
     sys.stderr.write("condor-mpi: the wrapper is damaged (%s); generate it again.\n" % error)
     sys.exit(125)
-main()'
-condor_mpi_probe='import sys, zlib, _ctypes, _json; sys.exit(sys.version_info < (3, 9))'
-PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
-for condor_mpi_python in @PYTHONS@; do
-    if "$condor_mpi_python" -I -S -c "$condor_mpi_probe" </dev/null >/dev/null 2>&1; then
-        exec "$condor_mpi_python" -I -S -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END
+main(descriptor, loader)'
+if [ "$1" = --trust-no-python ]; then
+    shift
+    condor_mpi_trusted=
+else
+    condor_mpi_trusted=@SYSTEM_PYTHON@
+    PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
+    exec 9<<END
 $(od -An -v -tx1 "/proc/$$/environ" 2>/dev/null)
 END
+fi
+for condor_mpi_python in @PYTHONS@; do
+    if [ "$(command -v "$condor_mpi_python")" -ef "$condor_mpi_trusted" ] ||
+        "$condor_mpi_python" -I -S -c "$condor_mpi_probe" </dev/null >/dev/null 2>&1; then
+        exec "$condor_mpi_python" -I -S -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@"
     fi
 done
 

@@ -70,9 +70,9 @@ class HTCondor(Site):
 
     def _kill_signals(self) -> list[int]:
         numbers = []
-        for name in ("KillSig", "RemoveKillSig", "HoldKillSig"):
+        for name in filter(None, map(self._job.text, ("KillSig", "RemoveKillSig", "HoldKillSig"))):
             with suppress(ValueError):
-                numbers.append(parse_signal(self._job.text(name) or ""))
+                numbers.append(parse_signal(name))
         return [number for number in numbers if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
     def connect(self) -> None:

@@ -27,6 +27,7 @@ _ERRORS = {
 # on its way that could land after the one that replaces it.
 _PATIENCE = 330
 _FRESH = 0.01
+_SPECIAL = re.compile(rb"[\\\s]")
 
 
 def cut_off(detail: str = "the node is cut off from the access point") -> ConnectionError:
@@ -46,7 +47,7 @@ def encode_request(*words: str | int) -> bytes:
     raw = [os.fsencode(str(word)) for word in words]
     if any(not word or b"\n" in word or b"\0" in word for word in raw):
         raise OSError(errno.EINVAL, "chirp cannot carry an empty word, a newline or a NUL")
-    line = b" ".join(re.sub(rb"[\\\s]", rb"\\\g<0>", word) for word in raw) + b"\n"
+    line = b" ".join(_SPECIAL.sub(lambda found: b"\\" + found[0], word) for word in raw) + b"\n"
     if len(line) >= LONGEST_LINE or max(map(len, raw)) >= LONGEST_WORD:
         raise OSError(errno.ENAMETOOLONG, "The name is too long for chirp")
     return line

@@ -17,7 +17,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from condor_mpi.generator.bytecode import compile_all
+from condor_mpi.generator.bytecode import SYSTEM_PYTHON, compile_all
 from condor_mpi.generator.shipped import shipped
 from condor_mpi.model import options as run_options
 from condor_mpi.model.errors import CondorMpiError, UsageError
@@ -49,11 +49,14 @@ def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> byte
         "compiled": sorted(name for name in files if name.endswith(".so")),
     }
     files["settings.json"] = json.dumps(settings, indent=1).encode()
-    files.update(compile_all(files))
     wrapper = io.BytesIO(_header(words, python))
+    sources = {name: data for name, data in sorted(files.items()) if name.endswith(".py")}
+    files.update(compile_all(sources, python), modules="\n".join(sources).encode())
     with zipfile.ZipFile(wrapper, "a") as archive:
         for name, data in sorted(files.items()):
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+            packed = name.startswith("bytecode/")  # module by module
+            method = zipfile.ZIP_STORED if packed else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), data, method)
     return wrapper.getvalue()
 
 
@@ -87,6 +90,7 @@ def _header(words: Sequence[str], python: str | None) -> bytes:
         "VERSION": VERSION,
         "FORMAT": str(FORMAT),
         "DEFAULTS": " ".join(map(shown, named)) or "none",
+        "SYSTEM_PYTHON": SYSTEM_PYTHON,
         "PYTHONS": shlex.join([python] if python else _PYTHONS),
         "LOOKED_FOR": "looked for "
         + (re.sub(r"[^\w/.+@ -]", "?", python) if python else "python3 and python3.N on PATH"),

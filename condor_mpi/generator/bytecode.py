@@ -1,7 +1,7 @@
 """Compile a wrapper's modules ahead of time.
 
-Compiling would be most of a node's start-up time. A node with the access point's version of
-Python takes the bytecode; any other ignores it and compiles the source.
+Compiling would be most of a node's start-up time. Nodes often have the access point's system, so
+the modules are compiled by its Python as well as by ours. A node with neither compiles the source.
 """
 
 from __future__ import annotations
@@ -11,33 +11,41 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 
-# The order of a set's constants depends on the hash seed, and later marshal formats on reference
-# counts; so this runs in a process of its own, and writes format 2.
+SYSTEM_PYTHON = "/usr/bin/python3"
+# The bytes depend on the hash seed and on reference counts, so this runs in a process of its own.
 _COMPILE = """
-import importlib.util, marshal, sys
-header = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # unchecked
-sources = marshal.load(sys.stdin.buffer)
+import importlib.util, marshal, sys, zlib
+assert sys.version_info >= (3, 9)
 compiled = {
-    name + "c": header + marshal.dumps(compile(source, name, "exec", dont_inherit=True), 2)
-    for name, source in sources.items()
+    name: zlib.compress(marshal.dumps(compile(source, name, "exec", dont_inherit=True)))
+    for name, source in marshal.load(sys.stdin.buffer).items()
 }
-marshal.dump(compiled, sys.stdout.buffer)
+sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled))
 """
 
 
-def compile_all(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    sources = {name: data for name, data in sorted(files.items()) if name.endswith(".py")}
-    result = subprocess.run(
-        [sys.executable, "-S", "-c", _COMPILE],
-        input=marshal.dumps(sources),
-        stdout=subprocess.PIPE,
-        env={**_without_python_settings(), "PYTHONHASHSEED": "0"},
-        check=True,
-    )
-    compiled: dict[str, bytes] = marshal.loads(result.stdout)
+def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str, bytes]:
+    """One file for each version of bytecode. `on_nodes` is the Python that the user has named."""
+    compiled = _compile(sys.executable, sources)
+    other = on_nodes or SYSTEM_PYTHON
+    if os.path.isabs(other) and os.path.realpath(other) != os.path.realpath(sys.executable):
+        # It may be only on the nodes, or too old, or a script that works only there.
+        with suppress(OSError, subprocess.SubprocessError):
+            compiled = {**_compile(other, sources), **compiled}
     return compiled
 
 
-def _without_python_settings() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
+    output = subprocess.run(
+        [python, "-S", "-c", _COMPILE],
+        input=marshal.dumps(dict(sources), 2),
+        capture_output=True,
+        cwd="/",
+        env={**environment, "PYTHONHASHSEED": "0"},
+        check=True,
+        timeout=300,
+    ).stdout
+    return {f"bytecode/{output[:4].hex()}": output[4:]} if output[2:4] == b"\r\n" else {}

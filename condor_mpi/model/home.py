@@ -6,7 +6,9 @@ means that home itself is out of reach.
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from condor_mpi.model.tuples import NamedTuple
 
 
 class Stat(NamedTuple):

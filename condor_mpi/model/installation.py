@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from condor_mpi.model.tuples import NamedTuple
 
 OPEN_MPI, MPICH, MVAPICH, INTEL_MPI = "Open MPI", "MPICH", "MVAPICH", "Intel MPI"
 MPICH_KIN = f"{MPICH}, {MVAPICH} or {INTEL_MPI}"  # each can start the others' programs

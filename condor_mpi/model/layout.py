@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.options import RunOptions
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import plural, some
 
 

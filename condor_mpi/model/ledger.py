@@ -13,9 +13,9 @@ ended       attempt, requeue             it reached its end
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from condor_mpi.model.lines import Line
+from condor_mpi.model.tuples import NamedTuple
 
 
 class Ledger(NamedTuple):

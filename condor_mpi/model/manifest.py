@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+from condor_mpi.model.tuples import NamedTuple
 
 FORMAT = 1
 FILE, FOLDER, LINK = "file", "folder", "link"

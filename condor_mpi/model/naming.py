@@ -9,10 +9,10 @@ import hashlib
 import os
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from condor_mpi.model.manifest import FILE, FOLDER, Entry, OutputRules
 from condor_mpi.model.paths import RECORDS
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
 
 _LONGEST_NAME = 255

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import signal_name
 
 FINISHED = "finished"  # every rank exited with 0

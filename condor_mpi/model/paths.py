@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from condor_mpi.model.tuples import NamedTuple
 
 RECORDS = ".condor-mpi"
 # HTCondor copies the spool into each sandbox, and top-level files from there to the user.

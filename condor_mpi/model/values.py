@@ -15,11 +15,10 @@ _LONGEST = 366 * 86400
 
 def parse_duration(text: str) -> float:
     text = text.strip().lower()
+    plain = re.fullmatch(r"(\d*\.\d+|\d+) ?([a-z]*)", text, re.ASCII)
     if clock := re.fullmatch(r"(\d{1,9}):([0-5]\d):([0-5]\d)", text, re.ASCII):
         seconds = float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
-    elif (plain := re.fullmatch(r"(\d*\.\d+|\d+) ?([a-z]*)", text, re.ASCII)) and plain[
-        2
-    ] in _UNITS:
+    elif plain and plain[2] in _UNITS:
         seconds = float(plain[1]) * _UNITS[plain[2]]
     elif re.fullmatch(r"\d+:\d+", text):
         raise ValueError("this could be hours or minutes; write H:MM:SS, or a unit as in 90m")

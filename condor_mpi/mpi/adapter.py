@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from condor_mpi.model.installation import OPEN_MPI, Installation
+from condor_mpi.model.tuples import NamedTuple
 
 Environment = Mapping[str, str]
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Callable, NamedTuple, NoReturn, TypeVar
+from typing import Callable, NoReturn, TypeVar
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.options import read_command
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, signal_name
 from condor_mpi.node import link, network, rendezvous
 from condor_mpi.node.context import Context

@@ -9,9 +9,10 @@ import socket
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import some
 
 _SIOCGIFCONF = 0x8912

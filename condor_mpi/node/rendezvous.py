@@ -9,11 +9,11 @@ from __future__ import annotations
 import socket
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.lines import decode_lines, encode_line
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration
 from condor_mpi.node import link
 from condor_mpi.transfer import home_files

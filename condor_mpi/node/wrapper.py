@@ -1,21 +1,20 @@
 """Where a generated wrapper's shell header hands over.
 
-The wrapper is that header followed by a zip archive of the node's packages, `settings.json` and
-psutil's compiled module, which cannot be imported from an archive.
+The wrapper is that header followed by a zip archive of the node's packages, their bytecode,
+`settings.json`, and psutil's compiled module, which cannot be imported from an archive.
 """
 
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import os
 import signal
 import sys
 from contextlib import suppress
 from functools import partial
-from importlib.machinery import PathFinder
-from typing import Any
-from zipimport import zipimporter
+from typing import TYPE_CHECKING, Any
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.options import describe_options
@@ -25,7 +24,10 @@ from condor_mpi.node.machinery import parse_environment
 from condor_mpi.node.main import Origin
 from condor_mpi.node.start import start
 
-ENVIRONMENT_DESCRIPTOR = 9
+if TYPE_CHECKING:
+    from condor_mpi.node.loader import Loader
+
+_ENVIRONMENT_DESCRIPTOR = 9
 _HELP = """\
 usage: {name} [RUN OPTIONS] [--] PROGRAM [ARG...]
 
@@ -49,48 +51,30 @@ Made by condor-mpi {version}, with these defaults: {defaults}
 """
 
 
-def _packed(name: str) -> bytes:
-    data: bytes = __loader__.get_data(f"{sys.path[0]}/{name}")  # type: ignore[name-defined]
-    return data
-
-
-def _make_imports_thread_safe() -> None:
-    """Python 3.9 shows other threads a half-run module from an archive, for lack of these two."""
-    if not hasattr(zipimporter, "exec_module"):
-        methods = {
-            "create_module": lambda self, spec: None,
-            "exec_module": lambda self, module: exec(
-                self.get_code(module.__name__), module.__dict__
-            ),
-        }
-        for name, method in methods.items():
-            setattr(zipimporter, name, method)
-
-
 def _job_environment() -> dict[str, str]:
     """As it was before the header's shell, which drops some names, and Python, which adds one."""
-    with suppress(OSError, ValueError), open(ENVIRONMENT_DESCRIPTOR, encoding="ascii") as file:
-        if environment := parse_environment(bytes.fromhex(file.read())):
+    with suppress(OSError, ValueError), open(_ENVIRONMENT_DESCRIPTOR, "rb") as file:
+        if environment := parse_environment(bytes.fromhex(file.read().decode())):
             return environment
     with open("/proc/self/environ", "rb") as own:
         return parse_environment(own.read())
 
 
-def _whole() -> bytes:
-    with open(sys.path[0], "rb") as file:
+def _whole(descriptor: int) -> bytes:
+    with open(f"/proc/self/fd/{descriptor}", "rb") as file:
         return file.read()
 
 
-def _unpack(settings: dict[str, Any], context: Context) -> None:
+def _unpack(descriptor: int, loader: Loader, settings: dict[str, Any], context: Context) -> None:
     try:
         folder = context.subfolder("modules")
         for module in settings["compiled"]:
             with open(f"{folder}/{os.path.basename(module)}", "wb") as file:
-                file.write(_packed(module))
+                file.write(loader.read(module))
         if context.site.in_place:  # the user may replace the wrapper while we still import from it
             with open(f"{folder}/wrapper", "w+b") as copy:
-                copy.write(_whole())
-                os.dup2(copy.fileno(), int(os.path.basename(sys.path[0])), inheritable=False)
+                copy.write(_whole(descriptor))
+                os.dup2(copy.fileno(), descriptor, inheritable=False)
     except OSError as error:
         raise CondorMpiError(
             f"cannot write to {context.site.scratch}: {error.strerror}."
@@ -105,21 +89,15 @@ def _unpack(settings: dict[str, Any], context: Context) -> None:
             f"{os.uname().machine} host: {str(error).replace(f'{folder}/', '')}.\n"
             "Next: generate the wrapper on a machine like the execute hosts."
         ) from error
-    sys.meta_path.insert(0, _CompiledPart(folder))
+    loader.unpacked.append(folder)
 
 
-class _CompiledPart:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        return PathFinder.find_spec(name, [self._folder]) if name.startswith("psutil._") else None
-
-
-def main() -> None:
-    _make_imports_thread_safe()
+def main(descriptor: int, loader: Loader) -> None:
+    """`descriptor` is open on the wrapper's file."""
+    gc.freeze()  # the header has kept it from searching the modules for garbage
+    gc.enable()
     name, *words = sys.argv[1:]
-    settings = json.loads(_packed("settings.json"))
+    settings = json.loads(loader.read("settings.json"))
     environment = _job_environment()
     try:
         if words[:1] in (["--help"], ["-h"]):
@@ -133,7 +111,10 @@ def main() -> None:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             raise SystemExit(manage(f"{name} --kept", words[1:]))
-        origin = Origin(_whole, settings["options"], settings["setups"], partial(_unpack, settings))
+        unpack = partial(_unpack, descriptor, loader, settings)
+        origin = Origin(
+            partial(_whole, descriptor), settings["options"], settings["setups"], unpack
+        )
         start(origin, words, environment)
     except CondorMpiError as error:
         tell(str(error))

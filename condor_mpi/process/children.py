@@ -16,9 +16,10 @@ import signal
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from condor_mpi.model.outcome import Usage
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.process import linux
 
 _RLIMIT_LOCKS = 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Callable, NamedTuple, TypeVar
+from typing import Callable, TypeVar
 
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.ledger import Ledger
@@ -11,6 +11,7 @@ from condor_mpi.model.manifest import OutputRules
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.outcome import LOST, Outcome
 from condor_mpi.model.paths import RecordPaths
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.crew import Crew, Round
 from condor_mpi.protocol.messages import Progress, Signalled
 from condor_mpi.protocol.ports import HeadPort

@@ -19,7 +19,7 @@ _TYPES: dict[str, Any] = {
         *vars(messages).values(), *vars(requests).values(),
         Installation, Entry, NodeUsage, RankEnd, Usage,
     )
-    if isinstance(kind, type) and issubclass(kind, tuple)
+    if isinstance(kind, type) and hasattr(kind, "_fields")
 }  # fmt: skip
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from condor_mpi.model.outcome import NodeUsage, RankEnd
+from condor_mpi.model.tuples import NamedTuple
 
 DRIVER = -1  # the rank of a --script program, which is not one of the MPI's
 MACHINERY = -2  # stands for a rank in output of the MPI's launcher and daemons

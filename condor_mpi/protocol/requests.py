@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.manifest import Entry
+from condor_mpi.model.tuples import NamedTuple
 
 EVERY_STEP = 0
 

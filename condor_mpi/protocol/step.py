@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.installation import OPEN_MPI, Installation
@@ -21,6 +20,7 @@ from condor_mpi.model.outcome import (
     RankEnd,
     describe_status,
 )
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.attempt import Attempt

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from condor_mpi.model.tuples import NamedTuple
 
 
 class Timetable(NamedTuple):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from condor_mpi.model.manifest import Entry
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.attempt import Attempt
 from condor_mpi.protocol.tasks import Condition, Task

@@ -15,11 +15,11 @@ import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.manifest import FOLDER, LINK, Entry
 from condor_mpi.model.paths import kept_path
+from condor_mpi.model.tuples import NamedTuple
 
 FORMAT = 1
 EXPIRY_DAYS = 14

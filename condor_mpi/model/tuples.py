@@ -1,0 +1,48 @@
+"""`NamedTuple` for the code that runs on nodes.
+
+The one in `typing` compiles code for every class and every field, which for our 80 classes would be
+a fifth of a node's start-up time. This one does the same for less, and type checkers see no
+difference.
+"""
+
+from __future__ import annotations
+
+from operator import itemgetter
+from typing import TYPE_CHECKING
+
+__all__ = ["NamedTuple"]
+
+if TYPE_CHECKING:
+    from typing import NamedTuple
+else:
+
+    class NamedTuple(tuple):
+        def __init_subclass__(cls):
+            cls._fields = tuple(getattr(cls, "__annotations__", ()))
+            cls._field_defaults = {n: vars(cls)[n] for n in cls._fields if n in vars(cls)}
+            for place, name in enumerate(cls._fields):
+                setattr(cls, name, property(itemgetter(place)))
+
+        def __new__(cls, /, *values, **named):
+            if named or len(values) != len(cls._fields):
+                rest, given = cls._fields[len(values) :], {**cls._field_defaults, **named}
+                if not rest or not named.keys() <= set(rest) <= given.keys():
+                    raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields) or 'nothing'}")
+                values += tuple(map(given.get, rest))
+            return tuple.__new__(cls, values)
+
+        def __getnewargs__(self):
+            return tuple(self)
+
+        def __repr__(self):
+            fields = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
+            return f"{type(self).__name__}({fields})"
+
+        def _asdict(self):
+            return dict(zip(self._fields, self))
+
+        def _replace(self, /, **named):
+            values = tuple(map(named.pop, self._fields, self))
+            if named:
+                raise TypeError(f"{type(self).__name__} has no {', '.join(named)}")
+            return tuple.__new__(type(self), values)
