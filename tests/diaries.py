@@ -1,9 +1,7 @@
 """Start jobs whose ranks keep a diary, as `programs/awkward.c` does, and read it."""
 
-from harness import MPIS
 from harness.work import read_record
-
-FAST = MPIS["debian-mpich"]
+from jobs import FAST
 
 
 class Run:

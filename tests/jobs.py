@@ -1,5 +1,8 @@
 """What many tests do with a job."""
 
+from harness import MPIS
+
+FAST = MPIS["debian-mpich"]  # the quickest to start, for tests in which any MPI will do
 WAIT_FOR_ALL = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
 POLICIES = [{}, WAIT_FOR_ALL]
 POLICY_NAMES = ["default", "wait-for-all"]

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from diaries import FAST, Run, recorded, wait_for_record
+from diaries import Run, recorded, wait_for_record
+from jobs import FAST
 from kernel import HAS_MEMORY_GROUPS, memory_group, memory_kill_counter
 
 

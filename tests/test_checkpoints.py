@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
-from diaries import FAST, Run, recorded, said, wait_for_record
+from diaries import Run, recorded, said, wait_for_record
 from harness import MPIS, events
+from jobs import FAST
 
 CHECKPOINT = ["--checkpoint", "state.*"]
 REQUEUE = {"on_exit_remove": "CondorMpiRequeue =!= true"}

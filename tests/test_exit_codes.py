@@ -5,9 +5,8 @@ import signal
 
 import pytest
 from harness import MPIS
-from jobs import POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
+from jobs import FAST, POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
 
-FAST = MPIS["debian-mpich"]
 DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
 
 

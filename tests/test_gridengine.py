@@ -5,11 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import MPIS
 from harness.cluster import DAEMONIZING, FIRST, OTHER, signals_logged
 from harness.gridengine import GridEngine
+from jobs import FAST
 
-FAST = MPIS["debian-mpich"]
 NODE_TIMEOUT = 5
 
 

@@ -9,9 +9,8 @@ import shutil
 
 import pytest
 from harness import MELT_EXAMPLE, MPIS, events
-from jobs import POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script
+from jobs import FAST, POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script
 
-FAST = MPIS["debian-mpich"]
 AWKWARD = ["", "a b", "'", '"', "*", "$x", ":", "-n", "--", "\\", "é", "\udcff", " "]
 REPORT = """
 import hashlib, json, os, sys

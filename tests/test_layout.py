@@ -1,10 +1,10 @@
 """Ranks, threads, cores and GPUs are laid out as asked, whatever the MPI."""
 
 import pytest
-from harness import MPIS, Pool
+from harness import Pool
 from hypothesis import given
 from hypothesis import strategies as st
-from jobs import script
+from jobs import FAST, script
 
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.layout import plan_layout
@@ -12,7 +12,6 @@ from condor_mpi.model.options import RunOptions
 from condor_mpi.node.rank_environment import THREAD_VARIABLES
 from condor_mpi.process.cores import physical_cores, share_out
 
-FAST = MPIS["debian-mpich"]
 OURS = [f"CONDOR_MPI_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE", "NODE")]
 GPUS = {"ep1": ["0", "1"], "ep2": ["GPU-aaaa1111", "GPU-bbbb2222"]}
 

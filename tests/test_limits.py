@@ -3,7 +3,8 @@
 import time
 from signal import SIGTERM, SIGUSR1
 
-from diaries import FAST, Run, recorded, wait_for_record
+from diaries import Run, recorded, wait_for_record
+from jobs import FAST
 
 
 def test_time_limit_warns_then_stops_gracefully_and_suspension_does_not_count(pool):

@@ -4,10 +4,9 @@ import json
 import time
 
 import pytest
-from harness import MPIS, events
-from jobs import POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
+from harness import events
+from jobs import FAST, POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
 
-FAST = MPIS["debian-mpich"]
 # An entry that no node writes makes HTCondor restart a job for ever, unless the wrapper sees to it.
 LOOP_BAIT = {"transfer_output_files": "never-written, deep/er, folder/"}
 
@@ -120,7 +119,7 @@ def test_chirp_that_a_site_switched_off_is_named(make_pool):
 
 def test_a_signal_that_comes_while_python_loads_is_not_lost(pool, home):
     pool.cli("wrapper", "--mpi-prefix", FAST.prefix, "-o", "wrapper", cwd=home)
-    hasten = "sed -i 's/^import os, sys$/&; os.kill(os.getpid(), 15)/' wrapper"
+    hasten = "sed -i 's/^s.pthread_sigmask.*/&; os.kill(os.getpid(), 15)/' wrapper"
     (home / "early").write_text(f"#!/bin/sh\n{hasten}\nexec sh wrapper sleep 600\n")
     job = pool.submit(home, nodes=1, executable="early", transfer_input_files="wrapper")
     result = job.wait()

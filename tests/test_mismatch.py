@@ -8,14 +8,14 @@ from harness import MPIS
 from harness.sites import mpi4py
 from hypothesis import given
 from hypothesis import strategies as st
-from jobs import script
+from jobs import FAST, script
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import MPICH, Installation
 from condor_mpi.node import mismatch
 from condor_mpi.process import elf
 
-FAST, OPEN_MPI = MPIS["debian-mpich"], MPIS["debian-openmpi"]
+OPEN_MPI = MPIS["debian-openmpi"]
 HELLO = "tests/programs/hello.c"
 CONTAINER = "bwrap --dev-bind / / --tmpfs /usr/share --"
 

@@ -1,11 +1,10 @@
 """`condor-mpi run` and a generated wrapper under stand-ins for OpenPBS and Torque."""
 
 import pytest
-from harness import MPIS
 from harness.cluster import DAEMONIZING, FIRST, OTHER, signals_logged
 from harness.pbs import Pbs
+from jobs import FAST
 
-FAST = MPIS["debian-mpich"]
 RUN = f"exec condor-mpi run --mpi-prefix {FAST.prefix}"
 
 

@@ -4,15 +4,13 @@ import os
 import re
 
 import pytest
-from harness import MPIS, events
+from harness import events
 from hypothesis import given
 from hypothesis import strategies as st
-from jobs import script
+from jobs import FAST, script
 
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.mpirun_line import MpirunLine
-
-FAST = MPIS["debian-mpich"]
 
 
 def _run(pool, home, text, mpi=FAST, options=(), **lines):

@@ -1,9 +1,7 @@
 """--setup and -x give every rank the environment that its program needs."""
 
 import pytest
-from harness import MPIS
-
-FAST = MPIS["debian-mpich"]
+from jobs import FAST
 
 
 def test_setup_scripts_add_up_on_every_node_and_can_load_the_mpi(pool, home):

@@ -5,12 +5,11 @@ from contextlib import ExitStack
 import pytest
 from harness import MPIS
 from harness.sites import Ipv6Pool, UntidyPool
+from jobs import FAST
 
 from condor_mpi.model.installation import INTEL_MPI, MPICH, OPEN_MPI, Installation
 from condor_mpi.mpi.adapter import Place
 from condor_mpi.mpi.detect import adapter_for
-
-FAST = MPIS["debian-mpich"]
 
 
 @pytest.fixture(scope="module")

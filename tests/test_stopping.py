@@ -5,8 +5,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from diaries import FAST, Run, recorded, said, shared_memory, wait_for_record
+from diaries import Run, recorded, said, shared_memory, wait_for_record
 from harness import CONDA_MPIS, Pool, events
+from jobs import FAST
 from kernel import unkillable
 
 WHOLE = "1 whole\n"

@@ -8,10 +8,10 @@ import signal
 import subprocess
 
 import pytest
-from harness import MPIS, wait_until
+from harness import wait_until
 from harness.waiting import WaitTimeout
+from jobs import FAST
 
-FAST = MPIS["debian-mpich"]
 STUBBORN = "trap '' INT TERM HUP; setsid sleep 600 & touch ready.$CONDOR_MPI_RANK; exec sleep 600"
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from condor_mpi.access.errors import ScheddError
 
 ClassAd = Any
-IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
+IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
 PARALLEL = 11
 
 

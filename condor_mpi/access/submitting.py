@@ -5,63 +5,42 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import shlex
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Callable, TypedDict
+from typing import TYPE_CHECKING, BinaryIO, Callable
 
 from condor_mpi.access import carried_mpi, condor_submit, job_size, slots, submit_lines, submit_text
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.job import Job, StrPath
 from condor_mpi.access.job_inputs import Inputs, require_program, require_script, script_of
+from condor_mpi.access.request import Request, check_types, run_options
 from condor_mpi.access.schedd import value
 from condor_mpi.access.site_options import site_options
 from condor_mpi.generator import bundle
+from condor_mpi.generator.replacing import replacing
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.layout import plan_layout
-from condor_mpi.model.options import Given, check_complete, resolve, split_command
+from condor_mpi.model.options import check_complete, resolve, split_command
 from condor_mpi.model.paths import RECORDS
-from condor_mpi.model.values import parse_count, shown
+from condor_mpi.model.values import shown
 from condor_mpi.model.version import VERSION
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _FILES = f"{RECORDS}/files"
-# Each node would send its own copy of the bytecode of the modules that travelled.
-_DEFAULTS = ["--exclude", "__pycache__"]
 
 
 class NeverFitsError(UsageError):
     """The pool has no slots on which this job could ever run."""
 
 
-class Request(TypedDict, total=False):
-    """What `submit` and `Submission` take besides the command. The requests are per node."""
-
-    nodes: int | None
-    cpus: int | None
-    memory: str | None
-    disk: str | None
-    gpus: int | None
-    inputs: Sequence[StrPath]
-    requirements: str | None
-    name: str | None
-    options: Sequence[str]
-    append: Sequence[str]
-    shared_fs: bool
-    carry_mpi: StrPath | None
-    python: str | None
-    directory: StrPath | None
-
-
 class Submission:
     """A job that has been worked out and checked, but not yet written or queued."""
 
     def __init__(self, command: Sequence[StrPath], **request: Unpack[Request]) -> None:
-        _check_types(command, request)
+        check_types(command, request)
         self._request = request
         self.directory = Path(request.get("directory") or ".").resolve()
         if not self.directory.is_dir():
@@ -74,7 +53,7 @@ class Submission:
         self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
         self._own = submit_lines.own_lines(request.get("append", ()))
 
-        self._words = self._run_options()
+        self._words, self._mpi = run_options(request, self.directory)
         options = resolve(split_command(self._words)[0])
         check_complete(options)
         self._policy = submit_lines.policy_lines(options, self._own)
@@ -105,35 +84,6 @@ class Submission:
         )
         self._wrapper = bundle.make_wrapper(self._words, request.get("python"))
         self._text("wrapper", "mpi.tar")  # refuses what cannot be expressed
-
-    def _run_options(self) -> list[str]:
-        given, rest = split_command(self._request.get("options", ()))
-        if rest:
-            raise UsageError(f"{shown(rest[0])} is not a run option.")
-        resolve(given)
-        self._mpi, carrying = None, []
-        if source := self._request.get("carry_mpi"):
-            if self._request.get("shared_fs") or resolve(given).mpi_prefix:
-                raise UsageError("--carry-mpi excludes --shared-fs and --mpi-prefix; drop one.")
-            self._mpi = carried_mpi.CarriedMpi(os.fspath(source), self.directory)
-            carrying = self._mpi.options()
-        site = [self._completed(one, strict=False) for one in split_command(site_options())[0]]
-        own = [self._completed(one, strict=True) for one in given]
-        return [word for words in (_DEFAULTS, *site, carrying, *own) for word in words]
-
-    def _completed(self, given: Given, strict: bool) -> list[str]:
-        name, text = given.option.name, str(given.value)
-        if name == "--setup" and self._request.get("directory"):
-            return [name, str(self.directory / text)]
-        if name == "--env" and "=" not in text:
-            if text in os.environ:
-                return [name, f"{text}={os.environ[text]}"]
-            if strict:
-                raise UsageError(
-                    f"-x {text}: there is no such variable here.\n"
-                    f"Next: export it, or write -x {text}=VALUE."
-                )
-        return given.words()
 
     def _take_inputs(self, words: list[str], may_appear: bool) -> None:
         inputs = Inputs(self.directory)
@@ -259,27 +209,8 @@ class Submission:
         return slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
 
     def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:
-        target = self.directory / name
-        mode = 0o777 if name.endswith(".wrapper") else 0o666
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".condor-mpi-") as folder:
-            with open(os.open(f"{folder}/new", os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
-                file.write(data) if isinstance(data, bytes) else data(file)
-            os.replace(f"{folder}/new", target)
-
-
-def _check_types(command: object, request: Mapping[str, object]) -> None:
-    if unknown := request.keys() - Request.__annotations__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    for name, given in {"command": command, **request}.items():
-        if name in ("command", "inputs", "options", "append") and isinstance(given, str):
-            raise TypeError(f"{name} is a list, as in {shlex.split(given)!r}")
-        if name in ("memory", "disk") and not isinstance(given, (str, type(None))):
-            raise TypeError(f'{name} is a text with its unit, as in "4G"')
-        if name in ("nodes", "cpus", "gpus") and given is not None:
-            try:
-                parse_count(str(given), 0 if name == "gpus" else 1, 100_000)
-            except ValueError as error:
-                raise UsageError(f"--{name} {given}: {error}.") from None
+        with replacing(self.directory / name, executable=name.endswith(".wrapper")) as file:
+            file.write(data) if isinstance(data, bytes) else data(file)
 
 
 def _name(chosen: str | None, command: Sequence[str]) -> str:
@@ -309,5 +240,5 @@ def submit(command: Sequence[StrPath], *, force: bool = False, **request: Unpack
 
 def write_wrapper(path: StrPath, options: Sequence[str] = (), python: str | None = None) -> None:
     """Write a wrapper whose defaults are the site's run options and then `options`."""
-    _check_types((), {"options": options})
+    check_types((), {"options": options})
     bundle.write_wrapper(path, [*site_options(), *options], python)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from condor_mpi.cli._parser import Parser
 from condor_mpi.cli._run_options import parse_with_run_options
 
@@ -11,14 +13,14 @@ def main(argv: list[str]) -> int:
     parser.usage = "%(prog)s [RUN OPTIONS] [--] PROGRAM [ARG...]"
     _, options, command = parse_with_run_options(parser, argv)
 
-    from condor_mpi.node.machinery import parse_environment
     from condor_mpi.node.main import Origin
     from condor_mpi.node.start import start
+    from condor_mpi.process import procfs
 
     def wrapper() -> bytes:
         from condor_mpi.generator.bundle import make_wrapper
 
         return make_wrapper()
 
-    with open("/proc/self/environ", "rb") as file:  # Python adds LC_CTYPE to its own copy
-        start(Origin(wrapper), [*options, "--", *command], parse_environment(file.read()))
+    environment = procfs.environment(os.getpid())  # Python adds LC_CTYPE to its own copy
+    start(Origin(wrapper), [*options, "--", *command], environment)

@@ -12,12 +12,12 @@ import os
 import platform
 import re
 import shlex
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from condor_mpi.generator.bytecode import SYSTEM_PYTHON, compile_all
+from condor_mpi.generator.replacing import replacing
 from condor_mpi.generator.shipped import shipped
 from condor_mpi.model import options as run_options
 from condor_mpi.model.errors import CondorMpiError, UsageError
@@ -63,15 +63,12 @@ def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> byte
 def write_wrapper(
     path: str | os.PathLike[str], options: Sequence[str] = (), python: str | None = None
 ) -> None:
-    """Replaces `path` in one step, so that jobs which are starting never see half a wrapper."""
     data, target = make_wrapper(options, python), Path(os.path.realpath(path))
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".condor-mpi-") as folder:
-            with open(os.open(f"{folder}/new", os.O_WRONLY | os.O_CREAT, 0o777), "wb") as file:
-                file.write(data)
-            if target.exists() and not target.is_file():
-                raise UsageError(f"cannot write the wrapper to {path}: it is not a plain file.")
-            os.replace(f"{folder}/new", target)
+        if target.exists() and not target.is_file():
+            raise UsageError(f"cannot write the wrapper to {path}: it is not a plain file.")
+        with replacing(target, executable=True) as file:
+            file.write(data)
     except OSError as error:
         raise UsageError(f"cannot write the wrapper to {path}: {error.strerror}.") from error
 

@@ -13,7 +13,7 @@ from condor_mpi.model.installation import Installation
 from condor_mpi.model.ledger import Ledger
 from condor_mpi.model.lines import encode_line
 from condor_mpi.model.version import VERSION
-from condor_mpi.node import link
+from condor_mpi.node import link, sockets
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import leave, message_bytes
 from condor_mpi.node.mailbox import Mailbox
@@ -175,7 +175,8 @@ class HeadPort:
         self._loop.post(start)  # after our own worker has had its Start
 
     def spare_port(self) -> int:
-        with link.bind(self._context.network.address, self._context.options.port_range) as spare:
+        context = self._context
+        with sockets.bind(context.network.address, context.options.port_range) as spare:
             return int(spare.getsockname()[1])
 
     def flushed(self) -> bool:

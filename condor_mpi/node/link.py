@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from condor_mpi.node.loop import Loop
+from condor_mpi.node.sockets import Channel, family_of
 from condor_mpi.protocol import codec
 
 _SIZE = 32  # of a challenge, and of a proof
@@ -23,70 +24,6 @@ _MOST_STRANGERS = 256
 
 def _proof(secret: bytes, role: bytes, challenges: bytes) -> bytes:
     return hmac.digest(secret, role + challenges, "sha256")
-
-
-def family_of(address: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in address else socket.AF_INET
-
-
-class Channel:
-    """A socket on the loop that never blocks. `on_close` is called when the other end goes."""
-
-    def __init__(
-        self,
-        loop: Loop,
-        connection: socket.socket,
-        on_data: Callable[[bytes], object],
-        on_close: Callable[[], object],
-    ) -> None:
-        self._loop, self._socket = loop, connection
-        self._on_data, self._on_close = on_data, on_close
-        self._unsent = bytearray()
-        self.open = True
-        connection.setblocking(False)
-        if connection.family != socket.AF_UNIX:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        loop.watch(connection.fileno(), self.read)
-
-    def write(self, data: bytes) -> None:
-        if self.open:
-            idle = not self._unsent
-            self._unsent += data
-            if idle:
-                self._flush(watching=False)
-
-    def _flush(self, watching: bool = True) -> None:
-        try:
-            del self._unsent[: self._socket.send(self._unsent)]
-        except BlockingIOError:
-            pass
-        except OSError:  # reading will find the same, after whatever arrived before
-            self._unsent.clear()
-        if bool(self._unsent) != watching:
-            self._loop.watch(
-                self._socket.fileno(), self.read, self._flush if self._unsent else None
-            )
-
-    def read(self) -> bool:
-        """Returns whether there was anything."""
-        try:
-            data = self._socket.recv(1 << 18) if self.open else b""
-        except BlockingIOError:
-            return False
-        except OSError:
-            data = b""
-        if data:
-            self._on_data(data)
-        elif self.open:
-            self.close()
-            self._on_close()
-        return bool(data)
-
-    def close(self) -> None:
-        if self.open:
-            self.open = False
-            self._loop.watch(self._socket.fileno(), None)
-            self._socket.close()
 
 
 class Link:
@@ -128,28 +65,6 @@ class Link:
             if message is None:
                 return
             self._on_message(message)
-
-
-def keep_alive(connection: socket.socket) -> None:
-    """Have the kernel notice a dead host, which unlike a stopped process answers no probe."""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
-        connection.setsockopt(socket.IPPROTO_TCP, option, 10)
-
-
-def bind(address: str, ports: tuple[int, int] | None) -> socket.socket:
-    """The MPI takes a range's ports from the bottom, so ours come from the top."""
-    for port in range(ports[1], ports[0] - 1, -1) if ports else (0,):
-        listener = socket.socket(family_of(address))
-        try:
-            listener.bind((address.encode(), port))
-        except OSError as error:
-            listener.close()
-            if error.errno != errno.EADDRINUSE:
-                raise
-        else:
-            return listener
-    raise OSError(errno.EADDRINUSE, "No port is free (--port-range)")
 
 
 class Listener:

@@ -11,15 +11,14 @@ import os
 import socket
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Callable
 
-from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.outcome import Usage
 from condor_mpi.mpi.adapter import Adapter, Launch
 from condor_mpi.node.context import Context, remove_folder
+from condor_mpi.node.sockets import bind_in
 from condor_mpi.node.streams import Streams
-from condor_mpi.process import children, linux
+from condor_mpi.process import children, linux, procfs
 from condor_mpi.protocol.messages import MACHINERY, STDERR, STDOUT
 
 _AGENT = """#!/bin/sh
@@ -47,11 +46,6 @@ _NOT_THE_LAUNCHERS = ("PATH", "LD_LIBRARY_PATH", "PWD", "OLDPWD", "SHLVL", "_")
 _BATCH_SYSTEMS = ("SGE_", "PE_HOSTFILE", "PBS_")
 
 Ended = Callable[[int, str], object]
-
-
-def parse_environment(block: bytes) -> dict[str, str]:
-    pairs = (os.fsdecode(item).partition("=") for item in block.split(b"\0"))
-    return {name: value for name, equals, value in pairs if name and equals}
 
 
 class Machinery:
@@ -153,12 +147,11 @@ class Machinery:
                 with open(f"{self._folder}/command-{int(number)}", "rb") as file:
                     self._on_agent(int(number), os.fsdecode(file.read()))
             elif kind == b"shim":
-                with suppress(FileNotFoundError, ProcessLookupError):  # the launcher has given up
-                    self._shim_arrived(int(number), int(pid))
+                self._shim_arrived(int(number), int(pid))
 
     def _shim_arrived(self, rank: int, pid: int) -> None:
-        with open(f"/proc/{pid}/environ", "rb") as file:
-            theirs = parse_environment(file.read())
+        if not (theirs := procfs.environment(pid)):  # the launcher has given up
+            return
         hidden = (*_NOT_THE_LAUNCHERS, *self._adapter.hidden_from_ranks())
         given = {
             name: value
@@ -172,8 +165,7 @@ class Machinery:
         except OSError:
             self._ask_for_descriptor(rank, given)
         else:
-            if theirs:
-                self._on_rank(rank, given, descriptor)
+            self._on_rank(rank, given, descriptor)
 
     def _ask_for_descriptor(self, rank: int, given: dict[str, str]) -> None:
         if not self._descriptors:
@@ -209,14 +201,3 @@ class Machinery:
 
 def _hold(rank: int) -> str:
     return f"rank-{rank}"
-
-
-def bind_in(listener: socket.socket, folder: str, name: str) -> None:
-    """A socket's address holds only 107 bytes, which a sandbox's path can exceed."""
-    descriptor = os.open(folder, os.O_PATH)
-    try:
-        listener.bind(f"/proc/self/fd/{descriptor}/{name}")
-    except OSError as error:
-        raise CondorMpiError(f"cannot make a socket in {folder}: {error.strerror}") from error
-    finally:
-        os.close(descriptor)

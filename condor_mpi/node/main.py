@@ -11,7 +11,7 @@ from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.options import read_command
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, signal_name
-from condor_mpi.node import link, network, rendezvous
+from condor_mpi.node import link, network, rendezvous, sockets
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import leave, tell
 from condor_mpi.node.loop import Loop
@@ -176,7 +176,7 @@ class Node:
         if self._site.suspends_only_node_0:
             from condor_mpi.node.suspension import follow_node_0
 
-            link.keep_alive(connection)
+            sockets.keep_alive(connection)
             worker.received(messages.Patience(float("inf")))
             self._loop.tasks.start(follow_node_0(self.context, to_head, port.processes))
         self._abdicate = to_head.close
@@ -192,7 +192,7 @@ class Node:
         )
         context.attempt = ledger.attempt
         try:
-            listener = link.bind(context.network.address, context.options.port_range)
+            listener = sockets.bind(context.network.address, context.options.port_range)
             port = HeadPort(context, command, ledger)
         except OSError as error:
             raise CondorMpiError(f"the node cannot start: {error}.") from error

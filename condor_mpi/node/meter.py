@@ -6,16 +6,17 @@ its parent, whose count then includes it, or by us. Living processes are looked 
 
 from __future__ import annotations
 
+import os
 import resource
 import time
 from collections import defaultdict
 from functools import reduce
 
 from condor_mpi.model.outcome import NodeUsage, Usage
-from condor_mpi.process import children
+from condor_mpi.process import children, procfs
 from condor_mpi.protocol.tasks import Clock
 
-# Looking takes longer on a host with many processes, and then is done less often: but never
+# Looking takes longer for a job with many processes, and then is done less often: but never
 # so seldom that a node that is killed outright takes more than 2% of its count with it.
 _SHARE_OF_A_CPU = 1 / 4000
 _LONGEST_INTERVAL = 120
@@ -47,11 +48,10 @@ class Meter:
     def _living(self) -> dict[int | None, Usage]:
         living: defaultdict[int | None, Usage] = defaultdict(Usage)
         if children.has_children():
-            from condor_mpi.process import tree
-
             began = time.thread_time()
-            for member in tree.descendants():
-                living[member.tag] = living[member.tag].beside(member.usage())
+            for pid in procfs.descendants(os.getpid()):
+                tag = children.tag_of(pid)
+                living[tag] = living[tag].beside(procfs.usage(pid))
             now, cost = self._clock.now(), time.thread_time() - began
             age = now - self._began.get(1, now)
             self._next_look = now + min(cost / _SHARE_OF_A_CPU, age / 50, _LONGEST_INTERVAL)

@@ -6,8 +6,8 @@ import socket
 import time
 from contextlib import suppress
 
-from condor_mpi.node.link import Channel, family_of
 from condor_mpi.node.loop import Loop
+from condor_mpi.node.sockets import Channel, family_of
 from condor_mpi.protocol.tasks import Task
 
 _PATIENCE = 30  # node 0's end of the relay may come after ours

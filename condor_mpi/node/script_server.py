@@ -19,9 +19,10 @@ from condor_mpi.model.values import shown
 from condor_mpi.node import mismatch, script_client
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import message_bytes
-from condor_mpi.node.machinery import bind_in, parse_environment
 from condor_mpi.node.rank_environment import SHELL_VARIABLES
 from condor_mpi.node.sink import Sink, write_all
+from condor_mpi.node.sockets import bind_in
+from condor_mpi.process.procfs import parse_environment
 from condor_mpi.process.program import find_program
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.script import Script

@@ -9,9 +9,9 @@ import shlex
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.values import format_duration, shown
 from condor_mpi.node.context import Context
-from condor_mpi.node.machinery import parse_environment
 from condor_mpi.node.rank_environment import SHELL_VARIABLES, THREAD_VARIABLES
 from condor_mpi.process.children import capture
+from condor_mpi.process.procfs import parse_environment
 from condor_mpi.process.program import which
 
 _PREAMBLE = """

@@ -11,7 +11,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.node.context import Context
 from condor_mpi.node.link import Link
 from condor_mpi.node.processes import NodeProcesses
-from condor_mpi.process import children
+from condor_mpi.process import children, procfs
 from condor_mpi.protocol.messages import Beat
 from condor_mpi.protocol.tasks import Task, Tasks
 
@@ -22,35 +22,27 @@ _LOOK_EVERY = 0.25
 _BEAT_EVERY, _SILENCE = 0.5, 2.0
 
 
-def _words(path: str) -> list[bytes]:
-    """Those of a file in /proc, after the program's name if it has one."""
-    with open(f"/proc/{path}", "rb") as file:
-        return file.read().rpartition(b") ")[2].split()
-
-
 def _is_read(terminal: int, parent: int) -> bool:
     """Whether a process below this one waits in `read` for the terminal, as its stdin."""
-    with suppress(OSError):
-        reading = [_words("thread-self/syscall")[0], b"0x0"]  # each CPU has its own number for it
-        for pid in map(int, _words(f"{parent}/task/{parent}/children")):
-            with suppress(OSError):
-                if os.stat(f"/proc/{pid}/fd/0").st_rdev == terminal and (
-                    _words(f"{pid}/syscall")[:2] == reading or _is_read(terminal, pid)
-                ):
-                    return True
+    # Each CPU has its own number for `read`, which is what we are calling here.
+    reading = [*procfs.read("thread-self/syscall").split()[:1], b"0x0"]
+    for pid in procfs.children(parent):
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}/fd/0").st_rdev == terminal and (
+                procfs.read(f"{pid}/syscall").split()[:2] == reading or _is_read(terminal, pid)
+            ):
+                return True
     return False
 
 
 def _is_stopped(guardian: int) -> bool:
-    with suppress(OSError):
-        return _words(f"{guardian}/stat")[:1] == [b"T"]
-    return False
+    return procfs.status(guardian)[:1] == [b"T"]
 
 
 def _leave_terminal_to_shell(guardian: int) -> None:
     """Rank 0 is in another session, so the kernel lets it read what is typed for the shell."""
-    with suppress(OSError, ValueError):
-        group, _, terminal, foreground = map(int, _words(f"{guardian}/stat")[2:6])
+    with suppress(ValueError):
+        group, _, terminal, foreground = map(int, procfs.status(guardian)[2:6])
         if terminal and group != foreground and _is_read(terminal, os.getpid()):
             children.send(-group, signal.SIGTTIN)
 

@@ -18,8 +18,8 @@ from typing import Callable
 
 from condor_mpi.model.installation import MPICH_KIN, OPEN_MPI
 from condor_mpi.mpi.pmix import Conversation
-from condor_mpi.node.link import Channel
 from condor_mpi.node.loop import Loop
+from condor_mpi.node.sockets import Channel
 
 _PMIX_ADDRESS = re.compile(r"(?<=tcp4://)([\d.]+):(\d+)")
 _HYDRAS_FILE = re.compile(rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+")

@@ -20,9 +20,9 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.options import describe_options
 from condor_mpi.node.context import Context
 from condor_mpi.node.leaving import tell
-from condor_mpi.node.machinery import parse_environment
 from condor_mpi.node.main import Origin
 from condor_mpi.node.start import start
+from condor_mpi.process import procfs
 
 if TYPE_CHECKING:
     from condor_mpi.node.loader import Loader
@@ -54,10 +54,9 @@ Made by condor-mpi {version}, with these defaults: {defaults}
 def _job_environment() -> dict[str, str]:
     """As it was before the header's shell, which drops some names, and Python, which adds one."""
     with suppress(OSError, ValueError), open(_ENVIRONMENT_DESCRIPTOR, "rb") as file:
-        if environment := parse_environment(bytes.fromhex(file.read().decode())):
+        if environment := procfs.parse_environment(bytes.fromhex(file.read().decode())):
             return environment
-    with open("/proc/self/environ", "rb") as own:
-        return parse_environment(own.read())
+    return procfs.environment(os.getpid())
 
 
 def _whole(descriptor: int) -> bytes:

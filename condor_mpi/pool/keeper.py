@@ -10,7 +10,6 @@ A command that wants the pool to stay writes a byte before it leaves.
 
 from __future__ import annotations
 
-import ctypes
 import os
 import selectors
 import shutil
@@ -22,23 +21,21 @@ from contextlib import suppress
 import psutil
 
 from condor_mpi.pool.members import kill_all
+from condor_mpi.process import linux
 
 # With slots claimed, the schedd and the startd wait on each other for seconds as they leave. The
 # queue is discarded with the pool, so nothing is lost by killing them.
 _GRACE = 1
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(control: int, folder_to_remove: str, command: list[str]) -> None:
     os.chdir("/")
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans come to us, not to init
+    linux.adopt_orphans()
     signals = _catch_signals()
     master = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGQUIT), 0, 0, 0),
+        preexec_fn=lambda: linux.signal_when_parent_dies(signal.SIGQUIT),
     )
     try:
         abandoned = _watch(master.pid, control, signals)

@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from condor_mpi.model.outcome import Usage
 from condor_mpi.model.tuples import NamedTuple
-from condor_mpi.process import linux
+from condor_mpi.process import linux, procfs
 
 _RLIMIT_LOCKS = 10
 _FIRST_TAG = 1 << 30
@@ -152,10 +152,8 @@ def kill_group(pid: int) -> None:
 
 def kill_children() -> None:
     """Their own children then become ours, so repeating this ends the whole tree."""
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-            if file.read().rpartition(b") ")[2].split()[1:2] == [b"%d" % os.getpid()]:
-                send(int(pid), signal.SIGKILL)
+    for pid in procfs.children(os.getpid()):
+        send(pid, signal.SIGKILL)
 
 
 def exists(pid: int) -> bool:

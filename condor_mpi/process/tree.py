@@ -1,7 +1,7 @@
 """Look at the processes below this one.
 
-Importing psutil costs more than the rest of a node's start, so this module is imported only when
-a job is stopped, measured while it runs, or leaves something behind.
+Importing psutil costs half as much as the rest of a node's start, so this module is imported only
+when ranks are signalled or inspected, or leave something behind.
 """
 
 from __future__ import annotations
@@ -9,13 +9,11 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from typing import Any, Callable, TypeVar
 
 import psutil
 
-from condor_mpi.model.outcome import Usage
-from condor_mpi.process import children
+from condor_mpi.process import children, procfs
 
 T = TypeVar("T")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "busybox"}
@@ -31,12 +29,6 @@ def _ask(question: Callable[[], T], if_gone: T) -> T:
 
 def _open_files(process: psutil.Process) -> list[Any]:
     return _ask(process.open_files, list[Any]())
-
-
-def _proc_file(pid: int, name: str) -> bytes:
-    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
-        return file.read()
-    return b""
 
 
 class Member:
@@ -55,16 +47,6 @@ class Member:
     def describe(self) -> str:
         return f"{_ask(self._process.name, '?')} (pid {self.pid}, {self.state()})"
 
-    def usage(self) -> Usage:
-        """Its own and that of the children it has reaped; memory is what it holds now."""
-
-        def measure() -> Usage:
-            cpu = self._process.cpu_times()
-            user, system = cpu.user + cpu.children_user, cpu.system + cpu.children_system
-            return Usage(user, system, self._process.memory_info().rss)
-
-        return _ask(measure, Usage())
-
     def files_being_written(self) -> list[tuple[str, bool]]:
         """Each path that it has open for writing, and whether it only appends."""
         files = _open_files(self._process)
@@ -72,18 +54,18 @@ class Member:
 
     def shared_memory(self) -> set[str]:
         """The names in /dev/shm that it has open or mapped."""
-        paths = [os.fsdecode(line) for line in _proc_file(self.pid, "maps").splitlines()]
+        paths = [os.fsdecode(line) for line in procfs.read(f"{self.pid}/maps").splitlines()]
         paths += [file.path for file in _open_files(self._process)]
         return {path.partition("/dev/shm/")[2] for path in paths} - {""}
 
     def has_mpi(self) -> bool:
-        return b"/libmpi" in _proc_file(self.pid, "maps")
+        return b"/libmpi" in procfs.read(f"{self.pid}/maps")
 
     def is_shell(self) -> bool:
         return os.path.basename(_ask(self._process.exe, "")) in _SHELLS
 
     def _in_mask(self, name: bytes, number: int) -> bool:
-        mask = _proc_file(self.pid, "status").partition(name)[2][:17]
+        mask = procfs.read(f"{self.pid}/status").partition(name)[2][:17]
         return bool(int(mask or b"0", 16) >> (number - 1) & 1)
 
     def catches(self, number: int) -> bool:

@@ -97,10 +97,8 @@ class Checkpoints:
     def _ask(self, asked: Mapping[int, object], give_up: Condition) -> Task[Round]:
         round_ = self._crew.ask(asked)
         yield lambda: round_.done() or round_.errors or give_up() or self._attempt.cutoff.passed
-        for node in sorted(asked, key=lambda node: node not in round_.errors):
-            if node not in round_.answers:
-                why = round_.errors.get(node, "no answer")
-                raise _NotSaved(f"{self._crew.name(node)}: {why}")
+        if trouble := self._crew.trouble(round_):
+            raise _NotSaved(trouble)
         return round_
 
     def _survey(self, settle: float, give_up: Condition) -> Task[dict[int, requests.Surveyed]]:

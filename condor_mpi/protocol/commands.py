@@ -49,10 +49,8 @@ class Commands:
     def _ask(self, asked: Mapping[int, object], timeout: float = _PATIENCE) -> Task[dict[int, Any]]:
         round_ = self._crew.ask(asked)
         yield from self._attempt.tasks.until(round_.done, timeout)
-        for node, error in round_.errors.items():
-            raise CondorMpiError(f"on {self._crew.name(node)}: {error}")
-        if silent := sorted(asked.keys() - round_.answers.keys()):
-            raise CondorMpiError(f"no answer from {some(map(self._crew.name, silent))}")
+        if trouble := self._crew.trouble(round_):
+            raise CondorMpiError(trouble)
         return round_.answers
 
     def _ask_ranks(self, request: object) -> Task[dict[int, Any]]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, Callable
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.values import format_duration
+from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol.messages import Answer, Ask, Beat, Hello, Turn
 from condor_mpi.protocol.ports import HeadPort
 from condor_mpi.protocol.tasks import Task, Tasks
@@ -16,9 +16,10 @@ from condor_mpi.protocol.timetable import beat_interval
 class Round:
     """One request to several nodes. A node that is lost drops out, in neither of the results."""
 
-    def __init__(self, number: int, nodes: Iterable[int]) -> None:
+    def __init__(self, number: int, asked: Iterable[int], present: Container[int]) -> None:
         self.id = number
-        self.waiting = set(nodes)
+        self.asked = set(asked)
+        self.waiting = {node for node in self.asked if node in present}
         self.answers: dict[int, Any] = {}
         self.errors: dict[int, CondorMpiError] = {}
 
@@ -50,6 +51,10 @@ class Crew:
     @property
     def alone(self) -> bool:
         return len(self._heard) <= 1
+
+    def all_among(self, nodes: Mapping[int, object]) -> bool:
+        """Whether every node that is present is one of these."""
+        return self._heard.keys() <= nodes.keys()
 
     def name(self, node: int) -> str:
         return (
@@ -84,7 +89,7 @@ class Crew:
 
     def ask(self, requests: Mapping[int, object]) -> Round:
         self._last_round += 1
-        round_ = Round(self._last_round, (node for node in requests if node in self._heard))
+        round_ = Round(self._last_round, requests, self._heard)
         self._rounds = {id_: old for id_, old in self._rounds.items() if old.waiting}
         self._rounds[round_.id] = round_
         for node in sorted(round_.waiting):
@@ -93,6 +98,14 @@ class Crew:
 
     def ask_all(self, request: object) -> Round:
         return self.ask(dict.fromkeys(self._heard, request))
+
+    def trouble(self, round_: Round) -> str:
+        """Why not every node that was asked has given an answer, if so."""
+        if round_.errors:
+            node, error = min(round_.errors.items())
+            return f"on {self.name(node)}: {error}"
+        silent = sorted(round_.asked - round_.answers.keys())
+        return f"no answer from {some(map(self.name, silent))}" if silent else ""
 
     def answered(self, node: int, answer: Answer) -> None:
         round_ = self._rounds.get(answer.id)

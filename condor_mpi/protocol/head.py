@@ -9,7 +9,7 @@ from typing import Any
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.outcome import LOST, REFUSED, SIGNALLED, STOPPED, Outcome
-from condor_mpi.model.values import plural, signal_name, some
+from condor_mpi.model.values import plural, signal_name
 from condor_mpi.protocol import meeting, messages, requests
 from condor_mpi.protocol.accounts import Accounts
 from condor_mpi.protocol.attempt import Attempt, Facts
@@ -17,11 +17,9 @@ from condor_mpi.protocol.checkpoints import Checkpoints
 from condor_mpi.protocol.delivery import Delivery
 from condor_mpi.protocol.ports import HeadPort
 from condor_mpi.protocol.running import Running
+from condor_mpi.protocol.signalling import Signalling
 from condor_mpi.protocol.tasks import Deadline, Task, Tasks
-from condor_mpi.protocol.timetable import Timetable
 
-_SAME_WARNING = 1.0  # seconds within which several nodes' signals are one signal
-_SAME_STOP = 3.0  # how far apart the batch system's signals to the nodes may lie
 _LAST_WRITES = 10.0
 
 
@@ -34,9 +32,7 @@ class Head:
         self._checkpoints = Checkpoints(self.attempt)
         self.running = Running(self.attempt, self.accounts, self._checkpoints)
         self._remarks: dict[int, str] = {}
-        self._warnings: dict[int, tuple[float, set[int]]] = {}
-        self._others_signalled = Deadline(tasks.clock)
-        self._release_by = Deadline(tasks.clock)
+        self._signalling = Signalling(self.attempt)
         self._release: messages.Release | None = None
         tasks.start(self._life())
         tasks.start(self._crew.keep_in_touch(facts.options.node_timeout))
@@ -92,35 +88,11 @@ class Head:
         elif isinstance(message, messages.Progress):
             attempt.progress[node] = message
         elif isinstance(message, messages.Signalled):
-            self._signalled(node, message)
+            self._signalling.signalled(node, message)
         elif isinstance(message, messages.Warned):
-            self._warned(node, message.number)
+            self._signalling.warned(node, message.number)
         elif step := self.running.steps.get(message.step):
             step.receive(node, message)
-
-    def _warned(self, node: int, number: int) -> None:
-        now = self._tasks.clock.now()
-        when, nodes = self._warnings.get(number, (now, {node}))
-        if node in nodes or now - when > _SAME_WARNING:
-            self._warnings[number] = now, {node}
-            self._crew.ask_all(requests.Signal(number, echo=True))
-            self._port.record("signal", signal=signal_name(number), cause=f"node {node}")
-        else:
-            nodes.add(node)
-
-    def _signalled(self, node: int, message: messages.Signalled) -> None:
-        attempt, first = self.attempt, not self.attempt.signals
-        attempt.signals.setdefault(node, message)
-        times = Timetable.of(message.seconds_left, attempt.grace)
-        attempt.grace = times.grace
-        attempt.answers_due.shorten(times.answers)
-        attempt.cutoff.shorten(times.cutoff)
-        self._release_by.shorten(times.release)
-        self._others_signalled.shorten(min(_SAME_STOP, times.cutoff))
-        attempt.conclude(Outcome(SIGNALLED, 128 + message.number))
-        if first:
-            self._port.record("stop-signal", signal=signal_name(message.number), node=node)
-            self._port.background(lambda: attempt.store.note("stopped", attempt=attempt.number))
 
     # The attempt.
 
@@ -176,7 +148,7 @@ class Head:
         attempt = self.attempt
         assert attempt.outcome
         if attempt.outcome.kind == SIGNALLED:
-            attempt.outcome = yield from self._judge_signals()
+            attempt.outcome = yield from self._signalling.judge(self._checkpoints.exist)
         outcome = attempt.outcome
         self._port.record("outcome", **outcome._asdict())
         for text in filter(None, ("" if told else outcome.message, *self.running.remarks)):
@@ -188,35 +160,6 @@ class Head:
                 where = attempt.facts.paths.stream(attempt.number, name)
                 attempt.announce(f"this attempt's {name} is in {where}")
         return outcome
-
-    def _judge_signals(self) -> Task[Outcome]:
-        """A stop of the whole job reaches every node. One host's eviction reaches only its own."""
-        signals = self.attempt.signals
-
-        def whole_job() -> bool:
-            by_hand = 0 in signals and not signals[0].eviction
-            return by_hand or (0 in signals and signals.keys() >= set(self._crew.present))
-
-        yield lambda: whole_job() or self._others_signalled.passed
-        node, first = next(iter(signals.items()))
-        name = signal_name(first.number)
-        if whole_job():
-            return Outcome(SIGNALLED, 128 + first.number, f"the job was stopped by {name}.")
-        how = "was evicted by its host" if first.eviction else "was told to stop"
-        advice = (
-            "with the checkpoint template's `on_exit_remove` it goes on from its checkpoint."
-            if self._checkpoints.exist
-            else "submit it again; with --checkpoint it would go on from where it was."
-        )
-        ended = "the job"
-        if 0 in signals:
-            ended = "this attempt"
-            advice = f"nothing, as HTCondor restarts the job. Only under WAIT_FOR_ALL: {advice}"
-        message = (
-            f"{some(map(self._crew.name, signals))} {how} ({name}), which ends {ended}.\n"
-            f"Next: {advice}"
-        )
-        return Outcome(LOST, OUR_FAILURE, message, node)
 
     def _leave(self, delivery: Delivery | None, seal_streams: bool) -> Task[None]:
         """All is written before any node goes: to the batch system, one exit may end them all."""
@@ -264,14 +207,12 @@ class Head:
             for text in complaints:
                 attempt.store.announce(text)
 
-        written = port.background(last_words)
+        written, release_by = port.background(last_words), self._signalling.release_by
         yield from self._tasks.until(
-            lambda: (written.done and port.flushed()) or self._release_by.passed, _LAST_WRITES
+            lambda: (written.done and port.flushed()) or release_by.passed, _LAST_WRITES
         )
         self._release = messages.Release(exit_code, seal_streams)
         for node in self._crew.present[1:]:
             self._crew.send(node, self._release)
-        yield from self._tasks.until(
-            lambda: self._crew.alone or self._release_by.passed, _LAST_WRITES
-        )
+        yield from self._tasks.until(lambda: self._crew.alone or release_by.passed, _LAST_WRITES)
         port.leave(exit_code, seal_streams)

@@ -152,7 +152,6 @@ class Script:
     def _ask(self, asked: Mapping[int, object]) -> Task[dict[int, Any]]:
         round_ = self._crew.ask(asked)
         yield round_.done
-        for node in asked.keys() - round_.answers.keys():
-            why = round_.errors.get(node, "the node is lost")
-            raise CondorMpiError(f"on {self._crew.name(node)}: {why}.")
+        if trouble := self._crew.trouble(round_):
+            raise CondorMpiError(f"{trouble}.")
         return round_.answers

@@ -1,0 +1,98 @@
+"""What the benchmarks of speed share: a pool of one-CPU slots, a hello world, and medians."""
+
+import json
+import re
+import shutil
+import time
+from statistics import median
+
+from harness import Pool, openmpiscript
+
+MPI = openmpiscript.MPI
+# Ranks that outnumber the cores must not spin, under any launcher.
+PATIENT = "OMPI_MCA_mpi_yield_when_idle=1"
+# Slots that report every 2 s, as the tests want them to, would take a share of the cores.
+_QUIET = "UPDATE_INTERVAL = 60\nNEGOTIATOR_INTERVAL = 10\nUNUSED_CLAIM_TIMEOUT = 600"
+
+
+def slots(nodes, cpus=1, python=None, config=""):
+    """A pool for so many nodes, on at most four hosts."""
+    hosts = min(nodes, 4)
+    return Pool(
+        hosts,
+        cpus=cpus,
+        slots=-(-nodes // hosts),
+        pythons={f"ep{number + 1}": python for number in range(hosts)},
+        config="\n".join((openmpiscript.pool_config(), _QUIET, config)),
+    )
+
+
+def submit(pool, nodes, arguments, program=None, **lines):
+    home = pool.workdir()
+    if program:
+        shutil.copy(program, home)
+        lines["transfer_input_files"] = program.name
+    return pool.submit(home, arguments, nodes=nodes, spread=False, environment=PATIENT, **lines)
+
+
+def finish(job, patience=1800):
+    """`job.wait`, without the parsing that would slow a big job down."""
+    log, deadline = job.home / "log", time.monotonic() + patience
+    while not re.search(rb"\n0(05|09|12) \(", log.read_bytes()) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    result = job.wait(10)
+    assert (result.exit_code, result.starts) == (0, 1), job.describe()[-5000:]
+    return result
+
+
+def hello(pool, nodes, mpi=MPI, theirs=False, cpus=1):
+    """Returns the job and its result."""
+    how = {"executable": openmpiscript.script()} if theirs else {"mpi": mpi}
+    job = submit(pool, nodes, "hello", mpi.build("tests/programs/hello.c"), cpus=cpus, **how)
+    result, ranks = finish(job), nodes * cpus
+    assert result.stdout.count(f" of {ranks} ") == ranks, job.describe()[-5000:]
+    return job, result
+
+
+def bare_mpirun(pool, ranks, *command, patient=True):
+    """On one host, without HTCondor or us. Returns what it printed."""
+    no_ssh = "OMPI_MCA_plm_rsh_agent=false"  # it looks for one even on a single host
+    mpirun = (f"{MPI.prefix}/bin/mpirun", "--oversubscribe", "--bind-to", "none", "-n", ranks)
+    words = ("env", *[PATIENT] * patient, no_ssh, *mpirun, *command)
+    return pool.on("ep1", *words, user="nobody", timeout=900).stdout
+
+
+def record(job, event):
+    lines = (job.home / ".condor-mpi" / job.id / "events.jsonl").read_text().splitlines()
+    return [line for line in map(json.loads, filter(None, lines)) if line["event"] == event]
+
+
+class Supervisor:
+    """A node's own process, while it lives."""
+
+    def __init__(self, job, node):
+        self._proc = job.pool.path(job.host_of(node), f"/proc/{job.wrapper_pid(node)}")
+
+    def peak_megabytes(self):
+        return int(re.search(r"VmHWM:\s+(\d+)", (self._proc / "status").read_text())[1]) / 1000
+
+    def cpu_seconds(self):
+        threads = self._proc.glob("task/*/schedstat")
+        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+    def follow_peak(self):
+        """Until it ends."""
+        peak = 0
+        try:
+            while True:
+                peak = self.peak_megabytes()
+                time.sleep(0.02)
+        except (OSError, TypeError):
+            return peak
+
+
+def show(title, samples, unit="s", digits=2):
+    print(title)
+    for name, values in samples.items():
+        middle, least, most = (f"{f(values):.{digits}f}" for f in (median, min, max))
+        print(f"  {name:<28}{middle:>9} {unit}  ({least} to {most})", flush=True)

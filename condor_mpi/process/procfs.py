@@ -1,0 +1,59 @@
+"""The little of /proc that every job needs. It costs far less than psutil, which `tree` uses."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from condor_mpi.model.outcome import Usage
+
+_TICK, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+
+
+def read(path: str) -> bytes:
+    """Empty if the process has gone, or is closed to us."""
+    with suppress(OSError), open(f"/proc/{path}", "rb", buffering=0) as file:
+        return file.read()
+    return b""
+
+
+def parse_environment(block: bytes) -> dict[str, str]:
+    pairs = (item.partition("=") for item in os.fsdecode(block).split("\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def environment(pid: int) -> dict[str, str]:
+    """As it was when the process started."""
+    return parse_environment(read(f"{pid}/environ"))
+
+
+def status(pid: int) -> list[bytes]:
+    """The fields of `stat` after the name: the state, the parent, the group..."""
+    return read(f"{pid}/stat").rpartition(b") ")[2].split()
+
+
+def children(pid: int) -> list[int]:
+    """One may be missed while others come and go."""
+    if not os.path.exists("/proc/thread-self/children"):  # an option of the kernel
+        everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
+        return [other for other in everyone if status(other)[1:2] == [b"%d" % pid]]
+    with suppress(OSError):
+        threads = os.listdir(f"/proc/{pid}/task")
+        return [int(one) for t in threads for one in read(f"{pid}/task/{t}/children").split()]
+    return []
+
+
+def descendants(pid: int) -> list[int]:
+    """Parents first."""
+    found = children(pid)
+    for one in found:
+        found += children(one)
+    return list(dict.fromkeys(found))
+
+
+def usage(pid: int) -> Usage:
+    """Its own CPU time with that of the children it has reaped, and the memory it holds now."""
+    if not (fields := status(pid)):
+        return Usage()
+    user, system, reaped_user, reaped_system = (int(ticks) / _TICK for ticks in fields[11:15])
+    return Usage(user + reaped_user, system + reaped_system, int(fields[21]) * _PAGE)
