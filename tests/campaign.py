@@ -13,9 +13,10 @@ NODES, SIZE = 3, 12_000_000
 PHASES = ("meeting", "launching", "running", "delivering")
 DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
 OUTAGE = 5  # seconds, for the faults that pass
+POOL = {"slots": 1, "cpus": 1}
 PROGRAM = """#!/bin/sh
 rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}
-[ $rank != 0 ] || echo run >>{shared}/runs
+[ $rank != 0 ] || mktemp {shared}/run.XXXXXX >/dev/null
 {gated} {shared} || exit
 yes $rank | head -c {size} >result.$rank || exit 3
 echo done $rank
@@ -27,11 +28,13 @@ class Case:
     def __init__(self, seed, theirs=False):
         self._die = die = random.Random(seed)
         self.fault = list(FAULTS)[seed % len(FAULTS)]
-        self.mpi, self.phase = die.choice(CONDA_MPIS), die.choice(PHASES)
+        phases = ("launching", "running") if self.fault in ("rank", "daemon") else PHASES
+        self.mpi, self.phase = die.choice(CONDA_MPIS), die.choice(phases)
         self.policy, self.node = die.choice(POLICIES), die.randrange(NODES)
-        self._theirs = theirs
+        self._theirs, self.why, self.struck = theirs, "", True
         if theirs:
             self.mpi = openmpiscript.MPI
+            self.node = max(self.node, self.fault == "daemon")  # its node 0 has none
         if self.fault == "schedd":  # else HTCondor waits 40 minutes for the nodes that it rejected
             self.policy = {}
         policy = "WAIT_FOR_ALL" if self.policy else "default policy"
@@ -42,9 +45,11 @@ class Case:
     def run(self, pool):
         """Returns the promises that were broken."""
         self.pool, self.shared, self.disk = pool, pool.shared_dir(), pool.small_disk(64)
+        if self.fault == "node-disk":
+            self.scratches = {host: pool.small_scratch(host, 64) for host in pool.execute_hosts}
         self.job = self._submit()
         self._await_phase()
-        self.struck = not self.job.ended
+        self.struck, self.outcome = not self.job.ended, "did not end"
         self.was_final = self._recorded('"listed"') and self._recorded('"finished"')
         if self.struck:
             FAULTS[self.fault][0](self)
@@ -53,7 +58,11 @@ class Case:
             result = self.job.wait(120)
         except AssertionError:
             return ["did not end"]
-        return [promise for promise, kept in self._promises(result) if not kept]
+        removed = self.job.events(events.ABORTED)
+        end = "removed" if removed else f"exit {result.exit_code or result.signal or 0}"
+        self.outcome = end.replace("exit", "signal" if result.signal else "exit")
+        self.outcome += " after a restart" * (result.starts > 1)
+        return sorted({promise for promise, kept in self._promises(result) if not kept})
 
     def _submit(self):
         gated, home = self.mpi.build("tests/programs/gated.c"), self.disk.home
@@ -76,7 +85,7 @@ class Case:
 
         self.host = [self.job.host_of(node) for node in range(NODES)][self.node]
         if self.phase == "launching":
-            self.job.wait_until(lambda: (self.shared / "runs").exists(), 120)
+            self.job.wait_until(lambda: any(self.shared.glob("run.*")), 120)
         if self.phase in ("running", "delivering"):
             all_ranks("ready")
         if self.phase == "delivering":
@@ -99,28 +108,40 @@ class Case:
                 yield "exit 0 with output missing", digest == hashlib.sha256(whole).digest()
             done = sorted(re.findall(r"done (\d)", result.stdout))
             yield "exit 0 with stdout missing", done == [str(rank) for rank in range(NODES)]
-        runs = (
-            (self.shared / "runs").read_text().count("run")
-            if (self.shared / "runs").exists()
-            else 0
-        )
+        runs = len(list(self.shared.glob("run.*")))
         yield "finished work ran again", runs <= 1 or not self.was_final
         if self.fault in PASSING:
             yield "a passing fault was not survived", (result.exit_code, runs) == (0, 1)
+        if self.fault != "remove":
+            yield "the job was removed", not self.job.events(events.ABORTED)
         if not self._theirs and (result.exit_code != 0 or result.starts > 1):
             self.why = self.pool.cli("why", self.job.id, cwd=self.disk.home, check=False).stdout
             yield "`why` does not name the cause", re.search(FAULTS[self.fault][1], self.why)
 
+    def find(self, chosen):
+        return [process for process in self.job.processes(self.node) if chosen(process)]
+
     def kill(self, chosen, number=signal.SIGKILL):
-        """There may be no such process yet, or any more."""
-        victims = [process for process in self.job.processes(self.node) if chosen(process)]
+        """There may be no such process any more."""
+        victims = self.find(chosen)
         for process in victims:
             self.pool.on(process.host, "kill", f"-{int(number)}", process.pid, check=False)
         return victims
 
 
+def _kill_named(*names):
+    def named(process):
+        return process.name in names
+
+    def fault(case):
+        case.job.wait_until(lambda: case.find(named), 120, f"one of {names}")
+        case.kill(named)
+
+    return fault
+
+
 def _kill_wrapper(case):
-    case.kill(lambda process: process.parent == case.job.starter_pid(case.node))
+    case.struck = bool(case.kill(lambda process: process.parent == case.job.starter_pid(case.node)))
 
 
 def _kill_starter(case):
@@ -137,13 +158,6 @@ def _for_a_while(case, fault):
     with fault:
         (case.shared / "go").touch()
         time.sleep(OUTAGE)
-
-
-def _fill_node_disk(case):
-    """The hosts share one real disk, so a limit on file size stands in for a full one."""
-    for process in case.job.processes(case.node):
-        limit = ("prlimit", "--pid", process.pid, "--fsize=0")
-        case.pool.on(process.host, *limit, user="nobody", check=False)
 
 
 def _freeze(case):
@@ -166,8 +180,8 @@ def _hold(case):
 
 # Each with what `why` must then say.
 FAULTS = {
-    "rank": (lambda case: case.kill(lambda p: p.name == "gated"), r"rank \d on node"),
-    "daemon": (lambda case: case.kill(lambda p: p.name in DAEMONS), r"daemon on node"),
+    "rank": (_kill_named("gated"), r"rank \d on node"),
+    "daemon": (_kill_named(*DAEMONS), r"daemon on node"),
     "wrapper": (_kill_wrapper, r"was lost|wrapper (was killed|ended)|is lost|did not come home"),
     "starter": (_kill_starter, r"starter|was lost|is lost|did not come home|wrapper ended"),
     "shadow": (_kill_shadow, r"shadow|access point"),
@@ -175,7 +189,7 @@ FAULTS = {
     "cable": (lambda case: _for_a_while(case, case.pool.cable_pulled(case.host)), r"lost"),
     "reset": (lambda case: case.pool.reset_connections(), r"connection"),
     "home-disk": (lambda case: _for_a_while(case, case.disk.full()), r"No space"),
-    "node-disk": (_fill_node_disk, r"rank \d on node|too large|daemon|launcher"),
+    "node-disk": (lambda case: _for_a_while(case, case.scratches[case.host].full()), r"No space"),
     "freeze": (_freeze, r"lost"),
     "hold": (_hold, r"held|hold"),
     "vacate": (_command("condor_vacate_job"), r"vacate|evict"),

@@ -21,7 +21,7 @@ from condor_mpi.protocol import messages, requests
 
 class Worker:
     def __init__(self, node, connection):
-        self.node, self.start, self.upload = node, None, None
+        self.node, self.started, self.upload = node, False, None
         self.link = link.Link(loop, connection, self.receive, self.leave, lambda: None)
         host, address = f"worker-{node:04}.cluster.example.org", f"10.200.{node >> 8}.{node & 255}"
         self.link.send(messages.Hello(node, host, host, 1, 1 << 30, False, [], address, "eth0", ""))
@@ -30,9 +30,10 @@ class Worker:
         send = self.link.send
         seen[type(message).__name__] += 1
         if isinstance(message, messages.Beat):
-            send(messages.Beat(self.usage() if self.start else None))
+            send(messages.Beat(self.usage() if self.started else None))
         elif isinstance(message, messages.Start):
-            self.start = message._replace(programs=())
+            self.started = True
+            seen["longest start"] = max(seen["longest start"], len(repr(message)))
             if not message.family:
                 send(messages.Launched(message.step))
                 send(messages.Output(message.step, self.node, 1, b"node %d\n" % self.node))

@@ -80,7 +80,7 @@ def _report(site: Direct, node: int, text: str) -> None:
     """Of no effect once that node has joined, or has spoken for itself."""
     with suppress(OSError):
         if rendezvous.absentees(site).get(node, ("", None))[1] is None:
-            rendezvous.leave_note(site, text, OUR_FAILURE, node)
+            rendezvous.leave_note(site, node, text, OUR_FAILURE)
 
 
 def _watch(

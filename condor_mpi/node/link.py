@@ -11,8 +11,10 @@ import hmac
 import os
 import socket
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Callable
 
+from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.sockets import Channel, family_of
 from condor_mpi.protocol import codec
@@ -20,6 +22,7 @@ from condor_mpi.protocol import codec
 _SIZE = 32  # of a challenge, and of a proof
 _HANDSHAKE_SECONDS = 30
 _MOST_STRANGERS = 256
+_OTHER_FILES = 128
 
 
 def _proof(secret: bytes, role: bytes, challenges: bytes) -> bytes:
@@ -67,6 +70,16 @@ class Link:
             self._on_message(message)
 
 
+def check_room(nodes: int, most_files: int) -> None:
+    """Out of descriptors, node 0 could neither admit the rest nor say why."""
+    if (needed := nodes + _MOST_STRANGERS + _OTHER_FILES) > most_files:
+        raise CondorMpiError(
+            f"a job of {nodes} nodes needs {needed} open files, and may have only {most_files}.\n"
+            "Next: ask the administrator to raise the hard limit (`ulimit -Hn`) of HTCondor's "
+            "daemons on the execute hosts."
+        )
+
+
 class Listener:
     """Hands `on_member` each connection that knows the secret."""
 
@@ -96,7 +109,7 @@ class Listener:
         return connection
 
     def _accept(self) -> None:
-        for oldest, since in list(self._unproven.items())[:2]:
+        for oldest, since in list(islice(self._unproven.items(), 2)):
             if len(self._unproven) >= self._room or self._loop.now() - since > _HANDSHAKE_SECONDS:
                 self._forget(oldest).close()
         with suppress(OSError):
@@ -117,6 +130,7 @@ class Listener:
             challenges = challenge + answer[:_SIZE]
             if hmac.compare_digest(answer[_SIZE:], _proof(self.secret, b"worker", challenges)):
                 connection.send(_proof(self.secret, b"head", challenges))
+                self._room = max(self._room - 1, _MOST_STRANGERS)
                 self._on_member(self._forget(connection))
                 return
         self._forget(connection).close()

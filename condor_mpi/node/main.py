@@ -118,7 +118,9 @@ class Node:
         linux.adopt_orphans()
         for _ in children.reap():  # the header's shell may have left us one, before we listened
             pass
-        children.allow_many_files()
+        limit = children.allow_many_files()
+        if site.node == 0 and site.nodes > 1:
+            link.check_room(site.nodes, limit)
         return command
 
     def _await(self, pending: Pending[T], timeout: float = float("inf")) -> Task[T]:
@@ -142,7 +144,7 @@ class Node:
         def leave_word() -> None:
             with suppress(OSError):
                 if site.node:
-                    rendezvous.leave_note(site, str(error), error.exit_code)
+                    rendezvous.leave_note(site, site.node, str(error), error.exit_code)
                 else:
                     rendezvous.close(site, error.exit_code)
 

@@ -1,7 +1,8 @@
 """Find node 0 of this attempt through the spool, or leave word of why not.
 
 File names carry the attempt's token, so a restart never sees an earlier attempt's contact data.
-A worker makes the same few chirp calls however large the job is.
+A worker makes the same few chirp calls however large the job is. One shadow serves them all, so
+the more there are, the less often each asks while it waits.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from condor_mpi.node import link
 from condor_mpi.transfer import home_files
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_MOST_POLLS = 250  # a second, of all workers together
 _DIAL_SECONDS = 5
 _LOOK_FOR_ENDS_EVERY = 3
 
@@ -44,16 +46,16 @@ def close(site: Site, exit_code: int) -> None:
     home_files.append_line(site.home, site.spool.contact(site.token), line)
 
 
-def leave_note(site: Site, text: str, exit_code: int | None, node: int = 0) -> None:
-    """With an exit code, the node has given up. Node 0 may speak for another."""
-    line = encode_line("note", node=node or site.node, text=text, exit_code=exit_code)
+def leave_note(site: Site, node: int, text: str, exit_code: int | None) -> None:
+    """With an exit code, the node has given up. One node may speak for another."""
+    line = encode_line("note", node=node, text=text, exit_code=exit_code)
     home_files.append_line(site.home, site.spool.notes(site.token), line)
 
 
-def absentees(site: Site) -> dict[int, tuple[str, int | None]]:
+def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[str, int | None]]:
     """What is known of the nodes that could not join, each with an exit code if it has ended."""
     news: dict[int, tuple[str, int | None]] = {}
-    for node, how in site.ended_nodes().items():
+    for node, how in site.ended_nodes().items() if from_log else ():
         text = (
             f"the wrapper ended before it had checked in: {how}.\n"
             "Next: read that node's own `error` file, which needs $(Node) in its name. "
@@ -76,9 +78,21 @@ def read_contact(data: bytes) -> Contact | None:
     return contact
 
 
+def _check_node_0(site: Site) -> None:
+    """The batch system's log grows with the job, so only a few read it, and tell the others."""
+    scout = site.node & (site.node - 1) == 0  # a power of two
+    home_files.make_folder(site.home, site.spool.folder, 0o700)  # for node 0's note
+    if news := absentees(site, from_log=scout).get(0):
+        if scout:
+            with suppress(OSError):
+                leave_note(site, 0, *news)
+        raise CondorMpiError(f"the job cannot start, because on node 0, {news[0]}")
+
+
 def join(site: Site, timeout: float) -> tuple[socket.socket, Contact]:
     """Blocks until this worker is connected to node 0."""
-    waited, pause, look_at, said = 0.0, _FIRST_PAUSE, _LOOK_FOR_ENDS_EVERY, ""
+    shortest = max(_FIRST_PAUSE, site.nodes / _MOST_POLLS)
+    waited, pause, look_at, said = 0.0, shortest, float(_LOOK_FOR_ENDS_EVERY), ""
     trouble = "node 0 has not started"
     while waited < timeout:
         began, contact = time.monotonic(), None
@@ -88,10 +102,8 @@ def join(site: Site, timeout: float) -> tuple[socket.socket, Contact]:
                 secret = bytes.fromhex(contact.secret)
                 return link.dial(contact.address, contact.port, secret, _DIAL_SECONDS), contact
             if waited > look_at:
-                look_at += _LOOK_FOR_ENDS_EVERY + int(waited / 10)
-                home_files.make_folder(site.home, site.spool.folder, 0o700)  # for node 0's note
-                if news := absentees(site).get(0):
-                    raise CondorMpiError(f"the job cannot start, because on node 0, {news[0]}")
+                look_at = waited + max(_LOOK_FOR_ENDS_EVERY, 3 * shortest) + int(waited / 10)
+                _check_node_0(site)
         except OSError as error:
             trouble = f"it cannot read the contact file: {home_files.describe(error)}"
             if contact:
@@ -101,11 +113,13 @@ def join(site: Site, timeout: float) -> tuple[socket.socket, Contact]:
                 )
             if trouble != said and waited > 1:
                 with suppress(OSError):
-                    leave_note(site, f"{trouble} (see --interface and --port-range).", None)
+                    leave_note(
+                        site, site.node, f"{trouble} (see --interface and --port-range).", None
+                    )
                     said = trouble
         time.sleep(pause)
-        waited += min(time.monotonic() - began, _DIAL_SECONDS + 2 * _LONGEST_PAUSE)
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+        waited += min(time.monotonic() - began, _DIAL_SECONDS + _LONGEST_PAUSE + pause)
+        pause = max(shortest, min(pause * 1.5, _LONGEST_PAUSE))
     raise CondorMpiError(
         f"gave up after {format_duration(timeout)} (--rendezvous-timeout): {trouble}.\n"
         "Next: check that a firewall lets the nodes reach each other, and see the job's log."

@@ -35,10 +35,11 @@ class Reaped(NamedTuple):
     usage: Usage
 
 
-def allow_many_files() -> None:
-    """Raise our own limit on descriptors. Ranks get the one that the job started with."""
+def allow_many_files() -> int:
+    """Raise and return our own limit on descriptors. Ranks get the one that the job began with."""
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (_INHERITED_FILES[1],) * 2)
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def tag_of(pid: int) -> int | None:

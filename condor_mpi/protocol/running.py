@@ -19,6 +19,9 @@ from condor_mpi.protocol.messages import DRIVER, Program
 from condor_mpi.protocol.step import Plan, Step
 from condor_mpi.protocol.tasks import Deadline, Task
 
+# Lists of all nodes, for all nodes, grow with the square; and Linux ends a variable at 128 KiB.
+_MOST_LISTED = 1024
+
 
 class Running:
     def __init__(self, attempt: Attempt, accounts: Accounts, checkpoints: Checkpoints) -> None:
@@ -182,10 +185,12 @@ class Running:
 
 def _node_variables(attempt: Attempt) -> dict[str, str]:
     members = [attempt.crew.members[node] for node in range(attempt.facts.nodes)]
-    return {
+    variables = {
         "NNODES": str(len(members)),
         "MASTER_ADDR": members[0].address,
         "MASTER_PORT": str(attempt.port.spare_port()),
-        "CONDOR_MPI_NODELIST": ",".join(member.address for member in members),
-        "CONDOR_MPI_HOSTLIST": ",".join(member.host for member in members),
     }
+    if len(members) <= _MOST_LISTED:
+        variables["CONDOR_MPI_NODELIST"] = ",".join(member.address for member in members)
+        variables["CONDOR_MPI_HOSTLIST"] = ",".join(member.host for member in members)
+    return variables

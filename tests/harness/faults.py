@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class SmallDisk:
-    """A small file system on the access point; `home` is a job directory on it."""
+    """A small file system; `home` is where jobs on it run."""
 
     def __init__(self, mount_point: Path, home: Path) -> None:
         self.home = home
@@ -79,6 +79,14 @@ class Faults:
         self.undo.callback(self.on, "ap", "umount", "--lazy", mount_point)
         self.as_user("mkdir", mount_point / "job")
         return SmallDisk(self.path("ap", mount_point), self.path("ap", mount_point / "job"))
+
+    def small_scratch(self: Pool, host: str, megabytes: int) -> SmallDisk:
+        """Put the sandboxes of a host's next jobs on a small file system."""
+        execute, options = f"/scratch/{host}", f"size={megabytes}m,mode=755"
+        self.on(host, "mount", "-t", "tmpfs", "-o", options, "tmpfs", execute)
+        self.undo.callback(self.on, host, "umount", "--lazy", execute)
+        self.on(host, "chown", "condor:", execute)
+        return SmallDisk(self.path(host, execute), self.path(host, execute))
 
     @contextlib.contextmanager
     def read_only(self: Pool, folder: Path) -> Iterator[None]:

@@ -1,0 +1,58 @@
+"""What a waiting worker asks of the access point, which serves all workers alone."""
+
+import pytest
+
+from condor_mpi.batch.site import Site
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.paths import SpoolPaths
+from condor_mpi.node import rendezvous
+from condor_mpi.transfer.local_home import LocalHome
+
+
+class Waiting(Site):
+    """A worker on a clock of its own, which counts its looks at the spool and at the job's log."""
+
+    token = "1"
+
+    def __init__(self, folder, node, nodes, ended):
+        self.node, self.nodes, self._ended = node, nodes, ended
+        self.home, self.spool = self, SpoolPaths(str(folder / "spool"))
+        self._real = LocalHome(str(folder))
+        self.calls = self.log_reads = self.time = 0
+
+    def __getattr__(self, name):
+        self.calls += 1
+        return getattr(self._real, name)
+
+    def ended_nodes(self):
+        self.log_reads += 1
+        return self._ended
+
+    def monotonic(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.time += seconds
+
+
+@pytest.fixture
+def wait(tmp_path, monkeypatch):
+    def wait(node, nodes, said, ended=None):
+        monkeypatch.setattr(rendezvous, "time", site := Waiting(tmp_path, node, nodes, ended or {}))
+        with pytest.raises(CondorMpiError, match=said):
+            rendezvous.join(site, 60)
+        return site
+
+    return wait
+
+
+def test_all_workers_together_ask_no_more_in_a_larger_job(wait):
+    large, huge = (wait(3, nodes, "node 0 has not started").calls * nodes for nodes in (512, 4096))
+    assert huge < 1.5 * large
+
+
+def test_only_a_few_read_the_log_and_they_tell_the_rest_that_node_0_has_ended(wait):
+    ended = {0: "Abnormal termination"}
+    assert wait(3, 8, "node 0 has not started", ended).log_reads == 0
+    assert wait(4, 8, "on node 0, .*Abnormal termination", ended).log_reads == 1
+    assert wait(3, 8, "on node 0, .*Abnormal termination", ended).log_reads == 0
