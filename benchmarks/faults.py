@@ -38,7 +38,7 @@ def run_cases(theirs, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--count", type=int, default=330)
+    parser.add_argument("--count", type=int, default=360)
     parser.add_argument("--seeds", type=int, nargs="+", help="only these")
     parser.add_argument("--pools", type=int, default=7, help="how many run side by side")
     parser.add_argument("--openmpiscript", action="store_true", help="try that instead")

@@ -10,9 +10,10 @@ from harness import CONDA_MPIS, WaitTimeout, events, openmpiscript, wait_until
 from jobs import POLICIES
 
 NODES, SIZE = 3, 12_000_000
-PHASES = ("meeting", "launching", "running", "delivering")
+PHASES = ("starting", "meeting", "launching", "running", "delivering", "leaving")
 DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
-OUTAGE = 5  # seconds, for the faults that pass
+NODE_TIMEOUT = 12
+OUTAGE, LONG_OUTAGE = 5, 20  # seconds: less than that, and more
 POOL = {"slots": 1, "cpus": 1}
 PROGRAM = """#!/bin/sh
 rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}
@@ -21,6 +22,7 @@ rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}
 yes $rank | head -c {size} >result.$rank || exit 3
 echo done $rank
 touch {shared}/finished.$rank
+[ $rank != {failing} ] || exit 7
 """
 
 
@@ -31,6 +33,7 @@ class Case:
         phases = ("launching", "running") if self.fault in ("rank", "daemon") else PHASES
         self.mpi, self.phase = die.choice(CONDA_MPIS), die.choice(phases)
         self.policy, self.node = die.choice(POLICIES), die.randrange(NODES)
+        self.failing = die.choice([-1, -1, -1, NODES - 1])  # the rank that exits with 7 at its end
         self._theirs, self.why, self.struck = theirs, "", True
         if theirs:
             self.mpi = openmpiscript.MPI
@@ -40,7 +43,7 @@ class Case:
         policy = "WAIT_FOR_ALL" if self.policy else "default policy"
         self.title = (
             f"seed {seed}: {self.fault}, node {self.node}, {self.phase}, {self.mpi.name}, {policy}"
-        )
+        ) + ", failing" * (self.failing > 0)
 
     def run(self, pool):
         """Returns the promises that were broken."""
@@ -66,9 +69,11 @@ class Case:
 
     def _submit(self):
         gated, home = self.mpi.build("tests/programs/gated.c"), self.disk.home
-        (home / "program").write_text(PROGRAM.format(shared=self.shared, gated=gated, size=SIZE))
+        (home / "program").write_text(
+            PROGRAM.format(shared=self.shared, gated=gated, size=SIZE, failing=self.failing)
+        )
         keep = self.pool.shared_dir()
-        lines = {"options": ["--keep-dir", keep, "--ranks-per-node", "1", "--grace", "3"]}
+        lines = {"options": ["--keep-dir", keep, "--node-timeout", NODE_TIMEOUT, "--grace", 3]}
         if self._theirs:
             lines = {"executable": openmpiscript.script()}
         return self.pool.submit(
@@ -83,15 +88,22 @@ class Case:
         def all_ranks(mark):
             self.job.wait_until(lambda: len(list(self.shared.glob(f"{mark}.*"))) == NODES, 120)
 
-        self.host = [self.job.host_of(node) for node in range(NODES)][self.node]
+        self.host = self.job.host_of(self.node)
+        if self.phase == "starting":
+            return
+        for node in range(NODES):
+            self.job.host_of(node)
         if self.phase == "launching":
             self.job.wait_until(lambda: any(self.shared.glob("run.*")), 120)
-        if self.phase in ("running", "delivering"):
+        if self.phase in PHASES[3:]:
             all_ranks("ready")
-        if self.phase == "delivering":
+        if self.phase in PHASES[4:]:
             (self.shared / "go").touch()
             all_ranks("finished")
-        time.sleep(self._die.random() * 0.3)  # the moment, which is part of the case
+        if self.phase == "leaving":
+            wait_until(lambda: self.job.ended or any(self.disk.home.glob("result.*")), 120)
+        else:
+            time.sleep(self._die.random() * 0.3)  # the moment, which is part of the case
 
     def _promises(self, result):
         def gone():
@@ -101,20 +113,22 @@ class Case:
             yield "a process survived", wait_until(gone, 45)
         except WaitTimeout:
             yield "a process survived", False
-        if result.exit_code == 0:
+        own_code = 7 if self.failing > 0 else 0
+        yield "exit 0 though a rank failed", not own_code or result.exit_code != 0
+        if result.exit_code == 0 or (result.exit_code == 7 and self.fault in PASSING):
             for rank in range(NODES):
                 path, whole = self.disk.home / f"result.{rank}", b"%d\n" % rank * (SIZE // 2)
                 digest = hashlib.sha256(path.read_bytes() if path.exists() else b"").digest()
-                yield "exit 0 with output missing", digest == hashlib.sha256(whole).digest()
+                yield "output is missing", digest == hashlib.sha256(whole).digest()
             done = sorted(re.findall(r"done (\d)", result.stdout))
-            yield "exit 0 with stdout missing", done == [str(rank) for rank in range(NODES)]
+            yield "stdout is missing", done == [str(rank) for rank in range(NODES)]
         runs = len(list(self.shared.glob("run.*")))
         yield "finished work ran again", runs <= 1 or not self.was_final
         if self.fault in PASSING:
-            yield "a passing fault was not survived", (result.exit_code, runs) == (0, 1)
+            yield "a passing fault was not survived", (result.exit_code, runs) == (own_code, 1)
         if self.fault != "remove":
             yield "the job was removed", not self.job.events(events.ABORTED)
-        if not self._theirs and (result.exit_code != 0 or result.starts > 1):
+        if not self._theirs and (result.exit_code != own_code or result.starts > 1):
             self.why = self.pool.cli("why", self.job.id, cwd=self.disk.home, check=False).stdout
             yield "`why` does not name the cause", re.search(FAULTS[self.fault][1], self.why)
 
@@ -154,20 +168,28 @@ def _kill_shadow(case):
             case.pool.on("ap", "kill", "-KILL", process.pid, check=False)
 
 
-def _for_a_while(case, fault):
+def _for_a_while(case, fault, seconds=OUTAGE):
     with fault:
         (case.shared / "go").touch()
-        time.sleep(OUTAGE)
+        time.sleep(seconds)
 
 
-def _freeze(case):
+def _pull_cable(case, seconds=OUTAGE):
+    _for_a_while(case, case.pool.cable_pulled(case.host), seconds)
+
+
+def _freeze(case, seconds=OUTAGE):
     frozen = case.kill(lambda process: True, signal.SIGSTOP)
-    time.sleep(OUTAGE)
+    time.sleep(seconds)
     case.kill(lambda process: process.pid in {one.pid for one in frozen}, signal.SIGCONT)
 
 
 def _command(name):
     return lambda case: case.pool.on("ap", name, case.job.cluster, check=False)
+
+
+def _evict(case):
+    case.pool.on("ap", "condor_vacate", "-name", case.job.slot_of(case.node), check=False)
 
 
 def _hold(case):
@@ -186,11 +208,14 @@ FAULTS = {
     "starter": (_kill_starter, r"starter|was lost|is lost|did not come home|wrapper ended"),
     "shadow": (_kill_shadow, r"shadow|access point"),
     "schedd": (lambda case: case.pool.crash_schedd(), r"schedd|shadow|access point"),
-    "cable": (lambda case: _for_a_while(case, case.pool.cable_pulled(case.host)), r"lost"),
+    "cable": (_pull_cable, r"lost"),
+    "long-cable": (lambda case: _pull_cable(case, LONG_OUTAGE), r"lost|daemon|launcher"),
     "reset": (lambda case: case.pool.reset_connections(), r"connection"),
     "home-disk": (lambda case: _for_a_while(case, case.disk.full()), r"No space"),
     "node-disk": (lambda case: _for_a_while(case, case.scratches[case.host].full()), r"No space"),
     "freeze": (_freeze, r"lost"),
+    "long-freeze": (lambda case: _freeze(case, LONG_OUTAGE), r"lost"),
+    "evict": (_evict, r"evict|SIGTERM|signal 15"),
     "hold": (_hold, r"held|hold"),
     "vacate": (_command("condor_vacate_job"), r"vacate|evict"),
     "remove": (_command("condor_rm"), r"removed"),

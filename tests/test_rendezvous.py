@@ -4,6 +4,7 @@ import pytest
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.paths import SpoolPaths
 from condor_mpi.node import rendezvous
 from condor_mpi.transfer.local_home import LocalHome
@@ -40,7 +41,7 @@ def wait(tmp_path, monkeypatch):
     def wait(node, nodes, said, ended=None):
         monkeypatch.setattr(rendezvous, "time", site := Waiting(tmp_path, node, nodes, ended or {}))
         with pytest.raises(CondorMpiError, match=said):
-            rendezvous.join(site, 60)
+            rendezvous.join(site, RunOptions(rendezvous_timeout=60))
         return site
 
     return wait

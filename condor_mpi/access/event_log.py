@@ -1,4 +1,4 @@
-"""The runs of a job that HTCondor cut short, as the job's event log has them."""
+"""Read a job's event log: the runs that HTCondor cut short, and what the wrappers said."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from condor_mpi.access import schedd
 from condor_mpi.access.subject import Subject
 
 _SUBMITTED, _STARTED, _EVICTED, _BROKEN, _HELD = 0, 1, 4, 7, 12
-_NODE_STARTED, _ERROR, _LEASE_OVER = 14, 21, 24
+_MESSAGE, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 14, 21, 24
 
 
 @dataclass
@@ -51,6 +51,17 @@ def _events(subject: Subject) -> list[Any]:
     except (htcondor.HTCondorException, OSError, ValueError):
         pass  # a log that is torn still tells of what came before
     return events
+
+
+def messages(subject: Subject) -> list[str]:
+    """What the wrappers of the last run wrote to the log."""
+    texts: list[str] = []
+    for event in _events(subject):
+        if int(event.type) in (_STARTED, _NODE_STARTED) and not event.get("Node"):
+            texts.clear()
+        elif int(event.type) == _MESSAGE:
+            texts += re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
+    return texts
 
 
 def broken_runs(subject: Subject) -> list[Run]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from condor_mpi.access.event_log import host_of
+from condor_mpi.access.event_log import host_of, messages
 from condor_mpi.access.pending import why_idle
-from condor_mpi.access.record import Attempt
+from condor_mpi.access.record import Attempt, read_from
 from condor_mpi.access.restarts import Restart, restarts_of
 from condor_mpi.access.status import Status, current_attempt, describe, status_of
 from condor_mpi.access.subject import Subject
@@ -15,6 +19,7 @@ from condor_mpi.model.values import format_duration, plural, some
 
 _MORE_MEMORY = "ask for more memory on each node (--memory, or `request_memory`)."
 _OUT_OF_MEMORY = 34
+_MOST_READ, _MOST_LINES = 1 << 16, 6
 _NODE_MARK = "#pArAlLeLnOdE#"  # what $(Node) becomes in an ad
 # What to do before releasing a job, by HoldReasonCode.
 _BEFORE_RELEASE = {
@@ -126,11 +131,7 @@ def _failed(subject: Subject, status: Status, last: Attempt) -> str:
         number = subject.get("ExitSignal", 0)
         causes = [f"node 0's wrapper was killed by signal {number} on {_first_host(subject)}."]
     elif not any(causes):
-        causes = [
-            status.reason
-            or "it left no reason, so its wrapper did not get as far as the run record.\n"
-            f"Next: read its `error` file, {subject.get('Err', '').replace(_NODE_MARK, '0')}."
-        ]
+        causes = [status.reason or _unrecorded(subject)]
     parts = [cause.partition("\nNext: ") for cause in causes if cause]
     text = "\n".join(part[0] for part in parts)
     if (tail := outcome.get("stderr_tail", "").strip()) and tail.splitlines()[-1] not in text:
@@ -144,6 +145,21 @@ def _failed(subject: Subject, status: Status, last: Attempt) -> str:
     step = next((part[2] for part in parts if part[2]), steps.get(outcome.get("kind", "")))
     step = _MORE_MEMORY if outcome.get("out_of_memory") else step
     return f"it ended with {status.exit_code}: {text}" + f"\nNext: {step}" * bool(step)
+
+
+def _unrecorded(subject: Subject) -> str:
+    """A wrapper that cannot write the run record still tells the job's log or its stderr."""
+    name = subject.get("Err", "").replace(_NODE_MARK, "0")
+    said = messages(subject)
+    with suppress(OSError):
+        path = Path(subject.get("Iwd", ""), name)
+        if not said and path.is_file():
+            end = os.fsdecode(read_from(path, max(0, path.stat().st_size - _MOST_READ)))
+            said = re.findall(r"(?m)^condor-mpi: +(.*)", end)
+    return "\n".join(said[:_MOST_LINES]) or (
+        "it left no reason, so its wrapper did not get as far as the run record.\n"
+        f"Next: read its `error` file, {name}."
+    )
 
 
 def _first_host(subject: Subject) -> str:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from condor_mpi.batch import htcondor_output
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp.client import Chirp
-from condor_mpi.chirp.wire import Connection
+from condor_mpi.chirp.wire import Connection, ShadowGone
 from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
@@ -77,9 +77,10 @@ class HTCondor(Site):
 
     def connect(self) -> None:
         try:
-            connection = Connection.from_config(self._environment["_CONDOR_CHIRP_CONFIG"])
-            self.exchange = connection.exchange
-            self.home = self._chirp = Chirp(connection.exchange, self._job.text("OrigIwd") or "")
+            if not self.exchange:
+                config = self._environment["_CONDOR_CHIRP_CONFIG"]
+                self.exchange = Connection.from_config(config).exchange
+                self.home = self._chirp = Chirp(self.exchange, self._job.text("OrigIwd") or "")
             self._chirp.stat("/")
             self.spool = SpoolPaths(self._spool_folder())
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
@@ -89,6 +90,8 @@ class HTCondor(Site):
                     for name, file in htcondor_output.STREAMS.items()
                     if self._attributes(name).text("value") == self._job.text(f"Original{name}")
                 ]
+        except ShadowGone:
+            raise
         except (KeyError, ValueError, OSError) as error:
             self.exchange = None
             detail = home_files.describe(error) if isinstance(error, ConnectionError) else ""
@@ -133,6 +136,9 @@ class HTCondor(Site):
         this_attempt = re.split(rf"(?m)^0(?:04|05|07|12) {job}", text)[-1]
         ends = re.findall(rf"(?m)^015 {job}.* Node (\d+) .*\n\s*\(\d\) (.*)", this_attempt)
         return {int(node): how for node, how in ends}
+
+    def back_in_touch_for(self) -> float:
+        return time.monotonic() - last if (last := self._chirp.last_cut_off) else 0
 
     def setting(self, name: str) -> str:
         folders = (self._environment.get(variable, "") for variable in ("_CONDOR_BIN", "PATH"))

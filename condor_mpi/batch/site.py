@@ -43,6 +43,7 @@ class Site:
     token: str  # the same on all nodes, and new for each attempt
 
     def connect(self) -> None:
+        """Raises OSError if that is worth trying again."""
         raise NotImplementedError
 
     def check(self, keep_dir: str | None) -> None:
@@ -59,6 +60,10 @@ class Site:
     def ended_nodes(self) -> Mapping[int, str]:
         """The nodes that the batch system has seen end, each with how."""
         return {}
+
+    def back_in_touch_for(self) -> float:
+        """Seconds since this node last found itself cut off from home; 0 if it never did."""
+        return 0
 
     def setting(self, name: str) -> str:
         return ""

@@ -40,6 +40,7 @@ class Chirp:
         self._exchange, self.root = exchange, root
         self._lock = threading.RLock()
         self._last_reply = 0.0
+        self.last_cut_off: float | None = None
         self._live: dict[int, ChirpFile] = {}
         self._at_root, self._root_checked = False, -_RECHECK
 
@@ -63,6 +64,7 @@ class Chirp:
                 if code < 0:
                     raise wire.error_for(code, file.path if file else str(words[1]))
             except ConnectionError:
+                self.last_cut_off = time.monotonic()
                 self._live.clear()
                 raise
             finally:

@@ -34,9 +34,13 @@ def cut_off(detail: str = "the node is cut off from the access point") -> Connec
     return ConnectionError(errno.ENOTCONN, detail)
 
 
+class ShadowGone(ConnectionError):
+    """The starter itself is well, and may get a new shadow."""
+
+
 def error_for(code: int, path: str | None) -> OSError:
     if code == CUT_OFF:
-        return cut_off()
+        return ShadowGone(*cut_off().args)
     if code in _ERRORS:
         return OSError(_ERRORS[code], os.strerror(_ERRORS[code]), path)
     return OSError(errno.EIO, "Quota exceeded, or an error of the file system", path)

@@ -38,6 +38,9 @@ class Loader:
                 return ModuleSpec(name, self, origin=source, is_package=package)  # type: ignore[arg-type]
         return PathFinder.find_spec(name, self.unpacked) if name.startswith("psutil.") else None
 
+    def get_source(self, name: str) -> str:
+        return self.read(f"{name.replace('.', '/')}.py").decode()
+
     def create_module(self, spec: ModuleSpec) -> None:
         pass
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.home import HomeFile
 from condor_mpi.model.lines import Line, decode_lines, encode_line
 from condor_mpi.node import rendezvous
@@ -39,13 +40,19 @@ class Mailbox:
             time.sleep(_INTERVAL)
             with suppress(OSError):
                 if self._head.attempt.phase == "meeting":
-                    for node, news in rendezvous.absentees(self._site).items():
-                        self._absent(node, *news)
+                    self._look_for_absentees()
                 commands = self._new_commands()
                 withdrawn = [line.get("id") for line in commands if line["event"] == "withdraw"]
                 for command in commands:
                     if command.get("id") not in withdrawn:
                         self._obey(command)
+
+    def _look_for_absentees(self) -> None:
+        for node, news in rendezvous.absentees(self._site).items():
+            self._absent(node, *news)
+        if self._site.back_in_touch_for() > self._head.attempt.options.node_timeout:
+            for node in range(self._site.nodes):
+                self._absent(node, rendezvous.STRANDED, OUR_FAILURE)
 
     def _new_commands(self) -> list[Line]:
         """The file stays open: chirp cannot seek, and each `open` is a risk to the starter."""

@@ -83,14 +83,14 @@ class Node:
     def _start(self, words: Sequence[str]) -> Task[None]:
         problem, command = None, []
         try:
-            self._site.connect()
-        except CondorMpiError as error:
-            tell(f"on {self._site.host}, {error}" if self._site.nodes > 1 else str(error))
-            leave(self.context, error.exit_code)
-        try:
             command = self._configure(words)
         except CondorMpiError as error:
             problem = error
+        try:
+            yield from self._connect()
+        except CondorMpiError as error:
+            tell(f"on {self._site.host}, {error}" if self._site.nodes > 1 else str(error))
+            leave(self.context, error.exit_code)
         try:
             if self._site.node == 0:
                 yield from self._lead(command, problem)
@@ -102,6 +102,15 @@ class Node:
             leave(self.context, closed.exit_code)
         except CondorMpiError as error:
             yield from self._give_up(error)
+
+    def _connect(self) -> Task[None]:
+        """A schedd that has crashed comes back for node 0, but perhaps for no other."""
+        try:
+            self._site.connect()
+        except OSError:
+            options = self.context.options
+            timeout = options.node_timeout if self._site.node else options.rendezvous_timeout
+            yield from self._await(self._loop.background(self._site.connect, True), timeout)
 
     def _configure(self, words: Sequence[str]) -> list[str]:
         site, context = self._site, self.context
@@ -134,7 +143,7 @@ class Node:
             code = OUR_FAILURE if self._site.node else 128 + number
             raise CondorMpiError(f"{signal_name(number)} came before the nodes had met.", code)
         raise CondorMpiError(
-            f"the job's spool could not be written for {format_duration(timeout)}: "
+            f"the job's spool on the access point could not be used for {format_duration(timeout)}: "
             f"{pending.trouble}.\nNext: tell the administrator of the access point."
         )
 
@@ -167,8 +176,7 @@ class Node:
         )  # fmt: skip
 
     def _follow(self) -> Task[None]:
-        timeout = self.context.options.rendezvous_timeout
-        joining = self._loop.background(lambda: rendezvous.join(self._site, timeout))
+        joining = self._loop.background(lambda: rendezvous.join(self._site, self.context.options))
         connection, contact = yield from self._await(joining)
         self.context.attempt = contact.attempt
         worker, port = self._make_worker(lambda message: to_head.send(message))

@@ -127,9 +127,6 @@ class Ranks:
             rank.tap.guard()
         program = self._program(number)
         given = {**program.environment, **rank.tap.variables}
-        environment = rank_environment(context, start, number, self._adapter, from_launcher, given)
-        if self._adapter and containers.COMMANDS.intersection(map(os.path.basename, program.argv)):
-            environment = {**containers.RANK_DEFAULTS, **environment}
         terminal = bool(self._adapter and self._adapter.wants_terminal) or os.isatty(STDOUT)
         out, err = self.streams.open(number, STDOUT, terminal), self.streams.open(number, STDERR)
         rank.sources = out, err
@@ -137,12 +134,17 @@ class Ranks:
         if number in (0, DRIVER):
             descriptors[0] = context.stdin_for(start.step)
         try:
+            environment = rank_environment(
+                context, start, number, self._adapter, from_launcher, given
+            )
             rank.pid = self._spawn(rank, program, environment, descriptors)
             context.on_end[rank.pid] = lambda reaped: self._ended(rank, reaped.status)
             if context.paused:
                 children.send(-rank.pid, signal.SIGSTOP)
         except CondorMpiError as error:
             self._ended(rank, error.exit_code, f"could not be started: {error}".rstrip("."))
+        except OSError as error:
+            self._ended(rank, OUR_FAILURE, f"could not be started: {error.strerror}")
         rank.tap.started()
         os.close(out.writer)
         os.close(err.writer)
@@ -153,6 +155,8 @@ class Ranks:
         self, rank: Rank, program: Program, environment: dict[str, str], descriptors: dict[int, int]
     ) -> int:
         site = self._context.site
+        if self._adapter and containers.COMMANDS.intersection(map(os.path.basename, program.argv)):
+            environment = {**containers.RANK_DEFAULTS, **environment}
         if program.cwd != site.workdir:
             environment["PWD"] = program.cwd
             try:
@@ -209,7 +213,8 @@ class Ranks:
             )
             end = RankEnd(rank.number, OUR_FAILURE, problem=problem)
         if end.failed:
-            end = end._replace(stderr_tail=rank.sources[1].tail.decode(errors="replace"))
+            tail = rank.sources[1].tail.decode(errors="replace")
+            end = end._replace(stderr_tail=tail, disk_full=self._context.disk_is_full())
         self._send(messages.RankEnded(self._start.step, end))
 
     def dismiss_ended(self) -> None:

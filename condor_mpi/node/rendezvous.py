@@ -12,8 +12,10 @@ import time
 from contextlib import suppress
 
 from condor_mpi.batch.site import Site
-from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.chirp.wire import ShadowGone
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.lines import decode_lines, encode_line
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration
 from condor_mpi.node import link
@@ -23,6 +25,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 _MOST_POLLS = 250  # a second, of all workers together
 _DIAL_SECONDS = 5
 _LOOK_FOR_ENDS_EVERY = 3
+STRANDED = (
+    "contact with the access point broke before the nodes had met, as when its schedd crashes, "
+    "and did not come back.\nNext: submit the job again; nothing had run yet."
+)
 
 
 class Contact(NamedTuple):
@@ -61,7 +67,7 @@ def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[str, int | N
             "Next: read that node's own `error` file, which needs $(Node) in its name. "
             "A node on which chirp is switched off ends like this."
         )
-        news[node] = text, 125
+        news[node] = text, OUR_FAILURE
     for note in decode_lines(home_files.read_file(site.home, site.spool.notes(site.token))):
         if note["exit_code"] is not None or note["node"] not in news:
             news[note["node"]] = note["text"], note["exit_code"]
@@ -89,15 +95,16 @@ def _check_node_0(site: Site) -> None:
         raise CondorMpiError(f"the job cannot start, because on node 0, {news[0]}")
 
 
-def join(site: Site, timeout: float) -> tuple[socket.socket, Contact]:
+def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
     """Blocks until this worker is connected to node 0."""
     shortest = max(_FIRST_PAUSE, site.nodes / _MOST_POLLS)
     waited, pause, look_at, said = 0.0, shortest, float(_LOOK_FOR_ENDS_EVERY), ""
-    trouble = "node 0 has not started"
+    timeout, trouble, in_touch_at = options.rendezvous_timeout, "node 0 has not started", 0.0
     while waited < timeout:
         began, contact = time.monotonic(), None
         try:
             contact = read_contact(home_files.read_file(site.home, site.spool.contact(site.token)))
+            in_touch_at = waited
             if contact:
                 secret = bytes.fromhex(contact.secret)
                 return link.dial(contact.address, contact.port, secret, _DIAL_SECONDS), contact
@@ -105,6 +112,8 @@ def join(site: Site, timeout: float) -> tuple[socket.socket, Contact]:
                 look_at = waited + max(_LOOK_FOR_ENDS_EVERY, 3 * shortest) + int(waited / 10)
                 _check_node_0(site)
         except OSError as error:
+            if isinstance(error, ShadowGone) and waited - in_touch_at > options.node_timeout:
+                raise CondorMpiError(STRANDED) from error
             trouble = f"it cannot read the contact file: {home_files.describe(error)}"
             if contact:
                 trouble = (

@@ -68,6 +68,7 @@ class DaemonEnded(NamedTuple):
     step: int
     status: int
     output: str
+    disk_full: bool = False
 
 
 class Output(NamedTuple):
