@@ -8,9 +8,10 @@ from jobs import FAST
 def _held_back(pool, home, gate, mpi, nodes_held, *options):
     """Submit a job in which some nodes start their wrapper only once `gate/go` exists."""
     pool.cli("wrapper", "--mpi-prefix", mpi.prefix, *options, "-o", "wrapper", cwd=home)
+    wait = f"until [ -e {gate}/go ]; do sleep 0.05; done"
     (home / "late").write_text(
         f"#!/bin/sh\ntouch {gate}/here.$_CONDOR_PROCNO\n"
-        f"case $_CONDOR_PROCNO in [{nodes_held}]) until [ -e {gate}/go ]; do sleep 0.05; done;; esac\n"
+        f"case $_CONDOR_PROCNO in [{nodes_held}]) {wait};; esac\n"
         "exec sh wrapper true\n"
     )
     job = pool.submit(home, executable="late", transfer_input_files="wrapper")

@@ -63,8 +63,9 @@ class Chirp:
                 code, data = self._exchange(line, payload, follows)
                 if code < 0:
                     raise wire.error_for(code, file.path if file else str(words[1]))
-            except ConnectionError:
-                self.last_cut_off = time.monotonic()
+            except ConnectionError as error:
+                if isinstance(error, wire.ShadowGone):
+                    self.last_cut_off = time.monotonic()
                 self._live.clear()
                 raise
             finally:

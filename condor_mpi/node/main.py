@@ -143,7 +143,7 @@ class Node:
             code = OUR_FAILURE if self._site.node else 128 + number
             raise CondorMpiError(f"{signal_name(number)} came before the nodes had met.", code)
         raise CondorMpiError(
-            f"the job's spool on the access point could not be used for {format_duration(timeout)}: "
+            f"the job's spool could not be reached or written for {format_duration(timeout)}: "
             f"{pending.trouble}.\nNext: tell the administrator of the access point."
         )
 
