@@ -129,7 +129,8 @@ class Worker:
             return
         self._port.go_alone()
         if self._lost:
-            text = f"node {self._node} lost node 0: {self._lost}."
+            who = f"node {self._node} lost node 0" if self._node else "node 0 gave up the others"
+            text = f"{who}: {self._lost}."
             account = yield from self._save_what_we_can()
         else:
             text = f"node {self._node} leaves, as its time after {signal_name(self._signal)} is up."

@@ -1,0 +1,62 @@
+"""List all that programs may rely on, one item a line. `released/interface.txt` holds a copy.
+
+PYTHONPATH=tests python tests/interface.py > tests/released/interface.txt
+"""
+
+import dataclasses
+import inspect
+import re
+
+import condor_mpi
+from condor_mpi.access.request import Request
+from condor_mpi.cli import commands
+from condor_mpi.cli.completion import _candidates
+from condor_mpi.model.options import OPTIONS
+
+
+def _arguments(name, function):
+    yield f"{name}()"
+    for place, argument in enumerate(inspect.signature(function).parameters.values()):
+        if argument.kind == argument.VAR_KEYWORD:
+            yield from (f"{name}({key}=)" for key in Request.__annotations__)
+        elif argument.name != "self":
+            default = "" if argument.default is argument.empty else repr(argument.default)
+            where = "" if argument.kind == argument.KEYWORD_ONLY else f"{place}: "
+            yield f"{name}({where}{argument.name}={default})"
+
+
+def python_api():
+    for name in condor_mpi.__all__:
+        thing = getattr(condor_mpi, name)
+        if inspect.isfunction(thing):
+            yield from _arguments(name, thing)
+        elif issubclass(thing, Exception):
+            yield from (f"{name} is a {base.__name__}" for base in thing.__mro__[1:-3])
+        elif dataclasses.is_dataclass(thing):  # these fields are also those of --json
+            yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing))
+        for member, value in vars(thing).items():
+            if isinstance(value, property):
+                yield f"{name}.{member}"
+            elif inspect.isfunction(value) and not dataclasses.is_dataclass(thing):
+                if not member.startswith("_") or member == "__init__":
+                    yield from _arguments(f"{name}.{member}", value)
+
+
+def command_line():
+    run_options = {option.name for option in OPTIONS}
+    yield from (f"run option {o.name} {o.short}".strip() for o in OPTIONS)
+    actions = [["pool", action] for action in _candidates(["pool"], "")]
+    for words in (*([name] for name in commands()), *actions):
+        yield (command := " ".join(["condor-mpi", *words]))
+        flags = set(_candidates(words, "-")) - {"--help"}
+        if "--grace" in flags and "--keep-dir" in flags:
+            flags -= run_options
+        yield from (f"{command} {flag}" for flag in sorted(flags) if not re.match("--no-", flag))
+
+
+def items():
+    return [*python_api(), *command_line()]
+
+
+if __name__ == "__main__":
+    print(*items(), sep="\n")
