@@ -74,6 +74,7 @@ class Case:
         )
         keep = self.pool.shared_dir()
         lines = {"options": ["--keep-dir", keep, "--node-timeout", NODE_TIMEOUT, "--grace", 3]}
+        lines["options"] += ["--ranks-per-node", 1]
         if self._theirs:
             lines = {"executable": openmpiscript.script()}
         return self.pool.submit(
@@ -162,12 +163,6 @@ def _kill_starter(case):
     case.pool.on(case.host, "kill", "-KILL", case.job.starter_pid(case.node), check=False)
 
 
-def _kill_shadow(case):
-    for process in case.pool.processes("ap"):
-        if process.name == "condor_shadow":
-            case.pool.on("ap", "kill", "-KILL", process.pid, check=False)
-
-
 def _for_a_while(case, fault, seconds=OUTAGE):
     with fault:
         (case.shared / "go").touch()
@@ -206,7 +201,7 @@ FAULTS = {
     "daemon": (_kill_named(*DAEMONS), r"daemon on node"),
     "wrapper": (_kill_wrapper, r"was lost|wrapper (was killed|ended)|is lost|did not come home"),
     "starter": (_kill_starter, r"starter|was lost|is lost|did not come home|wrapper ended"),
-    "shadow": (_kill_shadow, r"shadow|access point"),
+    "shadow": (lambda case: case.pool.kill_shadows(), r"shadow|access point"),
     "schedd": (lambda case: case.pool.crash_schedd(), r"schedd|shadow|access point"),
     "cable": (_pull_cable, r"lost"),
     "long-cable": (lambda case: _pull_cable(case, LONG_OUTAGE), r"lost|daemon|launcher"),

@@ -35,11 +35,12 @@ def python_api():
         elif dataclasses.is_dataclass(thing):  # these fields are also those of --json
             yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing))
         for member, value in vars(thing).items():
+            made_by_hand = member == "__init__" and not dataclasses.is_dataclass(thing)
+            public = made_by_hand or not member.startswith("_")
             if isinstance(value, property):
                 yield f"{name}.{member}"
-            elif inspect.isfunction(value) and not dataclasses.is_dataclass(thing):
-                if not member.startswith("_") or member == "__init__":
-                    yield from _arguments(f"{name}.{member}", value)
+            elif inspect.isfunction(value) and public:
+                yield from _arguments(f"{name}.{member}", value)
 
 
 def command_line():

@@ -43,6 +43,7 @@ SHAPES: dict[str, dict[str, Any]] = {
         "job": str,
         "global_id": str,
         "token": _Maybe(str),
+        "completions": _Maybe(int),
         "command": [str],
         "nodes": int,
         "slots": [str],

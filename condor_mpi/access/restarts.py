@@ -90,7 +90,8 @@ class _Inquiry:
             return run.reason, run.host or self._named(run), None
         if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
             return killed
-        if run.how == "requeued" or (not run.how and ended and outcome.get("kind") != SIGNALLED):
+        by_itself = ended and outcome.get("kind") != SIGNALLED
+        if run.how == "requeued" or (not run.how and by_itself and self._end_was_seen(attempt)):
             code = f" with {ended['exit_code']}" if ended else ""
             return f"it ended{code} and was run again{f': {said}' * bool(said)}", host, node
         if outcome.get("kind") == LOST:
@@ -111,6 +112,14 @@ class _Inquiry:
         if not silent:
             return "it was cut short before node 0 had started, and no log says why", None, None
         return f"it was cut short, and its hosts ({some(silent)}) do not say why", None, None
+
+    def _end_was_seen(self, attempt: Attempt) -> bool:
+        """By HTCondor, whose shadow may have died between the wrapper's end and its own."""
+        subject = self._subject
+        later = [each for each in subject.attempts() if each.number > attempt.number]
+        before, *after = (each.last("attempt").get("completions") for each in (attempt, *later))
+        now = after[0] if after else subject.get("NumJobCompletions")
+        return before is None or now is None or bool(now > before)
 
     @staticmethod
     def _named(run: Run) -> str | None:

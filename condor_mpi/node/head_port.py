@@ -45,6 +45,7 @@ class HeadPort:
             job=site.job,
             global_id=site.global_id,
             token=site.token,
+            completions=ledger.completions,
             version=VERSION,
             command=command,
             options=context.options._asdict(),

@@ -107,6 +107,11 @@ class Faults:
         else:  # condor_vacate finds no other slot; this is what it would have the startd do
             self.kill(job.host_of(node), job.starter_pid(node), signal.SIGTERM)
 
+    def kill_shadows(self: Pool) -> None:
+        for process in self.processes("ap"):
+            if process.name == "condor_shadow":
+                self.on("ap", "kill", "-KILL", process.pid, check=False)
+
     def crash_schedd(self: Pool) -> None:
         """Kill the schedd and its shadows; the master starts a new schedd within seconds."""
         self.damaged = True

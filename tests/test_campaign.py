@@ -1,8 +1,18 @@
-"""Faults that strike before the program has started. The campaign found each kind."""
+"""A slice of the fault campaign, and each kind of failure that the whole campaign has found."""
 
 import pytest
+from campaign import FAULTS, POOL, Case
 from harness import MPIS, wait_until
 from jobs import FAST
+
+# The first seeds have one fault each. The long outages are left to the benchmark.
+SEEDS = {fault: seed for seed, fault in enumerate(FAULTS) if not fault.startswith("long-")}
+
+
+@pytest.mark.parametrize("seed", SEEDS.values(), ids=list(SEEDS))
+def test_every_promise_is_kept_under_a_fault(pool, seed):
+    case = Case(seed)
+    assert case.run(pool) == [], f"{case.title}: {case.outcome}\n{case.why}"
 
 
 def _held_back(pool, home, gate, mpi, nodes_held, *options):
@@ -40,7 +50,7 @@ def test_a_node_whose_disk_fills_up_during_the_launch_says_so(pool, home, pages)
 def test_a_schedd_that_crashes_before_the_meeting_ends_the_job_with_the_reason(
     make_pool, nodes_held
 ):
-    pool = make_pool(slots=1, cpus=1)
+    pool = make_pool(**POOL)
     home, gate = pool.workdir(), pool.shared_dir()
     job = _held_back(pool, home, gate, FAST, nodes_held, "--node-timeout", "3")
     pool.crash_schedd()
@@ -54,3 +64,18 @@ def test_why_knows_what_a_wrapper_said_that_could_write_no_record(pool, home):
     job = pool.submit(home, ["true"], nodes=1, want_io_proxy="false")
     assert job.wait().exit_code == 125
     assert "chirp service is switched off" in pool.cli("why", job.id, cwd=home).stdout
+
+
+def test_a_shadow_that_dies_after_the_wrapper_has_ended_is_not_taken_for_a_rerun(pool, home):
+    gate = pool.shared_dir()
+    pool.cli("wrapper", "-o", "wrapper", cwd=home)
+    (home / "lingering").write_text(
+        "#!/bin/sh\nsh wrapper --per-node true\n"
+        f"! mkdir {gate}/ended 2>/dev/null || exec sleep 600\n"
+    )
+    job = pool.submit(home, nodes=1, executable="lingering", transfer_input_files="wrapper")
+    job.wait_until((gate / "ended").exists, what="the wrapper to end")
+    pool.kill_shadows()
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (0, 2)
+    assert "access point" in pool.cli("why", job.id, cwd=home).stdout
