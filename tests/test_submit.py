@@ -201,6 +201,17 @@ def test_job_whose_wrapper_never_starts_is_held_and_can_be_released(make_pool):
     assert len(job.events(events.HELD)) == 1
 
 
+def test_a_hold_that_htcondor_counted_but_dropped_buys_no_more_starts(make_pool):
+    pool = make_pool(1, config="PERIODIC_EXPR_INTERVAL = 1\nPERIODIC_EXPR_TIMESLICE = 1")
+    home = pool.workdir()
+    pool.cli("submit", "-N", 9, "--dry-run", "true", cwd=home)  # too large to start
+    job = pool.job(
+        pool.as_user("condor_submit", "-terse", "true.sub", cwd=home).stdout.split()[0], home
+    )
+    pool.on("ap", "condor_qedit", job.id, "NumShadowStarts=21", "NumHolds=1", "HoldReasonCode=3")
+    job.wait_for_event(events.HELD, "keeps restarting")
+
+
 def test_python_api_submits_in_place_where_the_schedd_takes_only_fs(make_pool):
     only_fs = {"ap": "SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS = FS"}
     pool = make_pool(2, cpus=4, partitionable=True, shared_filesystem=True, host_config=only_fs)

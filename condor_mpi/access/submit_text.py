@@ -26,18 +26,17 @@ _INEXPRESSIBLE_BARE = {
 }
 
 
-def restart_limit(starts: int) -> str:
-    """True for a job that HTCondor keeps starting. Each release allows as many starts again."""
-    return f"NumShadowStarts > {starts} * (1 + (NumHolds ?: 0))"
-
-
 def restart_policy(starts: int, also: str = "") -> dict[str, str]:
-    """Errors that hold any other job restart a parallel one, without end and before we can act."""
+    """Errors that hold any other job restart a parallel one, without end and before we can act.
+
+    Each release allows as many starts again. A shadow that is already leaving counts a hold that
+    then does not happen; its code stays in the job's ad, which only a release clears.
+    """
     reason = '"condor-mpi: HTCondor keeps restarting this job; `condor-mpi why` gives the causes"'
-    limit = restart_limit(starts)
+    limit = f"NumShadowStarts > {starts} * (1 + (NumHolds ?: 0)) || HoldReasonCode =?= 3"
     return {
         "periodic_hold": f"({limit}) =?= true || ({also})" if also else limit,
-        "periodic_hold_reason": f"({limit}) ? {reason} : undefined" if also else reason,
+        "periodic_hold_reason": f"({also}) =?= true ? undefined : {reason}" if also else reason,
     }
 
 
