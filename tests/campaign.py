@@ -207,7 +207,10 @@ FAULTS = {
     "long-cable": (lambda case: _pull_cable(case, LONG_OUTAGE), r"lost|daemon|launcher"),
     "reset": (lambda case: case.pool.reset_connections(), r"connection"),
     "home-disk": (lambda case: _for_a_while(case, case.disk.full()), r"No space"),
-    "node-disk": (lambda case: _for_a_while(case, case.scratches[case.host].full()), r"No space"),
+    "node-disk": (
+        lambda case: _for_a_while(case, case.scratches[case.host].full()),
+        r"No space|was free",
+    ),
     "freeze": (_freeze, r"lost"),
     "long-freeze": (lambda case: _freeze(case, LONG_OUTAGE), r"lost"),
     "evict": (_evict, r"evict|SIGTERM|signal 15"),

@@ -6,11 +6,12 @@ PYTHONPATH=tests python tests/interface.py > tests/released/interface.txt
 import dataclasses
 import inspect
 import re
+from pathlib import Path
 
 import condor_mpi
 from condor_mpi.access.request import Request
 from condor_mpi.cli import commands
-from condor_mpi.cli.completion import _candidates
+from condor_mpi.cli.completion import _candidates, _help
 from condor_mpi.model.options import OPTIONS
 
 
@@ -50,13 +51,28 @@ def command_line():
     for words in (*([name] for name in commands()), *actions):
         yield (command := " ".join(["condor-mpi", *words]))
         flags = set(_candidates(words, "-")) - {"--help"}
+        short = dict(re.findall(r"(?m)^  (-\w)[^,\n]*, (--[\w-]+)", _help(words)))
         if "--grace" in flags and "--keep-dir" in flags:
             flags -= run_options
-        yield from (f"{command} {flag}" for flag in sorted(flags) if not re.match("--no-", flag))
+        yield from (f"{command} {flag}" for flag in sorted(flags))
+        yield from (f"{command} {one} is {flag}" for one, flag in short.items() if flag in flags)
+
+
+def documented():
+    """Names that only a run would show. The manual is what promises them."""
+    docs = Path(__file__).parent.parent / "docs"
+    manual = "".join(page.read_text() for page in docs.glob("*.md") if page.stem != "testing")
+    names = r"\b(?:CONDOR_MPI_[A-Z_]+|CondorMpi(?!Error)\w+|condor-mpi-(?:bcast|gather))"
+    yield from sorted(set(re.findall(names, manual)))
+    submitting = (docs / "api.md").read_text().partition("| Member | Gives |")[2].split("\n\n")[0]
+    yield from (f"Submission.{name}" for name in re.findall(r"`(\w+)`(?=,| \| )", submitting))
+    table = (docs / "compatibility.md").read_text().partition("## JSON")[2].partition("\n## ")[0]
+    for command, fields in re.findall(r"(?m)^\| `([a-z ]+)`[^|]*\| (.*) \|$", table):
+        yield from (f"{command} --json: {name}" for name in re.findall(r"`(\w+)`", fields))
 
 
 def items():
-    return [*python_api(), *command_line()]
+    return list(dict.fromkeys([*python_api(), *command_line(), *documented()]))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def test_a_node_whose_disk_fills_up_during_the_launch_says_so(pool, home, pages)
     (gate / "go").touch()
     assert job.wait().exit_code == 125
     why = pool.cli("why", job.id, cwd=home).stdout
-    assert "No space was left on its disk" in why
+    assert "Less than 1 MiB was free in /scratch/" in why
     assert "request_disk" in why
 
 
@@ -61,9 +61,12 @@ def test_a_schedd_that_crashes_before_the_meeting_ends_the_job_with_the_reason(
 
 
 def test_why_knows_what_a_wrapper_said_that_could_write_no_record(pool, home):
-    job = pool.submit(home, ["true"], nodes=1, want_io_proxy="false")
+    job = pool.submit(home, ["true"], nodes=1, want_io_proxy="false", error="err")
     assert job.wait().exit_code == 125
     assert "chirp service is switched off" in pool.cli("why", job.id, cwd=home).stdout
+    later = pool.submit(home, ["sh", "-c", "sleep 1; exit 7"], nodes=1, mpi=FAST, error="err")
+    assert later.wait().exit_code == 7
+    assert "code 7" not in pool.cli("why", job.id, cwd=home).stdout
 
 
 def test_a_shadow_that_dies_after_the_wrapper_has_ended_is_not_taken_for_a_rerun(pool, home):

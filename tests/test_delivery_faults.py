@@ -132,7 +132,7 @@ def test_past_the_deadline_files_are_named_and_the_admin_recovers_the_kept_copie
 
     listed = json.loads(kept("--json").stdout)
     assert sorted(copy["owner"] for copy in listed) == ["slot1", "slot2"]
-    [copy] = [copy["path"] for copy in listed if f"_{work.job.id}_" in copy["job"]]
+    [copy] = [copy["path"] for copy in listed if copy["job"] == work.job.id]
     assert f"{host}:{copy}" in work.job.error(0).decode()
     assert stat.S_IMODE(pool.path(host, copy).stat().st_mode) == 0o700
     inode = int((work.notes / "inode.1").read_text().split()[0])

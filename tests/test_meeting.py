@@ -94,6 +94,20 @@ def test_python_is_found_by_its_versioned_name(make_pool):
     assert pool.submit(pool.workdir(), ["true"], nodes=1, mpi=FAST).wait().exit_code == 0
 
 
+def test_a_python_that_dies_before_it_runs_a_line_is_passed_over(make_pool):
+    pool = make_pool(2)
+    faults = {
+        "ep1": "head -c 5000 /usr/bin/python3.13",
+        "ep2": "printf '#!/bin/sh\\necho No module named encodings >&2; exit 1\\n'",
+    }
+    for host, fault in faults.items():
+        python = "/usr/bin/python3"
+        pool.on(host, "sh", "-c", f"rm {python}; {fault} >{python}; chmod 755 {python}")
+    job = pool.submit(pool.workdir(), ["true"], nodes=2, mpi=FAST, environment="PATH=/usr/bin")
+    result = job.wait()
+    assert (result.exit_code, result.starts, result.stderr) == (0, 1, "")
+
+
 @pytest.mark.parametrize("node", [0, 1])
 @pytest.mark.parametrize(
     ("fault", "said"),

@@ -54,6 +54,11 @@ def test_all_workers_together_ask_no_more_in_a_larger_job(wait):
 
 def test_only_a_few_read_the_log_and_they_tell_the_rest_that_node_0_has_ended(wait):
     ended = {0: "Abnormal termination"}
-    assert wait(3, 8, "node 0 has not started", ended).log_reads == 0
-    assert wait(4, 8, "on node 0, .*Abnormal termination", ended).log_reads == 1
-    assert wait(3, 8, "on node 0, .*Abnormal termination", ended).log_reads == 0
+    assert wait(4, 64, "node 0 has not started", ended).log_reads == 0
+    assert wait(63, 64, "on node 0, .*Abnormal termination", ended).log_reads == 1
+    assert wait(4, 64, "on node 0, .*Abnormal termination", ended).log_reads == 0
+
+
+@pytest.mark.parametrize("node", range(1, 8))
+def test_in_a_small_job_each_worker_reads_it_as_the_rest_may_share_node_0s_fault(wait, node):
+    assert wait(node, 8, "on node 0, .*killed", {0: "killed"}).log_reads == 1

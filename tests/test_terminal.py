@@ -228,3 +228,28 @@ def test_a_vanilla_job_runs_through_the_same_wrapper(pool, home, chirp):
     assert job.attribute("ExitCode") == "3"
     assert ((home / "out").read_text(), (home / "result.1").read_text()) == ("2\n2\n", "2\n")
     assert (home / ".condor-mpi" / job.id).exists() == chirp
+
+
+def _small_tmpdir(pool):
+    disk = pool.small_disk(8)
+    return disk, pool.as_user("pwd", cwd=disk.home).stdout.strip()
+
+
+def test_a_full_tmpdir_is_named_without_a_long_wait(pool, home):
+    pool.cli("wrapper", "-o", "wrapper", cwd=home)
+    disk, folder = _small_tmpdir(pool)
+    disk.fill()
+    words = ("env", f"TMPDIR={folder}", "./wrapper", "--per-node", "true")
+    done = pool.as_user(*words, cwd=home, check=False, timeout=30)
+    assert done.returncode == 125
+    assert f"cannot write to {folder}: No space left" in done.stderr
+
+
+def test_a_failure_on_a_full_disk_gets_no_advice_that_is_for_htcondor(pool, home):
+    _, folder = _small_tmpdir(pool)
+    fill = f"cat /dev/zero >{folder}/all; exit 3"
+    words = ("env", f"TMPDIR={folder}", "condor-mpi", "run", "--per-node", "sh", "-c", fill)
+    done = pool.as_user(*words, cwd=home, check=False)
+    assert done.returncode == 3
+    assert f"Less than 1 MiB was free in {folder}" in done.stderr
+    assert "request_disk" not in done.stderr

@@ -5,16 +5,15 @@
 # Run this file with --help to see how it is used. To change it, generate it again: a zip archive
 # follows this script, which an editor would damage. The archive holds the licences.
 
-# A trial run of Python would be a tenth of a node's start-up time. So the system's own is started
-# on trust, and comes back here if it will not do.
-condor_mpi_probe='import sys, zlib, _ctypes, _json; assert sys.version_info >= (3, 9)'
+# A broken Python may die before it runs a line, so each is tried first. The trial also prints the
+# job's environment as it was before this shell, which drops some names.
+condor_mpi_trial='import sys, zlib, _ctypes, _json
+assert sys.version_info >= (3, 9)
+try: print(open(sys.argv[1], "rb").read().hex())
+except OSError: pass'
 # Signals are held back from the start, so that one sent while Python loads is not lost.
 condor_mpi_start='import gc, os, sys
 gc.disable()
-try:
-    '"$condor_mpi_probe"'
-except (ImportError, AssertionError):
-    os.execv("/bin/sh", ["sh", sys.argv[1], "--trust-no-python"] + sys.argv[2:])
 import _signal as s, zipimport
 s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGUSR1, s.SIGUSR2))
 try:
@@ -27,21 +26,14 @@ except Exception as error:
     sys.stderr.write("condor-mpi: the wrapper is damaged (%s); generate it again.\n" % error)
     sys.exit(125)
 main(descriptor, loader)'
-if [ "$1" = --trust-no-python ]; then
-    shift
-    condor_mpi_trusted=
-else
-    condor_mpi_trusted=@SYSTEM_PYTHON@
-    PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
-    exec 9<<END
-$(od -An -v -tx1 "/proc/$$/environ" 2>/dev/null)
-END
-fi
+PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
 for condor_mpi_python in @PYTHONS@; do
-    if [ "$(command -v "$condor_mpi_python")" -ef "$condor_mpi_trusted" ] ||
-        "$condor_mpi_python" -I -S -c "$condor_mpi_probe" </dev/null >/dev/null 2>&1; then
-        exec "$condor_mpi_python" -I -S -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@"
-    fi
+    {
+        condor_mpi_environment=$("$condor_mpi_python" -I -S -c "$condor_mpi_trial" /proc/$$/environ)
+    } </dev/null 2>/dev/null || continue
+    exec "$condor_mpi_python" -I -S -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END
+$condor_mpi_environment
+END
 done
 
 # Without Python: say so, tell the other nodes, and leave HTCondor no reason to restart the job.

@@ -146,12 +146,6 @@ class Submission:
         appended = "".join(f"{key} = {text}\n" for key, text in own.values())
         return "\n".join(filter(None, (submit_text.render(sections), appended, "queue\n")))
 
-    def stream(self, name: str, job: str) -> str:
-        """The file that will hold the job's `output` or `error`."""
-        pattern = self._own.get(name, ("", f"{self._stem}-$(Cluster).{name[:3]}"))[1]
-        pattern = re.sub(r"(?i)\$\((node|process|procid)\)", "0", pattern)
-        return re.sub(r"(?i)\$\(cluster(id)?\)", job.partition(".")[0], pattern)
-
     def write(self, force: bool = False) -> Path:
         """Write NAME.sub, NAME.wrapper and any carried MPI, and return the first.
 
@@ -211,6 +205,13 @@ class Submission:
     def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:
         with replacing(self.directory / name, executable=name.endswith(".wrapper")) as file:
             file.write(data) if isinstance(data, bytes) else data(file)
+
+
+def stream_file(plan: Submission, name: str, job: str) -> str:
+    """The file that will hold the job's `output` or `error`."""
+    pattern = plan._own.get(name, ("", f"{plan._stem}-$(Cluster).{name[:3]}"))[1]
+    pattern = re.sub(r"(?i)\$\((node|process|procid)\)", "0", pattern)
+    return re.sub(r"(?i)\$\(cluster(id)?\)", job.partition(".")[0], pattern)
 
 
 def _name(chosen: str | None, command: Sequence[str]) -> str:

@@ -150,10 +150,11 @@ def _failed(subject: Subject, status: Status, last: Attempt) -> str:
 def _unrecorded(subject: Subject) -> str:
     """A wrapper that cannot write the run record still tells the job's log or its stderr."""
     name = subject.get("Err", "").replace(_NODE_MARK, "0")
-    said = messages(subject)
+    said, ended = messages(subject), subject.get("CompletionDate", 0) + 1
     with suppress(OSError):
         path = Path(subject.get("Iwd", ""), name)
-        if not said and path.is_file():
+        # A later job may have used the same file.
+        if not said and path.is_file() and path.stat().st_mtime < ended:
             end = os.fsdecode(read_from(path, max(0, path.stat().st_size - _MOST_READ)))
             said = re.findall(r"(?m)^condor-mpi: +(.*)", end)
     return "\n".join(said[:_MOST_LINES]) or (

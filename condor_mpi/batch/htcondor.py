@@ -33,6 +33,8 @@ def _read_ad(path: str | None) -> ads.Ad:
 
 
 class HTCondor(Site):
+    more_scratch = "raise request_disk; if the job had asked for enough, tell the administrator"
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
         job = self._job = _read_ad(environment.get("_CONDOR_JOB_AD"))

@@ -24,6 +24,7 @@ class Site:
     memory_bytes: int
     workdir: str
     scratch: str  # where our own temporary files may go
+    more_scratch = "make room there, or name another folder in TMPDIR"
     in_place: bool  # the working directory is the job's own directory
     job: str
     global_id: str

@@ -25,6 +25,7 @@ def main(argv: list[str]) -> int:
         "those that\nchoose the MPI, the network and the keep directory.",
         "condor-mpi doctor --probe --mpi-prefix /opt/openmpi",
     )
+    parser.usage = "%(prog)s [--json] [--probe [OPTIONS] [RUN OPTIONS]]"
     add = parser.add_argument
     add("--probe", action="store_true", help="also run a short job that checks each host")
     add("--host", action="append", help=f"probe this host (default: the first {_MOST_HOSTS})")

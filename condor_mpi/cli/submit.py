@@ -22,7 +22,7 @@ def _parser() -> Parser:
         "and all\nnew files come back. stdout gets only the job's id.",
         "condor-mpi submit -N 3 -c 4 --wait ./solver in.dat",
     )
-    parser.usage = "%(prog)s -N NODES [-c CPUS] [OPTIONS] [RUN OPTIONS] [--] PROGRAM [ARG...]"
+    parser.usage = "%(prog)s [-N NODES] [-c CPUS] [OPTIONS] [RUN OPTIONS] [--] PROGRAM [ARG...]"
     add = parser.add_argument
     add("-N", "--nodes", type=int, metavar="N", help="slots (default: enough for -n)")
     add("-c", "--cpus", type=int, metavar="N", help="per node (default: what the ranks need)")
@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
     if given.wait and given.dry_run:
         parser.error("--wait and --dry-run exclude each other")
 
-    from condor_mpi.access.submitting import Submission
+    from condor_mpi.access.submitting import Submission, stream_file
 
     plan = Submission(
         command,
@@ -72,7 +72,7 @@ def main(argv: list[str]) -> int:
     job = None if given.dry_run else plan.queue(given.force)
     rows = _rows(plan, given.memory is None, given.shared_fs, given.carry_mpi)
     if job:
-        streams = {name: plan.stream(name, job.id) for name in ("output", "error")}
+        streams = {name: stream_file(plan, name, job.id) for name in ("output", "error")}
         result, headline, facts = job.id, f"queued job {job.id}.", {"job": job.id, **streams}
         rows["Output"] = f"{streams['output']}, {streams['error']} and new files, in this directory"
         if not given.wait:

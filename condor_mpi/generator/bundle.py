@@ -1,6 +1,6 @@
 """Write a wrapper: the shell header, then an archive of all that runs on a node.
 
-The same options, release and Python give the same bytes.
+The same options and release give the same bytes, where the Pythons that `bytecode` uses are alike.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from condor_mpi.generator.bytecode import SYSTEM_PYTHON, compile_all
+from condor_mpi.generator.bytecode import compile_all
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.generator.shipped import shipped
 from condor_mpi.model import options as run_options
@@ -87,7 +87,6 @@ def _header(words: Sequence[str], python: str | None) -> bytes:
         "VERSION": VERSION,
         "FORMAT": str(FORMAT),
         "DEFAULTS": " ".join(map(shown, named)) or "none",
-        "SYSTEM_PYTHON": SYSTEM_PYTHON,
         "PYTHONS": shlex.join([python] if python else _PYTHONS),
         "LOOKED_FOR": "looked for "
         + (re.sub(r"[^\w/.+@ -]", "?", python) if python else "python3 and python3.N on PATH"),

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-SYSTEM_PYTHON = "/usr/bin/python3"
+_SYSTEM_PYTHON = "/usr/bin/python3"
 # The bytes depend on the hash seed and on reference counts, so this runs in a process of its own.
 _COMPILE = """
 import importlib.util, marshal, sys, zlib
@@ -28,12 +28,12 @@ sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled))
 
 def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str, bytes]:
     """One file for each version of bytecode. `on_nodes` is the Python that the user has named."""
-    compiled = _compile(sys.executable, sources)
-    other = on_nodes or SYSTEM_PYTHON
-    if os.path.isabs(other) and os.path.realpath(other) != os.path.realpath(sys.executable):
+    compiled: dict[str, bytes] = {}
+    pythons = filter(os.path.isabs, (on_nodes or _SYSTEM_PYTHON, sys.executable))
+    for python in {os.path.realpath(path): path for path in pythons}.values():
         # It may be only on the nodes, or too old, or a script that works only there.
         with suppress(OSError, subprocess.SubprocessError):
-            compiled = {**_compile(other, sources), **compiled}
+            compiled.update(_compile(python, sources))
     return compiled
 
 
@@ -46,6 +46,6 @@ def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
         cwd="/",
         env={**environment, "PYTHONHASHSEED": "0"},
         check=True,
-        timeout=300,
+        timeout=60,
     ).stdout
     return {f"bytecode/{output[:4].hex()}": output[4:]} if output[2:4] == b"\r\n" else {}

@@ -60,7 +60,7 @@ class RankEnd(NamedTuple):
     out_of_memory: bool = False
     problem: str = ""  # our own account, where the status does not say it all
     stderr_tail: str = ""
-    disk_full: bool = False
+    hint: str = ""
 
     @property
     def failed(self) -> bool:

@@ -18,7 +18,6 @@ from condor_mpi.process import memory
 from condor_mpi.process.children import Reaped
 
 _NAME = f".condor-mpi-tmp.{os.urandom(6).hex()}"  # a guardian and its supervisor share it
-_NO_ROOM = 1 << 20
 
 
 def remove_folder(path: str) -> None:
@@ -78,12 +77,13 @@ class Context:
             return self.subfolder("shm")
         return self._shared_memory
 
-    def disk_is_full(self) -> bool:
+    def full_disk_hint(self) -> str:
         """Programs and MPIs that fail of this seldom say so, and their stderr may be on it."""
         with suppress(OSError):
-            disks = map(os.statvfs, (self.site.workdir, self.site.scratch))
-            return any(d.f_blocks and d.f_bavail * d.f_frsize < _NO_ROOM for d in disks)
-        return False
+            disk = os.statvfs(folder := self.site.scratch)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < 1 << 20:
+                return f"Less than 1 MiB was free in {folder}.\nNext: {self.site.more_scratch}."
+        return ""
 
     def clean_up(self) -> None:
         clean_up(self.site, self._older_segments)

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import pwd
+import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -32,8 +33,14 @@ def _owner(uid: int) -> str:
         return str(uid)
 
 
+def _job_of(copy: keep.KeptCopy) -> str:
+    """A copy is named after the job's global id: SCHEDD#CLUSTER.PROC#TIME."""
+    found = re.search(r"_(\d+\.\d+)_\d+-\w+$", copy.job)
+    return found[1] if found else copy.job
+
+
 def _is_of(copy: keep.KeptCopy, job: str) -> bool:
-    return f"_{job if '.' in job else f'{job}.0'}_" in copy.job
+    return _job_of(copy) in (job, f"{job}.0")
 
 
 def manage(program: str, words: Sequence[str]) -> int:
@@ -42,6 +49,7 @@ def manage(program: str, words: Sequence[str]) -> int:
         description="Output that jobs kept on this host because it did not get home.",
         epilog=_EXAMPLE.format(program),
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     parser.add_argument("folder", metavar="KEEP_DIR")
     parser.add_argument("--recover", metavar="JOB", help="copy this job's files out")
@@ -83,9 +91,14 @@ def _recover(copies: Sequence[keep.KeptCopy], to: str) -> None:
         print(target)
 
 
+def _facts(copy: keep.KeptCopy) -> dict[str, object]:
+    whose = {"job": _job_of(copy), "attempt": copy.attempt, "node": copy.node}
+    return {**whose, "owner": _owner(copy.uid), "time": copy.made, "path": copy.path}
+
+
 def _list(copies: Sequence[keep.KeptCopy], as_json: bool) -> None:
     if as_json:
-        print(json.dumps([{**copy._asdict(), "owner": _owner(copy.uid)} for copy in copies]))
+        print(json.dumps([_facts(copy) for copy in copies]))
         return
     for copy in copies:
         made = time.strftime("%Y-%m-%d %H:%M", time.localtime(copy.made))

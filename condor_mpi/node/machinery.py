@@ -45,7 +45,7 @@ _NOT_THE_LAUNCHERS = ("PATH", "LD_LIBRARY_PATH", "PWD", "OLDPWD", "SHLVL", "_")
 # A launcher that sees these asks the batch system for hosts and daemons, instead of our agent.
 _BATCH_SYSTEMS = ("SGE_", "PE_HOSTFILE", "PBS_")
 
-Ended = Callable[[int, str, bool], object]  # status, last words, and whether the disk is full
+Ended = Callable[[int, str, str], object]  # status, last words, and a hint at the cause
 
 
 class Machinery:
@@ -107,7 +107,7 @@ class Machinery:
         try:
             hostfile = self._write("hosts", self._adapter.hostfile(counts))
         except OSError as error:
-            on_end(1, f"{self._folder}/hosts: {error.strerror}", self._context.disk_is_full())
+            on_end(1, f"{self._folder}/hosts: {error.strerror}", self._context.full_disk_hint())
             return
         shim = ["/bin/sh", "-c", '. "$CONDOR_MPI_STEP/shim"']
         argv = self._adapter.command(
@@ -132,7 +132,7 @@ class Machinery:
                 self._streams.drain(source)
             by_signal = 128 < reaped.status < 160  # as the shell that ran it reports one
             status = 128 - reaped.status if by_signal else reaped.status
-            on_end(status, os.fsdecode(err.tail), self._context.disk_is_full())
+            on_end(status, os.fsdecode(err.tail), self._context.full_disk_hint())
 
         try:
             pid = children.spawn(argv[0], argv, environment, "/", {1: out.writer, 2: err.writer})

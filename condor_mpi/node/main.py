@@ -144,7 +144,7 @@ class Node:
             raise CondorMpiError(f"{signal_name(number)} came before the nodes had met.", code)
         raise CondorMpiError(
             f"the job's spool could not be reached or written for {format_duration(timeout)}: "
-            f"{pending.trouble}.\nNext: tell the administrator of the access point."
+            f"{pending.trouble}.\nNext: tell the administrator of the host that started the job."
         )
 
     def _give_up(self, error: CondorMpiError) -> Task[None]:
@@ -197,9 +197,12 @@ class Node:
         from condor_mpi.node.store import open_attempt
 
         context, loop, timeout = self.context, self._loop, self.context.options.rendezvous_timeout
-        ledger = yield from self._await(
-            loop.background(lambda: open_attempt(context), True), timeout
-        )
+        opening = loop.background(lambda: open_attempt(context), True)
+        if problem:
+            yield from loop.tasks.until(lambda: opening.done or opening.trouble, _LAST_WORDS)
+            if opening.trouble:  # a full disk, for one, causes both
+                raise problem
+        ledger = yield from self._await(opening, timeout)
         context.attempt = ledger.attempt
         try:
             listener = sockets.bind(context.network.address, context.options.port_range)

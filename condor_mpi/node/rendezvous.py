@@ -23,6 +23,7 @@ from condor_mpi.transfer import home_files
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 _MOST_POLLS = 250  # a second, of all workers together
+_MOST_SCOUTS = 16
 _DIAL_SECONDS = 5
 _LOOK_FOR_ENDS_EVERY = 3
 STRANDED = (
@@ -85,8 +86,11 @@ def read_contact(data: bytes) -> Contact | None:
 
 
 def _check_node_0(site: Site) -> None:
-    """The batch system's log grows with the job, so only a few read it, and tell the others."""
-    scout = site.node & (site.node - 1) == 0  # a power of two
+    """The batch system's log grows with the job, so only a few read it, and tell the others.
+
+    They are spread out, since neighbours often share a host, and so its faults.
+    """
+    scout = (site.nodes - 1 - site.node) % -(-site.nodes // _MOST_SCOUTS) == 0
     home_files.make_folder(site.home, site.spool.folder, 0o700)  # for node 0's note
     if news := absentees(site, from_log=scout).get(0):
         if scout:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from condor_mpi.model.outcome import Usage
 
 _TICK, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_GONE = FileNotFoundError, ProcessLookupError, PermissionError  # a zombie belongs to root
 
 
 def read(path: str) -> bytes:
@@ -23,8 +24,10 @@ def parse_environment(block: bytes) -> dict[str, str]:
 
 
 def environment(pid: int) -> dict[str, str]:
-    """As it was when the process started."""
-    return parse_environment(read(f"{pid}/environ"))
+    """As it was when the process started; empty if it has ended."""
+    with suppress(*_GONE), open(f"/proc/{pid}/environ", "rb") as file:
+        return parse_environment(file.read())
+    return {}
 
 
 def status(pid: int) -> list[bytes]:

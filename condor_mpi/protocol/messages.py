@@ -68,7 +68,7 @@ class DaemonEnded(NamedTuple):
     step: int
     status: int
     output: str
-    disk_full: bool = False
+    hint: str = ""
 
 
 class Output(NamedTuple):

@@ -31,10 +31,6 @@ _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
-_DISK_FULL = (
-    "No space was left on its disk.\n"
-    "Next: raise request_disk; if the job had asked for enough, tell the administrator."
-)
 _CLEAR, _MAYBE_BYSTANDER, _MACHINERY = range(3)
 
 
@@ -78,20 +74,17 @@ class Step:
         assert self._plan.mpi
         self._crew.send(node, messages.StartDaemon(self.number, command, self._plan.mpi.prefix))
 
-    def launcher_ended(self, status: int, output: str, disk_full: bool) -> None:
+    def launcher_ended(self, status: int, output: str, hint: str) -> None:
         if self._running:
             where = f"the MPI's launcher on {self._crew.name(0)}"
-            self._machinery_ended(where, 0, status, output, disk_full)
+            self._machinery_ended(where, 0, status, output, hint)
 
-    def _machinery_ended(
-        self, what: str, node: int, status: int, output: str, disk_full: bool
-    ) -> None:
+    def _machinery_ended(self, what: str, node: int, status: int, output: str, hint: str) -> None:
         self._launcher_gone = True
         killed = status < 0 and not self._dismissed
         when = "before all ranks had started" if self._unlaunched else "while ranks were running"
         outcome = Outcome(LOST, OUR_FAILURE, f"{what} {describe_status(status)} {when}.", node)
-        hint = "Next: see what it printed above. If nothing, submit the job again."
-        hint = _DISK_FULL if disk_full else hint
+        hint = hint or "Next: see what it printed above. If nothing, submit the job again."
         outcome = outcome._replace(message=f"{outcome.message}\n{hint}", stderr_tail=output)
         if self._dismissed and status != -signal.SIGKILL:
             outcome = self._deserted(self._dismissed)
@@ -126,8 +119,8 @@ class Step:
         message = f"{self._who(end.rank)} {end.how()}."
         if end.out_of_memory:
             message += "\nNext: raise request_memory."
-        elif end.disk_full:
-            message += f"\n{_DISK_FULL}"
+        elif end.hint:
+            message += f"\n{end.hint}"
         node, rank = self._node_of[end.rank], None if end.rank == messages.DRIVER else end.rank
         return Outcome(
             FAILED, end.exit_code, message, node, rank, end.stderr_tail, end.out_of_memory
