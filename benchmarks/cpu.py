@@ -13,6 +13,7 @@ import signal
 import subprocess
 import tempfile
 from collections import Counter, defaultdict
+from statistics import median
 
 from harness import events
 from measuring import hello, record, show, slots
@@ -63,10 +64,13 @@ def main():
     with slots(nodes, python=arguments.python) as pool:
         for _ in rounds:
             job, owned = profile(pool, nodes)
-            head = record(job, "usage")[-1]["nodes"][0]["supervisor_cpu_seconds"]
+            head, *workers = (
+                node["supervisor_cpu_seconds"] for node in record(job, "usage")[-1]["nodes"]
+            )
             for owner, time in owned.items():
                 samples[owner].append(time / nodes)
             samples["(node 0's supervisor alone)"].append(1000 * head)
+            samples["(a worker's supervisor alone)"].append(1000 * median(workers))
     show(f"CPU time per node, {nodes} nodes, median of {len(rounds)}", samples, "ms", 0)
     slopes = []
     with slots(2, python=arguments.python) as few, slots(2, 17, arguments.python) as many:

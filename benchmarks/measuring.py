@@ -55,9 +55,13 @@ def hello(pool, nodes, mpi=MPI, theirs=False, cpus=1):
 
 
 def bare_mpirun(pool, ranks, *command, patient=True):
-    """On one host, without HTCondor or us. Returns what it printed."""
+    """On one host, without HTCondor or us. Returns what it printed.
+
+    Ranks that are not patient get a core each, as they do in a slot that is the whole host.
+    """
+    binding = "none" if patient else "core"
     no_ssh = "OMPI_MCA_plm_rsh_agent=false"  # it looks for one even on a single host
-    mpirun = (f"{MPI.prefix}/bin/mpirun", "--oversubscribe", "--bind-to", "none", "-n", ranks)
+    mpirun = (f"{MPI.prefix}/bin/mpirun", "--oversubscribe", "--bind-to", binding, "-n", ranks)
     words = ("env", *[PATIENT] * patient, no_ssh, *mpirun, *command)
     return pool.on("ep1", *words, user="nobody", timeout=900).stdout
 

@@ -1,6 +1,6 @@
 """What condor-mpi costs while the program runs, under Open MPI 4.
 
-    PYTHONPATH=tests python benchmarks/running.py [speed] [idle] [stdout] [--rounds 9]
+    PYTHONPATH=tests python benchmarks/running.py [speed] [idle] [stdout] [--pairs 21]
 
 speed    two ranks in one slot, in turn with a bare mpirun on the same host
 idle     the supervisors' CPU time and memory while the ranks wait
@@ -11,11 +11,10 @@ import argparse
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from statistics import median
 
 from measuring import MPI, Supervisor, bare_mpirun, finish, show, slots, submit
 
-WORK = {"latency": 8_000_000, "compute": 400}  # rounds that take about 3 s
+WORK = {"latency": 2_000_000, "compute": 100}  # rounds that take about 1 s
 
 
 def speed(arguments):
@@ -23,14 +22,20 @@ def speed(arguments):
     with slots(1, cpus=2) as pool:
         for kind, rounds in WORK.items():
             samples = defaultdict(list)
-            for _ in range(arguments.rounds):
+            for _ in range(arguments.pairs):
                 job = pool.submit(pool.workdir(), [pace, kind, rounds], nodes=1, cpus=2, mpi=MPI)
                 samples["condor-mpi"].append(float(finish(job).stdout.split()[0]))
                 bare = bare_mpirun(pool, 2, pace, kind, rounds, patient=False)
                 samples["bare mpirun"].append(float(bare.split()[0]))
-            show(f"{kind}-bound, median of {arguments.rounds}", samples)
-            ratio = median(samples["bare mpirun"]) / median(samples["condor-mpi"])
-            print(f"  our speed: {ratio:.3f} of mpirun's")
+            show(f"{kind}-bound, median of {arguments.pairs}", samples)
+            ratios = [bare / ours for ours, bare in zip(*samples.values())]
+            show("  our speed, pair by pair", {"of mpirun's": ratios}, "", 3)
+        words, samples = [pace, "latency", 100_000], defaultdict(list)
+        for _ in range(3):
+            for name, options in (("as it is", []), ("over TCP", ["-x", "OMPI_MCA_btl=self,tcp"])):
+                job = pool.submit(pool.workdir(), words, nodes=1, cpus=2, mpi=MPI, options=options)
+                samples[name].append(float(finish(job).stdout.split()[0]) * 10)
+        show("one reduction within a slot, median of 3", samples, "us")
 
 
 def idle(arguments):
@@ -73,7 +78,8 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=3, help="of idle")
+    parser.add_argument("--pairs", type=int, default=21, help="of speed")
     arguments = parser.parse_args()
     for name in arguments.parts:
         parts[name](arguments)
