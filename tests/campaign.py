@@ -125,7 +125,8 @@ class Case:
             yield "stdout is missing", done == [str(rank) for rank in range(NODES)]
         runs = len(list(self.shared.glob("run.*")))
         yield "finished work ran again", runs <= 1 or not self.was_final
-        if self.fault in PASSING:
+        # An MPI may refuse to start without its link, and then `why` must say so.
+        if self.fault in PASSING and not (self.fault == "cable" and "MPI_Init" in result.stderr):
             yield "a passing fault was not survived", (result.exit_code, runs) == (own_code, 1)
         if self.fault != "remove":
             yield "the job was removed", not self.job.events(events.ABORTED)
@@ -203,8 +204,8 @@ FAULTS = {
     "starter": (_kill_starter, r"starter|was lost|is lost|did not come home|wrapper ended"),
     "shadow": (lambda case: case.pool.kill_shadows(), r"shadow|access point"),
     "schedd": (lambda case: case.pool.crash_schedd(), r"schedd|shadow|access point"),
-    "cable": (_pull_cable, r"lost"),
-    "long-cable": (lambda case: _pull_cable(case, LONG_OUTAGE), r"lost|daemon|launcher"),
+    "cable": (_pull_cable, r"lost|link eth0"),
+    "long-cable": (lambda case: _pull_cable(case, LONG_OUTAGE), r"lost|link eth0|daemon|launcher"),
     "reset": (lambda case: case.pool.reset_connections(), r"connection"),
     "home-disk": (lambda case: _for_a_while(case, case.disk.full()), r"No space"),
     "node-disk": (

@@ -3,7 +3,7 @@
 import pytest
 from campaign import FAULTS, POOL, Case
 from harness import MPIS, wait_until
-from jobs import FAST
+from jobs import FAST, WAIT_FOR_ALL
 
 # The first seeds have one fault each. The long outages are left to the benchmark.
 SEEDS = {fault: seed for seed, fault in enumerate(FAULTS) if not fault.startswith("long-")}
@@ -82,3 +82,37 @@ def test_a_shadow_that_dies_after_the_wrapper_has_ended_is_not_taken_for_a_rerun
     result = job.wait()
     assert (result.exit_code, result.starts) == (0, 2)
     assert "access point" in pool.cli("why", job.id, cwd=home).stdout
+
+
+@pytest.mark.parametrize("victim", ["starter", "shadow"])
+def test_a_restart_between_node_0s_exit_and_the_jobs_end_computes_nothing_again(pool, home, victim):
+    """By then HTCondor has counted a completion."""
+    gate = pool.shared_dir()
+    pool.cli("wrapper", "-o", "wrapper", cwd=home)
+    (home / "lingering").write_text(
+        f"#!/bin/sh\nsh wrapper --per-node mktemp {gate}/run.XXXXXX\n"
+        f"[ $_CONDOR_PROCNO = 0 ] || ! mkdir {gate}/ended 2>/dev/null || exec sleep 600\n"
+    )
+    lines = {"executable": "lingering", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
+    job = pool.submit(home, nodes=2, **lines)
+    job.wait_until(lambda: (gate / "ended").exists() and job.attribute("NumJobCompletions") == "1")
+    if victim == "shadow":
+        pool.kill_shadows()
+    else:
+        pool.kill(job.host_of(1), job.starter_pid(1))
+    result = job.wait()
+    assert (result.exit_code, result.starts, len(list(gate.glob("run.*")))) == (0, 2, 2)
+    assert "was run again" not in pool.cli("why", job.id, cwd=home).stdout
+
+
+def test_an_mpi_that_cannot_start_without_its_link_has_the_link_named(pool, home):
+    gate, mpi = pool.shared_dir(), MPIS["mpich"]
+    wait = f"touch {gate}/$PMI_RANK; until [ -e {gate}/go ]; do sleep 0.05; done"
+    hello = f"{mpi.build('tests/programs/hello.c')} >{gate}/said.$PMI_RANK"
+    job = pool.submit(home, ["sh", "-c", f"{wait}; exec {hello}"], nodes=2, cpus=1, mpi=mpi)
+    job.wait_until(lambda: (gate / "0").exists() and (gate / "1").exists())
+    with pool.cable_pulled(host := job.host_of(0)):
+        (gate / "go").touch()
+        wait_until(lambda: any("not available" in file.read_text() for file in gate.glob("said.*")))
+    assert job.wait().exit_code not in (0, None)
+    assert f"link eth0 of {host} went down" in pool.cli("why", job.id, cwd=home).stdout

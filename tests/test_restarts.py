@@ -129,3 +129,14 @@ def test_keep_dir_that_would_vanish_or_cannot_be_written_is_refused(pool):
         result = work.job.wait()
         assert (result.exit_code, result.starts, work.runs) == (125, 1, 0)
         assert reason in result.stderr
+
+
+def test_a_job_that_on_exit_hold_has_held_runs_again_on_release(pool, home):
+    marks = pool.shared_dir()
+    once = ["sh", "-c", f"! mkdir {marks}/first 2>/dev/null"]
+    lines = {"options": ["--per-node"], "on_exit_hold": "ExitCode =!= 0"}
+    job = pool.submit(home, once, nodes=1, **lines)
+    job.wait_for_event(events.HELD)
+    job.release()
+    job.wait_for_event(events.RELEASED)
+    assert job.wait().exit_code == 0

@@ -118,7 +118,8 @@ class _Inquiry:
         subject = self._subject
         later = [each for each in subject.attempts() if each.number > attempt.number]
         before, *after = (each.last("attempt").get("completions") for each in (attempt, *later))
-        now = after[0] if after else subject.get("NumJobCompletions")
+        counted = subject.get("NumJobCompletions") if subject.get("RequeueReason") else 0
+        now = after[0] if after else counted
         return before is None or now is None or bool(now > before)
 
     @staticmethod

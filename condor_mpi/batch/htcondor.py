@@ -121,7 +121,20 @@ class HTCondor(Site):
             htcondor_output.refuse_vanishing(keep_dir, self.scratch)
 
     def completions(self) -> int:
-        return int(self._attributes("NumJobCompletions").number("value") or 0)
+        """HTCondor counts one when node 0 exits, even if it breaks down before the job has ended.
+
+        A job that it did see to the end can be back only by `on_exit_remove` or `on_exit_hold`.
+        """
+
+        def is_set(name: str) -> bool:
+            return self._chirp.attribute(name).lower() not in ("undefined", "false")
+
+        count = int(self._attributes("NumJobCompletions").number("value") or 0)
+        if count and (
+            is_set("RequeueReason") or (is_set("OnExitHold") and is_set("LastHoldReason"))
+        ):
+            return count
+        return 0
 
     def slots(self) -> Sequence[str]:
         return ads.split_list(self._job.text("AllRemoteHosts") or "")

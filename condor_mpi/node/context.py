@@ -39,7 +39,7 @@ class Context:
         self.paths = RecordPaths(site.job)
         self.attempt = 0
         self.paused = False
-        self.network = network.Address("lo", "127.0.0.1")
+        self.use_network(network.Address("lo", "127.0.0.1"))
         self.mpirun = ""
         self.mpi: Installation | None = None
         self.on_end: dict[int, Callable[[Reaped], object]] = {}  # by pid
@@ -77,12 +77,19 @@ class Context:
             return self.subfolder("shm")
         return self._shared_memory
 
-    def full_disk_hint(self) -> str:
-        """Programs and MPIs that fail of this seldom say so, and their stderr may be on it."""
+    def use_network(self, address: network.Address) -> None:
+        self.network, self._link_changes = address, network.link_changes(address.interface)
+
+    def hint(self) -> str:
+        """Trouble on this node that a program or an MPI may have failed of, and seldom names."""
+        host, interface = self.site.host, self.network.interface
         with suppress(OSError):
             disk = os.statvfs(folder := self.site.scratch)
             if disk.f_blocks and disk.f_bavail * disk.f_frsize < 1 << 20:
-                return f"Less than 1 MiB was free in {folder}.\nNext: {self.site.more_scratch}."
+                advice = self.site.more_scratch
+                return f"Less than 1 MiB was free in {folder} on {host}.\nNext: {advice}."
+        if network.link_changes(interface) != self._link_changes:
+            return f"The network link {interface} of {host} went down during the job."
         return ""
 
     def clean_up(self) -> None:

@@ -107,7 +107,7 @@ class Machinery:
         try:
             hostfile = self._write("hosts", self._adapter.hostfile(counts))
         except OSError as error:
-            on_end(1, f"{self._folder}/hosts: {error.strerror}", self._context.full_disk_hint())
+            on_end(1, f"{self._folder}/hosts: {error.strerror}", self._context.hint())
             return
         shim = ["/bin/sh", "-c", '. "$CONDOR_MPI_STEP/shim"']
         argv = self._adapter.command(
@@ -132,7 +132,7 @@ class Machinery:
                 self._streams.drain(source)
             by_signal = 128 < reaped.status < 160  # as the shell that ran it reports one
             status = 128 - reaped.status if by_signal else reaped.status
-            on_end(status, os.fsdecode(err.tail), self._context.full_disk_hint())
+            on_end(status, os.fsdecode(err.tail), self._context.hint())
 
         try:
             pid = children.spawn(argv[0], argv, environment, "/", {1: out.writer, 2: err.writer})

@@ -117,12 +117,13 @@ class Node:
         options, command = read_command(self._origin.defaults, words)
         context.options = options
         site.check(None if site.in_place else options.keep_dir)
-        context.network = network.choose(
+        chosen = network.choose(
             network.addresses(),
             options.interface,
             site.address,
             lambda: site.setting("OPENMPI_EXCLUDE_NETWORK_INTERFACES"),
         )
+        context.use_network(chosen)
         self._origin.unpack(context)
         linux.adopt_orphans()
         for _ in children.reap():  # the header's shell may have left us one, before we listened

@@ -42,6 +42,13 @@ def addresses() -> list[Address]:
     return found
 
 
+def link_changes(interface: str) -> bytes:
+    """Differs once the link has gone down or come up."""
+    with suppress(OSError), open(f"/sys/class/net/{interface}/carrier_changes", "rb") as file:
+        return file.read()
+    return b""
+
+
 def has_fabric() -> bool:
     return any(os.path.isdir(folder) and os.listdir(folder) for folder in _FABRICS)
 

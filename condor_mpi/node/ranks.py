@@ -214,7 +214,7 @@ class Ranks:
             end = RankEnd(rank.number, OUR_FAILURE, problem=problem)
         if end.failed:
             tail = rank.sources[1].tail.decode(errors="replace")
-            end = end._replace(stderr_tail=tail, hint=self._context.full_disk_hint())
+            end = end._replace(stderr_tail=tail, hint=self._context.hint())
         self._send(messages.RankEnded(self._start.step, end))
 
     def dismiss_ended(self) -> None:

@@ -80,7 +80,7 @@ class WorkerPort:
             self.processes.steps[start.step] = Ranks(self._context, start, self._meter, self._send)
         except (OSError, CondorMpiError) as error:
             end = RankEnd(start.ranks[0], OUR_FAILURE, problem=f"could not be started: {error}")
-            end = end._replace(hint=self._context.full_disk_hint())
+            end = end._replace(hint=self._context.hint())
             self._send(messages.RankEnded(start.step, end))
 
     def perform(self, id_: int, request: Any) -> Pending[Any]:

@@ -84,8 +84,9 @@ class Step:
         killed = status < 0 and not self._dismissed
         when = "before all ranks had started" if self._unlaunched else "while ranks were running"
         outcome = Outcome(LOST, OUR_FAILURE, f"{what} {describe_status(status)} {when}.", node)
-        hint = hint or "Next: see what it printed above. If nothing, submit the job again."
-        outcome = outcome._replace(message=f"{outcome.message}\n{hint}", stderr_tail=output)
+        if "Next: " not in hint:
+            hint = f"{hint}\nNext: see what it printed above. If nothing, submit the job again."
+        outcome = outcome._replace(message=f"{outcome.message}\n{hint.strip()}", stderr_tail=output)
         if self._dismissed and status != -signal.SIGKILL:
             outcome = self._deserted(self._dismissed)
         self._causes.append((_CLEAR if killed else _MACHINERY, outcome))
@@ -119,8 +120,6 @@ class Step:
         message = f"{self._who(end.rank)} {end.how()}."
         if end.out_of_memory:
             message += "\nNext: raise request_memory."
-        elif end.hint:
-            message += f"\n{end.hint}"
         node, rank = self._node_of[end.rank], None if end.rank == messages.DRIVER else end.rank
         return Outcome(
             FAILED, end.exit_code, message, node, rank, end.stderr_tail, end.out_of_memory
@@ -211,7 +210,11 @@ class Step:
             f"rank {end.rank} {end.how()}" for end in self._failures if end.rank != outcome.rank
         ]
         if others and outcome.rank is not None:
-            return outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
+            outcome = outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
+        # The rank that fails first need not be on the node that has the trouble.
+        hint = next((end.hint for end in self._failures if end.hint), "")
+        if hint and "\nNext: " not in outcome.message:
+            return outcome._replace(message=f"{outcome.message}\n{hint}")
         return outcome
 
     def linger(self, outcome: Outcome) -> Task[None]:
