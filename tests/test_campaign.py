@@ -1,5 +1,8 @@
 """A slice of the fault campaign, and each kind of failure that the whole campaign has found."""
 
+import re
+import signal
+
 import pytest
 from campaign import FAULTS, POOL, Case
 from harness import MPIS, wait_until
@@ -116,3 +119,29 @@ def test_an_mpi_that_cannot_start_without_its_link_has_the_link_named(pool, home
         wait_until(lambda: any("not available" in file.read_text() for file in gate.glob("said.*")))
     assert job.wait().exit_code not in (0, None)
     assert f"link eth0 of {host} went down" in pool.cli("why", job.id, cwd=home).stdout
+
+
+def test_a_removal_that_htcondor_never_finishes_ends_wait_and_is_explained(pool, home):
+    """It takes a removal that overtakes the starters' word that their nodes have exited."""
+    gate = pool.shared_dir()
+    pool.cli("wrapper", "-o", "wrapper", cwd=home)
+    (home / "lingering").write_text(
+        f"#!/bin/sh\nsh wrapper --per-node true\ntouch {gate}/$_CONDOR_PROCNO\n"
+        f"until [ -e {gate}/go ]; do sleep 0.05; done\n"
+    )
+    lines = {"executable": "lingering", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
+    job = pool.submit(home, nodes=2, **lines)
+    job.wait_until(lambda: (gate / "0").exists() and (gate / "1").exists())
+    [shadow] = [one.pid for one in pool.processes("ap") if one.name == "condor_shadow"]
+    pool.kill("ap", shadow, signal.SIGSTOP)
+    (gate / "go").touch()
+    wait_until(lambda: not job.processes())
+    pool.as_user("condor_rm", job.cluster)
+    status = pool.path("ap", f"/proc/{shadow}/status")
+    wait_until(lambda: not re.search(r"ShdPnd:\s+0+\n", status.read_text()), what="its signal")
+    pool.kill("ap", shadow, signal.SIGCONT)
+    assert pool.cli("wait", job.id, cwd=home, check=False, timeout=120).returncode == 143
+    assert f"condor_rm -forcex {job.cluster}" in pool.cli("why", job.id, cwd=home).stdout
+    pool.as_user("condor_rm", "-forcex", job.cluster)
+    wait_until(lambda: not pool.on("ap", "condor_q", "-all", "-af", "ClusterId").stdout.strip())
+    assert "shadow" not in pool.cli("why", job.id, cwd=home).stdout

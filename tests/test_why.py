@@ -2,7 +2,7 @@
 
 import subprocess
 
-from following import ask, ask_json, await_lines, recorded, submit
+from following import ask, ask_json, await_lines, record, recorded, submit
 from harness import events, wait_until
 from jobs import WAIT_FOR_ALL
 
@@ -135,6 +135,19 @@ def test_delivery_that_is_held_up_says_by_what(pool):
     why = ask_json(job, "why")
     assert why["reason"] == "delivering" and "No space left on device" in why["text"]
     assert "--transfer-timeout" in why["next_step"]
+
+
+def test_a_disk_that_is_too_full_for_the_run_record_is_named_from_the_jobs_log(pool):
+    disk, gate = pool.small_disk(8), pool.shared_dir()
+    script = f"until [ -e {gate}/go ]; do sleep 0.05; done; echo >result"
+    job = submit(pool, disk.home, script, nodes=1, options=["-n", "1"])
+    job.wait_until(lambda: recorded(job, "layout"))
+    with open(record(job) / "events.jsonl", "ab") as file:
+        file.write(b"\n" * (-file.tell() % 4096))  # to the end of its last block
+    disk.fill()
+    (gate / "go").touch()
+    job.wait_for_event(events.MESSAGE, "waiting")
+    job.wait_until(lambda: "No space left" in ask_json(job, "why")["text"], 20)
 
 
 def test_one_node_job_is_told_of_slots_that_are_kept_for_parallel_jobs(make_pool):

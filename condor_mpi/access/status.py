@@ -27,6 +27,7 @@ _STATES = {
     schedd.COMPLETED: "completed",
 }
 _RATE_OVER = 10.0
+_STUCK_AFTER = 45
 _TO_LEAVE = 30.0  # after `ended`, the last output may still be on its way
 
 
@@ -84,10 +85,25 @@ class Status:
         return self.state in ENDED
 
 
+def is_stuck(subject: Subject) -> bool:
+    """A shadow that is told to stop just as the nodes exit can wait for them for ever.
+
+    A job that is still said to run may only be sending a large stdout.
+    """
+    running = _STATES.get(subject.get("JobStatus"), "running") == "running"
+    if running or not (subject.queued and subject.get("ShadowBday")):
+        return False
+    token = str(subject.get("JobCurrentStartDate"))
+    ends = [attempt.last("ended") for attempt in subject.attempts() if attempt.token == token]
+    changed = subject.get("EnteredCurrentStatus", 0)
+    return any(end and time.time() - max(end["time"], changed) > _STUCK_AFTER for end in ends)
+
+
 def state_of(subject: Subject) -> str:
     if subject.ad is not None:
         state = _STATES.get(subject.get("JobStatus"), "running")
-        return "removing" if state == "removed" and subject.queued else state
+        leaving = state == "removed" and subject.queued and not is_stuck(subject)
+        return "removing" if leaving else state
     attempts, spool = subject.attempts(), subject.spool()
     end = attempts[-1].last("ended") if attempts else {}
     present = spool is not None and os.path.isdir(spool.folder) and not _died(subject, spool.folder)

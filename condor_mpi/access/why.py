@@ -12,12 +12,15 @@ from condor_mpi.access.event_log import host_of, messages
 from condor_mpi.access.pending import why_idle
 from condor_mpi.access.record import Attempt, read_from
 from condor_mpi.access.restarts import Restart, restarts_of
-from condor_mpi.access.status import Status, current_attempt, describe, status_of
+from condor_mpi.access.status import Status, current_attempt, describe, is_stuck, status_of
 from condor_mpi.access.subject import Subject
-from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT
+from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, WAITING
 from condor_mpi.model.values import format_duration, plural, some
 
 _MORE_MEMORY = "ask for more memory on each node (--memory, or `request_memory`)."
+_KEEPS_TRYING = (
+    "Next: mend that. The job keeps trying until its --transfer-timeout, and loses nothing."
+)
 _OUT_OF_MEMORY = 34
 _MOST_READ, _MOST_LINES = 1 << 16, 6
 _NODE_MARK = "#pArAlLeLnOdE#"  # what $(Node) becomes in an ad
@@ -54,6 +57,11 @@ def explain(subject: Subject) -> Explanation:
     status, restarts = status_of(subject), restarts_of(subject)
     reason, said = _state(subject, status)
     text, _, step = said.partition("\nNext: ")
+    if is_stuck(subject):
+        text += "\nIts nodes have ended, but HTCondor's shadow has missed that and waits for them."
+        cluster = subject.get("ClusterId")
+        first = f"`condor_rm {cluster}`, then " * (status.state != "removed")
+        step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
     if restarts and not step and reason != "succeeded":
         step = _after(restarts, status)
     return Explanation(subject.id, status.state, reason, text, step or None, restarts)
@@ -91,7 +99,12 @@ def _state(subject: Subject, status: Status) -> tuple[str, str]:
             f"Next: `condor-mpi logs {job}` has its output up to then."
         )
     if status.state == "running":
-        return _running(status, current_attempt(subject) or Attempt(0))
+        attempt = current_attempt(subject) or Attempt(0)
+        # The disk that holds up the output may have no room for the record either.
+        _, logged, trouble = " ".join(messages(subject)).rpartition(WAITING)
+        if logged and not attempt.all("waiting"):
+            return "delivering", f"its output is held up: {trouble.rstrip('.')}.\n{_KEEPS_TRYING}"
+        return _running(status, attempt)
     if status.exit_code == 0:
         return "succeeded", "it finished with exit code 0."
     return "failed", _failed(subject, status, attempts[-1] if attempts else Attempt(0))
@@ -112,10 +125,7 @@ def _running(status: Status, attempt: Attempt) -> tuple[str, str]:
     if not (delivery := status.delivery):
         return "running", f"it is {describe(status)}."
     if delivery.waiting_for:
-        return "delivering", (
-            f"it is {describe(status).rstrip('.')}.\n"
-            "Next: mend that. The job keeps trying until its --transfer-timeout, and loses nothing."
-        )
+        return "delivering", f"it is {describe(status).rstrip('.')}.\n{_KEEPS_TRYING}"
     text = f"its program has ended, and it is {describe(status)}."
     if delivery.bytes_per_second:
         left = (delivery.bytes_total - delivery.bytes_sent) / delivery.bytes_per_second

@@ -13,6 +13,8 @@ SIGNALLED = "signalled"  # the batch system or the user sent a signal
 LOST = "lost"  # a node, an MPI daemon or the launcher went away
 REFUSED = "refused"  # the program was not started
 
+WAITING = "waiting, and trying again: "  # in the job's log, where `why` looks for it
+
 
 class Usage(NamedTuple):
     user_seconds: float = 0.0

@@ -9,7 +9,7 @@ from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.ledger import Ledger
 from condor_mpi.model.manifest import OutputRules
 from condor_mpi.model.options import RunOptions
-from condor_mpi.model.outcome import LOST, Outcome
+from condor_mpi.model.outcome import LOST, WAITING, Outcome
 from condor_mpi.model.paths import RecordPaths
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.crew import Crew, Round
@@ -123,4 +123,4 @@ class Attempt:
 
     def waiting_for(self, trouble: str) -> None:
         self.port.record("waiting", why=trouble)
-        self.announce(f"waiting, and trying again: {trouble}")
+        self.announce(WAITING + trouble)
