@@ -138,6 +138,8 @@ def test_a_signal_that_comes_while_python_loads_is_not_lost(pool, home):
     job = pool.submit(home, nodes=1, executable="early", transfer_input_files="wrapper")
     result = job.wait()
     assert (result.exit_code, "SIGTERM" in result.stderr) == (143, True)
+    (home / "err.0").unlink()  # after an eviction it does not come home
+    assert "SIGTERM" in pool.cli("why", job.id, cwd=home).stdout
 
 
 def test_the_secret_is_only_in_the_spool(pool, home):

@@ -4,10 +4,12 @@ from collections import Counter
 
 from simulation import simulate
 
+ONCE_BROKEN = (67995,)
+
 
 def test_no_ordering_of_events_breaks_a_rule():
     ends = Counter()
-    for seed in range(1500):
+    for seed in (*range(1500), *ONCE_BROKEN):
         try:
             ends[simulate(seed)] += 1
         except AssertionError as error:

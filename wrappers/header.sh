@@ -9,8 +9,9 @@
 # job's environment as it was before this shell, which drops some names.
 condor_mpi_trial='import sys, zlib, _ctypes, _json
 assert sys.version_info >= (3, 9)
-try: print(open(sys.argv[1], "rb").read().hex())
-except OSError: pass'
+try: print(open(sys.argv[1], "rb").read().hex(), flush=True)
+except OSError: pass
+import posix; posix._exit(0)'
 # Signals are held back from the start, so that one sent while Python loads is not lost.
 condor_mpi_start='import gc, os, sys
 gc.disable()

@@ -21,6 +21,7 @@ class Place(NamedTuple):
     """One node's facts."""
 
     node: int
+    pairs: int  # of one of its ranks and any rank of the job
     address: str
     interface: str
     has_fabric: bool  # a fast interconnect, on which the MPI must keep its own choice
@@ -67,6 +68,10 @@ class Adapter:
         return {}
 
     def daemon_environment(self) -> dict[str, str]:
+        return {}
+
+    def daemon_defaults(self) -> dict[str, str]:
+        """Settings for the daemon, which give way to the user's own."""
         return {}
 
     def rank_defaults(self, environment: Environment) -> dict[str, str]:

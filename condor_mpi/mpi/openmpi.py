@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from condor_mpi.mpi.adapter import Adapter, Environment, Launch, alias
 
+_FEW_PAIRS = 256
+
 
 class OpenMpi4(Adapter):
     rank_variable = "OMPI_COMM_WORLD_RANK"
@@ -55,6 +57,13 @@ class OpenMpi4(Adapter):
     def launcher_environment(self) -> dict[str, str]:
         return {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
+    def daemon_defaults(self) -> dict[str, str]:
+        """Clearing PMIx 3's shared store is half of a daemon's start.
+
+        Without it a rank asks the daemon for each peer's address, which is cheaper while few.
+        """
+        return {"PMIX_MCA_gds": "hash"} if self.place.pairs <= _FEW_PAIRS else {}
+
     def rank_defaults(self, environment: Environment) -> dict[str, str]:
         settings = super().rank_defaults(environment)
         if "OMPI_MCA_btl_tcp_if_exclude" not in environment:
@@ -81,6 +90,9 @@ class OpenMpi5(OpenMpi4):
     def _own_settings(self, interfaces: str) -> dict[str, str]:
         # Its daemons refuse loopback; on one machine any of its other addresses will do.
         return {} if interfaces == "lo" else {"prte_if_include": interfaces}
+
+    def daemon_defaults(self) -> dict[str, str]:
+        return {}
 
     def daemon_command(self, command: str) -> str:
         return re.sub(r'\bess "?env"?', 'ess "slurm"', command)

@@ -121,7 +121,7 @@ class Machinery:
         if head_prefix not in ("/", "/usr"):
             command = command.replace(head_prefix, self._adapter.mpi.prefix)
         argv = ["/bin/sh", "-c", self._adapter.daemon_command(command)]
-        self._start(argv, self._environment, on_end)
+        self._start(argv, {**self._adapter.daemon_defaults(), **self._environment}, on_end)
 
     def _start(self, argv: Sequence[str], environment: Mapping[str, str], on_end: Ended) -> None:
         out, err = (self._streams.open(MACHINERY, stream) for stream in (STDOUT, STDERR))

@@ -142,7 +142,8 @@ class Node:
         if self._signals.early:
             number = self._signals.early[0]
             code = OUR_FAILURE if self._site.node else 128 + number
-            raise CondorMpiError(f"{signal_name(number)} came before the nodes had met.", code)
+            text = f"{signal_name(number)} came before the nodes had met, as when a job is evicted."
+            raise CondorMpiError(text, code)
         raise CondorMpiError(
             f"the job's spool could not be reached or written for {format_duration(timeout)}: "
             f"{pending.trouble}.\nNext: tell the administrator of the host that started the job."
@@ -157,6 +158,7 @@ class Node:
                     rendezvous.leave_note(site, site.node, str(error), error.exit_code)
                 else:
                     rendezvous.close(site, error.exit_code)
+                    site.announce(str(error).partition("\n")[0])  # stderr may not come home
 
         tell(f"on node {site.node} ({site.host}), {error}")
         left = self._loop.background(leave_word)

@@ -65,6 +65,7 @@ class Ranks:
             mpi = detect.locate(context.mpirun, start.family, start.version)
             place = Place(
                 context.site.node,
+                len(start.ranks) * sum(program.ranks for program in start.programs),
                 context.network.address,
                 context.network.interface,
                 network.has_fabric(),

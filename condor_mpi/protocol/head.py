@@ -178,6 +178,7 @@ class Head:
             if not room.done and room.trouble:  # the batch system would fail too, and restart us
                 seal_streams = True
                 complaints.append(f"the job's stdout and stderr cannot be written: {room.trouble}")
+                port.say(complaints[-1])
         exit_code, reason = outcome.exit_code, outcome.message
         if not exit_code and attempt.signals.keys() & {0}:
             exit_code, name = (
