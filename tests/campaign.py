@@ -58,7 +58,9 @@ class Case:
             FAULTS[self.fault][0](self)
         (self.shared / "go").touch()
         try:
-            result = self.job.wait(120)
+            # A hold can still catch a job whose end is in the log.
+            wait_until(lambda: self.job.ended and not self._queued(), 120)
+            result = self.job.wait(10)
         except AssertionError:
             return ["did not end"]
         removed = self.job.events(events.ABORTED)
@@ -80,6 +82,9 @@ class Case:
         return self.pool.submit(
             home, "program", mpi=self.mpi, transfer_input_files="program", **lines, **self.policy
         )
+
+    def _queued(self):
+        return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
 
     def _recorded(self, text):
         record = self.disk.home / ".condor-mpi" / self.job.id / "events.jsonl"

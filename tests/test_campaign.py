@@ -145,3 +145,23 @@ def test_a_removal_that_htcondor_never_finishes_ends_wait_and_is_explained(pool,
     pool.as_user("condor_rm", "-forcex", job.cluster)
     wait_until(lambda: not pool.on("ap", "condor_q", "-all", "-af", "ClusterId").stdout.strip())
     assert "shadow" not in pool.cli("why", job.id, cwd=home).stdout
+
+
+def test_node_0_evicted_before_the_meeting_is_no_restart_and_has_its_reason(pool, home):
+    gate = pool.shared_dir()
+    pool.cli("wrapper", "-o", "wrapper", cwd=home)
+    stall = f'open("{gate}/loading", "w"); import time\\nwhile not s.sigpending(): time.sleep(0.01)'
+    (home / "late").write_text(
+        "#!/bin/sh\n"
+        f"[ $_CONDOR_PROCNO != 0 ] || sed -i 's|^s.pthread_sigmask.*|&; {stall}|' wrapper\n"
+        "exec sh wrapper --per-node true\n"
+    )
+    lines = {"executable": "late", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
+    job = pool.submit(home, nodes=2, **lines)
+    job.wait_until((gate / "loading").exists)
+    job.host_of(1)
+    pool.on("ap", "condor_vacate", "-name", job.slot_of(0))
+    assert job.wait().exit_code == 143
+    why = pool.cli("why", job.id, cwd=home).stdout
+    assert "evicted" in why
+    assert "back to the queue" not in why

@@ -10,13 +10,13 @@ from typing import Any
 from condor_mpi.access import schedd
 from condor_mpi.access.subject import Subject
 
-_SUBMITTED, _STARTED, _EVICTED, _BROKEN, _HELD = 0, 1, 4, 7, 12
+_SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
 _MESSAGE, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 14, 21, 24
 
 
 @dataclass
 class Run:
-    """`how` is `evicted`, `requeued`, `held` or `broken`; `reason` is in HTCondor's words.
+    """`how` is `evicted`, `requeued`, `held`, `broken` or `ended`; `reason` is HTCondor's.
 
     A shadow that is killed logs nothing. Then `how` is empty, and `end` is the last sign of life.
     """
@@ -77,6 +77,8 @@ def broken_runs(subject: Subject) -> list[Run]:
             host = run.hosts[event.get("Node", 0)] = host_of(event["SlotName"])
             if address := re.match(r"<(.+?):\d+[?>]", event.get("ExecuteHost", "")):
                 run.addresses[address[1]] = host
+        elif code == _TERMINATED:
+            run.how = "ended"
         elif code == _ERROR:
             run.reason, run.host = event.get("ErrorMsg", ""), host_of(event.get("ExecuteHost", ""))
         elif code == _HELD and not run.start:

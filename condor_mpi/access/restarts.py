@@ -65,7 +65,8 @@ def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
             last.how == "evicted" and not last.reason and last.end >= changed
         ):
             pairs.pop()
-    return pairs
+    # HTCondor may take a second shadow only to log the end.
+    return [pair for pair in pairs if pair[1].how != "ended"]
 
 
 class _Inquiry:
