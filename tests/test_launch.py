@@ -198,3 +198,14 @@ def test_lammps_on_three_hosts_matches_a_bare_mpirun(pool, home):
     assert result.exit_code == 0
     assert "with 6 MPI tasks" in result.stdout or "on 6 procs" in result.stdout
     assert _thermodynamics(result.stdout) == _thermodynamics(bare.stdout)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "lines", "shared"),
+    [(2, {}, False), (24, {}, True), (2, {"environment": "PMIX_MCA_gds=ds21,hash"}, True)],
+    ids=["small", "large", "chosen"],
+)
+def test_open_mpi_4_has_a_shared_store_only_if_large_or_asked(pool, home, ranks, lines, shared):
+    command = ["-n", ranks, "--oversubscribe", "printenv", "PMIX_GDS_MODULE"]
+    result = pool.submit(home, command, nodes=2, mpi=MPIS["openmpi4"], **lines).wait()
+    assert ["ds21" in line for line in result.stdout.split()] == [shared] * ranks, result.stderr
