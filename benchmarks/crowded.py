@@ -10,11 +10,12 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import crowd
-from measuring import Supervisor, record, show, slots
+from measuring import Supervisor, await_start, record, show, slots
 
 
 def measure(pool, nodes, launcher):
     job = crowd.submit(pool, pool.workdir(), nodes, launcher)
+    await_start(job)
     crowd.contact_of(job)
     with ThreadPoolExecutor() as background:
         peak = background.submit(Supervisor(job, 0).follow_peak)

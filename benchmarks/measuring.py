@@ -35,6 +35,11 @@ def submit(pool, nodes, arguments, program=None, **lines):
     return pool.submit(home, arguments, nodes=nodes, spread=False, environment=PATIENT, **lines)
 
 
+def await_start(job):
+    """A quiet pool can take a minute to notice that the last job's slots are free."""
+    job.wait_until(lambda: "Node 0 executing" in (job.home / "log").read_text(), 900)
+
+
 def finish(job, patience=1800):
     """`job.wait`, without the parsing that would slow a big job down."""
     log, deadline = job.home / "log", time.monotonic() + patience

@@ -14,7 +14,7 @@ import re
 from collections import defaultdict
 
 from harness import events
-from measuring import MPI, Supervisor, finish, record, show, slots, submit
+from measuring import MPI, Supervisor, await_start, finish, record, show, slots, submit
 
 
 def shadow_calls(pool, job):
@@ -25,7 +25,7 @@ def shadow_calls(pool, job):
 def measure(pool, nodes, slack):
     words = ["sh", "-c", f"echo {slack * 10**6} >/proc/self/timerslack_ns; exec ./hello"]
     job = submit(pool, nodes, words, MPI.build("tests/programs/hello.c"), mpi=MPI)
-    job.wait_until(lambda: "Node 0 executing" in (job.home / "log").read_text(), 900)
+    await_start(job)
     peak = Supervisor(job, 0).follow_peak()
     result = finish(job)
     assert result.stdout.count(f" of {nodes} ") == nodes
