@@ -37,7 +37,7 @@ class Case:
         self._theirs, self.why, self.struck = theirs, "", True
         if theirs:
             self.mpi = openmpiscript.MPI
-            self.node = max(self.node, self.fault == "daemon")  # its node 0 has none
+            self.node = max(self.node, int(self.fault == "daemon"))  # its node 0 has none
         if self.fault == "schedd":  # else HTCondor waits 40 minutes for the nodes that it rejected
             self.policy = {}
         policy = "WAIT_FOR_ALL" if self.policy else "default policy"
@@ -74,9 +74,10 @@ class Case:
         (home / "program").write_text(
             PROGRAM.format(shared=self.shared, gated=gated, size=SIZE, failing=self.failing)
         )
+        (home / "program").chmod(0o755)  # openmpiscript does that on node 0 only
         keep = self.pool.shared_dir()
         lines = {"options": ["--keep-dir", keep, "--node-timeout", NODE_TIMEOUT, "--grace", 3]}
-        lines["options"] += ["--ranks-per-node", 1]
+        lines["options"] += ["--ranks-per-node", 1, "--rendezvous-timeout", 60]
         if self._theirs:
             lines = {"executable": openmpiscript.script()}
         return self.pool.submit(

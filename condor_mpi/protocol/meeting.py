@@ -38,7 +38,8 @@ def meet(attempt: Attempt, remarks: Mapping[int, str]) -> Task[None]:
         f"{format_duration(timeout)}.",
         f"Missing: {some((_name(attempt, node) for node in missing), 32)}.",
         *[f"Node {node} says: {remarks[node]}" for node in missing if node in remarks][:4],
-        "Next: look in the job's log for a slow input transfer, and raise --rendezvous-timeout.",
+        "Next: look in the job's log. After a slow input transfer, raise --rendezvous-timeout. "
+        "A node that began executing in time may have been evicted before it could say so.",
     ]
     attempt.conclude(Outcome(REFUSED, OUR_FAILURE, "\n".join(lines), min(missing, default=None)))
 
