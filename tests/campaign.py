@@ -53,6 +53,7 @@ class Case:
         self.job = self._submit()
         self._await_phase()
         self.struck, self.outcome = not self.job.ended, "did not end"
+        had_finished = len(list(self.shared.glob("finished.*"))) == NODES
         self.was_final = self._recorded('"listed"') and self._recorded('"finished"')
         if self.struck:
             FAULTS[self.fault][0](self)
@@ -67,6 +68,7 @@ class Case:
         end = "removed" if removed else f"exit {result.exit_code or result.signal or 0}"
         self.outcome = end.replace("exit", "signal" if result.signal else "exit")
         self.outcome += " after a restart" * (result.starts > 1)
+        self.outcome += ", computed twice" * (had_finished and self._runs() > 1)
         return sorted({promise for promise, kept in self._promises(result) if not kept})
 
     def _submit(self):
@@ -83,6 +85,9 @@ class Case:
         return self.pool.submit(
             home, "program", mpi=self.mpi, transfer_input_files="program", **lines, **self.policy
         )
+
+    def _runs(self):
+        return len(list(self.shared.glob("run.*")))
 
     def _queued(self):
         return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
@@ -129,7 +134,7 @@ class Case:
                 yield "output is missing", digest == hashlib.sha256(whole).digest()
             done = sorted(re.findall(r"done (\d)", result.stdout))
             yield "stdout is missing", done == [str(rank) for rank in range(NODES)]
-        runs = len(list(self.shared.glob("run.*")))
+        runs = self._runs()
         yield "finished work ran again", runs <= 1 or not self.was_final
         # An MPI may refuse to start without its link, and then `why` must say so.
         if self.fault in PASSING and not (self.fault == "cable" and "MPI_Init" in result.stderr):

@@ -121,8 +121,8 @@ def test_an_mpi_that_cannot_start_without_its_link_has_the_link_named(pool, home
     assert f"link eth0 of {host} went down" in pool.cli("why", job.id, cwd=home).stdout
 
 
-def test_a_removal_that_htcondor_never_finishes_ends_wait_and_is_explained(pool, home):
-    """It takes a removal that overtakes the starters' word that their nodes have exited."""
+def _lingering(pool, home):
+    """A job whose script goes on after the wrapper, until `go` is touched."""
     gate = pool.shared_dir()
     pool.cli("wrapper", "-o", "wrapper", cwd=home)
     (home / "lingering").write_text(
@@ -132,19 +132,55 @@ def test_a_removal_that_htcondor_never_finishes_ends_wait_and_is_explained(pool,
     lines = {"executable": "lingering", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
     job = pool.submit(home, nodes=2, **lines)
     job.wait_until(lambda: (gate / "0").exists() and (gate / "1").exists())
-    [shadow] = [one.pid for one in pool.processes("ap") if one.name == "condor_shadow"]
+    return job, gate / "go"
+
+
+def _hang_shadow(pool, job, go, command):
+    """It takes a command that overtakes the starters' word that their nodes have exited."""
+    shadows = (one for one in pool.processes("ap") if one.name == "condor_shadow")
+    [shadow] = [one.pid for one in shadows if job.id in one.argv]
     pool.kill("ap", shadow, signal.SIGSTOP)
-    (gate / "go").touch()
+    go.touch()
     wait_until(lambda: not job.processes())
-    pool.as_user("condor_rm", job.cluster)
+    pool.as_user(command, job.cluster)
     status = pool.path("ap", f"/proc/{shadow}/status")
     wait_until(lambda: not re.search(r"ShdPnd:\s+0+\n", status.read_text()), what="its signal")
     pool.kill("ap", shadow, signal.SIGCONT)
-    assert pool.cli("wait", job.id, cwd=home, check=False, timeout=120).returncode == 143
-    assert f"condor_rm -forcex {job.cluster}" in pool.cli("why", job.id, cwd=home).stdout
-    pool.as_user("condor_rm", "-forcex", job.cluster)
+
+
+def test_a_shadow_that_hangs_ends_wait_and_is_explained(make_pool):
+    pool = make_pool(hosts=2, slots=3, cpus=1)
+    slow, go = _lingering(pool, pool.workdir())
+    removed, go_removed = _lingering(pool, pool.workdir())
+    vacated, go_vacated = _lingering(pool, pool.workdir())
+    _hang_shadow(pool, removed, go_removed, "condor_rm")
+    _hang_shadow(pool, vacated, go_vacated, "condor_vacate_job")
+
+    def cli(command, job):
+        return pool.cli(command, job.id, check=False, timeout=150)
+
+    waited = cli("wait", vacated)
+    assert waited.returncode == 125
+    assert "shadow has missed that" in waited.stderr
+    assert cli("wait", removed).returncode == 143
+    assert "shadow" not in cli("why", slow).stdout
+    go.touch()
+    assert cli("wait", slow).returncode == 0
+    for job in (removed, vacated):
+        for advice in re.findall(r"`(condor_rm .*?)`", cli("why", job).stdout):
+            pool.as_user(*advice.split())
     wait_until(lambda: not pool.on("ap", "condor_q", "-all", "-af", "ClusterId").stdout.strip())
-    assert "shadow" not in pool.cli("why", job.id, cwd=home).stdout
+    assert "shadow" not in cli("why", removed).stdout
+
+
+def test_a_node_evicted_before_its_python_starts_ends_the_job_with_that_cause(pool, home):
+    job = _held_back(pool, home, gate := pool.shared_dir(), FAST, "2", "--rendezvous-timeout", "5")
+    job.wait_until((gate / "here.2").exists)
+    pool.on("ap", "condor_vacate", "-name", job.slot_of(2))
+    assert job.wait().exit_code == 125
+    why = pool.cli("why", job.id, cwd=home).stdout
+    assert f"Missing: node 2 ({job.slot_of(2)})" in why
+    assert "evicted" in why
 
 
 def test_node_0_evicted_before_the_meeting_is_no_restart_and_has_its_reason(pool, home):

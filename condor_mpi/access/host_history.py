@@ -19,7 +19,7 @@ _SECONDS, _AT_ONCE = 6, 64
 
 
 def starter_ends(hosts: Collection[str], cluster: int, submitted: int) -> dict[str, list[Line]]:
-    """For each host that answers: the `token`, `node` and wait `status` of each run of the job."""
+    """For each host that answers: each run's `token`, `node`, wait `status` and end (`at`)."""
     done = subprocess.run(
         [sys.executable, "-m", __name__, str(cluster), str(submitted), *hosts],
         stdin=subprocess.DEVNULL,
@@ -37,14 +37,15 @@ def _ask(location: schedd.ClassAd, cluster: int, submitted: int) -> None:
     older = f"CompletionDate > 0 && CompletionDate < {submitted - 3600}"
     ads = htcondor.Startd(location).history(
         f"ClusterId == {cluster} && QDate == {submitted}",
-        ["JobCurrentStartDate", "Node", "StarterExitStatus"],
+        ["JobCurrentStartDate", "Node", "StarterExitStatus", "CompletionDate"],
         since=htcondor.classad.ExprTree(older),
     )
     os.write(1, encode_line("answered", host=host))
     for ad in ads:
         token, status = schedd.value(ad, "JobCurrentStartDate"), ad.get("StarterExitStatus", 0)
-        node = schedd.value(ad, "Node", 0)
-        os.write(1, encode_line("run", host=host, token=str(token), node=node, status=status))
+        node, at = schedd.value(ad, "Node", 0), schedd.value(ad, "CompletionDate", 0)
+        line = encode_line("run", host=host, token=str(token), node=node, status=status, at=at)
+        os.write(1, line)
 
 
 def _main(cluster: str, submitted: str, *hosts: str) -> None:

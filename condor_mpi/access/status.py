@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from condor_mpi.access import schedd
 from condor_mpi.access.record import Attempt, program_cpu
+from condor_mpi.access.stuck import is_stuck
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.lines import Line
@@ -27,7 +28,6 @@ _STATES = {
     schedd.COMPLETED: "completed",
 }
 _RATE_OVER = 10.0
-_STUCK_AFTER = 45
 _TO_LEAVE = 30.0  # after `ended`, the last output may still be on its way
 
 
@@ -83,20 +83,6 @@ class Status:
     @property
     def ended(self) -> bool:
         return self.state in ENDED
-
-
-def is_stuck(subject: Subject) -> bool:
-    """A shadow that is told to stop just as the nodes exit can wait for them for ever.
-
-    A job that is still said to run may only be sending a large stdout.
-    """
-    running = _STATES.get(subject.get("JobStatus"), "running") == "running"
-    if running or not (subject.queued and subject.get("ShadowBday")):
-        return False
-    token = str(subject.get("JobCurrentStartDate"))
-    ends = [attempt.last("ended") for attempt in subject.attempts() if attempt.token == token]
-    changed = subject.get("EnteredCurrentStatus", 0)
-    return any(end and time.time() - max(end["time"], changed) > _STUCK_AFTER for end in ends)
 
 
 def state_of(subject: Subject) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from condor_mpi.access import control
 from condor_mpi.access.errors import CommandError, NoExitCodeError, ScheddError, WaitTimeoutError
 from condor_mpi.access.status import Status, state_of, status_of
+from condor_mpi.access.stuck import MISSED_END, is_stuck
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.values import format_duration
@@ -21,7 +22,7 @@ _SPOOLING_INPUT = 16  # a hold that ends by itself
 
 def watch(subject: Subject, timeout: float | None = None) -> Iterator[Status]:
     """Yields the status several times a second. The last is of an ended or held job."""
-    began = news_at = asked_at = answered_at = time.monotonic()
+    began = news_at = asked_at = answered_at = probed_at = time.monotonic()
     subject.refresh()
     seen = None
     while True:
@@ -50,6 +51,9 @@ def watch(subject: Subject, timeout: float | None = None) -> Iterator[Status]:
                 if now - answered_at > _SCHEDD_PATIENCE:
                     raise
             asked_at = time.monotonic()
+            if answered_at == now and now - probed_at > _PING_EVERY:
+                _check_shadow(subject)
+                probed_at = now
 
 
 def _stays_held(subject: Subject) -> bool:
@@ -58,6 +62,13 @@ def _stays_held(subject: Subject) -> bool:
     assert subject.ad is not None
     releases = "PeriodicRelease" in subject.ad and str(subject.ad.lookup("PeriodicRelease"))
     return releases in (False, "false")
+
+
+def _check_shadow(subject: Subject) -> None:
+    if state_of(subject) == "running" and is_stuck(subject):
+        raise NoExitCodeError(
+            f"gave up waiting: the job's {MISSED_END} Next: `condor-mpi why {subject.id}`."
+        )
 
 
 def _ping(subject: Subject) -> None:

@@ -12,7 +12,8 @@ from condor_mpi.access.event_log import host_of, messages
 from condor_mpi.access.pending import why_idle
 from condor_mpi.access.record import Attempt, read_from
 from condor_mpi.access.restarts import Restart, restarts_of
-from condor_mpi.access.status import Status, current_attempt, describe, is_stuck, status_of
+from condor_mpi.access.status import Status, current_attempt, describe, status_of
+from condor_mpi.access.stuck import MISSED_END, is_stuck
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, WAITING
 from condor_mpi.model.values import format_duration, plural, some
@@ -58,7 +59,7 @@ def explain(subject: Subject) -> Explanation:
     reason, said = _state(subject, status)
     text, _, step = said.partition("\nNext: ")
     if is_stuck(subject):
-        text += "\nIts nodes have ended, but HTCondor's shadow has missed that and waits for them."
+        text += f"\nIts {MISSED_END}"
         cluster = subject.get("ClusterId")
         first = f"`condor_rm {cluster}`, then " * (status.state != "removed")
         step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
