@@ -54,7 +54,7 @@ class Case:
         self._await_phase()
         self.struck, self.outcome = not self.job.ended, "did not end"
         had_finished = len(list(self.shared.glob("finished.*"))) == NODES
-        self.was_final = self._recorded('"listed"') and self._recorded('"finished"')
+        self.was_final = self._recorded('"listed"') and self._recorded('"(finished|failed)"')
         if self.struck:
             FAULTS[self.fault][0](self)
         (self.shared / "go").touch()
@@ -92,9 +92,9 @@ class Case:
     def _queued(self):
         return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
 
-    def _recorded(self, text):
+    def _recorded(self, pattern):
         record = self.disk.home / ".condor-mpi" / self.job.id / "events.jsonl"
-        return record.exists() and text in record.read_text()
+        return record.exists() and re.search(pattern, record.read_text())
 
     def _await_phase(self):
         def all_ranks(mark):

@@ -2,10 +2,12 @@
 
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from campaign import FAULTS, POOL, Case
-from harness import MPIS, wait_until
+from harness import MPIS, events, wait_until
 from jobs import FAST, WAIT_FOR_ALL
 
 # The first seeds have one fault each. The long outages are left to the benchmark.
@@ -18,7 +20,7 @@ def test_every_promise_is_kept_under_a_fault(pool, seed):
     assert case.run(pool) == [], f"{case.title}: {case.outcome}\n{case.why}"
 
 
-def _held_back(pool, home, gate, mpi, nodes_held, *options):
+def _held_back(pool, home, gate, mpi, nodes_held, *options, nodes=3, **lines):
     """Submit a job in which some nodes start their wrapper only once `gate/go` exists."""
     pool.cli("wrapper", "--mpi-prefix", mpi.prefix, *options, "-o", "wrapper", cwd=home)
     wait = f"until [ -e {gate}/go ]; do sleep 0.05; done"
@@ -27,8 +29,8 @@ def _held_back(pool, home, gate, mpi, nodes_held, *options):
         f"case $_CONDOR_PROCNO in [{nodes_held}]) {wait};; esac\n"
         "exec sh wrapper true\n"
     )
-    job = pool.submit(home, executable="late", transfer_input_files="wrapper")
-    job.wait_until(lambda: len(list(gate.iterdir())) == 3, what="all nodes")
+    job = pool.submit(home, nodes=nodes, executable="late", transfer_input_files="wrapper", **lines)
+    job.wait_until(lambda: len(list(gate.iterdir())) == nodes, what="all nodes")
     return job
 
 
@@ -148,25 +150,34 @@ def _hang_shadow(pool, job, go, command):
     pool.kill("ap", shadow, signal.SIGCONT)
 
 
-def test_a_shadow_that_hangs_ends_wait_and_is_explained(make_pool):
-    pool = make_pool(hosts=2, slots=3, cpus=1)
+def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_alone(make_pool):
+    pool = make_pool(hosts=2, slots=5, cpus=1)
     slow, go = _lingering(pool, pool.workdir())
-    removed, go_removed = _lingering(pool, pool.workdir())
-    vacated, go_vacated = _lingering(pool, pool.workdir())
-    _hang_shadow(pool, removed, go_removed, "condor_rm")
-    _hang_shadow(pool, vacated, go_vacated, "condor_vacate_job")
+    gate, brief = pool.shared_dir(), ("--rendezvous-timeout", "1")
+    late = _held_back(pool, pool.workdir(), gate, FAST, "1", *brief, nodes=2, **WAIT_FOR_ALL)
+    late.wait_until(lambda: late.events(events.NODE_TERMINATED))
+    hung = []
+    for command in ("condor_rm", "condor_hold", "condor_vacate_job"):
+        job, its_go = _lingering(pool, pool.workdir())
+        _hang_shadow(pool, job, its_go, command)
+        hung.append(job)
+    removed, released, vacated = hung
+    pool.as_user("condor_release", released.cluster)
 
     def cli(command, job):
         return pool.cli(command, job.id, check=False, timeout=150)
 
-    waited = cli("wait", vacated)
-    assert waited.returncode == 125
-    assert "shadow has missed that" in waited.stderr
-    assert cli("wait", removed).returncode == 143
-    assert "shadow" not in cli("why", slow).stdout
+    with ThreadPoolExecutor() as threads:
+        waits = list(threads.map(partial(cli, "wait"), hung))
+    assert [done.returncode for done in waits] == [143, 125, 125]
+    assert all("shadow has missed that" in done.stderr for done in waits[1:])
+    assert all("shadow" not in cli("why", job).stdout for job in (slow, late))
     go.touch()
-    assert cli("wait", slow).returncode == 0
-    for job in (removed, vacated):
+    (gate / "go").touch()
+    assert [cli("wait", job).returncode for job in (slow, late)] == [0, 125]
+    assert "back to the queue" not in cli("why", released).stdout
+    pool.as_user("condor_rm", vacated.cluster)
+    for job in hung:
         for advice in re.findall(r"`(condor_rm .*?)`", cli("why", job).stdout):
             pool.as_user(*advice.split())
     wait_until(lambda: not pool.on("ap", "condor_q", "-all", "-af", "ClusterId").stdout.strip())

@@ -72,6 +72,11 @@ def test_a_bad_option_ends_the_job_once(pool, home, policy):
     assert "there is no option --grase. Did you mean --grace?" in result.stderr
 
 
+def test_mpirun_in_the_arguments_is_refused(pool, home):
+    job = pool.submit(home, ["mpirun", "-np", "3", "true"], mpi=FAST)
+    _refused(job, "condor-mpi runs mpirun itself")
+
+
 def test_a_prefix_without_an_mpi_on_one_node_is_named(pool, home):
     prefix = pool.local_dir()
     for host in ("ep1", "ep3"):

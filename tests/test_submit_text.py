@@ -13,7 +13,7 @@ import condor_mpi
 from condor_mpi.access import carried_mpi, slots, submitting
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.schedd import bindings
-from condor_mpi.access.submit_text import REQUEUE, quote_arguments, quote_files
+from condor_mpi.access.submit_text import REQUEUE, quote_arguments, quote_files, restart_policy
 from condor_mpi.model.errors import UsageError
 
 _PIECES = [
@@ -225,3 +225,9 @@ def test_job_must_fit_in_one_scheduling_group_if_it_asks_to():
 def test_requirement_that_no_slot_meets_is_named():
     job = 'Requirements = (Cpus > 1 && (Name == "x && y" || Fast)) && Memory > 1'
     assert 'requirement (Name == "x && y" || Fast) is met by none' in fit(job, slot("a", "Cpus=2"))
+
+
+@pytest.mark.parametrize(("own", "ours"), [("1", False), ("true", False), ("Unset > 1", True)])
+def test_a_hold_by_the_users_own_policy_does_not_get_our_reason(own, ours):
+    reason = bindings().classad.ExprTree(restart_policy(5, own)["periodic_hold_reason"]).eval()
+    assert ("keeps restarting" in str(reason)) == ours

@@ -245,10 +245,12 @@ def test_a_full_tmpdir_is_named_without_a_long_wait(pool, home):
     assert f"cannot write to {folder}: No space left" in done.stderr
 
 
-def test_a_failure_on_a_full_disk_gets_no_advice_that_is_for_htcondor(pool, home):
+@pytest.mark.parametrize("in_it", [False, True], ids=["TMPDIR", "working directory"])
+def test_a_failure_on_a_full_disk_gets_no_advice_that_is_for_htcondor(pool, home, in_it):
     _, folder = _small_tmpdir(pool)
     fill = f"cat /dev/zero >{folder}/all; exit 3"
-    words = ("env", f"TMPDIR={folder}", "condor-mpi", "run", "--per-node", "sh", "-c", fill)
+    where = f"--chdir={folder}" if in_it else f"TMPDIR={folder}"
+    words = ("env", where, "condor-mpi", "run", "--per-node", "sh", "-c", fill)
     done = pool.as_user(*words, cwd=home, check=False)
     assert done.returncode == 3
     assert f"Less than 1 MiB was free in {folder}" in done.stderr

@@ -53,13 +53,13 @@ def _events(subject: Subject) -> list[Any]:
     return events
 
 
-def messages(subject: Subject) -> list[str]:
+def messages(subject: Subject, since: float = 0) -> list[str]:
     """What the wrappers of the last run wrote to the log."""
     texts: list[str] = []
     for event in _events(subject):
         if int(event.type) in (_STARTED, _NODE_STARTED) and not event.get("Node"):
             texts.clear()
-        elif int(event.type) == _MESSAGE:
+        elif int(event.type) == _MESSAGE and event.timestamp >= since:
             texts += re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
     return texts
 

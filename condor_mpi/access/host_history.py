@@ -20,12 +20,11 @@ _SECONDS, _AT_ONCE = 6, 64
 
 def starter_ends(hosts: Collection[str], cluster: int, submitted: int) -> dict[str, list[Line]]:
     """For each host that answers: each run's `token`, `node`, wait `status` and end (`at`)."""
-    done = subprocess.run(
-        [sys.executable, "-m", __name__, str(cluster), str(submitted), *hosts],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        cwd="/",
-    )
+    command = [sys.executable, "-m", __name__, str(cluster), str(submitted), *hosts]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")
+    except OSError:  # such as a limit on processes, which must not end a wait
+        return {}
     ends: dict[str, list[Line]] = {}
     for line in decode_lines(done.stdout):
         ends.setdefault(line["host"], []).extend([line] * (line["event"] == "run"))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from condor_mpi.access import schedd
 from condor_mpi.access.record import Attempt, program_cpu
-from condor_mpi.access.stuck import is_stuck
+from condor_mpi.access.stuck import is_plainly_stuck
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.lines import Line
@@ -88,7 +88,7 @@ class Status:
 def state_of(subject: Subject) -> str:
     if subject.ad is not None:
         state = _STATES.get(subject.get("JobStatus"), "running")
-        leaving = state == "removed" and subject.queued and not is_stuck(subject)
+        leaving = state == "removed" and subject.queued and not is_plainly_stuck(subject)
         return "removing" if leaving else state
     attempts, spool = subject.attempts(), subject.spool()
     end = attempts[-1].last("ended") if attempts else {}

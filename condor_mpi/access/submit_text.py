@@ -34,9 +34,10 @@ def restart_policy(starts: int, also: str = "") -> dict[str, str]:
     """
     reason = '"condor-mpi: HTCondor keeps restarting this job; `condor-mpi why` gives the causes"'
     limit = f"NumShadowStarts > {starts} * (1 + (NumHolds ?: 0)) || HoldReasonCode =?= 3"
+    theirs = f"(({also}) || false)"  # a number counts as a truth value too
     return {
         "periodic_hold": f"({limit}) =?= true || ({also})" if also else limit,
-        "periodic_hold_reason": f"({also}) =?= true ? undefined : {reason}" if also else reason,
+        "periodic_hold_reason": f"{theirs} =?= true ? undefined : {reason}" if also else reason,
     }
 
 

@@ -25,6 +25,7 @@ from condor_mpi.model.options import check_complete, resolve, split_command
 from condor_mpi.model.paths import RECORDS
 from condor_mpi.model.values import shown
 from condor_mpi.model.version import VERSION
+from condor_mpi.process.program import refuse_launcher
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -99,11 +100,8 @@ class Submission:
             if (script := script_of(words)) and not os.path.isabs(script):
                 require_script(self.directory, script)
         self.command = words
-        if re.fullmatch(r"mpi(run|exec)", words[0]) and "--script" not in self._words:
-            raise UsageError(
-                f"condor-mpi runs {words[0]} itself.\n"
-                f"Next: leave it out, as in `condor-mpi submit -n 12 ./solver`, or add --script."
-            )
+        if "--script" not in self._words:
+            refuse_launcher(words[0])
         self.inputs, self.notes = inputs.sources, inputs.notes
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 

@@ -65,7 +65,7 @@ def _stays_held(subject: Subject) -> bool:
 
 
 def _check_shadow(subject: Subject) -> None:
-    if state_of(subject) == "running" and is_stuck(subject):
+    if state_of(subject) in ("running", "idle") and is_stuck(subject):  # idle after a release
         raise NoExitCodeError(
             f"gave up waiting: the job's {MISSED_END} Next: `condor-mpi why {subject.id}`."
         )

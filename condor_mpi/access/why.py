@@ -59,9 +59,10 @@ def explain(subject: Subject) -> Explanation:
     reason, said = _state(subject, status)
     text, _, step = said.partition("\nNext: ")
     if is_stuck(subject):
-        text += f"\nIts {MISSED_END}"
+        text = f"its {MISSED_END}" if status.state == "idle" else f"{text}\nIts {MISSED_END}"
+        restarts = [one for one in restarts if one.attempt != subject.attempts()[-1].number]
         cluster = subject.get("ClusterId")
-        first = f"`condor_rm {cluster}`, then " * (status.state != "removed")
+        first = f"`condor_rm {cluster}`, then " * (status.state not in ("removing", "removed"))
         step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
     if restarts and not step and reason != "succeeded":
         step = _after(restarts, status)
@@ -102,7 +103,8 @@ def _state(subject: Subject, status: Status) -> tuple[str, str]:
     if status.state == "running":
         attempt = current_attempt(subject) or Attempt(0)
         # The disk that holds up the output may have no room for the record either.
-        _, logged, trouble = " ".join(messages(subject)).rpartition(WAITING)
+        of_this_run = messages(subject, since=subject.get("JobCurrentStartDate", 0))
+        _, logged, trouble = " ".join(of_this_run).rpartition(WAITING)
         if logged and not attempt.all("waiting"):
             return "delivering", f"its output is held up: {trouble.rstrip('.')}.\n{_KEEPS_TRYING}"
         return _running(status, attempt)

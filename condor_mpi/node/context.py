@@ -83,11 +83,12 @@ class Context:
     def hint(self) -> str:
         """Trouble on this node that a program or an MPI may have failed of, and seldom names."""
         host, interface = self.site.host, self.network.interface
-        with suppress(OSError):
-            disk = os.statvfs(folder := self.site.scratch)
-            if disk.f_blocks and disk.f_bavail * disk.f_frsize < 1 << 20:
-                advice = self.site.more_scratch
-                return f"Less than 1 MiB was free in {folder} on {host}.\nNext: {advice}."
+        site = self.site
+        for folder, advice in (site.scratch, site.more_scratch), (site.workdir, "make room there"):
+            with suppress(OSError):
+                disk = os.statvfs(folder)
+                if disk.f_blocks and disk.f_bavail * disk.f_frsize < 1 << 20:
+                    return f"Less than 1 MiB was free in {folder} on {host}.\nNext: {advice}."
         if network.link_changes(interface) != self._link_changes:
             return f"The network link {interface} of {host} went down during the job."
         return ""

@@ -12,7 +12,7 @@ from condor_mpi.node import network
 from condor_mpi.node.context import Context
 from condor_mpi.node.rank_environment import given_variables
 from condor_mpi.process.children import capture
-from condor_mpi.process.program import find_program
+from condor_mpi.process.program import find_program, refuse_launcher
 from condor_mpi.protocol.requests import Prepare, Prepared
 
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
@@ -20,6 +20,8 @@ _SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
 
 def prepare(context: Context, request: Prepare) -> Prepared:
     site, options = context.site, context.options
+    if not (options.script or options.per_node):
+        refuse_launcher(request.command[0])
     if options.keep_dir and not site.in_place:
         from condor_mpi.transfer import keep
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
-from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError
+from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError, UsageError
 from condor_mpi.model.values import shown
 
 
@@ -22,6 +22,14 @@ def start_of(path: str, size: int) -> bytes:
         with suppress(OSError), open(path, "rb") as file:
             return file.read(size)
     return b""
+
+
+def refuse_launcher(word: str) -> None:
+    if word in ("mpirun", "mpiexec"):
+        raise UsageError(
+            f"condor-mpi runs {word} itself.\n"
+            "Next: leave it out, as in `-n 12 ./solver`, or add --script."
+        )
 
 
 def find_program(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
