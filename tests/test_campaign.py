@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 from campaign import FAULTS, POOL, Case
 from harness import MPIS, events, wait_until
-from jobs import FAST, WAIT_FOR_ALL
+from jobs import FAST, WAIT_FOR_ALL, start_gated
 
 # The first seeds have one fault each. The long outages are left to the benchmark.
 SEEDS = {fault: seed for seed, fault in enumerate(FAULTS) if not fault.startswith("long-")}
@@ -182,6 +182,25 @@ def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_a
             pool.as_user(*advice.split())
     wait_until(lambda: not pool.on("ap", "condor_q", "-all", "-af", "ClusterId").stdout.strip())
     assert "shadow" not in cli("why", removed).stdout
+
+
+def test_node_0_stopped_during_its_last_words_does_not_exit_with_0(pool, home):
+    """After an eviction under WAIT_FOR_ALL, HTCondor reports that code, and brings no stdout."""
+    job, go = start_gated(pool, home, FAST, **WAIT_FOR_ALL)
+    [wrapper] = [one for one in job.processes(0) if one.parent == job.starter_pid(0)]
+    [schedd] = [one.pid for one in pool.processes("ap") if one.name == "condor_schedd"]
+    spool = pool.path("ap", "/var/spool/condor")
+    pool.kill("ap", schedd, signal.SIGSTOP)  # so that node 0 waits to set the job's attributes
+    try:
+        go.touch()
+        wait_until(lambda: any('"ended"' in f.read_text() for f in spool.glob("**/ledger*")))
+        pool.kill(wrapper.host, wrapper.pid, signal.SIGTERM)
+    finally:
+        pool.kill("ap", schedd, signal.SIGCONT)
+    assert job.wait().exit_code == 143
+    why = pool.cli("why", job.id, cwd=home).stdout
+    assert "had finished, but the job was stopped by SIGTERM" in why
+    assert f"condor-mpi logs {job.id}" in why
 
 
 def test_a_node_evicted_before_its_python_starts_ends_the_job_with_that_cause(pool, home):

@@ -179,13 +179,25 @@ class Head:
                 seal_streams = True
                 complaints.append(f"the job's stdout and stderr cannot be written: {room.trouble}")
                 port.say(complaints[-1])
+        exit_code = yield from self._sign_off(outcome, complaints)
+        self._release = messages.Release(exit_code, seal_streams)
+        release_by = self._signalling.release_by
+        for node in self._crew.present[1:]:
+            self._crew.send(node, self._release)
+        yield from self._tasks.until(lambda: self._crew.alone or release_by.passed, _LAST_WRITES)
+        if not exit_code and 0 in attempt.signals:  # HTCondor now leaves our stdout behind
+            exit_code = yield from self._sign_off(outcome, [])
+        port.leave(exit_code, seal_streams)
+
+    def _sign_off(self, outcome: Outcome, complaints: list[str]) -> Task[int]:
+        """Settle the job's exit code, and write it down everywhere."""
+        attempt, port = self.attempt, self._port
         exit_code, reason = outcome.exit_code, outcome.message
-        if not exit_code and attempt.signals.keys() & {0}:
-            exit_code, name = (
-                128 + attempt.signals[0].number,
-                signal_name(attempt.signals[0].number),
-            )
+        if not exit_code and (stop := attempt.signals.get(0)):
+            exit_code, name = 128 + stop.number, signal_name(stop.number)
             reason = f"the program had finished, but the job was stopped by {name} before its end."
+            logs = f"`condor-mpi logs {attempt.facts.paths.job}` has its stdout and stderr."
+            complaints = [*complaints, f"{reason}\nNext: {logs}"]
             port.say(reason)
         elif not exit_code and complaints:
             exit_code, reason = OUR_FAILURE, complaints[0]
@@ -212,8 +224,4 @@ class Head:
         yield from self._tasks.until(
             lambda: (written.done and port.flushed()) or release_by.passed, _LAST_WRITES
         )
-        self._release = messages.Release(exit_code, seal_streams)
-        for node in self._crew.present[1:]:
-            self._crew.send(node, self._release)
-        yield from self._tasks.until(lambda: self._crew.alone or release_by.passed, _LAST_WRITES)
-        port.leave(exit_code, seal_streams)
+        return exit_code
