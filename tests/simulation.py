@@ -213,8 +213,8 @@ class Node:
             assert not self.busy(0), "a node left while its ranks ran"
             late = self.signalled_at is not None and world.time - self.signalled_at
             assert late < KILLING_TIMEOUT, "HTCondor would have killed the node"
-        if exit_code == 0 and not self.number and self.signalled_at is not None:
-            assert world.time - self.signalled_at < 0.01, "success though stdout is left behind"
+        if exit_code == 0 and not self.number:
+            assert 0 not in world.head.protocol.attempt.signals, "success after a stop signal"
         if exit_code is not None and not self.number and not world.faults:
             assert all(node.gone for node in world.nodes), "node 0 was not the last"
         for node in [self] if self.number else world.nodes[1:]:
