@@ -1,8 +1,14 @@
 """A slice of `benchmarks/orderings.py`."""
 
 from collections import Counter
+from itertools import count
 
-from simulation import simulate
+from simulation import OPTIONS, Node, World, simulate
+
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.ledger import Ledger
+from condor_mpi.model.manifest import FILE, Entry, manifest_digest
+from condor_mpi.protocol import requests
 
 ONCE_BROKEN = (67995,)
 
@@ -15,3 +21,28 @@ def test_no_ordering_of_events_breaks_a_rule():
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
     assert ends.keys() == {None, 0, 7, 125, 139, 143}, "the die no longer reaches every ending"
+
+
+def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damaged_one(monkeypatch):
+    entries = [Entry("state", "state", FILE, 1, 0o600, 0, node) for node in (0, 1)]
+    saved = {"event": "checkpoint", "attempt": 1, "digest": manifest_digest(entries)}
+    ledger = Ledger([{**saved, "number": number} for number in (1, 2)], 0)
+    monkeypatch.setattr("simulation.Ledger", lambda *_: ledger)
+    monkeypatch.setattr("simulation.OPTIONS", OPTIONS._replace(checkpoint=["*"]))
+    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+    world.head.load_checkpoint = lambda number: entries
+    began, perform = [], Node.perform
+
+    def fetch_slowly_or_fail(node, id_, request):
+        if isinstance(request, requests.Survey):
+            return node._later(requests.Surveyed([], "", ""), 0)
+        if not isinstance(request, requests.Fetch):
+            return perform(node, id_, request)
+        began.extend([world.time] * (node.number == 0))
+        pending = node._later(None, 5 if node.number == 0 else 0)
+        pending.error = CondorMpiError("it has changed") if node.number else None
+        return pending
+
+    monkeypatch.setattr(Node, "perform", fetch_slowly_or_fail)
+    world.run()
+    assert began[1] - began[0] >= 5

@@ -95,8 +95,9 @@ class Checkpoints:
         return node not in self._crew.members or self._crew.members[node].in_place
 
     def _ask(self, asked: Mapping[int, object], give_up: Condition) -> Task[Round]:
+        """Waits for the others after an error, or the next try would mix its files with theirs."""
         round_ = self._crew.ask(asked)
-        yield lambda: round_.done() or round_.errors or give_up() or self._attempt.cutoff.passed
+        yield lambda: round_.done() or give_up() or self._attempt.cutoff.passed
         if trouble := self._crew.trouble(round_):
             raise _NotSaved(trouble)
         return round_
@@ -149,7 +150,7 @@ class Checkpoints:
         asked = {
             n: requests.Snapshot(s.entries) for n, s in before.items() if not self._in_place(n)
         }
-        copies = (yield from self._ask(asked, over)).answers
+        copies = (yield from self._ask(asked, lambda: bool(self._attempt.outcome))).answers
         # If nothing has changed since, all the copies show one and the same moment.
         if self._at_rest((yield from self._survey(0, over))) != versions:
             raise _NotSaved("the files changed while they were being copied")

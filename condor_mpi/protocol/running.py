@@ -169,7 +169,7 @@ class Running:
         killed = [
             f"{'the script' if rank == DRIVER else f'rank {rank}'} on node {node}"
             for node, answer in sorted(answers.items())
-            for rank in answer.killed
+            for rank in sorted(answer.killed)
         ]
         if killed:
             waited = format_duration(min(attempt.grace, attempt.tasks.clock.now() - began))
