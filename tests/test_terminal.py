@@ -144,7 +144,7 @@ def test_a_question_shows_before_its_answer_is_typed(shell):
 def test_ctrl_c_starts_the_grace_and_a_second_one_kills(pool, home, shell):
     _start_stubborn(shell, home)
     shell.type("\x03")
-    [events] = home.glob(".condor-mpi/*/events.jsonl")
+    [events] = wait_until(lambda: list(home.glob(".condor-mpi/*/events.jsonl")), 30, "the record")
     wait_until(lambda: '"stopping"' in events.read_text(), 30, "the grace to begin")
     assert len(_ranks(pool)) == 4
     shell.type("\x03")
@@ -170,7 +170,7 @@ def test_an_int_that_a_program_sends_twice_as_timeout_does_leaves_the_grace(pool
     (home / "saver").write_text(f"{save}; : >ready; while :; do sleep 0.1; done")
     shell.run("-n 1 --grace 600 sh saver")
     wait_until((home / "ready").exists, 60, "the rank")
-    guardian = next(p for p in _of_the_user(pool) if "run" in p.argv).pid
+    guardian = next(p for p in _of_the_user(pool) if {"run", "saver"} <= set(p.argv)).pid
     pool.on("ap", "sh", "-c", f"kill -INT {guardian}; until [ -e told ]; do sleep 0.1; done; "
             f"kill -INT {guardian}", cwd=home)  # fmt: skip
     (home / "go").touch()
