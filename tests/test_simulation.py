@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import count
 
-from simulation import OPTIONS, Node, World, simulate
+from simulation import OPTIONS, Node, Rank, World, simulate
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.ledger import Ledger
@@ -21,6 +21,24 @@ def test_no_ordering_of_events_breaks_a_rule():
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
     assert ends.keys() == {None, 0, 7, 125, 139, 143}, "the die no longer reaches every ending"
+
+
+def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge(monkeypatch):
+    """A node's clock may have run on, and then its timers fire before it has read a message."""
+    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+    rank_init = Rank.__init__
+
+    def long_and_well(rank, *arguments):
+        rank_init(rank, *arguments)
+        rank.lifetime, rank.status = 200, 0
+
+    def stall():
+        world.time += 2 * OPTIONS.node_timeout
+
+    monkeypatch.setattr(Rank, "__init__", long_and_well)
+    world.after(20, stall)
+    world.run()
+    assert [node.exit_code for node in world.nodes] == [0] * len(world.nodes)
 
 
 def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damaged_one(monkeypatch):

@@ -132,14 +132,15 @@ class Crew:
     def keep_in_touch(self, timeout: float) -> Task[None]:
         interval = beat_interval(timeout)
         while True:
+            # Silence counts only up to here: we may be held up from now on, with messages unread.
+            before = self._tasks.clock.now()
             yield from self._tasks.until(lambda: False, interval)
             self.broadcast(Beat())
-            now = self._tasks.clock.now()
-            quiet = {node: now - heard for node, heard in self._heard.items() if node}
-            self.silent = [node for node, seconds in quiet.items() if seconds > 2.5 * interval]
+            quiet = {node: before - heard for node, heard in self._heard.items() if node}
+            self.silent = [node for node, seconds in quiet.items() if seconds > 1.5 * interval]
             for node in self.silent:
                 if node in self._uploading:
                     self.turn(node, wanted=False)
-                if not self.patient and quiet[node] > timeout + interval:
+                if not self.patient and quiet[node] > timeout:
                     why = f"nothing was heard from it for {format_duration(timeout)}"
                     self.lose(node, f"{why} (--node-timeout)")

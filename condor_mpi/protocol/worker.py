@@ -114,12 +114,15 @@ class Worker:
 
     def _keep_in_touch(self) -> Task[None]:
         interval = beat_interval(self._options.node_timeout)
-        while not (yield from self._tasks.until(lambda: self._lost, interval)):
+        while True:
+            before = self._tasks.clock.now()  # as in `Crew.keep_in_touch`
+            if (yield from self._tasks.until(lambda: self._lost, interval)):
+                return
             self._port.send(messages.Beat(self._port.usage()))
             patience = self._patience
             if self._started and not self._port.processes.busy(requests.EVERY_STEP):
                 patience = max(patience, _WITH_FINISHED_RANKS)
-            if self._node and self._tasks.clock.now() - self._heard > patience + interval:
+            if self._node and before - self._heard > patience:
                 self.disconnected(f"nothing was heard from it for {format_duration(patience)}")
 
     def _life(self) -> Task[None]:
