@@ -48,6 +48,10 @@ EVENT_LOG_MAX_SIZE = 0
 EVENT_LOG_FORMAT_OPTIONS = ISO_DATE SUB_SECOND
 """
 
+# A startd takes a second or more to report a claim. Offered the same partitionable slot twice
+# in that time, a schedd before 25.11 forgets the first claim, and the job never starts.
+PARTITIONABLE = "NEGOTIATOR_CYCLE_DELAY = 6"
+
 SHARED_FILESYSTEM = """
 FILESYSTEM_DOMAIN = pool
 UID_DOMAIN = pool

@@ -95,6 +95,7 @@ class Pool(Commands, Submitting, Faults):
         parts = [
             configuration.COMMON,
             configuration.ACCESS_POINT if host.name == "ap" else self._execute_config,
+            configuration.PARTITIONABLE if self.partitionable else "",
             configuration.SHARED_FILESYSTEM if self._shared_filesystem else "",
             self._config,
             self._host_config.get(host.name, ""),
