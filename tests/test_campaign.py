@@ -141,13 +141,11 @@ def _hang_shadow(pool, job, go, command):
     """It takes a command that overtakes the starters' word that their nodes have exited."""
     shadows = (one for one in pool.processes("ap") if one.name == "condor_shadow")
     [shadow] = [one.pid for one in shadows if job.id in one.argv]
-    pool.kill("ap", shadow, signal.SIGSTOP)
-    go.touch()
-    wait_until(lambda: not job.processes())
-    pool.as_user(command, job.cluster)
-    status = pool.path("ap", f"/proc/{shadow}/status")
-    wait_until(lambda: not re.search(r"ShdPnd:\s+0+\n", status.read_text()), what="its signal")
-    pool.kill("ap", shadow, signal.SIGCONT)
+    with pool.frozen("ap", shadow):
+        go.touch()
+        wait_until(lambda: not job.processes())
+        pool.as_user(command, job.cluster)
+        pool.await_signal("ap", shadow)
 
 
 def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_alone(make_pool):
@@ -178,8 +176,10 @@ def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_a
     assert "back to the queue" not in cli("why", released).stdout
     pool.as_user("condor_rm", vacated.cluster)
     for job in hung:
-        for advice in re.findall(r"`(condor_rm .*?)`", cli("why", job).stdout):
-            pool.as_user(*advice.split())
+        advice = re.findall(r"`(condor_rm .*?)`", cli("why", job).stdout)
+        assert advice[-1] == f"condor_rm -forcex {job.cluster}"
+        for command in advice:
+            pool.as_user(*command.split())
     wait_until(lambda: not pool.on("ap", "condor_q", "-all", "-af", "ClusterId").stdout.strip())
     assert "shadow" not in cli("why", removed).stdout
 
@@ -190,13 +190,10 @@ def test_node_0_stopped_during_its_last_words_does_not_exit_with_0(pool, home):
     [wrapper] = [one for one in job.processes(0) if one.parent == job.starter_pid(0)]
     [schedd] = [one.pid for one in pool.processes("ap") if one.name == "condor_schedd"]
     spool = pool.path("ap", "/var/spool/condor")
-    pool.kill("ap", schedd, signal.SIGSTOP)  # so that node 0 waits to set the job's attributes
-    try:
+    with pool.frozen("ap", schedd):  # so that node 0 waits to set the job's attributes
         go.touch()
         wait_until(lambda: any('"ended"' in f.read_text() for f in spool.glob("**/ledger*")))
         pool.kill(wrapper.host, wrapper.pid, signal.SIGTERM)
-    finally:
-        pool.kill("ap", schedd, signal.SIGCONT)
     assert job.wait().exit_code == 143
     why = pool.cli("why", job.id, cwd=home).stdout
     assert "had finished, but the job was stopped by SIGTERM" in why
@@ -225,8 +222,7 @@ def test_node_0_evicted_before_the_meeting_is_no_restart_and_has_its_reason(pool
     lines = {"executable": "late", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
     job = pool.submit(home, nodes=2, **lines)
     job.wait_until((gate / "loading").exists)
-    job.host_of(1)
-    pool.on("ap", "condor_vacate", "-name", job.slot_of(0))
+    pool.evict_ahead_of(job, 0, other=1)
     assert job.wait().exit_code == 143
     why = pool.cli("why", job.id, cwd=home).stdout
     assert "evicted" in why

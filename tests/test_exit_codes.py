@@ -1,10 +1,11 @@
 """The job's exit code is the first failure's, and the message says whose."""
 
+import contextlib
 import re
 import signal
 
 import pytest
-from harness import MPIS
+from harness import MPIS, events
 from jobs import FAST, POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
 
 DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
@@ -81,15 +82,30 @@ def test_a_killed_launcher_ends_the_job_with_125(pool, home):
 @pytest.mark.parametrize("policy", POLICIES, ids=POLICY_NAMES)
 def test_a_host_that_evicts_one_node_ends_the_job_with_125(pool, home, policy):
     job, _ = start_gated(pool, home, FAST, **policy)
-    pool.evict(job, 1)
+    pool.evict_ahead_of(job, 1, other=2)
     result = job.wait()
     assert (result.exit_code, result.starts) == (125, 1)
     assert f"node 1 ({job.host_of(1)}) was evicted by its host" in result.stderr
 
 
+def test_an_evicted_node_that_leaves_last_has_the_job_restarted_and_why_names_it(pool, home):
+    job, go = start_gated(pool, home, FAST, **WAIT_FOR_ALL)
+    host, wrapper = job.host_of(1), job.wrapper_pid(1)
+    with contextlib.ExitStack() as until_the_others_are_gone:
+        with pool.frozen(host, wrapper):
+            pool.evict(job, 1)
+            pool.await_signal(host, wrapper)
+            until_the_others_are_gone.enter_context(pool.frozen(host, job.starter_pid(1)))
+        job.wait_until(lambda: len(job.events(events.NODE_TERMINATED)) == 2)
+    go.touch()
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (0, 2)
+    assert f"node 1 ({host}) was evicted" in pool.cli("why", job.id, cwd=home).stdout
+
+
 def test_when_node_0_is_evicted_the_log_says_so_and_where_stderr_is(pool, home):
     job, _ = start_gated(pool, home, FAST, **WAIT_FOR_ALL)
-    pool.evict(job, 0)
+    pool.evict_ahead_of(job, 0, other=2)
     result = job.wait()
     assert (result.exit_code, result.starts) == (125, 1)
     said, log = f"node 0 ({job.host_of(0)}) was evicted by its host", "\n".join(result.messages)

@@ -68,7 +68,9 @@ class Signalling:
         ended = "the job"
         if 0 in signals:
             ended = "this attempt"
-            advice = f"nothing, as HTCondor restarts the job. Only under WAIT_FOR_ALL: {advice}"
+            advice = (
+                f"nothing, as HTCondor restarts it. If under WAIT_FOR_ALL it does not: {advice}"
+            )
         message = (
             f"{some(map(self._crew.name, signals))} {how} ({name}), which ends {ended}.\n"
             f"Next: {advice}"

@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from .waiting import wait_until
 
 if TYPE_CHECKING:
     from .job import Job
@@ -106,6 +109,26 @@ class Faults:
             self.on("ap", "condor_vacate", "-name", job.slot_of(node))
         else:  # condor_vacate finds no other slot; this is what it would have the startd do
             self.kill(job.host_of(node), job.starter_pid(node), signal.SIGTERM)
+
+    @contextlib.contextmanager
+    def frozen(self: Pool, host: str, pid: int) -> Iterator[None]:
+        self.kill(host, pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.on(host, "kill", "-CONT", pid, check=False)
+
+    def await_signal(self: Pool, host: str, pid: int) -> None:
+        """Wait until a frozen process has been sent a signal."""
+        status = self.path(host, f"/proc/{pid}/status")
+        wait_until(lambda: not re.search(r"ShdPnd:\s+0+\n", status.read_text()), what="a signal")
+
+    def evict_ahead_of(self: Pool, job: Job, node: int, other: int) -> None:
+        """Evict a node, and keep it from being the last to leave, which would restart the job."""
+        starter = self.path(job.host_of(node), f"/proc/{job.starter_pid(node)}")
+        with self.frozen(job.host_of(other), job.starter_pid(other)):
+            self.evict(job, node)
+            wait_until(lambda: not starter.exists(), what=f"node {node} to leave")
 
     def kill_shadows(self: Pool) -> None:
         for process in self.processes("ap"):
