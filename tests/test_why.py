@@ -1,12 +1,16 @@
 """`condor-mpi why` names the cause, and the host where there is one."""
 
+import json
 import subprocess
+import time
 
 from following import ask, ask_json, await_lines, record, recorded, submit
 from harness import events, wait_until
 from jobs import WAIT_FOR_ALL
 
+from condor_mpi.access.host_history import starter_ends
 from condor_mpi.model.lines import encode_line
+from condor_mpi.model.outcome import WAITING
 
 
 def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
@@ -30,6 +34,8 @@ def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
     assert (vacated["attempt"], vacated["host"]) == (2, None)
     assert "condor_vacate_job" in vacated["cause"]
     assert ask_json(job, "report")["attempts"][0]["failure"]["host"] == victim
+    for zone in ("IST-5:30", "PST8"):  # the log has the access point's local time, and no zone
+        assert json.loads(ask(job, "why", "--json", env={"TZ": zone}).stdout) == why
 
     # Now and then node 0 records its end before HTCondor notices that the starter has gone.
     with open(home / ".condor-mpi" / job.id / "events.jsonl", "ab") as record:
@@ -148,6 +154,30 @@ def test_a_disk_that_is_too_full_for_the_run_record_is_named_from_the_jobs_log(p
     (gate / "go").touch()
     job.wait_for_event(events.MESSAGE, "waiting")
     job.wait_until(lambda: "No space left" in ask_json(job, "why")["text"], 20)
+    assert "No space left" in ask(job, "why", env={"TZ": "JST-9"}).stdout
+
+
+def test_what_held_up_an_earlier_run_is_not_told_of_this_one(pool, home):
+    (home / "hook").write_text("#!/bin/sh\nexec sleep 600\n")
+    job = pool.submit(home, nodes=2, executable="hook")
+    job.wait_for_event(events.NODE_STARTED)
+    began = int(job.attribute("JobCurrentStartDate"))
+
+    def why_after_a_message(at):
+        time_ = time.strftime("%F %T", time.gmtime(at))
+        with open(home / "log", "a") as log:
+            log.write(
+                f"008 ({job.cluster}.000.000) {time_} condor-mpi: {WAITING}a full disk\n...\n"
+            )
+        return ask(job, "why").stdout
+
+    assert "a full disk" not in why_after_a_message(began - 1)
+    assert "a full disk" in why_after_a_message(began)
+
+
+def test_hosts_that_cannot_be_asked_count_as_silent(monkeypatch):
+    monkeypatch.setattr("sys.executable", "/no/such/python")
+    assert starter_ends(["ep1"], 1, 0) == {}
 
 
 def test_one_node_job_is_told_of_slots_that_are_kept_for_parallel_jobs(make_pool):

@@ -12,6 +12,7 @@ from condor_mpi.access.subject import Subject
 
 _SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
 _MESSAGE, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 14, 21, 24
+_ZONE_STEP = 15 * 60
 
 
 @dataclass
@@ -34,46 +35,50 @@ def host_of(slot: str) -> str:
     return slot.rpartition("@")[2]
 
 
-def _events(subject: Subject) -> list[Any]:
+def _events(subject: Subject) -> list[tuple[int, Any]]:
+    """Each with its time. The log has the schedd's local time, which need not be the reader's."""
     log = subject.get("UserLog") or subject.get("DAGManNodesLog")
     path = os.path.join(subject.get("Iwd", ""), log or "")
     if not log or not os.path.isfile(path) or not os.access(path, os.R_OK):
         return []
     htcondor = schedd.bindings()
-    events: list[Any] = []
+    events: list[tuple[int, Any]] = []
+    zone = 0
     procs = None if subject.get("JobUniverse") == schedd.PARALLEL else subject.get("ProcId")
     try:
         for event in htcondor.JobEventLog(path).events(stop_after=0):
             if event.cluster == subject.get("ClusterId") and procs in (None, event.proc):
                 if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
                     events.clear()
-                events.append(event)
+                    apart = subject.get("QDate", event.timestamp) - event.timestamp
+                    zone = round(apart / _ZONE_STEP) * _ZONE_STEP
+                events.append((event.timestamp + zone, event))
     except (htcondor.HTCondorException, OSError, ValueError):
         pass  # a log that is torn still tells of what came before
     return events
 
 
-def messages(subject: Subject, since: float = 0) -> list[str]:
+def messages(subject: Subject) -> list[str]:
     """What the wrappers of the last run wrote to the log."""
-    texts: list[str] = []
-    for event in _events(subject):
-        if int(event.type) in (_STARTED, _NODE_STARTED) and not event.get("Node"):
-            texts.clear()
-        elif int(event.type) == _MESSAGE and event.timestamp >= since:
-            texts += re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
-    return texts
+    began = subject.get("JobCurrentStartDate", 0)
+    return [
+        text
+        for at, event in _events(subject)
+        if int(event.type) == _MESSAGE and at >= began
+        for text in re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
+    ]
 
 
 def broken_runs(subject: Subject) -> list[Run]:
     runs: list[Run] = []
     run = Run()
-    for event in _events(subject):
+    for at, event in _events(subject):
         code = int(event.type)
         if code in (_NODE_STARTED, _STARTED) and "SlotName" in event:
             if event.get("Node", 0) in run.hosts:
                 runs.append(run)
                 run = Run()
-            run.start, run.end = run.start or event.timestamp, event.timestamp
+            run.start, run.end = run.start or at, at
             host = run.hosts[event.get("Node", 0)] = host_of(event["SlotName"])
             if address := re.match(r"<(.+?):\d+[?>]", event.get("ExecuteHost", "")):
                 run.addresses[address[1]] = host
@@ -82,13 +87,13 @@ def broken_runs(subject: Subject) -> list[Run]:
         elif code == _ERROR:
             run.reason, run.host = event.get("ErrorMsg", ""), host_of(event.get("ExecuteHost", ""))
         elif code == _HELD and not run.start:
-            if runs and event.timestamp - runs[-1].end <= 2:  # a hold is logged after its eviction
+            if runs and at - runs[-1].end <= 2:  # a hold is logged after its eviction
                 runs[-1].how, runs[-1].reason = "held", event.get("HoldReason", "")
         elif code in (_EVICTED, _BROKEN, _HELD, _LEASE_OVER):
             evicted = "requeued" if event.get("TerminatedAndRequeued") else "evicted"
             run.how = {_EVICTED: evicted, _HELD: "held"}.get(code, "broken")
             said = (event.get(name) for name in ("Reason", "HoldReason", "Message"))
-            run.reason, run.end = next(filter(None, said), run.reason), event.timestamp
+            run.reason, run.end = next(filter(None, said), run.reason), at
             runs.append(run)
             run = Run()
     idle = subject.get("JobStatus") == schedd.IDLE

@@ -103,8 +103,7 @@ def _state(subject: Subject, status: Status) -> tuple[str, str]:
     if status.state == "running":
         attempt = current_attempt(subject) or Attempt(0)
         # The disk that holds up the output may have no room for the record either.
-        of_this_run = messages(subject, since=subject.get("JobCurrentStartDate", 0))
-        _, logged, trouble = " ".join(of_this_run).rpartition(WAITING)
+        _, logged, trouble = " ".join(messages(subject)).rpartition(WAITING)
         if logged and not attempt.all("waiting"):
             return "delivering", f"its output is held up: {trouble.rstrip('.')}.\n{_KEEPS_TRYING}"
         return _running(status, attempt)
