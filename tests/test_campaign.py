@@ -20,18 +20,29 @@ def test_every_promise_is_kept_under_a_fault(pool, seed):
     assert case.run(pool) == [], f"{case.title}: {case.outcome}\n{case.why}"
 
 
-def _held_back(pool, home, gate, mpi, nodes_held, *options, nodes=3, **lines):
-    """Submit a job in which some nodes start their wrapper only once `gate/go` exists."""
-    pool.cli("wrapper", "--mpi-prefix", mpi.prefix, *options, "-o", "wrapper", cwd=home)
-    wait = f"until [ -e {gate}/go ]; do sleep 0.05; done"
-    (home / "late").write_text(
-        f"#!/bin/sh\ntouch {gate}/here.$_CONDOR_PROCNO\n"
-        f"case $_CONDOR_PROCNO in [{nodes_held}]) {wait};; esac\n"
-        "exec sh wrapper true\n"
+def _in_script(pool, home, text, *options, **lines):
+    """Submit a shell script that has `wrapper` beside it."""
+    pool.cli("wrapper", *options, "-o", "wrapper", cwd=home)
+    (home / "script").write_text(f"#!/bin/sh\n{text}\n")
+    return pool.submit(home, executable="script", transfer_input_files="wrapper", **lines)
+
+
+def _gated(pool, home, gate, text, *options, nodes, **lines):
+    """Returns once all nodes have run `arrive`. In `text`, `hold` waits for `gate/go`."""
+    functions = (
+        f"arrive() {{ touch {gate}/here.$_CONDOR_PROCNO; }}\n"
+        f"hold() {{ until [ -e {gate}/go ]; do sleep 0.05; done; }}\n"
     )
-    job = pool.submit(home, nodes=nodes, executable="late", transfer_input_files="wrapper", **lines)
+    job = _in_script(pool, home, functions + text, *options, nodes=nodes, **lines)
     job.wait_until(lambda: len(list(gate.iterdir())) == nodes, what="all nodes")
     return job
+
+
+def _held_back(pool, home, gate, mpi, nodes_held, *options, nodes=3, **lines):
+    """Submit a job in which some nodes start their wrapper only once `gate/go` exists."""
+    text = f"arrive; case $_CONDOR_PROCNO in [{nodes_held}]) hold;; esac; exec sh wrapper true"
+    options = ("--mpi-prefix", mpi.prefix, *options)
+    return _gated(pool, home, gate, text, *options, nodes=nodes, **lines)
 
 
 def _has_published(job):
@@ -76,12 +87,8 @@ def test_why_knows_what_a_wrapper_said_that_could_write_no_record(pool, home):
 
 def test_a_shadow_that_dies_after_the_wrapper_has_ended_is_not_taken_for_a_rerun(pool, home):
     gate = pool.shared_dir()
-    pool.cli("wrapper", "-o", "wrapper", cwd=home)
-    (home / "lingering").write_text(
-        "#!/bin/sh\nsh wrapper --per-node true\n"
-        f"! mkdir {gate}/ended 2>/dev/null || exec sleep 600\n"
-    )
-    job = pool.submit(home, nodes=1, executable="lingering", transfer_input_files="wrapper")
+    text = f"sh wrapper --per-node true; ! mkdir {gate}/ended 2>/dev/null || exec sleep 600"
+    job = _in_script(pool, home, text, nodes=1)
     job.wait_until((gate / "ended").exists, what="the wrapper to end")
     pool.kill_shadows()
     result = job.wait()
@@ -93,13 +100,11 @@ def test_a_shadow_that_dies_after_the_wrapper_has_ended_is_not_taken_for_a_rerun
 def test_a_restart_between_node_0s_exit_and_the_jobs_end_computes_nothing_again(pool, home, victim):
     """By then HTCondor has counted a completion."""
     gate = pool.shared_dir()
-    pool.cli("wrapper", "-o", "wrapper", cwd=home)
-    (home / "lingering").write_text(
-        f"#!/bin/sh\nsh wrapper --per-node mktemp {gate}/run.XXXXXX\n"
-        f"[ $_CONDOR_PROCNO = 0 ] || ! mkdir {gate}/ended 2>/dev/null || exec sleep 600\n"
+    text = (
+        f"sh wrapper --per-node mktemp {gate}/run.XXXXXX\n"
+        f"[ $_CONDOR_PROCNO = 0 ] || ! mkdir {gate}/ended 2>/dev/null || exec sleep 600"
     )
-    lines = {"executable": "lingering", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
-    job = pool.submit(home, nodes=2, **lines)
+    job = _in_script(pool, home, text, nodes=2, **WAIT_FOR_ALL)
     job.wait_until(lambda: (gate / "ended").exists() and job.attribute("NumJobCompletions") == "1")
     if victim == "shadow":
         pool.kill_shadows()
@@ -125,16 +130,8 @@ def test_an_mpi_that_cannot_start_without_its_link_has_the_link_named(pool, home
 
 def _lingering(pool, home):
     """A job whose script goes on after the wrapper, until `go` is touched."""
-    gate = pool.shared_dir()
-    pool.cli("wrapper", "-o", "wrapper", cwd=home)
-    (home / "lingering").write_text(
-        f"#!/bin/sh\nsh wrapper --per-node true\ntouch {gate}/$_CONDOR_PROCNO\n"
-        f"until [ -e {gate}/go ]; do sleep 0.05; done\n"
-    )
-    lines = {"executable": "lingering", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
-    job = pool.submit(home, nodes=2, **lines)
-    job.wait_until(lambda: (gate / "0").exists() and (gate / "1").exists())
-    return job, gate / "go"
+    gate, text = pool.shared_dir(), "sh wrapper --per-node true; arrive; hold"
+    return _gated(pool, home, gate, text, nodes=2, **WAIT_FOR_ALL), gate / "go"
 
 
 def _hang_shadow(pool, job, go, command):
@@ -212,15 +209,12 @@ def test_a_node_evicted_before_its_python_starts_ends_the_job_with_that_cause(po
 
 def test_node_0_evicted_before_the_meeting_is_no_restart_and_has_its_reason(pool, home):
     gate = pool.shared_dir()
-    pool.cli("wrapper", "-o", "wrapper", cwd=home)
     stall = f'open("{gate}/loading", "w"); import time\\nwhile not s.sigpending(): time.sleep(0.01)'
-    (home / "late").write_text(
-        "#!/bin/sh\n"
+    text = (
         f"[ $_CONDOR_PROCNO != 0 ] || sed -i 's|^s.pthread_sigmask.*|&; {stall}|' wrapper\n"
-        "exec sh wrapper --per-node true\n"
+        "exec sh wrapper --per-node true"
     )
-    lines = {"executable": "late", "transfer_input_files": "wrapper", **WAIT_FOR_ALL}
-    job = pool.submit(home, nodes=2, **lines)
+    job = _in_script(pool, home, text, nodes=2, **WAIT_FOR_ALL)
     job.wait_until((gate / "loading").exists)
     pool.evict_ahead_of(job, 0, other=1)
     assert job.wait().exit_code == 143

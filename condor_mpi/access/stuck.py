@@ -17,23 +17,26 @@ _STUCK_AFTER = 45
 MISSED_END = "nodes have ended, but HTCondor's shadow has missed that and waits for them."
 
 
-def is_stuck(subject: Subject) -> bool:
+def stuck_attempt(subject: Subject) -> Attempt | None:
     """This may ask the job's hosts, which takes seconds if one is down."""
     attempt = _ended_attempt(subject)
-    return is_plainly_stuck(subject) or bool(attempt and _starters_are_gone(subject, attempt))
+    if attempt and (_was_stopped_long_ago(subject) or _starters_are_gone(subject, attempt)):
+        return attempt
+    return None
 
 
 def is_plainly_stuck(subject: Subject) -> bool:
+    return _was_stopped_long_ago(subject) and _ended_attempt(subject) is not None
+
+
+def _was_stopped_long_ago(subject: Subject) -> bool:
     """A hold or removal has had the time to kill every node. A vacation leaves no such mark."""
-    return (
-        subject.get("JobStatus") in (schedd.HELD, schedd.REMOVED)
-        and _is_long_past(subject.get("EnteredCurrentStatus", 0))
-        and _ended_attempt(subject) is not None
-    )
+    stopped = subject.get("JobStatus") in (schedd.HELD, schedd.REMOVED)
+    return stopped and _is_long_past(subject.get("EnteredCurrentStatus", 0))
 
 
 def _ended_attempt(subject: Subject) -> Attempt | None:
-    """The attempt of the job's present shadow, if it ended long ago."""
+    """The attempt of the job's present shadow, if it ended long ago. The job may be idle."""
     has_shadow = subject.queued and subject.get("ShadowBday")
     if not has_shadow or subject.get("JobUniverse") != schedd.PARALLEL:
         return None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from condor_mpi.access import control
 from condor_mpi.access.errors import CommandError, NoExitCodeError, ScheddError, WaitTimeoutError
 from condor_mpi.access.status import Status, state_of, status_of
-from condor_mpi.access.stuck import MISSED_END, is_stuck
+from condor_mpi.access.stuck import MISSED_END, stuck_attempt
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.values import format_duration
@@ -46,14 +46,15 @@ def watch(subject: Subject, timeout: float | None = None) -> Iterator[Status]:
         elif now - asked_at > min(max(_SOONEST, (now - news_at) / 10), _LATEST):
             try:
                 subject.refresh()
-                answered_at = now
             except ScheddError:
                 if now - answered_at > _SCHEDD_PATIENCE:
                     raise
+            else:
+                answered_at = now
+                if now - probed_at > _PING_EVERY:
+                    _check_shadow(subject)
+                    probed_at = now
             asked_at = time.monotonic()
-            if answered_at == now and now - probed_at > _PING_EVERY:
-                _check_shadow(subject)
-                probed_at = now
 
 
 def _stays_held(subject: Subject) -> bool:
@@ -65,7 +66,8 @@ def _stays_held(subject: Subject) -> bool:
 
 
 def _check_shadow(subject: Subject) -> None:
-    if state_of(subject) in ("running", "idle") and is_stuck(subject):  # idle after a release
+    # After a hold and a release, such a job is idle.
+    if state_of(subject) in ("running", "idle") and stuck_attempt(subject):
         raise NoExitCodeError(
             f"gave up waiting: the job's {MISSED_END} Next: `condor-mpi why {subject.id}`."
         )

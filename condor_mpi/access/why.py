@@ -13,7 +13,7 @@ from condor_mpi.access.pending import why_idle
 from condor_mpi.access.record import Attempt, read_from
 from condor_mpi.access.restarts import Restart, restarts_of
 from condor_mpi.access.status import Status, current_attempt, describe, status_of
-from condor_mpi.access.stuck import MISSED_END, is_stuck
+from condor_mpi.access.stuck import MISSED_END, stuck_attempt
 from condor_mpi.access.subject import Subject
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, WAITING
 from condor_mpi.model.values import format_duration, plural, some
@@ -58,9 +58,9 @@ def explain(subject: Subject) -> Explanation:
     status, restarts = status_of(subject), restarts_of(subject)
     reason, said = _state(subject, status)
     text, _, step = said.partition("\nNext: ")
-    if is_stuck(subject):
+    if stuck := stuck_attempt(subject):
         text = f"its {MISSED_END}" if status.state == "idle" else f"{text}\nIts {MISSED_END}"
-        restarts = [one for one in restarts if one.attempt != subject.attempts()[-1].number]
+        restarts = [one for one in restarts if one.attempt != stuck.number]
         cluster = subject.get("ClusterId")
         first = f"`condor_rm {cluster}`, then " * (status.state not in ("removing", "removed"))
         step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
