@@ -138,6 +138,11 @@ def test_what_cannot_be_done_is_refused_by_name(plan, command, request_, why):
         plan(command, **{"nodes": 2, **request_})
 
 
+@pytest.mark.parametrize("mode", ["--script", "--per-node"])
+def test_mpirun_is_the_users_own_affair_where_we_do_not_run_it(plan, mode):
+    assert plan(["mpirun", "-n", "2", "./solver"], nodes=2, options=[mode]).command[0] == "mpirun"
+
+
 @pytest.mark.parametrize(("target", "why"), [("nothing", "to nothing"), ("/usr", "to a folder")])
 def test_folder_that_htcondor_could_not_send_is_refused(plan, target, why):
     os.mkdir("case")

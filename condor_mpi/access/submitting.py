@@ -59,6 +59,7 @@ class Submission:
         check_complete(options)
         self._policy = submit_lines.policy_lines(options, self._own)
         self._take_inputs(words, may_appear=bool(options.setup))
+        refuse_launcher(self.command[0], options)
 
         pool = _our_slots()
         self.nodes, self.cpus = job_size.nodes_and_cpus(
@@ -100,8 +101,6 @@ class Submission:
             if (script := script_of(words)) and not os.path.isabs(script):
                 require_script(self.directory, script)
         self.command = words
-        if "--script" not in self._words:
-            refuse_launcher(words[0])
         self.inputs, self.notes = inputs.sources, inputs.notes
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 

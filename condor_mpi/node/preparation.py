@@ -20,8 +20,7 @@ _SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
 
 def prepare(context: Context, request: Prepare) -> Prepared:
     site, options = context.site, context.options
-    if not (options.script or options.per_node):
-        refuse_launcher(request.command[0])
+    refuse_launcher(request.command[0], options)
     if options.keep_dir and not site.in_place:
         from condor_mpi.transfer import keep
 

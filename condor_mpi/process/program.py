@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError, UsageError
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 
 
@@ -24,8 +25,8 @@ def start_of(path: str, size: int) -> bytes:
     return b""
 
 
-def refuse_launcher(word: str) -> None:
-    if word in ("mpirun", "mpiexec"):
+def refuse_launcher(word: str, options: RunOptions) -> None:
+    if word in ("mpirun", "mpiexec") and not (options.script or options.per_node):
         raise UsageError(
             f"condor-mpi runs {word} itself.\n"
             "Next: leave it out, as in `-n 12 ./solver`, or add --script."
