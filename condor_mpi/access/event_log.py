@@ -60,13 +60,22 @@ def _events(subject: Subject) -> list[tuple[int, Any]]:
 
 def messages(subject: Subject) -> list[str]:
     """What the wrappers of the last run wrote to the log."""
-    began = subject.get("JobCurrentStartDate", 0)
-    return [
-        text
-        for at, event in _events(subject)
-        if int(event.type) == _MESSAGE and at >= began
-        for text in re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
-    ]
+    # A run that still fetches its input has logged no start. For a job that has ended, this date
+    # is of no use: it may be that of a second shadow, which only logged the end.
+    running = subject.get("JobStatus") == schedd.RUNNING
+    began = subject.get("JobCurrentStartDate", 0) if running else 0
+    texts: list[str] = []
+    for at, event in _events(subject):
+        if _is_start(event) and not event.get("Node"):
+            texts.clear()
+        elif int(event.type) == _MESSAGE and at >= began:
+            texts += re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
+    return texts
+
+
+def _is_start(event: Any) -> bool:
+    """Of one node. The start of a whole parallel job may be logged after node 0 has spoken."""
+    return int(event.type) in (_NODE_STARTED, _STARTED) and "SlotName" in event
 
 
 def broken_runs(subject: Subject) -> list[Run]:
@@ -74,7 +83,7 @@ def broken_runs(subject: Subject) -> list[Run]:
     run = Run()
     for at, event in _events(subject):
         code = int(event.type)
-        if code in (_NODE_STARTED, _STARTED) and "SlotName" in event:
+        if _is_start(event):
             if event.get("Node", 0) in run.hosts:
                 runs.append(run)
                 run = Run()
