@@ -1,14 +1,18 @@
 """A slice of `benchmarks/orderings.py`."""
 
+import signal
 from collections import Counter
 from itertools import count
 
+import pytest
 from simulation import OPTIONS, Node, Rank, World, simulate
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.installation import MPICH, MVAPICH
 from condor_mpi.model.ledger import Ledger
 from condor_mpi.model.manifest import FILE, Entry, manifest_digest
-from condor_mpi.protocol import requests
+from condor_mpi.model.outcome import RankEnd
+from condor_mpi.protocol import messages, requests
 
 ONCE_BROKEN = (67995,)
 
@@ -23,22 +27,60 @@ def test_no_ordering_of_events_breaks_a_rule():
     assert ends.keys() == {None, 0, 7, 125, 139, 143}, "the die no longer reaches every ending"
 
 
-def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge(monkeypatch):
-    """A node's clock may have run on, and then its timers fire before it has read a message."""
-    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+def _make_ranks_last(monkeypatch):
     rank_init = Rank.__init__
 
     def long_and_well(rank, *arguments):
         rank_init(rank, *arguments)
         rank.lifetime, rank.status = 200, 0
 
+    monkeypatch.setattr(Rank, "__init__", long_and_well)
+
+
+def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge(monkeypatch):
+    """A node's clock may have run on, and then its timers fire before it has read a message."""
+    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+
     def stall():
         world.time += 2 * OPTIONS.node_timeout
 
-    monkeypatch.setattr(Rank, "__init__", long_and_well)
+    _make_ranks_last(monkeypatch)
     world.after(20, stall)
     world.run()
     assert [node.exit_code for node in world.nodes] == [0] * len(world.nodes)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["in-order", "overtaken"])
+@pytest.mark.parametrize(
+    ("family", "first", "second", "exit_code", "blamed"),
+    [
+        (MVAPICH, {"status": 0}, {"status": -signal.SIGSEGV}, 1, 2),
+        (MVAPICH, {"status": 3}, {"status": -signal.SIGSEGV}, 3, 2),
+        (MVAPICH, {"status": -signal.SIGSEGV}, {"status": 15, "aborted": True}, 139, 2),
+        (MVAPICH, {"status": 0, "finalized": True}, {"status": -signal.SIGSEGV}, 139, 0),
+        (MVAPICH, {"status": 0}, {"status": 5, "aborted": True}, 5, 0),
+        (MPICH, {"status": 0}, {"status": -signal.SIGSEGV}, 139, 0),
+    ],
+)
+def test_a_rank_of_mvapich_that_crashes_as_its_peer_leaves_is_not_the_first_failure(
+    monkeypatch, order, family, first, second, exit_code, blamed
+):
+    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+    monkeypatch.setattr("simulation.MPICH", family)
+
+    def end(number, how):
+        node = world.nodes[number // 2]
+        node.ranks[0].running = False
+        how = {"initialized": True, "finalized": False, **how}
+        node.send(messages.Initializing(1))
+        node.send(messages.RankEnded(1, RankEnd(number, **how)))
+
+    _make_ranks_last(monkeypatch)
+    world.after(20, end, 2, first)
+    world.after(20 + 0.15 * order, end, 0, second)
+    world.run()
+    assert world.nodes[0].exit_code == exit_code
+    assert world.said[0].startswith(f"rank {blamed} ")
 
 
 def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damaged_one(monkeypatch):

@@ -10,7 +10,7 @@ import signal
 from collections.abc import Sequence
 
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.model.installation import OPEN_MPI, Installation
+from condor_mpi.model.installation import MVAPICH, OPEN_MPI, Installation
 from condor_mpi.model.layout import Layout
 from condor_mpi.model.outcome import (
     FAILED,
@@ -31,7 +31,7 @@ _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
-_CLEAR, _MAYBE_BYSTANDER, _MACHINERY = range(3)
+_CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _MACHINERY = range(4)
 
 
 class Plan(NamedTuple):
@@ -104,10 +104,12 @@ class Step:
             self._left.append(end)
 
     def _suspicion(self, end: RankEnd) -> int:
-        """An MPI that has lost a peer aborts; Open MPI has a code of its own for it."""
-        typical = end.aborted
-        if self._plan.mpi and self._plan.mpi.family == OPEN_MPI:
-            typical = end.status == _LOST_A_PEER and end.initialized and not end.finalized
+        """An MPI that has lost a peer aborts. Open MPI has a code for it; MVAPICH may crash."""
+        family = self._plan.mpi.family if self._plan.mpi else None
+        inside = end.initialized and not end.finalized
+        if family == MVAPICH and inside and end.status == -signal.SIGSEGV:
+            return _MAYBE_CRASH_OF_MPI
+        typical = end.status == _LOST_A_PEER and inside if family == OPEN_MPI else end.aborted
         if typical or end.status in (-signal.SIGABRT, -signal.SIGPIPE):
             return _MAYBE_BYSTANDER
         return _CLEAR
@@ -204,7 +206,8 @@ class Step:
     def _verdict(self) -> Outcome:
         rating, outcome = min(self._causes, key=lambda cause: cause[0])
         leaver = self._dismissed or next(iter(self._left), None)
-        if rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER and leaver:
+        lost_a_peer = rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER
+        if leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
             outcome = self._deserted(leaver)
         others = [
             f"rank {end.rank} {end.how()}" for end in self._failures if end.rank != outcome.rank
