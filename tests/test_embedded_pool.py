@@ -375,6 +375,19 @@ def test_demo_interrupted_in_mid_job_leaves_nothing(user, number):
     user.assert_nothing_left()
 
 
+def test_slots_that_a_crashed_schedd_had_claimed_run_jobs_again(user):
+    user.run("pool", "up")
+    [schedd] = user.running("/condor_schedd")
+    user.write_job(HELLO)
+    queue_empty = 'until ids=$(condor_q -af ClusterId) && [ -z "$ids" ]; do sleep 0.1; done'
+    run_job = f"condor_submit job.sub && condor_wait -wait 90 job.log && {queue_empty}"
+    user.run("pool", "run", "sh", "-c", run_job)
+    schedd.kill()  # while it keeps the slots for a next job
+    wait_for(lambda: not schedd.is_running())
+    user.run("pool", "run", "sh", "-c", f"{queue_empty}; {run_job}")
+    assert (user.home / "job.log").read_text().count("Job terminated.") == 2
+
+
 def test_demo_uses_what_is_installed_and_replaces_an_mpi_that_does_not_work(user):
     installed = user.home / "opt/condor"
     shutil.copytree(next(user.cache.glob("htcondor-*")), installed, symlinks=True)

@@ -63,6 +63,10 @@ DedicatedScheduler = "DedicatedScheduler@pool@"
 STARTD_ATTRS = DedicatedScheduler
 # Slots that a parallel job has left would be closed to other universes for ten minutes.
 UNUSED_CLAIM_TIMEOUT = 5
+# The schedd of 23.9.6 can crash while two parallel jobs wait. It then forgets its idle claims,
+# which would keep every later job from those slots.
+START = State != "Claimed" || Activity != "Idle" || $(ActivityTimer) < 15
+MASTER_BACKOFF_CONSTANT = 1
 
 # Start and match at once, and skip the probes for what the pool does not offer.
 RUNBENCHMARKS = false
