@@ -9,6 +9,7 @@ of node 0's wrapper or from when all ranks are ready. Which phase that hits is u
 from __future__ import annotations
 
 import argparse
+import contextlib
 import random
 import signal
 import statistics
@@ -99,6 +100,14 @@ def terminate(pool: Pool, trial: Trial) -> Finding:
     phase = next((event["phase"] for event in reversed(recorded(job, "phase"))), "starting")
     if phase == "running" and not all(run.diary("ready")):
         phase = "launching"
+
+    # A job that goes back to the queue must not wait there beside another: the schedd may crash.
+    with _SUBMITTING if trial.way in ("vacate", "evict") else contextlib.nullcontext():
+        return _stop_and_check(run, trial, phase)
+
+
+def _stop_and_check(run: Run, trial: Trial, phase: str) -> Finding:
+    pool, job = run.pool, run.job
 
     def remains():
         """Daemons shed the job's environment, but not its directory."""

@@ -380,12 +380,14 @@ def test_slots_that_a_crashed_schedd_had_claimed_run_jobs_again(user):
     [schedd] = user.running("/condor_schedd")
     user.write_job(HELLO)
     queue_empty = 'until ids=$(condor_q -af ClusterId) && [ -z "$ids" ]; do sleep 0.1; done'
-    run_job = f"condor_submit job.sub && condor_wait -wait 90 job.log && {queue_empty}"
-    user.run("pool", "run", "sh", "-c", run_job)
+    # The second submission also forces the first job's end to disk, or that job would come back.
+    submit_both = f"condor_submit job.sub && {queue_empty} && condor_submit hold=true job.sub"
+    user.run("pool", "run", "sh", "-c", submit_both)
     schedd.kill()  # while it keeps the slots for a next job
     wait_for(lambda: not schedd.is_running())
-    user.run("pool", "run", "sh", "-c", f"{queue_empty}; {run_job}")
-    assert (user.home / "job.log").read_text().count("Job terminated.") == 2
+    user.run("pool", "run", "sh", "-c", "until condor_release 2; do sleep 0.1; done")
+    user.run("pool", "run", "condor_wait", "-wait", "90", "job.log", "2")
+    assert "005 (002.000.000)" in (user.home / "job.log").read_text()
 
 
 def test_demo_uses_what_is_installed_and_replaces_an_mpi_that_does_not_work(user):
