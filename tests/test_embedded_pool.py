@@ -382,8 +382,8 @@ def test_slots_that_a_crashed_schedd_had_claimed_run_jobs_again(user):
     queue_empty = 'until ids=$(condor_q -af ClusterId) && [ -z "$ids" ]; do sleep 0.1; done'
     # The second submission also forces the first job's end to disk, or that job would come back.
     submit_both = f"condor_submit job.sub && {queue_empty} && condor_submit hold=true job.sub"
-    user.run("pool", "run", "sh", "-c", submit_both)
-    schedd.kill()  # while it keeps the slots for a next job
+    crash = f"kill -KILL {schedd.pid}"  # while it keeps the slots for a next job
+    user.run("pool", "run", "sh", "-c", f"{submit_both} && {crash}")
     wait_for(lambda: not schedd.is_running())
     user.run("pool", "run", "sh", "-c", "until condor_release 2; do sleep 0.1; done")
     user.run("pool", "run", "condor_wait", "-wait", "90", "job.log", "2")

@@ -160,7 +160,7 @@ def test_a_disk_that_is_too_full_for_the_run_record_is_named_from_the_jobs_log(p
 def test_what_held_up_an_earlier_run_is_not_told_of_this_one(pool, home):
     (home / "hook").write_text("#!/bin/sh\nexec sleep 600\n")
     job = pool.submit(home, nodes=2, executable="hook")
-    job.wait_for_event(events.NODE_STARTED)
+    job.slot_of(0)
     began = int(job.attribute("JobCurrentStartDate"))
 
     def why_after_a_message(at):

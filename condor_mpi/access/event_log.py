@@ -43,16 +43,22 @@ def _events(subject: Subject) -> list[tuple[int, Any]]:
         return []
     htcondor = schedd.bindings()
     events: list[tuple[int, Any]] = []
+    sandboxes: dict[int, tuple[str, str]] = {}  # by node
     zone = 0
     procs = None if subject.get("JobUniverse") == schedd.PARALLEL else subject.get("ProcId")
     try:
         for event in htcondor.JobEventLog(path).events(stop_after=0):
-            if event.cluster == subject.get("ClusterId") and procs in (None, event.proc):
+            if event.cluster != subject.get("ClusterId"):
+                continue
+            if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
+                apart = subject.get("QDate", event.timestamp) - event.timestamp
+                zone = round(apart / _ZONE_STEP) * _ZONE_STEP
+            if procs in (None, event.proc):
                 if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
                     events.clear()
-                    apart = subject.get("QDate", event.timestamp) - event.timestamp
-                    zone = round(apart / _ZONE_STEP) * _ZONE_STEP
-                events.append((event.timestamp + zone, event))
+                    sandboxes.clear()
+                if not _is_start(event) or _is_new(event, sandboxes):
+                    events.append((event.timestamp + zone, event))
     except (htcondor.HTCondorException, OSError, ValueError):
         pass  # a log that is torn still tells of what came before
     return events
@@ -76,6 +82,14 @@ def messages(subject: Subject) -> list[str]:
 def _is_start(event: Any) -> bool:
     """Of one node. The start of a whole parallel job may be logged after node 0 has spoken."""
     return int(event.type) in (_NODE_STARTED, _STARTED) and "SlotName" in event
+
+
+def _is_new(start: Any, sandboxes: dict[int, tuple[str, str]]) -> bool:
+    """A shadow that has reconnected after a crash of the schedd logs the same start again."""
+    folder = start.get("ExecuteProps", {}).get("CondorScratchDir", "")
+    node, place = start.get("Node", 0), (start["SlotName"], folder)
+    before, sandboxes[node] = sandboxes.get(node), place
+    return place != before or not folder
 
 
 def broken_runs(subject: Subject) -> list[Run]:

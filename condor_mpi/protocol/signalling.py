@@ -71,6 +71,8 @@ class Signalling:
             advice = (
                 f"nothing, as HTCondor restarts it. If under WAIT_FOR_ALL it does not: {advice}"
             )
+        elif first.eviction and not has_checkpoint:
+            advice = f"unless HTCondor restarts it, as it may under WAIT_FOR_ALL, {advice}"
         message = (
             f"{some(map(self._crew.name, signals))} {how} ({name}), which ends {ended}.\n"
             f"Next: {advice}"

@@ -113,7 +113,9 @@ class Faults:
     @contextlib.contextmanager
     def frozen(self: Pool, host: str, pid: int) -> Iterator[None]:
         self.kill(host, pid, signal.SIGSTOP)
+        status = self.path(host, f"/proc/{pid}/status")
         try:
+            wait_until(lambda: "(stopped)" in status.read_text(), what=f"process {pid} to stop")
             yield
         finally:
             self.on(host, "kill", "-CONT", pid, check=False)
