@@ -70,6 +70,24 @@ def test_restarts_before_node_0_has_a_record_are_explained_too(pool, home):
     assert "no log says why" in ask(job, "why").stdout
 
 
+def test_a_release_before_the_nodes_have_left_is_warned_of_and_explained(pool, home):
+    gate = pool.shared_dir()
+    script = f"trap '' TERM; echo up; until [ -e {gate}/go ]; do sleep 0.05; done"
+    job = submit(pool, home, script, nodes=2, cpus=1, options=["--grace", "22"])
+    await_lines(job, 2)
+    job.hold()
+    assert "HTCondor removes" in ask_json(job, "why")["next_step"]
+    wait_until(lambda: time.time() > int(job.attribute("ShadowBday")) + 1)
+    pool.as_user("condor_release", job.cluster)
+    why = ask_json(job, "why")
+    assert (f"`condor_hold {job.cluster}`" in why["next_step"], why["restarts"]) == (True, [])
+    (gate / "go").touch()
+    job.wait_for_event(events.ABORTED)
+    for command in ("wait", "why"):
+        done = ask(job, command, check=False)
+        assert "released from a hold before its nodes had left" in done.stdout + done.stderr
+
+
 def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, home):
     (home / "in.dat").touch()
     job = submit(pool, home, "true", nodes=1, transfer_input_files="in.dat", hold="true")

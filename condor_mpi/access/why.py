@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from condor_mpi.access.early_release import TOO_SOON, is_still_leaving
 from condor_mpi.access.event_log import host_of, messages
 from condor_mpi.access.pending import why_idle
 from condor_mpi.access.record import Attempt, read_from
@@ -58,12 +59,22 @@ def explain(subject: Subject) -> Explanation:
     status, restarts = status_of(subject), restarts_of(subject)
     reason, said = _state(subject, status)
     text, _, step = said.partition("\nNext: ")
+    cluster = subject.get("ClusterId")
     if stuck := stuck_attempt(subject):
         text = f"its {MISSED_END}" if status.state == "idle" else f"{text}\nIts {MISSED_END}"
         restarts = [one for one in restarts if one.attempt != stuck.number]
-        cluster = subject.get("ClusterId")
         first = f"`condor_rm {cluster}`, then " * (status.state not in ("removing", "removed"))
         step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
+    elif is_still_leaving(subject) and status.state == "held":
+        text += "\nIts nodes are still leaving."
+        step = (
+            f"wait until they have, as HTCondor removes a job that is released sooner; then {step}"
+        )
+    elif is_still_leaving(subject):
+        text = f"{TOO_SOON}, so HTCondor is about to remove it."
+        step = f"`condor_hold {cluster}` at once, and release it when they have left."
+        shadow = subject.get("ShadowBday")
+        restarts = [one for one in restarts if one.time < shadow]
     if restarts and not step and reason != "succeeded":
         step = _after(restarts, status)
     return Explanation(subject.id, status.state, reason, text, step or None, restarts)

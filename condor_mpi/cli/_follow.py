@@ -45,7 +45,8 @@ def follow(job: Job, *, output: bool = True) -> int:
         return 128 + signal.SIGINT
     code = final_code(status)
     if status.state == "removed":
-        line.note(f"job {job.id} was removed.")
+        by_htcondor = status.reason and status.reason.startswith("by HTCondor")
+        line.note(f"job {job.id} was removed{f' {status.reason}' if by_htcondor else ''}.")
     elif code and not (output and status.reason):  # else the job's own stderr has said why
         reason = f": {status.reason}" if status.reason else f"; see `condor-mpi why {job.id}`."
         line.note(f"job {job.id} ended with {code}{reason}")

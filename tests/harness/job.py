@@ -188,6 +188,8 @@ class Job:
         self.pool.on("ap", "condor_hold", self.cluster)
 
     def release(self) -> None:
+        """HTCondor would remove a parallel job that still had its shadow."""
+        self.wait_until(lambda: self.attribute("ShadowBday") == "undefined", what="the hold")
         before = len(self.events(events.RELEASED))
         self.pool.on("ap", "condor_release", self.cluster)
         self.wait_until(lambda: len(self.events(events.RELEASED)) > before, what="the release")
