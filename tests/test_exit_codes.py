@@ -28,7 +28,10 @@ def test_the_first_failed_rank_decides_and_is_named(pool, home, mpi, how, code, 
     result = job.wait()
     assert (result.exit_code, result.starts) == (exit_code, 1)
     [verdict] = [line for line in result.stderr.splitlines() if line.startswith("condor-mpi: rank")]
-    assert verdict.startswith(f"condor-mpi: rank 1 on node 1 ({job.host_of(1)}) ")
+    if (mpi.name, how) == ("mvapich", "crash") and "may have been first" in result.stderr:
+        assert re.search(r"rank 1 (on node 1 \S+ )?was killed by SIGSEGV", result.stderr)
+    else:
+        assert verdict.startswith(f"condor-mpi: rank 1 on node 1 ({job.host_of(1)}) ")
     assert said in verdict
     assert result.stderr.index(f"about to {how}") < result.stderr.index(verdict)
     assert pool.surviving_processes() == []

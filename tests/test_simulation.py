@@ -65,6 +65,21 @@ def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge(m
 def test_a_rank_of_mvapich_that_crashes_as_its_peer_leaves_is_not_the_first_failure(
     monkeypatch, order, family, first, second, exit_code, blamed
 ):
+    code, said = _two_ranks_end(monkeypatch, family, first, second, order)
+    assert code == exit_code
+    assert said.startswith(f"rank {blamed} ") and "may have been first" not in said
+
+
+@pytest.mark.parametrize("family", [MVAPICH, MPICH])
+def test_of_two_crashes_under_mvapich_neither_is_said_to_be_the_cause(monkeypatch, family):
+    crash = {"status": -signal.SIGSEGV}
+    code, said = _two_ranks_end(monkeypatch, family, crash, crash, -1)
+    assert (code, "rank 0 " in said, "rank 2 " in said) == (139, True, True)
+    assert ("may have been first" in said) == (family == MVAPICH)
+
+
+def _two_ranks_end(monkeypatch, family, first, second, order):
+    """Ranks 2 and 0. With an `order` of -1, the second report overtakes the first."""
     world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
     monkeypatch.setattr("simulation.MPICH", family)
 
@@ -79,8 +94,7 @@ def test_a_rank_of_mvapich_that_crashes_as_its_peer_leaves_is_not_the_first_fail
     world.after(20, end, 2, first)
     world.after(20 + 0.15 * order, end, 0, second)
     world.run()
-    assert world.nodes[0].exit_code == exit_code
-    assert world.said[0].startswith(f"rank {blamed} ")
+    return world.nodes[0].exit_code, world.said[0]
 
 
 def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damaged_one(monkeypatch):

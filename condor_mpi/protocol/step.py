@@ -31,6 +31,7 @@ _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
+_EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
 _CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _MACHINERY = range(4)
 
 
@@ -208,12 +209,14 @@ class Step:
         leaver = self._dismissed or next(iter(self._left), None)
         lost_a_peer = rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER
         if leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
-            outcome = self._deserted(leaver)
+            rating, outcome = _CLEAR, self._deserted(leaver)
         others = [
             f"rank {end.rank} {end.how()}" for end in self._failures if end.rank != outcome.rank
         ]
         if others and outcome.rank is not None:
             outcome = outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
+        if rating == _MAYBE_CRASH_OF_MPI and [cause[0] for cause in self._causes].count(rating) > 1:
+            outcome = outcome._replace(message=f"{outcome.message}\n{_EITHER_CRASH}")
         # The rank that fails first need not be on the node that has the trouble.
         hint = next((end.hint for end in self._failures if end.hint), "")
         if hint and "\nNext: " not in outcome.message:
