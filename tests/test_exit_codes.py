@@ -6,7 +6,15 @@ import signal
 
 import pytest
 from harness import MPIS, events
-from jobs import FAST, POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
+from jobs import (
+    FAST,
+    POLICIES,
+    POLICY_NAMES,
+    WAIT_FOR_ALL,
+    assert_crash_is_blamed,
+    script,
+    start_gated,
+)
 
 DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
 
@@ -28,8 +36,8 @@ def test_the_first_failed_rank_decides_and_is_named(pool, home, mpi, how, code, 
     result = job.wait()
     assert (result.exit_code, result.starts) == (exit_code, 1)
     [verdict] = [line for line in result.stderr.splitlines() if line.startswith("condor-mpi: rank")]
-    if (mpi.name, how) == ("mvapich", "crash") and "may have been first" in result.stderr:
-        assert re.search(r"rank 1 (on node 1 \S+ )?was killed by SIGSEGV", result.stderr)
+    if how == "crash":
+        assert_crash_is_blamed(result.stderr, mpi, 1, f"node 1 ({job.host_of(1)})")
     else:
         assert verdict.startswith(f"condor-mpi: rank 1 on node 1 ({job.host_of(1)}) ")
     assert said in verdict

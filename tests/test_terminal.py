@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from harness import wait_until
 from harness.waiting import WaitTimeout
-from jobs import FAST
+from jobs import FAST, assert_crash_is_blamed
 
 STUBBORN = "trap '' INT TERM HUP; setsid sleep 600 & touch ready.$CONDOR_MPI_RANK; exec sleep 600"
 
@@ -96,7 +96,7 @@ def test_success_and_failure_are_those_of_a_job(pool, home, mpi):
     assert (done.returncode, done.stderr, done.stdout.count("of 2 sum 1")) == (0, "", 2)
     done = _run(pool, home, misbehave, "crash", 1, 0, mpi=mpi)
     assert done.returncode == 139
-    assert "condor-mpi: rank 1 on node 0 (ap) was killed by SIGSEGV." in done.stderr
+    assert_crash_is_blamed(done.stderr, mpi, 1, "node 0 (ap)")
     _nothing_is_left(pool)
 
 
