@@ -27,6 +27,11 @@ def test_no_ordering_of_events_breaks_a_rule():
     assert ends.keys() == {None, 0, 7, 125, 139, 143}, "the die no longer reaches every ending"
 
 
+def _sound_world():
+    """Several nodes, and no fault."""
+    return next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+
+
 def _make_ranks_last(monkeypatch):
     rank_init = Rank.__init__
 
@@ -39,7 +44,7 @@ def _make_ranks_last(monkeypatch):
 
 def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge(monkeypatch):
     """A node's clock may have run on, and then its timers fire before it has read a message."""
-    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+    world = _sound_world()
 
     def stall():
         world.time += 2 * OPTIONS.node_timeout
@@ -80,7 +85,7 @@ def test_of_two_crashes_under_mvapich_neither_is_said_to_be_the_cause(monkeypatc
 
 def _two_ranks_end(monkeypatch, family, first, second, order):
     """Ranks 2 and 0. With an `order` of -1, the second report overtakes the first."""
-    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+    world = _sound_world()
     monkeypatch.setattr("simulation.MPICH", family)
 
     def end(number, how):
@@ -103,7 +108,7 @@ def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damag
     ledger = Ledger([{**saved, "number": number} for number in (1, 2)], 0)
     monkeypatch.setattr("simulation.Ledger", lambda *_: ledger)
     monkeypatch.setattr("simulation.OPTIONS", OPTIONS._replace(checkpoint=["*"]))
-    world = next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+    world = _sound_world()
     world.head.load_checkpoint = lambda number: entries
     began, perform = [], Node.perform
 

@@ -45,7 +45,7 @@ def _events(subject: Subject) -> list[tuple[int, Any]]:
     events: list[tuple[int, Any]] = []
     sandboxes: dict[int, tuple[str, str]] = {}  # by node
     zone = 0
-    procs = None if subject.get("JobUniverse") == schedd.PARALLEL else subject.get("ProcId")
+    procs = None if subject.is_parallel else subject.get("ProcId")
     try:
         for event in htcondor.JobEventLog(path).events(stop_after=0):
             if event.cluster != subject.get("ClusterId"):

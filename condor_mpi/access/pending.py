@@ -35,7 +35,7 @@ def why_idle(subject: Subject) -> tuple[str, str]:
         return "waiting", "it went back to the queue, and the schedd cannot be asked for more."
     if misfit := _misfit(subject.id):
         return "cannot-run", f"it cannot run here: {misfit}"
-    if subject.get("JobUniverse") != schedd.PARALLEL:
+    if not subject.is_parallel:
         text = "it fits the pool, and is waiting for a free slot."
         if kept := read_slots(_KEPT):
             text += (

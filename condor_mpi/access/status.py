@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from condor_mpi.access import schedd
-from condor_mpi.access.early_release import TOO_SOON, was_removed_for_it
+from condor_mpi.access.early_release import REMOVAL_REASON, was_removed_for_it
 from condor_mpi.access.record import Attempt, program_cpu
 from condor_mpi.access.stuck import is_plainly_stuck
 from condor_mpi.access.subject import Subject
@@ -148,8 +148,7 @@ def _reason(subject: Subject, state: str, last: Attempt) -> str | None:
     reasons = {
         "held": subject.get("HoldReason"),
         "removing": subject.get("RemoveReason"),
-        "removed": subject.get("RemoveReason")
-        or f"by HTCondor, as {TOO_SOON}" * was_removed_for_it(subject),
+        "removed": subject.get("RemoveReason") or REMOVAL_REASON * was_removed_for_it(subject),
         "completed": last.last("outcome").get("message")
         or next(iter(last.last("ended").get("complaints", ())), None)
         or subject.get("CondorMpiReason"),

@@ -37,8 +37,7 @@ def _was_stopped_long_ago(subject: Subject) -> bool:
 
 def _ended_attempt(subject: Subject) -> Attempt | None:
     """The attempt of the job's present shadow, if it ended long ago. The job may be idle."""
-    has_shadow = subject.queued and subject.get("ShadowBday")
-    if not has_shadow or subject.get("JobUniverse") != schedd.PARALLEL:
+    if not subject.parallel_shadow_began:
         return None
     token = str(subject.get("JobCurrentStartDate"))
     ended = (each for each in subject.attempts() if each.token == token and each.last("ended"))

@@ -40,6 +40,15 @@ class Subject:
     def get(self, attribute: str, default: object = None) -> ClassAd:
         return value(self.ad, attribute, default)
 
+    @property
+    def is_parallel(self) -> bool:
+        return bool(self.get("JobUniverse") == schedd.PARALLEL)
+
+    @property
+    def parallel_shadow_began(self) -> int:
+        """0 unless this is a parallel job that has a shadow now."""
+        return int(self.get("ShadowBday", 0)) if self.queued and self.is_parallel else 0
+
     def attempts(self) -> list[Attempt]:
         """Empty while the record is another job's of the same number, or is closed to us."""
         try:

@@ -73,8 +73,7 @@ def explain(subject: Subject) -> Explanation:
     elif is_still_leaving(subject):
         text = f"{TOO_SOON}, so HTCondor is about to remove it."
         step = f"`condor_hold {cluster}` at once, and release it when they have left."
-        shadow = subject.get("ShadowBday")
-        restarts = [one for one in restarts if one.time < shadow]
+        restarts = [one for one in restarts if one.time < subject.parallel_shadow_began]
     if restarts and not step and reason != "succeeded":
         step = _after(restarts, status)
     return Explanation(subject.id, status.state, reason, text, step or None, restarts)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from condor_mpi.access.early_release import REMOVAL_REASON
 from condor_mpi.access.job import Job
 from condor_mpi.access.logs import Output
 from condor_mpi.access.status import Status, describe
@@ -45,8 +46,8 @@ def follow(job: Job, *, output: bool = True) -> int:
         return 128 + signal.SIGINT
     code = final_code(status)
     if status.state == "removed":
-        by_htcondor = status.reason and status.reason.startswith("by HTCondor")
-        line.note(f"job {job.id} was removed{f' {status.reason}' if by_htcondor else ''}.")
+        cause = f" {REMOVAL_REASON}" if status.reason == REMOVAL_REASON else ""
+        line.note(f"job {job.id} was removed{cause}.")
     elif code and not (output and status.reason):  # else the job's own stderr has said why
         reason = f": {status.reason}" if status.reason else f"; see `condor-mpi why {job.id}`."
         line.note(f"job {job.id} ended with {code}{reason}")
