@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,32 +36,42 @@ def host_of(slot: str) -> str:
     return slot.rpartition("@")[2]
 
 
-def _events(subject: Subject) -> list[tuple[int, Any]]:
-    """Each with its time. The log has the schedd's local time, which need not be the reader's."""
+def _read_cluster(subject: Subject) -> Iterator[Any]:
     log = subject.get("UserLog") or subject.get("DAGManNodesLog")
     path = os.path.join(subject.get("Iwd", ""), log or "")
     if not log or not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return []
+        return
     htcondor = schedd.bindings()
-    events: list[tuple[int, Any]] = []
-    sandboxes: dict[int, tuple[str, str]] = {}  # by node
-    zone = 0
-    procs = None if subject.is_parallel else subject.get("ProcId")
     try:
         for event in htcondor.JobEventLog(path).events(stop_after=0):
-            if event.cluster != subject.get("ClusterId"):
-                continue
-            if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
-                apart = subject.get("QDate", event.timestamp) - event.timestamp
-                zone = round(apart / _ZONE_STEP) * _ZONE_STEP
-            if procs in (None, event.proc):
-                if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
-                    events.clear()
-                    sandboxes.clear()
-                if not _is_start(event) or _is_new(event, sandboxes):
-                    events.append((event.timestamp + zone, event))
+            if event.cluster == subject.get("ClusterId"):
+                yield event
     except (htcondor.HTCondorException, OSError, ValueError):
         pass  # a log that is torn still tells of what came before
+
+
+def _timed(subject: Subject) -> Iterator[tuple[int, Any]]:
+    """The log has the schedd's local time, which need not be the reader's."""
+    zone = 0
+    for event in _read_cluster(subject):
+        if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
+            apart = subject.get("QDate", event.timestamp) - event.timestamp
+            zone = round(apart / _ZONE_STEP) * _ZONE_STEP
+        yield event.timestamp + zone, event
+
+
+def _events(subject: Subject) -> list[tuple[int, Any]]:
+    """This job's own, each once and with its time."""
+    events: list[tuple[int, Any]] = []
+    sandboxes: dict[int, tuple[str, str]] = {}  # by node
+    for at, event in _timed(subject):
+        if not subject.is_parallel and event.proc != subject.get("ProcId", event.proc):
+            continue
+        if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
+            events.clear()
+            sandboxes.clear()
+        if not _is_start(event) or _is_new(event, sandboxes):
+            events.append((at, event))
     return events
 
 
