@@ -11,15 +11,14 @@ CPU time is that of the whole job on both hosts, less the program's; a busy mach
 from __future__ import annotations
 
 import argparse
-import contextlib
 import hashlib
 import os
-import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Job, Pool, events, wait_until
+from harness import Pool, events, wait_until
+from measuring import Supervisor
 
 WRITER = """#!/usr/bin/python3
 import hashlib, os, sys, time
@@ -42,7 +41,7 @@ SMALL = 1024
 class Figure(NamedTuple):
     seconds: float
     cpu_seconds: float
-    peak_mib: float
+    peak_megabytes: float
 
 
 def cpu_of_ended_jobs(pool: Pool) -> float:
@@ -55,20 +54,6 @@ def cpu_of_ended_jobs(pool: Pool) -> float:
 
     wait_until(lambda: not table("condor_shadow", "condor_starter"), 600)
     return sum(children(each.host, each.pid) for each in table("condor_schedd", "condor_startd"))
-
-
-def peak_memory(job: Job) -> float:
-    """Follow the top process of the node until the job ends."""
-    status = job.pool.path(job.host_of(0), f"/proc/{job.wrapper_pid(0)}/status")
-    peaks = [0]
-
-    def ended() -> bool:
-        with contextlib.suppress(OSError):
-            peaks.extend(map(int, re.findall(r"VmHWM:\s+(\d+)", status.read_text())))
-        return job.ended
-
-    job.wait_until(ended, 3600)
-    return max(peaks) / 1024
 
 
 def checksum(folder: Path) -> str:
@@ -90,7 +75,7 @@ def measure(pool: Pool, ours: bool, count: int, size: int) -> Figure:
     else:
         lines = {"executable": "write", "transfer_output_files": "data"}
         job = pool.submit(home, [count, size], nodes=1, **lines)
-    peak = peak_memory(job) if ours and count == 1 else 0
+    peak = Supervisor(job, 0).follow_peak() if ours and count == 1 else 0
     result = job.wait(3600)
     written, own_cpu, expected = result.stdout.split()
     assert (result.exit_code, result.starts, checksum(home / "data")) == (0, 1, expected)
@@ -104,7 +89,9 @@ def compare(pool: Pool, title: str, count: int, size: int, repeat: int) -> None:
     theirs, ours = (min(figures) for figures in zip(*pairs))
     extra = f"{ours.seconds / count * 1000:.2f} ms a file"
     if count == 1:
-        extra = f"throughput x{theirs.seconds / ours.seconds:.2f}, peak {ours.peak_mib:.0f} MiB"
+        extra = (
+            f"throughput x{theirs.seconds / ours.seconds:.2f}, peak {ours.peak_megabytes:.0f} MB"
+        )
     print(
         f"{title:>14}  HTCondor {theirs.seconds:6.2f} s  condor-mpi {ours.seconds:6.2f} s  "
         f"time x{ours.seconds / theirs.seconds:.2f}, {extra}; "

@@ -83,7 +83,8 @@ class Supervisor:
         self._proc = job.pool.path(job.host_of(node), f"/proc/{job.wrapper_pid(node)}")
 
     def peak_megabytes(self):
-        return int(re.search(r"VmHWM:\s+(\d+)", (self._proc / "status").read_text())[1]) / 1000
+        kib = int(re.search(r"VmHWM:\s+(\d+)", (self._proc / "status").read_text())[1])
+        return kib * 1024 / 1e6
 
     def cpu_seconds(self):
         threads = self._proc.glob("task/*/schedstat")
