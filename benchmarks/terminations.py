@@ -97,17 +97,18 @@ def terminate(pool: Pool, trial: Trial) -> Finding:
     if trial.once_ready:
         run.ready()
     time.sleep(trial.delay)
-    phase = next((event["phase"] for event in reversed(recorded(job, "phase"))), "starting")
-    if phase == "running" and not all(run.diary("ready")):
-        phase = "launching"
-
     # A job that goes back to the queue must not wait there beside another: the schedd may crash.
     with _SUBMITTING if trial.way in ("vacate", "evict") else contextlib.nullcontext():
-        return _stop_and_check(run, trial, phase)
+        return _stop_and_check(run, trial)
 
 
-def _stop_and_check(run: Run, trial: Trial, phase: str) -> Finding:
-    pool, job = run.pool, run.job
+def _phase(run: Run) -> str:
+    phase = next((event["phase"] for event in reversed(recorded(run.job, "phase"))), "starting")
+    return "launching" if phase == "running" and not all(run.diary("ready")) else phase
+
+
+def _stop_and_check(run: Run, trial: Trial) -> Finding:
+    pool, job, phase = run.pool, run.job, _phase(run)
 
     def remains():
         """Daemons shed the job's environment, but not its directory."""

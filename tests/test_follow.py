@@ -59,14 +59,12 @@ def test_command_that_was_given_up_never_acts_later(pool, home):
     job = submit(pool, home, f"echo up; {UNTIL_STOP}", nodes=1)
     await_lines(job, 2)
     commands = pool.path("ap", recorded(job, "attempt")[0]["spool"]) / "commands.1"
-    host, wrapper = job.host_of(0), job.wrapper_pid(0)
-    pool.kill(host, wrapper, signal.SIGSTOP)
-    assert "does not answer" in ask(job, "status").stderr
-    stop = start(job, "stop")
-    job.wait_until(lambda: b'"stop"' in commands.read_bytes())
-    signal_command(pool, "stop", signal.SIGINT)
-    stop.communicate(timeout=60)
-    pool.kill(host, wrapper, signal.SIGCONT)
+    with pool.frozen(job.host_of(0), job.wrapper_pid(0)):
+        assert "does not answer" in ask(job, "status").stderr
+        stop = start(job, "stop")
+        job.wait_until(lambda: b'"stop"' in commands.read_bytes())
+        signal_command(pool, "stop", signal.SIGINT)
+        stop.communicate(timeout=60)
 
     (home / "STOP").touch()
     ask(job, "put", "STOP")
