@@ -21,10 +21,9 @@ if TYPE_CHECKING:
         UnknownJobError,
         WaitTimeoutError,
     )
-    from condor_mpi.access.files import NodeFile
-    from condor_mpi.access.job import Job
-    from condor_mpi.access.logs import Output
-    from condor_mpi.access.report import (
+    from condor_mpi.access.follow.files import NodeFile
+    from condor_mpi.access.follow.logs import Output
+    from condor_mpi.access.follow.report import (
         AttemptReport,
         Failure,
         NodeReport,
@@ -32,10 +31,16 @@ if TYPE_CHECKING:
         Report,
         Span,
     )
-    from condor_mpi.access.restarts import Restart
-    from condor_mpi.access.status import Delivery, NodeStatus, Status
-    from condor_mpi.access.submitting import NeverFitsError, Submission, submit, write_wrapper
-    from condor_mpi.access.why import Explanation
+    from condor_mpi.access.follow.restarts import Restart
+    from condor_mpi.access.follow.status import Delivery, NodeStatus, Status
+    from condor_mpi.access.job import Job
+    from condor_mpi.access.submit.submission import (
+        NeverFitsError,
+        Submission,
+        submit,
+        write_wrapper,
+    )
+    from condor_mpi.access.why.explanation import Explanation
     from condor_mpi.model.errors import CondorMpiError, UsageError
 
 __version__ = VERSION
@@ -67,9 +72,9 @@ __all__ = [
     "write_wrapper",
 ]
 _MODULES = (
-    "model.errors",
-    *(f"access.{name}" for name in ("errors", "status", "restarts", "report", "job", "submitting")),
-)
+    "model.errors", "access.errors", "access.follow.status", "access.follow.restarts",
+    "access.follow.report", "access.job", "access.submit.submission",
+)  # fmt: skip
 
 if not TYPE_CHECKING:  # else type checkers would accept any name
 

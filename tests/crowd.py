@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import MPIS
 
 from condor_mpi.model.installation import INTEL_MPI, MPICH, OPEN_MPI
-from condor_mpi.node import rendezvous
+from condor_mpi.node.net import rendezvous
 
 LAUNCHERS = {
     "none": ("", ""),

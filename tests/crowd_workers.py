@@ -10,11 +10,11 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.model.installation import Installation
-from condor_mpi.model.manifest import FILE, Entry
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
-from condor_mpi.node import link
 from condor_mpi.node.loop import Loop
+from condor_mpi.node.net import link
 from condor_mpi.process import children
 from condor_mpi.protocol import messages, requests
 

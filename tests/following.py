@@ -5,7 +5,7 @@ import subprocess
 
 from harness import MPIS
 
-from condor_mpi.model.lines import decode_lines
+from condor_mpi.model.files.lines import decode_lines
 
 MPI = MPIS["debian-mpich"]
 

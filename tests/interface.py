@@ -9,9 +9,9 @@ import re
 from pathlib import Path
 
 import condor_mpi
-from condor_mpi.access.request import Request
-from condor_mpi.cli import commands
-from condor_mpi.cli.completion import _candidates, _help
+from condor_mpi.access.submit.request import Request
+from condor_mpi.cli import command_sources
+from condor_mpi.cli.commands.admin.completion import _candidates, _help
 from condor_mpi.model.options import OPTIONS
 
 
@@ -48,7 +48,7 @@ def command_line():
     run_options = {option.name for option in OPTIONS}
     yield from (f"run option {o.name} {o.short}".strip() for o in OPTIONS)
     actions = [["pool", action] for action in _candidates(["pool"], "")]
-    for words in (*([name] for name in commands()), *actions):
+    for words in (*([name] for name in command_sources()), *actions):
         yield (command := " ".join(["condor-mpi", *words]))
         flags = set(_candidates(words, "-")) - {"--help"}
         short = dict(re.findall(r"(?m)^  (-\w)[^,\n]*, (--[\w-]+)", _help(words)))

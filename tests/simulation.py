@@ -9,17 +9,17 @@ import random
 import signal
 from itertools import count
 
+from condor_mpi.model.files.ledger import Ledger
+from condor_mpi.model.files.manifest import FILE, Entry, OutputRules
+from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.installation import MPICH, Installation
-from condor_mpi.model.ledger import Ledger
-from condor_mpi.model.manifest import FILE, Entry, OutputRules
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
-from condor_mpi.model.paths import RecordPaths
 from condor_mpi.protocol import messages, requests
-from condor_mpi.protocol.attempt import Facts
-from condor_mpi.protocol.head import Head
+from condor_mpi.protocol.head.attempt import Facts
+from condor_mpi.protocol.head.head import Head
 from condor_mpi.protocol.tasks import Pending, Tasks
-from condor_mpi.protocol.worker import Worker
+from condor_mpi.protocol.worker.worker import Worker
 
 FOREVER = float("inf")
 KILLING_TIMEOUT = 30

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 import condor_mpi
-from condor_mpi.cli import commands, main, summary
+from condor_mpi.cli import command_sources, main, summary
 
 CLI = [sys.executable, "-m", "condor_mpi"]
 REPORTING = {"doctor", "import", "ls", "report", "status", "submit", "template", "why"}
-each_command = pytest.mark.parametrize("command", commands())
+each_command = pytest.mark.parametrize("command", command_sources())
 
 
 def run(*words, **options):
@@ -49,7 +49,9 @@ def test_unknown_option_gives_one_line(command, capsys):
 
 def test_top_level_lists_every_command_and_the_version():
     listed = run("--help").stdout
-    assert all(f"  {name:<12}{summary(path)}\n" in listed for name, path in commands().items())
+    assert all(
+        f"  {name:<12}{summary(path)}\n" in listed for name, path in command_sources().items()
+    )
     assert run("--version").stdout == f"condor-mpi {condor_mpi.__version__}\n"
     assert "Did you mean submit?" in one_line(run("sumbit"))
     assert "Did you mean --memory?" in one_line(run("submit", "--mem", "4G", "true"))
@@ -67,7 +69,7 @@ def test_closed_pipe_gives_one_line():
 def test_unknown_job_and_unreachable_schedd_give_one_line(pool, home, capsys):
     more = {"signal": ["USR1"], "get": ["x"], "put": ["/etc/hosts"]}
     nowhere = {"CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_COLLECTOR_HOST": "127.0.0.1:1"}
-    about_jobs = [command for command in commands() if takes_job(command, capsys)]
+    about_jobs = [command for command in command_sources() if takes_job(command, capsys)]
     assert {"wait", "rm"} <= set(about_jobs)
     for command in about_jobs:
         words = [command, "9999", *more.get(command, [])]

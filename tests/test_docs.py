@@ -8,7 +8,7 @@ from harness import MPIS
 from harness.cache import CLONE
 
 import condor_mpi
-from condor_mpi.access.doctor import dedicated_configuration
+from condor_mpi.access.doctor.checks import dedicated_configuration
 
 GUIDES = ["user-guide.md", "admin-guide.md", "api.md"]
 OLD = "universe = parallel\nexecutable = openmpiscript\narguments = solver\nmachine_count = 2\n"

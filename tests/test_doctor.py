@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import MPIS, wait_until
 
-from condor_mpi.access.doctor import known_faults
+from condor_mpi.access.doctor.checks import known_faults
 
 
 def doctor(pool, *words):

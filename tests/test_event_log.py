@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from condor_mpi.access.event_log import broken_runs, messages
-from condor_mpi.access.schedd import COMPLETED, PARALLEL, bindings
-from condor_mpi.access.subject import Subject
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.htcondor.event_log import broken_runs, messages
+from condor_mpi.access.htcondor.schedd import COMPLETED, PARALLEL, bindings
 
 QUEUED = 1_800_000_000
 SUBMITTED = 0, "Job submitted from host: <127.0.0.1:9618>"

@@ -9,8 +9,8 @@ from harness import MPIS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_mpi.access.importing import convert
-from condor_mpi.access.submit_syntax import statements
+from condor_mpi.access.submit_file.importing import convert
+from condor_mpi.access.submit_file.syntax import statements
 from condor_mpi.cli import main
 from condor_mpi.model.errors import UsageError
 

@@ -10,7 +10,7 @@ from harness.starter import Starter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_mpi.transfer import home_files, journal
+from condor_mpi.transfer import journal, whole_files
 from condor_mpi.transfer.journal import Journal, Tail
 
 FAULTS = st.dictionaries(st.integers(0, 200), st.sampled_from(["full", "cut", "drop"]), max_size=8)
@@ -23,7 +23,7 @@ def test_appended_bytes_arrive_once_and_in_order(before, steps, faults):
         tempfile.TemporaryDirectory() as folder,
         Starter(Path(folder), faults) as starter,
         mock.patch.object(journal, "_IN_MEMORY", 24),
-        mock.patch.object(home_files, "PIECE", 16),
+        mock.patch.object(whole_files, "PIECE", 16),
     ):
         Path(folder, "file").write_bytes(before)
         tail = Tail("file", f"{folder}/spill")

@@ -9,7 +9,7 @@ from jobs import FAST, script
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.options import RunOptions
-from condor_mpi.node.rank_environment import THREAD_VARIABLES
+from condor_mpi.node.prepare.rank_environment import THREAD_VARIABLES
 from condor_mpi.process.cores import physical_cores, share_out
 
 OURS = [f"CONDOR_MPI_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE", "NODE")]

@@ -10,9 +10,9 @@ from harness import MPIS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_mpi.model.lines import encode_line
-from condor_mpi.model.manifest import Entry
-from condor_mpi.node import link, rendezvous
+from condor_mpi.model.files.lines import encode_line
+from condor_mpi.model.files.manifest import Entry
+from condor_mpi.node.net import link, rendezvous
 from condor_mpi.protocol import codec, messages, requests
 
 NAMES = st.text(st.characters(exclude_categories=["Cs"]) | st.just("\udcff"))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from condor_mpi.generator.bundle import make_wrapper
 from condor_mpi.model import tuples
-from condor_mpi.node import loader
+from condor_mpi.node.boot import loader
 
 TWO_THREADS = f"""
 import threading

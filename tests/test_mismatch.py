@@ -12,7 +12,7 @@ from jobs import FAST, script
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import MPICH, Installation
-from condor_mpi.node import mismatch
+from condor_mpi.node.prepare import mismatch
 from condor_mpi.process import elf
 
 OPEN_MPI = MPIS["debian-openmpi"]

@@ -7,8 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from condor_mpi.chirp.wire import encode_request
-from condor_mpi.model import globs
-from condor_mpi.model.manifest import (
+from condor_mpi.model.files import globs
+from condor_mpi.model.files.manifest import (
     FILE,
     FOLDER,
     LINK,
@@ -17,7 +17,7 @@ from condor_mpi.model.manifest import (
     decode_manifest,
     encode_manifest,
 )
-from condor_mpi.model.naming import assign_names, carriable, parents
+from condor_mpi.model.files.naming import assign_names, carriable, parents
 
 RIVALS = ["a", "b", "a.node-1", "a.attempt-1", "\n", "%0A", ".condor-mpi", "\n" * 255, "x" * 255]
 PATHS = st.lists(st.sampled_from(RIVALS), min_size=1, max_size=2).map("/".join)

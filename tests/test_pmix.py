@@ -12,7 +12,7 @@ from loops import turn_until
 
 from condor_mpi.mpi.pmix import Conversation
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.tap import PmixTap
+from condor_mpi.node.ranks.pmi_proxy import PmixTap
 
 
 def _say(bodies):

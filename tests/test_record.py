@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 
 from condor_mpi import cli
 from condor_mpi.access.errors import NoExitCodeError, UnknownJobError, WaitTimeoutError
+from condor_mpi.access.follow.logs import OutputTail
+from condor_mpi.access.follow.lookup import open_subject
+from condor_mpi.access.follow.record import SHAPES, Record
 from condor_mpi.access.job import Job
-from condor_mpi.access.logs import OutputTail
-from condor_mpi.access.record import SHAPES, Record
-from condor_mpi.access.subject import open_subject
 
 USED = {"cpu_seconds": 2.0, "user_seconds": 1.5, "system_seconds": 0.5}
 USED |= {"peak_memory_bytes": 1 << 20, "wall_seconds": 4.0}

@@ -8,9 +8,9 @@ import pytest
 
 import condor_mpi
 from condor_mpi import cli
-from condor_mpi.model.ledger import Ledger
-from condor_mpi.model.lines import decode_lines
-from condor_mpi.model.manifest import decode_manifest, manifest_digest
+from condor_mpi.model.files.ledger import Ledger
+from condor_mpi.model.files.lines import decode_lines
+from condor_mpi.model.files.manifest import decode_manifest, manifest_digest
 
 RELEASED = Path(__file__).with_name("released")
 FORMATS = sorted(RELEASED.glob("format-*"))

@@ -4,10 +4,10 @@ import pytest
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files.paths import SpoolPaths
 from condor_mpi.model.options import RunOptions
-from condor_mpi.model.paths import SpoolPaths
-from condor_mpi.node import rendezvous
-from condor_mpi.transfer.local_home import LocalHome
+from condor_mpi.node.net import rendezvous
+from condor_mpi.transfer.local_files import LocalHome
 
 
 class Waiting(Site):

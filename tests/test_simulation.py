@@ -8,9 +8,9 @@ import pytest
 from simulation import OPTIONS, Node, Rank, World, simulate
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files.ledger import Ledger
+from condor_mpi.model.files.manifest import FILE, Entry, manifest_digest
 from condor_mpi.model.installation import MPICH, MVAPICH
-from condor_mpi.model.ledger import Ledger
-from condor_mpi.model.manifest import FILE, Entry, manifest_digest
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.protocol import messages, requests
 

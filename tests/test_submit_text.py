@@ -10,10 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import condor_mpi
-from condor_mpi.access import carried_mpi, slots, submitting
 from condor_mpi.access.errors import ScheddError
-from condor_mpi.access.schedd import bindings
-from condor_mpi.access.submit_text import REQUEUE, quote_arguments, quote_files, restart_policy
+from condor_mpi.access.htcondor import slots
+from condor_mpi.access.htcondor.schedd import bindings
+from condor_mpi.access.submit import carried_mpi, submission
+from condor_mpi.access.submit_file.submit_text import (
+    REQUEUE,
+    quote_arguments,
+    quote_files,
+    restart_policy,
+)
 from condor_mpi.model.errors import UsageError
 
 _PIECES = [
@@ -63,8 +69,8 @@ def plan(tmp_path, monkeypatch):
         raise ScheddError("no pool")
 
     monkeypatch.setattr(slots, "read_slots", unreachable)
-    monkeypatch.setattr(submitting.condor_submit, "preview", unreachable)
-    monkeypatch.setattr(submitting, "site_options", list)
+    monkeypatch.setattr(submission.condor_submit, "preview", unreachable)
+    monkeypatch.setattr(submission, "site_options", list)
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "job").mkdir()
     monkeypatch.chdir(tmp_path / "job")

@@ -7,9 +7,9 @@ import shutil
 import pytest
 from harness import MPIS
 
-from condor_mpi.access import submit_text
-from condor_mpi.access.submit_syntax import statements
-from condor_mpi.access.templates import templates
+from condor_mpi.access.submit_file import submit_text
+from condor_mpi.access.submit_file.syntax import statements
+from condor_mpi.access.submit_file.templates import templates
 from condor_mpi.generator.shipped import shipped
 from condor_mpi.model.options import resolve, split_command
 

@@ -12,9 +12,9 @@ from harness.starter import Starter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_mpi.model.manifest import FILE, Entry
-from condor_mpi.transfer import home_files
-from condor_mpi.transfer.upload import Upload
+from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.mover import Upload
 
 FAULTS = st.dictionaries(st.integers(0, 300), st.sampled_from(["full", "cut", "drop"]), max_size=6)
 
@@ -24,7 +24,7 @@ def node_and_home(sizes):
     """Give files on a node, older ones at home, and pieces so small that faults meet each seam."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(home_files, "PIECE", 16),
+        mock.patch.object(whole_files, "PIECE", 16),
     ):
         node, home = Path(folder, "node"), Path(folder, "home")
         for place in (node, home):

@@ -8,8 +8,8 @@ from following import ask, ask_json, await_lines, record, recorded, submit
 from harness import events, wait_until
 from jobs import WAIT_FOR_ALL
 
-from condor_mpi.access.host_history import starter_ends
-from condor_mpi.model.lines import encode_line
+from condor_mpi.access.htcondor.host_history import starter_ends
+from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.outcome import WAITING
 
 

@@ -20,9 +20,9 @@ s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGU
 try:
     descriptor = os.open(sys.argv[1], os.O_RDONLY)
     read = zipimport.zipimporter("/proc/self/fd/%d" % descriptor).get_data
-    exec(read("condor_mpi/node/loader.py"))
+    exec(read("condor_mpi/node/boot/loader.py"))
     loader = install(read)
-    from condor_mpi.node.wrapper import main
+    from condor_mpi.node.boot.wrapper import main
 except Exception as error:
     sys.stderr.write("condor-mpi: the wrapper is damaged (%s); generate it again.\n" % error)
     sys.exit(125)

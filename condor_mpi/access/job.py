@@ -10,18 +10,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable, TypeVar, Union
 
-from condor_mpi.access import control, files, schedd
 from condor_mpi.access.errors import CommandError
-from condor_mpi.access.files import NodeFile
-from condor_mpi.access.logs import Output, OutputTail, select_output
-from condor_mpi.access.record import SHAPES, fits
-from condor_mpi.access.report import Report, report_of
-from condor_mpi.access.status import Status, current_attempt, status_of
-from condor_mpi.access.subject import open_subject
-from condor_mpi.access.watching import final_code, watch
-from condor_mpi.access.why import Explanation, explain
+from condor_mpi.access.follow import control, files
+from condor_mpi.access.follow.files import NodeFile
+from condor_mpi.access.follow.logs import Output, OutputTail, select_output
+from condor_mpi.access.follow.lookup import open_subject
+from condor_mpi.access.follow.record import SHAPES, fits
+from condor_mpi.access.follow.report import Report, report_of
+from condor_mpi.access.follow.status import Status, current_attempt, status_of
+from condor_mpi.access.follow.watching import final_code, watch
+from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.why.explanation import Explanation, explain
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.lines import Line
+from condor_mpi.model.files.lines import Line
 from condor_mpi.model.values import parse_duration, parse_signal, shown
 
 T = TypeVar("T")

@@ -16,9 +16,9 @@ from typing import Any
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.paths import RECORDS, SpoolPaths
-from condor_mpi.transfer import home_files
-from condor_mpi.transfer.local_home import LocalHome
+from condor_mpi.model.files.paths import RECORDS, SpoolPaths
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.local_files import LocalHome
 
 WORKER = "--worker"
 _EACH_HOSTS_OWN = (
@@ -125,7 +125,7 @@ class Direct(Site):
             self.spool.notes(self.token): b"",
         }
         for path, data in files.items():
-            home_files.replace_file(self.home, path, data)
+            whole_files.replace_file(self.home, path, data)
         return {
             node: self.remote(host, ["/bin/sh", f"{folder}/wrapper", WORKER, folder, str(node)])
             for node, (host, _) in enumerate(self._assignment["hosts"])
@@ -157,7 +157,7 @@ class Direct(Site):
     def remove_spool(self) -> None:
         if self.node == 0:
             with suppress(OSError):
-                home_files.remove_tree(self.home, self.spool.folder)
+                whole_files.remove_tree(self.home, self.spool.folder)
 
 
 def count_slots(rows: Sequence[tuple[str, int]]) -> Hosts:

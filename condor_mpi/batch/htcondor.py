@@ -15,11 +15,11 @@ from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection, ShadowGone
 from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
+from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
 from condor_mpi.model.values import parse_signal
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import which
-from condor_mpi.transfer import home_files
+from condor_mpi.transfer import whole_files
 
 _LARGEST_LOG = 8 << 20
 # A restarted job's new shadow waits 20 s for the old nodes to go, and then removes the job.
@@ -96,7 +96,7 @@ class HTCondor(Site):
             raise
         except (KeyError, ValueError, OSError) as error:
             self.exchange = None
-            detail = home_files.describe(error) if isinstance(error, ConnectionError) else ""
+            detail = whole_files.describe(error) if isinstance(error, ConnectionError) else ""
             raise CondorMpiError(
                 f"HTCondor's chirp service {f'failed: {detail}' if detail else 'is switched off'}"
                 ", and the nodes need it to meet.\n"
@@ -142,12 +142,12 @@ class HTCondor(Site):
     def ended_nodes(self) -> Mapping[int, str]:
         """A node without chirp or Python cannot speak, but its end is in the job's log."""
         log = self._job.text("UserLog") or self._job.text("DAGManNodesLog")
-        found = home_files.stat_or_none(self.home, log) if log else None
+        found = whole_files.stat_or_none(self.home, log) if log else None
         if not log or not found or found.size == self._log_size or found.size > _LARGEST_LOG:
             return {}
         self._log_size = found.size
         job = rf"\(0*{self.job.partition('.')[0]}\."
-        text = os.fsdecode(home_files.read_file(self.home, log))
+        text = os.fsdecode(whole_files.read_file(self.home, log))
         this_attempt = re.split(rf"(?m)^0(?:04|05|07|12) {job}", text)[-1]
         ends = re.findall(rf"(?m)^015 {job}.* Node (\d+) .*\n\s*\(\d\) (.*)", this_attempt)
         return {int(node): how for node, how in ends}

@@ -13,11 +13,11 @@ from contextlib import suppress
 
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.home import Home
-from condor_mpi.model.manifest import OutputRules
-from condor_mpi.model.naming import parents
-from condor_mpi.model.paths import SPOOL_FOLDER
-from condor_mpi.transfer.home_files import closing
+from condor_mpi.model.files.file_system import Home
+from condor_mpi.model.files.manifest import OutputRules
+from condor_mpi.model.files.naming import parents
+from condor_mpi.model.files.paths import SPOOL_FOLDER
+from condor_mpi.transfer.whole_files import closing
 
 STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 _STARTER_FILES = (

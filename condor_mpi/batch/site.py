@@ -6,9 +6,9 @@ import signal
 from collections.abc import Collection, Mapping, Sequence
 
 from condor_mpi.chirp.client import Exchange
-from condor_mpi.model.home import Home
-from condor_mpi.model.manifest import OutputRules
-from condor_mpi.model.paths import SpoolPaths
+from condor_mpi.model.files.file_system import Home
+from condor_mpi.model.files.manifest import OutputRules
+from condor_mpi.model.files.paths import SpoolPaths
 
 
 class Site:

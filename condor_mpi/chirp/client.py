@@ -17,7 +17,7 @@ import time
 from typing import Callable
 
 from condor_mpi.chirp import wire
-from condor_mpi.model.home import Stat
+from condor_mpi.model.files.file_system import Stat
 
 Exchange = Callable[[bytes, bytes, str], tuple[int, bytes]]
 LARGEST_PIECE = 16 << 20

@@ -1,8 +1,7 @@
 """The `condor-mpi` command.
 
-Each module here whose name does not start with an underscore is a command. It has
-`main(argv) -> int`, and the first line of its docstring is its summary. Only the command that was
-asked for is imported.
+Each module in a folder of `commands` is a command. It has `main(argv) -> int`, and the first line
+of its docstring is its summary. Only the command that was asked for is imported.
 """
 
 from __future__ import annotations
@@ -12,14 +11,20 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, UsageError
 from condor_mpi.model.version import VERSION
 
 
-def commands() -> dict[str, Path]:
+def command_sources() -> dict[str, Path]:
     """Map each command's name to its source file (`import` lives in `import_.py`)."""
-    return {path.stem.rstrip("_"): path for path in sorted(Path(__file__).parent.glob("[!_]*.py"))}
+    sources = Path(__file__).parent.glob("commands/*/[!_]*.py")
+    return dict(sorted((path.stem.rstrip("_"), path) for path in sources))
+
+
+def load_command(source: Path) -> ModuleType:
+    return importlib.import_module(f"{__name__}.commands.{source.parent.name}.{source.stem}")
 
 
 def summary(source: Path) -> str:
@@ -28,7 +33,7 @@ def summary(source: Path) -> str:
 
 
 def _help() -> str:
-    rows = "".join(f"  {name:<12}{summary(path)}\n" for name, path in commands().items())
+    rows = "".join(f"  {name:<12}{summary(path)}\n" for name, path in command_sources().items())
     return (
         "usage: condor-mpi COMMAND [ARG...]\n\nDependable MPI jobs on HTCondor.\n\n"
         f"commands:\n{rows}\nexample:\n  condor-mpi demo\n\n"
@@ -45,14 +50,14 @@ def _dispatch(argv: list[str]) -> int:
     if argv[0] == "--version":
         print(f"condor-mpi {VERSION}")
         return 0
-    source = commands().get(argv[0])
+    source = command_sources().get(argv[0])
     if source is None:
         import difflib
 
-        near = difflib.get_close_matches(argv[0].lower(), commands(), 1)
+        near = difflib.get_close_matches(argv[0].lower(), command_sources(), 1)
         hint = f"Did you mean {near[0]}? " if near else ""
         raise UsageError(f"there is no command {argv[0]!r}. {hint}`condor-mpi --help` lists them.")
-    code: int = importlib.import_module(f"{__name__}.{source.stem}").main(argv[1:])
+    code: int = load_command(source).main(argv[1:])
     return code
 
 

@@ -23,7 +23,7 @@ from condor_mpi.model import options as run_options
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.values import shown
 from condor_mpi.model.version import VERSION
-from condor_mpi.node.setup import read_script
+from condor_mpi.node.prepare.setup import read_script
 
 FORMAT = 1
 _PACKAGES = ("model", "protocol", "mpi", "chirp", "process", "transfer", "batch", "node")
@@ -99,8 +99,8 @@ def _carried() -> Iterator[tuple[str, bytes]]:
     root = Path(__file__).resolve().parent.parent
     yield "condor_mpi/__init__.py", b""
     for package in _PACKAGES:
-        for source in (root / package).glob("*.py"):
-            yield f"condor_mpi/{package}/{source.name}", source.read_bytes()
+        for source in (root / package).rglob("*.py"):
+            yield f"condor_mpi/{source.relative_to(root)}", source.read_bytes()
     yield "licences/condor-mpi", shipped("LICENSE").read_bytes()
     for name, wanted in (("psutil", _PSUTIL), ("tenacity", r"tenacity/.*\.py")):
         try:

@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.batch.site import Site
+from condor_mpi.model.files.paths import RECORDS, RecordPaths
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.options import RunOptions
-from condor_mpi.model.paths import RECORDS, RecordPaths
-from condor_mpi.node import network
+from condor_mpi.node.files.sharing import SharingFolder
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.sharing import SharingFolder
+from condor_mpi.node.net import interfaces
 from condor_mpi.process import memory
 from condor_mpi.process.children import Reaped
 
@@ -39,7 +39,7 @@ class Context:
         self.paths = RecordPaths(site.job)
         self.attempt = 0
         self.paused = False
-        self.use_network(network.Address("lo", "127.0.0.1"))
+        self.use_network(interfaces.Address("lo", "127.0.0.1"))
         self.mpirun = ""
         self.mpi: Installation | None = None
         self.on_end: dict[int, Callable[[Reaped], object]] = {}  # by pid
@@ -77,8 +77,8 @@ class Context:
             return self.subfolder("shm")
         return self._shared_memory
 
-    def use_network(self, address: network.Address) -> None:
-        self.network, self._link_changes = address, network.link_changes(address.interface)
+    def use_network(self, address: interfaces.Address) -> None:
+        self.network, self._link_changes = address, interfaces.link_changes(address.interface)
 
     def hint(self) -> str:
         """Trouble on this node that a program or an MPI may have failed of, and seldom names."""
@@ -89,7 +89,7 @@ class Context:
                 disk = os.statvfs(folder)
                 if disk.f_blocks and disk.f_bavail * disk.f_frsize < 1 << 20:
                     return f"Less than 1 MiB was free in {folder} on {host}.\nNext: {advice}."
-        if network.link_changes(interface) != self._link_changes:
+        if interfaces.link_changes(interface) != self._link_changes:
             return f"The network link {interface} of {host} went down during the job."
         return ""
 

@@ -11,8 +11,8 @@ from collections import deque
 from typing import Callable, NoReturn, TypeVar
 
 from condor_mpi.protocol.tasks import Pending, Tasks
-from condor_mpi.transfer.home_files import describe
 from condor_mpi.transfer.retry import persist
+from condor_mpi.transfer.whole_files import describe
 
 T = TypeVar("T")
 Callback = Callable[[], object]

@@ -7,32 +7,33 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn
 
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.outcome import NodeUsage, RankEnd
-from condor_mpi.node import errands, preparation
+from condor_mpi.node.boot.leaving import leave, tell
 from condor_mpi.node.context import Context
-from condor_mpi.node.leaving import leave, tell
-from condor_mpi.node.meter import Meter
-from condor_mpi.node.processes import NodeProcesses
-from condor_mpi.node.ranks import Ranks
+from condor_mpi.node.files import handlers
+from condor_mpi.node.prepare import preparation
+from condor_mpi.node.ranks.processes import NodeProcesses
+from condor_mpi.node.ranks.ranks import Ranks
+from condor_mpi.node.ranks.usage import Meter
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.tasks import Pending
 
 if TYPE_CHECKING:
-    from condor_mpi.node.courier import Courier
+    from condor_mpi.node.files.uploader import Courier
 
 _SAME_WARNING = 4  # seconds
 _ERRANDS: dict[type, Callable[[Context, Any], object]] = {
     requests.Prepare: preparation.prepare,
     requests.Identify: lambda context, _: preparation.identify(context),
-    requests.ListOutput: errands.list_output,
-    requests.ListFiles: errands.list_files,
-    requests.Checksum: errands.checksum,
-    requests.FindKept: errands.find_kept,
-    requests.DropKept: errands.drop_kept,
-    requests.Snapshot: errands.snapshot,
-    requests.Fetch: errands.fetch,
-    requests.Adopt: errands.adopt,
-    requests.ReadFile: errands.read_file,
-    requests.HoldBytes: errands.hold_bytes,
+    requests.ListOutput: handlers.list_output,
+    requests.ListFiles: handlers.list_files,
+    requests.Checksum: handlers.checksum,
+    requests.FindKept: handlers.find_kept,
+    requests.DropKept: handlers.drop_kept,
+    requests.Snapshot: handlers.snapshot,
+    requests.Fetch: handlers.fetch,
+    requests.Adopt: handlers.adopt,
+    requests.ReadFile: handlers.read_file,
+    requests.HoldBytes: handlers.hold_bytes,
     requests.ListToShare: lambda context, request: context.folder.to_share(*request),
     requests.NoteShared: lambda context, request: context.folder.note_shared(*request),
 }
@@ -51,7 +52,7 @@ class WorkerPort:
 
     @cached_property
     def _courier(self) -> Courier:
-        from condor_mpi.node.courier import Courier
+        from condor_mpi.node.files.uploader import Courier
 
         return Courier(self._context, self._send)
 

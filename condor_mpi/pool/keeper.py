@@ -20,7 +20,7 @@ from contextlib import suppress
 
 import psutil
 
-from condor_mpi.pool.members import kill_all
+from condor_mpi.pool.processes import kill_all
 from condor_mpi.process import linux
 
 # With slots claimed, the schedd and the startd wait on each other for seconds as they leave. The

@@ -17,16 +17,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from condor_mpi.model.errors import CondorMpiError, UsageError
-from condor_mpi.pool import control, members
+from condor_mpi.pool import control, processes
 from condor_mpi.pool.account import pool_account
 from condor_mpi.pool.commands import CommandError
-from condor_mpi.pool.furnish import furnish
+from condor_mpi.pool.configure import furnish
+from condor_mpi.pool.folders import locked, state_folder
 from condor_mpi.pool.handle import Pool
-from condor_mpi.pool.mpi import find_mpi
-from condor_mpi.pool.places import locked, state_folder
 from condor_mpi.pool.plan import DEFAULT_CPUS, DEFAULT_NODES, Plan
 from condor_mpi.pool.progress import Progress
-from condor_mpi.pool.release import find_htcondor
+from condor_mpi.pool.software.htcondor import find_htcondor
+from condor_mpi.pool.software.mpi import find_mpi
 from condor_mpi.pool.waiting import wait_until
 
 _START_TIMEOUT = 90
@@ -156,7 +156,7 @@ def _launch(pool: Pool, pipe: int, temporary: bool) -> subprocess.Popen[bytes]:
             return subprocess.Popen(
                 [sys.executable, "-m", "condor_mpi.pool.keeper", str(pipe), to_remove, *master],
                 cwd=Path(__file__).parents[2],  # so that `-m` finds this very package
-                env={**pool.environment(), members.MARK: str(pool.folder)},
+                env={**pool.environment(), processes.MARK: str(pool.folder)},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -209,7 +209,7 @@ def _clear(folder: Path) -> None:
     if not folder.exists():
         return
     control.dismiss(folder, _STOP_TIMEOUT)
-    survivors = members.kill_all(lambda: members.marked(folder))
+    survivors = processes.kill_all(lambda: processes.marked(folder))
     if survivors:
         ids = ",".join(map(str, survivors))
         raise CondorMpiError(

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from condor_mpi.pool.account import Account
-from condor_mpi.pool.mpi import Mpi
-from condor_mpi.pool.release import Release
+from condor_mpi.pool.software.htcondor import Release
+from condor_mpi.pool.software.mpi import Mpi
 
 DEFAULT_NODES = 3
 DEFAULT_CPUS = 1

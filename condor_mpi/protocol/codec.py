@@ -6,8 +6,8 @@ import json
 import struct
 from typing import Any
 
+from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
-from condor_mpi.model.manifest import Entry
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
 from condor_mpi.protocol import messages, requests
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Callable, Protocol, TypeVar
 
+from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
-from condor_mpi.model.manifest import Entry
 from condor_mpi.protocol.tasks import Pending
 
 T = TypeVar("T")

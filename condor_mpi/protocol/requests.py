@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
-from condor_mpi.model.manifest import Entry
 from condor_mpi.model.tuples import NamedTuple
 
 EVERY_STEP = 0

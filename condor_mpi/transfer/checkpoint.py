@@ -10,13 +10,13 @@ import stat
 import time
 from collections.abc import Iterable, Sequence
 
-from condor_mpi.model import globs
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.home import Home
-from condor_mpi.model.manifest import FILE, FOLDER, LINK, Entry
+from condor_mpi.model.files import globs
+from condor_mpi.model.files.file_system import Home
+from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.protocol.requests import Surveyed
-from condor_mpi.transfer import home_files
+from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.scan import Folder
 
 
@@ -71,7 +71,7 @@ def fetch(home: Home, entries: Iterable[Entry], into: str) -> None:
         digest = hashlib.sha256()
         try:
             with open(f"{into}/{number}", "wb") as file:
-                for piece in home_files.read_pieces(home, entry.name):
+                for piece in whole_files.read_pieces(home, entry.name):
                     digest.update(piece)
                     file.write(piece)
         except OSError as error:

@@ -11,8 +11,8 @@ import threading
 from contextlib import suppress
 from typing import Callable
 
-from condor_mpi.model.home import Home, HomeFile
-from condor_mpi.transfer import home_files
+from condor_mpi.model.files.file_system import Home, HomeFile
+from condor_mpi.transfer import whole_files
 
 _IN_MEMORY = 1 << 20
 _GATHER, _AFTER_TROUBLE = 0.2, 1.0
@@ -71,10 +71,10 @@ class Tail:
     def send_some(self, home: Home) -> None:
         try:
             if self._file is None:
-                self._file = home_files.create(home, self.path, "wca")
+                self._file = whole_files.create(home, self.path, "wca")
                 self._resume_at(self._file.opened.size)
             if self.pending:
-                start, piece = self.unsent(home_files.PIECE)
+                start, piece = self.unsent(whole_files.PIECE)
                 self._file.write(piece)
                 self._advance(start + len(piece))
         except OSError:

@@ -17,8 +17,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.manifest import FOLDER, LINK, Entry
-from condor_mpi.model.paths import kept_path
+from condor_mpi.model.files.manifest import FOLDER, LINK, Entry
+from condor_mpi.model.files.paths import kept_path
 from condor_mpi.model.tuples import NamedTuple
 
 FORMAT = 1

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from condor_mpi.model import globs
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.manifest import FILE, FOLDER, LINK, MOST_FILES, Entry, OutputRules
+from condor_mpi.model.files import globs
+from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, MOST_FILES, Entry, OutputRules
 from condor_mpi.model.options import RunOptions
 
 Found = tuple[str, os.stat_result]

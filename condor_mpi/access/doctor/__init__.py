@@ -1,0 +1,1 @@
+"""Check that a pool can run MPI jobs."""

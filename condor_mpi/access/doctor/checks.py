@@ -1,0 +1,126 @@
+"""Check that this access point and its pool can run MPI jobs."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.htcondor import slots
+from condor_mpi.access.htcondor.schedd import bindings, queued, value
+from condor_mpi.access.htcondor.site_options import SETTING, site_options
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.values import plural, some
+
+OK, WARNING, PROBLEM = "ok", "warning", "problem"
+Version = tuple[int, ...]
+# Each fault, with the first release that may have it, and the first of each series that mends it.
+_FAULTS: tuple[tuple[str, Version, tuple[Version, ...]], ...] = (
+    ("its schedd can crash when parallel jobs start", (), ((23, 0, 25), (23, 10, 24))),
+    ("its schedd may crash when a node of a parallel job cannot start", (25, 1), ((25, 11, 0),)),
+    ("RemoteUserCpu is wrong for parallel jobs (use `condor-mpi report`)", (), ((24, 0, 20),)),
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`configuration` holds lines for the administrator to put on `hosts`."""
+
+    level: str
+    check: str
+    text: str
+    fix: str = ""
+    hosts: list[str] = field(default_factory=list)
+    configuration: str = ""
+
+
+def from_error(check: str, error: object, hosts: Sequence[str] = ()) -> Finding:
+    text, _, fix = str(error).partition("Next: ")
+    return Finding(PROBLEM, check, text.strip(), fix.strip(), list(hosts))
+
+
+def dedicated_configuration(schedd: str) -> str:
+    ours = "(TARGET.Scheduler =?= $(DedicatedScheduler))"
+    return (
+        f'DedicatedScheduler = "{slots.scheduler_name(schedd)}"\n'
+        "STARTD_ATTRS = $(STARTD_ATTRS) DedicatedScheduler\n"
+        "# Prefer parallel jobs, and never suspend or preempt one: that would stop all its nodes.\n"
+        f"RANK = {ours} * 1000000 + ($(RANK:0))\n"
+        f"SUSPEND = !{ours} && ($(SUSPEND:false))\n"
+        f"PREEMPT = !{ours} && ($(PREEMPT:false))\n"
+    )
+
+
+def known_faults(version: Version) -> list[str]:
+    def mended(releases: tuple[Version, ...]) -> bool:
+        return version >= releases[-1] or any(
+            r[:2] == version[:2] and r <= version for r in releases
+        )
+
+    return [fault for fault, since, fixes in _FAULTS if version >= since and not mended(fixes)]
+
+
+def examine() -> tuple[list[Finding], list[slots.Slot]]:
+    """What can be seen without running a job, and the slots that would serve one."""
+    findings = list(_access_point())
+    try:
+        queued("false", ["ClusterId"])
+        schedd = slots.schedd_ad()
+        name = value(schedd, "Name")
+        findings += [Finding(OK, "schedd", f"{name} answers."), _version(schedd)]
+        ours = slots.serving(dedicated := slots.dedicated_slots(), name)
+    except ScheddError as error:
+        return [*findings, from_error("pool", error)], []
+    return [*findings, *_slots(dedicated, ours, name)], ours
+
+
+def _access_point() -> Iterator[Finding]:
+    if not shutil.which("condor_submit"):
+        fix = "log in to an access point, or start a pool here with `condor-mpi pool up`."
+        yield Finding(PROBLEM, "tools", "condor_submit is not on PATH.", fix)
+    try:
+        words = " ".join(site_options())
+        yield Finding(OK, "site options", words or f"none; {SETTING} is not set.")
+    except UsageError as error:
+        yield Finding(PROBLEM, "site options", str(error), "ask the administrator to correct it.")
+    if limit := bindings().param.get("LIMIT_DIRECTORY_ACCESS"):
+        text = f"jobs may only write under {limit} (LIMIT_DIRECTORY_ACCESS)."
+        yield Finding(WARNING, "directories", text, "submit from a directory there.")
+
+
+def _version(schedd: object) -> Finding:
+    found = re.search(r"\d+\.\d+\.\d+", value(schedd, "CondorVersion", ""))
+    if not found:
+        return Finding(WARNING, "version", "the schedd does not say which HTCondor it is.")
+    if faults := known_faults(tuple(map(int, found[0].split(".")))):
+        fix = "jobs still run. HTCondor 25.11.0 or later on the access point has none of these."
+        return Finding(WARNING, "version", f"HTCondor {found[0]}: {'; '.join(faults)}.", fix)
+    return Finding(OK, "version", f"HTCondor {found[0]}.")
+
+
+def _slots(dedicated: list[slots.Slot], ours: list[slots.Slot], schedd: str) -> Iterator[Finding]:
+    if not ours:
+        yield Finding(
+            PROBLEM,
+            "slots",
+            slots.explain_no_slots(dedicated, schedd),
+            "send these lines to the administrator. They go in a file such as "
+            "/etc/condor/config.d/99-mpi.conf on each execute host that is to run MPI jobs, "
+            "followed by `condor_reconfig` there. A slot serves one access point only.",
+            configuration=dedicated_configuration(schedd),
+        )
+        return
+    hosts = sorted({slot.host for slot in ours})
+    shapes = some(slots.describe_shapes(ours), 4)
+    yield Finding(OK, "slots", f"{shapes} on {plural(len(hosts), 'host')}.", hosts=hosts)
+    if others := [slot for slot in dedicated if slot.host not in hosts]:
+        names = some(sorted({slot.scheduler for slot in others}))
+        yield Finding(
+            WARNING,
+            "slots",
+            f"{plural(len(others), 'more slot')} will not run your jobs, as they name {names}.",
+            f'if that is a mistake, they need "{slots.scheduler_name(schedd)}".',
+            sorted({slot.host for slot in others}),
+        )

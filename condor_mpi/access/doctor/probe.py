@@ -1,0 +1,207 @@
+"""Run a short job with one node on each host, and turn what it saw into findings."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from condor_mpi.access.doctor.checks import OK, PROBLEM, WARNING, Finding, from_error
+from condor_mpi.access.errors import NoExitCodeError, WaitTimeoutError
+from condor_mpi.access.htcondor import condor_submit, slots
+from condor_mpi.access.job import Job
+from condor_mpi.access.submit import submit_lines
+from condor_mpi.access.submit_file import submit_text
+from condor_mpi.generator.bundle import write_wrapper
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.options import RunOptions, resolve, split_command
+from condor_mpi.model.values import format_duration, format_size, some
+
+Facts = dict[str, Any]
+_FOR_THE_WRAPPER = {"--setup", "--interface", "--port-range", "--rendezvous-timeout"}
+_FOR_THE_SCRIPT = {"--mpi-prefix", "--keep-dir"}
+# The wrapper is the parent, and has already found a Python that is new enough.
+_START = 'exec "$(readlink "/proc/$PPID/exe")" -I probe.py library.zip "$@"'
+_TO_DELIVER = 15
+_LOOPBACK = {"127.0.0.1", "::1"}
+
+
+def probe(
+    hosts: Sequence[str], words: Sequence[str], python: str | None, timeout: float
+) -> list[Finding]:
+    """A host that stops the job from starting is reported, and the rest are tried without it."""
+    findings: list[Finding] = []
+    left = list(hosts)
+    while left:
+        # Here, since a site may let jobs write only in some directories.
+        with tempfile.TemporaryDirectory(prefix=".condor-mpi-probe-", dir=".") as name:
+            folder = Path(name).resolve()
+            try:
+                code = _run(folder, left, words, python, timeout)
+            except (WaitTimeoutError, NoExitCodeError) as error:
+                late = isinstance(error, WaitTimeoutError)
+                text = f"the probe did not end within {format_duration(timeout)}."
+                fix = "if the hosts are busy, give a longer --timeout, or choose some with --host."
+                found = Finding(PROBLEM, "probe", text, fix) if late else from_error("probe", error)
+                return [*findings, replace(found, hosts=left)]
+            if code == 0:
+                # HTCondor does not number the nodes in the order of the queue statements.
+                facts = map(json.loads, _read(folder / "out.0").splitlines())
+                seen = dict(sorted((one["host"], one) for one in facts))
+                return _merged([*findings, *judge(seen, resolve(split_command(words)[0]))])
+            said = [_read(folder / f"err.{node}") for node in range(len(left))]
+        named = (re.match(r"(?s)on (?:node \d+ \()?([^\s,)]+)\)?, (.*)", text) for text in said)
+        culprits = {found[1]: found[2] for found in named if found and found[1] in left}
+        findings += [from_error("start", text, [host]) for host, text in culprits.items()]
+        if not culprits:
+            text = said[0] or f"the probe ended with {code}."
+            return _merged([*findings, from_error("start", text, left)])
+        left = [host for host in left if host not in culprits]
+    return _merged(findings)
+
+
+def _read(path: Path) -> str:
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    return re.sub(r"(?m)^condor-mpi: +", "", text)
+
+
+def _run(
+    folder: Path, hosts: Sequence[str], words: Sequence[str], python: str | None, timeout: float
+) -> int:
+    def only(names: set[str]) -> list[str]:
+        return [
+            w for one in split_command(words)[0] if one.option.name in names for w in one.words()
+        ]
+
+    defaults = ["--per-node", "--rendezvous-timeout", "60", "--max-restarts", "0"]
+    write_wrapper(folder / "wrapper", [*defaults, *only(_FOR_THE_WRAPPER)], python)
+    shutil.copyfile(folder / "wrapper", folder / "library.zip")
+    shutil.copyfile(Path(__file__).with_name("probe_script.py"), folder / "probe.py")
+    command = ["/bin/sh", "-c", _START, "probe", *only(_FOR_THE_SCRIPT)]
+    lines = {
+        **submit_lines.parallel_lines(len(hosts)),
+        "machine_count": "1",
+        "batch_name": "condor-mpi-probe",
+        "executable": "wrapper",
+        "arguments": submit_text.quote_arguments(command),
+        "request_memory": "128M",
+        "should_transfer_files": "YES",
+        "transfer_input_files": "probe.py, library.zip",
+        "output": "out.$(Node)",
+        "error": "err.$(Node)",
+        "log": "log",
+        # In case we are killed, and cannot remove it.
+        "periodic_remove": f"time() - QDate > {int(timeout) + 60}",
+    }
+    groups = (f"requirements = Machine == {slots.classads().quote(h)}\nqueue\n" for h in hosts)
+    job = Job(condor_submit.queue(submit_text.render([("", lines)]) + "".join(groups), folder))
+    try:
+        return job.wait(timeout)
+    except BaseException:
+        with suppress(CondorMpiError):
+            job.remove()
+        raise
+
+
+def judge(seen: dict[str, Facts], options: RunOptions) -> Iterator[Finding]:
+    for host, facts in seen.items():
+        for finding in (*_host(facts, options), *_network(facts, seen)):
+            yield replace(finding, hosts=[host])
+    if len(mpis := {facts["mpi"] for facts in seen.values() if "mpi" in facts}) > 1:
+        text = f"the hosts have different MPIs: {some(sorted(mpis))}."
+        yield Finding(PROBLEM, "MPI", text, "install one on all, or use `submit --carry-mpi`.")
+
+
+def _host(facts: Facts, options: RunOptions) -> Iterator[Finding]:
+    yield Finding(OK, "Python", facts["python"])
+    yield Finding(OK, "chirp", "works.")
+    if "mpi" in facts:
+        yield Finding(OK, "MPI", f"{facts['mpi']} in {facts['mpi_prefix']}")
+    else:
+        yield from_error("MPI", facts["mpi_problem"])
+
+    if "keep_problem" in facts:
+        yield from_error("keep directory", facts["keep_problem"])
+    elif options.keep_dir:
+        yield Finding(OK, "keep directory", f"{options.keep_dir} can be written.")
+    else:
+        yield Finding(
+            WARNING,
+            "keep directory",
+            "there is none, so a job that is restarted while it delivers computes again.",
+            "run `install -d -m 1777 /var/lib/condor-mpi` on each host, and add "
+            "--keep-dir /var/lib/condor-mpi to CONDOR_MPI_OPTIONS on the access point.",
+        )
+
+    limit = facts["locked_memory"]
+    if limit < 0:
+        yield Finding(OK, "locked memory", "unlimited.")
+    elif facts["fabric"]:
+        text = f"limited to {format_size(limit)}, which makes RDMA fail or crawl."
+        fix = "set LimitMEMLOCK=infinity with `systemctl edit condor`, and restart it."
+        yield Finding(WARNING, "locked memory", text, fix)
+    else:
+        yield Finding(OK, "locked memory", f"{format_size(limit)}; there is no RDMA to need more.")
+
+    seconds, needed = facts["killing_timeout"], options.grace + _TO_DELIVER
+    if seconds >= needed:
+        yield Finding(OK, "KILLING_TIMEOUT", format_duration(seconds))
+    else:
+        yield Finding(
+            WARNING,
+            "KILLING_TIMEOUT",
+            f"{format_duration(seconds)} is too short for a stopped job to save "
+            f"({format_duration(options.grace)}) and then deliver.",
+            "ask the administrator for this line on those hosts.",
+            configuration=f"KILLING_TIMEOUT = {max(120, int(needed))}\n",
+        )
+
+
+def _network(facts: Facts, seen: dict[str, Facts]) -> Iterator[Finding]:
+    cut_off = [
+        f"{host} ({facts['unreachable'][peer['address']]})"
+        for host, peer in seen.items()
+        if peer["listened"] and peer["address"] in facts["unreachable"]
+    ]
+    if cut_off:
+        yield Finding(
+            PROBLEM,
+            "network",
+            f"cannot reach port {facts['port']} of {some(cut_off)}.",
+            "open a range of TCP ports between all hosts, and name it with --port-range A-B; "
+            "or choose another network with --interface.",
+        )
+    elif not facts["listened"]:
+        text = f"port {facts['port']} was taken, so calls to this host were not tried."
+        yield Finding(WARNING, "network", text, "probe again.")
+    elif len(seen) > 1:
+        yield Finding(OK, "network", "reaches all other hosts.")
+
+    wrong = [
+        f"{host} is {some(facts['names'][host]) or 'unknown'}, not {peer['address']}"
+        for host, peer in seen.items()
+        if peer is not facts
+        and _LOOPBACK.issuperset({*facts["names"][host]} & {*peer["addresses"]})
+    ]
+    if wrong:
+        fix = "condor-mpi uses no names, but a program may; correct DNS or /etc/hosts."
+        yield Finding(WARNING, "names", f"{some(wrong, 3)}.", fix)
+    elif len(seen) > 1:
+        yield Finding(OK, "names", "each host's name leads to that host.")
+
+
+def _merged(findings: Sequence[Finding]) -> list[Finding]:
+    """One finding for all the hosts that have it, with those of one check together."""
+    hosts: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for one in findings:
+        hosts[one.level, one.check, one.text, one.fix, one.configuration] += one.hosts
+    checks = [one.check for one in findings]
+    merged = (Finding(a, b, c, d, on, lines) for (a, b, c, d, lines), on in hosts.items())
+    return sorted(merged, key=lambda one: checks.index(one.check))

@@ -1,0 +1,115 @@
+"""What `doctor --probe` runs on each host, under --per-node. It prints one line of JSON.
+
+It is not part of any wrapper. The probe job carries it, with a copy of the wrapper to import from,
+so that the MPI and the keep directory are judged by the code that real jobs run.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import resource
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+_PATIENCE = 15
+
+
+def _answer(listener: socket.socket, callers: int, deadline: float) -> None:
+    with suppress(OSError):
+        for _ in range(callers):
+            listener.settimeout(max(0.01, deadline - time.monotonic()))
+            listener.accept()[0].close()
+
+
+def _dial(address: str, port: int, deadline: float, problems: dict[str, str]) -> None:
+    while time.monotonic() < deadline:
+        try:
+            socket.create_connection((address, port), deadline - time.monotonic() + 0.01).close()
+        except OSError as error:
+            problems[address] = error.strerror or problems.get(address, "no answer")
+            time.sleep(0.2)
+        else:
+            problems.pop(address, None)
+            return
+
+
+def _network() -> dict[str, Any]:
+    """Every node listens on the same port, and calls every other."""
+    addresses, port = os.environ["CONDOR_MPI_NODELIST"].split(","), int(os.environ["MASTER_PORT"])
+    own = addresses.pop(int(os.environ["NODE_RANK"]))
+    deadline = time.monotonic() + _PATIENCE
+    problems: dict[str, str] = {}
+    threads = [
+        threading.Thread(target=_dial, args=(address, port, deadline, problems))
+        for address in addresses
+    ]
+    listener = None
+    with suppress(OSError):
+        family = socket.AF_INET6 if ":" in own else socket.AF_INET
+        listener = socket.create_server((own, port), family=family)
+        threads.append(threading.Thread(target=_answer, args=(listener, len(addresses), deadline)))
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return {"address": own, "port": port, "listened": bool(listener), "unreachable": problems}
+
+
+def _resolve(name: str) -> list[str]:
+    with suppress(OSError, UnicodeError):
+        return sorted({str(found[4][0]) for found in socket.getaddrinfo(name, None)})
+    return []
+
+
+def _software(words: list[str]) -> dict[str, Any]:
+    from condor_mpi.batch.htcondor import HTCondor
+    from condor_mpi.model.errors import CondorMpiError
+    from condor_mpi.model.options import resolve, split_command
+    from condor_mpi.node.context import Context
+    from condor_mpi.node.loop import Loop
+    from condor_mpi.node.prepare import preparation
+    from condor_mpi.protocol.requests import Prepare
+    from condor_mpi.transfer.keep import check_keep_dir
+
+    options, site = resolve(split_command(words)[0]), HTCondor(os.environ)
+    facts: dict[str, Any] = {"host": site.host, "killing_timeout": site.killing_timeout()}
+    context = Context(site, os.environ, Loop())
+    context.options = context.options._replace(mpi_prefix=options.mpi_prefix)
+    try:
+        preparation.prepare(context, Prepare(["/bin/sh"]))
+        mpi = preparation.identify(context)
+        facts.update(mpi=mpi.title, mpi_prefix=mpi.prefix)
+    except CondorMpiError as error:
+        facts["mpi_problem"] = str(error)
+    try:
+        if options.keep_dir:
+            site.check(options.keep_dir)
+            check_keep_dir(options.keep_dir)
+    except CondorMpiError as error:
+        facts["keep_problem"] = str(error)
+    return facts
+
+
+def main(library: str, *words: str) -> None:
+    facts = _network()
+    sys.path.insert(0, os.path.abspath(library))
+    facts.update(
+        _software(list(words)),
+        python=platform.python_version(),
+        locked_memory=resource.getrlimit(resource.RLIMIT_MEMLOCK)[0],
+        names={name: _resolve(name) for name in os.environ["CONDOR_MPI_HOSTLIST"].split(",")},
+    )
+    from condor_mpi.node.net.interfaces import addresses, has_fabric
+
+    facts.update(fabric=has_fabric(), addresses=[one.address for one in addresses()])
+    print(json.dumps(facts))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Look up a job, read its state and output, and give it commands."""

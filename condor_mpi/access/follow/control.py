@@ -1,0 +1,119 @@
+"""Give a running job a command through its spool, and wait for node 0's reply."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from condor_mpi.access.errors import CommandError, ScheddError
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.record import LineTail
+from condor_mpi.access.htcondor import schedd
+from condor_mpi.model.files.lines import Line, encode_line
+from condor_mpi.model.files.paths import SpoolPaths
+from condor_mpi.model.values import format_duration
+
+PATIENCE = 20.0  # node 0 gives up on a silent node sooner, and then names it
+_POLL, _CHECK_EVERY = 0.03, 2.0
+_NOT_RUNNING = {
+    schedd.IDLE: "is waiting in the queue, where `condor-mpi rm` can reach it",
+    schedd.HELD: "is held",
+    schedd.REMOVED: "was removed",
+    schedd.COMPLETED: "has ended",
+}
+
+
+class NoAnswer(CommandError):
+    pass
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def live_attempt(subject: Subject) -> tuple[SpoolPaths, int]:
+    """The spool and the number of the attempt that takes commands, by the last ad that we got."""
+    job, spool = f"job {subject.id}", subject.spool()
+    if state := _NOT_RUNNING.get(subject.get("JobStatus")):
+        raise CommandError(f"{job} is not running: it {state}.")
+    try:
+        # Even root may not: the job could not read a command file that root had made.
+        if spool and os.stat(spool.folder).st_uid != os.geteuid():
+            raise PermissionError
+        ledger = LineTail(Path(spool.ledger)).more() if spool else []
+    except PermissionError:
+        raise CommandError(f"{job} is not yours; only its owner can give it commands.") from None
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        ledger = []
+    turns = [line for line in ledger if line["event"] in ("started", "ended")]
+    token = subject.get("JobCurrentStartDate")
+    if subject.queued and (not turns or (_last_token(turns) != str(token))):
+        raise CommandError(
+            f"{job} is not running yet: node 0 has not checked in. It may be fetching its input, "
+            "or its executable is not a condor-mpi wrapper."
+        )
+    if not spool or not turns or turns[-1]["event"] == "ended":
+        raise CommandError(f"{job} is not running: it has ended.")
+    return spool, turns[-1]["attempt"]
+
+
+def _last_token(turns: list[Line]) -> object:
+    return next((line["token"] for line in reversed(turns) if "token" in line), None)
+
+
+def command(
+    subject: Subject, event: str, patience: float | None = PATIENCE, id_: str = "", **fields: object
+) -> Line:
+    """Returns the reply. A command that we stop waiting for is withdrawn.
+
+    With no `patience`, it may take as long as node 0 goes on answering other commands.
+    """
+    spool, attempt = live = live_attempt(subject)
+    id_, replies = id_ or new_id(), Path(spool.replies(attempt))
+    tail = LineTail(replies, replies.stat().st_size if replies.exists() else 0)
+    _append(spool.commands(attempt), encode_line(event, id=id_, **fields))
+    began = checked = time.monotonic()
+    gone = None
+    try:
+        while not (reply := next((line for line in tail.more() if line.get("id") == id_), None)):
+            if gone:
+                raise gone
+            if patience is None and time.monotonic() - began > PATIENCE:
+                command(subject, "usage")
+                began = time.monotonic()
+            if patience is not None and time.monotonic() - began > patience:
+                raise NoAnswer(
+                    f"job {subject.id} did not answer within {format_duration(patience)}, so a "
+                    "node is frozen or cut off. The command is withdrawn, unless it had begun. "
+                    "Next: try again."
+                )
+            time.sleep(_POLL)
+            if time.monotonic() - checked > _CHECK_EVERY:
+                gone, checked = _gone(subject, live), time.monotonic()
+    except BaseException:
+        if os.path.isdir(spool.folder):
+            _append(spool.commands(attempt), encode_line("withdraw", id=id_))
+        raise
+    if not reply.get("ok"):
+        error = str(reply.get("error")).rstrip(".")
+        raise CommandError(f"job {subject.id} says: {error}.")
+    return reply
+
+
+def _gone(subject: Subject, live: tuple[SpoolPaths, int]) -> CommandError | None:
+    with suppress(ScheddError):
+        subject.refresh()
+    try:
+        if live_attempt(subject) == live:
+            return None
+    except CommandError as error:
+        return error
+    return CommandError(f"job {subject.id} was restarted before it had confirmed the command.")
+
+
+def _append(path: str, line: bytes) -> None:
+    """One write, so that commands do not mix. The newline ends what a full disk cut short."""
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(b"\n" + line)

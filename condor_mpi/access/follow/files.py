@@ -1,0 +1,203 @@
+"""Reach the working directory of a running node."""
+
+from __future__ import annotations
+
+import logging
+import os
+import posixpath
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from condor_mpi.access.errors import CommandError
+from condor_mpi.access.follow import control
+from condor_mpi.access.follow.logs import Output
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.record import read_from
+from condor_mpi.access.follow.status import status_of
+from condor_mpi.access.follow.watching import watch
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, decode_manifest
+from condor_mpi.model.files.naming import carriable
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.values import shown
+from condor_mpi.transfer.scan import Folder
+
+_SLOWEST_PUT = 1 << 20  # bytes a second
+_SOONEST, _LATEST = 0.2, 5.0
+_PIECE = 1 << 20
+
+
+@dataclass(frozen=True)
+class NodeFile:
+    """`path` starts at the node's working directory. `kind` is `file`, `folder` or `link`."""
+
+    path: str
+    kind: str
+    size: int
+    mode: int
+    mtime: int
+    target: str | None
+
+
+def list_files(subject: Subject, node: int, paths: Sequence[str]) -> list[NodeFile]:
+    entries = _entries(control.command(subject, "ls", None, node=node, paths=paths))
+    return [NodeFile(e.source, e.kind, e.size, e.mode, e.mtime, e.target or None) for e in entries]
+
+
+def _entries(reply: Line) -> list[Entry]:
+    return [Entry(*(row[key] for key in Entry._fields)) for row in reply["entries"]]
+
+
+def _job_directory(subject: Subject) -> Path:
+    return subject.record.folder.parent.parent
+
+
+def _in_place(subject: Subject, node: int) -> bool:
+    attempts = subject.attempts()
+    return bool(attempts and attempts[-1].members.get(node, {}).get("in_place"))
+
+
+def _refuse_onto_itself(subject: Subject, node: int, here: Path, there: str) -> None:
+    """Replacing a file with its copy would cut off the program that has it open."""
+    with suppress(OSError):
+        if _in_place(subject, node) and here.samefile(_job_directory(subject) / there):
+            raise UsageError(
+                f"{shown(there)} is the very file that node {node} uses: job {subject.id} runs in "
+                "its own directory, so there is nothing to copy."
+            )
+
+
+@contextmanager
+def _fetched(
+    subject: Subject, node: int, paths: Sequence[str], offset: int = 0
+) -> Iterator[list[tuple[Entry, Path]]]:
+    """Each entry, with where its copy lies for now."""
+    id_ = control.new_id()
+    folder = _job_directory(subject) / RecordPaths(subject.record.folder.name).exchange(id_)
+    try:
+        reply = control.command(subject, "get", None, id_, node=node, paths=paths, offset=offset)
+        yield [(entry, folder / carriable(entry.name)) for entry in _entries(reply)]
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def get_files(subject: Subject, node: int, paths: Sequence[str], to: Path) -> list[Path]:
+    if not to.is_dir():
+        raise UsageError(f"{shown(str(to))} is not a directory. Next: make it, or name another.")
+    with _fetched(subject, node, paths) as fetched:
+        places = {to / carriable(entry.name): (entry, copy) for entry, copy in fetched}
+        for entry, _ in fetched:
+            place = to / carriable(entry.name)
+            if places[place][0].source != entry.source:
+                raise UsageError(
+                    f"two of the paths are called {shown(entry.name)}; get each alone."
+                )
+            if os.path.lexists(place) and place.is_dir() != (entry.kind == FOLDER):
+                raise UsageError(f"{shown(str(place))} is in the way of a {entry.kind}.")
+            _refuse_onto_itself(subject, node, place, entry.source)
+        for place, (entry, copy) in places.items():
+            if entry.kind == FOLDER:
+                place.mkdir(exist_ok=True)
+            else:  # from another file system it comes bit by bit
+                partial = place.with_name(f".part-{control.new_id()}")
+                os.replace(shutil.move(str(copy), str(partial)), place)
+    return [place for place, (entry, _) in places.items() if entry.kind != FOLDER]
+
+
+def put_files(subject: Subject, node: int, paths: Sequence[Path], to: str) -> int:
+    entries = []
+    for path in map(os.path.abspath, paths):
+        name = posixpath.normpath(posixpath.join(to, os.path.basename(path)))
+        try:
+            entries += Folder("/", node, (), disposable=False).named(path, name)
+        except OSError as error:
+            raise UsageError(f"{shown(path)}: {error.strerror}.") from None
+    if len({entry.name for entry in entries}) < len(entries):
+        raise UsageError("two of the paths have the same name; put each alone.")
+    for entry in entries:
+        if "\n" in entry.source:
+            raise UsageError(f"{shown(entry.source)} cannot be sent: its name holds a newline.")
+        if entry.kind in (FILE, FOLDER) and not os.access(entry.source, os.R_OK):
+            raise UsageError(f"{shown(entry.source)} cannot be read.")
+        _refuse_onto_itself(subject, node, Path(entry.source), entry.name)
+    rows = [entry._replace(name=entry.source, source=entry.name)._asdict() for entry in entries]
+    patience = 3 * control.PATIENCE + len(rows) + sum(e.size for e in entries) / _SLOWEST_PUT
+    return int(control.command(subject, "put", patience, node=node, entries=rows)["files"])
+
+
+class FileTail:
+    """A file on a node as it grows, and then its copy at home."""
+
+    def __init__(self, subject: Subject, node: int, path: str) -> None:
+        self._subject, self._node, self._path = subject, node, posixpath.normpath(path)
+        self._attempt = self._offset = 0
+
+    def read(self) -> Iterator[Output]:
+        status = status_of(self._subject)
+        self._turn_to(status.attempt)
+        live = status.state == "running" and status.phase != "leaving"
+        return self._from_node() if live else self._from_home()
+
+    def follow(self) -> Iterator[Output]:
+        grew_at = asked_at = time.monotonic()
+        told = ""
+        for status in watch(self._subject):
+            pause = min(max(_SOONEST, (asked_at - grew_at) / 10), _LATEST)
+            if status.phase in (None, "starting", "meeting", "leaving"):
+                continue
+            if time.monotonic() - asked_at < pause:
+                continue
+            self._turn_to(status.attempt)
+            try:
+                for piece in self._from_node():
+                    grew_at = time.monotonic()
+                    yield piece
+            except CommandError as error:
+                if status.phase == "running" and not self._offset and told != str(error):
+                    told = str(error)
+                    logging.getLogger("condor_mpi").warning("%s Trying on.", told)
+            asked_at = time.monotonic()
+        self._turn_to(status.attempt)
+        yield from self._from_home()
+
+    def _turn_to(self, attempt: int) -> None:
+        if attempt != self._attempt:
+            self._attempt, self._offset = attempt, 0
+
+    def _pieces(self, copy: Path, at: int) -> Iterator[Output]:
+        while data := read_from(copy, at, _PIECE):
+            at, self._offset = at + len(data), self._offset + len(data)
+            yield Output("stdout", data, self._attempt, self._node, None)
+
+    def _from_node(self) -> Iterator[Output]:
+        with _fetched(self._subject, self._node, [self._path], self._offset) as fetched:
+            if [entry.kind for entry, _ in fetched] != [FILE]:
+                raise UsageError(f"{shown(self._path)} is not a plain file; see `condor-mpi ls`.")
+            [(entry, copy)] = fetched
+            if entry.size < self._offset:  # it was begun anew
+                self._offset = 0
+            else:
+                yield from self._pieces(copy, 0)
+
+    def _from_home(self) -> Iterator[Output]:
+        subject, name = self._subject, self._path
+        if not _in_place(subject, self._node):
+            manifest = subject.record.stream(self._attempt, "manifest.json")
+            try:
+                entries = decode_manifest(read_from(manifest, 0))
+            except ValueError:
+                entries = []
+            wanted = self._node, self._path
+            name = next((e.name for e in entries if (e.node, e.source) == wanted), "")
+        if (copy := _job_directory(subject) / name).is_file():
+            yield from self._pieces(copy, self._offset)
+        elif not self._offset:
+            raise CommandError(
+                f"job {subject.id} is not running, and {shown(self._path)} of node {self._node} "
+                "is not among the files that came home."
+            )

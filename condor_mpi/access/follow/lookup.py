@@ -1,0 +1,119 @@
+"""Which job is meant, and what the schedd and its run record say of it now."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from condor_mpi.access.errors import ScheddError, UnknownJobError
+from condor_mpi.access.follow.record import Attempt, Record
+from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.htcondor.schedd import ClassAd, value
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
+from condor_mpi.model.values import shown
+
+_JOB_ID = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?", re.ASCII)
+
+
+class Subject:
+    """`ad` is None for a job that only its record knows."""
+
+    def __init__(self, id_: str, record: Record, ad: ClassAd | None, queued: bool) -> None:
+        self.id, self.record, self.ad, self.queued = id_, record, ad, queued
+
+    @classmethod
+    def of_ad(cls, ad: ClassAd, queued: bool) -> Subject:
+        id_ = schedd.job_id(ad)
+        subject = cls(id_, Record(Path(value(ad, "Iwd", "/"), RECORDS, id_)), ad, queued)
+        if not queued and not subject.attempts():  # a later job may have taken its number
+            earlier = map(Record, subject.record.folder.parent.glob(f"{id_}.before-*"))
+            subject.record = next((r for r in earlier if _belongs(r, ad)), subject.record)
+        return subject
+
+    def refresh(self) -> None:
+        if self.queued:
+            self.ad, self.queued = schedd.find(self.id)
+
+    def get(self, attribute: str, default: object = None) -> ClassAd:
+        return value(self.ad, attribute, default)
+
+    @property
+    def is_parallel(self) -> bool:
+        return bool(self.get("JobUniverse") == schedd.PARALLEL)
+
+    @property
+    def parallel_shadow_began(self) -> int:
+        """0 unless this is a parallel job that has a shadow now."""
+        return int(self.get("ShadowBday", 0)) if self.queued and self.is_parallel else 0
+
+    def attempts(self) -> list[Attempt]:
+        """Empty while the record is another job's of the same number, or is closed to us."""
+        try:
+            ours = self.ad is None or _belongs(self.record, self.ad)
+            return self.record.attempts() if ours else []
+        except PermissionError:
+            return []
+
+    def header(self) -> Line:
+        return self.record.header() if self.attempts() else {}
+
+    def spool(self) -> SpoolPaths | None:
+        """The job's directory may be full, so a job in the queue does not need its record."""
+        if folder := self.header().get("spool"):
+            return SpoolPaths(folder)
+        return SpoolPaths(f"{schedd.spool_of(self.id)}/{SPOOL_FOLDER}") if self.queued else None
+
+
+def _belongs(record: Record, ad: ClassAd) -> bool:
+    return record.header().get("global_id") in (None, value(ad, "GlobalJobId"))
+
+
+def open_subject(name: str) -> Subject:
+    """`name` is an id in the queue or history, the name of a record here, or a record's path."""
+    name = name.strip()
+    if number := _JOB_ID.fullmatch(name):
+        return _by_number(f"{int(number[1])}.{int(number[2] or 0)}")
+    path = Path(os.path.abspath(name))
+    for folder in (Path.cwd() / RECORDS / name, path, *[path.parent] * os.path.isfile(path)):
+        if (record := Record(folder)).exists():
+            return _by_record(record)
+    raise UnknownJobError(
+        f"there is no job {shown(name)}. Next: give a number such as 412, a name in {RECORDS}/, "
+        "or the path of a run record."
+    )
+
+
+def _by_number(id_: str) -> Subject:
+    here = Record(Path.cwd() / RECORDS / id_)
+    try:
+        ad, queued = schedd.find(id_)
+    except ScheddError:
+        if not here.exists():
+            raise
+        ad = None
+    if ad is None and here.exists():
+        return Subject(id_, here, None, False)
+    if ad is None:
+        raise UnknownJobError(
+            f"there is no job {id_} in the queue, the history or ./{RECORDS}/. "
+            "Next: `condor-mpi status` lists your jobs."
+        )
+    if value(ad, "JobUniverse") == schedd.PARALLEL and value(ad, "ProcId"):
+        return _by_number(f"{value(ad, 'ClusterId')}.0")
+    subject = Subject.of_ad(ad, queued)
+    if not queued and not subject.attempts() and here.exists() and _belongs(here, ad):
+        subject.record = here  # its directory has been moved
+    return subject
+
+
+def _by_record(record: Record) -> Subject:
+    id_ = record.header().get("job", record.folder.name)
+    if (number := _JOB_ID.fullmatch(id_)) and number[2]:
+        with suppress(ScheddError):
+            ad, queued = schedd.find(id_)
+            if ad is not None and _belongs(record, ad):
+                return Subject(id_, record, ad, queued)
+    return Subject(id_, record, None, False)

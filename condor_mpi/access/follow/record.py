@@ -1,0 +1,212 @@
+"""Read a run record while it grows. `docs/run-record.md` has the format.
+
+A record may be torn, edited or from a later release. An event that lacks what we rely on is
+skipped here, so no other module needs to doubt one.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from condor_mpi.model.files.lines import Line, decode_lines
+from condor_mpi.model.files.paths import RECORDS, RecordPaths
+
+_LARGEST = 1 << 62
+_LAST_DATE = 1 << 35
+
+
+class _Maybe(NamedTuple):
+    """A field that may be null or absent."""
+
+    shape: object
+
+
+_USAGE = {
+    "cpu_seconds": float,
+    "user_seconds": float,
+    "system_seconds": float,
+    "peak_memory_bytes": int,
+    "wall_seconds": float,
+}
+_NODE_USAGE = {
+    "node": int,
+    **_USAGE,
+    "supervisor_cpu_seconds": float,
+    "ranks": [{"rank": int, **_USAGE}],
+}
+SHAPES: dict[str, dict[str, Any]] = {
+    "attempt": {
+        "job": str,
+        "global_id": str,
+        "token": _Maybe(str),
+        "completions": _Maybe(int),
+        "command": [str],
+        "nodes": int,
+        "slots": [str],
+        "spool": str,
+    },
+    "joined": {"node": int, "host": str, "slot": str, "cpus": int, "memory_bytes": int},
+    "phase": {"phase": str},
+    "layout": {"counts": [int], "threads": int, "mpi": _Maybe(str)},
+    "message": {"text": str},
+    "usage": {**_USAGE, "nodes": [_NODE_USAGE]},
+    "signal": {"signal": str},
+    "suspended": {},
+    "continued": {},
+    "stop-signal": {"signal": str, "node": int},
+    "node-lost": {"node": int, "host": str, "why": str},
+    "checkpoint": {"number": int},
+    "restored": {"number": int},
+    "resumed": {"computed_in": int},
+    "outcome": {
+        "kind": str,
+        "exit_code": int,
+        "message": str,
+        "node": _Maybe(int),
+        "rank": _Maybe(int),
+        "stderr_tail": str,
+        "out_of_memory": bool,
+    },
+    "listed": {"files": int, "bytes": int},
+    "progress": {"bytes_sent": int, "bytes_total": int, "waiting": bool},
+    "waiting": {"why": str},
+    "uploaded": {"node": int, "began": float},
+    "delivered": {"files": int, "bytes": int, "missing": [str], "kept": [str]},
+    "ended": {"exit_code": int, "complaints": [str], "requeue": bool},
+}
+
+
+def fits(found: Any, shape: object) -> bool:
+    if isinstance(shape, _Maybe):
+        return found is None or fits(found, shape.shape)
+    if isinstance(shape, dict):
+        return isinstance(found, dict) and all(fits(found.get(k), s) for k, s in shape.items())
+    if isinstance(shape, list):
+        return isinstance(found, list) and all(fits(item, shape[0]) for item in found)
+    if shape in (int, float):
+        return type(found) in (int, shape) and -_LARGEST < found < _LARGEST
+    return type(found) is shape
+
+
+def _usable(line: Line) -> bool:
+    shape = SHAPES.get(line["event"])
+    return (
+        shape is not None
+        and fits(line, {**shape, "attempt": int, "time": float})
+        and 0 <= line["time"] < _LAST_DATE
+    )
+
+
+def program_cpu(usage: Line) -> float:
+    """The CPU seconds in a job's or a node's usage, less those of condor-mpi itself."""
+    own = sum(node.get("supervisor_cpu_seconds", 0) for node in usage.get("nodes", [usage]))
+    return max(0.0, float(usage.get("cpu_seconds", 0) - own))
+
+
+def read_from(path: Path, offset: int, most: int = -1) -> bytes:
+    """What a file holds after `offset`. One that does not exist yet is empty."""
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(most)
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+
+
+class LineTail:
+    """The whole lines that a growing file has gained since the last look."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self._path, self._offset = path, offset
+
+    def more(self) -> list[Line]:
+        data = read_from(self._path, self._offset)
+        self._offset += data.rfind(b"\n") + 1
+        return decode_lines(data)
+
+
+@dataclass
+class Attempt:
+    """One attempt's events; there is at least one."""
+
+    number: int
+    events: list[Line] = field(default_factory=list)
+
+    def all(self, *names: str) -> list[Line]:
+        return [line for line in self.events if line["event"] in names]
+
+    def last(self, *names: str) -> Line:
+        """The latest event with one of these names; empty if there is none."""
+        return next((line for line in reversed(self.events) if line["event"] in names), {})
+
+    @property
+    def token(self) -> str:
+        """Under HTCondor, the run's `JobCurrentStartDate`."""
+        return (self.last("attempt").get("token") or "")[:64]
+
+    @property
+    def began(self) -> float:
+        return float(self.events[0]["time"])
+
+    @property
+    def last_seen(self) -> float:
+        return float(max(line["time"] for line in self.events))
+
+    @property
+    def members(self) -> dict[int, Line]:
+        return dict(sorted({line["node"]: line for line in self.all("joined")}.items()))
+
+    @property
+    def phase(self) -> str:
+        """The latest phase, where `suspended` counts as one."""
+        return next((name for name, _ in reversed(self.phases())), "meeting")
+
+    def phases(self) -> list[tuple[str, float]]:
+        """Each phase with the time at which it began."""
+        names = {"suspended": "suspended", "continued": "running"}
+        return [
+            (names.get(line["event"]) or line["phase"], line["time"])
+            for line in self.all("phase", *names)
+        ]
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._identity: tuple[int, int] | None = None
+        self._tail = LineTail(self._events)
+        self._attempts: dict[int, Attempt] = {}
+
+    @property
+    def _events(self) -> Path:
+        return self.folder / os.path.basename(RecordPaths("").events)
+
+    def exists(self) -> bool:
+        return os.path.isfile(self._events)
+
+    def stream(self, attempt: int, name: str) -> Path:
+        return self.folder / os.path.basename(RecordPaths("").stream(attempt, name))
+
+    def attempts(self) -> list[Attempt]:
+        """All attempts so far. Only what is new is read; a deleted record keeps what was read."""
+        if not self.exists():
+            return list(self._attempts.values())
+        found = self._events.stat()
+        if (identity := (found.st_dev, found.st_ino)) != self._identity:
+            self._identity, self._tail, self._attempts = identity, LineTail(self._events), {}
+        for line in filter(_usable, self._tail.more()):
+            number = line["attempt"]
+            self._attempts.setdefault(number, Attempt(number)).events.append(line)
+        return list(self._attempts.values())
+
+    def header(self) -> Line:
+        """The latest `attempt` event; empty if there is none."""
+        return next(filter(None, (each.last("attempt") for each in self.attempts()[::-1])), {})
+
+
+def records_in(directory: Path) -> Iterator[Record]:
+    return filter(Record.exists, map(Record, sorted((directory / RECORDS).glob("*"))))

@@ -1,0 +1,154 @@
+"""Why each run of a job was not its last: from its record, its event log and its hosts."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.record import Attempt
+from condor_mpi.access.follow.status import current_attempt, state_of
+from condor_mpi.access.htcondor.event_log import Run, broken_runs, host_of
+from condor_mpi.access.htcondor.host_history import starter_ends
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.outcome import LOST, SIGNALLED, describe_status
+from condor_mpi.model.values import some
+
+_OUT_OF_MEMORY = re.compile(r"(?i)memory limit|out.of.memory|\bOOM\b")
+
+
+@dataclass(frozen=True)
+class Restart:
+    """A run after which the job went back to the queue.
+
+    `attempt` is None if it broke before node 0 had started, and `host` if no one host is to blame.
+    """
+
+    time: float
+    attempt: int | None
+    cause: str
+    host: str | None
+    node: int | None
+    out_of_memory: bool
+
+
+def _hosts(attempt: Attempt, run: Run) -> dict[int, str]:
+    slots = dict(enumerate(map(host_of, attempt.last("attempt").get("slots", ()))))
+    joined = {node: member["host"] for node, member in attempt.members.items()}
+    return {**run.hosts, **slots, **joined}
+
+
+def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
+    """An attempt's token is when HTCondor began the run, by the same clock as the log's."""
+    runs, attempts, state = broken_runs(subject), subject.attempts(), state_of(subject)
+    begins = [float(a.token) if a.token.isdecimal() else a.began for a in attempts]
+    pairs = []
+    for attempt, begin, until in zip(attempts, begins, [*begins[1:], float("inf")]):
+        run = next((run for run in runs if begin <= (run.start or run.end) < until), None)
+        if run:
+            runs.remove(run)
+            run.end = run.end if run.how else max(run.end, attempt.last_seen)
+        over = state in ("idle", "running") and attempt is not current_attempt(subject)
+        if run or attempt is not attempts[-1] or over:
+            pairs.append((attempt, run or Run(end=attempt.last_seen)))
+    previous = subject.get("JobLastStartDate")  # all that is left of a run that logged nothing
+    ends = [run.end for run in (*runs, *(run for _, run in pairs))]
+    if previous and previous not in begins and previous > max(ends, default=0):
+        runs.append(Run(end=previous))
+    pairs = sorted([*pairs, *((Attempt(0), run) for run in runs)], key=lambda pair: pair[1].end)
+    if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
+        changed = subject.get("EnteredCurrentStatus", 0)
+        last = pairs[-1][1]
+        if last.how == "held" or (
+            last.how == "evicted" and not last.reason and last.end >= changed
+        ):
+            pairs.pop()
+    # HTCondor may take a second shadow only to log the end.
+    return [pair for pair in pairs if pair[1].how != "ended"]
+
+
+class _Inquiry:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self.pairs = subject, _pair(subject)
+
+    @cached_property
+    def _ends(self) -> dict[str, list[Line]]:
+        hosts = {host for pair in self.pairs for host in _hosts(*pair).values()}
+        cluster, submitted = self._subject.get("ClusterId"), self._subject.get("QDate")
+        return starter_ends(sorted(hosts), cluster, submitted) if hosts and submitted else {}
+
+    def cause(self, attempt: Attempt, run: Run) -> tuple[str, str | None, int | None]:
+        """The cause, with the host and the node to blame."""
+        outcome, ended = attempt.last("outcome"), attempt.last("ended")
+        hosts = _hosts(attempt, run)
+        node, said = outcome.get("node"), outcome.get("message", "").partition("\n")[0]
+        host = None if node is None else hosts.get(node)
+        if run.how == "held":
+            return f"it was held: {run.reason}", None, None
+        if run.how == "evicted" and run.reason and not run.reason.startswith("Unspecified"):
+            return run.reason, run.host or self._named(run), None
+        if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
+            return killed
+        by_itself = ended and outcome.get("kind") != SIGNALLED
+        if run.how == "requeued" or (not run.how and by_itself and self._end_was_seen(attempt)):
+            code = f" with {ended['exit_code']}" if ended else ""
+            return f"it ended{code} and was run again{f': {said}' * bool(said)}", host, node
+        if outcome.get("kind") == LOST:
+            return said, host, node
+        if run.how == "evicted" or outcome.get("kind") == SIGNALLED:
+            how = (
+                "condor_vacate_job or condor_suspend" if run.how else "a hold or condor_vacate_job"
+            )
+            return f"it was evicted as a whole, as by {how}", None, None
+        if named := self._named(run):
+            return "the connection to the access point broke", named, None
+        silent = sorted(set(hosts.values()) - self._ends.keys())
+        if silent and self._ends:
+            cause = f"the access point lost touch with a node, and {some(silent)} does not answer"
+            return cause, silent[0] if len(silent) == 1 else None, None
+        if self._ends:
+            return "a connection to the access point broke, or HTCondor failed there", None, None
+        if not silent:
+            return "it was cut short before node 0 had started, and no log says why", None, None
+        return f"it was cut short, and its hosts ({some(silent)}) do not say why", None, None
+
+    def _end_was_seen(self, attempt: Attempt) -> bool:
+        """By HTCondor, whose shadow may have died between the wrapper's end and its own."""
+        subject = self._subject
+        later = [each for each in subject.attempts() if each.number > attempt.number]
+        before, *after = (each.last("attempt").get("completions") for each in (attempt, *later))
+        counted = subject.get("NumJobCompletions") if subject.get("RequeueReason") else 0
+        now = after[0] if after else counted
+        return before is None or now is None or bool(now > before)
+
+    @staticmethod
+    def _named(run: Run) -> str | None:
+        named = {host for at, host in run.addresses.items() if f"<{at}:" in run.reason}
+        return next(iter(named), None)
+
+    def _is_of(self, token: str, attempt: Attempt, run: Run) -> bool:
+        """A run that left no record is known only by when it began."""
+        if attempt.token or not token.isdecimal():
+            return token == attempt.token
+        before = max((other.end for _, other in self.pairs if other.end < run.end), default=0)
+        return int(before) <= int(token) <= (run.start or run.end)
+
+    def _killed_starter(self, attempt: Attempt, run: Run) -> tuple[str, str, int] | None:
+        for host, ends in sorted(self._ends.items()):
+            for end in ends:
+                if self._is_of(end["token"], attempt, run) and os.WIFSIGNALED(end["status"]):
+                    how = describe_status(-os.WTERMSIG(end["status"]))
+                    return f"HTCondor's starter for node {end['node']} {how}", host, end["node"]
+        return None
+
+
+def restarts_of(subject: Subject) -> list[Restart]:
+    inquiry, restarts = _Inquiry(subject), []
+    for attempt, run in inquiry.pairs:
+        cause, host, node = inquiry.cause(attempt, run)
+        memory = attempt.last("outcome").get("out_of_memory") or _OUT_OF_MEMORY.search(run.reason)
+        cause = " ".join(cause.split()).rstrip(".")
+        restarts.append(Restart(run.end, attempt.number or None, cause, host, node, bool(memory)))
+    return restarts

@@ -1,0 +1,269 @@
+"""Where a job stands, from its ad and its run record."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from condor_mpi.access.follow.early_release import REMOVAL_REASON, was_removed_for_it
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.record import Attempt, program_cpu
+from condor_mpi.access.follow.stuck_shadow import is_plainly_stuck
+from condor_mpi.access.htcondor import schedd
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.options import split_command
+from condor_mpi.model.outcome import SIGNALLED
+from condor_mpi.model.values import format_size, plural
+
+ENDED = ("completed", "removed", "vanished")
+_STATES = {
+    schedd.IDLE: "idle",
+    schedd.HELD: "held",
+    schedd.REMOVED: "removed",
+    schedd.COMPLETED: "completed",
+}
+_RATE_OVER = 10.0
+_TO_LEAVE = 30.0  # after `ended`, the last output may still be on its way
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    """A node that has checked in. `cpus_busy` is how many CPUs it is using, if that is known."""
+
+    node: int
+    host: str
+    cpus: int
+    ranks: int | None
+    cpu_seconds: float | None
+    cpus_busy: float | None
+    peak_memory_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Output on its way home. `waiting_for` is what holds it up, if anything does."""
+
+    bytes_sent: int
+    bytes_total: int
+    bytes_per_second: float | None
+    waiting_for: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """A job at one moment.
+
+    `state` is `idle`, `running`, `held`, `removing`, `completed`, `removed`, or `vanished` for a
+    job that left no word of its end. While it is `running`, `phase` is `starting`, `meeting`,
+    `preparing`, `running`, `suspended`, `stopping`, `delivering` or `leaving`. `since` is when the
+    phase, or else the state, began. `attempt` is 0 before the first. Usage is the last attempt's.
+    """
+
+    job: str
+    state: str
+    phase: str | None
+    since: float | None
+    attempt: int
+    exit_code: int | None
+    reason: str | None
+    name: str | None
+    command: list[str]
+    nodes_wanted: int | None
+    nodes: list[NodeStatus]
+    cpu_seconds: float | None
+    cpus_busy: float | None
+    delivery: Delivery | None
+    record: str
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+
+def state_of(subject: Subject) -> str:
+    if subject.ad is not None:
+        state = _STATES.get(subject.get("JobStatus"), "running")
+        leaving = state == "removed" and subject.queued and not is_plainly_stuck(subject)
+        return "removing" if leaving else state
+    attempts, spool = subject.attempts(), subject.spool()
+    end = attempts[-1].last("ended") if attempts else {}
+    present = spool is not None and os.path.isdir(spool.folder) and not _died(subject, spool.folder)
+    if end:
+        evicted = attempts[-1].last("outcome").get("kind") == SIGNALLED
+        in_queue = present and "#" in subject.header()["global_id"]
+        if in_queue and (evicted or end["requeue"]):
+            return "idle"
+        if not present or abs(time.time() - end["time"]) > _TO_LEAVE:
+            return "completed"
+    return "running" if present else "vanished"
+
+
+def _died(subject: Subject, spool: str) -> bool:
+    """Outside HTCondor, node 0 locks its spool before it joins. Only its own host can tell."""
+    header = subject.header()
+    if not header or "#" in header["global_id"]:
+        return False
+    if subject.attempts()[-1].members.get(0, {}).get("host") != os.uname().nodename:
+        return False
+    with suppress(OSError):
+        folder = os.open(spool, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        finally:
+            os.close(folder)
+    return False
+
+
+def current_attempt(subject: Subject) -> Attempt | None:
+    """The attempt that is running. Until a restart has written, the record's last is an old one."""
+    attempts = subject.attempts()
+    if not attempts or state_of(subject) != "running":
+        return None
+    last, started = attempts[-1], subject.get("JobCurrentStartDate")
+    return None if started and last.token.isdecimal() and int(last.token) < started else last
+
+
+def exit_code_of(subject: Subject) -> int | None:
+    state, attempts = state_of(subject), subject.attempts()
+    last = attempts[-1] if attempts else Attempt(0)
+    if state == "removed":
+        signalled = last.last("outcome").get("kind") == SIGNALLED
+        return int(last.last("outcome")["exit_code"] if signalled else 128 + signal.SIGTERM)
+    if state != "completed":
+        return None
+    if subject.get("ExitBySignal"):
+        return 128 + int(subject.get("ExitSignal", 0))
+    code: int | None = subject.get("ExitCode", last.last("ended").get("exit_code"))
+    return code
+
+
+def _reason(subject: Subject, state: str, last: Attempt) -> str | None:
+    reasons = {
+        "held": subject.get("HoldReason"),
+        "removing": subject.get("RemoveReason"),
+        "removed": subject.get("RemoveReason") or REMOVAL_REASON * was_removed_for_it(subject),
+        "completed": last.last("outcome").get("message")
+        or next(iter(last.last("ended").get("complaints", ())), None)
+        or subject.get("CondorMpiReason"),
+    }
+    return reasons.get(state) or None
+
+
+def _submitted_command(subject: Subject) -> list[str]:
+    """In an ad's arguments, single quotes group words, and two of them inside stand for one."""
+    words = re.findall(r"(?:[^\s']|'(?:[^']|'')*')+", subject.get("Arguments", ""))
+    words = [re.sub(r"'((?:[^']|'')*)'", lambda m: m[1].replace("''", "'"), w) for w in words]
+    words = words or subject.get("Args", "").split()
+    with suppress(UsageError):
+        return split_command(words)[1]
+    return words
+
+
+def delivery_of(attempt: Attempt) -> Delivery | None:
+    if not (listed := attempt.last("listed")):
+        return None
+    start = {"time": listed["time"], "bytes_sent": 0, "bytes_total": listed["bytes"]}
+    steps = [start, *(e for e in attempt.all("progress") if e["time"] >= listed["time"])]
+    now = steps[-1]
+    then = next((e for e in reversed(steps) if now["time"] - e["time"] >= _RATE_OVER), start)
+    seconds, news = now["time"] - then["time"], attempt.last("waiting", "progress", "listed")
+    stuck = news["event"] == "waiting" or (news["event"] == "progress" and news["waiting"])
+    return Delivery(
+        now["bytes_sent"],
+        now["bytes_total"],
+        (now["bytes_sent"] - then["bytes_sent"]) / seconds if seconds > 0 else None,
+        attempt.last("waiting").get("why") if stuck else None,
+    )
+
+
+def _busy(now: Line, before: Line, seconds: float) -> float | None:
+    if not now or seconds <= 0:
+        return None
+    return round(max(0.0, (program_cpu(now) - program_cpu(before)) / seconds), 2)
+
+
+def status_of(subject: Subject, fresh_usage: Line | None = None) -> Status:
+    """Asks nobody. CPU use is measured between the two latest accounts that lie 2 s apart."""
+    state, attempts, running = state_of(subject), subject.attempts(), current_attempt(subject)
+    last = running or (attempts[-1] if attempts and state != "running" else Attempt(0))
+    phase, since = None, subject.get("EnteredCurrentStatus")
+    if running:
+        phase = "leaving" if running.last("ended") else running.phase
+        since = next((at for _, at in reversed(running.phases())), running.began)
+    elif state == "running":
+        phase = "starting"
+    elif since is None and attempts:
+        since = last.last_seen
+
+    usages = [*last.all("usage"), *([fresh_usage] if fresh_usage else [])]
+    usage = usages[-1] if usages else {}
+    wall = usage.get("wall_seconds", 0)
+    before: Line = next((u for u in reversed(usages) if wall - u["wall_seconds"] >= 2), {})
+    seconds = wall - before.get("wall_seconds", 0) if phase == "running" else 0
+    used, used_before = ({n["node"]: n for n in u.get("nodes", ())} for u in (usage, before))
+    counts = dict(enumerate(last.last("layout").get("counts", ())))
+    nodes = [
+        NodeStatus(
+            node,
+            member["host"],
+            member["cpus"],
+            counts.get(node),
+            used.get(node, {}).get("cpu_seconds"),
+            _busy(used.get(node, {}), used_before.get(node, {}), seconds),
+            used.get(node, {}).get("peak_memory_bytes"),
+        )
+        for node, member in last.members.items()
+    ]
+    header = subject.header()
+    return Status(
+        job=subject.id,
+        state=state,
+        phase=phase,
+        since=min(since, time.time()) if since else None,
+        attempt=(attempts[-1].number if attempts else 0) + (phase == "starting"),
+        exit_code=exit_code_of(subject),
+        reason=_reason(subject, state, last),
+        name=subject.get("JobBatchName"),
+        command=header.get("command") or _submitted_command(subject),
+        nodes_wanted=header.get("nodes", subject.get("MaxHosts")),
+        nodes=nodes,
+        cpu_seconds=usage.get("cpu_seconds"),
+        cpus_busy=_busy(usage, before, seconds),
+        delivery=delivery_of(last) if phase in ("stopping", "delivering") else None,
+        record=str(subject.record.folder),
+    )
+
+
+def describe(status: Status) -> str:
+    """In a few words, for people."""
+    if status.state == "idle":
+        return "waiting for slots"
+    if status.phase is None:
+        code = "" if status.exit_code is None else f", exit code {status.exit_code}"
+        return status.state + code
+    if status.phase == "meeting":
+        return f"{len(status.nodes)} of {plural(status.nodes_wanted or 1, 'node')} in"
+    if status.phase == "running":
+        ranks = sum(node.ranks or 0 for node in status.nodes)
+        text = f"running {plural(ranks, 'rank')} on {plural(len(status.nodes), 'node')}"
+        if status.cpus_busy is not None:
+            cpus = plural(sum(node.cpus for node in status.nodes), "CPU")
+            text += f", {status.cpus_busy:.1f} of {cpus} busy"
+        return text
+    if delivery := status.delivery:
+        text = (
+            f"delivering {format_size(delivery.bytes_sent)} of {format_size(delivery.bytes_total)}"
+        )
+        if delivery.waiting_for:
+            return f"{text}, held up: {delivery.waiting_for}"
+        if delivery.bytes_per_second:
+            return f"{text} at {format_size(delivery.bytes_per_second)}/s"
+        return text
+    return status.phase

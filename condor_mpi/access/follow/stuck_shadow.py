@@ -1,0 +1,57 @@
+"""Spot a parallel job whose shadow waits for ever for nodes that have exited.
+
+That happens if it is told to stop just as one exits: it refuses the starter's last transfer, and
+the starter goes without a word. `periodic_vacate` is no way out: a parallel job's shadow skips it.
+"""
+
+from __future__ import annotations
+
+import time
+
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.record import Attempt
+from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.htcondor.host_history import starter_ends
+
+_STUCK_AFTER = 45
+MISSED_END = "nodes have ended, but HTCondor's shadow has missed that and waits for them."
+
+
+def stuck_attempt(subject: Subject) -> Attempt | None:
+    """This may ask the job's hosts, which takes seconds if one is down."""
+    attempt = _ended_attempt(subject)
+    if attempt and (_was_stopped_long_ago(subject) or _starters_are_gone(subject, attempt)):
+        return attempt
+    return None
+
+
+def is_plainly_stuck(subject: Subject) -> bool:
+    return _was_stopped_long_ago(subject) and _ended_attempt(subject) is not None
+
+
+def _was_stopped_long_ago(subject: Subject) -> bool:
+    """A hold or removal has had the time to kill every node. A vacation leaves no such mark."""
+    stopped = subject.get("JobStatus") in (schedd.HELD, schedd.REMOVED)
+    return stopped and _is_long_past(subject.get("EnteredCurrentStatus", 0))
+
+
+def _ended_attempt(subject: Subject) -> Attempt | None:
+    """The attempt of the job's present shadow, if it ended long ago. The job may be idle."""
+    if not subject.parallel_shadow_began:
+        return None
+    token = str(subject.get("JobCurrentStartDate"))
+    ended = (each for each in subject.attempts() if each.token == token and each.last("ended"))
+    return next((each for each in ended if _is_long_past(each.last("ended")["time"])), None)
+
+
+def _is_long_past(moment: float) -> bool:
+    return time.time() - moment > _STUCK_AFTER
+
+
+def _starters_are_gone(subject: Subject, attempt: Attempt) -> bool:
+    """A large stdout, a script or a node that came late may outlast node 0's wrapper."""
+    hosts = {member["host"] for member in attempt.members.values()}
+    ends = starter_ends(sorted(hosts), subject.get("ClusterId"), subject.get("QDate"))
+    runs = (run for of_host in ends.values() for run in of_host if run["token"] == attempt.token)
+    gone = {run["node"] for run in runs if _is_long_past(run["at"])}
+    return bool(len(gone) == attempt.last("attempt")["nodes"])

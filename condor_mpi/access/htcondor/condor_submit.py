@@ -1,0 +1,49 @@
+"""Submit through the site's own tool: newer bindings cannot use FS with an older schedd."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.htcondor.schedd import ClassAd
+from condor_mpi.access.htcondor.slots import classads
+from condor_mpi.model.errors import UsageError
+
+
+def _run(text: str, directory: Path, *flags: str) -> subprocess.CompletedProcess[bytes]:
+    tool = shutil.which("condor_submit")
+    if tool is None:
+        raise ScheddError(
+            "condor_submit is not on PATH, so this is not an HTCondor access point. "
+            "Next: log in to one, or start a pool here with `condor-mpi pool up`."
+        )
+    return subprocess.run(
+        [tool, *flags, "-"], input=os.fsencode(text), cwd=directory, capture_output=True
+    )
+
+
+def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    return " ".join(done.stderr.decode(errors="replace").replace("ERROR:", "").split())
+
+
+def preview(text: str, directory: Path) -> tuple[ClassAd, str]:
+    """The ad that the job would have, and condor_submit's warnings. Nothing is queued."""
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8", errors="replace") as file:
+        done = _run(text, directory, "-dry-run", file.name)
+        if done.returncode:
+            raise UsageError(f"condor_submit cannot use the submit file: {_complaint(done)}")
+        lines = file.read()
+    return classads().parseOne(lines, classads().ParserType.Old), _complaint(done)
+
+
+def queue(text: str, directory: Path) -> int:
+    """Returns the new job's cluster."""
+    done = _run(text, directory, "-terse")
+    if found := re.search(rb"(?m)^(\d+)\.\d+ - ", b"" if done.returncode else done.stdout):
+        return int(found[1])
+    raise ScheddError(f"the job was not queued. condor_submit said: {_complaint(done)}")

@@ -1,0 +1,135 @@
+"""Read a job's event log: the runs that HTCondor cut short, and what the wrappers said."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.htcondor import schedd
+
+_SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
+_MESSAGE, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 14, 21, 24
+_ZONE_STEP = 15 * 60
+
+
+@dataclass
+class Run:
+    """`how` is `evicted`, `requeued`, `held`, `broken` or `ended`; `reason` is HTCondor's.
+
+    A shadow that is killed logs nothing. Then `how` is empty, and `end` is the last sign of life.
+    """
+
+    start: float | None = None
+    end: float = 0.0
+    how: str = ""
+    reason: str = ""
+    host: str | None = None
+    hosts: dict[int, str] = field(default_factory=dict)  # by node
+    addresses: dict[str, str] = field(default_factory=dict)  # the host at each
+
+
+def host_of(slot: str) -> str:
+    return slot.rpartition("@")[2]
+
+
+def _read_cluster(subject: Subject) -> Iterator[Any]:
+    log = subject.get("UserLog") or subject.get("DAGManNodesLog")
+    path = os.path.join(subject.get("Iwd", ""), log or "")
+    if not log or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return
+    htcondor = schedd.bindings()
+    try:
+        for event in htcondor.JobEventLog(path).events(stop_after=0):
+            if event.cluster == subject.get("ClusterId"):
+                yield event
+    except (htcondor.HTCondorException, OSError, ValueError):
+        pass  # a log that is torn still tells of what came before
+
+
+def _timed(subject: Subject) -> Iterator[tuple[int, Any]]:
+    """The log has the schedd's local time, which need not be the reader's."""
+    zone = 0
+    for event in _read_cluster(subject):
+        if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
+            apart = subject.get("QDate", event.timestamp) - event.timestamp
+            zone = round(apart / _ZONE_STEP) * _ZONE_STEP
+        yield event.timestamp + zone, event
+
+
+def _events(subject: Subject) -> list[tuple[int, Any]]:
+    """This job's own, each once and with its time."""
+    events: list[tuple[int, Any]] = []
+    sandboxes: dict[int, tuple[str, str]] = {}  # by node
+    for at, event in _timed(subject):
+        if not subject.is_parallel and event.proc != subject.get("ProcId", event.proc):
+            continue
+        if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
+            events.clear()
+            sandboxes.clear()
+        if not _is_start(event) or _is_new(event, sandboxes):
+            events.append((at, event))
+    return events
+
+
+def messages(subject: Subject) -> list[str]:
+    """What the wrappers of the last run wrote to the log."""
+    # A run that still fetches its input has logged no start. For a job that has ended, this date
+    # is of no use: it may be that of a second shadow, which only logged the end.
+    running = subject.get("JobStatus") == schedd.RUNNING
+    began = subject.get("JobCurrentStartDate", 0) if running else 0
+    texts: list[str] = []
+    for at, event in _events(subject):
+        if _is_start(event) and not event.get("Node"):
+            texts.clear()
+        elif int(event.type) == _MESSAGE and at >= began:
+            texts += re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
+    return texts
+
+
+def _is_start(event: Any) -> bool:
+    """Of one node. The start of a whole parallel job may be logged after node 0 has spoken."""
+    return int(event.type) in (_NODE_STARTED, _STARTED) and "SlotName" in event
+
+
+def _is_new(start: Any, sandboxes: dict[int, tuple[str, str]]) -> bool:
+    """A shadow that has reconnected after a crash of the schedd logs the same start again."""
+    folder = start.get("ExecuteProps", {}).get("CondorScratchDir", "")
+    node, place = start.get("Node", 0), (start["SlotName"], folder)
+    before, sandboxes[node] = sandboxes.get(node), place
+    return place != before or not folder
+
+
+def broken_runs(subject: Subject) -> list[Run]:
+    runs: list[Run] = []
+    run = Run()
+    for at, event in _events(subject):
+        code = int(event.type)
+        if _is_start(event):
+            if event.get("Node", 0) in run.hosts:
+                runs.append(run)
+                run = Run()
+            run.start, run.end = run.start or at, at
+            host = run.hosts[event.get("Node", 0)] = host_of(event["SlotName"])
+            if address := re.match(r"<(.+?):\d+[?>]", event.get("ExecuteHost", "")):
+                run.addresses[address[1]] = host
+        elif code == _TERMINATED:
+            run.how = "ended"
+        elif code == _ERROR:
+            run.reason, run.host = event.get("ErrorMsg", ""), host_of(event.get("ExecuteHost", ""))
+        elif code == _HELD and not run.start:
+            if runs and at - runs[-1].end <= 2:  # a hold is logged after its eviction
+                runs[-1].how, runs[-1].reason = "held", event.get("HoldReason", "")
+        elif code in (_EVICTED, _BROKEN, _HELD, _LEASE_OVER):
+            evicted = "requeued" if event.get("TerminatedAndRequeued") else "evicted"
+            run.how = {_EVICTED: evicted, _HELD: "held"}.get(code, "broken")
+            said = (event.get(name) for name in ("Reason", "HoldReason", "Message"))
+            run.reason, run.end = next(filter(None, said), run.reason), at
+            runs.append(run)
+            run = Run()
+    idle = subject.get("JobStatus") == schedd.IDLE
+    over_by = subject.get("EnteredCurrentStatus" if idle else "JobCurrentStartDate", 0)
+    return [*runs, run] if run.start and run.end < over_by else runs

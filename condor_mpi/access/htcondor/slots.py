@@ -1,0 +1,231 @@
+"""The pool's slots as they would be with no job running, and whether a job could ever fit them.
+
+A slot's own START policy is not judged: it may depend on the time of day or on who is logged in.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.htcondor.schedd import PARALLEL, bindings, connection, value
+from condor_mpi.model.values import format_size, plural, some
+
+# The unit in which ads count a resource, in bytes; 0 for things that are counted singly.
+_RESOURCES = {"Cpus": 0, "Memory": 1 << 20, "Disk": 1 << 10, "GPUs": 0}
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|=\?=|&&|\|\||[?()[\]{}]""")
+_SEE_DOCTOR = "Next: `condor-mpi doctor` prints the lines to send to the administrator."
+
+
+class Slot(NamedTuple):
+    """A static slot, or a partitionable one with all that was carved from it given back."""
+
+    ad: Any
+    name: str
+    host: str
+    scheduler: str  # the dedicated scheduler that it serves; may be empty
+    partitionable: bool
+
+    def amount(self, resource: str) -> float:
+        return _number(self.ad, resource)
+
+    def room(self, requests: Mapping[str, float]) -> int:
+        """How many nodes with these requests it holds."""
+        fits = (self.amount(name) // size for name, size in requests.items() if size > 0)
+        most = int(min(fits, default=1))
+        return most if self.partitionable else min(most, 1)
+
+
+def classads() -> Any:
+    """The module `classad2`, which imports the bindings."""
+    bindings()
+    import classad2
+
+    return classad2
+
+
+def _number(ad: Any, name: str) -> float:
+    found = value(ad, name)
+    return found if isinstance(found, (int, float)) else 0
+
+
+def as_slot(ad: Any) -> Slot:
+    if partitionable := bool(value(ad, "PartitionableSlot")):
+        for resource in {*_RESOURCES, *str(value(ad, "MachineResources") or "").split()}:
+            if total := _number(ad, f"TotalSlot{resource}"):
+                ad[resource] = int(total)
+    name, host, scheduler = (
+        str(value(ad, attribute) or "") for attribute in ("Name", "Machine", "DedicatedScheduler")
+    )
+    return Slot(ad, name, host, scheduler, partitionable)
+
+
+def read_slots(constraint: str = "true") -> list[Slot]:
+    htcondor2 = bindings()
+    try:
+        ads = htcondor2.Collector().query(
+            htcondor2.AdType.Startd, f"DynamicSlot =!= true && ({constraint})"
+        )
+    except htcondor2.HTCondorException as error:
+        raise ScheddError(
+            "the pool's collector cannot be reached. Next: see whether `condor_status` works here."
+        ) from error
+    return sorted(map(as_slot, ads), key=lambda slot: (slot.host, slot.name))
+
+
+def schedd_ad() -> Any:
+    with connection():
+        return bindings().Collector().locate(bindings().DaemonType.Schedd)
+
+
+def dedicated_slots() -> list[Slot]:
+    return read_slots("DedicatedScheduler =!= undefined")
+
+
+def scheduler_name(schedd: str) -> str:
+    """What slots must call the schedd of this name."""
+    return f"DedicatedScheduler@{schedd}"
+
+
+def serving(slots: Sequence[Slot], schedd: str) -> list[Slot]:
+    # The schedd finds its slots with ClassAd's ==, which ignores letter case.
+    return [slot for slot in slots if slot.scheduler.lower() == scheduler_name(schedd).lower()]
+
+
+def explain_no_slots(slots: Sequence[Slot], schedd: str) -> str:
+    others = Counter(slot.scheduler for slot in slots if slot.scheduler)
+    if not others:
+        return "the pool has no dedicated slots, and parallel jobs run on no others."
+    named = some(f'"{name}" ({plural(count, "slot")})' for name, count in others.most_common())
+    return (
+        f"the dedicated slots name another scheduler: {named}, "
+        f'but this access point is "{scheduler_name(schedd)}".'
+    )
+
+
+def explain_fit(job_ad: Any, schedd: str | None = None) -> str | None:
+    """None if the job could run here some day; else the reason, and what would fit.
+
+    `job_ad` is the whole ad. `schedd` is the schedd's name, for a job that is not yet queued.
+    """
+    job = job_ad if isinstance(job_ad, classads().ClassAd) else classads().ClassAd(dict(job_ad))
+    if value(job, "JobUniverse") != PARALLEL:
+        return explain_among(job, read_slots())
+    schedd = schedd or str(value(job, "GlobalJobId")).partition("#")[0]
+    dedicated = dedicated_slots()
+    if ours := serving(dedicated, schedd):
+        return explain_among(job, ours)
+    return f"{explain_no_slots(dedicated, schedd)}\n{_SEE_DOCTOR}"
+
+
+def explain_among(job: Any, slots: Sequence[Slot]) -> str | None:
+    """Like `explain_fit`, given the slots that would serve the job."""
+    if not slots:
+        return "the pool has no slots.\nNext: ask the administrator whether its hosts are down."
+    nodes = int(_number(job, "MinHosts") or 1)
+    custom = {name for slot in slots for name in str(value(slot.ad, "MachineResources")).split()}
+    names = {name.lower(): name for name in (*sorted(custom), *_RESOURCES)}.values()
+    requests = {name: _number(job, f"Request{name}") for name in names}
+    allowed = list(slots)
+    narrowed: list[str] = []
+    for clause in _clauses(job, requests):
+        accepted = [slot for slot in allowed if _satisfies(slot, job, clause)]
+        if not accepted:
+            left = " that meet the requirements before it" if narrowed else ""
+            return (
+                f"its requirement {clause} is met by none of the {plural(len(allowed), 'slot')}"
+                f"{left}.\nNext: change it; `condor_status -long {allowed[0].name}` shows what a "
+                "slot offers."
+            )
+        narrowed += [clause] if len(accepted) < len(allowed) else []
+        allowed = accepted
+    grouped = bool(value(job, "WantParallelSchedulingGroups"))
+    room = _room(allowed, requests, grouped)
+    if room >= nodes:
+        return None
+
+    among = f" among those that meet {' && '.join(narrowed)}" if narrowed else ""
+    for name, size in requests.items():
+        if size > (most := max(slot.amount(name) for slot in allowed)):
+            problem = (
+                f"it asks for {_amount(name, size)} per node, and the largest slot{among} has "
+                f"{_amount(name, most)}."
+            )
+            break
+    else:
+        each = " and ".join(_amount(n, requests[n]) for n in _limiting(allowed, requests, grouped))
+        problem = (
+            f"it asks for {plural(nodes, 'node')}{f' with {each} each' if each else ''}, and the "
+            f"slots{among} have room for {room}{' in one scheduling group' if grouped else ''}."
+        )
+    return f"{problem}\nNext: {_what_fits(allowed)}."
+
+
+def _room(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -> int:
+    groups: Counter[object] = Counter()
+    for slot in slots:
+        group = value(slot.ad, "ParallelSchedulingGroup") if grouped else "all"
+        groups[group] += slot.room(requests) if group else 0
+    return max(groups.values())
+
+
+def _limiting(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -> list[str]:
+    """The requests that would each, on their own, leave less room than the smallest job has."""
+    most = _room(slots, {"Cpus": 1}, grouped)
+    return [n for n, size in requests.items() if _room(slots, {"Cpus": 1, n: size}, grouped) < most]
+
+
+def _amount(resource: str, size: float) -> str:
+    if unit := _RESOURCES.get(resource):
+        return f"{format_size(size * unit)} of {resource.lower()}"
+    noun = {"Cpus": "CPU", "GPUs": "GPU"}.get(resource)
+    return plural(int(size), noun) if noun else f"{size:g} {resource}"
+
+
+def describe_shapes(slots: Sequence[Slot]) -> list[str]:
+    """One phrase for each size of slot, the commonest first."""
+    shapes = Counter(
+        ", ".join(_amount(n, slot.amount(n)) for n in ("Cpus", "Memory", "GPUs") if slot.amount(n))
+        + ("; can be divided" if slot.partitionable else "")
+        for slot in slots
+    )
+    return [f"{plural(count, 'slot')} ({shape})" for shape, count in shapes.most_common()]
+
+
+def _what_fits(slots: Sequence[Slot]) -> str:
+    return f"ask for what fits in {some(describe_shapes(slots), 4)}"
+
+
+def _satisfies(slot: Slot, job: Any, clause: str) -> bool:
+    if slot.partitionable and "availablegpus" in clause.lower():
+        return True  # the ad lists only the GPUs that are free just now
+    return bool(classads().ExprTree(f"({clause}) =?= true").simplify(job, slot.ad).eval() is True)
+
+
+def _clauses(job: Any, requests: Mapping[str, float]) -> list[str]:
+    """The parts of Requirements that must all hold, less those that only compare the requests."""
+    text = str(job.lookup("Requirements")) if "Requirements" in job else "true"
+    sizes = {f"target.{name} >= request{name}".lower() for name in requests}
+    return [clause for clause in split_conjunction(text) if clause.lower() not in sizes]
+
+
+def split_conjunction(text: str) -> list[str]:
+    """Split `a && (b && c)` into a, b and c."""
+    text, depth, cuts, closings = text.strip(), 0, [], []
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth == 0 and token[0] in ("||", "?"):
+            return [f"({text})"]
+        if depth == 0 and token[0] == "&&":
+            cuts.append(token.span())
+        elif depth == 0:
+            closings.append(token.end())
+    if cuts:
+        edges = [0, *(edge for cut in cuts for edge in cut), len(text)]
+        return [c for a, b in zip(edges[::2], edges[1::2]) for c in split_conjunction(text[a:b])]
+    if text.startswith("(") and closings == [len(text)]:
+        return split_conjunction(text[1:-1])
+    return [text]

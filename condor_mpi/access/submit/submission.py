@@ -1,0 +1,244 @@
+"""From a command line to a queued job."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Callable
+
+from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.htcondor import condor_submit, slots
+from condor_mpi.access.htcondor.schedd import value
+from condor_mpi.access.htcondor.site_options import site_options
+from condor_mpi.access.job import Job, StrPath
+from condor_mpi.access.submit import carried_mpi, job_size, submit_lines
+from condor_mpi.access.submit.job_inputs import Inputs, require_program, require_script, script_of
+from condor_mpi.access.submit.request import Request, check_types, run_options
+from condor_mpi.access.submit_file import submit_text
+from condor_mpi.generator import bundle
+from condor_mpi.generator.replacing import replacing
+from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.layout import plan_layout
+from condor_mpi.model.options import check_complete, resolve, split_command
+from condor_mpi.model.values import shown
+from condor_mpi.model.version import VERSION
+from condor_mpi.process.program import refuse_launcher
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_FILES = f"{RECORDS}/files"
+
+
+class NeverFitsError(UsageError):
+    """The pool has no slots on which this job could ever run."""
+
+
+class Submission:
+    """A job that has been worked out and checked, but not yet written or queued."""
+
+    def __init__(self, command: Sequence[StrPath], **request: Unpack[Request]) -> None:
+        check_types(command, request)
+        self._request = request
+        self.directory = Path(request.get("directory") or ".").resolve()
+        if not self.directory.is_dir():
+            raise UsageError(f"there is no directory {shown(str(self.directory))}.")
+        submit_text.quote_value("the directory", f"{self.directory}/", "submit from another")
+        words = [os.fspath(word) for word in command]
+        if not words or not words[0]:
+            raise UsageError("no program was given.\nNext: name it after the options.")
+        self.name = _name(request.get("name"), words)
+        self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
+        self._own = submit_lines.own_lines(request.get("append", ()))
+
+        self._words, self._mpi = run_options(request, self.directory)
+        options = resolve(split_command(self._words)[0])
+        check_complete(options)
+        self._policy = submit_lines.policy_lines(options, self._own)
+        self._take_inputs(words, may_appear=bool(options.setup))
+        refuse_launcher(self.command[0], options)
+
+        pool = _our_slots()
+        self.nodes, self.cpus = job_size.nodes_and_cpus(
+            request.get("nodes"), request.get("cpus"), options, pool
+        )
+        layout = plan_layout([self.cpus] * self.nodes, options)
+        self.ranks_per_node, self.threads_per_rank = list(layout.counts), layout.threads
+        if not (options.ranks or options.ranks_per_node or options.per_node):
+            # A static slot may have more CPUs than were asked for.
+            self._words += ["--ranks-per-node", str(layout.counts[0])]
+        self.layout = layout.describe()
+        if options.script:
+            self.layout = f"a script on node 0, whose mpirun can start {self.layout}"
+        elif options.per_node:
+            self.layout = self.layout.replace("ranks", "copies").replace("rank", "copy")
+        memory, disk = request.get("memory"), request.get("disk")
+        self.memory_mib = (
+            job_size.default_memory(self.cpus, pool)
+            if memory is None
+            else job_size.parse_size("--memory", memory)
+        )
+        self._disk = (
+            "" if disk is None else job_size.write_size(job_size.parse_size("--disk", disk))
+        )
+        self._wrapper = bundle.make_wrapper(self._words, request.get("python"))
+        self._text("wrapper", "mpi.tar")  # refuses what cannot be expressed
+
+    def _take_inputs(self, words: list[str], may_appear: bool) -> None:
+        inputs = Inputs(self.directory)
+        for name in self._request.get("inputs", ()):
+            inputs.add(os.fspath(name))
+        if not self._request.get("shared_fs"):
+            words = inputs.localise(words, may_appear)
+        elif inputs.sources:
+            raise UsageError("with --shared-fs nothing is sent; drop --input.")
+        elif not may_appear:
+            if not os.path.isabs(words[0]):
+                require_program(self.directory, words[0])
+            if (script := script_of(words)) and not os.path.isabs(script):
+                require_script(self.directory, script)
+        self.command = words
+        self.inputs, self.notes = inputs.sources, inputs.notes
+        self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
+
+    def _text(self, wrapper: str, archive: str) -> str:
+        request, own = self._request, dict(self._own)
+        wanted = [request.get("requirements"), own.pop("requirements", ("", ""))[1]]
+        clauses = [" ".join(clause.splitlines()) for clause in wanted if clause]
+        for clause in clauses:
+            if clause.rstrip().endswith("\\"):
+                raise UsageError(f"--requirements {shown(clause)}: it ends in a backslash.")
+        sources = [*self.inputs, *([archive] if self._mpi else [])]
+        separator = ["--"] if self.command[0].startswith("-") else []
+        job = {
+            **submit_lines.universe_lines(self.nodes, self._own),
+            "batch_name": submit_text.quote_value("--name", self.name, "choose another"),
+            "executable": wrapper,
+            "arguments": submit_text.quote_arguments([*separator, *self.command]),
+        }
+        sizes = {
+            "request_cpus": str(self.cpus),
+            "request_memory": job_size.write_size(self.memory_mib),
+            "request_disk": self._disk,
+            "request_gpus": str(request.get("gpus") or ""),
+            "requirements": " && ".join(f"({clause})" for clause in clauses),
+        }
+        files = {
+            "should_transfer_files": "NO" if request.get("shared_fs") else "YES",
+            "transfer_input_files": submit_text.quote_files(sources),
+            "preserve_relative_paths": "true" if sources else "",
+        }
+        endings = {"output": "out", "error": "err", "log": "log"}
+        streams = {k: f"{self._stem}-$(Cluster).{v}" for k, v in endings.items() if k not in own}
+        sections = [
+            (f"Written by condor-mpi {VERSION}. The wrapper's --help shows its options.", job),
+            (f"For each node. The layout: {self.layout}.", sizes),
+            ("All new files and folders end up in this directory, from every node.", files),
+            ("Node 0 collects what all ranks print.", streams),
+            ("Else some errors would restart the job for ever.", self._policy),
+        ]  # fmt: skip
+        appended = "".join(f"{key} = {text}\n" for key, text in own.values())
+        return "\n".join(filter(None, (submit_text.render(sections), appended, "queue\n")))
+
+    def write(self, force: bool = False) -> Path:
+        """Write NAME.sub, NAME.wrapper and any carried MPI, and return the first.
+
+        Without `force`, files of those names that hold something else are not replaced.
+        """
+        wrapper, archive = f"{self._stem}.wrapper", self._stem + carried_mpi.SUFFIX
+        text = self._text(wrapper, archive)
+        contents = {f"{self._stem}.sub": os.fsencode(text), wrapper: self._wrapper}
+        for name, data in contents.items():
+            path = self.directory / name
+            if not force and os.path.lexists(path) and path.read_bytes() != data:
+                raise UsageError(
+                    f"{name} exists already.\nNext: choose another --name, or add --force."
+                )
+        for name, data in contents.items():
+            self._save(name, data)
+        if self._mpi:
+            self._save(archive, self._mpi.pack)
+        with suppress(ScheddError):  # the files may be meant for another machine
+            if misfit := self._misfit(text):
+                self.notes.append(f"this job could not run here: {misfit}")
+        return self.directory / f"{self._stem}.sub"
+
+    def queue(self, force: bool = False) -> Job:
+        """Raises `NeverFitsError` for a job that could never run here, unless `force` is set."""
+        wrapper = f"{_FILES}/{hashlib.sha256(self._wrapper).hexdigest()[:16]}.wrapper"
+        archive = f"{_FILES}/{self._mpi.digest}{carried_mpi.SUFFIX}" if self._mpi else ""
+        (self.directory / _FILES).mkdir(parents=True, exist_ok=True)
+        # Named by their content and never replaced, as other jobs may be reading them.
+        if not (self.directory / wrapper).exists():
+            self._save(wrapper, self._wrapper)
+        if self._mpi and not (self.directory / archive).exists():
+            self._save(archive, self._mpi.pack)
+        text = self._text(wrapper, archive)
+        if misfit := self._misfit(text, ask_pool=not force):
+            raise NeverFitsError(
+                f"this job can never run here: {misfit}\n"
+                f"Its layout would be {self.layout}. Nothing was queued; --force queues it."
+            )
+        cluster = condor_submit.queue(text, self.directory)
+        with suppress(OSError):  # the job is queued, and this copy is only for people to read
+            self._save(f"{_FILES}/{cluster}.sub", os.fsencode(text))
+        try:
+            return Job(cluster)
+        except CondorMpiError as error:
+            raise ScheddError(f"job {cluster}.0 was queued, but then {error}") from error
+
+    def _misfit(self, text: str, ask_pool: bool = True) -> str | None:
+        ad, warnings = condor_submit.preview(text, self.directory)
+        self.notes += [f"condor_submit says: {warnings}"] if warnings else []
+        for key, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
+            folder = (self.directory / value(ad, attribute, key)).parent
+            if key in self._own and not folder.is_dir():
+                raise UsageError(f"there is no folder {folder}.\nNext: make it; HTCondor does not.")
+        return slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
+
+    def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:
+        with replacing(self.directory / name, executable=name.endswith(".wrapper")) as file:
+            file.write(data) if isinstance(data, bytes) else data(file)
+
+
+def stream_file(plan: Submission, name: str, job: str) -> str:
+    """The file that will hold the job's `output` or `error`."""
+    pattern = plan._own.get(name, ("", f"{plan._stem}-$(Cluster).{name[:3]}"))[1]
+    pattern = re.sub(r"(?i)\$\((node|process|procid)\)", "0", pattern)
+    return re.sub(r"(?i)\$\(cluster(id)?\)", job.partition(".")[0], pattern)
+
+
+def _name(chosen: str | None, command: Sequence[str]) -> str:
+    """For `python3 -u train.py`, the script says more than the interpreter."""
+    if chosen:
+        return chosen
+    return re.sub(r"[^\w.+-]+", "_", Path(script_of(command) or command[0]).stem) or "job"
+
+
+def _our_slots() -> list[slots.Slot]:
+    """Only for choosing defaults; `queue` reports a pool that cannot be reached."""
+    with suppress(ScheddError):
+        ours = slots.serving(slots.dedicated_slots(), value(slots.schedd_ad(), "Name", ""))
+        return ours or slots.read_slots()
+    return []
+
+
+def submit(command: Sequence[StrPath], *, force: bool = False, **request: Unpack[Request]) -> Job:
+    """Queue an MPI job and return it: `submit(["./solver", "in.dat"], nodes=3, cpus=4)`.
+
+    The program and every argument that names a local file travel with the job. The keywords are
+    the options of `condor-mpi submit`; `options` is a list of run options, as they are typed.
+    Raises `UsageError`, its subclass `NeverFitsError`, or `ScheddError`.
+    """
+    return Submission(command, **request).queue(force)
+
+
+def write_wrapper(path: StrPath, options: Sequence[str] = (), python: str | None = None) -> None:
+    """Write a wrapper whose defaults are the site's run options and then `options`."""
+    check_types((), {"options": options})
+    bundle.write_wrapper(path, [*site_options(), *options], python)

@@ -1,0 +1,67 @@
+"""The submit file that `submit` writes, and how the user's own lines join it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from condor_mpi.access.submit_file import submit_text
+from condor_mpi.access.submit_file.syntax import QUEUE, statements
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.options import RunOptions
+from condor_mpi.model.values import shown
+
+_OURS = {
+    "universe": "leave it out",
+    "executable": "name the program after the options",
+    "arguments": "give the arguments after the program",
+    "machine_count": "use -N",
+    "request_cpus": "use -c",
+    "request_memory": "use --memory",
+    "should_transfer_files": "leave it out, or use --shared-fs",
+    "transfer_input_files": "use --input",
+    "preserve_relative_paths": "leave it out",
+    "initialdir": "change to that directory first",
+    "output_destination": "leave it out; output returns to the access point",
+    QUEUE: "leave it out",
+}
+
+
+def parallel_lines(nodes: int) -> dict[str, str]:
+    return {"universe": "parallel", "machine_count": str(nodes)}
+
+
+def universe_lines(nodes: int, own: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """One node needs no dedicated scheduler. Only a parallel job has chirp and $(Node) unasked."""
+    if nodes > 1:
+        return parallel_lines(nodes)
+    used = any("$(node)" in text.lower() for _, text in own.values())  # else condor_submit warns
+    return {"universe": "vanilla", "want_io_proxy": "true", "Node": "0" * used}
+
+
+def own_lines(lines: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Raw submit lines, each as its spelling and value under its usual key."""
+    found = {}
+    for one in statements("\n".join(lines).replace("\r\n", "\n")):
+        if one.key in _OURS:
+            raise UsageError(
+                f"--append {shown(one.lines[0])}: `submit` sets this itself.\n"
+                f"Next: {_OURS[one.key]}."
+            )
+        if one.key and not one.lines[-1].rstrip().endswith("\\"):
+            found[one.key] = one.spelled, one.value
+        elif one.lines[0].strip()[:1] not in ("", "#"):
+            raise UsageError(f"--append {shown(one.lines[0])}: write it as 'key = value'.")
+    return found
+
+
+def policy_lines(options: RunOptions, own: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """Takes the lines out of `own` that would otherwise replace ours, and joins them."""
+    starts = submit_text.CHECKPOINTING_STARTS if options.checkpoint else submit_text.STARTS
+    hold = own.pop("periodic_hold", ("", ""))[1]
+    lines = submit_text.restart_policy(max(starts, 2 * options.max_restarts), hold)
+    # HTCondor removes a job if either its retry rule or on_exit_remove says so.
+    if options.checkpoint and not own.keys() & {"max_retries", "retry_until"}:
+        remove = own.pop("on_exit_remove", ("", ""))[1]
+        requeue = submit_text.REQUEUE
+        lines["on_exit_remove"] = f"({requeue}) && ({remove})" if remove else requeue
+    return lines

@@ -1,0 +1,267 @@
+"""Convert a submit file for `openmpiscript` or `mp2script` into one for our wrapper.
+
+No line is lost: one that must change stays as a comment above its replacement.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+from condor_mpi.access.submit_file import submit_text
+from condor_mpi.access.submit_file.import_traps import SLURM_WORDS, TRAPS
+from condor_mpi.access.submit_file.syntax import QUEUE, Statement, expand, statements
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.options import split_command
+from condor_mpi.model.values import shown, some
+
+WRAPPER = "mpi-wrapper"
+_KNOWN_NAME = r"(?i)openmpiscript|mp[12]script|mpich\w*script"
+_KNOWN_TEXT = r"(?s)_CONDOR_PROCNO.*\bmpi(run|exec)\b"
+_LAYOUT = {"--ranks", "--ranks-per-node", "--threads-per-rank", "--per-node"}
+
+
+class Note(NamedTuple):
+    line: int | None  # in the old file; None for one that is added
+    changed: bool
+    text: str
+
+
+class Converted(NamedTuple):
+    text: str
+    notes: list[Note]
+
+
+def convert(text: str, source: str, wrapper: str = WRAPPER, replace: bool = False) -> Converted:
+    """`source` is the file's path. `replace` vouches that its executable is a launcher script."""
+    if "\0" in text:
+        raise UsageError(
+            f"{shown(source)} holds NUL bytes, so it is UTF-16 or not text.\n"
+            "Next: save it as UTF-8."
+        )
+    return _Conversion(text, source, wrapper, replace).result()
+
+
+class _Conversion:
+    def __init__(self, text: str, source: str, wrapper: str, replace: bool) -> None:
+        self._text, self._source, self._wrapper, self._replace = text, source, wrapper, replace
+        self._all = list(statements(text))
+        self._macros = {one.key: one.value for one in self._all if one.spelled}
+        self._queues = self._with(QUEUE)
+        self._notes: dict[int | None, list[str]] = defaultdict(list)
+        self._changes: dict[int, str] = {}
+        self._added: list[tuple[str, dict[str, str]]] = []
+        if not self._macros.keys() & {"universe", "executable", "arguments", "machine_count"}:
+            raise UsageError(
+                f"{shown(source)} is not a submit file: it has no `universe`, `executable` or "
+                "`arguments`.\nNext: `condor-mpi template basic` prints one to start from."
+            )
+
+    def _with(self, key: str) -> list[Statement]:
+        return [one for one in self._all if one.key == key]
+
+    def _value(self, one: Statement) -> str:
+        return expand(one.value, self._macros)
+
+    def _note(self, one: Statement, text: str, replacement: str | None = None) -> None:
+        self._notes[one.number].append(text)
+        if replacement is not None:
+            self._changes[one.number] = replacement
+
+    def _refusal(self, one: Statement, text: str) -> UsageError:
+        where = f"{shown(self._source)}, line {one.number}: {one.lines[0].strip()}"
+        return UsageError(f"{where}\n" + text.replace(" Next:", "\nNext:"))
+
+    def result(self) -> Converted:
+        script = self._executable()
+        self._traps()
+        for one in self._with("arguments"):
+            self._arguments(one, script)
+        self._repeats()
+        self._omissions()
+        return self._assemble()
+
+    def _executable(self) -> str | None:
+        """Returns the old script's name and what can be read of it; None if it is ours already."""
+        name = submit_text.quote_value("--wrapper", self._wrapper)
+        script: str | None = None
+        for one in self._with("executable"):
+            path = self._value(one)
+            text = self._read_script(path)
+            if one.value == name or "made by condor-mpi" in text[:200]:
+                continue
+            known = re.search(_KNOWN_NAME, os.path.basename(path)) or re.search(_KNOWN_TEXT, text)
+            if not known and not self._replace and "$(" not in path:
+                raise self._refusal(
+                    one,
+                    "This is not a copy of openmpiscript or mp2script, as far as can be seen. "
+                    "Next: if it is one, add --replace. If it is your own program, put it first "
+                    "in `arguments` and in `transfer_input_files`, then add --replace.",
+                )
+            script = f"{os.path.basename(path)}\n{text}"
+            self._note(one, "the wrapper takes the script's place.", f"executable = {name}")
+            if own := re.findall(r"(?m)^\s*((?:module|source|conda|spack) .*\S)", text):
+                self._note(one, f"put the script's `{some(own, 3)}` in a file for --setup FILE.")
+            if found := re.search(r"(?m)^(?:export )?MPDIR=\"?(/[^\s\"]+?)(/bin)?\"?\s*$", text):
+                self._note(one, f"the script's MPI needs the wrapper's --mpi-prefix {found[1]}")
+        if not self._with("executable"):
+            note = "there was no executable; do not name the old script with -append any more."
+            self._added.append((note, {"executable": name}))
+        return script
+
+    def _read_script(self, path: str) -> str:
+        found = os.path.join(os.path.dirname(self._source), path)
+        with suppress(OSError):
+            if os.path.isfile(found):
+                with open(found, encoding="utf-8", errors="replace") as file:
+                    return file.read(1 << 16)
+        return ""
+
+    def _traps(self) -> None:
+        used = set(re.findall(r"\$\w*\(([\w.]+)", self._text.lower()))
+        for one in self._all:
+            for trap in (*TRAPS, *(() if one.key in used else SLURM_WORDS)):
+                if not one.key or not trap.catches(one.key, self._value(one)):
+                    continue
+                if trap.fatal:
+                    raise self._refusal(one, trap.note[0].upper() + trap.note[1:])
+                line = trap.replacement and trap.replacement.format(value=one.value)
+                self._note(one, trap.note, line)
+            if one.key and re.search("[\u00a0\u2013\u2018\u2019\u201c\u201d]", "".join(one.lines)):
+                self._note(one, "retype this line: it has a word processor's blank, dash or quote.")
+            if one.key in ("output", "error", "log"):
+                self._folder(one)
+            elif re.match(r"\s*#(SBATCH|PBS)\b", one.lines[0]):
+                self._note(one, "to HTCondor this is only a comment.")
+            elif not one.key and re.match(r"(?i)\s*include\b", one.lines[0]):
+                self._note(one, "what this includes was not converted.")
+            elif not one.key and not re.match(
+                r"(?i)\s*(#|$|(if|elif|else|endif|use|error|warning)\b)", one.lines[0]
+            ):
+                raise self._refusal(
+                    one, "HTCondor cannot read this line. Next: write it as `key = value`."
+                )
+
+    def _folder(self, one: Statement) -> None:
+        start = expand(self._macros.get("initialdir", ""), self._macros)
+        folder = os.path.dirname(self._value(one))
+        path = os.path.join(os.path.dirname(self._source), start, folder)
+        if folder and "$" not in start + folder and not os.path.isdir(path):
+            self._note(one, f"make the folder {folder} first; HTCondor does not.")
+
+    def _arguments(self, one: Statement, script: str | None) -> None:
+        value = self._value(one)
+        # Enough for options and a program's name; the line itself is not taken apart.
+        words = [word.strip("'") for word in value.strip('"').split()]
+        try:
+            given, command = split_command(words)
+        except UsageError as error:
+            raise self._refusal(
+                one,
+                f"These options were the old script's, and {error} Next: remove them, or "
+                "replace them with run options; `condor-mpi wrapper --help` lists those.",
+            ) from None
+        if not command:
+            raise self._refusal(one, "No program is named. Next: name it first in `arguments`.")
+        names = {option.name for option, _ in given}
+        if script is None or names & {"--script", *_LAYOUT}:
+            return
+        if re.fullmatch(r"mpi(run|exec)(\.\w+)?", os.path.basename(command[0])):
+            options, note = "--script", "with --script, mpirun starts ranks on the job's nodes."
+        else:
+            options, note = self._layout(script)
+        quote = '"' if one.value.startswith('"') else ""
+        if options and value.startswith('"') and not quote:
+            self._note(one, f"start the arguments with {options}: {note}")
+        else:
+            line = f"{one.spelled} = {quote}{options} {one.value[len(quote) :]}"
+            self._note(one, note, line if options else None)
+
+    def _layout(self, script: str) -> tuple[str, str]:
+        """The options that start as many ranks as the old script did, even in a larger slot."""
+        if re.match(r"(?i).*mp[12]script", script):
+            note = "the script ran one rank per node; without this option each CPU gets one."
+            return "--ranks-per-node 1", note
+        requests = self._with("request_cpus")
+        cpus = requests[-1].value if requests else "1"
+        several = len(self._queues) > 1 and len({one.value for one in requests}) > 1
+        late = bool(requests and self._queues and requests[0].number > self._queues[0].number)
+        if several or late or not re.fullmatch(r"\d+|\$\([\w.]+\)", cpus):
+            return "", "each CPU of each slot gets one rank."
+        if re.search(r"(?m)^USE_OPENMP=true", script):
+            note = "as with USE_OPENMP=true, each node runs one rank with a thread per CPU."
+            return f"--ranks-per-node 1 --threads-per-rank {cpus}", note
+        note = "as before, one rank per requested CPU; without this option, per CPU of the slot."
+        return f"--ranks-per-node {cpus}", note
+
+    def _repeats(self) -> None:
+        seen: dict[str, Statement] = {}
+        for one in self._all:
+            if one.key == QUEUE or re.match(r"(?i)\s*(if|elif|else|endif)\b", one.lines[0]):
+                seen = {}
+            elif one.key:
+                if one.key in seen and f"$({one.spelled})".lower() not in one.value.lower():
+                    self._note(seen[one.key], "this has no effect: the key is given again below.")
+                seen[one.key] = one
+        for one in self._queues[1:]:
+            self._note(one, "all queue statements together make one job, and one MPI world.")
+
+    def _omissions(self) -> None:
+        if "universe" not in self._macros:
+            self._added.append(("there was no universe.", {"universe": "parallel"}))
+        for key, note in (
+            ("arguments", "there are no `arguments`; name the program there."),
+            ("machine_count", "there is no machine_count; give the number of nodes."),
+            ("request_memory", "there is no request_memory, so a node may get only 128 MiB."),
+        ):
+            if key not in self._macros:
+                self._added.append((note, {}))
+        holds = self._with("periodic_hold")
+        note = "HTCondor restarts a parallel job for ever after some errors; this holds it instead."
+        for one in holds:
+            if "numshadowstarts" not in one.value.lower():
+                policy = submit_text.restart_policy(submit_text.STARTS, one.value)
+                self._note(one, note, f"periodic_hold = {policy['periodic_hold']}")
+        if not holds:
+            policy = submit_text.restart_policy(submit_text.STARTS)
+            self._added.append((note, {k: v for k, v in policy.items() if k not in self._macros}))
+
+    def _assemble(self) -> Converted:
+        lines: list[str] = []
+        notes: list[Note] = []
+
+        def note(number: int | None, changed: bool, text: str) -> None:
+            comment = textwrap.wrap(
+                text, 100, initial_indent="# condor-mpi: ", subsequent_indent="#   ",
+                break_on_hyphens=False, break_long_words=False,
+            )  # fmt: skip
+            if changed or "\n".join(comment) not in self._text:  # else it was imported before
+                lines.extend(comment)
+                notes.append(Note(number, changed, text))
+
+        def add() -> None:
+            for text, new in self._added:
+                note(None, bool(new), text)
+                lines.extend(f"{key} = {value}" for key, value in new.items())
+
+        for one in self._all:
+            if self._queues and one is self._queues[0]:
+                add()
+            replacement = self._changes.get(one.number)
+            for text in self._notes[one.number]:
+                note(one.number, replacement is not None, text)
+            if replacement is None:
+                lines.extend(one.lines)
+            else:
+                lines.extend(f"# was: {line}" for line in one.lines)
+                lines.extend(filter(None, [replacement]))
+        if not self._queues:
+            lines.append("")  # the last line may end in a backslash
+            add()
+            note(None, True, "there was no queue statement.")
+            lines.append(QUEUE)
+        return Converted("".join(f"{line}\n" for line in lines), notes)

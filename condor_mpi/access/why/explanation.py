@@ -1,0 +1,189 @@
+"""Explain a job's state in a few lines, with the next step."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from condor_mpi.access.follow.early_release import TOO_SOON, is_still_leaving
+from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.record import Attempt, read_from
+from condor_mpi.access.follow.restarts import Restart, restarts_of
+from condor_mpi.access.follow.status import Status, current_attempt, describe, status_of
+from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
+from condor_mpi.access.htcondor.event_log import host_of, messages
+from condor_mpi.access.why.idle import why_idle
+from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, WAITING
+from condor_mpi.model.values import format_duration, plural, some
+
+_MORE_MEMORY = "ask for more memory on each node (--memory, or `request_memory`)."
+_KEEPS_TRYING = (
+    "Next: mend that. The job keeps trying until its --transfer-timeout, and loses nothing."
+)
+_OUT_OF_MEMORY = 34
+_MOST_READ, _MOST_LINES = 1 << 16, 6
+_NODE_MARK = "#pArAlLeLnOdE#"  # what $(Node) becomes in an ad
+# What to do before releasing a job, by HoldReasonCode.
+_BEFORE_RELEASE = {
+    1: "",
+    3: "change the rule that held it (condor_qedit), then ",
+    7: "make the `output` and `error` files writable, then ",
+    12: "make room for the output, or mend its path, then ",
+    13: "put the input in place, then ",
+    14: "make the job's directory accessible, then ",
+    15: "",
+    _OUT_OF_MEMORY: "raise RequestMemory (condor_qedit), then ",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a job is as it is.
+
+    `reason` is `cannot-run`, `blocked` or `waiting` for an idle job; else `running`, `suspended`,
+    `delivering`, `held`, `removed`, `succeeded`, `failed` or `vanished`. `text` is for people.
+    """
+
+    job: str
+    state: str
+    reason: str
+    text: str
+    next_step: str | None
+    restarts: list[Restart]
+
+
+def explain(subject: Subject) -> Explanation:
+    status, restarts = status_of(subject), restarts_of(subject)
+    reason, said = _state(subject, status)
+    text, _, step = said.partition("\nNext: ")
+    cluster = subject.get("ClusterId")
+    if stuck := stuck_attempt(subject):
+        text = f"its {MISSED_END}" if status.state == "idle" else f"{text}\nIts {MISSED_END}"
+        restarts = [one for one in restarts if one.attempt != stuck.number]
+        first = f"`condor_rm {cluster}`, then " * (status.state not in ("removing", "removed"))
+        step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
+    elif is_still_leaving(subject) and status.state == "held":
+        text += "\nIts nodes are still leaving."
+        step = (
+            f"wait until they have, as HTCondor removes a job that is released sooner; then {step}"
+        )
+    elif is_still_leaving(subject):
+        text = f"{TOO_SOON}, so HTCondor is about to remove it."
+        step = f"`condor_hold {cluster}` at once, and release it when they have left."
+        restarts = [one for one in restarts if one.time < subject.parallel_shadow_began]
+    if restarts and not step and reason != "succeeded":
+        step = _after(restarts, status)
+    return Explanation(subject.id, status.state, reason, text, step or None, restarts)
+
+
+def _after(restarts: list[Restart], status: Status) -> str:
+    last = restarts[-1]
+    if last.out_of_memory:
+        return _MORE_MEMORY
+    stuck = last.attempt is None and not status.ended and status.phase in (None, "starting")
+    if stuck and last.node is None:
+        return f"if it recurs, mend that or `condor-mpi rm {status.job}`; HTCondor keeps trying."
+    if last.host:
+        return f"if it recurs on {last.host}, tell the administrator."
+    return ""
+
+
+def _state(subject: Subject, status: Status) -> tuple[str, str]:
+    attempts, job = subject.attempts(), subject.id
+    if status.state == "idle":
+        return why_idle(subject)
+    if status.state == "held":
+        first = _BEFORE_RELEASE.get(subject.get("HoldReasonCode"), "mend that, then ")
+        return "held", (
+            f"it is held: {(status.reason or 'no reason was given').rstrip('.')}.\n"
+            f"Next: {first}`condor_release {job.partition('.')[0]}`."
+        )
+    if status.state in ("removing", "removed"):
+        text = f"it was removed{f' {status.reason}' * bool(status.reason)}."
+        return "removed", text + f"\nNext: `condor-mpi logs {job}` has its output." * bool(attempts)
+    if status.state == "vanished":
+        phase = f" while {attempts[-1].phase}" if attempts else ""
+        return "vanished", (
+            f"it was killed or removed{phase}, before it could record its end.\n"
+            f"Next: `condor-mpi logs {job}` has its output up to then."
+        )
+    if status.state == "running":
+        attempt = current_attempt(subject) or Attempt(0)
+        # The disk that holds up the output may have no room for the record either.
+        _, logged, trouble = " ".join(messages(subject)).rpartition(WAITING)
+        if logged and not attempt.all("waiting"):
+            return "delivering", f"its output is held up: {trouble.rstrip('.')}.\n{_KEEPS_TRYING}"
+        return _running(status, attempt)
+    if status.exit_code == 0:
+        return "succeeded", "it finished with exit code 0."
+    return "failed", _failed(subject, status, attempts[-1] if attempts else Attempt(0))
+
+
+def _running(status: Status, attempt: Attempt) -> tuple[str, str]:
+    if status.phase == "starting":
+        return "running", "it has its slots; node 0 is fetching its input, or is about to start."
+    if status.phase == "suspended":
+        return "suspended", f"it is suspended.\nNext: `condor-mpi resume {status.job}`."
+    if status.phase == "meeting":
+        slots = enumerate(attempt.last("attempt").get("slots", ()))
+        missing = some(f"node {n} ({slot})" for n, slot in slots if n not in attempt.members)
+        return "running", (
+            f"it has {describe(status)}. Not yet: {missing or 'the others'}, "
+            "which may still be fetching input."
+        )
+    if not (delivery := status.delivery):
+        return "running", f"it is {describe(status)}."
+    if delivery.waiting_for:
+        return "delivering", f"it is {describe(status).rstrip('.')}.\n{_KEEPS_TRYING}"
+    text = f"its program has ended, and it is {describe(status)}."
+    if delivery.bytes_per_second:
+        left = (delivery.bytes_total - delivery.bytes_sent) / delivery.bytes_per_second
+        text += f" About {format_duration(left)} to go."
+    files = plural(attempt.last("listed")["files"], "file")
+    return "delivering", f"{text}\nNext: wait for its {files}; --output-files can ask for fewer."
+
+
+def _failed(subject: Subject, status: Status, last: Attempt) -> str:
+    outcome, job = last.last("outcome"), subject.id
+    causes = [outcome.get("message", ""), *last.last("ended").get("complaints", ())]
+    if subject.get("ExitBySignal"):
+        number = subject.get("ExitSignal", 0)
+        causes = [f"node 0's wrapper was killed by signal {number} on {_first_host(subject)}."]
+    elif not any(causes):
+        causes = [status.reason or _unrecorded(subject)]
+    parts = [cause.partition("\nNext: ") for cause in causes if cause]
+    text = "\n".join(part[0] for part in parts)
+    if (tail := outcome.get("stderr_tail", "").strip()) and tail.splitlines()[-1] not in text:
+        text += "\nIts last words:\n" + "\n".join(f"  {line}" for line in tail.splitlines()[-5:])
+    rank = "" if outcome.get("rank") is None else f" --rank {outcome['rank']}"
+    steps = {
+        FAILED: f"`condor-mpi logs {job}{rank}` has the output.",
+        LIMIT: "raise the limit, or use --checkpoint and --warn to save in time.",
+        FINISHED: "the program itself succeeded; mend that before you submit it again.",
+    }
+    step = next((part[2] for part in parts if part[2]), steps.get(outcome.get("kind", "")))
+    step = _MORE_MEMORY if outcome.get("out_of_memory") else step
+    return f"it ended with {status.exit_code}: {text}" + f"\nNext: {step}" * bool(step)
+
+
+def _unrecorded(subject: Subject) -> str:
+    """A wrapper that cannot write the run record still tells the job's log or its stderr."""
+    name = subject.get("Err", "").replace(_NODE_MARK, "0")
+    said, ended = messages(subject), subject.get("CompletionDate", 0) + 1
+    with suppress(OSError):
+        path = Path(subject.get("Iwd", ""), name)
+        # A later job may have used the same file.
+        if not said and path.is_file() and path.stat().st_mtime < ended:
+            end = os.fsdecode(read_from(path, max(0, path.stat().st_size - _MOST_READ)))
+            said = re.findall(r"(?m)^condor-mpi: +(.*)", end)
+    return "\n".join(said[:_MOST_LINES]) or (
+        "it left no reason, so its wrapper did not get as far as the run record.\n"
+        f"Next: read its `error` file, {name}."
+    )
+
+
+def _first_host(subject: Subject) -> str:
+    return host_of(subject.get("LastRemoteHost", "its host"))

@@ -1,0 +1,1 @@
+"""Commands that set up or check a pool or an account."""

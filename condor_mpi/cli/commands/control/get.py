@@ -1,0 +1,19 @@
+"""Copy files from a running job's node."""
+
+from __future__ import annotations
+
+from condor_mpi.cli.job_arguments import add_node_option, job_parser, note, open_job
+from condor_mpi.model.values import plural, shown, some
+
+
+def main(argv: list[str]) -> int:
+    description = f"{__doc__}\nFiles of the same names here are replaced."
+    parser = job_parser("get", description, "condor-mpi get 412 --node 1 dump.xyz --to peek")
+    add_node_option(parser)
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a file or folder on the node")
+    parser.add_argument("--to", metavar="DIR", default=".", help="where to put them (default: .)")
+    arguments = parser.parse_intermixed_args(argv)
+    files = open_job(arguments).get(*arguments.paths, node=arguments.node, to=arguments.to)
+    names = f": {some(shown(str(file)) for file in files)}" if files else "."
+    note(f"got {plural(len(files), 'file')} from node {arguments.node}{names}")
+    return 0

@@ -1,0 +1,18 @@
+"""Copy files to a running job's node."""
+
+from __future__ import annotations
+
+from condor_mpi.cli.job_arguments import add_node_option, job_parser, note, open_job
+from condor_mpi.model.values import plural
+
+
+def main(argv: list[str]) -> int:
+    description = f"{__doc__}\nEach appears there whole, and replaces a file of its name."
+    parser = job_parser("put", description, "touch STOP && condor-mpi put 412 STOP")
+    add_node_option(parser)
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a file or folder here")
+    parser.add_argument("--to", metavar="DIR", default=".", help="the folder on the node")
+    arguments = parser.parse_intermixed_args(argv)
+    count = open_job(arguments).put(*arguments.paths, node=arguments.node, to=arguments.to)
+    note(f"put {plural(count, 'file')} on node {arguments.node}.")
+    return 0

@@ -1,0 +1,13 @@
+"""Freeze every rank of a job, until `resume`."""
+
+from __future__ import annotations
+
+from condor_mpi.cli.job_arguments import job_parser, note, open_job
+
+
+def main(argv: list[str]) -> int:
+    description = f"{__doc__}\nThe job keeps its slots, and its time limit stands still."
+    job = open_job(job_parser("suspend", description, "condor-mpi suspend 412").parse_args(argv))
+    job.suspend()
+    note(f"job {job.id} is suspended; `condor-mpi resume {job.id}` lets it go on.")
+    return 0

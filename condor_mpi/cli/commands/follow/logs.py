@@ -1,0 +1,36 @@
+"""Show a job's output or one of its files, while it runs or afterwards."""
+
+from __future__ import annotations
+
+from condor_mpi.cli.job_arguments import job_parser, note, open_job
+
+
+def main(argv: list[str]) -> int:
+    parser = job_parser(
+        "logs",
+        f"{__doc__}\nThe job's stdout goes to stdout, and its stderr to stderr.",
+        "condor-mpi logs 412 -f\ncondor-mpi logs 412 -f --file log.lammps",
+    )
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    parser.add_argument("--node", metavar="N", type=int, help="only this node's")
+    parser.add_argument("--rank", metavar="R", type=int, help="only this rank's")
+    parser.add_argument("--attempt", metavar="N", type=int, help="only this attempt's, from 1")
+    parser.add_argument("--file", metavar="PATH", help="a file on the node (default: node 0)")
+    arguments = parser.parse_args(argv)
+    job = open_job(arguments)
+
+    from condor_mpi.cli.display.following import write_output
+
+    attempt = None
+    for piece in job.logs(
+        follow=arguments.follow,
+        node=arguments.node,
+        rank=arguments.rank,
+        attempt=arguments.attempt,
+        file=arguments.file,
+    ):
+        if attempt not in (None, piece.attempt):
+            note(f"job {job.id} was restarted here; this is attempt {piece.attempt}.")
+        attempt = piece.attempt
+        write_output(piece)
+    return 0

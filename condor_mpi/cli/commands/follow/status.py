@@ -1,0 +1,99 @@
+"""Show what a job is doing, or list your jobs."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from condor_mpi.cli.job_arguments import (
+    JOB_HELP,
+    note,
+    open_job,
+    print_json,
+    printable,
+    show_warnings,
+)
+from condor_mpi.cli.parser import Parser
+from condor_mpi.model.values import format_duration, format_size
+
+if TYPE_CHECKING:
+    from condor_mpi.access.follow.status import Status
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        "status",
+        f"{__doc__}\nThe list has your jobs in the queue, and the latest that ran from here.",
+        "condor-mpi status 412",
+    )
+    parser.add_argument("job", metavar="JOB", nargs="?", help=JOB_HELP)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    arguments = parser.parse_args(argv)
+
+    from condor_mpi.access.follow.listing import list_jobs
+
+    show_warnings()
+    found = list_jobs() if arguments.job is None else open_job(arguments).status()
+    if arguments.json:
+        print_json(found)
+    elif isinstance(found, list):
+        _print_list(found)
+    else:
+        _print_one(found)
+    return 0
+
+
+def _age(status: Status) -> str:
+    return format_duration(round(time.time() - status.since)) if status.since else "-"
+
+
+def _print_list(jobs: list[Status]) -> None:
+    from condor_mpi.cli.display.pool import print_table
+
+    rows = [
+        (
+            printable(job.job),
+            job.phase or job.state,
+            _age(job),
+            job.attempt,
+            job.nodes_wanted or "-",
+            "-" if job.cpus_busy is None else f"{job.cpus_busy:.1f}",
+            "-" if job.exit_code is None else job.exit_code,
+            " ".join(printable(job.name or shlex.join(job.command)).split())[:60],
+        )
+        for job in jobs
+    ]
+    if rows:
+        print_table(("JOB", "STATE", "FOR", "ATTEMPT", "NODES", "BUSY", "EXIT", "COMMAND"), rows)
+    else:
+        note("you have no jobs in the queue, and none has run from this directory.")
+
+
+def _print_one(status: Status) -> None:
+    from condor_mpi.access.follow.status import describe
+    from condor_mpi.cli.display.pool import print_table
+
+    when = f"{_age(status)} ago" if status.ended else f"for {_age(status)}"
+    attempt = f", attempt {status.attempt}" if status.attempt else ""
+    print(printable(f"Job {status.job}: {describe(status)} ({when}{attempt})"))
+    if status.reason:
+        print(printable(f"  {status.reason.splitlines()[0]}"))
+    rows = [
+        (
+            node.node,
+            printable(node.host),
+            node.ranks if node.ranks is not None else "-",
+            node.cpus,
+            "-" if node.cpus_busy is None else f"{node.cpus_busy:.1f}",
+            "-" if node.cpu_seconds is None else format_duration(node.cpu_seconds),
+            "-" if node.peak_memory_bytes is None else format_size(node.peak_memory_bytes),
+        )
+        for node in status.nodes
+    ]
+    if rows:
+        print_table(("NODE", "HOST", "RANKS", "CPUS", "BUSY", "CPU TIME", "PEAK MEMORY"), rows)
+    if status.state in ("idle", "held") or status.attempt > 1 or status.exit_code:
+        sys.stdout.flush()
+        note(f"`condor-mpi why {status.job}` explains.")

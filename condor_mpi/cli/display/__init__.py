@@ -1,0 +1,1 @@
+"""How jobs, reports and progress look on a terminal."""

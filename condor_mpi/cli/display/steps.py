@@ -1,0 +1,57 @@
+"""Show the steps of slow work on stderr: animated on a terminal, a line each anywhere else."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from condor_mpi.cli.job_arguments import decorated, note
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.pool.progress import Advance
+
+
+class Steps:
+    def __init__(self) -> None:
+        self._animated = decorated(sys.stderr)
+
+    def note(self, text: str) -> None:
+        note(text)
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Advance]:
+        if not self._animated:
+            self.note(f"{title}...")
+            yield lambda _: None
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+        console = Console(stderr=True, highlight=False)
+        unicode = not console.options.ascii_only
+        columns = (
+            SpinnerColumn("dots" if unicode else "line"),
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TimeElapsedColumn(),
+        )
+        started = time.monotonic()
+        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=None)
+            # A full bar would stop the spinner and the clock while the step goes on.
+            yield lambda done: bar.update(task, total=1, completed=min(done, 0.99))
+        seconds = time.monotonic() - started
+        console.print(f"[green]{'✓' if unicode else '+'}[/] {title} [dim]({seconds:.1f} s)[/]")
+
+
+def unwind_on_termination() -> None:
+    """Make SIGTERM and SIGHUP clean up as Ctrl-C does, unless they are ignored (nohup)."""
+
+    def stop(number: int, _frame: object) -> None:
+        raise CondorMpiError(f"stopped by {signal.Signals(number).name}.", 128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, stop)

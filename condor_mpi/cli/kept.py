@@ -1,9 +1,0 @@
-"""List or recover the output that jobs left in a --keep-dir."""
-
-from __future__ import annotations
-
-from condor_mpi.node.kept import manage
-
-
-def main(argv: list[str]) -> int:
-    return manage("condor-mpi kept", argv)

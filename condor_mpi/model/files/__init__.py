@@ -1,0 +1,1 @@
+"""What is stored in files: paths, names, manifests and the ledger."""

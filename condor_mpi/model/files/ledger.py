@@ -1,0 +1,51 @@
+"""What earlier attempts left in the spool, and what that means for this one.
+
+started     attempt, completions
+checkpoint  attempt, number, digest
+armed       attempt, requeue             a set exists, so a sudden end requeues the job
+used        attempt, usage               so far
+listed      attempt                      its manifest may exist, and files may be at home
+final       attempt, completions, outcome, digest, streams, ran_for, kept
+stopped     attempt                      it was stopped by a signal
+ended       attempt, requeue             it reached its end
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.tuples import NamedTuple
+
+
+class Ledger(NamedTuple):
+    lines: Sequence[Line]
+    completions: int  # how often the batch system has seen this job end
+
+    def all(self, event: str) -> list[Line]:
+        return [line for line in self.lines if line["event"] == event]
+
+    @property
+    def attempt(self) -> int:
+        """The number of the attempt that is starting, from 1."""
+        return max((int(line["attempt"]) for line in self.all("started")), default=0) + 1
+
+    @property
+    def final(self) -> Line | None:
+        """The result that the batch system has not yet taken, if there is one."""
+        finals = [line for line in self.all("final") if line["completions"] == self.completions]
+        return finals[-1] if finals else None
+
+    @property
+    def fruitless(self) -> int:
+        """How many attempts ended with no completion, no recorded stop and no new checkpoint."""
+        fruitful = {line["attempt"] for line in (*self.all("stopped"), *self.all("checkpoint"))}
+        wishes = (*self.all("armed"), *self.all("ended"))
+        requeued = {line["attempt"]: line["requeue"] for line in wishes}
+        starts = list({line["attempt"]: line for line in self.all("started")}.values())
+        after = [line["completions"] for line in starts[1:]] + [self.completions]
+        return sum(
+            line["attempt"] not in fruitful
+            and (requeued.get(line["attempt"]) or completions == line["completions"])
+            for line, completions in zip(starts, after)
+        )

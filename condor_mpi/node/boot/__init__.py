@@ -1,0 +1,1 @@
+"""From the wrapper's shell header to a running event loop, and out again."""

@@ -1,0 +1,126 @@
+"""Outside HTCondor, nobody cleans up after us. So a node is two processes that watch each other.
+
+The guardian is the process that was started. It stays in the job's process group, where signals
+arrive, and passes them down a pipe. The supervisor does the work, in a session of its own. If
+either is killed, the other ends everything that is left.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from condor_mpi.batch.direct import Direct
+from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.outcome import describe_status
+from condor_mpi.node import context
+from condor_mpi.node.boot.leaving import tell
+from condor_mpi.node.net import rendezvous
+from condor_mpi.process import children, linux, memory
+
+_WORKERS_LEAVING = 5  # the batch system counts a task's CPU time only if its starter returns
+_AFTER_KILL = 2
+_FROM_THE_TERMINAL = 0x80  # SI_KERNEL
+
+
+def guard(site: Direct, workers: Mapping[int, Sequence[str]], passed: Collection[int]) -> int:
+    """Returns only in the supervisor, with the pipe from which it reads signals' numbers."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*passed, signal.SIGCHLD})
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    linux.adopt_orphans()
+    older_segments = memory.shared_segments()
+    reader, writer = os.pipe()
+    if (supervisor := os.fork()) == 0:
+        os.close(writer)
+        os.setsid()
+        return reader
+    os.close(reader)
+    status, relay = None, _Relay(writer)
+    try:
+        status = _watch(site, supervisor, _start(site, workers), passed, relay)
+    finally:
+        _leave(site, status, older_segments, relay.ctrl_c)
+
+
+class _Relay:
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+        self._interrupters: set[int] = set()
+        self.ctrl_c = False
+
+    def pass_on(self, arrived: signal.struct_siginfo) -> None:
+        """A second INT kills, but `timeout` and its like send one to us and one to our group."""
+        if arrived.si_signo == signal.SIGINT:
+            if arrived.si_code == _FROM_THE_TERMINAL:
+                self.ctrl_c = True
+            elif arrived.si_pid in self._interrupters:
+                return
+            self._interrupters.add(arrived.si_pid)
+        with suppress(OSError):
+            os.write(self._pipe, bytes([arrived.si_signo]))
+
+
+def _start(site: Direct, workers: Mapping[int, Sequence[str]]) -> dict[int, int]:
+    """Returns the nodes by the pid of what starts them."""
+    starters = {}
+    for node, argv in workers.items():
+        try:
+            starters[
+                children.spawn(argv[0], argv, site.environment, site.workdir, {1: 2, 2: 2})
+            ] = node
+        except OSError as error:
+            _report(site, node, f"{argv[0]} cannot be run: {error.strerror}.")
+    return starters
+
+
+def _report(site: Direct, node: int, text: str) -> None:
+    """Of no effect once that node has joined, or has spoken for itself."""
+    with suppress(OSError):
+        if rendezvous.absentees(site).get(node, ("", None))[1] is None:
+            rendezvous.leave_note(site, node, text, OUR_FAILURE)
+
+
+def _watch(
+    site: Direct, supervisor: int, starters: dict[int, int], passed: Collection[int], relay: _Relay
+) -> int:
+    status, deadline = None, float("inf")
+    while status is None or (status >= 0 and starters and time.monotonic() < deadline):
+        if status is not None:
+            signal.sigtimedwait({signal.SIGCHLD}, 0.2)
+        # With no timeout: if a suspension outlasts one, Python returns uninitialized memory.
+        elif (arrived := signal.sigwaitinfo({*passed, signal.SIGCHLD})).si_signo in passed:
+            relay.pass_on(arrived)
+        for reaped in children.reap():
+            if reaped.pid == supervisor:
+                status, deadline = reaped.status, time.monotonic() + _WORKERS_LEAVING
+            elif reaped.pid in starters:
+                text = (
+                    f"the command that starts it {describe_status(reaped.status)}.\n"
+                    f"Next: see its message above, and check that the host sees {site.workdir}."
+                )
+                _report(site, starters.pop(reaped.pid), text)
+    return status
+
+
+def _leave(site: Direct, status: int | None, older_segments: set[str], ctrl_c: bool) -> NoReturn:
+    deadline = time.monotonic() + _AFTER_KILL
+    while children.has_children() and time.monotonic() < deadline:
+        children.kill_children()
+        signal.sigtimedwait({signal.SIGCHLD}, 0.05)
+        for _ in children.reap():
+            pass
+    if status is None or status < 0:
+        how = "failed" if status is None else describe_status(status)
+        tell(f"the supervisor on {site.host} {how}, so its ranks were killed.")
+        with suppress(ImportError):  # only the supervisor had psutil
+            context.clean_up(site, older_segments)
+    site.remove_spool()
+    if ctrl_c and status == 128 + signal.SIGINT:  # a shell's script goes on unless we die of it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.raise_signal(signal.SIGINT)
+    os._exit(OUR_FAILURE if status is None or status < 0 else status)

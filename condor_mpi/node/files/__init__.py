@@ -1,0 +1,1 @@
+"""A node's files: listing, transfers, checkpoints and kept copies."""

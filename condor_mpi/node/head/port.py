@@ -1,0 +1,206 @@
+"""Carries out the head's decisions on node 0, and feeds it what happens."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any, Callable, NoReturn, TypeVar
+
+from condor_mpi.chirp import wire
+from condor_mpi.model.files.ledger import Ledger
+from condor_mpi.model.files.lines import encode_line
+from condor_mpi.model.installation import Installation
+from condor_mpi.model.version import VERSION
+from condor_mpi.node.boot.leaving import leave, message_bytes
+from condor_mpi.node.context import Context
+from condor_mpi.node.head.command_inbox import Mailbox
+from condor_mpi.node.head.job_output import Sink
+from condor_mpi.node.head.store import Store
+from condor_mpi.node.net import link, sockets
+from condor_mpi.node.ranks.processes import NodeProcesses
+from condor_mpi.protocol import messages
+from condor_mpi.protocol.head.attempt import Facts
+from condor_mpi.protocol.head.head import Head
+from condor_mpi.protocol.tasks import Pending
+
+T = TypeVar("T")
+_STREAM_NAMES = {messages.STDOUT: "stdout", messages.STDERR: "stderr"}
+
+
+class HeadPort:
+    def __init__(self, context: Context, command: Sequence[str], ledger: Ledger) -> None:
+        self._context, self._loop, site = context, context.loop, context.site
+        self.store = Store(context)
+        self._links: dict[int, link.Link] = {}
+        self._to_own_worker: Callable[[Any], object] = lambda message: None
+        self._processes: NodeProcesses
+        self._listener: link.Listener | None = None
+        self.sink = Sink(self._loop, {1: 1, 2: 2}, context.options.label, self.written, self._copy)
+        self.step_sinks: dict[int, Sink] = {}  # of the steps that a script has started
+        self.store.journal.append(self.store.events, b"\n" * (ledger.attempt > 1))
+        self.record(
+            "attempt",
+            job=site.job,
+            global_id=site.global_id,
+            token=site.token,
+            completions=ledger.completions,
+            version=VERSION,
+            command=command,
+            options=context.options._asdict(),
+            nodes=site.nodes,
+            slots=site.slots(),
+            spool=site.spool.folder,
+        )
+        facts = Facts(
+            context.options, command, site.nodes, site.slots(), ledger, site.rules, context.paths
+        )
+        self.head = Head(facts, self, self._loop.tasks)
+        Mailbox(context, self.head)
+        if context.options.script:
+            from condor_mpi.node.script.server import ScriptServer
+
+            ScriptServer(context, self)
+
+    def attach(self, to_worker: Callable[[Any], object], processes: NodeProcesses) -> None:
+        """Node 0's own worker is in this process, and needs no link."""
+        self._to_own_worker, self._processes = to_worker, processes
+
+    def listen(self, listener: socket.socket) -> bytes:
+        """Returns the secret that workers must know."""
+        self._listener = link.Listener(self._loop, listener, self._context.site.nodes, self._admit)
+        return self._listener.secret
+
+    def _admit(self, connection: socket.socket) -> None:
+        node = -1
+
+        def receive(message: Any) -> None:
+            nonlocal node
+            if node >= 0:
+                self.receive(node, message)
+            elif isinstance(message, messages.Hello) and message.node not in self._links:
+                node, self._links[message.node] = message.node, new
+                if not self.head.joined(message):
+                    self.disconnect(node)
+                elif len(self._links) == self._context.site.nodes - 1 and self._listener:
+                    self._listener.close()
+            else:
+                new.close()
+
+        new = link.Link(
+            self._loop,
+            connection,
+            receive,
+            on_close=lambda: self.head.disconnected(node),
+            on_life=lambda: self.head.attempt.crew.heard(node),
+        )
+
+    def receive(self, node: int, message: Any) -> None:
+        if isinstance(message, messages.Relay):
+            self._loop.background(lambda: self._relay(node, message))
+            return
+        if isinstance(message, messages.Output):
+            # Launchers and daemons complain when we end them, which is no news to anyone.
+            if message.rank == messages.MACHINERY and message.step not in self.head.running.steps:
+                return
+            self.step_sinks.get(message.step, self.sink).put(node, message)
+        self.head.received(node, message)
+
+    def _relay(self, node: int, request: messages.Relay) -> None:
+        assert self._context.site.exchange
+        try:
+            reply = messages.Relayed(*self._context.site.exchange(*request))
+        except OSError:
+            reply = messages.Relayed(wire.CUT_OFF, b"")
+        self._loop.post(lambda: self.send(node, reply))
+
+    def written(self, node: int, output: messages.Output) -> None:
+        if isinstance(self.sink.errors.get(messages.STDOUT), BrokenPipeError):
+            self.head.output_closed()
+        if output.rank != messages.SUPERVISOR:
+            self.send(node, messages.Written(output.step, len(output.data)))
+
+    def _copy(self, node: int, output: messages.Output) -> None:
+        journal, streams = self.store.journal, self.store.streams
+        journal.append(streams[_STREAM_NAMES[output.stream]], output.data)
+        line = b"%d %d %d %d\n" % (output.stream, node, output.rank, len(output.data))
+        journal.append(streams["index"], line)
+
+    def abdicate(self) -> None:
+        """After a fault of our own: every node, this one too, saves what it has by itself."""
+        for node in list(self._links):
+            self.disconnect(node)
+
+    # The head's port.
+
+    def background(self, work: Callable[[], T], persist: bool = False) -> Pending[T]:
+        return self._loop.background(work, persist)
+
+    def send(self, node: int, message: object) -> None:
+        if node == 0:
+            self._loop.post(lambda: self._to_own_worker(message))
+        else:
+            self._links[node].send(message)
+
+    def disconnect(self, node: int) -> None:
+        if node in self._links:
+            self._links[node].close()
+
+    def say(self, text: str) -> None:
+        data = message_bytes(text)
+        self.sink.put(0, messages.Output(0, messages.SUPERVISOR, messages.STDERR, data))
+        self.record("message", text=text)
+
+    def record(self, event: str, **fields: object) -> None:
+        line = encode_line(
+            event, time=round(time.time(), 3), attempt=self._context.attempt, **fields
+        )
+        self.store.journal.append(self.store.events, line)
+
+    def launch(
+        self,
+        step: int,
+        mpi: Installation,
+        counts: Sequence[int],
+        programs: Sequence[int],
+        interfaces: Sequence[str],
+        extra: Sequence[str],
+    ) -> None:
+        def start() -> None:
+            ranks, watcher = self._processes.steps.get(step), self.head.running.steps.get(step)
+            if ranks and ranks.machinery and watcher and not ranks.closed:
+                calls = watcher.agent_called, watcher.launcher_ended
+                ranks.machinery.start_launcher(counts, programs, interfaces, extra, *calls)
+
+        self._loop.post(start)  # after our own worker has had its Start
+
+    def spare_port(self) -> int:
+        context = self._context
+        with sockets.bind(context.network.address, context.options.port_range) as spare:
+            return int(spare.getsockname()[1])
+
+    def flushed(self) -> bool:
+        journal = self.store.journal
+        if journal.pending and not journal.error:
+            journal.hurry()
+            return False
+        return not self.sink.waiting
+
+    def unwritten(self) -> str:
+        for stream, error in self.sink.errors.items():
+            name = _STREAM_NAMES[stream]
+            if not isinstance(error, BrokenPipeError):
+                return (
+                    f"the job's {name} is not whole: on node 0, {os.strerror(error.errno or 0)}. "
+                    f"See {self.store.streams[name].path}."
+                )
+        if self.sink.owed:
+            return (
+                "the job's stdout or stderr is not whole: whatever reads it on node 0 did not "
+                "take the end in time.\nNext: raise --transfer-timeout."
+            )
+        return ""
+
+    def leave(self, exit_code: int, seal_streams: bool) -> NoReturn:
+        leave(self._context, exit_code, seal_streams)

@@ -1,0 +1,195 @@
+"""Node 0's files on the access point: the ledger in the spool, and the run record."""
+
+from __future__ import annotations
+
+import errno
+import posixpath
+import stat
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from condor_mpi.model.files.ledger import Ledger
+from condor_mpi.model.files.lines import decode_lines, encode_line
+from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, decode_manifest, encode_manifest
+from condor_mpi.model.files.naming import parents
+from condor_mpi.model.files.paths import STREAMS
+from condor_mpi.node.context import Context
+from condor_mpi.node.head.job_output import write_all
+from condor_mpi.node.net import rendezvous
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.journal import Journal
+
+_LARGEST_SPARE = 16 << 20  # HTCondor copies the spool to every node on a restart
+_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+
+
+def open_attempt(context: Context) -> Ledger:
+    """Read what earlier attempts left, and add this one."""
+    site, home = context.site, context.site.home
+    whole_files.make_folder(home, site.spool.folder, 0o700)
+    lines = decode_lines(whole_files.read_file(home, site.spool.ledger))
+    ledger = Ledger([line for line in lines if line.get("token") != site.token], site.completions())
+    if ledger.attempt == 1:  # job numbers come round again, on another schedd or a new pool
+        with suppress(OSError):
+            home.rename(context.paths.folder, f"{context.paths.folder}.before-{int(time.time())}")
+    fields = {"attempt": ledger.attempt, "completions": ledger.completions, "token": site.token}
+    whole_files.append_line(home, site.spool.ledger, encode_line("started", **fields))
+    return ledger
+
+
+class Store:
+    def __init__(self, context: Context) -> None:
+        self._site, self._home, self._paths = context.site, context.site.home, context.paths
+        self._attempt = context.attempt
+        self.journal = Journal(self._home, context.subfolder("record"), context.loop.post)
+        self.events = self.journal.tail(self._paths.events)
+        self.streams = {
+            name: self.journal.tail(self._paths.stream(self._attempt, name)) for name in STREAMS
+        }
+        self._replayed = dict.fromkeys(STREAMS, 0)
+        self.journal.start()
+
+    def note(self, event: str, **fields: object) -> None:
+        whole_files.append_line(self._home, self._site.spool.ledger, encode_line(event, **fields))
+
+    def close_meeting(self, exit_code: int) -> None:
+        rendezvous.close(self._site, exit_code)
+
+    def save_manifest(self, entries: Sequence[Entry]) -> None:
+        path = self._paths.manifest(self._attempt)
+        whole_files.replace_file(self._home, path, encode_manifest(entries))
+
+    def secure_result(self, entries: Sequence[Entry]) -> Mapping[str, int]:
+        """What the job's directory will not take goes to the spool."""
+        spool = self._site.spool
+        try:
+            self.save_manifest(entries)
+        except OSError:
+            spare = spool.spare(self._attempt, "manifest.json")
+            whole_files.replace_file(self._home, spare, encode_manifest(entries))
+        lengths = {name: self.streams[name].written for name in ("stdout", "stderr")}
+        for name in lengths:
+            if self.streams[name].pending:
+                spare = spool.spare(self._attempt, name)
+                whole_files.replace_file(
+                    self._home, spare, b"%d\n%b" % self.streams[name].unsent(_LARGEST_SPARE)
+                )
+        return lengths
+
+    def _load(self, *paths: str) -> Sequence[Entry] | None:
+        for path in paths:
+            with suppress(ValueError, PermissionError):
+                return decode_manifest(whole_files.read_file(self._home, path))
+        return None
+
+    def load_manifest(self, attempt: int) -> Sequence[Entry] | None:
+        return self._load(
+            self._paths.manifest(attempt), self._site.spool.spare(attempt, "manifest.json")
+        )
+
+    def remove_partials(self, entries: Sequence[Entry]) -> None:
+        for folder in {posixpath.dirname(entry.name) or "." for entry in entries}:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                for name in self._home.listdir(folder):
+                    if name.startswith(self._paths.partial_prefix):
+                        self._home.unlink(f"{folder}/{name}")
+
+    def at_home(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """A file gets its time just before its name, so size and time tell that it is ours."""
+
+        def is_home(entry: Entry) -> bool:
+            if not (found := whole_files.stat_or_none(self._home, entry.name)):
+                return False
+            if entry.kind == FILE:
+                return stat.S_ISREG(found.mode) and found[1:] == (entry.size, entry.mtime)
+            return stat.S_ISLNK(found.mode) or (entry.kind == FOLDER and stat.S_ISDIR(found.mode))
+
+        return [entry for entry in entries if is_home(entry)]
+
+    def in_the_way(self, entries: Sequence[Entry]) -> Collection[str]:
+        is_folder = {entry.name: entry.kind == FOLDER for entry in entries}
+        is_folder.update((path, True) for entry in entries for path in parents(entry.name))
+        present: dict[str, Collection[str]] = {}
+        blocked = []
+        for path in sorted(is_folder):
+            folder, name = posixpath.split(path)
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if folder not in present:
+                    present[folder] = ()
+                    present[folder] = set(self._home.listdir(folder or "."))
+                if name not in present[folder]:
+                    present[path] = ()
+                    continue
+                mode = self._home.stat(path).mode
+                if not stat.S_ISLNK(mode) and stat.S_ISDIR(mode) != is_folder[path]:
+                    blocked.append(path)
+        return blocked
+
+    def unlock_folders(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        unlocked = []
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if entry.kind == FOLDER and entry.mode & 0o700 != 0o700:
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    mode = self._home.stat(entry.name).mode
+                    if stat.S_ISDIR(mode) and mode & 0o777 == entry.mode:
+                        self._home.chmod(entry.name, stat.S_IMODE(mode) | 0o700)
+                        unlocked.append(entry)
+        return unlocked
+
+    def finish_folders(self, entries: Sequence[Entry]) -> None:
+        for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if stat.S_ISDIR((found := self._home.stat(entry.name)).mode):
+                    self._home.utime(entry.name, entry.mtime)
+                    self._home.chmod(entry.name, entry.mode | found.mode & stat.S_ISGID)
+
+    def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
+        for name, length in lengths.items():
+            path = self._paths.stream(attempt, name)
+            size = found.size if (found := whole_files.stat_or_none(self._home, path)) else 0
+            if size < length:
+                spare = whole_files.read_file(self._home, self._site.spool.spare(attempt, name))
+                start, _, rest = spare.partition(b"\n")
+                if not start or not int(start) <= size <= length <= int(start) + len(rest):
+                    return False
+                with whole_files.closing(whole_files.create(self._home, path, "wca")) as file:
+                    file.write(rest[size - int(start) :])
+        return True
+
+    def replay(self, attempt: int, lengths: Mapping[str, int]) -> None:
+        """A second try goes on where the first broke."""
+        for descriptor, name in enumerate(("stdout", "stderr"), 1):
+            at, length = 0, lengths[name]
+            pieces = whole_files.read_pieces(self._home, self._paths.stream(attempt, name))
+            for piece in pieces if length else ():
+                write_all(
+                    descriptor, piece[max(0, self._replayed[name] - at) : max(0, length - at)]
+                )
+                at += len(piece)
+                self._replayed[name] = max(self._replayed[name], at)
+
+    def save_checkpoint(self, number: int, entries: Sequence[Entry]) -> None:
+        path = f"{self._paths.checkpoint(number)}/manifest.json"
+        whole_files.replace_file(self._home, path, encode_manifest(entries))
+
+    def load_checkpoint(self, number: int) -> Sequence[Entry] | None:
+        return self._load(f"{self._paths.checkpoint(number)}/manifest.json")
+
+    def remove_checkpoints(self, but: Collection[int]) -> None:
+        folder = posixpath.dirname(self._paths.checkpoint(0))
+        with suppress(OSError):
+            for name in set(self._home.listdir(folder)) - set(map(str, but)):
+                whole_files.remove_tree(self._home, f"{folder}/{name}")
+
+    def check_room(self) -> None:
+        error = self.journal.error
+        if error and self.journal.pending and error.errno in _PASSING:
+            raise error
+        self._site.check_streams()
+
+    def publish(self, attributes: Mapping[str, bool | float | str]) -> None:
+        self._site.publish(attributes)
+
+    def announce(self, text: str) -> None:
+        self._site.announce(text)

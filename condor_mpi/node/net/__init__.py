@@ -1,0 +1,1 @@
+"""How the nodes find each other and stay connected."""

@@ -1,0 +1,139 @@
+"""Find node 0 of this attempt through the spool, or leave word of why not.
+
+File names carry the attempt's token, so a restart never sees an earlier attempt's contact data.
+A worker makes the same few chirp calls however large the job is. One shadow serves them all, so
+the more there are, the less often each asks while it waits.
+"""
+
+from __future__ import annotations
+
+import socket
+import time
+from contextlib import suppress
+
+from condor_mpi.batch.site import Site
+from condor_mpi.chirp.wire import ShadowGone
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
+from condor_mpi.model.files.lines import decode_lines, encode_line
+from condor_mpi.model.options import RunOptions
+from condor_mpi.model.tuples import NamedTuple
+from condor_mpi.model.values import format_duration
+from condor_mpi.node.net import link
+from condor_mpi.transfer import whole_files
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_MOST_POLLS = 250  # a second, of all workers together
+_MOST_SCOUTS = 16
+_DIAL_SECONDS = 5
+_LOOK_FOR_ENDS_EVERY = 3
+STRANDED = (
+    "contact with the access point broke before the nodes had met, as when its schedd crashes, "
+    "and did not come back.\nNext: submit the job again; nothing had run yet."
+)
+
+
+class Contact(NamedTuple):
+    address: str
+    port: int
+    secret: str
+    attempt: int
+
+
+class Closed(CondorMpiError):
+    """Node 0 has ended the attempt, and has told the user why."""
+
+
+def publish(site: Site, contact: Contact) -> None:
+    line = encode_line("contact", **contact._asdict())
+    whole_files.append_line(site.home, site.spool.contact(site.token), line)
+
+
+def close(site: Site, exit_code: int) -> None:
+    line = encode_line("closed", exit_code=exit_code)
+    whole_files.append_line(site.home, site.spool.contact(site.token), line)
+
+
+def leave_note(site: Site, node: int, text: str, exit_code: int | None) -> None:
+    """With an exit code, the node has given up. One node may speak for another."""
+    line = encode_line("note", node=node, text=text, exit_code=exit_code)
+    whole_files.append_line(site.home, site.spool.notes(site.token), line)
+
+
+def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[str, int | None]]:
+    """What is known of the nodes that could not join, each with an exit code if it has ended."""
+    news: dict[int, tuple[str, int | None]] = {}
+    for node, how in site.ended_nodes().items() if from_log else ():
+        text = (
+            f"the wrapper ended before it had checked in: {how}.\n"
+            "Next: read that node's own `error` file, which needs $(Node) in its name. "
+            "A node on which chirp is switched off ends like this."
+        )
+        news[node] = text, OUR_FAILURE
+    for note in decode_lines(whole_files.read_file(site.home, site.spool.notes(site.token))):
+        if note["exit_code"] is not None or note["node"] not in news:
+            news[note["node"]] = note["text"], note["exit_code"]
+    return news
+
+
+def read_contact(data: bytes) -> Contact | None:
+    contact = None
+    for line in decode_lines(data):
+        if line["event"] == "closed":
+            raise Closed("", line["exit_code"])
+        with suppress(KeyError):
+            contact = Contact(*(line[field] for field in Contact._fields))
+    return contact
+
+
+def _check_node_0(site: Site) -> None:
+    """The batch system's log grows with the job, so only a few read it, and tell the others.
+
+    They are spread out, since neighbours often share a host, and so its faults.
+    """
+    scout = (site.nodes - 1 - site.node) % -(-site.nodes // _MOST_SCOUTS) == 0
+    whole_files.make_folder(site.home, site.spool.folder, 0o700)  # for node 0's note
+    if news := absentees(site, from_log=scout).get(0):
+        if scout:
+            with suppress(OSError):
+                leave_note(site, 0, *news)
+        raise CondorMpiError(f"the job cannot start, because on node 0, {news[0]}")
+
+
+def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
+    """Blocks until this worker is connected to node 0."""
+    shortest = max(_FIRST_PAUSE, site.nodes / _MOST_POLLS)
+    waited, pause, look_at, said = 0.0, shortest, float(_LOOK_FOR_ENDS_EVERY), ""
+    timeout, trouble, in_touch_at = options.rendezvous_timeout, "node 0 has not started", 0.0
+    while waited < timeout:
+        began, contact = time.monotonic(), None
+        try:
+            contact = read_contact(whole_files.read_file(site.home, site.spool.contact(site.token)))
+            in_touch_at = waited
+            if contact:
+                secret = bytes.fromhex(contact.secret)
+                return link.dial(contact.address, contact.port, secret, _DIAL_SECONDS), contact
+            if waited > look_at:
+                look_at = waited + max(_LOOK_FOR_ENDS_EVERY, 3 * shortest) + int(waited / 10)
+                _check_node_0(site)
+        except OSError as error:
+            if isinstance(error, ShadowGone) and waited - in_touch_at > options.node_timeout:
+                raise CondorMpiError(STRANDED) from error
+            trouble = f"it cannot read the contact file: {whole_files.describe(error)}"
+            if contact:
+                trouble = (
+                    f"it cannot reach node 0 at {contact.address} port {contact.port}: "
+                    f"{whole_files.describe(error)}"
+                )
+            if trouble != said and waited > 1:
+                with suppress(OSError):
+                    leave_note(
+                        site, site.node, f"{trouble} (see --interface and --port-range).", None
+                    )
+                    said = trouble
+        time.sleep(pause)
+        waited += min(time.monotonic() - began, _DIAL_SECONDS + _LONGEST_PAUSE + pause)
+        pause = max(shortest, min(pause * 1.5, _LONGEST_PAUSE))
+    raise CondorMpiError(
+        f"gave up after {format_duration(timeout)} (--rendezvous-timeout): {trouble}.\n"
+        "Next: check that a firewall lets the nodes reach each other, and see the job's log."
+    )

@@ -1,0 +1,1 @@
+"""Start, watch, signal and measure the ranks and the MPI's own processes."""

@@ -1,0 +1,79 @@
+"""Suspend every rank when a terminal or a batch system suspends only a part of the job."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.node.context import Context
+from condor_mpi.node.net.link import Link
+from condor_mpi.node.ranks.processes import NodeProcesses
+from condor_mpi.process import children, procfs
+from condor_mpi.protocol.messages import Beat
+from condor_mpi.protocol.tasks import Task, Tasks
+
+if TYPE_CHECKING:
+    from condor_mpi.protocol.head.head import Head
+
+_LOOK_EVERY = 0.25
+_BEAT_EVERY, _SILENCE = 0.5, 2.0
+
+
+def _is_read(terminal: int, parent: int) -> bool:
+    """Whether a process below this one waits in `read` for the terminal, as its stdin."""
+    # Each CPU has its own number for `read`, which is what we are calling here.
+    reading = [*procfs.read("thread-self/syscall").split()[:1], b"0x0"]
+    for pid in procfs.children(parent):
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}/fd/0").st_rdev == terminal and (
+                procfs.read(f"{pid}/syscall").split()[:2] == reading or _is_read(terminal, pid)
+            ):
+                return True
+    return False
+
+
+def _is_stopped(guardian: int) -> bool:
+    return procfs.status(guardian)[:1] == [b"T"]
+
+
+def _leave_terminal_to_shell(guardian: int) -> None:
+    """Rank 0 is in another session, so the kernel lets it read what is typed for the shell."""
+    with suppress(ValueError):
+        group, _, terminal, foreground = map(int, procfs.status(guardian)[2:6])
+        if terminal and group != foreground and _is_read(terminal, os.getpid()):
+            children.send(-group, signal.SIGTTIN)
+
+
+def follow_guardian(head: Head, guardian: int, tasks: Tasks) -> Task[None]:
+    """Ctrl-Z and STOP cannot be passed on, so node 0 looks at the process that gets them."""
+    suspended = False
+    while not (yield from tasks.until(lambda: head.attempt.outcome, _LOOK_EVERY)):
+        if not suspended:
+            _leave_terminal_to_shell(guardian)
+        if _is_stopped(guardian) != suspended and head.attempt.phase == "running":
+            from condor_mpi.protocol.head.commands import Commands
+
+            suspended = not suspended
+            with suppress(CondorMpiError):  # a node that is itself stopped does not answer
+                yield from Commands(head.attempt, head.accounts).pause(suspended)
+
+
+def beat_often(head: Head, tasks: Tasks) -> Task[None]:
+    while True:
+        yield from tasks.until(lambda: False, _BEAT_EVERY)
+        head.attempt.crew.broadcast(Beat())
+
+
+def follow_node_0(context: Context, to_head: Link, processes: NodeProcesses) -> Task[None]:
+    """Node 0 is stopped without warning; all that the others can notice is that it falls silent."""
+    while True:
+        while (left := _SILENCE - to_head.silence()) > 0:
+            yield from context.loop.tasks.until(lambda: False, left)
+        ordered = context.paused
+        processes.pause(True)
+        context.paused = ordered  # the message that ends the silence may be a new order
+        yield lambda: to_head.silence() < _SILENCE
+        processes.pause(context.paused)

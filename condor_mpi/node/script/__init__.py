@@ -1,0 +1,1 @@
+"""The `mpirun` and the copy commands that a --script program calls."""

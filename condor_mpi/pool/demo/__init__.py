@@ -1,0 +1,1 @@
+"""The job that `condor-mpi demo` runs."""

@@ -1,0 +1,1 @@
+"""Find or download what the pool needs: HTCondor, an MPI and mpi4py."""

@@ -1,0 +1,133 @@
+"""What the job's owner can ask of a running job. `docs/run-record.md` has the format."""
+
+from __future__ import annotations
+
+import posixpath
+import signal
+from collections.abc import Mapping
+from typing import Any, Callable
+
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.model.files.naming import carriable
+from condor_mpi.model.outcome import STOPPED, Outcome
+from condor_mpi.model.values import signal_name, some
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.files import transfers
+from condor_mpi.protocol.head.usage import Accounts
+from condor_mpi.protocol.tasks import NEVER, Task
+
+Reply = Mapping[str, object]
+_PATIENCE = 8
+
+
+class Commands:
+    def __init__(self, attempt: Attempt, accounts: Accounts) -> None:
+        self._attempt, self._crew, self._accounts = attempt, attempt.crew, accounts
+
+    def obey(self, command: Line, reply: Callable[[Reply], None]) -> Task[None]:
+        verbs: dict[str, Callable[[Line], Task[Reply]]] = {
+            "signal": self._signal,
+            "suspend": lambda _: self.pause(True),
+            "resume": lambda _: self.pause(False),
+            "stop": self._stop,
+            "usage": self._usage,
+            "ls": self._list,
+            "get": self._get,
+            "put": self._put,
+        }
+        try:
+            if command["event"] not in verbs:
+                raise CondorMpiError("the job's wrapper is too old for this command")
+            reply({"ok": True, **(yield from verbs[command["event"]](command))})
+        except CondorMpiError as error:
+            reply({"ok": False, "error": str(error)})
+        except (KeyError, TypeError, ValueError) as error:
+            reply({"ok": False, "error": f"the command is malformed ({error!r})"})
+
+    def _ask(self, asked: Mapping[int, object], timeout: float = _PATIENCE) -> Task[dict[int, Any]]:
+        round_ = self._crew.ask(asked)
+        yield from self._attempt.tasks.until(round_.done, timeout)
+        if trouble := self._crew.trouble(round_):
+            raise CondorMpiError(trouble)
+        return round_.answers
+
+    def _ask_ranks(self, request: object) -> Task[dict[int, Any]]:
+        if self._attempt.phase != "running" or self._attempt.outcome:
+            raise CondorMpiError(f"its ranks are not running: the job is {self._attempt.phase}")
+        return (yield from self._ask(dict.fromkeys(self._crew.members, request)))
+
+    def _signal(self, command: Line) -> Task[Reply]:
+        number = signal.Signals(command["signal"]) if command["signal"] < 32 else command["signal"]
+        answers = yield from self._ask_ranks(requests.Signal(int(number)))
+        self._attempt.port.record("signal", signal=signal_name(number), cause="command")
+        return {"ranks": sum(answers.values())}
+
+    def pause(self, on: bool) -> Task[Reply]:
+        watch = self._attempt.stopwatch
+        if self._attempt.phase == "running" and not self._attempt.outcome and watch.running == on:
+            watch.run(not on)
+            self._attempt.port.record("suspended" if on else "continued")
+        answers = yield from self._ask_ranks(requests.Pause(on))
+        if stuck := [f"{what} on node {n}" for n, whats in answers.items() for what in whats]:
+            raise CondorMpiError(f"these will stop only when the kernel lets go: {some(stuck)}")
+        return {}
+
+    def _stop(self, command: Line) -> Task[Reply]:
+        attempt = self._attempt
+        if attempt.outcome:
+            raise CondorMpiError(f"it is ending already: the job is {attempt.phase}")
+        if command.get("grace") is not None:
+            attempt.grace = float(command["grace"])
+        message = "the job was stopped by `condor-mpi stop`."
+        attempt.conclude(Outcome(STOPPED, 128 + signal.SIGTERM, message))
+        yield lambda: True
+        return {"grace": attempt.grace}
+
+    def _usage(self, _: Line) -> Task[Reply]:
+        round_ = self._crew.ask_all(requests.Measure())
+        yield from self._attempt.tasks.until(round_.done, 1)
+        self._accounts.latest.update(round_.answers)
+        return self._accounts.statement()
+
+    def _node(self, command: Line) -> int:
+        if (node := int(command["node"])) not in self._crew.members:
+            raise CondorMpiError(f"it has no node {node}; it has {len(self._crew.members)}, from 0")
+        return node
+
+    def _entries(self, command: Line, deep: bool) -> Task[list[Entry]]:
+        node, paths = self._node(command), [str(path) for path in command["paths"]]
+        answers = yield from self._ask({node: requests.ListFiles(paths, deep)}, 60)
+        return list(answers[node])
+
+    def _list(self, command: Line) -> Task[Reply]:
+        entries = yield from self._entries(command, deep=False)
+        return {"entries": [entry._asdict() for entry in entries]}
+
+    def _get(self, command: Line) -> Task[Reply]:
+        """Upload into the command's exchange folder. With `offset`, only what follows it."""
+        folder = self._attempt.facts.paths.exchange(carriable(command["id"]))
+        entries = yield from self._entries(command, deep=True)
+        skip = int(command.get("offset", 0))
+        share = [e._replace(name=f"{folder}/{carriable(e.name)}") for e in entries]
+        node = self._node(command)
+
+        def troubled() -> bool:
+            progress = self._attempt.progress.get(node)
+            return bool(progress and progress.trouble) or node in self._crew.silent
+
+        result = yield from transfers.upload(self._attempt, {node: share}, troubled, False, skip)
+        for problem in result.problems.values():
+            raise CondorMpiError(problem)
+        return {"entries": [entry._asdict() for entry in entries]}
+
+    def _put(self, command: Line) -> Task[Reply]:
+        """Each entry's `name` is a path on the access point, and its `source` the node's."""
+        node = self._node(command)
+        entries = [Entry(**{**row, "node": node}) for row in command["entries"]]
+        holding = f"put-{posixpath.basename(carriable(command['id']))}"
+        for request in (requests.Fetch, requests.Adopt):
+            yield from self._ask({node: request(entries, holding)}, NEVER)
+        return {"files": sum(entry.kind == FILE for entry in entries)}

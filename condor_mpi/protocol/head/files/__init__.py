@@ -1,0 +1,1 @@
+"""Which files move between the nodes and the job's directory, and when."""

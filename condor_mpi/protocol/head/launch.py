@@ -1,0 +1,248 @@
+"""One launch of a set of ranks: start them, watch them, and judge how they ended.
+
+The launcher is never asked. Each node reports its own ranks, and hides their ends from the
+launcher, which would otherwise kill ranks that still have work to save.
+"""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+
+from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.installation import MVAPICH, OPEN_MPI, Installation
+from condor_mpi.model.layout import Layout
+from condor_mpi.model.outcome import (
+    FAILED,
+    FINISHED,
+    LOST,
+    Outcome,
+    RankEnd,
+    describe_status,
+)
+from condor_mpi.model.tuples import NamedTuple
+from condor_mpi.model.values import format_duration, some
+from condor_mpi.protocol import messages
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.tasks import Task
+
+# A failure takes others down, and their reports can overtake it.
+_SETTLE = 0.3
+# How long the others may take to end by themselves after a rank that they cannot do without.
+_LINGER = 1.5
+_LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
+_EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
+_CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _MACHINERY = range(4)
+
+
+class Plan(NamedTuple):
+    layout: Layout
+    programs: Sequence[messages.Program]
+    mpi: Installation | None
+    extra: Sequence[str] = ()  # words for the launcher
+    origin: str = ""
+    first_rank: int = 0
+
+
+class Step:
+    def __init__(self, attempt: Attempt, number: int, plan: Plan) -> None:
+        self._attempt, self._crew, self._tasks = attempt, attempt.crew, attempt.tasks
+        self.number, self._plan = number, plan
+        self.cancelled = False
+        self._node_of: dict[int, int] = {}
+        self._running: dict[int, int] = {}  # ranks by node
+        self._unlaunched: set[int] = set()
+        self._causes: list[tuple[int, Outcome]] = []
+        self._failures: list[RankEnd] = []
+        self._left: list[RankEnd] = []  # exited with 0, but the others may be waiting for them
+        self._undismissed: set[int] = set()
+        self._dismissed: RankEnd | None = None
+        self._initializing = False
+        self._launcher_gone = False
+
+    def receive(self, node: int, message: object) -> None:
+        if isinstance(message, messages.Launched):
+            self._unlaunched.discard(node)
+        elif isinstance(message, messages.Initializing):
+            self._initializing = True
+        elif isinstance(message, messages.RankEnded):
+            self._rank_ended(node, message.end)
+        elif isinstance(message, messages.DaemonEnded) and node in self._running:
+            where = f"the MPI's daemon on {self._crew.name(node)}"
+            self._machinery_ended(where, node, *message[1:])
+
+    def agent_called(self, node: int, command: str) -> None:
+        assert self._plan.mpi
+        self._crew.send(node, messages.StartDaemon(self.number, command, self._plan.mpi.prefix))
+
+    def launcher_ended(self, status: int, output: str, hint: str) -> None:
+        if self._running:
+            where = f"the MPI's launcher on {self._crew.name(0)}"
+            self._machinery_ended(where, 0, status, output, hint)
+
+    def _machinery_ended(self, what: str, node: int, status: int, output: str, hint: str) -> None:
+        self._launcher_gone = True
+        killed = status < 0 and not self._dismissed
+        when = "before all ranks had started" if self._unlaunched else "while ranks were running"
+        outcome = Outcome(LOST, OUR_FAILURE, f"{what} {describe_status(status)} {when}.", node)
+        if "Next: " not in hint:
+            hint = f"{hint}\nNext: see what it printed above. If nothing, submit the job again."
+        outcome = outcome._replace(message=f"{outcome.message}\n{hint.strip()}", stderr_tail=output)
+        if self._dismissed and status != -signal.SIGKILL:
+            outcome = self._deserted(self._dismissed)
+        self._causes.append((_CLEAR if killed else _MACHINERY, outcome))
+
+    def _rank_ended(self, node: int, end: RankEnd) -> None:
+        self._running[node] -= 1
+        if not self._running[node]:
+            del self._running[node]
+        if end.initialized and end.finalized is None:
+            self._undismissed.add(node)
+        if end.failed:
+            self._failures.append(end)
+            self._causes.append((self._suspicion(end), self._blame(end)))
+        elif self._plan.mpi and not end.finalized:
+            self._left.append(end)
+
+    def _suspicion(self, end: RankEnd) -> int:
+        """An MPI that has lost a peer aborts. Open MPI has a code for it; MVAPICH may crash."""
+        family = self._plan.mpi.family if self._plan.mpi else None
+        inside = end.initialized and not end.finalized
+        if family == MVAPICH and inside and end.status == -signal.SIGSEGV:
+            return _MAYBE_CRASH_OF_MPI
+        typical = end.status == _LOST_A_PEER and inside if family == OPEN_MPI else end.aborted
+        if typical or end.status in (-signal.SIGABRT, -signal.SIGPIPE):
+            return _MAYBE_BYSTANDER
+        return _CLEAR
+
+    def _who(self, rank: int) -> str:
+        who = "the script" if rank == messages.DRIVER else f"rank {rank}"
+        return f"{who} on {self._crew.name(self._node_of[rank])}"
+
+    def _blame(self, end: RankEnd) -> Outcome:
+        message = f"{self._who(end.rank)} {end.how()}."
+        if end.out_of_memory:
+            message += "\nNext: raise request_memory."
+        node, rank = self._node_of[end.rank], None if end.rank == messages.DRIVER else end.rank
+        return Outcome(
+            FAILED, end.exit_code, message, node, rank, end.stderr_tail, end.out_of_memory
+        )
+
+    def _deserted(self, end: RankEnd) -> Outcome:
+        call = "MPI_Finalize" if end.initialized else "MPI_Init"
+        problem = f"exited with code 0 without calling {call}, which left the others waiting"
+        return self._blame(end._replace(status=1, problem=problem))
+
+    def _over(self) -> bool:
+        return bool(self._attempt.outcome) or self.cancelled or not self._running
+
+    def run(self) -> Task[Outcome | None]:
+        """Returns None if something else ended the step. Some ranks may still be running."""
+        self._start()
+        patience = 2 * self._attempt.options.node_timeout + len(self._running)
+        if not (
+            yield from self._tasks.until(
+                lambda: not self._unlaunched or self._causes or self._over(), patience
+            )
+        ):
+            late = some(map(self._crew.name, sorted(self._unlaunched)))
+            message = (
+                f"the MPI did not start the ranks on {late} within {format_duration(patience)}.\n"
+                "Next: check that a firewall lets the nodes reach each other; see --interface "
+                "and --port-range."
+            )
+            return Outcome(LOST, OUR_FAILURE, message, min(self._unlaunched))
+        while not self._causes and not self._over():
+            yield lambda: self._causes or self._over() or self._suspect()
+            if self._suspect():
+                yield from self._question_leavers()
+        if self._causes:
+            patient = min(rating for rating, _ in self._causes) == _MACHINERY
+            yield from self._tasks.until(self._over, _LINGER if patient else _SETTLE)
+        if self._attempt.outcome or self.cancelled:
+            return None
+        return self._verdict() if self._causes else Outcome(FINISHED, 0)
+
+    def _start(self) -> None:
+        plan, rank = self._plan, self._plan.first_rank
+        window = max(1 << 15, min(1 << 20, (8 << 20) // len(plan.layout.counts)))
+        family, version = plan.mpi[:2] if plan.mpi else ("", "")
+        for node, count in enumerate(plan.layout.counts):
+            if count:
+                ranks = list(range(rank, rank + count))
+                rank += count
+                self._node_of.update(dict.fromkeys(ranks, node))
+                self._running[node] = count
+                details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
+                self._crew.send(node, messages.Start(self.number, ranks, *details))
+        self._unlaunched = set(self._running)
+        if plan.mpi:
+            interfaces = sorted({self._crew.members[node].interface for node in self._running})
+            sizes = [program.ranks for program in plan.programs]
+            extra = [*self._attempt.options.mpi_arg, *plan.extra]
+            self._attempt.port.launch(
+                self.number, plan.mpi, plan.layout.counts, sizes, interfaces, extra
+            )
+
+    def _suspect(self) -> bool:
+        return bool(self._left) and self._initializing
+
+    def _question_leavers(self) -> Task[None]:
+        """A rank that exits with 0 in the middle of an MPI program leaves the others hanging."""
+        if (yield from self._tasks.until(lambda: self._causes or self._over(), _LINGER)):
+            return
+        left, self._left = self._left, []
+        sure = [end for end in left if not end.initialized or end.finalized is False]
+        if sure:
+            self._causes.append((_CLEAR, self._deserted(sure[0])))
+        else:  # only Open MPI's launcher knows, and it quits if the rank had not finalized
+            self._dismissed = self._dismissed or left[0]
+            self._dismiss()
+
+    def _dismiss(self) -> None:
+        for node in self._undismissed:
+            self._crew.send(node, messages.Dismiss(self.number))
+        self._undismissed.clear()
+
+    def _verdict(self) -> Outcome:
+        rating, outcome = min(self._causes, key=lambda cause: cause[0])
+        leaver = self._dismissed or next(iter(self._left), None)
+        lost_a_peer = rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER
+        if leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
+            rating, outcome = _CLEAR, self._deserted(leaver)
+        others = [
+            f"rank {end.rank} {end.how()}" for end in self._failures if end.rank != outcome.rank
+        ]
+        if others and outcome.rank is not None:
+            outcome = outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
+        if rating == _MAYBE_CRASH_OF_MPI and [cause[0] for cause in self._causes].count(rating) > 1:
+            outcome = outcome._replace(message=f"{outcome.message}\n{_EITHER_CRASH}")
+        # The rank that fails first need not be on the node that has the trouble.
+        hint = next((end.hint for end in self._failures if end.hint), "")
+        if hint and "\nNext: " not in outcome.message:
+            return outcome._replace(message=f"{outcome.message}\n{hint}")
+        return outcome
+
+    def linger(self, outcome: Outcome) -> Task[None]:
+        """After a rank's failure, give the others the time in which they may still end well."""
+        first = next((end for end in self._failures if end.rank == outcome.rank), None)
+        if not first or first.status < 0 or first.aborted:
+            return
+        options, seconds = self._attempt.options, min(_LINGER, self._attempt.options.grace)
+        if first.status == options.checkpoint_exit_code:
+            seconds = options.grace
+        elif first.initialized and first.finalized is not False:
+            self._dismiss()
+            seconds = options.grace
+        yield from self._tasks.until(
+            lambda: not self._running or self._launcher_gone or self._attempt.hurried,
+            seconds,
+        )
+
+    @property
+    def failures(self) -> Sequence[RankEnd]:
+        return self._failures
+
+    @property
+    def running(self) -> bool:
+        return bool(self._running)

@@ -1,0 +1,46 @@
+"""The limits on run time and on silence. Neither counts time during which the job is suspended."""
+
+from __future__ import annotations
+
+from condor_mpi.model.errors import LIMIT_REACHED
+from condor_mpi.model.outcome import LIMIT, Outcome
+from condor_mpi.model.values import format_duration, signal_name, some
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.messages import DRIVER
+from condor_mpi.protocol.tasks import Task
+
+
+def limit_time(attempt: Attempt, limit: float) -> Task[None]:
+    for number, lead in sorted(attempt.options.warn, key=lambda warning: -warning[1]):
+        if (yield from attempt.run_for(limit - lead)):
+            attempt.crew.ask_all(requests.Signal(number))
+            attempt.port.record("signal", signal=signal_name(number), cause="--warn")
+    if (yield from attempt.run_for(limit)):
+        message = f"the job reached its limit of {format_duration(limit)} (--time-limit)."
+        attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, message))
+
+
+def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
+    watch, last_write = attempt.stopwatch, 0.0
+    while (yield from attempt.run_for(max(attempt.last_output, last_write) + limit)):
+        if watch.read() - attempt.last_output < limit:
+            continue
+        round_ = attempt.crew.ask_all(requests.Inspect())
+        if not (yield from attempt.while_undecided(round_.done)):
+            return
+        age = min((answer.last_write_age for answer in round_.answers.values()), default=limit)
+        last_write = watch.read() if round_.errors else watch.read_ago(age)
+        if watch.read() - last_write < limit:
+            last_write += 0.1  # a look at every file is not worth repeating sooner
+        elif watch.running and watch.read() - attempt.last_output >= limit:
+            ranks: dict[str, list[str]] = {}
+            for node in sorted(round_.answers):
+                for rank, state in round_.answers[node].states:
+                    ranks.setdefault(state, []).append("script" if rank == DRIVER else str(rank))
+            states = (f"{state}: rank {some(which, 64)}" for state, which in ranks.items())
+            first = (
+                f"the job printed and wrote nothing for {format_duration(limit)} "
+                "(--silence-limit). Its ranks were:"
+            )
+            attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, "\n".join((first, *states))))

@@ -1,0 +1,197 @@
+"""Run the program, again after each checkpoint exit, until no process of it is left."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Mapping
+
+from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.installation import Installation
+from condor_mpi.model.layout import Layout
+from condor_mpi.model.outcome import FAILED, FINISHED, LOST, Outcome
+from condor_mpi.model.values import format_duration, plural, signal_name, some
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head import limits
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.files.checkpoints import Checkpoints
+from condor_mpi.protocol.head.files.delivery import Delivery
+from condor_mpi.protocol.head.launch import Plan, Step
+from condor_mpi.protocol.head.usage import Accounts
+from condor_mpi.protocol.messages import DRIVER, Program
+from condor_mpi.protocol.tasks import Deadline, Task
+
+# Lists of all nodes, for all nodes, grow with the square; and Linux ends a variable at 128 KiB.
+_MOST_LISTED = 1024
+
+
+class Running:
+    def __init__(self, attempt: Attempt, accounts: Accounts, checkpoints: Checkpoints) -> None:
+        self._attempt, self._accounts, self._checkpoints = attempt, accounts, checkpoints
+        self.steps: dict[int, Step] = {}
+        self._last_step = 0
+        self.layout = Layout((), 1)
+        self.mpi: Installation | None = None
+        self.remarks: list[str] = []  # on how the ranks were stopped
+
+    def add_step(self, plan: Plan) -> Step:
+        self._last_step += 1
+        step = self.steps[self._last_step] = Step(self._attempt, self._last_step, plan)
+        return step
+
+    def _plan(self) -> Plan:
+        attempt, options = self._attempt, self._attempt.options
+        if options.script:
+            program = Program(attempt.facts.command, 1, {})
+            return Plan(Layout([1], 0), [program], None, first_rank=DRIVER)
+        if options.per_node:
+            program = Program(attempt.facts.command, attempt.facts.nodes, _node_variables(attempt))
+            return Plan(Layout(self.layout.counts, options.threads_per_rank or 0), [program], None)
+        return Plan(self.layout, [Program(attempt.facts.command, self.layout.size, {})], self.mpi)
+
+    def run(self) -> Task[Delivery]:
+        attempt, options = self._attempt, self._attempt.options
+        attempt.enter("running")
+        attempt.stopwatch.run(True)
+        attempt.tasks.start(self._accounts.record_regularly())
+        if options.time_limit:
+            attempt.tasks.start(limits.limit_time(attempt, options.time_limit))
+        if options.silence_limit:
+            attempt.tasks.start(limits.limit_silence(attempt, options.silence_limit))
+        if options.checkpoint_every:
+            attempt.tasks.start(self._checkpoints.save_regularly(options.checkpoint_every))
+
+        barren = 0
+        while True:
+            step = self.add_step(self._plan())
+            outcome = yield from step.run()
+            if not outcome or not self._wants_restart(outcome):
+                break
+            barren = 0 if (yield from self._checkpoint_exit(step, outcome)) else barren + 1
+            if barren > options.max_restarts:
+                message = (
+                    f"the program exited with {outcome.exit_code} (--checkpoint-exit-code) "
+                    f"{plural(barren, 'time')} in a row without leaving a new checkpoint.\n"
+                    "Next: check that --checkpoint names the files that it writes."
+                )
+                attempt.conclude(Outcome(FAILED, OUR_FAILURE, message))
+            if attempt.outcome:
+                break
+        if outcome and not self._wants_restart(outcome):
+            attempt.conclude(outcome)
+            yield from step.linger(outcome)
+        return (yield from self._wind_down())
+
+    def _wants_restart(self, outcome: Outcome) -> bool:
+        wanted = self._attempt.options.checkpoint_exit_code
+        return outcome.kind == FAILED and outcome.exit_code == wanted
+
+    def _await_others(self, step: Step, outcome: Outcome) -> Task[None]:
+        """Ranks that were suspended while they saved have their time again."""
+        attempt, watch = self._attempt, self._attempt.stopwatch
+        while step.running:
+            suspended = attempt.tasks.clock.now() - watch.read()
+            yield from step.linger(outcome)
+            if attempt.tasks.clock.now() - watch.read() < suspended + 0.1:
+                return
+            if not (yield from attempt.while_undecided(lambda: watch.running)):
+                return
+
+    def _checkpoint_exit(self, step: Step, outcome: Outcome) -> Task[bool]:
+        attempt = self._attempt
+        self._checkpoints.paused = True
+        yield from self._await_others(step, outcome)
+        crashed = [end for end in step.failures if end.exit_code != outcome.exit_code]
+        deadline = Deadline(attempt.tasks.clock, attempt.options.delivery_time(0) + attempt.grace)
+        torn = yield from self.clear(requests.EVERY_STEP, True, deadline)
+        torn = f"rank {crashed[0].rank} {crashed[0].how()}" if crashed else torn
+        saved = yield from self._checkpoints.save_after_stop(torn, deadline)
+        attempt.port.record("checkpoint-exit", saved=saved)
+        if self._checkpoints.spoiled:  # only a new attempt has directories without those files
+            message = (
+                f"the program exited with {outcome.exit_code} (--checkpoint-exit-code), but cannot "
+                "be started again on files that may be unfinished.\n"
+                "Next: have every rank close its files, call MPI_Finalize, and exit with that code "
+                "or 0 within --grace of the first."
+            )
+            attempt.conclude(Outcome(LOST, OUR_FAILURE, message))
+        attempt.last_output = attempt.stopwatch.read()
+        self._checkpoints.paused = False
+        return saved
+
+    def _wind_down(self) -> Task[Delivery]:
+        attempt = self._attempt
+        assert attempt.outcome
+        stopped = attempt.outcome.kind not in (FINISHED, FAILED)
+        saving = bool(attempt.options.checkpoint) and stopped and not self._checkpoints.spoiled
+        torn = ""
+        # Ranks that have all ended may have done so in the middle of a save.
+        if saving or any(other.running for other in self.steps.values()):
+            attempt.enter("stopping")
+            deadline = Deadline(attempt.tasks.clock, attempt.grace + attempt.options.node_timeout)
+            torn = yield from self._halt(requests.EVERY_STEP, deadline)
+        attempt.stopwatch.run(False)
+        delivery = Delivery(attempt, attempt.stopwatch.read())
+        delivery.be_patient()
+        attempt.enter("delivering")
+        yield from self.clear(requests.EVERY_STEP, False, delivery.deadline)
+        measured = yield from attempt.gather_all(requests.Measure(), delivery.deadline)
+        self._accounts.latest.update(measured.answers)
+        attempt.port.record("usage", **self._accounts.statement())
+        if saving and not attempt.crew.lost:
+            delivery.begin_listing()  # the save may use up all the time for making kept copies
+            yield from self._checkpoints.save_after_stop(torn, delivery.deadline)
+        return delivery
+
+    def clear(self, number: int, halt: bool, deadline: Deadline) -> Task[str]:
+        """End a step on all nodes. Returns why its checkpoint files cannot be trusted, if so.
+
+        No daemon goes before all ranks have: a rank that is saving may still need them all.
+        """
+        attempt = self._attempt
+        torn = (yield from self._halt(number, deadline)) if halt else ""
+        self.steps = {n: s for n, s in self.steps.items() if number not in (n, requests.EVERY_STEP)}
+        swept = yield from attempt.gather_all(requests.Sweep(number, attempt.grace), deadline)
+        for node, survivors in sorted(swept.answers.items()):
+            if survivors:
+                self.remarks.append(
+                    f"warning: on {attempt.crew.name(node)}, "
+                    f"not even SIGKILL ended {some(survivors)}."
+                )
+        return torn
+
+    def _halt(self, step: int, deadline: Deadline) -> Task[str]:
+        attempt = self._attempt
+        number = next((signalled.number for signalled in attempt.signals.values()), signal.SIGTERM)
+        began = attempt.tasks.clock.now()
+        halt = requests.Halt(step, int(number), attempt.grace)
+        answers: Mapping[int, requests.Halted] = (
+            yield from attempt.gather_all(halt, deadline)
+        ).answers
+        killed = [
+            f"{'the script' if rank == DRIVER else f'rank {rank}'} on node {node}"
+            for node, answer in sorted(answers.items())
+            for rank in sorted(answer.killed)
+        ]
+        if killed:
+            waited = format_duration(min(attempt.grace, attempt.tasks.clock.now() - began))
+            self.remarks.append(
+                f"{some(killed)} still ran {waited} after {signal_name(number)} (--grace), "
+                f"and {'was' if len(killed) == 1 else 'were'} killed."
+            )
+        torn = [answer.torn for answer in answers.values() if answer.torn]
+        if killed and any(answer.saved for answer in answers.values()):
+            torn.append(f"{killed[0]} was killed before it had saved, as others had")
+        return next(iter(torn), "")
+
+
+def _node_variables(attempt: Attempt) -> dict[str, str]:
+    members = [attempt.crew.members[node] for node in range(attempt.facts.nodes)]
+    variables = {
+        "NNODES": str(len(members)),
+        "MASTER_ADDR": members[0].address,
+        "MASTER_PORT": str(attempt.port.spare_port()),
+    }
+    if len(members) <= _MOST_LISTED:
+        variables["CONDOR_MPI_NODELIST"] = ",".join(member.address for member in members)
+        variables["CONDOR_MPI_HOSTLIST"] = ",".join(member.host for member in members)
+    return variables

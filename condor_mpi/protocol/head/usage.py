@@ -1,0 +1,57 @@
+"""What the job has used, from each node's latest report."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+from condor_mpi.model.outcome import NodeUsage, Usage
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.tasks import Task
+
+
+def _fields(usage: Usage) -> dict[str, float]:
+    fields = {**usage._asdict(), "cpu_seconds": usage.cpu_seconds}
+    return {name: round(value, 3) for name, value in fields.items()}
+
+
+class Accounts:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self.latest: dict[int, NodeUsage] = {}
+
+    @property
+    def total(self) -> Usage:
+        total = reduce(Usage.beside, (usage.total for usage in self.latest.values()), Usage())
+        return total._replace(wall_seconds=self._attempt.stopwatch.read())
+
+    def statement(self) -> dict[str, object]:
+        nodes = [
+            {
+                "node": node,
+                **_fields(usage.total),
+                "supervisor_cpu_seconds": round(usage.supervisor_cpu_seconds, 3),
+                "ranks": [{"rank": r, **_fields(used)} for r, used in usage.ranks],
+            }
+            for node, usage in sorted(self.latest.items())
+        ]
+        return {**_fields(self.total), "nodes": nodes}
+
+    def record_regularly(self) -> Task[None]:
+        """So that an attempt that is killed outright is counted too, to within 2% of its time."""
+        watch = self._attempt.stopwatch
+        while (yield from self._attempt.run_for(watch.read() + max(5, watch.read() / 50))):
+            self._attempt.port.record("usage", **self.statement())
+            note = partial(self._attempt.store.note, attempt=self._attempt.number, usage=self.total)
+            self._attempt.port.background(partial(note, "used"))
+
+    def attributes(self) -> dict[str, float]:
+        """Totals over all attempts, for the job's ad."""
+        ledger = self._attempt.facts.ledger
+        lines = (*ledger.all("used"), *ledger.all("ended"))
+        earlier = {line["attempt"]: Usage(*line["usage"]) for line in lines}
+        total = reduce(Usage.then, earlier.values(), self.total)
+        return {
+            "CondorMpiCpuSeconds": round(total.cpu_seconds, 2),
+            "CondorMpiWallSeconds": round(total.wall_seconds, 2),
+            "CondorMpiPeakMemoryMB": round(total.peak_memory_bytes / (1 << 20)),
+        }

@@ -1,0 +1,156 @@
+"""Every node's own decisions, node 0's included: obey the head, and act alone once it is lost."""
+
+from __future__ import annotations
+
+import signal
+from typing import Any, Protocol
+
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
+from condor_mpi.model.options import RunOptions
+from condor_mpi.model.outcome import NodeUsage
+from condor_mpi.model.values import format_duration, signal_name
+from condor_mpi.protocol import messages, requests
+from condor_mpi.protocol.stop_deadlines import Timetable, beat_interval
+from condor_mpi.protocol.tasks import Deadline, Pending, Task, Tasks
+from condor_mpi.protocol.worker.stopping import Halting, Processes
+
+# HTCondor itself restarts a job whose node is cut off for 300 s.
+_WITH_FINISHED_RANKS = 330
+_LAST_WORDS = 5
+
+
+class WorkerPort(Protocol):
+    @property
+    def processes(self) -> Processes: ...
+
+    def send(self, message: object) -> None: ...
+
+    def follow(self, order: Any) -> None:
+        """Carry out a message that has no answer."""
+
+    def perform(self, id_: int, request: Any) -> Pending[Any]: ...
+
+    def usage(self) -> NodeUsage | None: ...
+
+    def go_alone(self) -> None:
+        """Stop waiting for anything from the head."""
+
+    def rescue(self) -> Pending[str]:
+        """Deliver the output under names that no other node uses. Returns an account of it."""
+
+    def report(self, text: str) -> Pending[None]:
+        """Tell the user without the head's help."""
+
+    def leave(self, exit_code: int, seal_streams: bool) -> None: ...
+
+
+class Worker:
+    def __init__(self, node: int, options: RunOptions, port: WorkerPort, tasks: Tasks) -> None:
+        self._node, self._options, self._port, self._tasks = node, options, port, tasks
+        self._halting = Halting(port.processes, tasks)
+        self._heard = tasks.clock.now()
+        self._patience = options.node_timeout
+        self._lost = ""  # why the head is
+        self._release: messages.Release | None = None
+        self._leave_by = Deadline(tasks.clock)
+        self._signal = 0
+        self._started = False
+        self._delivery: Pending[Any] | None = None
+        tasks.start(self._life())
+        tasks.start(self._keep_in_touch())
+
+    def heard(self) -> None:
+        self._heard = self._tasks.clock.now()
+
+    def disconnected(self, why: str = "its wrapper ended or its connection broke") -> None:
+        self._lost = self._lost or why
+
+    def received(self, message: Any) -> None:
+        self.heard()
+        if self._lost or isinstance(message, messages.Beat):
+            return
+        if isinstance(message, messages.Release):
+            self._release = message
+        elif isinstance(message, messages.Patience):
+            self._patience = message.seconds
+        elif isinstance(message, messages.Ask):
+            self._tasks.start(self._answer(message))
+        elif not (isinstance(message, messages.Start) and self._signal):
+            self._started = self._started or isinstance(message, messages.Start)
+            self._port.follow(message)
+
+    def signalled(self, number: int, eviction: bool, seconds_left: float) -> None:
+        """Our ranks are told at once: the head may be slow to hear of it, or gone."""
+        times = Timetable.of(seconds_left, self._options.grace)
+        self._leave_by.shorten(times.leave)
+        self._halting.kill_by.shorten(times.grace)
+        self._halting.give_up_by.shorten(times.quiet)
+        self._port.send(messages.Signalled(number, eviction, seconds_left))
+        if not self._signal:
+            self._signal = number
+            self._tasks.start(self._halt(number))
+
+    def _halt(self, number: int) -> Task[None]:
+        yield from self._halting.halt(requests.EVERY_STEP, number, self._options.grace)
+
+    def _answer(self, ask: messages.Ask) -> Task[None]:
+        request = ask.request
+        value: object
+        if isinstance(request, requests.Halt):
+            value = yield from self._halting.halt(*request)
+        elif isinstance(request, requests.Sweep):
+            value = yield from self._halting.sweep(*request)
+        else:
+            pending = self._port.perform(ask.id, request)
+            if isinstance(request, requests.Upload) and request.is_output:
+                self._delivery = pending
+            yield lambda: pending.done
+            if error := pending.error:
+                code = error.exit_code if isinstance(error, CondorMpiError) else OUR_FAILURE
+                self._port.send(messages.Answer(ask.id, None, str(error) or repr(error), code))
+                return
+            value = pending.value
+        self._port.send(messages.Answer(ask.id, value))
+
+    def _keep_in_touch(self) -> Task[None]:
+        interval = beat_interval(self._options.node_timeout)
+        while True:
+            before = self._tasks.clock.now()  # as in `Crew.keep_in_touch`
+            if (yield from self._tasks.until(lambda: self._lost, interval)):
+                return
+            self._port.send(messages.Beat(self._port.usage()))
+            patience = self._patience
+            if self._started and not self._port.processes.busy(requests.EVERY_STEP):
+                patience = max(patience, _WITH_FINISHED_RANKS)
+            if self._node and before - self._heard > patience:
+                self.disconnected(f"nothing was heard from it for {format_duration(patience)}")
+
+    def _life(self) -> Task[None]:
+        yield lambda: self._release or self._lost or self._leave_by.passed
+        if self._release:
+            self._port.leave(*self._release)
+            return
+        self._port.go_alone()
+        if self._lost:
+            who = f"node {self._node} lost node 0" if self._node else "node 0 gave up the others"
+            text = f"{who}: {self._lost}."
+            account = yield from self._save_what_we_can()
+        else:
+            text = f"node {self._node} leaves, as its time after {signal_name(self._signal)} is up."
+            account = ""
+        told = self._port.report(f"{text} {account}".strip())
+        yield from self._tasks.until(lambda: told.done or self._leave_by.passed, _LAST_WORDS)
+        self._port.leave(128 + self._signal if self._signal else OUR_FAILURE, False)
+
+    def _save_what_we_can(self) -> Task[str]:
+        grace = self._options.grace
+        yield from self._halting.halt(requests.EVERY_STEP, signal.SIGTERM, grace)
+        yield from self._halting.sweep(requests.EVERY_STEP, grace)
+        if not (self._started or self._delivery):
+            return ""
+        pending = self._delivery or self._port.rescue()
+        timeout = self._options.delivery_time(self._tasks.clock.now())
+        yield from self._tasks.until(lambda: pending.done or self._leave_by.passed, timeout)
+        if not pending.done or pending.error:
+            return f"Not all of its output came home: {pending.error or 'time ran out'}."
+        return "Its output is home." if self._delivery else str(pending.value)

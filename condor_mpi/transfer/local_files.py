@@ -1,0 +1,67 @@
+"""Home, where this node can see it as an ordinary folder."""
+
+from __future__ import annotations
+
+import os
+
+from condor_mpi.model.files.file_system import Stat
+
+_FLAGS = {"r": os.O_RDONLY, "w": os.O_WRONLY, "a": os.O_APPEND, "c": os.O_CREAT, "t": os.O_TRUNC}
+
+
+def _stat(found: os.stat_result) -> Stat:
+    return Stat(found.st_mode, found.st_size, int(found.st_mtime))
+
+
+class LocalFile:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.opened = _stat(os.fstat(descriptor))
+
+    def write(self, data: bytes) -> None:
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    def read(self, size: int) -> bytes:
+        return os.read(self._descriptor, size)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class LocalHome:
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    def _at(self, path: str) -> str:
+        return os.path.join(self._root, path)
+
+    def open(self, path: str, flags: str, mode: int = 0o666) -> LocalFile:
+        return LocalFile(os.open(self._at(path), sum(_FLAGS[flag] for flag in flags), mode))
+
+    def stat(self, path: str) -> Stat:
+        return _stat(os.lstat(self._at(path)))
+
+    def listdir(self, path: str) -> list[str]:
+        return os.listdir(self._at(path))
+
+    def rename(self, old: str, new: str) -> None:
+        os.rename(self._at(old), self._at(new))
+
+    def unlink(self, path: str) -> None:
+        os.unlink(self._at(path))
+
+    def mkdir(self, path: str, mode: int = 0o777) -> None:
+        os.mkdir(self._at(path), mode)
+
+    def rmdir(self, path: str) -> None:
+        os.rmdir(self._at(path))
+
+    def chmod(self, path: str, mode: int) -> None:
+        os.chmod(self._at(path), mode)
+
+    def utime(self, path: str, mtime: int) -> None:
+        os.utime(self._at(path), (mtime, mtime))
+
+    def symlink(self, target: str, path: str) -> None:
+        os.symlink(target, self._at(path))
