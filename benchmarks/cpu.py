@@ -15,8 +15,8 @@ import tempfile
 from collections import Counter, defaultdict
 from statistics import median
 
-from harness import events
 from measuring import hello, record, show, slots
+from support.jobs import events
 
 RATE = 1000
 OWNERS = {

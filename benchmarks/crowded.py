@@ -9,8 +9,8 @@ import argparse
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-import crowd
 from measuring import Supervisor, await_start, record, show, slots
+from support.campaigns import crowd
 
 
 def measure(pool, nodes, launcher):

@@ -17,8 +17,9 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Pool, events, wait_until
 from measuring import Supervisor
+from support import Pool, wait_until
+from support.jobs import events
 
 WRITER = """#!/usr/bin/python3
 import hashlib, os, sys, time

@@ -9,8 +9,9 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from campaign import POOL, Case
-from harness import Pool, openmpiscript
+from support import Pool
+from support.campaigns.faults import POOL, Case
+from support.software import openmpiscript
 
 
 def run_case(pool, case, theirs):

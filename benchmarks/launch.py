@@ -13,14 +13,14 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from harness import MPIS
 from measuring import MPI, bare_mpirun, finish, hello, show, slots, submit
 from plot import bars
+from support import MPIS
 
 
 def floor(pool, nodes):
     empty = finish(submit(pool, nodes, "", executable="/bin/true")).slot_time
-    program, began = MPI.build("tests/programs/hello.c"), time.monotonic()
+    program, began = MPI.build("tests/support/programs/hello.c"), time.monotonic()
     bare_mpirun(pool, nodes, program)
     return empty + time.monotonic() - began
 

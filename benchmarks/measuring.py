@@ -6,7 +6,8 @@ import shutil
 import time
 from statistics import median
 
-from harness import Pool, openmpiscript
+from support import Pool
+from support.software import openmpiscript
 
 MPI = openmpiscript.MPI
 # Ranks that outnumber the cores must not spin, under any launcher.
@@ -53,7 +54,9 @@ def finish(job, patience=1800):
 def hello(pool, nodes, mpi=MPI, theirs=False, cpus=1):
     """Returns the job and its result."""
     how = {"executable": openmpiscript.script()} if theirs else {"mpi": mpi}
-    job = submit(pool, nodes, "hello", mpi.build("tests/programs/hello.c"), cpus=cpus, **how)
+    job = submit(
+        pool, nodes, "hello", mpi.build("tests/support/programs/hello.c"), cpus=cpus, **how
+    )
     result, ranks = finish(job), nodes * cpus
     assert result.stdout.count(f" of {ranks} ") == ranks, job.describe()[-5000:]
     return job, result

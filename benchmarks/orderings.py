@@ -6,7 +6,7 @@ PYTHONPATH=tests python benchmarks/orderings.py [--first SEED] [--count N]
 import argparse
 from collections import Counter
 
-from simulation import simulate
+from support.simulation import simulate
 
 
 def main():

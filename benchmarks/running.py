@@ -18,7 +18,7 @@ WORK = {"latency": 2_000_000, "compute": 100}  # rounds that take about 1 s
 
 
 def speed(arguments):
-    pace = MPI.build("tests/programs/pace.c")
+    pace = MPI.build("tests/support/programs/pace.c")
     with slots(1, cpus=2) as pool:
         for kind, rounds in WORK.items():
             samples = defaultdict(list)
@@ -41,7 +41,7 @@ def speed(arguments):
 def idle(arguments):
     with slots(3) as pool:
         gate = pool.shared_dir()
-        job = submit(pool, 3, f"gated {gate}", MPI.build("tests/programs/gated.c"), mpi=MPI)
+        job = submit(pool, 3, f"gated {gate}", MPI.build("tests/support/programs/gated.c"), mpi=MPI)
         job.wait_until(lambda: len(list(gate.glob("ready.*"))) == 3)
         nodes = {f"node {node}": Supervisor(job, node) for node in range(3)}
         time.sleep(10)  # the first look at the ranks loads psutil

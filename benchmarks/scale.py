@@ -13,8 +13,8 @@ import argparse
 import re
 from collections import defaultdict
 
-from harness import events
 from measuring import MPI, Supervisor, await_start, finish, record, show, slots, submit
+from support.jobs import events
 
 
 def shadow_calls(pool, job):
@@ -24,7 +24,7 @@ def shadow_calls(pool, job):
 
 def measure(pool, nodes, slack):
     words = ["sh", "-c", f"echo {slack * 10**6} >/proc/self/timerslack_ns; exec ./hello"]
-    job = submit(pool, nodes, words, MPI.build("tests/programs/hello.c"), mpi=MPI)
+    job = submit(pool, nodes, words, MPI.build("tests/support/programs/hello.c"), mpi=MPI)
     await_start(job)
     peak = Supervisor(job, 0).follow_peak()
     result = finish(job)

@@ -20,7 +20,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from harness import MPIS, Pool, Process, WaitTimeout, wait_until
+from support import MPIS, Pool, Process, WaitTimeout, wait_until
 
 MPI = MPIS["mvapich"]
 # As a login shell does, this gives the command the terminal, and stays after it.
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=20)
     parser.add_argument("--both", action="store_true", help="both ranks hang in their handlers")
     options = parser.parse_args()
-    job = ["-n", 2, MPI.build("tests/programs/warned.c"), 0, -1 if options.both else 1]
+    job = ["-n", 2, MPI.build("tests/support/programs/warned.c"), 0, -1 if options.both else 1]
     ours = ["condor-mpi", "run", "--mpi-prefix", MPI.prefix, "--grace", options.grace]
     launchers = {"condor-mpi run": [*ours, *job], "mpiexec": [MPI.prefix / "bin/mpiexec", *job]}
     trials = {(name, way): [] for name in launchers for way in WAYS}

@@ -23,8 +23,8 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from diaries import Run, recorded, shared_memory
-from harness import CONDA_MPIS, MPIS, Pool, wait_until
+from support import CONDA_MPIS, MPIS, Pool, wait_until
+from support.jobs.diaries import Run, recorded, shared_memory
 
 KILLING_TIMEOUT = 30
 GRACE = 1
@@ -34,7 +34,7 @@ _SUBMITTING = threading.Lock()
 
 class Trial(NamedTuple):
     mpi: str
-    habits: str  # as in tests/programs/awkward.c
+    habits: str  # as in tests/support/programs/awkward.c
     way: str
     node: int
     once_ready: bool

@@ -6,8 +6,8 @@ import contextlib
 import os
 
 import pytest
-from harness import CONDA_MPIS, MPIS, Pool
 from hypothesis import HealthCheck, settings
+from support import CONDA_MPIS, MPIS, Pool
 
 settings.register_profile(
     "quick",
@@ -20,13 +20,6 @@ settings.register_profile(
 settings.load_profile("quick")
 
 _POOLS = pytest.StashKey[list]()
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "needs_root" not in item.fixturenames and not item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.quick)
 
 
 @pytest.hookimpl(wrapper=True)

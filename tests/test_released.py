@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-import interface
 import pytest
+from support import interface
 
 import condor_mpi
 from condor_mpi import cli

@@ -1,0 +1,39 @@
+"""Delivery into a directory with a past, and submit files as people really write them."""
+
+import stat
+
+from support.jobs.work import Work
+
+
+def test_what_earlier_jobs_left_in_the_way_costs_no_file(pool, home):
+    script = "mkdir was-folder locked; echo older | tee was-file was-folder/f >locked/r"
+    pool.as_user("sh", "-c", f"{script}; chmod 555 locked", cwd=home)
+    script = """
+        produce was-folder 10 was-folder.node-0; produce was-file/a/r 10 was-file.node-0/a/r
+        produce locked/r 10; chmod 555 locked
+    """
+    work = Work(pool, home, script, "--transfer-timeout=20", nodes=1)
+    said = work.assert_delivered().stderr
+    assert {(home / name).read_text() for name in ("was-file", "was-folder/f")} == {"older\n"}
+    assert stat.S_IMODE((home / "locked").stat().st_mode) == 0o555
+    assert all(f"arrives as {name}.node-0" in said for name in ("was-file", "was-folder"))
+
+
+def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(pool, home):
+    script = """
+        produce r 10 r.$N.dat; touch junk; [ $N = 1 ] || produce own.$N 10
+        produce step 10 folder/last.$N; mkdir folder; ln -s ../step folder/last.$N
+    """
+    work = Work(
+        pool,
+        home,
+        script,
+        "--transfer-timeout=20",
+        nodes=2,
+        transfer_output_files="r, junk, folder, own.$(Node)",
+        transfer_output_remaps='"r = r.$(Node).dat; junk = /dev/null"',
+    )
+    said = work.assert_delivered(125).stderr
+    assert work.results() == {*work.written(), "folder"}
+    assert "no node wrote own.1" in said
+    assert "did not come home" not in said

@@ -1,0 +1,142 @@
+"""HTCondor can restart a job at any time; finished work is not computed again."""
+
+import os
+import time
+
+from support.jobs import events
+from support.jobs.work import Work, sha256
+
+RESULTS = """
+    produce first.$N 1000; produce results/r.$N 3000000; mkdir -p hollow; ln -sf first.0 link
+    seq -f "node $N line %g" 2000; echo "complaint $N" >&2
+"""
+
+
+def stuck_in_delivery(pool, *options, script=RESULTS, **lines):
+    """Return a finished job whose uploads have filled the disk halfway through a file."""
+    disk = pool.small_disk(megabytes=32)
+    work = Work(pool, disk.home, script, *options, gated=True, log=pool.workdir() / "log", **lines)
+    work.wait_until_written()
+    disk.fill(leave=1500000)
+    work.finish()
+    work.wait_for_log("No space left on device (results/r.")
+    return work, disk
+
+
+def restart(pool, work):
+    before = work.job.starts
+    pool.reset_connections()
+    work.job.wait_until(lambda: work.job.starts > before, what="the restart")
+
+
+def assert_streams_whole(result):
+    lines = [f"node {node} line {n + 1}" for node in range(3) for n in range(2000)]
+    assert sorted(result.stdout.splitlines()) == sorted(lines)
+    assert [result.stderr.count(f"complaint {node}\n") for node in range(3)] == [1, 1, 1]
+
+
+def kept_copies(pool, keep_dir):
+    return [copy for host in pool.execute_hosts for copy in pool.path(host, keep_dir).iterdir()]
+
+
+def test_reset_in_mid_delivery_does_not_run_the_program_again(pool):
+    keep_dir = pool.local_dir()
+    expired = pool.path("ep1", keep_dir / "old-job.attempt-1.node-0.abc")
+    expired.mkdir()
+    os.chown(expired, 65534, 65534)
+    os.utime(expired, (0, time.time() - 15 * 86400))
+    work, disk = stuck_in_delivery(pool, "--keep-dir", keep_dir)
+    assert len(kept_copies(pool, keep_dir)) == 3
+    restart(pool, work)
+    work.wait_for_log("attempt 1 had finished")
+    disk.free()
+    assert_streams_whole(work.assert_delivered(starts=2))
+    assert work.results() == {*work.written(), "results", "hollow", "link"}
+    assert kept_copies(pool, keep_dir) == []
+    assert [(e["attempt"], e["computed_in"]) for e in work.recorded("resumed")] == [(2, 1)]
+    assert sorted(e["attempt"] for e in work.recorded("joined")) == [1, 1, 1, 2, 2, 2]
+
+
+def test_hold_and_release_on_a_full_disk_keeps_the_result_and_its_exit_code(make_pool):
+    pool = make_pool(config="KILLING_TIMEOUT = 10")
+    keep_dir = pool.shared_dir()
+    script = f"{RESULTS}\ncode=4"
+    work, disk = stuck_in_delivery(pool, "--keep-dir", keep_dir, script=script)
+    disk.fill()
+    work.job.hold()
+    work.job.wait_until(lambda: not work.job.processes(), what="the nodes to leave")
+    disk.free()
+    work.job.release()
+    assert_streams_whole(work.assert_delivered(4, starts=2))
+    assert list(keep_dir.iterdir()) == []
+
+
+def test_restart_with_everything_at_home_needs_no_kept_copy(pool, home):
+    (home / "logs").mkdir()
+    work = Work(pool, home, RESULTS, gated=True, output="logs/out.$(Node)")
+    work.wait_until_written()
+    (home / "logs").chmod(0o555)
+    work.finish()
+    work.wait_for_log("Permission denied")
+    (home / "link").unlink()
+    (home / "link").symlink_to("older")  # as if its own had not arrived yet
+    restart(pool, work)
+    (home / "logs").chmod(0o755)
+    assert_streams_whole(work.assert_delivered(starts=2))
+    assert os.readlink(home / "link") == "first.0"
+
+
+def test_altered_kept_copy_is_not_delivered_and_the_log_says_why_the_program_runs_again(pool):
+    keep_dir = pool.shared_dir()
+    work, disk = stuck_in_delivery(pool, "--keep-dir", keep_dir)
+    first = work.written()
+    home_already = {name for name in first if (disk.home / name).exists()}
+    [kept] = keep_dir.glob("*/files/results/r.1")
+    kept.write_bytes(bytes(3000000))
+    restart(pool, work)
+    disk.free()
+    said = work.assert_delivered(runs=2, starts=2).stderr
+    assert "must run again" in work.log
+    assert "results/r.1" in said
+    assert str(kept.parents[2]) in said
+    for name in home_already:
+        assert sha256(disk.home / f"{name}.attempt-1") == first[name]
+    assert list(keep_dir.iterdir()) != []
+
+
+def test_attempt_beyond_max_restarts_does_not_run_the_program(pool, home):
+    work = Work(pool, home, "", "--max-restarts=1", nodes=2, gated=True)
+    for run in (1, 2):
+        work.wait_until_written(run)
+        restart(pool, work)
+    result = work.job.wait()
+    assert (result.exit_code, result.starts, work.runs) == (125, 3, 2)
+    assert "restarted 2 times without getting any further (--max-restarts 1)" in result.stderr
+
+
+def test_rerun_that_the_user_asked_for_runs_the_program(pool, home):
+    script = "produce r.$N 10; [ $(wc -l <$notes/runs.$N) = 2 ] || code=1"
+    work = Work(pool, home, script, "--max-restarts=0", nodes=1, max_retries=1)
+    work.assert_delivered(runs=2, starts=2)
+    assert work.results() == {"r.0", "r.0.attempt-1"}
+    assert len(work.job.events(events.EVICTED)) == 1
+
+
+def test_keep_dir_that_would_vanish_or_cannot_be_written_is_refused(pool):
+    reasons = {"/tmp/keep": "would vanish with the job", "/usr": "install -d -m 1777"}
+    works = [Work(pool, pool.workdir(), "", "--keep-dir", path, nodes=1) for path in reasons]
+    for work, reason in zip(works, reasons.values()):
+        result = work.job.wait()
+        assert (result.exit_code, result.starts, work.runs) == (125, 1, 0)
+        assert reason in result.stderr
+
+
+def test_a_job_that_on_exit_hold_has_held_runs_again_on_release(pool, home):
+    marks = pool.shared_dir()
+    once = ["sh", "-c", f"! mkdir {marks}/first 2>/dev/null"]
+    lines = {"options": ["--per-node"], "on_exit_hold": "ExitCode =!= 0"}
+    job = pool.submit(home, once, nodes=1, **lines)
+    job.wait_for_event(events.HELD)
+    job.release()
+    job.wait_for_event(events.RELEASED)
+    assert job.wait().exit_code == 0

@@ -1,0 +1,201 @@
+"""`condor-mpi why` names the cause, and the host where there is one."""
+
+import json
+import subprocess
+import time
+
+from support import wait_until
+from support.jobs import events
+from support.jobs.common import WAIT_FOR_ALL
+from support.jobs.following import ask, ask_json, await_lines, record, recorded, submit
+
+from condor_mpi.model.files.lines import encode_line
+from condor_mpi.model.outcome import WAITING
+
+
+def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
+    job = submit(pool, home, "echo up; exec sleep 600", **WAIT_FOR_ALL)
+    await_lines(job, 6)
+    victim = job.host_of(1)
+    pool.kill(victim, job.starter_pid(1))
+    await_lines(job, 6, attempt=2)
+    assert victim not in job.events(events.SHADOW_EXCEPTION)[0].text
+    job.vacate()
+    await_lines(job, 6, attempt=3)
+    job.hold()
+    job.wait_for_event(events.HELD)
+
+    why = ask_json(job, "why")
+    assert why["reason"] == "held" and "condor_hold" in why["text"]
+    assert why["next_step"] == f"`condor_release {job.cluster}`."
+    killed, vacated = why["restarts"]
+    assert (killed["attempt"], killed["host"], killed["node"]) == (1, victim, 1)
+    assert abs(killed["time"] - job.events(events.SHADOW_EXCEPTION)[0].time) <= 1
+    assert (vacated["attempt"], vacated["host"]) == (2, None)
+    assert "condor_vacate_job" in vacated["cause"]
+    assert ask_json(job, "report")["attempts"][0]["failure"]["host"] == victim
+    for zone in ("IST-5:30", "PST8"):  # the log has the access point's local time, and no zone
+        assert json.loads(ask(job, "why", "--json", env={"TZ": zone}).stdout) == why
+
+    # Now and then node 0 records its end before HTCondor notices that the starter has gone.
+    with open(home / ".condor-mpi" / job.id / "events.jsonl", "ab") as record:
+        fields = {"attempt": 1, "time": killed["time"]}
+        record.write(encode_line("ended", exit_code=125, complaints=[], requeue=False, **fields))
+    (home / "log").unlink()
+    said = ask(job, "why").stdout
+    assert f"on {victim}, HTCondor's starter for node 1 was killed by SIGKILL." in said
+    assert "back to the queue 2 times" in said
+
+
+def test_restarts_before_node_0_has_a_record_are_explained_too(pool, home):
+    (home / "slow").write_text("#!/bin/sh\nexec sleep 600\n")
+    (home / "slow").chmod(0o755)
+    job = pool.submit(home, executable="slow", **WAIT_FOR_ALL)
+
+    def await_run(number):
+        job.wait_until(lambda: len(job.events(events.NODE_STARTED)) == 3 * number)
+
+    await_run(1)
+    victim = job.host_of(2)
+    pool.kill(victim, job.starter_pid(2))
+    await_run(2)
+    [shadow] = (p for p in pool.processes("ap") if p.name == "condor_shadow")
+    pool.kill("ap", shadow.pid)
+    await_run(3)
+
+    starter, shadow = ask_json(job, "why")["restarts"]
+    assert (starter["host"], starter["node"]) == (victim, 2) and "SIGKILL" in starter["cause"]
+    assert shadow["host"] is None and "access point" in shadow["cause"]
+    (home / "log").unlink()
+    assert "no log says why" in ask(job, "why").stdout
+
+
+def test_a_release_before_the_nodes_have_left_is_warned_of_and_explained(pool, home):
+    gate = pool.shared_dir()
+    script = f"trap '' TERM; echo up; until [ -e {gate}/go ]; do sleep 0.05; done"
+    job = submit(pool, home, script, nodes=2, cpus=1, options=["--grace", "22"])
+    await_lines(job, 2)
+    job.hold()
+    assert "HTCondor removes" in ask_json(job, "why")["next_step"]
+    wait_until(lambda: time.time() > int(job.attribute("ShadowBday")) + 1)
+    pool.as_user("condor_release", job.cluster)
+    why = ask_json(job, "why")
+    assert (f"`condor_hold {job.cluster}`" in why["next_step"], why["restarts"]) == (True, [])
+    (gate / "go").touch()
+    job.wait_for_event(events.ABORTED)
+    for command in ("wait", "why"):
+        done = ask(job, command, check=False)
+        assert "released from a hold before its nodes had left" in done.stdout + done.stderr
+
+
+def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, home):
+    (home / "in.dat").touch()
+    job = submit(pool, home, "true", nodes=1, transfer_input_files="in.dat", hold="true")
+    (home / "in.dat").unlink()
+    job.release()
+    job.wait_for_event(events.EVICTED)
+    why = ask_json(job, "why")
+    first = why["restarts"][0]
+    assert "in.dat" in first["cause"] and first["attempt"] is None
+    assert first["host"] in pool.execute_hosts
+    assert f"condor-mpi rm {job.id}" in why["next_step"]
+
+
+def test_idle_jobs_are_told_apart(pool, home):
+    running = submit(pool, home, "echo up; exec sleep 600", nodes=1)
+    await_lines(running, 2)
+    too_fat = submit(pool, home, "true", nodes=1, request_memory="100G")
+    first = submit(pool, home, "true", nodes=6)
+    behind = submit(pool, home, "true", nodes=1)
+
+    whys = [ask_json(job, "why") for job in (too_fat, first, behind)]
+    assert [why["reason"] for why in whys] == ["cannot-run", "waiting", "blocked"]
+    assert "100 GiB of memory" in whys[0]["text"] and "2 GiB" in whys[0]["next_step"]
+    assert f"Running now: {running.id} (submitter, 1 node)" in whys[1]["text"]
+    assert f"behind job {first.id} (submitter, 6 nodes)" in whys[2]["text"]
+    first.remove()
+    assert behind.wait().exit_code == 0  # so the job that cannot fit really blocks nothing
+
+
+def test_slots_that_name_another_scheduler_are_named(make_pool):
+    pool = make_pool(hosts=1, host_config={"ep1": 'DedicatedScheduler = "DedicatedScheduler@far"'})
+    job = submit(pool, pool.workdir(), "true", nodes=1)
+    said = ask(job, "why").stdout
+    assert '"DedicatedScheduler@far"' in said and '"DedicatedScheduler@ap"' in said
+
+
+def test_pool_with_no_dedicated_slots_says_so_and_still_runs_one_node(make_pool):
+    plain = "DedicatedScheduler =\nSTARTD_ATTRS =\nRANK = 0"
+    pool = make_pool(hosts=1, host_config={"ep1": plain})
+    home = pool.workdir()
+    why = ask_json(submit(pool, home, "true", nodes=1), "why")
+    assert why["reason"] == "cannot-run" and "no dedicated slots" in why["text"]
+    assert "condor-mpi doctor" in why["next_step"]
+    done = pool.cli("submit", "-N", 1, "--wait", "echo", "hi", cwd=home)
+    assert done.stdout == "hi\n" and "Note:" not in done.stderr
+    assert "completed" in pool.cli("status", cwd=home).stdout
+
+
+def test_run_that_was_killed_outright_is_not_shown_as_running(pool, home):
+    words = "condor-mpi", "run", "--per-node", "sh", "-c", "touch up; exec sleep 600"
+    line = pool.command("ap", *words, user="submitter", cwd=home, env={"VICTIM": "1"})
+    with subprocess.Popen(line) as run:
+        try:
+            [events_file] = wait_until(lambda: list(home.glob(".condor-mpi/*/events.jsonl")), 60)
+            wait_until(lambda: (home / "up").exists() and '"joined"' in events_file.read_text(), 60)
+            assert "running" in pool.cli("status", cwd=home).stdout
+        finally:
+            ours = [p.pid for p in pool.processes("ap") if p.environ.get("VICTIM")]
+            for how in ("-STOP", "-KILL"):  # so that none can tidy up after another
+                pool.on("ap", "kill", how, *ours, check=False)
+            run.kill()  # nsenter stops when its child does
+    assert "before it could record its end" in pool.cli("why", events_file).stdout
+
+
+def test_delivery_that_is_held_up_says_by_what(pool):
+    disk = pool.small_disk(8)
+    job = submit(pool, disk.home, "head -c 20M /dev/zero > big", nodes=1, options=["-n", "1"])
+    job.wait_until(lambda: job.events(events.MESSAGE) or recorded(job, "waiting"))
+    why = ask_json(job, "why")
+    assert why["reason"] == "delivering" and "No space left on device" in why["text"]
+    assert "--transfer-timeout" in why["next_step"]
+
+
+def test_a_disk_that_is_too_full_for_the_run_record_is_named_from_the_jobs_log(pool):
+    disk, gate = pool.small_disk(8), pool.shared_dir()
+    script = f"until [ -e {gate}/go ]; do sleep 0.05; done; echo >result"
+    job = submit(pool, disk.home, script, nodes=1, options=["-n", "1"])
+    job.wait_until(lambda: recorded(job, "layout"))
+    with open(record(job) / "events.jsonl", "ab") as file:
+        file.write(b"\n" * (-file.tell() % 4096))  # to the end of its last block
+    disk.fill()
+    (gate / "go").touch()
+    job.wait_for_event(events.MESSAGE, "waiting")
+    job.wait_until(lambda: "No space left" in ask_json(job, "why")["text"], 20)
+    assert "No space left" in ask(job, "why", env={"TZ": "JST-9"}).stdout
+
+
+def test_what_held_up_an_earlier_run_is_not_told_of_this_one(pool, home):
+    (home / "hook").write_text("#!/bin/sh\nexec sleep 600\n")
+    job = pool.submit(home, nodes=2, executable="hook")
+    job.slot_of(0)
+    began = int(job.attribute("JobCurrentStartDate"))
+
+    def why_after_a_message(at):
+        time_ = time.strftime("%F %T", time.gmtime(at))
+        with open(home / "log", "a") as log:
+            log.write(
+                f"008 ({job.cluster}.000.000) {time_} condor-mpi: {WAITING}a full disk\n...\n"
+            )
+        return ask(job, "why").stdout
+
+    assert "a full disk" not in why_after_a_message(began - 1)
+    assert "a full disk" in why_after_a_message(began)
+
+
+def test_one_node_job_is_told_of_slots_that_are_kept_for_parallel_jobs(make_pool):
+    pool = make_pool(hosts=1, slots=1, config="UNUSED_CLAIM_TIMEOUT = 600")
+    home = pool.workdir()
+    submit(pool, home, "true", nodes=1).wait()
+    job = pool.job(pool.cli("submit", "-N", 1, "true", cwd=home).stdout.strip(), home)
+    job.wait_until(lambda: "1 idle slot cannot take it yet" in ask(job, "why").stdout)

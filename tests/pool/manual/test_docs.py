@@ -1,0 +1,55 @@
+"""The guides' `sh` and `python` blocks run, in order, on a real pool."""
+
+import re
+import shutil
+
+import pytest
+from support import MPIS
+from support.software.cache import CLONE
+
+from condor_mpi.access.doctor.checks import dedicated_configuration
+
+OLD = "universe = parallel\nexecutable = openmpiscript\narguments = solver\nmachine_count = 2\n"
+
+
+def text(page):
+    return (CLONE / "docs" / page).read_text()
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text(page))
+
+
+@pytest.fixture
+def project(home):
+    shutil.copy(MPIS["debian-openmpi"].build("tests/support/programs/hello.c"), home / "solver")
+    for name in ("in.dat", "input.dat", "env.sh"):
+        (home / name).touch()
+    (home / "old.sub").write_text(f"{OLD}transfer_input_files = solver\noutput = old.out\nqueue\n")
+    return home
+
+
+def test_users_guide_works(pool, project):
+    first, *rest = blocks("user-guide.md", "sh")
+    done = pool.as_user("bash", "-ec", first, cwd=project)
+    assert done.stdout.count("of 4 sum 6") == 4
+    cluster = re.search(r"queued job (\d+)", done.stderr)[1]
+    shown = blocks("user-guide.md", "text")[0].replace("412", cluster)
+    sizes = r"[\d.]+ .iB"
+    assert re.sub(sizes, "", done.stderr) == re.sub(sizes, "", shown)
+    for block in rest:
+        said = pool.as_user("bash", "-ec", block.replace("412", cluster), cwd=project).stdout
+        for submitted in re.findall(r"submitted to cluster (\d+)", said):
+            result = pool.job(submitted, project).wait()
+            assert result.exit_code == 0 and "rank 1 of" in result.stdout
+
+
+def test_administrators_guide_works(pool, project):
+    assert dedicated_configuration("ap.example.org") in blocks("admin-guide.md", "ini")
+    for block in blocks("admin-guide.md", "sh"):
+        assert "Open MPI" in pool.as_user("bash", "-ec", block, cwd=project).stdout
+
+
+def test_api_examples_work(pool, project):
+    said = pool.as_user("python3", "-c", "".join(blocks("api.md", "python")), cwd=project).stdout
+    assert said.count("of 4 sum 6") == 4 and "three.sub" in said and "can never run" in said

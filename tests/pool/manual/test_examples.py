@@ -1,0 +1,28 @@
+"""The examples run as they are shipped."""
+
+import shutil
+
+import pytest
+from support.hosts.sites import mpi4py, mpich_wheel
+from support.software.cache import CLONE
+
+PI = "pi is 3.14159265, from 4 ranks\n"
+EXPECTED = {
+    "c": PI,
+    "mpi4py": PI,
+    "hybrid": "4 threads in 2 ranks\n",
+    "driver-script": "squares: 1 4 9 16\n",
+    "carried-mpi": PI,
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_example_prints_its_result(pool, home, name):
+    shutil.copytree(CLONE / "examples", home, dirs_exist_ok=True)
+    options = ["--requirements", "SlotID == 1"]  # on two hosts
+    if name == "mpi4py":
+        options += ["-x", f"PYTHONPATH={mpi4py()}"]
+    if name == "carried-mpi":  # the access point cannot download it
+        shutil.copytree(mpich_wheel(), home / name / "mpi", symlinks=True)
+    command = ["env", "-C", name, "PYTHON=python3.13", "./run.sh", *options]
+    assert pool.as_user(*command, cwd=home).stdout.endswith(EXPECTED[name])

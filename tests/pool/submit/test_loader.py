@@ -1,0 +1,47 @@
+"""How a wrapper's modules are found, on any Python."""
+
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+from support.software import conda
+
+from condor_mpi.generator.bundle import make_wrapper
+from condor_mpi.node.boot import loader
+
+TWO_THREADS = f"""
+import threading
+exec(open({loader.__file__!r}).read())
+slow = b"import __main__, time; __main__.begun.set(); time.sleep(0.5); whole = True"
+def read(name):
+    if name.startswith("bytecode"):
+        raise OSError
+    return {{"modules": b"slow.py", "slow.py": slow}}[name]
+install(read)
+begun = threading.Event()
+threading.Thread(target=__import__, args=["slow"]).start()
+begun.wait()
+import slow
+print(slow.whole)
+"""
+
+
+def test_the_oldest_python_never_shows_a_half_imported_module(needs_root):
+    """A node imports much only when it needs it, and two of its threads may need it at once."""
+    command = [conda.python("oldest"), "-c", TWO_THREADS]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+@pytest.mark.parametrize("age", ["oldest", "newest"])
+def test_a_named_python_that_is_here_too_needs_no_source(needs_root, tmp_path, age):
+    (whole := tmp_path / "whole").write_bytes(data := make_wrapper([], str(conda.python(age))))
+    (bare := tmp_path / "bare").write_bytes(data[: data.index(b"PK\3\4")])
+    with zipfile.ZipFile(whole) as original, zipfile.ZipFile(bare, "a") as archive:
+        for name in original.namelist():
+            if not name.endswith(".py") or Path(name).stem == "loader":
+                archive.writestr(name, original.read(name))
+    command = ["sh", bare, "--per-node", "echo", "fine"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "fine\n", "")

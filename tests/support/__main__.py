@@ -1,0 +1,19 @@
+"""Build everything that pools need, so that no test pays for it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from support.batch.gridengine import gridengine_layer
+from support.software.cache import CACHE
+from support.software.conda import PYTHONS, python
+from support.software.image import image
+from support.software.mpis import CONDA_MPIS
+from support.software.product import product_venv
+
+print(f"Preparing the test hosts' software in {CACHE} (a few minutes, the first time).", flush=True)
+with ThreadPoolExecutor() as threads:
+    debian = threads.submit(lambda: (image(), product_venv(), gridengine_layer()))
+    for age in PYTHONS:
+        python(age)
+    for mpi in CONDA_MPIS:
+        assert mpi.prefix.is_dir()
+    debian.result()

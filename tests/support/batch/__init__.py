@@ -1,0 +1,1 @@
+"""Grid Engine and PBS on the test hosts."""

@@ -1,0 +1,1 @@
+"""Seeded faults, and thousands of workers, against real jobs."""

@@ -1,0 +1,1 @@
+"""A pool of real HTCondor on hosts made of Linux namespaces."""

@@ -1,0 +1,80 @@
+"""Pools with untidy networks, and software that few tests need."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+from support.hosts.host import Host
+from support.hosts.pool import Pool
+from support.software.cache import SOFTWARE, cached, run_tool
+
+_MPI4PY, _MPICH = "mpi4py==4.1.1", "mpich==5.0.1"
+
+
+class UntidyPool(Pool):
+    """Two execute hosts, each with a `docker0` at one address, a dead end and wrong host names.
+
+    Both also have `fast0`, on 10.88.0.0/24, which HTCondor does not use.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(2)
+
+    def _start_condor(self) -> None:
+        for number, name in enumerate(self.execute_hosts, 2):
+            commands = [
+                "link add docker0 up type veth peer name veth0",
+                "addr add 172.17.0.1/16 dev docker0",
+                "link add admin0 up type veth peer name veth1",
+                f"addr add 10.1.0.{number}/24 dev admin0",
+                "link set veth0 up",
+                "link set veth1 up",
+                "link add fast0 link eth0 up type macvlan",
+                f"addr add 10.88.0.{number}/24 dev fast0",
+            ]
+            self.on(name, "ip", "-batch", "-", input="\n".join(commands))
+        super()._start_condor()
+        names = f"127.0.0.1 localhost\n{self.hosts['ap'].address} ap\n"
+        self.path("ep1", "/etc/hosts").write_text(f"{names}127.0.1.1 ep1\n172.17.0.1 ep2\n")
+        self.path("ep2", "/etc/hosts").write_text(names)
+
+
+class Ipv6Pool(Pool):
+    """Two execute hosts that have IPv4 on loopback only."""
+
+    def __init__(self) -> None:
+        super().__init__(2, config="ENABLE_IPV4 = false\nENABLE_IPV6 = true")
+
+    def _install(self, host: Host) -> None:
+        for number, each in enumerate(self.hosts.values(), 1):
+            each.address = f"fd77::{number}"
+        super()._install(host)
+
+    def _start_condor(self) -> None:
+        for name, host in self.hosts.items():  # without the wait for a duplicate address
+            again = (
+                f"addr del {host.address}/24 dev eth0\naddr add {host.address}/64 dev eth0 nodad"
+            )
+            self.on(name, "ip", "-batch", "-", input=again)
+        super()._start_condor()
+
+
+def mpi4py() -> Path:
+    """Return a PYTHONPATH for `/usr/bin/python3.13`, on every host."""
+
+    def build(folder: Path) -> None:
+        only = ["--python-version", "3.13", "--only-binary", ":all:", "--no-deps"]
+        run_tool(sys.executable, "-m", "pip", "install", "--target", folder, *only, _MPI4PY)
+
+    return cached(SOFTWARE / "wheel-mpi4py", _MPI4PY, build)
+
+
+def mpich_wheel() -> Path:
+    """Return the prefix of an MPI that can be moved."""
+
+    def build(prefix: Path) -> None:
+        options = ["--ignore-installed", "--prefix", prefix]
+        run_tool(sys.executable, "-m", "pip", "install", *options, _MPICH)
+
+    return cached(SOFTWARE / "wheel-mpich", _MPICH, build)

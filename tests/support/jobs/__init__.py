@@ -1,0 +1,1 @@
+"""Submit, follow and inspect jobs on a test pool."""

@@ -1,0 +1,32 @@
+"""What many tests do with a job."""
+
+import re
+
+from support import MPIS
+
+FAST = MPIS["debian-mpich"]  # the quickest to start, for tests in which any MPI will do
+WAIT_FOR_ALL = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
+POLICIES = [{}, WAIT_FOR_ALL]
+POLICY_NAMES = ["default", "wait-for-all"]
+
+
+def script(home, text, name="program.sh"):
+    """Write a shell script, and return the submit lines that run it."""
+    (home / name).write_text(f"#!/bin/sh\n{text}\n")
+    return {"arguments": [name], "transfer_input_files": name}
+
+
+def assert_crash_is_blamed(stderr, mpi, rank, place):
+    """A peer under MVAPICH may crash too, and then nobody can tell who was first."""
+    if mpi.name == "mvapich" and "may have been first" in stderr:
+        assert re.search(rf"rank {rank} (on {re.escape(place)} )?was killed by SIGSEGV", stderr)
+    else:
+        assert f"condor-mpi: rank {rank} on {place} was killed by SIGSEGV." in stderr
+
+
+def start_gated(pool, home, mpi, ranks=6, **lines):
+    """Submit an MPI program that waits. Returns once it does, with the file that lets it go on."""
+    folder = pool.shared_dir()
+    job = pool.submit(home, [mpi.build("tests/support/programs/gated.c"), folder], mpi=mpi, **lines)
+    job.wait_until(lambda: len(list(folder.glob("ready.*"))) == ranks, what="all ranks")
+    return job, folder / "go"

@@ -1,0 +1,70 @@
+"""Cause what only the kernel can: a process that outlasts KILL, and a kill for lack of memory."""
+
+import contextlib
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from support import wait_until
+
+_GROUPS = dict(re.findall(r"(?m)^\d+:(.*?):(.*)", Path("/proc/self/cgroup").read_text()))
+HAS_MEMORY_GROUPS = "memory" in _GROUPS  # of version 1
+_TRACER = """
+import ctypes, sys
+SEIZE, STOP_AT_EXIT = 0x4206, 0x40
+print(ctypes.CDLL(None).ptrace(*map(ctypes.c_long, (SEIZE, int(sys.argv[1]), 0, STOP_AT_EXIT))))
+sys.stdin.read()
+"""
+
+
+@contextlib.contextmanager
+def unkillable(pool, host, pid):
+    """A traced process cannot finish dying until its tracer lets it."""
+    command = pool.command(host, "python3", "-uc", _TRACER, pid)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tracer:
+        assert tracer.stdout.readline() == b"0\n"
+        yield
+
+
+def _mount_groups(pool, host):
+    pool.on(host, "mount", "-t", "tmpfs", "tmpfs", "/sys/fs/cgroup")
+    pool.undo.callback(pool.on, host, "umount", "--lazy", "/sys/fs/cgroup")
+
+
+def memory_kill_counter(pool, host):
+    """Give a function that sets the count of kills that jobs see, as version 2 shows it."""
+    _mount_groups(pool, host)
+    folder = f"/sys/fs/cgroup{_GROUPS['']}"
+    pool.on(host, "mkdir", "-p", folder)
+    return lambda kills: pool.on(
+        host, "tee", f"{folder}/memory.events", input=f"max 70\noom 9\noom_kill {kills}\n"
+    )
+
+
+@contextlib.contextmanager
+def memory_group(pool, host, limit):
+    """Give a function that moves pids of `host` into a new group below the test's own."""
+    root = "/sys/fs/cgroup/memory"
+    group = Path(root + _GROUPS["memory"], f"condor-mpi-test-{os.urandom(4).hex()}")
+    _mount_groups(pool, host)
+    pool.on(host, "mount", "--mkdir", "-t", "cgroup", "-o", "memory", "cgroup", root)
+
+    def move(*pids):
+        for pid in pids:
+            pool.on(host, "tee", group / "cgroup.procs", input=str(pid))
+
+    def emptied():
+        for pid in (group / "cgroup.procs").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                (group.parent / "cgroup.procs").write_text(pid)
+        with contextlib.suppress(OSError):
+            group.rmdir()
+        return not group.exists()
+
+    group.mkdir()
+    try:
+        (group / "memory.limit_in_bytes").write_text(limit)
+        yield move
+    finally:
+        wait_until(emptied, what=f"{group} to empty")

@@ -1,0 +1,1 @@
+"""What the test hosts have installed, built once and cached."""

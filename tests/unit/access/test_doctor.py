@@ -1,0 +1,31 @@
+"""`condor-mpi doctor`, on pools that are healthy and pools that are not."""
+
+import json
+
+import pytest
+
+from condor_mpi.access.doctor.checks import known_faults
+
+
+def doctor(pool, *words):
+    home = pool.workdir()
+    done = pool.cli("doctor", "--json", *words, cwd=home, check=False)
+    result = json.loads(done.stdout)
+    assert done.returncode == (not result["ok"]) and not list(home.iterdir())
+    return result["findings"]
+
+
+@pytest.mark.parametrize(
+    ("version", "crashes"),
+    [
+        ("23.0.24", 1),
+        ("23.0.25", 0),
+        ("23.9.6", 1),
+        ("23.10.24", 0),
+        ("25.10.1", 1),
+        ("25.11.0", 0),
+    ],
+)
+def test_fix_counts_only_in_its_own_series_and_later_ones(version, crashes):
+    faults = known_faults(tuple(map(int, version.split("."))))
+    assert sum("crash" in fault for fault in faults) == crashes

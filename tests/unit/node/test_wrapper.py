@@ -1,0 +1,103 @@
+"""The generated file, before it meets a pool."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from condor_mpi.generator.bundle import make_wrapper
+
+OPTIONS = ["--mpi-prefix", "/opt/my mpi", "--exclude", "$(touch pwned)\n`touch pwned`"]
+
+
+def _generate(folder, *words, **environment):
+    command = [sys.executable, "-m", "condor_mpi", "wrapper", *words]
+    environment = {**os.environ, **environment}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def wrapper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wrapper")
+    assert _generate(folder, *OPTIONS, "-o", "wrapper", PYTHONHASHSEED="1").returncode == 0
+    return folder / "wrapper"
+
+
+def test_the_same_options_give_the_same_bytes(wrapper, tmp_path):
+    _generate(tmp_path, *OPTIONS, "-o", "other name", PYTHONHASHSEED="2", TZ="Asia/Tokyo")
+    assert (tmp_path / "other name").read_bytes() == wrapper.read_bytes() == make_wrapper(OPTIONS)
+
+
+def test_its_head_says_what_made_it_and_with_which_defaults(wrapper):
+    head = b"\n".join(wrapper.read_bytes().split(b"\n")[:3]).decode()
+    assert "made by condor-mpi 0." in head
+    assert "# Defaults: --mpi-prefix '/opt/my mpi' --exclude" in head
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_help_works_in_any_environment_and_defaults_stay_text(wrapper, shell):
+    junk = {"PYTHONHOME": "/nowhere", "PYTHONSTARTUP": "x", "LC_ALL": "C", "TMPDIR": "/nowhere"}
+    environment = {**junk, "PATH": f"{os.path.dirname(sys.executable)}:/usr/bin"}
+    command = [shell, "wrapper", "--help"]
+    done = subprocess.run(command, cwd=wrapper.parent, env=environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert b"universe = parallel" in done.stdout
+    assert b"--mpi-prefix '/opt/my mpi'" in done.stdout
+    assert os.listdir(wrapper.parent) == ["wrapper"]
+
+
+def test_it_carries_its_libraries_with_their_licences(wrapper):
+    names = set(zipfile.ZipFile(wrapper).namelist())
+    assert names >= {f"licences/{name}" for name in ("condor-mpi", "psutil", "tenacity")}
+    assert not [name for name in names if name.startswith(("condor_mpi/cli", "condor_mpi/access"))]
+
+
+def test_a_wrapper_that_was_cut_short_says_so(wrapper, tmp_path):
+    (tmp_path / "half").write_bytes(wrapper.read_bytes()[:100_000])
+    done = subprocess.run(["sh", "half", "true"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 125
+    assert done.stderr.startswith("condor-mpi: the wrapper is damaged")
+
+
+def test_a_psutil_that_does_not_load_names_both_architectures(wrapper, tmp_path):
+    original, data = zipfile.ZipFile(wrapper), wrapper.read_bytes()
+    foreign = io.BytesIO(data[: data.index(b"PK\3\4")])
+    settings = {**json.loads(original.read("settings.json")), "machine": "riscv64"}
+    with zipfile.ZipFile(foreign, "a") as archive:
+        for name in set(original.namelist()) - {"settings.json"}:
+            archive.writestr(name, b"\x7fELF" if name.endswith(".so") else original.read(name))
+        archive.writestr("settings.json", json.dumps(settings))
+    (tmp_path / "foreign").write_bytes(foreign.getvalue())
+    done = subprocess.run(["sh", "foreign", "true"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 125
+    assert f"for riscv64, which does not load on this {os.uname().machine} host" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["-o", "missing/wrapper"], "cannot write the wrapper to missing/wrapper"),
+        (["-o", "."], "not a plain file"),
+        (["-o", "wrapper", "./solver"], "the program is named in `arguments`"),
+        (["--grace", "soon", "-o", "wrapper"], "--grace soon"),
+        ([], "-o"),
+    ],
+)
+def test_a_bad_call_says_why_and_keeps_the_old_file(tmp_path, words, said):
+    (tmp_path / "wrapper").write_text("old")
+    done = _generate(tmp_path, *words)
+    assert (done.returncode, done.stderr.count("\n")) == (125, 1)
+    assert said in done.stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"wrapper": "old"}
+
+
+def test_output_that_its_reader_never_took_is_no_success(wrapper, tmp_path):
+    command = ["sh", wrapper, "--per-node", "--transfer-timeout", "1", "seq", "50000"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        assert process.wait(120) == 125
+    [events] = tmp_path.rglob("events.jsonl")
+    assert "stdout or stderr is not whole" in events.read_text()

@@ -1,0 +1,51 @@
+"""What node 0 appends to the run record arrives exactly once, wherever a write breaks."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from unittest import mock
+
+from hypothesis import given
+from hypothesis import strategies as st
+from support import wait_until
+from support.chirp_server import Starter
+
+from condor_mpi.transfer import journal, whole_files
+from condor_mpi.transfer.journal import Journal, Tail
+
+FAULTS = st.dictionaries(st.integers(0, 200), st.sampled_from(["full", "cut", "drop"]), max_size=8)
+
+
+@given(st.binary(max_size=5), st.lists(st.none() | st.binary(max_size=40), max_size=25), FAULTS)
+def test_appended_bytes_arrive_once_and_in_order(before, steps, faults):
+    """A step of None is a try at sending."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Starter(Path(folder), faults) as starter,
+        mock.patch.object(journal, "_IN_MEMORY", 24),
+        mock.patch.object(whole_files, "PIECE", 16),
+    ):
+        Path(folder, "file").write_bytes(before)
+        tail = Tail("file", f"{folder}/spill")
+        for step in [*steps, *[None] * 80]:
+            if step is not None:
+                tail.append(step)
+            elif tail.pending:
+                with suppress(OSError):
+                    tail.send_some(starter.chirp)
+        assert not tail.pending
+        assert Path(folder, "file").read_bytes() == before + b"".join(filter(None, steps))
+
+
+def test_file_that_cannot_be_written_holds_up_no_other_and_follows_later(tmp_path):
+    (tmp_path / "blocked").mkdir()
+    with Starter(tmp_path) as starter:
+        record = Journal(starter.chirp, str(tmp_path), lambda: None)
+        for name in ("blocked", "new/free"):
+            record.append(record.tail(name), b"text")
+        record.start()
+        assert isinstance(wait_until(lambda: record.error), IsADirectoryError)
+        assert (tmp_path / "new/free").read_bytes() == b"text"
+        (tmp_path / "blocked").rmdir()
+        wait_until(lambda: not record.pending)
+    assert (tmp_path / "blocked").read_bytes() == b"text"
