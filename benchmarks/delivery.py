@@ -67,20 +67,20 @@ def checksum(folder: Path) -> str:
 
 
 def measure(pool: Pool, ours: bool, count: int, size: int) -> Figure:
-    home, before = pool.workdir(), cpu_of_ended_jobs(pool)
-    (home / "write").write_text(WRITER)
-    (home / "write").chmod(0o755)
+    job_dir, before = pool.workdir(), cpu_of_ended_jobs(pool)
+    (job_dir / "write").write_text(WRITER)
+    (job_dir / "write").chmod(0o755)
     if ours:
         words = ["--per-node", "./write", count, size]
-        job = pool.submit(home, words, nodes=1, transfer_input_files="write")
+        job = pool.submit(job_dir, words, nodes=1, transfer_input_files="write")
     else:
         lines = {"executable": "write", "transfer_output_files": "data"}
-        job = pool.submit(home, [count, size], nodes=1, **lines)
+        job = pool.submit(job_dir, [count, size], nodes=1, **lines)
     peak = Supervisor(job, 0).follow_peak() if ours and count == 1 else 0
     result = job.wait(3600)
     written, own_cpu, expected = result.stdout.split()
-    assert (result.exit_code, result.starts, checksum(home / "data")) == (0, 1, expected)
-    shutil.rmtree(home / "data")
+    assert (result.exit_code, result.starts, checksum(job_dir / "data")) == (0, 1, expected)
+    shutil.rmtree(job_dir / "data")
     seconds = job.events(events.TERMINATED)[0].time - float(written)
     return Figure(seconds, cpu_of_ended_jobs(pool) - before - float(own_cpu), peak)
 

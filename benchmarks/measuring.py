@@ -29,21 +29,21 @@ def slots(nodes, cpus=1, python=None, config=""):
 
 
 def submit(pool, nodes, arguments, program=None, **lines):
-    home = pool.workdir()
+    job_dir = pool.workdir()
     if program:
-        shutil.copy(program, home)
+        shutil.copy(program, job_dir)
         lines["transfer_input_files"] = program.name
-    return pool.submit(home, arguments, nodes=nodes, spread=False, environment=PATIENT, **lines)
+    return pool.submit(job_dir, arguments, nodes=nodes, spread=False, environment=PATIENT, **lines)
 
 
 def await_start(job):
     """A quiet pool can take a minute to notice that the last job's slots are free."""
-    job.wait_until(lambda: "Node 0 executing" in (job.home / "log").read_text(), 900)
+    job.wait_until(lambda: "Node 0 executing" in (job.job_dir / "log").read_text(), 900)
 
 
 def finish(job, patience=1800):
     """`job.wait`, without the parsing that would slow a big job down."""
-    log, deadline = job.home / "log", time.monotonic() + patience
+    log, deadline = job.job_dir / "log", time.monotonic() + patience
     while not re.search(rb"\n0(05|09|12) \(", log.read_bytes()) and time.monotonic() < deadline:
         time.sleep(0.5)
     result = job.wait(10)
@@ -75,7 +75,7 @@ def bare_mpirun(pool, ranks, *command, patient=True):
 
 
 def record(job, event):
-    lines = (job.home / ".condor-mpi" / job.id / "events.jsonl").read_text().splitlines()
+    lines = (job.job_dir / ".condor-mpi" / job.id / "events.jsonl").read_text().splitlines()
     return [line for line in map(json.loads, filter(None, lines)) if line["event"] == event]
 
 

@@ -37,22 +37,22 @@ class Trial(NamedTuple):
 
 
 def terminate(pool: Pool, command: list[object], way: str, patience: float) -> Trial:
-    home = pool.workdir()
+    job_dir = pool.workdir()
 
     def left() -> list[Process]:
-        return [p for p in pool.processes("ap") if p.environ.get("TRIAL") == str(home)]
+        return [p for p in pool.processes("ap") if p.environ.get("TRIAL") == str(job_dir)]
 
     terminal, theirs = pty.openpty()
     words = ["setsid", "--ctty", "sh", "-mc", SHELL, "sh", *command]
-    argv = pool.command("ap", *words, user="submitter", cwd=home)
+    argv = pool.command("ap", *words, user="submitter", cwd=job_dir)
     shell = subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
     try:
-        wait_until(lambda: len(list(home.glob("ready.*"))) == 2, 300, f"the ranks of {command}")
+        wait_until(lambda: len(list(job_dir.glob("ready.*"))) == 2, 300, f"the ranks of {command}")
         began, seconds = time.monotonic(), None
         WAYS[way](terminal)
         with contextlib.suppress(WaitTimeout):
-            wait_until((home / "returned").exists, patience)
+            wait_until((job_dir / "returned").exists, patience)
             seconds = time.monotonic() - began
             wait_until(lambda: not left(), patience - seconds)
         survivors = left()

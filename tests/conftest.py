@@ -94,7 +94,7 @@ def make_pool(request, needs_root):
 
 
 @pytest.fixture
-def home(pool):
+def job_dir(pool):
     return pool.workdir()
 
 

@@ -14,7 +14,7 @@ from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow import control, files
 from condor_mpi.access.follow.files import NodeFile
 from condor_mpi.access.follow.logs import Output, OutputTail, select_output
-from condor_mpi.access.follow.lookup import open_subject
+from condor_mpi.access.follow.lookup import look_up
 from condor_mpi.access.follow.record import SHAPES, fits
 from condor_mpi.access.follow.report import Report, report_of
 from condor_mpi.access.follow.status import Status, current_attempt, status_of
@@ -41,7 +41,7 @@ class Job:
     """
 
     def __init__(self, job: int | StrPath) -> None:
-        self._subject = open_subject(str(job) if isinstance(job, int) else os.fspath(job))
+        self._info = look_up(str(job) if isinstance(job, int) else os.fspath(job))
 
     def __repr__(self) -> str:
         return f"Job({self.id!r})"
@@ -49,22 +49,22 @@ class Job:
     @property
     def id(self) -> str:
         """Such as `412.0`."""
-        return self._subject.id
+        return self._info.id
 
     @property
     def record(self) -> Path:
         """The folder of the run record, which exists once the job has started."""
-        return self._subject.record.folder
+        return self._info.record.folder
 
     def status(self) -> Status:
         """Where the job stands. A running job is asked for its CPU use, which takes up to 2 s."""
         usage = self._fresh_usage()
-        return status_of(self._subject, usage)
+        return status_of(self._info, usage)
 
     def watch(self, timeout: float | None = None) -> Iterator[tuple[Status, Iterator[Output]]]:
         """Several times a second until the job ends or is held: its status, and its new output."""
-        tail = OutputTail(self._subject)
-        for status in watch(self._subject, timeout):
+        tail = OutputTail(self._info)
+        for status in watch(self._info, timeout):
             yield status, tail.more(last=status.ended)
 
     def wait(self, timeout: float | None = None) -> int:
@@ -73,7 +73,7 @@ class Job:
         Raises `WaitTimeoutError` after `timeout` seconds, and `NoExitCodeError` for a job that is
         held with no `periodic_release`.
         """
-        return final_code(deque(watch(self._subject, timeout), maxlen=1)[0])
+        return final_code(deque(watch(self._info, timeout), maxlen=1)[0])
 
     def logs(
         self,
@@ -89,24 +89,24 @@ class Job:
         `node`, `rank` and `attempt` select from it. With `file`, it is that file of `node` (by
         default node 0) instead: from the node while the job runs, and then from what came home.
         """
-        subject = self._subject
-        subject.refresh()
+        info = self._info
+        info.refresh()
         if file is not None:
             if rank is not None or attempt is not None:
                 raise UsageError("a file belongs to a node, and not to a rank or an attempt.")
-            tail = files.FileTail(subject, node or 0, file)
+            tail = files.FileTail(info, node or 0, file)
             return tail.follow() if follow else tail.read()
-        return select_output(subject, follow, node, rank, attempt)
+        return select_output(info, follow, node, rank, attempt)
 
     def why(self) -> Explanation:
         """Why the job is idle, held, slow or failed, and why it was restarted."""
-        self._subject.refresh()
-        return explain(self._subject)
+        self._info.refresh()
+        return explain(self._info)
 
     def report(self) -> Report:
         """The outcome, the attempts, the time in each phase, and CPU and memory down to ranks."""
         usage = self._fresh_usage()
-        return report_of(self._subject, time.time(), usage)
+        return report_of(self._info, time.time(), usage)
 
     def signal(self, signal: int | str) -> int:
         """Send a signal, such as `"USR1"`, to each rank once. Returns how many it reached."""
@@ -133,11 +133,11 @@ class Job:
 
     def remove(self) -> None:
         """Take the job out of the queue, as `condor_rm` does. It may take 30 s to leave."""
-        subject = self._subject
-        subject.refresh()
-        if subject.queued:
-            schedd.remove(subject.ad)
-        elif status_of(subject).ended:
+        info = self._info
+        info.refresh()
+        if info.queued:
+            schedd.remove(info.ad)
+        elif status_of(info).ended:
             raise CommandError(f"job {self.id} has ended already.")
         else:
             raise CommandError(
@@ -147,33 +147,33 @@ class Job:
 
     def ls(self, *paths: str, node: int = 0) -> list[NodeFile]:
         """List files, or what folders hold, in a running node's working directory."""
-        self._subject.refresh()
-        return files.list_files(self._subject, node, paths or ["."])
+        self._info.refresh()
+        return files.list_files(self._info, node, paths or ["."])
 
     def get(self, *paths: str, node: int = 0, to: StrPath = ".") -> list[Path]:
         """Copy files and folders from a running node into a directory here, replacing older ones.
 
         Returns the files that were written.
         """
-        self._subject.refresh()
-        return files.get_files(self._subject, node, paths, Path(to))
+        self._info.refresh()
+        return files.get_files(self._info, node, paths, Path(to))
 
     def put(self, *paths: StrPath, node: int = 0, to: str = ".") -> int:
         """Copy files and folders to a running node, where each appears whole. Counts the files."""
-        self._subject.refresh()
-        return files.put_files(self._subject, node, [Path(path) for path in paths], to)
+        self._info.refresh()
+        return files.put_files(self._info, node, [Path(path) for path in paths], to)
 
     def _command(self, event: str, **fields: object) -> Line:
-        self._subject.refresh()
-        return control.command(self._subject, event, control.PATIENCE, "", **fields)
+        self._info.refresh()
+        return control.command(self._info, event, control.PATIENCE, "", **fields)
 
     def _fresh_usage(self) -> Line | None:
-        self._subject.refresh()
-        attempt = current_attempt(self._subject)
+        self._info.refresh()
+        attempt = current_attempt(self._info)
         if not attempt or attempt.phase not in ("running", "suspended"):
             return None
         try:
-            reply = control.command(self._subject, "usage", _FOR_USAGE)
+            reply = control.command(self._info, "usage", _FOR_USAGE)
         except control.NoAnswer:
             logging.getLogger("condor_mpi").warning(
                 "job %s does not answer; this is what it last recorded.", self.id

@@ -18,7 +18,7 @@ from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import RECORDS, SpoolPaths
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.local_files import LocalHome
+from condor_mpi.transfer.local_files import LocalFiles
 
 WORKER = "--worker"
 _EACH_HOSTS_OWN = (
@@ -102,7 +102,7 @@ class Direct(Site):
         self.host, self.cpus = assignment["hosts"][node]
         self.slot, self.workdir = self.host, assignment["workdir"]
         self.job = self.global_id = assignment["job"]
-        self.home, self.spool = LocalHome(self.workdir), SpoolPaths(assignment["spool"])
+        self.job_dir, self.spool = LocalFiles(self.workdir), SpoolPaths(assignment["spool"])
         self.chosen_variables = self.chosen()
         self.address = "127.0.0.1"
         if self.nodes > 1:
@@ -125,7 +125,7 @@ class Direct(Site):
             self.spool.notes(self.token): b"",
         }
         for path, data in files.items():
-            whole_files.replace_file(self.home, path, data)
+            whole_files.replace_file(self.job_dir, path, data)
         return {
             node: self.remote(host, ["/bin/sh", f"{folder}/wrapper", WORKER, folder, str(node)])
             for node, (host, _) in enumerate(self._assignment["hosts"])
@@ -157,7 +157,7 @@ class Direct(Site):
     def remove_spool(self) -> None:
         if self.node == 0:
             with suppress(OSError):
-                whole_files.remove_tree(self.home, self.spool.folder)
+                whole_files.remove_tree(self.job_dir, self.spool.folder)
 
 
 def count_slots(rows: Sequence[tuple[str, int]]) -> Hosts:

@@ -66,7 +66,7 @@ class HTCondor(Site):
         self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
         # A vanilla job gets chirp only by asking for it.
-        self.has_home = "_CONDOR_PROCNO" in environment or job.flag("WantIOProxy")
+        self.has_chirp = "_CONDOR_PROCNO" in environment or job.flag("WantIOProxy")
         self._shared_streams: list[str] = []
         self._log_size = 0
 
@@ -82,7 +82,7 @@ class HTCondor(Site):
             if not self.exchange:
                 config = self._environment["_CONDOR_CHIRP_CONFIG"]
                 self.exchange = Connection.from_config(config).exchange
-                self.home = self._chirp = Chirp(self.exchange, self._job.text("OrigIwd") or "")
+                self.job_dir = self._chirp = Chirp(self.exchange, self._job.text("OrigIwd") or "")
             self._chirp.stat("/")
             self.spool = SpoolPaths(self._spool_folder())
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
@@ -142,12 +142,12 @@ class HTCondor(Site):
     def ended_nodes(self) -> Mapping[int, str]:
         """A node without chirp or Python cannot speak, but its end is in the job's log."""
         log = self._job.text("UserLog") or self._job.text("DAGManNodesLog")
-        found = whole_files.stat_or_none(self.home, log) if log else None
+        found = whole_files.stat_or_none(self.job_dir, log) if log else None
         if not log or not found or found.size == self._log_size or found.size > _LARGEST_LOG:
             return {}
         self._log_size = found.size
         job = rf"\(0*{self.job.partition('.')[0]}\."
-        text = os.fsdecode(whole_files.read_file(self.home, log))
+        text = os.fsdecode(whole_files.read_file(self.job_dir, log))
         this_attempt = re.split(rf"(?m)^0(?:04|05|07|12) {job}", text)[-1]
         ends = re.findall(rf"(?m)^015 {job}.* Node (\d+) .*\n\s*\(\d\) (.*)", this_attempt)
         return {int(node): how for node, how in ends}
@@ -191,7 +191,7 @@ class HTCondor(Site):
             path = self._job.text(f"Original{name}")
             if path and not self.in_place and os.path.isfile(local := f"{self.workdir}/{file}"):
                 probe = os.path.join(os.path.dirname(path), f".part-{self.job}-room")
-                htcondor_output.check_room(self.home, path, probe, os.path.getsize(local))
+                htcondor_output.check_room(self.job_dir, path, probe, os.path.getsize(local))
 
     def seal(self, streams: bool) -> None:
         if not self.in_place:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.files.file_system import Home
+from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.naming import parents
 from condor_mpi.model.files.paths import SPOOL_FOLDER
@@ -90,16 +90,16 @@ def refuse_vanishing(keep_dir: str, scratch: str) -> None:
             )
 
 
-def check_room(home: Home, path: str, probe: str, size: int) -> None:
-    home.open(path, "wca").close()
+def check_room(job_dir: FileSystem, path: str, probe: str, size: int) -> None:
+    job_dir.open(path, "wca").close()
     if size:
         with suppress(PermissionError):  # the file itself is writable, which is all that matters
             try:
-                with closing(home.open(probe, "wct")) as file:
+                with closing(job_dir.open(probe, "wct")) as file:
                     file.write(bytes(min(size, 4 << 20)))
             finally:
                 with suppress(OSError):
-                    home.unlink(probe)
+                    job_dir.unlink(probe)
 
 
 def seal(workdir: str, output: OutputRules, streams: Collection[str]) -> None:

@@ -1,6 +1,6 @@
 """Torque, OpenPBS and PBS Professional.
 
-They signal only the job's session, and follow TERM with KILL within seconds; the guardian sees to
+They signal only the job's session, and follow TERM with KILL within seconds; the watchdog sees to
 the rest.
 """
 

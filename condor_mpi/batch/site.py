@@ -6,7 +6,7 @@ import signal
 from collections.abc import Collection, Mapping, Sequence
 
 from condor_mpi.chirp.client import Exchange
-from condor_mpi.model.files.file_system import Home
+from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.paths import SpoolPaths
 
@@ -38,7 +38,7 @@ class Site:
     suspends_only_node_0 = False
 
     # Known once connected.
-    home: Home
+    job_dir: FileSystem
     exchange: Exchange | None = None  # lets another node reach home through this one
     spool: SpoolPaths
     token: str  # the same on all nodes, and new for each attempt

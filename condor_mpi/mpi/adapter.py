@@ -31,7 +31,7 @@ class Place(NamedTuple):
     relay: Callable[[str, int], int]
 
 
-class Launch(NamedTuple):
+class LauncherArguments(NamedTuple):
     counts: Sequence[int]  # ranks on each node
     programs: Sequence[int]  # ranks of each program, as in `mpirun -n 1 a : -n 3 b`
     interfaces: Sequence[str]  # those of all nodes
@@ -58,7 +58,7 @@ class Adapter:
     def host_line(self, name: str, ranks: int) -> str:
         raise NotImplementedError
 
-    def command(self, launch: Launch) -> list[str]:
+    def command(self, given: LauncherArguments) -> list[str]:
         raise NotImplementedError
 
     def daemon_command(self, command: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from condor_mpi.mpi.adapter import Adapter, Environment, Launch
+from condor_mpi.mpi.adapter import Adapter, Environment, LauncherArguments
 
 
 class Hydra(Adapter):
@@ -14,14 +14,14 @@ class Hydra(Adapter):
     def host_line(self, name: str, ranks: int) -> str:
         return f"{name}:{ranks}"
 
-    def _own_words(self, launch: Launch) -> list[str]:
-        words = ["-launcher", "rsh", "-launcher-exec", launch.agent]
-        return [*words, "-localhost", self.place.address, "-f", launch.hostfile]
+    def _own_words(self, given: LauncherArguments) -> list[str]:
+        words = ["-launcher", "rsh", "-launcher-exec", given.agent]
+        return [*words, "-localhost", self.place.address, "-f", given.hostfile]
 
-    def command(self, launch: Launch) -> list[str]:
+    def command(self, given: LauncherArguments) -> list[str]:
         # Without -genvnone, node 0's environment is laid over every other node's.
-        words = [self.mpi.launcher, *self._own_words(launch), "-genvnone"]
-        return [*words, *launch.extra, *launch.segments("-wdir")]
+        words = [self.mpi.launcher, *self._own_words(given), "-genvnone"]
+        return [*words, *given.extra, *given.segments("-wdir")]
 
     def daemon_command(self, command: str) -> str:
         """Hydra's own connections know only IPv4, though its ranks' can use IPv6."""
@@ -53,10 +53,10 @@ class Hydra(Adapter):
 
 
 class IntelHydra(Hydra):
-    def _own_words(self, launch: Launch) -> list[str]:
-        words = ["-bootstrap", "rsh", "-bootstrap-exec", launch.agent]
-        words += ["-branch-count", str(len(launch.counts) + 1), "-iface", self.place.interface]
-        return [*words, "-machinefile", launch.hostfile]  # -f would ignore the counts
+    def _own_words(self, given: LauncherArguments) -> list[str]:
+        words = ["-bootstrap", "rsh", "-bootstrap-exec", given.agent]
+        words += ["-branch-count", str(len(given.counts) + 1), "-iface", self.place.interface]
+        return [*words, "-machinefile", given.hostfile]  # -f would ignore the counts
 
     def launcher_environment(self) -> dict[str, str]:
         return {**super().launcher_environment(), "I_MPI_PIN": "0"}

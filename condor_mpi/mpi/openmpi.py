@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from condor_mpi.mpi.adapter import Adapter, Environment, Launch, alias
+from condor_mpi.mpi.adapter import Adapter, Environment, LauncherArguments, alias
 
 _FEW_PAIRS = 256
 
@@ -28,25 +28,25 @@ class OpenMpi4(Adapter):
     def _own_settings(self, interfaces: str) -> dict[str, str]:
         return {"oob_tcp_if_include": interfaces, "if_base_do_not_resolve": "1"}
 
-    def command(self, launch: Launch) -> list[str]:
+    def command(self, given: LauncherArguments) -> list[str]:
         settings = {
             "plm": self._remote,
             # Daemons look for the agent too, so it goes by a bare name that is on every PATH.
-            f"plm_{self._remote}_agent": os.path.basename(launch.agent),
+            f"plm_{self._remote}_agent": os.path.basename(given.agent),
             f"plm_{self._remote}_no_tree_spawn": "1",
-            f"plm_{self._remote}_num_concurrent": str(len(launch.counts) + 1),
+            f"plm_{self._remote}_num_concurrent": str(len(given.counts) + 1),
             "ess_base_forward_signals": "none",  # it would only signal shims, and say so
-            **self._own_settings(",".join(launch.interfaces)),
+            **self._own_settings(",".join(given.interfaces)),
         }
         if self.place.ports:
             low = self.place.ports[0]
             settings["oob_tcp_dynamic_ipv4_ports"] = f"{low}-{self._first_rank_port() - 1}"
         words = [self.mpi.launcher]
         for name, value in settings.items():
-            if name not in launch.extra:
+            if name not in given.extra:
                 words += [self._option, name, value]
-        words += ["--leave-session-attached", "--bind-to", "none", "--hostfile", launch.hostfile]
-        return [*words, *launch.extra, *launch.segments("--wdir")]
+        words += ["--leave-session-attached", "--bind-to", "none", "--hostfile", given.hostfile]
+        return [*words, *given.extra, *given.segments("--wdir")]
 
     def _first_rank_port(self) -> int:
         """The launcher binds every port that it may use, so ranks get a range of their own."""

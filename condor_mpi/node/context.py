@@ -17,7 +17,7 @@ from condor_mpi.node.net import interfaces
 from condor_mpi.process import memory
 from condor_mpi.process.children import Reaped
 
-_NAME = f".condor-mpi-tmp.{os.urandom(6).hex()}"  # a guardian and its supervisor share it
+_NAME = f".condor-mpi-tmp.{os.urandom(6).hex()}"  # a watchdog and its supervisor share it
 
 
 def remove_folder(path: str) -> None:
@@ -44,7 +44,7 @@ class Context:
         self.mpi: Installation | None = None
         self.on_end: dict[int, Callable[[Reaped], object]] = {}  # by pid
         self.script_environment: Mapping[str, str] = {}  # what a --script program started with
-        self.step_inputs: dict[int, int] = {}  # stdin of the steps that a script has started
+        self.launch_inputs: dict[int, int] = {}  # stdin of the launches that a script has started
         self.last_warned: dict[int, float] = {}  # when the ranks last got each warning signal
         self.private = f"{site.scratch}/{_NAME}"
         self._shared_memory = f"{memory.SHARED}/{_NAME}"
@@ -61,11 +61,11 @@ class Context:
         os.makedirs(path := f"{self.private}/{name}", exist_ok=True)
         return path
 
-    def stdin_for(self, step: int) -> int:
+    def stdin_for(self, launch: int) -> int:
         """The job's input starts from the top for a program that is started again."""
-        if step in self.step_inputs:
-            return self.step_inputs[step]
-        if step > 1:
+        if launch in self.launch_inputs:
+            return self.launch_inputs[launch]
+        if launch > 1:
             with suppress(OSError):
                 os.lseek(0, 0, os.SEEK_SET)
         return 0

@@ -83,7 +83,7 @@ SCHEDD_MIN_INTERVAL = 1
 _LEAST_MEMORY_PER_NODE = 512  # MiB; a job that asks for none needs 128
 
 
-def furnish(pool: Pool) -> None:
+def configure(pool: Pool) -> None:
     plan = pool.plan
     for name in ("bin", "execute", "lock", "log", "passwords.d", "spool", "tokens.d"):
         (pool.folder / name).mkdir(mode=0o700)

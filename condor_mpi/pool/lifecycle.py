@@ -20,7 +20,7 @@ from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.pool import control, processes
 from condor_mpi.pool.account import pool_account
 from condor_mpi.pool.commands import CommandError
-from condor_mpi.pool.configure import furnish
+from condor_mpi.pool.configure import configure
 from condor_mpi.pool.folders import locked, state_folder
 from condor_mpi.pool.handle import Pool
 from condor_mpi.pool.plan import DEFAULT_CPUS, DEFAULT_NODES, Plan
@@ -151,7 +151,7 @@ def _launch(pool: Pool, pipe: int, temporary: bool) -> subprocess.Popen[bytes]:
     master = [*pool.plan.account.enter, str(pool.plan.htcondor.prefix / "sbin/condor_master"), "-f"]
     to_remove = str(pool.folder) if temporary else ""
     try:
-        furnish(pool)
+        configure(pool)
         with (pool.folder / "log/KeeperLog").open("wb") as log:
             return subprocess.Popen(
                 [sys.executable, "-m", "condor_mpi.pool.keeper", str(pipe), to_remove, *master],

@@ -9,7 +9,7 @@ from condor_mpi.model.outcome import NodeUsage, RankEnd
 from condor_mpi.model.tuples import NamedTuple
 
 DRIVER = -1  # the rank of a --script program, which is not one of the MPI's
-MACHINERY = -2  # stands for a rank in output of the MPI's launcher and daemons
+LAUNCHER = -2  # stands for a rank in output of the MPI's launcher and daemons
 SUPERVISOR = -3  # and in our own messages
 STDOUT, STDERR = 1, 2
 
@@ -29,7 +29,7 @@ class Hello(NamedTuple):
     workdir: str
 
 
-class Beat(NamedTuple):
+class Heartbeat(NamedTuple):
     """Goes both ways."""
 
     usage: NodeUsage | None = None
@@ -50,22 +50,22 @@ class Warned(NamedTuple):
 
 
 class Launched(NamedTuple):
-    step: int
+    launch: int
 
 
 class Initializing(NamedTuple):
     """A rank has begun MPI_Init, and so waits for all the others."""
 
-    step: int
+    launch: int
 
 
 class RankEnded(NamedTuple):
-    step: int
+    launch: int
     end: RankEnd
 
 
 class DaemonEnded(NamedTuple):
-    step: int
+    launch: int
     status: int
     output: str
     hint: str = ""
@@ -74,7 +74,7 @@ class DaemonEnded(NamedTuple):
 class Output(NamedTuple):
     """Whole lines, but for a rank's last one and pieces of a very long one."""
 
-    step: int
+    launch: int
     rank: int
     stream: int
     data: bytes
@@ -122,9 +122,9 @@ class Program(NamedTuple):
 
 
 class Start(NamedTuple):
-    """A step is one launch of a set of ranks. With no `family`, there is no launcher."""
+    """A launch is one launch of a set of ranks. With no `family`, there is no launcher."""
 
-    step: int
+    launch: int
     ranks: Sequence[int]  # this node's
     threads: int  # 0 leaves the slot's own settings
     programs: Sequence[Program]
@@ -135,7 +135,7 @@ class Start(NamedTuple):
 
 
 class StartDaemon(NamedTuple):
-    step: int
+    launch: int
     command: str
     prefix: str  # node 0's MPI, which the command names
 
@@ -143,11 +143,11 @@ class StartDaemon(NamedTuple):
 class Dismiss(NamedTuple):
     """Let the launcher see that the ranks which have ended are gone."""
 
-    step: int
+    launch: int
 
 
 class Written(NamedTuple):
-    step: int
+    launch: int
     size: int
 
 

@@ -77,9 +77,9 @@ class HeadPort(Protocol):
 
     def record(self, event: str, **fields: object) -> None: ...
 
-    def launch(
+    def start_launcher(
         self,
-        step: int,
+        launch: int,
         mpi: Installation,
         counts: Sequence[int],
         programs: Sequence[int],

@@ -8,7 +8,7 @@ from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.tuples import NamedTuple
 
-EVERY_STEP = 0
+EVERY_LAUNCH = 0
 
 
 class Prepare(NamedTuple):
@@ -30,7 +30,7 @@ class Identify(NamedTuple):
 class Halt(NamedTuple):
     """Signal the ranks, once however often this is asked, and kill them after `grace`."""
 
-    step: int
+    launch: int
     number: int
     grace: float
 
@@ -41,10 +41,10 @@ class Halted(NamedTuple):
     saved: bool = False  # a rank answered the signal by changing them, and left
 
 
-class Sweep(NamedTuple):
-    """End what a step left running. Answered with the processes that even KILL did not end."""
+class CleanUp(NamedTuple):
+    """End what a launch left running. Answered with the processes that even KILL did not end."""
 
-    step: int
+    launch: int
     grace: float
 
 
@@ -129,13 +129,13 @@ class DropKept(NamedTuple):
     attempt: int
 
 
-class Survey(NamedTuple):
+class ListCheckpoint(NamedTuple):
     """Look at the checkpoint files; those changed within `settle` seconds are busy."""
 
     settle: float
 
 
-class Surveyed(NamedTuple):
+class CheckpointListed(NamedTuple):
     entries: Sequence[Entry]
     version: str
     busy: str
@@ -152,7 +152,7 @@ class Fetch(NamedTuple):
     holding: str
 
 
-class Adopt(NamedTuple):
+class MoveIntoPlace(NamedTuple):
     entries: Sequence[Entry]
     holding: str
 

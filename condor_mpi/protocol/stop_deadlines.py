@@ -5,7 +5,7 @@ from __future__ import annotations
 from condor_mpi.model.tuples import NamedTuple
 
 
-class Timetable(NamedTuple):
+class StopDeadlines(NamedTuple):
     """Seconds after a stop signal. With 30 s until KILL: 15, 19.2, 25.5, 27.75 and 28.5."""
 
     grace: float  # the ranks are killed
@@ -20,7 +20,7 @@ class Timetable(NamedTuple):
         return (2 * self.grace + self.answers) / 3
 
     @classmethod
-    def of(cls, seconds_left: float, grace: float) -> Timetable:
+    def of(cls, seconds_left: float, grace: float) -> StopDeadlines:
         margin = min(1.5, seconds_left / 15)
         grace = min(grace, seconds_left - 5 * margin)
         cutoff = seconds_left - 3 * margin
@@ -28,5 +28,5 @@ class Timetable(NamedTuple):
         return cls(grace, answers, cutoff, seconds_left - 1.5 * margin, seconds_left - margin)
 
 
-def beat_interval(node_timeout: float) -> float:
+def heartbeat_interval(node_timeout: float) -> float:
     return min(node_timeout / 6, 5)

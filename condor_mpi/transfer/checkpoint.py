@@ -12,17 +12,17 @@ from collections.abc import Iterable, Sequence
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import globs
-from condor_mpi.model.files.file_system import Home
+from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.values import shown
-from condor_mpi.protocol.requests import Surveyed
+from condor_mpi.protocol.requests import CheckpointListed
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.scan import Folder
 
 
 def survey(
     folder: Folder, patterns: Sequence[str], writers: Iterable[tuple[str, bool]], settle: float
-) -> Surveyed:
+) -> CheckpointListed:
     """`writers` are the files that ranks have open for writing, and whether they only append.
 
     A file that is only appended to is a log: any beginning of it is valid, so it never holds a
@@ -44,7 +44,7 @@ def survey(
             busy = f"{shown(path)} is open for writing"
         elif abs(time.time() - found.st_mtime) < settle:
             busy = f"{shown(path)} is still changing"
-    return Surveyed(entries, versions.hexdigest(), busy)
+    return CheckpointListed(entries, versions.hexdigest(), busy)
 
 
 def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
@@ -61,7 +61,7 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
     return copies
 
 
-def fetch(home: Home, entries: Iterable[Entry], into: str) -> None:
+def fetch(job_dir: FileSystem, entries: Iterable[Entry], into: str) -> None:
     """Download entries, by their `name` at home, into a holding folder."""
     shutil.rmtree(into, ignore_errors=True)
     os.mkdir(into)
@@ -71,7 +71,7 @@ def fetch(home: Home, entries: Iterable[Entry], into: str) -> None:
         digest = hashlib.sha256()
         try:
             with open(f"{into}/{number}", "wb") as file:
-                for piece in whole_files.read_pieces(home, entry.name):
+                for piece in whole_files.read_pieces(job_dir, entry.name):
                     digest.update(piece)
                     file.write(piece)
         except OSError as error:
@@ -82,7 +82,7 @@ def fetch(home: Home, entries: Iterable[Entry], into: str) -> None:
             raise CondorMpiError(f"{shown(entry.name)} has changed since it was saved")
 
 
-def adopt(entries: Iterable[Entry], held_in: str, root: str) -> None:
+def move_into_place(entries: Iterable[Entry], held_in: str, root: str) -> None:
     """Move what `fetch` downloaded to each entry's `source`."""
     for number, entry in enumerate(entries):
         held, path = f"{held_in}/{number}", os.path.join(root, entry.source)

@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 from typing import Callable
 
-from condor_mpi.model.files.file_system import Home, HomeFile
+from condor_mpi.model.files.file_system import FileSystem, OpenFile
 from condor_mpi.transfer import whole_files
 
 _IN_MEMORY = 1 << 20
@@ -29,7 +29,7 @@ class Tail:
         self._memory = bytearray()
         self._spill: int | None = None
         self._spill_start = 0
-        self._file: HomeFile | None = None
+        self._file: OpenFile | None = None
         self._offset: int | None = None  # what the file held before our first byte
 
     @property
@@ -68,10 +68,10 @@ class Tail:
                 data = os.pread(self._spill, min(most, spilled), self.sent - self._spill_start)
             return self.sent, data + self._memory[: most - len(data)]
 
-    def send_some(self, home: Home) -> None:
+    def send_some(self, job_dir: FileSystem) -> None:
         try:
             if self._file is None:
-                self._file = whole_files.create(home, self.path, "wca")
+                self._file = whole_files.create(job_dir, self.path, "wca")
                 self._resume_at(self._file.opened.size)
             if self.pending:
                 start, piece = self.unsent(whole_files.PIECE)
@@ -99,8 +99,8 @@ class Tail:
 class Journal:
     """`wake` is called, from the journal's thread, whenever `settled` may have become true."""
 
-    def __init__(self, home: Home, spill_folder: str, wake: Callable[[], None]) -> None:
-        self._home, self._spill_folder, self._wake = home, spill_folder, wake
+    def __init__(self, job_dir: FileSystem, spill_folder: str, wake: Callable[[], None]) -> None:
+        self._job_dir, self._spill_folder, self._wake = job_dir, spill_folder, wake
         self._tails: list[Tail] = []
         self._work, self._hurry = threading.Event(), threading.Event()
         self.error: OSError | None = None  # of the latest try
@@ -140,7 +140,7 @@ class Journal:
         while ready := [tail for tail in self._tails if tail.pending and tail not in failed]:
             for tail in ready:
                 try:
-                    tail.send_some(self._home)
+                    tail.send_some(self._job_dir)
                 except OSError as error:
                     failed[tail] = error
         return next(iter(failed.values()), None)

@@ -29,7 +29,7 @@ class LocalFile:
         os.close(self._descriptor)
 
 
-class LocalHome:
+class LocalFiles:
     def __init__(self, root: str) -> None:
         self._root = root
 

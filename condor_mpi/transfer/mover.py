@@ -17,7 +17,7 @@ from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Callable
 
-from condor_mpi.model.files.file_system import Home
+from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FOLDER, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
@@ -75,7 +75,7 @@ class Upload:
         self,
         entries: Sequence[Entry],
         root: str,
-        routes: Sequence[Home],
+        routes: Sequence[FileSystem],
         partial: str,
         turn: Callable[[threading.Event], AbstractContextManager[object]] = nullcontext,
         skip: int = 0,
@@ -118,7 +118,7 @@ class Upload:
                     if not untried:
                         raise
 
-    def _pass(self, route: int, home: Home) -> None:
+    def _pass(self, route: int, job_dir: FileSystem) -> None:
         failure, in_a_row = None, 0
         failed: Counter[str] = Counter()  # by folder, since the last success there
         last: set[int] = set()
@@ -130,7 +130,7 @@ class Upload:
                 continue
             try:
                 self._check_stop()
-                self._deliver(home, route, number, entry)
+                self._deliver(job_dir, route, number, entry)
                 in_a_row = failed[folder] = 0
             except _Unreadable as error:
                 self.unreadable = f"cannot read {shown(entry.source)}: {error}"
@@ -170,36 +170,36 @@ class Upload:
         self.checksums[entry.name] = source.digest.hexdigest() if source else ""
         self._bytes_done, self._sent_of_current = self._bytes_done + entry.size, 0
 
-    def _deliver(self, home: Home, route: int, number: int, entry: Entry) -> None:
+    def _deliver(self, job_dir: FileSystem, route: int, number: int, entry: Entry) -> None:
         if entry.kind == FOLDER:
-            whole_files.make_folder(home, entry.name, entry.mode | 0o700)
+            whole_files.make_folder(job_dir, entry.name, entry.mode | 0o700)
             self._arrived(number, entry)
             return
         partial = self._partial_of(entry, route, number)
         if (abandoned := self._begun.get(number, partial)) != partial:
             with suppress(FileNotFoundError):
-                home.unlink(abandoned)
+                job_dir.unlink(abandoned)
         first_try = number not in self._begun
         self._begun[number] = partial
         if entry.kind == LINK:
             if folder := posixpath.dirname(entry.name):
-                whole_files.make_folder(home, folder)
+                whole_files.make_folder(job_dir, folder)
             with suppress(FileExistsError):
-                home.symlink(entry.target, partial)
+                job_dir.symlink(entry.target, partial)
         else:
-            self._copy(home, self._source(number, entry), entry, partial, first_try)
-        if entry.displaces and not whole_files.stat_or_none(home, entry.displaces):
+            self._copy(job_dir, self._source(number, entry), entry, partial, first_try)
+        if entry.displaces and not whole_files.stat_or_none(job_dir, entry.displaces):
             with suppress(FileNotFoundError):
-                home.rename(entry.name, entry.displaces)
-        home.rename(partial, entry.name)
+                job_dir.rename(entry.name, entry.displaces)
+        job_dir.rename(partial, entry.name)
         self._arrived(number, entry)
 
     def _copy(
-        self, home: Home, source: _Source, entry: Entry, partial: str, first_try: bool
+        self, job_dir: FileSystem, source: _Source, entry: Entry, partial: str, first_try: bool
     ) -> None:
         # Closed to others no later than the finished file, and open to us for resuming.
         with whole_files.closing(
-            whole_files.create(home, partial, "wca", entry.mode | 0o600)
+            whole_files.create(job_dir, partial, "wca", entry.mode | 0o600)
         ) as to:
             self._sent_of_current = to.opened.size
             ours = to.opened.size <= source.seen
@@ -211,10 +211,10 @@ class Upload:
                     self.trouble = ""
         # A first try in one piece has left no time for meddling, and no earlier write to land late.
         simple = first_try and entry.size <= whole_files.PIECE
-        if not ours or not (simple or home.stat(partial).size == entry.size):
-            home.unlink(partial)
+        if not ours or not (simple or job_dir.stat(partial).size == entry.size):
+            job_dir.unlink(partial)
             raise OSError(errno.EIO, "The file changed at home while it was being written")
         with suppress(PermissionError):  # some file systems take neither times nor modes
-            home.utime(partial, entry.mtime)
+            job_dir.utime(partial, entry.mtime)
             if stat.S_IMODE(to.opened.mode) != entry.mode:
-                home.chmod(partial, entry.mode)
+                job_dir.chmod(partial, entry.mode)

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from condor_mpi.model.files.file_system import Home, HomeFile, Stat
+from condor_mpi.model.files.file_system import FileSystem, OpenFile, Stat
 
 PIECE = 4 << 20
 
@@ -16,42 +16,42 @@ def describe(error: OSError) -> str:
     return str(error.strerror or error)
 
 
-def stat_or_none(home: Home, path: str) -> Stat | None:
+def stat_or_none(files: FileSystem, path: str) -> Stat | None:
     try:
-        return home.stat(path)
+        return files.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
-def make_folder(home: Home, path: str, mode: int = 0o777) -> bool:
+def make_folder(files: FileSystem, path: str, mode: int = 0o777) -> bool:
     """Make a folder and those above it. Returns whether it is new."""
     try:
-        home.mkdir(path, mode)
+        files.mkdir(path, mode)
     except FileExistsError:
         return False
     except FileNotFoundError:
         parent = posixpath.dirname(path)
         if not parent.strip("/"):
             raise
-        make_folder(home, parent)
+        make_folder(files, parent)
         with suppress(FileExistsError):
-            home.mkdir(path, mode)
+            files.mkdir(path, mode)
     return True
 
 
-def create(home: Home, path: str, flags: str, mode: int = 0o666) -> HomeFile:
+def create(files: FileSystem, path: str, flags: str, mode: int = 0o666) -> OpenFile:
     """Open a file for writing, making its folder if that is missing."""
     try:
-        return home.open(path, flags, mode)
+        return files.open(path, flags, mode)
     except FileNotFoundError:
         if not posixpath.dirname(path):
             raise
-        make_folder(home, posixpath.dirname(path))
-        return home.open(path, flags, mode)
+        make_folder(files, posixpath.dirname(path))
+        return files.open(path, flags, mode)
 
 
 @contextmanager
-def closing(file: HomeFile) -> Iterator[HomeFile]:
+def closing(file: OpenFile) -> Iterator[OpenFile]:
     """A failed close counts (NFS reports a full disk then), but does not hide an earlier error."""
     try:
         yield file
@@ -62,34 +62,34 @@ def closing(file: HomeFile) -> Iterator[HomeFile]:
     file.close()
 
 
-def read_pieces(home: Home, path: str) -> Iterator[bytes]:
-    with closing(home.open(path, "r")) as file:
+def read_pieces(files: FileSystem, path: str) -> Iterator[bytes]:
+    with closing(files.open(path, "r")) as file:
         while piece := file.read(max(1 << 16, min(file.opened.size, PIECE))):
             yield piece
 
 
-def read_file(home: Home, path: str) -> bytes:
+def read_file(files: FileSystem, path: str) -> bytes:
     """A missing file reads as empty."""
-    return b"".join(read_pieces(home, path)) if stat_or_none(home, path) else b""
+    return b"".join(read_pieces(files, path)) if stat_or_none(files, path) else b""
 
 
-def replace_file(home: Home, path: str, data: bytes) -> None:
-    with closing(create(home, f"{path}.part", "wct")) as file:
+def replace_file(files: FileSystem, path: str, data: bytes) -> None:
+    with closing(create(files, f"{path}.part", "wct")) as file:
         file.write(data)
-    home.rename(f"{path}.part", path)
+    files.rename(f"{path}.part", path)
 
 
-def append_line(home: Home, path: str, line: bytes) -> None:
+def append_line(files: FileSystem, path: str, line: bytes) -> None:
     """The newline in front ends whatever a full disk cut short before."""
-    with closing(create(home, path, "wca", 0o600)) as file:
+    with closing(create(files, path, "wca", 0o600)) as file:
         file.write(b"\n" + line)
 
 
-def remove_tree(home: Home, path: str) -> None:
-    found = stat_or_none(home, path)
+def remove_tree(files: FileSystem, path: str) -> None:
+    found = stat_or_none(files, path)
     if found and stat.S_ISDIR(found.mode):
-        for name in home.listdir(path):
-            remove_tree(home, f"{path}/{name}")
-        home.rmdir(path)
+        for name in files.listdir(path):
+            remove_tree(files, f"{path}/{name}")
+        files.rmdir(path)
     elif found:
-        home.unlink(path)
+        files.unlink(path)

@@ -113,8 +113,8 @@ def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damag
     began, perform = [], Node.perform
 
     def fetch_slowly_or_fail(node, id_, request):
-        if isinstance(request, requests.Survey):
-            return node._later(requests.Surveyed([], "", ""), 0)
+        if isinstance(request, requests.ListCheckpoint):
+            return node._later(requests.CheckpointListed([], "", ""), 0)
         if not isinstance(request, requests.Fetch):
             return perform(node, id_, request)
         began.extend([world.time] * (node.number == 0))

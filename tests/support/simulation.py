@@ -234,7 +234,7 @@ class Node:
         elif isinstance(order, messages.Start):
             self.ranks = [Rank(number, world.die) for number in order.ranks]
             self.files = [Entry(f"f{n}", f"f{n}", FILE, 1, 0, 0, self.number) for n in order.ranks]
-            self.send(messages.Launched(order.step))
+            self.send(messages.Launched(order.launch))
             for rank in self.ranks:
                 world.after(rank.lifetime, self._rank_ends, rank, rank.status)
 
@@ -298,7 +298,7 @@ class Node:
 
     # Its processes.
 
-    def stop(self, step, number):
+    def stop(self, launch, number):
         for rank in self.ranks:
             if rank.running and not rank.signals:
                 rank.signals.append(self._world.time)
@@ -306,28 +306,28 @@ class Node:
                     rank.on_signal, self._rank_ends, rank, self._world.die.choice([0, -15])
                 )
 
-    def busy(self, step):
+    def busy(self, launch):
         return any(rank.running for rank in self.ranks)
 
-    def kill(self, step):
+    def kill(self, launch):
         for rank in self.ranks:
             if rank.running:
                 assert self._world.time - rank.signals[0] > OPTIONS.grace - 0.01, "a short grace"
                 rank.killed = True
                 self._world.after(0.01, self._rank_ends, rank, -signal.SIGKILL)
 
-    def halted(self, step):
+    def halted(self, launch):
         return requests.Halted([rank.number for rank in self.ranks if rank.killed], "")
 
-    def end_machinery(self, step):
+    def end_launcher(self, launch):
         self.swept = True
         running = [node for node in self._world.nodes if node.busy(0) and not node.gone]
         assert self._world.faults or not running, "a daemon went while ranks needed it"
 
-    def output_open(self, step):
+    def output_open(self, launch):
         return False
 
-    def close_output(self, step):
+    def close_output(self, launch):
         pass
 
     def any_left(self):

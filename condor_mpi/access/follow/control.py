@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from condor_mpi.access.errors import CommandError, ScheddError
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import LineTail
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.model.files.lines import Line, encode_line
@@ -33,10 +33,10 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
-def live_attempt(subject: Subject) -> tuple[SpoolPaths, int]:
+def live_attempt(info: JobInfo) -> tuple[SpoolPaths, int]:
     """The spool and the number of the attempt that takes commands, by the last ad that we got."""
-    job, spool = f"job {subject.id}", subject.spool()
-    if state := _NOT_RUNNING.get(subject.get("JobStatus")):
+    job, spool = f"job {info.id}", info.spool()
+    if state := _NOT_RUNNING.get(info.get("JobStatus")):
         raise CommandError(f"{job} is not running: it {state}.")
     try:
         # Even root may not: the job could not read a command file that root had made.
@@ -48,8 +48,8 @@ def live_attempt(subject: Subject) -> tuple[SpoolPaths, int]:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         ledger = []
     turns = [line for line in ledger if line["event"] in ("started", "ended")]
-    token = subject.get("JobCurrentStartDate")
-    if subject.queued and (not turns or (_last_token(turns) != str(token))):
+    token = info.get("JobCurrentStartDate")
+    if info.queued and (not turns or (_last_token(turns) != str(token))):
         raise CommandError(
             f"{job} is not running yet: node 0 has not checked in. It may be fetching its input, "
             "or its executable is not a condor-mpi wrapper."
@@ -64,13 +64,13 @@ def _last_token(turns: list[Line]) -> object:
 
 
 def command(
-    subject: Subject, event: str, patience: float | None = PATIENCE, id_: str = "", **fields: object
+    info: JobInfo, event: str, patience: float | None = PATIENCE, id_: str = "", **fields: object
 ) -> Line:
     """Returns the reply. A command that we stop waiting for is withdrawn.
 
     With no `patience`, it may take as long as node 0 goes on answering other commands.
     """
-    spool, attempt = live = live_attempt(subject)
+    spool, attempt = live = live_attempt(info)
     id_, replies = id_ or new_id(), Path(spool.replies(attempt))
     tail = LineTail(replies, replies.stat().st_size if replies.exists() else 0)
     _append(spool.commands(attempt), encode_line(event, id=id_, **fields))
@@ -81,36 +81,36 @@ def command(
             if gone:
                 raise gone
             if patience is None and time.monotonic() - began > PATIENCE:
-                command(subject, "usage")
+                command(info, "usage")
                 began = time.monotonic()
             if patience is not None and time.monotonic() - began > patience:
                 raise NoAnswer(
-                    f"job {subject.id} did not answer within {format_duration(patience)}, so a "
+                    f"job {info.id} did not answer within {format_duration(patience)}, so a "
                     "node is frozen or cut off. The command is withdrawn, unless it had begun. "
                     "Next: try again."
                 )
             time.sleep(_POLL)
             if time.monotonic() - checked > _CHECK_EVERY:
-                gone, checked = _gone(subject, live), time.monotonic()
+                gone, checked = _gone(info, live), time.monotonic()
     except BaseException:
         if os.path.isdir(spool.folder):
             _append(spool.commands(attempt), encode_line("withdraw", id=id_))
         raise
     if not reply.get("ok"):
         error = str(reply.get("error")).rstrip(".")
-        raise CommandError(f"job {subject.id} says: {error}.")
+        raise CommandError(f"job {info.id} says: {error}.")
     return reply
 
 
-def _gone(subject: Subject, live: tuple[SpoolPaths, int]) -> CommandError | None:
+def _gone(info: JobInfo, live: tuple[SpoolPaths, int]) -> CommandError | None:
     with suppress(ScheddError):
-        subject.refresh()
+        info.refresh()
     try:
-        if live_attempt(subject) == live:
+        if live_attempt(info) == live:
             return None
     except CommandError as error:
         return error
-    return CommandError(f"job {subject.id} was restarted before it had confirmed the command.")
+    return CommandError(f"job {info.id} was restarted before it had confirmed the command.")
 
 
 def _append(path: str, line: bytes) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow import control
 from condor_mpi.access.follow.logs import Output
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import read_from
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.follow.watching import watch
@@ -44,8 +44,8 @@ class NodeFile:
     target: str | None
 
 
-def list_files(subject: Subject, node: int, paths: Sequence[str]) -> list[NodeFile]:
-    entries = _entries(control.command(subject, "ls", None, node=node, paths=paths))
+def list_files(info: JobInfo, node: int, paths: Sequence[str]) -> list[NodeFile]:
+    entries = _entries(control.command(info, "ls", None, node=node, paths=paths))
     return [NodeFile(e.source, e.kind, e.size, e.mode, e.mtime, e.target or None) for e in entries]
 
 
@@ -53,43 +53,43 @@ def _entries(reply: Line) -> list[Entry]:
     return [Entry(*(row[key] for key in Entry._fields)) for row in reply["entries"]]
 
 
-def _job_directory(subject: Subject) -> Path:
-    return subject.record.folder.parent.parent
+def _job_directory(info: JobInfo) -> Path:
+    return info.record.folder.parent.parent
 
 
-def _in_place(subject: Subject, node: int) -> bool:
-    attempts = subject.attempts()
+def _in_place(info: JobInfo, node: int) -> bool:
+    attempts = info.attempts()
     return bool(attempts and attempts[-1].members.get(node, {}).get("in_place"))
 
 
-def _refuse_onto_itself(subject: Subject, node: int, here: Path, there: str) -> None:
+def _refuse_onto_itself(info: JobInfo, node: int, here: Path, there: str) -> None:
     """Replacing a file with its copy would cut off the program that has it open."""
     with suppress(OSError):
-        if _in_place(subject, node) and here.samefile(_job_directory(subject) / there):
+        if _in_place(info, node) and here.samefile(_job_directory(info) / there):
             raise UsageError(
-                f"{shown(there)} is the very file that node {node} uses: job {subject.id} runs in "
+                f"{shown(there)} is the very file that node {node} uses: job {info.id} runs in "
                 "its own directory, so there is nothing to copy."
             )
 
 
 @contextmanager
 def _fetched(
-    subject: Subject, node: int, paths: Sequence[str], offset: int = 0
+    info: JobInfo, node: int, paths: Sequence[str], offset: int = 0
 ) -> Iterator[list[tuple[Entry, Path]]]:
     """Each entry, with where its copy lies for now."""
     id_ = control.new_id()
-    folder = _job_directory(subject) / RecordPaths(subject.record.folder.name).exchange(id_)
+    folder = _job_directory(info) / RecordPaths(info.record.folder.name).exchange(id_)
     try:
-        reply = control.command(subject, "get", None, id_, node=node, paths=paths, offset=offset)
+        reply = control.command(info, "get", None, id_, node=node, paths=paths, offset=offset)
         yield [(entry, folder / carriable(entry.name)) for entry in _entries(reply)]
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def get_files(subject: Subject, node: int, paths: Sequence[str], to: Path) -> list[Path]:
+def get_files(info: JobInfo, node: int, paths: Sequence[str], to: Path) -> list[Path]:
     if not to.is_dir():
         raise UsageError(f"{shown(str(to))} is not a directory. Next: make it, or name another.")
-    with _fetched(subject, node, paths) as fetched:
+    with _fetched(info, node, paths) as fetched:
         places = {to / carriable(entry.name): (entry, copy) for entry, copy in fetched}
         for entry, _ in fetched:
             place = to / carriable(entry.name)
@@ -99,7 +99,7 @@ def get_files(subject: Subject, node: int, paths: Sequence[str], to: Path) -> li
                 )
             if os.path.lexists(place) and place.is_dir() != (entry.kind == FOLDER):
                 raise UsageError(f"{shown(str(place))} is in the way of a {entry.kind}.")
-            _refuse_onto_itself(subject, node, place, entry.source)
+            _refuse_onto_itself(info, node, place, entry.source)
         for place, (entry, copy) in places.items():
             if entry.kind == FOLDER:
                 place.mkdir(exist_ok=True)
@@ -109,7 +109,7 @@ def get_files(subject: Subject, node: int, paths: Sequence[str], to: Path) -> li
     return [place for place, (entry, _) in places.items() if entry.kind != FOLDER]
 
 
-def put_files(subject: Subject, node: int, paths: Sequence[Path], to: str) -> int:
+def put_files(info: JobInfo, node: int, paths: Sequence[Path], to: str) -> int:
     entries = []
     for path in map(os.path.abspath, paths):
         name = posixpath.normpath(posixpath.join(to, os.path.basename(path)))
@@ -124,29 +124,29 @@ def put_files(subject: Subject, node: int, paths: Sequence[Path], to: str) -> in
             raise UsageError(f"{shown(entry.source)} cannot be sent: its name holds a newline.")
         if entry.kind in (FILE, FOLDER) and not os.access(entry.source, os.R_OK):
             raise UsageError(f"{shown(entry.source)} cannot be read.")
-        _refuse_onto_itself(subject, node, Path(entry.source), entry.name)
+        _refuse_onto_itself(info, node, Path(entry.source), entry.name)
     rows = [entry._replace(name=entry.source, source=entry.name)._asdict() for entry in entries]
     patience = 3 * control.PATIENCE + len(rows) + sum(e.size for e in entries) / _SLOWEST_PUT
-    return int(control.command(subject, "put", patience, node=node, entries=rows)["files"])
+    return int(control.command(info, "put", patience, node=node, entries=rows)["files"])
 
 
 class FileTail:
     """A file on a node as it grows, and then its copy at home."""
 
-    def __init__(self, subject: Subject, node: int, path: str) -> None:
-        self._subject, self._node, self._path = subject, node, posixpath.normpath(path)
+    def __init__(self, info: JobInfo, node: int, path: str) -> None:
+        self._info, self._node, self._path = info, node, posixpath.normpath(path)
         self._attempt = self._offset = 0
 
     def read(self) -> Iterator[Output]:
-        status = status_of(self._subject)
+        status = status_of(self._info)
         self._turn_to(status.attempt)
         live = status.state == "running" and status.phase != "leaving"
-        return self._from_node() if live else self._from_home()
+        return self._from_node() if live else self._from_job_directory()
 
     def follow(self) -> Iterator[Output]:
         grew_at = asked_at = time.monotonic()
         told = ""
-        for status in watch(self._subject):
+        for status in watch(self._info):
             pause = min(max(_SOONEST, (asked_at - grew_at) / 10), _LATEST)
             if status.phase in (None, "starting", "meeting", "leaving"):
                 continue
@@ -163,7 +163,7 @@ class FileTail:
                     logging.getLogger("condor_mpi").warning("%s Trying on.", told)
             asked_at = time.monotonic()
         self._turn_to(status.attempt)
-        yield from self._from_home()
+        yield from self._from_job_directory()
 
     def _turn_to(self, attempt: int) -> None:
         if attempt != self._attempt:
@@ -175,7 +175,7 @@ class FileTail:
             yield Output("stdout", data, self._attempt, self._node, None)
 
     def _from_node(self) -> Iterator[Output]:
-        with _fetched(self._subject, self._node, [self._path], self._offset) as fetched:
+        with _fetched(self._info, self._node, [self._path], self._offset) as fetched:
             if [entry.kind for entry, _ in fetched] != [FILE]:
                 raise UsageError(f"{shown(self._path)} is not a plain file; see `condor-mpi ls`.")
             [(entry, copy)] = fetched
@@ -184,20 +184,20 @@ class FileTail:
             else:
                 yield from self._pieces(copy, 0)
 
-    def _from_home(self) -> Iterator[Output]:
-        subject, name = self._subject, self._path
-        if not _in_place(subject, self._node):
-            manifest = subject.record.stream(self._attempt, "manifest.json")
+    def _from_job_directory(self) -> Iterator[Output]:
+        info, name = self._info, self._path
+        if not _in_place(info, self._node):
+            manifest = info.record.stream(self._attempt, "manifest.json")
             try:
                 entries = decode_manifest(read_from(manifest, 0))
             except ValueError:
                 entries = []
             wanted = self._node, self._path
             name = next((e.name for e in entries if (e.node, e.source) == wanted), "")
-        if (copy := _job_directory(subject) / name).is_file():
+        if (copy := _job_directory(info) / name).is_file():
             yield from self._pieces(copy, self._offset)
         elif not self._offset:
             raise CommandError(
-                f"job {subject.id} is not running, and {shown(self._path)} of node {self._node} "
+                f"job {info.id} is not running, and {shown(self._path)} of node {self._node} "
                 "is not among the files that came home."
             )

@@ -8,7 +8,7 @@ import pwd
 from pathlib import Path
 
 from condor_mpi.access.errors import ScheddError
-from condor_mpi.access.follow.lookup import Subject, open_subject
+from condor_mpi.access.follow.lookup import JobInfo, look_up
 from condor_mpi.access.follow.record import records_in
 from condor_mpi.access.follow.status import ENDED, Status, state_of, status_of
 from condor_mpi.access.htcondor import schedd
@@ -24,15 +24,15 @@ def list_jobs() -> list[Status]:
         if uid := os.geteuid():
             owner = schedd.bindings().classad.quote(pwd.getpwuid(uid).pw_name)
             ours = f"Owner == {owner} && ({ours})"
-        queued = [Subject.of_ad(ad, True) for ad in schedd.queued(ours)]
+        queued = [JobInfo.of_ad(ad, True) for ad in schedd.queued(ours)]
     except ScheddError as error:
         if not records:
             raise
         logging.getLogger("condor_mpi").warning("only the run records here are listed: %s", error)
         queued = []
-    taken = {os.path.realpath(subject.record.folder) for subject in queued if subject.attempts()}
+    taken = {os.path.realpath(info.record.folder) for info in queued if info.attempts()}
     rest = [record for record in records if os.path.realpath(record.folder) not in taken]
-    past = [Subject(record.folder.name, record, None, False) for record in rest[-_RECENT:]]
+    past = [JobInfo(record.folder.name, record, None, False) for record in rest[-_RECENT:]]
     # A spool outlives its job for a while, and then only the history knows that it has ended.
-    past = [s if state_of(s) in ENDED else open_subject(str(s.record.folder)) for s in past]
-    return [status_of(subject) for subject in (*past, *queued)]
+    past = [s if state_of(s) in ENDED else look_up(str(s.record.folder)) for s in past]
+    return [status_of(info) for info in (*past, *queued)]

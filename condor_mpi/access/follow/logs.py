@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Record, read_from
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.follow.watching import final_code, watch
@@ -73,16 +73,16 @@ class _AttemptTail:
 class OutputTail:
     """Gives each piece once, over all attempts or of one."""
 
-    def __init__(self, subject: Subject, attempt: int | None = None) -> None:
-        self._subject, self._only = subject, attempt
+    def __init__(self, info: JobInfo, attempt: int | None = None) -> None:
+        self._info, self._only = info, attempt
         self._tails: dict[int, _AttemptTail] = {}
 
     def more(self, last: bool = False) -> Iterator[Output]:
         """With `last`, also what the index does not account for."""
-        attempts = self._subject.attempts()
+        attempts = self._info.attempts()
         for attempt in attempts:
             if self._only in (None, attempt.number):
-                new = _AttemptTail(self._subject.record, attempt.number)
+                new = _AttemptTail(self._info.record, attempt.number)
                 tail = self._tails.setdefault(attempt.number, new)
                 yield from (
                     tail.rest() if last or attempt is not attempts[-1] else tail.indexed(False)
@@ -90,13 +90,13 @@ class OutputTail:
 
 
 def select_output(
-    subject: Subject, follow: bool, node: int | None, rank: int | None, attempt: int | None
+    info: JobInfo, follow: bool, node: int | None, rank: int | None, attempt: int | None
 ) -> Iterator[Output]:
-    tail, status = OutputTail(subject, attempt), status_of(subject)
-    if status.ended and not subject.attempts():
-        started = subject.get("JobStartDate")
+    tail, status = OutputTail(info, attempt), status_of(info)
+    if status.ended and not info.attempts():
+        started = info.get("JobStartDate")
         raise CondorMpiError(
-            f"job {subject.id} has no output to show: "
+            f"job {info.id} has no output to show: "
             + (f"its run record, {status.record}, cannot be read." if started else "it never ran.")
         )
     ranks = sum(each.ranks or 0 for each in status.nodes) or None
@@ -108,9 +108,9 @@ def select_output(
     ):
         if wanted is not None and count and not first <= wanted < first + count:
             raise UsageError(
-                f"job {subject.id} has no {name} {wanted}; it has {count}, counted from {first}."
+                f"job {info.id} has no {name} {wanted}; it has {count}, counted from {first}."
             )
-    for now in watch(subject) if follow else [status]:
+    for now in watch(info) if follow else [status]:
         for piece in tail.more(last=now.ended or not (follow or now.phase)):
             if node in (None, piece.node) and rank in (None, piece.rank):
                 yield piece

@@ -18,20 +18,20 @@ from condor_mpi.model.values import shown
 _JOB_ID = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?", re.ASCII)
 
 
-class Subject:
+class JobInfo:
     """`ad` is None for a job that only its record knows."""
 
     def __init__(self, id_: str, record: Record, ad: ClassAd | None, queued: bool) -> None:
         self.id, self.record, self.ad, self.queued = id_, record, ad, queued
 
     @classmethod
-    def of_ad(cls, ad: ClassAd, queued: bool) -> Subject:
+    def of_ad(cls, ad: ClassAd, queued: bool) -> JobInfo:
         id_ = schedd.job_id(ad)
-        subject = cls(id_, Record(Path(value(ad, "Iwd", "/"), RECORDS, id_)), ad, queued)
-        if not queued and not subject.attempts():  # a later job may have taken its number
-            earlier = map(Record, subject.record.folder.parent.glob(f"{id_}.before-*"))
-            subject.record = next((r for r in earlier if _belongs(r, ad)), subject.record)
-        return subject
+        info = cls(id_, Record(Path(value(ad, "Iwd", "/"), RECORDS, id_)), ad, queued)
+        if not queued and not info.attempts():  # a later job may have taken its number
+            earlier = map(Record, info.record.folder.parent.glob(f"{id_}.before-*"))
+            info.record = next((r for r in earlier if _belongs(r, ad)), info.record)
+        return info
 
     def refresh(self) -> None:
         if self.queued:
@@ -71,7 +71,7 @@ def _belongs(record: Record, ad: ClassAd) -> bool:
     return record.header().get("global_id") in (None, value(ad, "GlobalJobId"))
 
 
-def open_subject(name: str) -> Subject:
+def look_up(name: str) -> JobInfo:
     """`name` is an id in the queue or history, the name of a record here, or a record's path."""
     name = name.strip()
     if number := _JOB_ID.fullmatch(name):
@@ -86,7 +86,7 @@ def open_subject(name: str) -> Subject:
     )
 
 
-def _by_number(id_: str) -> Subject:
+def _by_number(id_: str) -> JobInfo:
     here = Record(Path.cwd() / RECORDS / id_)
     try:
         ad, queued = schedd.find(id_)
@@ -95,7 +95,7 @@ def _by_number(id_: str) -> Subject:
             raise
         ad = None
     if ad is None and here.exists():
-        return Subject(id_, here, None, False)
+        return JobInfo(id_, here, None, False)
     if ad is None:
         raise UnknownJobError(
             f"there is no job {id_} in the queue, the history or ./{RECORDS}/. "
@@ -103,17 +103,17 @@ def _by_number(id_: str) -> Subject:
         )
     if value(ad, "JobUniverse") == schedd.PARALLEL and value(ad, "ProcId"):
         return _by_number(f"{value(ad, 'ClusterId')}.0")
-    subject = Subject.of_ad(ad, queued)
-    if not queued and not subject.attempts() and here.exists() and _belongs(here, ad):
-        subject.record = here  # its directory has been moved
-    return subject
+    info = JobInfo.of_ad(ad, queued)
+    if not queued and not info.attempts() and here.exists() and _belongs(here, ad):
+        info.record = here  # its directory has been moved
+    return info
 
 
-def _by_record(record: Record) -> Subject:
+def _by_record(record: Record) -> JobInfo:
     id_ = record.header().get("job", record.folder.name)
     if (number := _JOB_ID.fullmatch(id_)) and number[2]:
         with suppress(ScheddError):
             ad, queued = schedd.find(id_)
             if ad is not None and _belongs(record, ad):
-                return Subject(id_, record, ad, queued)
-    return Subject(id_, record, None, False)
+                return JobInfo(id_, record, ad, queued)
+    return JobInfo(id_, record, None, False)

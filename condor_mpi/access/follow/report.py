@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, program_cpu
 from condor_mpi.access.follow.restarts import Restart, restarts_of
 from condor_mpi.access.follow.status import current_attempt, status_of
@@ -211,26 +211,26 @@ def _attempt(
     )
 
 
-def report_of(subject: Subject, now: float, fresh_usage: Line | None = None) -> Report:
-    status, running = status_of(subject), current_attempt(subject)
-    restarts = {restart.attempt: restart for restart in restarts_of(subject)}
+def report_of(info: JobInfo, now: float, fresh_usage: Line | None = None) -> Report:
+    status, running = status_of(info), current_attempt(info)
+    restarts = {restart.attempt: restart for restart in restarts_of(info)}
     attempts = [
         _attempt(each, None, now, fresh_usage)
         if each is running
         else _attempt(each, restarts.get(each.number), None, None)
-        for each in subject.attempts()
+        for each in info.attempts()
     ]
     used = {name: sum(getattr(each, name) for each in attempts) for name in _used({})}
     used["peak_memory_bytes"] = max((each.peak_memory_bytes for each in attempts), default=0)
     if not attempts:  # the record was deleted, but the ad has the totals
-        used["cpu_seconds"] = subject.get("CondorMpiCpuSeconds", 0)
-        used["wall_seconds"] = subject.get("CondorMpiWallSeconds", 0)
-        used["peak_memory_bytes"] = int(subject.get("CondorMpiPeakMemoryMB", 0)) << 20
+        used["cpu_seconds"] = info.get("CondorMpiCpuSeconds", 0)
+        used["wall_seconds"] = info.get("CondorMpiWallSeconds", 0)
+        used["peak_memory_bytes"] = int(info.get("CondorMpiPeakMemoryMB", 0)) << 20
     shares = [(_offered(a.wall_seconds, a.nodes), a.cpu_efficiency or 0) for a in attempts]
-    submitted, started = subject.get("QDate"), subject.get("JobStartDate")
+    submitted, started = info.get("QDate"), info.get("JobStartDate")
     return Report(
         **{name: round(total, 3) for name, total in used.items()},
-        job=subject.id,
+        job=info.id,
         state=status.state,
         exit_code=status.exit_code,
         outcome=attempts[-1].outcome if attempts else None,

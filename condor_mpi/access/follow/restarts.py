@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt
 from condor_mpi.access.follow.status import current_attempt, state_of
 from condor_mpi.access.htcondor.event_log import Run, broken_runs, host_of
@@ -40,9 +40,9 @@ def _hosts(attempt: Attempt, run: Run) -> dict[int, str]:
     return {**run.hosts, **slots, **joined}
 
 
-def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
+def _pair(info: JobInfo) -> list[tuple[Attempt, Run]]:
     """An attempt's token is when HTCondor began the run, by the same clock as the log's."""
-    runs, attempts, state = broken_runs(subject), subject.attempts(), state_of(subject)
+    runs, attempts, state = broken_runs(info), info.attempts(), state_of(info)
     begins = [float(a.token) if a.token.isdecimal() else a.began for a in attempts]
     pairs = []
     for attempt, begin, until in zip(attempts, begins, [*begins[1:], float("inf")]):
@@ -50,16 +50,16 @@ def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
         if run:
             runs.remove(run)
             run.end = run.end if run.how else max(run.end, attempt.last_seen)
-        over = state in ("idle", "running") and attempt is not current_attempt(subject)
+        over = state in ("idle", "running") and attempt is not current_attempt(info)
         if run or attempt is not attempts[-1] or over:
             pairs.append((attempt, run or Run(end=attempt.last_seen)))
-    previous = subject.get("JobLastStartDate")  # all that is left of a run that logged nothing
+    previous = info.get("JobLastStartDate")  # all that is left of a run that logged nothing
     ends = [run.end for run in (*runs, *(run for _, run in pairs))]
     if previous and previous not in begins and previous > max(ends, default=0):
         runs.append(Run(end=previous))
     pairs = sorted([*pairs, *((Attempt(0), run) for run in runs)], key=lambda pair: pair[1].end)
     if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
-        changed = subject.get("EnteredCurrentStatus", 0)
+        changed = info.get("EnteredCurrentStatus", 0)
         last = pairs[-1][1]
         if last.how == "held" or (
             last.how == "evicted" and not last.reason and last.end >= changed
@@ -70,13 +70,13 @@ def _pair(subject: Subject) -> list[tuple[Attempt, Run]]:
 
 
 class _Inquiry:
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self.pairs = subject, _pair(subject)
+    def __init__(self, info: JobInfo) -> None:
+        self._info, self.pairs = info, _pair(info)
 
     @cached_property
     def _ends(self) -> dict[str, list[Line]]:
         hosts = {host for pair in self.pairs for host in _hosts(*pair).values()}
-        cluster, submitted = self._subject.get("ClusterId"), self._subject.get("QDate")
+        cluster, submitted = self._info.get("ClusterId"), self._info.get("QDate")
         return starter_ends(sorted(hosts), cluster, submitted) if hosts and submitted else {}
 
     def cause(self, attempt: Attempt, run: Run) -> tuple[str, str | None, int | None]:
@@ -116,10 +116,10 @@ class _Inquiry:
 
     def _end_was_seen(self, attempt: Attempt) -> bool:
         """By HTCondor, whose shadow may have died between the wrapper's end and its own."""
-        subject = self._subject
-        later = [each for each in subject.attempts() if each.number > attempt.number]
+        info = self._info
+        later = [each for each in info.attempts() if each.number > attempt.number]
         before, *after = (each.last("attempt").get("completions") for each in (attempt, *later))
-        counted = subject.get("NumJobCompletions") if subject.get("RequeueReason") else 0
+        counted = info.get("NumJobCompletions") if info.get("RequeueReason") else 0
         now = after[0] if after else counted
         return before is None or now is None or bool(now > before)
 
@@ -144,8 +144,8 @@ class _Inquiry:
         return None
 
 
-def restarts_of(subject: Subject) -> list[Restart]:
-    inquiry, restarts = _Inquiry(subject), []
+def restarts_of(info: JobInfo) -> list[Restart]:
+    inquiry, restarts = _Inquiry(info), []
     for attempt, run in inquiry.pairs:
         cause, host, node = inquiry.cause(attempt, run)
         memory = attempt.last("outcome").get("out_of_memory") or _OUT_OF_MEMORY.search(run.reason)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from condor_mpi.access.follow.early_release import REMOVAL_REASON, was_removed_for_it
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, program_cpu
 from condor_mpi.access.follow.stuck_shadow import is_plainly_stuck
 from condor_mpi.access.htcondor import schedd
@@ -86,17 +86,17 @@ class Status:
         return self.state in ENDED
 
 
-def state_of(subject: Subject) -> str:
-    if subject.ad is not None:
-        state = _STATES.get(subject.get("JobStatus"), "running")
-        leaving = state == "removed" and subject.queued and not is_plainly_stuck(subject)
+def state_of(info: JobInfo) -> str:
+    if info.ad is not None:
+        state = _STATES.get(info.get("JobStatus"), "running")
+        leaving = state == "removed" and info.queued and not is_plainly_stuck(info)
         return "removing" if leaving else state
-    attempts, spool = subject.attempts(), subject.spool()
+    attempts, spool = info.attempts(), info.spool()
     end = attempts[-1].last("ended") if attempts else {}
-    present = spool is not None and os.path.isdir(spool.folder) and not _died(subject, spool.folder)
+    present = spool is not None and os.path.isdir(spool.folder) and not _died(info, spool.folder)
     if end:
         evicted = attempts[-1].last("outcome").get("kind") == SIGNALLED
-        in_queue = present and "#" in subject.header()["global_id"]
+        in_queue = present and "#" in info.header()["global_id"]
         if in_queue and (evicted or end["requeue"]):
             return "idle"
         if not present or abs(time.time() - end["time"]) > _TO_LEAVE:
@@ -104,12 +104,12 @@ def state_of(subject: Subject) -> str:
     return "running" if present else "vanished"
 
 
-def _died(subject: Subject, spool: str) -> bool:
+def _died(info: JobInfo, spool: str) -> bool:
     """Outside HTCondor, node 0 locks its spool before it joins. Only its own host can tell."""
-    header = subject.header()
+    header = info.header()
     if not header or "#" in header["global_id"]:
         return False
-    if subject.attempts()[-1].members.get(0, {}).get("host") != os.uname().nodename:
+    if info.attempts()[-1].members.get(0, {}).get("host") != os.uname().nodename:
         return False
     with suppress(OSError):
         folder = os.open(spool, os.O_RDONLY)
@@ -121,46 +121,46 @@ def _died(subject: Subject, spool: str) -> bool:
     return False
 
 
-def current_attempt(subject: Subject) -> Attempt | None:
+def current_attempt(info: JobInfo) -> Attempt | None:
     """The attempt that is running. Until a restart has written, the record's last is an old one."""
-    attempts = subject.attempts()
-    if not attempts or state_of(subject) != "running":
+    attempts = info.attempts()
+    if not attempts or state_of(info) != "running":
         return None
-    last, started = attempts[-1], subject.get("JobCurrentStartDate")
+    last, started = attempts[-1], info.get("JobCurrentStartDate")
     return None if started and last.token.isdecimal() and int(last.token) < started else last
 
 
-def exit_code_of(subject: Subject) -> int | None:
-    state, attempts = state_of(subject), subject.attempts()
+def exit_code_of(info: JobInfo) -> int | None:
+    state, attempts = state_of(info), info.attempts()
     last = attempts[-1] if attempts else Attempt(0)
     if state == "removed":
         signalled = last.last("outcome").get("kind") == SIGNALLED
         return int(last.last("outcome")["exit_code"] if signalled else 128 + signal.SIGTERM)
     if state != "completed":
         return None
-    if subject.get("ExitBySignal"):
-        return 128 + int(subject.get("ExitSignal", 0))
-    code: int | None = subject.get("ExitCode", last.last("ended").get("exit_code"))
+    if info.get("ExitBySignal"):
+        return 128 + int(info.get("ExitSignal", 0))
+    code: int | None = info.get("ExitCode", last.last("ended").get("exit_code"))
     return code
 
 
-def _reason(subject: Subject, state: str, last: Attempt) -> str | None:
+def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
     reasons = {
-        "held": subject.get("HoldReason"),
-        "removing": subject.get("RemoveReason"),
-        "removed": subject.get("RemoveReason") or REMOVAL_REASON * was_removed_for_it(subject),
+        "held": info.get("HoldReason"),
+        "removing": info.get("RemoveReason"),
+        "removed": info.get("RemoveReason") or REMOVAL_REASON * was_removed_for_it(info),
         "completed": last.last("outcome").get("message")
         or next(iter(last.last("ended").get("complaints", ())), None)
-        or subject.get("CondorMpiReason"),
+        or info.get("CondorMpiReason"),
     }
     return reasons.get(state) or None
 
 
-def _submitted_command(subject: Subject) -> list[str]:
+def _submitted_command(info: JobInfo) -> list[str]:
     """In an ad's arguments, single quotes group words, and two of them inside stand for one."""
-    words = re.findall(r"(?:[^\s']|'(?:[^']|'')*')+", subject.get("Arguments", ""))
+    words = re.findall(r"(?:[^\s']|'(?:[^']|'')*')+", info.get("Arguments", ""))
     words = [re.sub(r"'((?:[^']|'')*)'", lambda m: m[1].replace("''", "'"), w) for w in words]
-    words = words or subject.get("Args", "").split()
+    words = words or info.get("Args", "").split()
     with suppress(UsageError):
         return split_command(words)[1]
     return words
@@ -189,11 +189,11 @@ def _busy(now: Line, before: Line, seconds: float) -> float | None:
     return round(max(0.0, (program_cpu(now) - program_cpu(before)) / seconds), 2)
 
 
-def status_of(subject: Subject, fresh_usage: Line | None = None) -> Status:
+def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
     """Asks nobody. CPU use is measured between the two latest accounts that lie 2 s apart."""
-    state, attempts, running = state_of(subject), subject.attempts(), current_attempt(subject)
+    state, attempts, running = state_of(info), info.attempts(), current_attempt(info)
     last = running or (attempts[-1] if attempts and state != "running" else Attempt(0))
-    phase, since = None, subject.get("EnteredCurrentStatus")
+    phase, since = None, info.get("EnteredCurrentStatus")
     if running:
         phase = "leaving" if running.last("ended") else running.phase
         since = next((at for _, at in reversed(running.phases())), running.began)
@@ -221,23 +221,23 @@ def status_of(subject: Subject, fresh_usage: Line | None = None) -> Status:
         )
         for node, member in last.members.items()
     ]
-    header = subject.header()
+    header = info.header()
     return Status(
-        job=subject.id,
+        job=info.id,
         state=state,
         phase=phase,
         since=min(since, time.time()) if since else None,
         attempt=(attempts[-1].number if attempts else 0) + (phase == "starting"),
-        exit_code=exit_code_of(subject),
-        reason=_reason(subject, state, last),
-        name=subject.get("JobBatchName"),
-        command=header.get("command") or _submitted_command(subject),
-        nodes_wanted=header.get("nodes", subject.get("MaxHosts")),
+        exit_code=exit_code_of(info),
+        reason=_reason(info, state, last),
+        name=info.get("JobBatchName"),
+        command=header.get("command") or _submitted_command(info),
+        nodes_wanted=header.get("nodes", info.get("MaxHosts")),
         nodes=nodes,
         cpu_seconds=usage.get("cpu_seconds"),
         cpus_busy=_busy(usage, before, seconds),
         delivery=delivery_of(last) if phase in ("stopping", "delivering") else None,
-        record=str(subject.record.folder),
+        record=str(info.record.folder),
     )
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.host_history import starter_ends
@@ -17,30 +17,30 @@ _STUCK_AFTER = 45
 MISSED_END = "nodes have ended, but HTCondor's shadow has missed that and waits for them."
 
 
-def stuck_attempt(subject: Subject) -> Attempt | None:
+def stuck_attempt(info: JobInfo) -> Attempt | None:
     """This may ask the job's hosts, which takes seconds if one is down."""
-    attempt = _ended_attempt(subject)
-    if attempt and (_was_stopped_long_ago(subject) or _starters_are_gone(subject, attempt)):
+    attempt = _ended_attempt(info)
+    if attempt and (_was_stopped_long_ago(info) or _starters_are_gone(info, attempt)):
         return attempt
     return None
 
 
-def is_plainly_stuck(subject: Subject) -> bool:
-    return _was_stopped_long_ago(subject) and _ended_attempt(subject) is not None
+def is_plainly_stuck(info: JobInfo) -> bool:
+    return _was_stopped_long_ago(info) and _ended_attempt(info) is not None
 
 
-def _was_stopped_long_ago(subject: Subject) -> bool:
+def _was_stopped_long_ago(info: JobInfo) -> bool:
     """A hold or removal has had the time to kill every node. A vacation leaves no such mark."""
-    stopped = subject.get("JobStatus") in (schedd.HELD, schedd.REMOVED)
-    return stopped and _is_long_past(subject.get("EnteredCurrentStatus", 0))
+    stopped = info.get("JobStatus") in (schedd.HELD, schedd.REMOVED)
+    return stopped and _is_long_past(info.get("EnteredCurrentStatus", 0))
 
 
-def _ended_attempt(subject: Subject) -> Attempt | None:
+def _ended_attempt(info: JobInfo) -> Attempt | None:
     """The attempt of the job's present shadow, if it ended long ago. The job may be idle."""
-    if not subject.parallel_shadow_began:
+    if not info.parallel_shadow_began:
         return None
-    token = str(subject.get("JobCurrentStartDate"))
-    ended = (each for each in subject.attempts() if each.token == token and each.last("ended"))
+    token = str(info.get("JobCurrentStartDate"))
+    ended = (each for each in info.attempts() if each.token == token and each.last("ended"))
     return next((each for each in ended if _is_long_past(each.last("ended")["time"])), None)
 
 
@@ -48,10 +48,10 @@ def _is_long_past(moment: float) -> bool:
     return time.time() - moment > _STUCK_AFTER
 
 
-def _starters_are_gone(subject: Subject, attempt: Attempt) -> bool:
+def _starters_are_gone(info: JobInfo, attempt: Attempt) -> bool:
     """A large stdout, a script or a node that came late may outlast node 0's wrapper."""
     hosts = {member["host"] for member in attempt.members.values()}
-    ends = starter_ends(sorted(hosts), subject.get("ClusterId"), subject.get("QDate"))
+    ends = starter_ends(sorted(hosts), info.get("ClusterId"), info.get("QDate"))
     runs = (run for of_host in ends.values() for run in of_host if run["token"] == attempt.token)
     gone = {run["node"] for run in runs if _is_long_past(run["at"])}
     return bool(len(gone) == attempt.last("attempt")["nodes"])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from condor_mpi.access.errors import CommandError, NoExitCodeError, ScheddError, WaitTimeoutError
 from condor_mpi.access.follow import control
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.status import Status, state_of, status_of
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
 from condor_mpi.model.errors import LIMIT_REACHED
@@ -20,65 +20,65 @@ _PING_EVERY, _PING_PATIENCE = 30.0, 90.0  # NFS may hide a reply for a minute
 _SPOOLING_INPUT = 16  # a hold that ends by itself
 
 
-def watch(subject: Subject, timeout: float | None = None) -> Iterator[Status]:
+def watch(info: JobInfo, timeout: float | None = None) -> Iterator[Status]:
     """Yields the status several times a second. The last is of an ended or held job."""
     began = news_at = asked_at = answered_at = probed_at = time.monotonic()
-    subject.refresh()
+    info.refresh()
     seen = None
     while True:
-        status, now = status_of(subject), time.monotonic()
+        status, now = status_of(info), time.monotonic()
         yield status
-        if status.ended or _stays_held(subject):
+        if status.ended or _stays_held(info):
             return
         if timeout is not None and now - began >= timeout:
             raise WaitTimeoutError(
-                f"job {subject.id} is still {status.state} after {format_duration(timeout)}.",
+                f"job {info.id} is still {status.state} after {format_duration(timeout)}.",
                 LIMIT_REACHED,
             )
-        attempts = subject.attempts()
+        attempts = info.attempts()
         if seen != (news := (status.state, status.phase, len(attempts))):
             seen, news_at = news, now
         time.sleep(min(max(_TICK, (now - news_at) / 1000), _LONGEST_TICK))
-        if not subject.queued:
+        if not info.queued:
             if timeout is None and now - max(asked_at, news_at) > _PING_EVERY:
-                _ping(subject)
+                _ping(info)
                 asked_at = time.monotonic()
         elif now - asked_at > min(max(_SOONEST, (now - news_at) / 10), _LATEST):
             try:
-                subject.refresh()
+                info.refresh()
             except ScheddError:
                 if now - answered_at > _SCHEDD_PATIENCE:
                     raise
             else:
                 answered_at = now
                 if now - probed_at > _PING_EVERY:
-                    _check_shadow(subject)
+                    _check_shadow(info)
                     probed_at = now
             asked_at = time.monotonic()
 
 
-def _stays_held(subject: Subject) -> bool:
-    if state_of(subject) != "held" or subject.get("HoldReasonCode") == _SPOOLING_INPUT:
+def _stays_held(info: JobInfo) -> bool:
+    if state_of(info) != "held" or info.get("HoldReasonCode") == _SPOOLING_INPUT:
         return False
-    assert subject.ad is not None
-    releases = "PeriodicRelease" in subject.ad and str(subject.ad.lookup("PeriodicRelease"))
+    assert info.ad is not None
+    releases = "PeriodicRelease" in info.ad and str(info.ad.lookup("PeriodicRelease"))
     return releases in (False, "false")
 
 
-def _check_shadow(subject: Subject) -> None:
+def _check_shadow(info: JobInfo) -> None:
     # After a hold and a release, such a job is idle.
-    if state_of(subject) in ("running", "idle") and stuck_attempt(subject):
+    if state_of(info) in ("running", "idle") and stuck_attempt(info):
         raise NoExitCodeError(
-            f"gave up waiting: the job's {MISSED_END} Next: `condor-mpi why {subject.id}`."
+            f"gave up waiting: the job's {MISSED_END} Next: `condor-mpi why {info.id}`."
         )
 
 
-def _ping(subject: Subject) -> None:
+def _ping(info: JobInfo) -> None:
     """With no schedd to ask, only an answer shows that a job was not killed outright."""
     try:
-        control.command(subject, "usage", _PING_PATIENCE)
+        control.command(info, "usage", _PING_PATIENCE)
     except CommandError as error:
-        if status_of(subject).phase not in (None, "leaving"):
+        if status_of(info).phase not in (None, "leaving"):
             raise NoExitCodeError(f"gave up waiting: {error}") from error
 
 

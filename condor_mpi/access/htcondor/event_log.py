@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.htcondor import schedd
 
 _SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
@@ -36,36 +36,36 @@ def host_of(slot: str) -> str:
     return slot.rpartition("@")[2]
 
 
-def _read_cluster(subject: Subject) -> Iterator[Any]:
-    log = subject.get("UserLog") or subject.get("DAGManNodesLog")
-    path = os.path.join(subject.get("Iwd", ""), log or "")
+def _read_cluster(info: JobInfo) -> Iterator[Any]:
+    log = info.get("UserLog") or info.get("DAGManNodesLog")
+    path = os.path.join(info.get("Iwd", ""), log or "")
     if not log or not os.path.isfile(path) or not os.access(path, os.R_OK):
         return
     htcondor = schedd.bindings()
     try:
         for event in htcondor.JobEventLog(path).events(stop_after=0):
-            if event.cluster == subject.get("ClusterId"):
+            if event.cluster == info.get("ClusterId"):
                 yield event
     except (htcondor.HTCondorException, OSError, ValueError):
         pass  # a log that is torn still tells of what came before
 
 
-def _timed(subject: Subject) -> Iterator[tuple[int, Any]]:
+def _timed(info: JobInfo) -> Iterator[tuple[int, Any]]:
     """The log has the schedd's local time, which need not be the reader's."""
     zone = 0
-    for event in _read_cluster(subject):
+    for event in _read_cluster(info):
         if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
-            apart = subject.get("QDate", event.timestamp) - event.timestamp
+            apart = info.get("QDate", event.timestamp) - event.timestamp
             zone = round(apart / _ZONE_STEP) * _ZONE_STEP
         yield event.timestamp + zone, event
 
 
-def _events(subject: Subject) -> list[tuple[int, Any]]:
+def _events(info: JobInfo) -> list[tuple[int, Any]]:
     """This job's own, each once and with its time."""
     events: list[tuple[int, Any]] = []
     sandboxes: dict[int, tuple[str, str]] = {}  # by node
-    for at, event in _timed(subject):
-        if not subject.is_parallel and event.proc != subject.get("ProcId", event.proc):
+    for at, event in _timed(info):
+        if not info.is_parallel and event.proc != info.get("ProcId", event.proc):
             continue
         if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
             events.clear()
@@ -75,14 +75,14 @@ def _events(subject: Subject) -> list[tuple[int, Any]]:
     return events
 
 
-def messages(subject: Subject) -> list[str]:
+def messages(info: JobInfo) -> list[str]:
     """What the wrappers of the last run wrote to the log."""
     # A run that still fetches its input has logged no start. For a job that has ended, this date
     # is of no use: it may be that of a second shadow, which only logged the end.
-    running = subject.get("JobStatus") == schedd.RUNNING
-    began = subject.get("JobCurrentStartDate", 0) if running else 0
+    running = info.get("JobStatus") == schedd.RUNNING
+    began = info.get("JobCurrentStartDate", 0) if running else 0
     texts: list[str] = []
-    for at, event in _events(subject):
+    for at, event in _events(info):
         if _is_start(event) and not event.get("Node"):
             texts.clear()
         elif int(event.type) == _MESSAGE and at >= began:
@@ -103,10 +103,10 @@ def _is_new(start: Any, sandboxes: dict[int, tuple[str, str]]) -> bool:
     return place != before or not folder
 
 
-def broken_runs(subject: Subject) -> list[Run]:
+def broken_runs(info: JobInfo) -> list[Run]:
     runs: list[Run] = []
     run = Run()
-    for at, event in _events(subject):
+    for at, event in _events(info):
         code = int(event.type)
         if _is_start(event):
             if event.get("Node", 0) in run.hosts:
@@ -130,6 +130,6 @@ def broken_runs(subject: Subject) -> list[Run]:
             run.reason, run.end = next(filter(None, said), run.reason), at
             runs.append(run)
             run = Run()
-    idle = subject.get("JobStatus") == schedd.IDLE
-    over_by = subject.get("EnteredCurrentStatus" if idle else "JobCurrentStartDate", 0)
+    idle = info.get("JobStatus") == schedd.IDLE
+    over_by = info.get("EnteredCurrentStatus" if idle else "JobCurrentStartDate", 0)
     return [*runs, run] if run.start and run.end < over_by else runs

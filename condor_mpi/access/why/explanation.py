@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condor_mpi.access.follow.early_release import TOO_SOON, is_still_leaving
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, read_from
 from condor_mpi.access.follow.restarts import Restart, restarts_of
 from condor_mpi.access.follow.status import Status, current_attempt, describe, status_of
@@ -55,28 +55,28 @@ class Explanation:
     restarts: list[Restart]
 
 
-def explain(subject: Subject) -> Explanation:
-    status, restarts = status_of(subject), restarts_of(subject)
-    reason, said = _state(subject, status)
+def explain(info: JobInfo) -> Explanation:
+    status, restarts = status_of(info), restarts_of(info)
+    reason, said = _state(info, status)
     text, _, step = said.partition("\nNext: ")
-    cluster = subject.get("ClusterId")
-    if stuck := stuck_attempt(subject):
+    cluster = info.get("ClusterId")
+    if stuck := stuck_attempt(info):
         text = f"its {MISSED_END}" if status.state == "idle" else f"{text}\nIts {MISSED_END}"
         restarts = [one for one in restarts if one.attempt != stuck.number]
         first = f"`condor_rm {cluster}`, then " * (status.state not in ("removing", "removed"))
         step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
-    elif is_still_leaving(subject) and status.state == "held":
+    elif is_still_leaving(info) and status.state == "held":
         text += "\nIts nodes are still leaving."
         step = (
             f"wait until they have, as HTCondor removes a job that is released sooner; then {step}"
         )
-    elif is_still_leaving(subject):
+    elif is_still_leaving(info):
         text = f"{TOO_SOON}, so HTCondor is about to remove it."
         step = f"`condor_hold {cluster}` at once, and release it when they have left."
-        restarts = [one for one in restarts if one.time < subject.parallel_shadow_began]
+        restarts = [one for one in restarts if one.time < info.parallel_shadow_began]
     if restarts and not step and reason != "succeeded":
         step = _after(restarts, status)
-    return Explanation(subject.id, status.state, reason, text, step or None, restarts)
+    return Explanation(info.id, status.state, reason, text, step or None, restarts)
 
 
 def _after(restarts: list[Restart], status: Status) -> str:
@@ -91,12 +91,12 @@ def _after(restarts: list[Restart], status: Status) -> str:
     return ""
 
 
-def _state(subject: Subject, status: Status) -> tuple[str, str]:
-    attempts, job = subject.attempts(), subject.id
+def _state(info: JobInfo, status: Status) -> tuple[str, str]:
+    attempts, job = info.attempts(), info.id
     if status.state == "idle":
-        return why_idle(subject)
+        return why_idle(info)
     if status.state == "held":
-        first = _BEFORE_RELEASE.get(subject.get("HoldReasonCode"), "mend that, then ")
+        first = _BEFORE_RELEASE.get(info.get("HoldReasonCode"), "mend that, then ")
         return "held", (
             f"it is held: {(status.reason or 'no reason was given').rstrip('.')}.\n"
             f"Next: {first}`condor_release {job.partition('.')[0]}`."
@@ -111,15 +111,15 @@ def _state(subject: Subject, status: Status) -> tuple[str, str]:
             f"Next: `condor-mpi logs {job}` has its output up to then."
         )
     if status.state == "running":
-        attempt = current_attempt(subject) or Attempt(0)
+        attempt = current_attempt(info) or Attempt(0)
         # The disk that holds up the output may have no room for the record either.
-        _, logged, trouble = " ".join(messages(subject)).rpartition(WAITING)
+        _, logged, trouble = " ".join(messages(info)).rpartition(WAITING)
         if logged and not attempt.all("waiting"):
             return "delivering", f"its output is held up: {trouble.rstrip('.')}.\n{_KEEPS_TRYING}"
         return _running(status, attempt)
     if status.exit_code == 0:
         return "succeeded", "it finished with exit code 0."
-    return "failed", _failed(subject, status, attempts[-1] if attempts else Attempt(0))
+    return "failed", _failed(info, status, attempts[-1] if attempts else Attempt(0))
 
 
 def _running(status: Status, attempt: Attempt) -> tuple[str, str]:
@@ -146,14 +146,14 @@ def _running(status: Status, attempt: Attempt) -> tuple[str, str]:
     return "delivering", f"{text}\nNext: wait for its {files}; --output-files can ask for fewer."
 
 
-def _failed(subject: Subject, status: Status, last: Attempt) -> str:
-    outcome, job = last.last("outcome"), subject.id
+def _failed(info: JobInfo, status: Status, last: Attempt) -> str:
+    outcome, job = last.last("outcome"), info.id
     causes = [outcome.get("message", ""), *last.last("ended").get("complaints", ())]
-    if subject.get("ExitBySignal"):
-        number = subject.get("ExitSignal", 0)
-        causes = [f"node 0's wrapper was killed by signal {number} on {_first_host(subject)}."]
+    if info.get("ExitBySignal"):
+        number = info.get("ExitSignal", 0)
+        causes = [f"node 0's wrapper was killed by signal {number} on {_first_host(info)}."]
     elif not any(causes):
-        causes = [status.reason or _unrecorded(subject)]
+        causes = [status.reason or _unrecorded(info)]
     parts = [cause.partition("\nNext: ") for cause in causes if cause]
     text = "\n".join(part[0] for part in parts)
     if (tail := outcome.get("stderr_tail", "").strip()) and tail.splitlines()[-1] not in text:
@@ -169,12 +169,12 @@ def _failed(subject: Subject, status: Status, last: Attempt) -> str:
     return f"it ended with {status.exit_code}: {text}" + f"\nNext: {step}" * bool(step)
 
 
-def _unrecorded(subject: Subject) -> str:
+def _unrecorded(info: JobInfo) -> str:
     """A wrapper that cannot write the run record still tells the job's log or its stderr."""
-    name = subject.get("Err", "").replace(_NODE_MARK, "0")
-    said, ended = messages(subject), subject.get("CompletionDate", 0) + 1
+    name = info.get("Err", "").replace(_NODE_MARK, "0")
+    said, ended = messages(info), info.get("CompletionDate", 0) + 1
     with suppress(OSError):
-        path = Path(subject.get("Iwd", ""), name)
+        path = Path(info.get("Iwd", ""), name)
         # A later job may have used the same file.
         if not said and path.is_file() and path.stat().st_mtime < ended:
             end = os.fsdecode(read_from(path, max(0, path.stat().st_size - _MOST_READ)))
@@ -185,5 +185,5 @@ def _unrecorded(subject: Subject) -> str:
     )
 
 
-def _first_host(subject: Subject) -> str:
-    return host_of(subject.get("LastRemoteHost", "its host"))
+def _first_host(info: JobInfo) -> str:
+    return host_of(info.get("LastRemoteHost", "its host"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.access.htcondor.slots import explain_fit, read_slots
@@ -29,13 +29,13 @@ def _misfit(job: str) -> str | None:
     return next(filter(None, map(explain_fit, schedd.queued(parts))), None)
 
 
-def why_idle(subject: Subject) -> tuple[str, str]:
+def why_idle(info: JobInfo) -> tuple[str, str]:
     """The kind of reason, and its text."""
-    if subject.ad is None:
+    if info.ad is None:
         return "waiting", "it went back to the queue, and the schedd cannot be asked for more."
-    if misfit := _misfit(subject.id):
+    if misfit := _misfit(info.id):
         return "cannot-run", f"it cannot run here: {misfit}"
-    if not subject.is_parallel:
+    if not info.is_parallel:
         text = "it fits the pool, and is waiting for a free slot."
         if kept := read_slots(_KEPT):
             text += (
@@ -48,7 +48,7 @@ def why_idle(subject: Subject) -> tuple[str, str]:
         [*_PRIORITIES, "JobStatus", "Owner", "MaxHosts"],
     )
     idle = sorted((ad for ad in others if value(ad, "JobStatus") == schedd.IDLE), key=_place)
-    ahead = [ad for ad in idle if _place(ad) < _place(subject.ad)]
+    ahead = [ad for ad in idle if _place(ad) < _place(info.ad)]
     if schedd.bindings().param.get("DEDICATED_SCHEDULER_USE_FIFO", True):
         for place, ad in enumerate(ahead, 1):
             if not _misfit(schedd.job_id(ad)):  # the scheduler passes over those

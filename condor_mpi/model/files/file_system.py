@@ -17,7 +17,7 @@ class Stat(NamedTuple):
     mtime: int
 
 
-class HomeFile(Protocol):
+class OpenFile(Protocol):
     opened: Stat
 
     def write(self, data: bytes) -> None: ...
@@ -25,8 +25,8 @@ class HomeFile(Protocol):
     def close(self) -> None: ...
 
 
-class Home(Protocol):
-    def open(self, path: str, flags: str, mode: int = 0o666) -> HomeFile:
+class FileSystem(Protocol):
+    def open(self, path: str, flags: str, mode: int = 0o666) -> OpenFile:
         """`flags` are letters: read, write, append, create, truncate."""
 
     def stat(self, path: str) -> Stat:

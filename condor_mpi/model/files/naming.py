@@ -52,7 +52,7 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-def home_name(name: str, remaps: Mapping[str, str]) -> str:
+def delivered_name(name: str, remaps: Mapping[str, str]) -> str:
     """Apply `transfer_output_remaps`, which alone may lead out of the job's directory."""
     name = carriable(name)
     for path in (name, *parents(name)) if remaps else ():
@@ -77,7 +77,7 @@ def need_checksums(
     remaps = _remaps(rules, entries)
     for entry in entries:
         if entry.kind == FILE and entry.size:
-            name = home_name(entry.name, remaps[entry.node])
+            name = delivered_name(entry.name, remaps[entry.node])
             rivals.setdefault((name, entry.size), []).append(entry)
     sizes = {entry.size for _, entry in earlier.values()}
     return [e for (_, size), same in rivals.items() if len(same) > 1 or size in sizes for e in same]
@@ -107,7 +107,7 @@ def assign_names(
         if "\n" in entry.target or len(os.fsencode(entry.target)) > _LONGEST_PATH // 2:
             entry = entry._replace(target=carriable(entry.target)[-250:])
             warnings.append(f"the link {shown(entry.name)} now points to {shown(entry.target)}")
-        name = home_name(name, remaps[entry.node])
+        name = delivered_name(name, remaps[entry.node])
         if not f"{name}/".startswith(f"{os.devnull}/"):
             wanted.append(entry._replace(name=name))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.options import read_command
-from condor_mpi.node.boot.supervisor import Node, Origin
+from condor_mpi.node.boot.supervisor import Origin, Supervisor
 from condor_mpi.node.ranks.signals import FOR_THE_RANKS
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ def start(origin: Origin, words: Sequence[str], environment: Mapping[str, str]) 
     if "_CONDOR_SCRATCH_DIR" in environment and words[:1] != ["--worker"]:
         from condor_mpi.batch.htcondor import HTCondor
 
-        if (htcondor := HTCondor(environment)).has_home:
-            Node(htcondor, environment, origin, None).run(words)
+        if (htcondor := HTCondor(environment)).has_chirp:
+            Supervisor(htcondor, environment, origin, None).run(words)
         site = _direct(environment)
         site.begin()
         site.cpus, site.chosen_variables = htcondor.cpus, htcondor.chosen_variables
@@ -76,4 +76,4 @@ def _guarded(site: Direct, origin: Origin, words: Sequence[str]) -> NoReturn:
         site.remove_spool()
         raise CondorMpiError(str(error)) from error
     pipe = watchdog.guard(site, workers, passed)
-    Node(site, site.environment, origin, (pipe, os.getppid())).run(words)
+    Supervisor(site, site.environment, origin, (pipe, os.getppid())).run(words)

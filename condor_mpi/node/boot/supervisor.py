@@ -16,7 +16,7 @@ from condor_mpi.node.context import Context
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net import interfaces, link, rendezvous, sockets
 from condor_mpi.node.ranks.signals import Signals
-from condor_mpi.node.ranks.usage import Meter
+from condor_mpi.node.ranks.usage import Accounting
 from condor_mpi.node.worker_port import WorkerPort
 from condor_mpi.process import children, linux
 from condor_mpi.protocol import messages
@@ -36,23 +36,23 @@ class Origin(NamedTuple):
     unpack: Callable[[Context], None] = lambda context: None
 
 
-class Node:
-    """`guardian` is the pipe from the node's guardian, and that process's pid."""
+class Supervisor:
+    """`watchdog` is the pipe from the node's watchdog, and that process's pid."""
 
     def __init__(
         self,
         site: Site,
         environment: Mapping[str, str],
         origin: Origin,
-        guardian: tuple[int, int] | None,
+        watchdog: tuple[int, int] | None,
     ) -> None:
-        self._site, self._loop, self._origin, self._guardian = site, Loop(), origin, guardian
+        self._site, self._loop, self._origin, self._watchdog = site, Loop(), origin, watchdog
         self.context = Context(site, environment, self._loop)
         self.context.setups = origin.setups
-        self._meter = Meter(self._loop)
-        self._signals = Signals(self.context, self._meter, guardian[0] if guardian else None)
+        self._accounting = Accounting(self._loop)
+        self._signals = Signals(self.context, self._accounting, watchdog[0] if watchdog else None)
         self._worker: Worker | None = None
-        self._abdicate: Callable[[], None] = lambda: None
+        self._disconnect: Callable[[], None] = lambda: None
 
     def run(self, words: Sequence[str]) -> NoReturn:
         self._loop.tasks.start(self._start(words))
@@ -63,7 +63,7 @@ class Node:
         # A fault of ours must not cost the user's work: go on as a node that has lost node 0.
         try:
             if self._worker:
-                self._abdicate()
+                self._disconnect()
                 self._worker.disconnected("condor-mpi failed")
                 self._loop.run()
         except Exception as error:
@@ -166,7 +166,7 @@ class Node:
         leave(self.context, error.exit_code)
 
     def _make_worker(self, send: Callable[[object], None]) -> tuple[Worker, WorkerPort]:
-        port = WorkerPort(self.context, self._meter, send)
+        port = WorkerPort(self.context, self._accounting, send)
         self._worker = Worker(self._site.node, self.context.options, port, self._loop.tasks)
         self._signals.attach(self._worker, send)
         return self._worker, port
@@ -192,7 +192,7 @@ class Node:
             sockets.keep_alive(connection)
             worker.received(messages.Patience(float("inf")))
             self._loop.tasks.start(follow_node_0(self.context, to_head, port.processes))
-        self._abdicate = to_head.close
+        self._disconnect = to_head.close
         to_head.send(self._hello())
 
     def _lead(self, command: Sequence[str], problem: CondorMpiError | None) -> Task[None]:
@@ -214,7 +214,7 @@ class Node:
             raise CondorMpiError(f"the node cannot start: {error}.") from error
         worker, own = self._make_worker(lambda sent: loop.post(lambda: port.receive(0, sent)))
         port.attach(worker.received, own.processes)
-        self._abdicate = port.abdicate
+        self._disconnect = port.dismiss_nodes
         if problem:
             port.head.refuse(problem)
         elif self._site.nodes > 1:
@@ -223,9 +223,9 @@ class Node:
             contact = rendezvous.Contact(address, number, secret, ledger.attempt)
             loop.background(lambda: rendezvous.publish(self._site, contact), persist=True)
         port.head.joined(self._hello())
-        if self._guardian:
+        if self._watchdog:
             from condor_mpi.node.ranks import suspension
 
-            loop.tasks.start(suspension.follow_guardian(port.head, self._guardian[1], loop.tasks))
+            loop.tasks.start(suspension.follow_watchdog(port.head, self._watchdog[1], loop.tasks))
             if self._site.suspends_only_node_0:
-                loop.tasks.start(suspension.beat_often(port.head, loop.tasks))
+                loop.tasks.start(suspension.send_heartbeats_often(port.head, loop.tasks))

@@ -1,6 +1,6 @@
 """Outside HTCondor, nobody cleans up after us. So a node is two processes that watch each other.
 
-The guardian is the process that was started. It stays in the job's process group, where signals
+The watchdog is the process that was started. It stays in the job's process group, where signals
 arrive, and passes them down a pipe. The supervisor does the work, in a session of its own. If
 either is killed, the other ends everything that is left.
 """

@@ -80,14 +80,16 @@ def fetch(context: Context, request: requests.Fetch) -> None:
 
     held = context.subfolder(request.holding)
     retry.persist(
-        lambda: checkpoint.fetch(context.site.home, request.entries, held), threading.Event()
+        lambda: checkpoint.fetch(context.site.job_dir, request.entries, held), threading.Event()
     )
 
 
-def adopt(context: Context, request: requests.Adopt) -> None:
+def move_into_place(context: Context, request: requests.MoveIntoPlace) -> None:
     from condor_mpi.transfer import checkpoint
 
-    checkpoint.adopt(request.entries, context.subfolder(request.holding), context.site.workdir)
+    checkpoint.move_into_place(
+        request.entries, context.subfolder(request.holding), context.site.workdir
+    )
 
 
 def read_file(context: Context, request: requests.ReadFile) -> bytes:

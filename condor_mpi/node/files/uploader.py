@@ -23,7 +23,7 @@ _REPORT_EVERY = 0.5
 _TO_TIDY_UP = 0.5
 
 
-class Courier:
+class Uploader:
     def __init__(self, context: Context, send: Callable[[object], None]) -> None:
         self._context, self._loop, self._send = context, context.loop, send
         self._uploads: dict[int, Upload] = {}  # by request
@@ -31,9 +31,9 @@ class Courier:
         self._granted = threading.Event()
         self._relayed: queue.SimpleQueue[messages.Relayed] = queue.SimpleQueue()
         self._alone = False
-        self._routes = [context.site.home]
-        if context.site.node and isinstance(context.site.home, Chirp):
-            self._routes.append(Chirp(self._through_head, context.site.home.root))
+        self._routes = [context.site.job_dir]
+        if context.site.node and isinstance(context.site.job_dir, Chirp):
+            self._routes.append(Chirp(self._through_head, context.site.job_dir.root))
 
     def receive(self, message: messages.Turn | messages.Relayed) -> None:
         if isinstance(message, messages.Turn):

@@ -9,26 +9,26 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.model.files.file_system import HomeFile
+from condor_mpi.model.files.file_system import OpenFile
 from condor_mpi.model.files.lines import Line, decode_lines, encode_line
 from condor_mpi.node.context import Context
 from condor_mpi.node.net import rendezvous
 from condor_mpi.protocol.head.head import Head
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.local_files import LocalHome
+from condor_mpi.transfer.local_files import LocalFiles
 
 _INTERVAL = 0.5
 
 
-class Mailbox:
+class CommandInbox:
     def __init__(self, context: Context, head: Head) -> None:
         self._site, self._loop, self._head = context.site, context.loop, head
         self._commands = context.site.spool.commands(context.attempt)
         self._replies = context.site.spool.replies(context.attempt)
-        self._file: HomeFile | None = None
+        self._file: OpenFile | None = None
         self._position = self._seen = 0  # they differ while the file is read again after trouble
         self._unread = b""
-        if isinstance(self._site.home, LocalHome):
+        if isinstance(self._site.job_dir, LocalFiles):
             # Held until we die, so that `status` can tell a spool that SIGKILL has left behind.
             with suppress(OSError):
                 fcntl.flock(os.open(self._site.spool.folder, os.O_RDONLY), fcntl.LOCK_SH)
@@ -56,10 +56,10 @@ class Mailbox:
 
     def _new_commands(self) -> list[Line]:
         """The file stays open: chirp cannot seek, and each `open` is a risk to the starter."""
-        found = whole_files.stat_or_none(self._site.home, self._commands)
+        found = whole_files.stat_or_none(self._site.job_dir, self._commands)
         try:
             while found and found.size > self._position:
-                self._file = self._file or self._site.home.open(self._commands, "r")
+                self._file = self._file or self._site.job_dir.open(self._commands, "r")
                 if not (piece := self._file.read(min(found.size, whole_files.PIECE))):
                     break
                 self._unread += piece[self._seen - self._position :]
@@ -82,8 +82,8 @@ class Mailbox:
         def reply(fields: Mapping[str, object]) -> None:
             line = encode_line("reply", id=command.get("id"), **fields)
             self._loop.background(
-                lambda: whole_files.append_line(self._site.home, self._replies, line)
+                lambda: whole_files.append_line(self._site.job_dir, self._replies, line)
             )
 
-        commands = Commands(self._head.attempt, self._head.accounts)
+        commands = Commands(self._head.attempt, self._head.job_usage)
         self._loop.post(lambda: self._loop.tasks.start(commands.obey(command, reply)))

@@ -18,7 +18,7 @@ Copy = Callable[[int, Output], object]
 _BOTH = 0  # in place of a stream's number
 
 
-class Sink:
+class JobOutput:
     """`on_written` gets the node and size of each piece; `copy` sees what was really written."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Sink:
 
     def _shape(self, output: Output, stream: int) -> bytes:
         """Another rank never continues a line that one left open."""
-        data, writer = output.data, (output.step, output.rank)
+        data, writer = output.data, (output.launch, output.rank)
         open_line = self._mid_line.get(stream)
         self._mid_line[stream] = None if data.endswith(b"\n") else writer
         if self._label and output.rank >= 0:

@@ -15,8 +15,8 @@ from condor_mpi.model.installation import Installation
 from condor_mpi.model.version import VERSION
 from condor_mpi.node.boot.leaving import leave, message_bytes
 from condor_mpi.node.context import Context
-from condor_mpi.node.head.command_inbox import Mailbox
-from condor_mpi.node.head.job_output import Sink
+from condor_mpi.node.head.command_inbox import CommandInbox
+from condor_mpi.node.head.job_output import JobOutput
 from condor_mpi.node.head.store import Store
 from condor_mpi.node.net import link, sockets
 from condor_mpi.node.ranks.processes import NodeProcesses
@@ -37,8 +37,10 @@ class HeadPort:
         self._to_own_worker: Callable[[Any], object] = lambda message: None
         self._processes: NodeProcesses
         self._listener: link.Listener | None = None
-        self.sink = Sink(self._loop, {1: 1, 2: 2}, context.options.label, self.written, self._copy)
-        self.step_sinks: dict[int, Sink] = {}  # of the steps that a script has started
+        self.job_output = JobOutput(
+            self._loop, {1: 1, 2: 2}, context.options.label, self.written, self._copy
+        )
+        self.launch_outputs: dict[int, JobOutput] = {}  # of the launches that a script has started
         self.store.journal.append(self.store.events, b"\n" * (ledger.attempt > 1))
         self.record(
             "attempt",
@@ -57,7 +59,7 @@ class HeadPort:
             context.options, command, site.nodes, site.slots(), ledger, site.rules, context.paths
         )
         self.head = Head(facts, self, self._loop.tasks)
-        Mailbox(context, self.head)
+        CommandInbox(context, self.head)
         if context.options.script:
             from condor_mpi.node.script.server import ScriptServer
 
@@ -93,7 +95,7 @@ class HeadPort:
             connection,
             receive,
             on_close=lambda: self.head.disconnected(node),
-            on_life=lambda: self.head.attempt.crew.heard(node),
+            on_life=lambda: self.head.attempt.nodes.heard(node),
         )
 
     def receive(self, node: int, message: Any) -> None:
@@ -102,9 +104,12 @@ class HeadPort:
             return
         if isinstance(message, messages.Output):
             # Launchers and daemons complain when we end them, which is no news to anyone.
-            if message.rank == messages.MACHINERY and message.step not in self.head.running.steps:
+            if (
+                message.rank == messages.LAUNCHER
+                and message.launch not in self.head.running.launches
+            ):
                 return
-            self.step_sinks.get(message.step, self.sink).put(node, message)
+            self.launch_outputs.get(message.launch, self.job_output).put(node, message)
         self.head.received(node, message)
 
     def _relay(self, node: int, request: messages.Relay) -> None:
@@ -116,10 +121,10 @@ class HeadPort:
         self._loop.post(lambda: self.send(node, reply))
 
     def written(self, node: int, output: messages.Output) -> None:
-        if isinstance(self.sink.errors.get(messages.STDOUT), BrokenPipeError):
+        if isinstance(self.job_output.errors.get(messages.STDOUT), BrokenPipeError):
             self.head.output_closed()
         if output.rank != messages.SUPERVISOR:
-            self.send(node, messages.Written(output.step, len(output.data)))
+            self.send(node, messages.Written(output.launch, len(output.data)))
 
     def _copy(self, node: int, output: messages.Output) -> None:
         journal, streams = self.store.journal, self.store.streams
@@ -127,7 +132,7 @@ class HeadPort:
         line = b"%d %d %d %d\n" % (output.stream, node, output.rank, len(output.data))
         journal.append(streams["index"], line)
 
-    def abdicate(self) -> None:
+    def dismiss_nodes(self) -> None:
         """After a fault of our own: every node, this one too, saves what it has by itself."""
         for node in list(self._links):
             self.disconnect(node)
@@ -149,7 +154,7 @@ class HeadPort:
 
     def say(self, text: str) -> None:
         data = message_bytes(text)
-        self.sink.put(0, messages.Output(0, messages.SUPERVISOR, messages.STDERR, data))
+        self.job_output.put(0, messages.Output(0, messages.SUPERVISOR, messages.STDERR, data))
         self.record("message", text=text)
 
     def record(self, event: str, **fields: object) -> None:
@@ -158,9 +163,9 @@ class HeadPort:
         )
         self.store.journal.append(self.store.events, line)
 
-    def launch(
+    def start_launcher(
         self,
-        step: int,
+        launch: int,
         mpi: Installation,
         counts: Sequence[int],
         programs: Sequence[int],
@@ -168,10 +173,13 @@ class HeadPort:
         extra: Sequence[str],
     ) -> None:
         def start() -> None:
-            ranks, watcher = self._processes.steps.get(step), self.head.running.steps.get(step)
-            if ranks and ranks.machinery and watcher and not ranks.closed:
+            ranks, watcher = (
+                self._processes.launches.get(launch),
+                self.head.running.launches.get(launch),
+            )
+            if ranks and ranks.launcher and watcher and not ranks.closed:
                 calls = watcher.agent_called, watcher.launcher_ended
-                ranks.machinery.start_launcher(counts, programs, interfaces, extra, *calls)
+                ranks.launcher.start_launcher(counts, programs, interfaces, extra, *calls)
 
         self._loop.post(start)  # after our own worker has had its Start
 
@@ -185,17 +193,17 @@ class HeadPort:
         if journal.pending and not journal.error:
             journal.hurry()
             return False
-        return not self.sink.waiting
+        return not self.job_output.waiting
 
     def unwritten(self) -> str:
-        for stream, error in self.sink.errors.items():
+        for stream, error in self.job_output.errors.items():
             name = _STREAM_NAMES[stream]
             if not isinstance(error, BrokenPipeError):
                 return (
                     f"the job's {name} is not whole: on node 0, {os.strerror(error.errno or 0)}. "
                     f"See {self.store.streams[name].path}."
                 )
-        if self.sink.owed:
+        if self.job_output.owed:
             return (
                 "the job's stdout or stderr is not whole: whatever reads it on node 0 did not "
                 "take the end in time.\nNext: raise --transfer-timeout."

@@ -26,23 +26,25 @@ _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 def open_attempt(context: Context) -> Ledger:
     """Read what earlier attempts left, and add this one."""
-    site, home = context.site, context.site.home
-    whole_files.make_folder(home, site.spool.folder, 0o700)
-    lines = decode_lines(whole_files.read_file(home, site.spool.ledger))
+    site, job_dir = context.site, context.site.job_dir
+    whole_files.make_folder(job_dir, site.spool.folder, 0o700)
+    lines = decode_lines(whole_files.read_file(job_dir, site.spool.ledger))
     ledger = Ledger([line for line in lines if line.get("token") != site.token], site.completions())
     if ledger.attempt == 1:  # job numbers come round again, on another schedd or a new pool
         with suppress(OSError):
-            home.rename(context.paths.folder, f"{context.paths.folder}.before-{int(time.time())}")
+            job_dir.rename(
+                context.paths.folder, f"{context.paths.folder}.before-{int(time.time())}"
+            )
     fields = {"attempt": ledger.attempt, "completions": ledger.completions, "token": site.token}
-    whole_files.append_line(home, site.spool.ledger, encode_line("started", **fields))
+    whole_files.append_line(job_dir, site.spool.ledger, encode_line("started", **fields))
     return ledger
 
 
 class Store:
     def __init__(self, context: Context) -> None:
-        self._site, self._home, self._paths = context.site, context.site.home, context.paths
+        self._site, self._job_dir, self._paths = context.site, context.site.job_dir, context.paths
         self._attempt = context.attempt
-        self.journal = Journal(self._home, context.subfolder("record"), context.loop.post)
+        self.journal = Journal(self._job_dir, context.subfolder("record"), context.loop.post)
         self.events = self.journal.tail(self._paths.events)
         self.streams = {
             name: self.journal.tail(self._paths.stream(self._attempt, name)) for name in STREAMS
@@ -51,14 +53,16 @@ class Store:
         self.journal.start()
 
     def note(self, event: str, **fields: object) -> None:
-        whole_files.append_line(self._home, self._site.spool.ledger, encode_line(event, **fields))
+        whole_files.append_line(
+            self._job_dir, self._site.spool.ledger, encode_line(event, **fields)
+        )
 
     def close_meeting(self, exit_code: int) -> None:
         rendezvous.close(self._site, exit_code)
 
     def save_manifest(self, entries: Sequence[Entry]) -> None:
         path = self._paths.manifest(self._attempt)
-        whole_files.replace_file(self._home, path, encode_manifest(entries))
+        whole_files.replace_file(self._job_dir, path, encode_manifest(entries))
 
     def secure_result(self, entries: Sequence[Entry]) -> Mapping[str, int]:
         """What the job's directory will not take goes to the spool."""
@@ -67,20 +71,20 @@ class Store:
             self.save_manifest(entries)
         except OSError:
             spare = spool.spare(self._attempt, "manifest.json")
-            whole_files.replace_file(self._home, spare, encode_manifest(entries))
+            whole_files.replace_file(self._job_dir, spare, encode_manifest(entries))
         lengths = {name: self.streams[name].written for name in ("stdout", "stderr")}
         for name in lengths:
             if self.streams[name].pending:
                 spare = spool.spare(self._attempt, name)
                 whole_files.replace_file(
-                    self._home, spare, b"%d\n%b" % self.streams[name].unsent(_LARGEST_SPARE)
+                    self._job_dir, spare, b"%d\n%b" % self.streams[name].unsent(_LARGEST_SPARE)
                 )
         return lengths
 
     def _load(self, *paths: str) -> Sequence[Entry] | None:
         for path in paths:
             with suppress(ValueError, PermissionError):
-                return decode_manifest(whole_files.read_file(self._home, path))
+                return decode_manifest(whole_files.read_file(self._job_dir, path))
         return None
 
     def load_manifest(self, attempt: int) -> Sequence[Entry] | None:
@@ -91,15 +95,15 @@ class Store:
     def remove_partials(self, entries: Sequence[Entry]) -> None:
         for folder in {posixpath.dirname(entry.name) or "." for entry in entries}:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                for name in self._home.listdir(folder):
+                for name in self._job_dir.listdir(folder):
                     if name.startswith(self._paths.partial_prefix):
-                        self._home.unlink(f"{folder}/{name}")
+                        self._job_dir.unlink(f"{folder}/{name}")
 
     def at_home(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         """A file gets its time just before its name, so size and time tell that it is ours."""
 
         def is_home(entry: Entry) -> bool:
-            if not (found := whole_files.stat_or_none(self._home, entry.name)):
+            if not (found := whole_files.stat_or_none(self._job_dir, entry.name)):
                 return False
             if entry.kind == FILE:
                 return stat.S_ISREG(found.mode) and found[1:] == (entry.size, entry.mtime)
@@ -117,11 +121,11 @@ class Store:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 if folder not in present:
                     present[folder] = ()
-                    present[folder] = set(self._home.listdir(folder or "."))
+                    present[folder] = set(self._job_dir.listdir(folder or "."))
                 if name not in present[folder]:
                     present[path] = ()
                     continue
-                mode = self._home.stat(path).mode
+                mode = self._job_dir.stat(path).mode
                 if not stat.S_ISLNK(mode) and stat.S_ISDIR(mode) != is_folder[path]:
                     blocked.append(path)
         return blocked
@@ -131,29 +135,29 @@ class Store:
         for entry in sorted(entries, key=lambda entry: entry.name):
             if entry.kind == FOLDER and entry.mode & 0o700 != 0o700:
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    mode = self._home.stat(entry.name).mode
+                    mode = self._job_dir.stat(entry.name).mode
                     if stat.S_ISDIR(mode) and mode & 0o777 == entry.mode:
-                        self._home.chmod(entry.name, stat.S_IMODE(mode) | 0o700)
+                        self._job_dir.chmod(entry.name, stat.S_IMODE(mode) | 0o700)
                         unlocked.append(entry)
         return unlocked
 
     def finish_folders(self, entries: Sequence[Entry]) -> None:
         for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                if stat.S_ISDIR((found := self._home.stat(entry.name)).mode):
-                    self._home.utime(entry.name, entry.mtime)
-                    self._home.chmod(entry.name, entry.mode | found.mode & stat.S_ISGID)
+                if stat.S_ISDIR((found := self._job_dir.stat(entry.name)).mode):
+                    self._job_dir.utime(entry.name, entry.mtime)
+                    self._job_dir.chmod(entry.name, entry.mode | found.mode & stat.S_ISGID)
 
     def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
         for name, length in lengths.items():
             path = self._paths.stream(attempt, name)
-            size = found.size if (found := whole_files.stat_or_none(self._home, path)) else 0
+            size = found.size if (found := whole_files.stat_or_none(self._job_dir, path)) else 0
             if size < length:
-                spare = whole_files.read_file(self._home, self._site.spool.spare(attempt, name))
+                spare = whole_files.read_file(self._job_dir, self._site.spool.spare(attempt, name))
                 start, _, rest = spare.partition(b"\n")
                 if not start or not int(start) <= size <= length <= int(start) + len(rest):
                     return False
-                with whole_files.closing(whole_files.create(self._home, path, "wca")) as file:
+                with whole_files.closing(whole_files.create(self._job_dir, path, "wca")) as file:
                     file.write(rest[size - int(start) :])
         return True
 
@@ -161,7 +165,7 @@ class Store:
         """A second try goes on where the first broke."""
         for descriptor, name in enumerate(("stdout", "stderr"), 1):
             at, length = 0, lengths[name]
-            pieces = whole_files.read_pieces(self._home, self._paths.stream(attempt, name))
+            pieces = whole_files.read_pieces(self._job_dir, self._paths.stream(attempt, name))
             for piece in pieces if length else ():
                 write_all(
                     descriptor, piece[max(0, self._replayed[name] - at) : max(0, length - at)]
@@ -171,7 +175,7 @@ class Store:
 
     def save_checkpoint(self, number: int, entries: Sequence[Entry]) -> None:
         path = f"{self._paths.checkpoint(number)}/manifest.json"
-        whole_files.replace_file(self._home, path, encode_manifest(entries))
+        whole_files.replace_file(self._job_dir, path, encode_manifest(entries))
 
     def load_checkpoint(self, number: int) -> Sequence[Entry] | None:
         return self._load(f"{self._paths.checkpoint(number)}/manifest.json")
@@ -179,8 +183,8 @@ class Store:
     def remove_checkpoints(self, but: Collection[int]) -> None:
         folder = posixpath.dirname(self._paths.checkpoint(0))
         with suppress(OSError):
-            for name in set(self._home.listdir(folder)) - set(map(str, but)):
-                whole_files.remove_tree(self._home, f"{folder}/{name}")
+            for name in set(self._job_dir.listdir(folder)) - set(map(str, but)):
+                whole_files.remove_tree(self._job_dir, f"{folder}/{name}")
 
     def check_room(self) -> None:
         error = self.journal.error

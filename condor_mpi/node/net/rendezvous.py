@@ -45,18 +45,18 @@ class Closed(CondorMpiError):
 
 def publish(site: Site, contact: Contact) -> None:
     line = encode_line("contact", **contact._asdict())
-    whole_files.append_line(site.home, site.spool.contact(site.token), line)
+    whole_files.append_line(site.job_dir, site.spool.contact(site.token), line)
 
 
 def close(site: Site, exit_code: int) -> None:
     line = encode_line("closed", exit_code=exit_code)
-    whole_files.append_line(site.home, site.spool.contact(site.token), line)
+    whole_files.append_line(site.job_dir, site.spool.contact(site.token), line)
 
 
 def leave_note(site: Site, node: int, text: str, exit_code: int | None) -> None:
     """With an exit code, the node has given up. One node may speak for another."""
     line = encode_line("note", node=node, text=text, exit_code=exit_code)
-    whole_files.append_line(site.home, site.spool.notes(site.token), line)
+    whole_files.append_line(site.job_dir, site.spool.notes(site.token), line)
 
 
 def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[str, int | None]]:
@@ -69,7 +69,7 @@ def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[str, int | N
             "A node on which chirp is switched off ends like this."
         )
         news[node] = text, OUR_FAILURE
-    for note in decode_lines(whole_files.read_file(site.home, site.spool.notes(site.token))):
+    for note in decode_lines(whole_files.read_file(site.job_dir, site.spool.notes(site.token))):
         if note["exit_code"] is not None or note["node"] not in news:
             news[note["node"]] = note["text"], note["exit_code"]
     return news
@@ -91,7 +91,7 @@ def _check_node_0(site: Site) -> None:
     They are spread out, since neighbours often share a host, and so its faults.
     """
     scout = (site.nodes - 1 - site.node) % -(-site.nodes // _MOST_SCOUTS) == 0
-    whole_files.make_folder(site.home, site.spool.folder, 0o700)  # for node 0's note
+    whole_files.make_folder(site.job_dir, site.spool.folder, 0o700)  # for node 0's note
     if news := absentees(site, from_log=scout).get(0):
         if scout:
             with suppress(OSError):
@@ -107,7 +107,9 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
     while waited < timeout:
         began, contact = time.monotonic(), None
         try:
-            contact = read_contact(whole_files.read_file(site.home, site.spool.contact(site.token)))
+            contact = read_contact(
+                whole_files.read_file(site.job_dir, site.spool.contact(site.token))
+            )
             in_touch_at = waited
             if contact:
                 secret = bytes.fromhex(contact.secret)

@@ -1,7 +1,7 @@
 """Refuse a program that was built for another MPI, under which it would run as copies of rank 0.
 
 This reads the files that the command line leads to. What hides in a script or an image is caught
-in MPI_Init instead; see `tap`.
+in MPI_Init instead; see `proxy`.
 """
 
 from __future__ import annotations

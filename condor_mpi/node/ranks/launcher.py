@@ -1,4 +1,4 @@
-"""The MPI's launcher and daemon for one step, and the two scripts through which they reach us.
+"""The MPI's launcher and daemon for one launch, and the two scripts through which they reach us.
 
 The launcher's "ssh" is the agent, which only tells us what to start on which node. The "ranks"
 that a daemon starts are shims, which only tell us that they exist: we take each one's environment
@@ -14,23 +14,23 @@ from collections.abc import Mapping, Sequence
 from typing import Callable
 
 from condor_mpi.model.outcome import Usage
-from condor_mpi.mpi.adapter import Adapter, Launch
+from condor_mpi.mpi.adapter import Adapter, LauncherArguments
 from condor_mpi.node.context import Context, remove_folder
 from condor_mpi.node.net.sockets import bind_in
 from condor_mpi.node.ranks.streams import Streams
 from condor_mpi.process import children, linux, procfs
-from condor_mpi.protocol.messages import MACHINERY, STDERR, STDOUT
+from condor_mpi.protocol.messages import LAUNCHER, STDERR, STDOUT
 
 _AGENT = """#!/bin/sh
 trap '' USR1 USR2
-cd "$CONDOR_MPI_STEP" && exec <agents || exit 255
+cd "$CONDOR_MPI_LAUNCH" && exec <agents || exit 255
 node=${1##*-}
 shift
 printf %s "$*" >"command-$node" && echo "agent $node $$" >inbox || exit 255
 read -r _ || exit 0
 """
 _SHIM = """trap '' USR1 USR2
-cd "$CONDOR_MPI_STEP" && exec <"rank-$@RANK@" || exit 255
+cd "$CONDOR_MPI_LAUNCH" && exec <"rank-$@RANK@" || exit 255
 echo "shim $@RANK@ $$" >inbox
 while read -r _; do "$CONDOR_MPI_PYTHON" -I -S hand-over "$@RANK@"; done
 exit 0
@@ -48,13 +48,13 @@ _BATCH_SYSTEMS = ("SGE_", "PE_HOSTFILE", "PBS_")
 Ended = Callable[[int, str, str], object]  # status, last words, and a hint at the cause
 
 
-class Machinery:
+class Launcher:
     """`on_rank` gets a rank's number, the launcher's variables for it and its PMI descriptor."""
 
     def __init__(
         self,
         context: Context,
-        step: int,
+        launch: int,
         adapter: Adapter,
         ranks: Sequence[int],
         streams: Streams,
@@ -63,7 +63,7 @@ class Machinery:
         self._context, self._adapter, self._streams = context, adapter, streams
         self._loop, self._on_rank = context.loop, on_rank
         self._on_agent: Callable[[int, str], object] = lambda node, command: None
-        self._folder = context.subfolder(f"step-{step}")
+        self._folder = context.subfolder(f"launch-{launch}")
         self._write("condor-mpi-agent", _AGENT)
         self._write("shim", _SHIM.replace("@RANK@", adapter.rank_variable))
         self._pipes = {name: self._pipe(name) for name in ("inbox", "agents", *map(_hold, ranks))}
@@ -79,7 +79,7 @@ class Machinery:
             PATH=f"{self._folder}:{self._environment.get('PATH', '')}:{os.defpath}",
             HOME=job["HOME"] if os.path.isdir(job.get("HOME", "")) else self._folder,
             TMPDIR=self._folder,
-            CONDOR_MPI_STEP=self._folder,
+            CONDOR_MPI_LAUNCH=self._folder,
             CONDOR_MPI_PYTHON=sys.executable,
         )
 
@@ -109,9 +109,9 @@ class Machinery:
         except OSError as error:
             on_end(1, f"{self._folder}/hosts: {error.strerror}", self._context.hint())
             return
-        shim = ["/bin/sh", "-c", '. "$CONDOR_MPI_STEP/shim"']
+        shim = ["/bin/sh", "-c", '. "$CONDOR_MPI_LAUNCH/shim"']
         argv = self._adapter.command(
-            Launch(counts, programs, interfaces, agent, hostfile, shim, extra)
+            LauncherArguments(counts, programs, interfaces, agent, hostfile, shim, extra)
         )
         hidden = self._adapter.daemon_environment()
         environment = {name: v for name, v in self._environment.items() if name not in hidden}
@@ -124,7 +124,7 @@ class Machinery:
         self._start(argv, {**self._adapter.daemon_defaults(), **self._environment}, on_end)
 
     def _start(self, argv: Sequence[str], environment: Mapping[str, str], on_end: Ended) -> None:
-        out, err = (self._streams.open(MACHINERY, stream) for stream in (STDOUT, STDERR))
+        out, err = (self._streams.open(LAUNCHER, stream) for stream in (STDOUT, STDERR))
 
         def ended(reaped: children.Reaped) -> None:
             self._pids.discard(reaped.pid)

@@ -4,7 +4,7 @@ So we learn whether the rank has called MPI_Init, MPI_Finalize or MPI_Abort, and
 hears that the other has gone: the launcher would kill the other ranks, and a rank would kill
 itself, before they could save their work.
 
-A guarded tap also keeps a rank of the other MPI family from starting as a world of its own.
+A guarded proxy also keeps a rank of the other MPI family from starting as a world of its own.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
 _PMI_FD = 9  # the highest that a script can name, and seldom used
 
 
-class Tap:
+class Proxy:
     """As it is, for a rank with no launcher. `on_news` is called when a flag changes."""
 
     def __init__(self, loop: Loop, on_news: Callable[[], object]) -> None:
@@ -100,7 +100,7 @@ class Tap:
             channel.close()
 
 
-class PmiTap(Tap):
+class PmiProxy(Proxy):
     """Hydra hands each rank a socket, and speaks lines of text over it."""
 
     def __init__(self, loop: Loop, on_news: Callable[[], object], descriptor: int) -> None:
@@ -139,7 +139,7 @@ class PmiTap(Tap):
                 os.unlink(self._files.pop())
 
 
-class PmixTap(Tap):
+class PmixProxy(Proxy):
     """Open MPI's ranks dial their daemon at an address that is in their environment."""
 
     def __init__(self, loop: Loop, on_news: Callable[[], object], given: Mapping[str, str]) -> None:

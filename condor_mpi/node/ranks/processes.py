@@ -1,4 +1,4 @@
-"""Signal, stop and kill what this node has started, over all steps."""
+"""Signal, stop and kill what this node has started, over all launches."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from condor_mpi.node.context import Context
 from condor_mpi.node.ranks.ranks import Rank, Ranks
 from condor_mpi.process import children, memory
 from condor_mpi.protocol.messages import DRIVER
-from condor_mpi.protocol.requests import EVERY_STEP, Halted, Inspected, Surveyed
+from condor_mpi.protocol.requests import EVERY_LAUNCH, CheckpointListed, Halted, Inspected
 
 if TYPE_CHECKING:
     from condor_mpi.process.tree import Member
@@ -39,7 +39,7 @@ def _family(rank: Rank, members: Collection[Member]) -> list[Member]:
 class NodeProcesses:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.steps: dict[int, Ranks] = {}
+        self.launches: dict[int, Ranks] = {}
         self._told: dict[int, Rank] = {}  # the processes that got a stop signal, by pid
         self._writing: dict[int, str] = {}  # what was being written when each signal was sent
         self._logs: set[str] = set()  # files that were only being appended to then
@@ -48,14 +48,16 @@ class NodeProcesses:
         self._older_segments = memory.shared_segments()
         self._segments: set[str] = set()  # of ranks that we gave no chance to remove them
 
-    def _chosen(self, step: int) -> list[Ranks]:
-        return [ranks for number, ranks in self.steps.items() if step in (number, EVERY_STEP)]
+    def _chosen(self, launch: int) -> list[Ranks]:
+        return [
+            ranks for number, ranks in self.launches.items() if launch in (number, EVERY_LAUNCH)
+        ]
 
-    def _ranks(self, step: int = EVERY_STEP) -> list[Rank]:
-        return [rank for ranks in self._chosen(step) for rank in ranks.all]
+    def _ranks(self, launch: int = EVERY_LAUNCH) -> list[Rank]:
+        return [rank for ranks in self._chosen(launch) for rank in ranks.all]
 
-    def _running(self, step: int = EVERY_STEP) -> list[Rank]:
-        return [rank for rank in self._ranks(step) if rank.running]
+    def _running(self, launch: int = EVERY_LAUNCH) -> list[Rank]:
+        return [rank for rank in self._ranks(launch) if rank.running]
 
     def warn(self, number: int) -> int:
         """A script that does not expect the signal is spared it."""
@@ -86,11 +88,11 @@ class NodeProcesses:
             time.sleep(0.005)
         return [member.describe() for member in moving]
 
-    def stop(self, step: int, number: int) -> None:
-        for ranks in self._chosen(step):
+    def stop(self, launch: int, number: int) -> None:
+        for ranks in self._chosen(launch):
             ranks.closed = True
         self._stopping_since = self._stopping_since or time.time()
-        untold = [rank for rank in self._running(step) if not rank.told_to_stop]
+        untold = [rank for rank in self._running(launch) if not rank.told_to_stop]
         if not untold:
             return
         from condor_mpi.process import tree
@@ -101,7 +103,7 @@ class NodeProcesses:
         for rank in untold:
             rank.told_to_stop = number
             targets = tree.stop_targets(_family(rank, frozen), number)
-            if step == EVERY_STEP:
+            if launch == EVERY_LAUNCH:
                 self._note_writers(targets, number)
             for pid in [member.pid for member in targets] or [rank.pid]:
                 self._told[pid] = rank
@@ -130,18 +132,18 @@ class NodeProcesses:
                 return bool(self._survey(time.time() - self._stopping_since + earlier).busy)
         return False
 
-    def _still_there(self, step: int) -> list[Rank]:
+    def _still_there(self, launch: int) -> list[Rank]:
         self._told = {pid: rank for pid, rank in self._told.items() if children.exists(pid)}
         told = set(self._told.values())
-        return [rank for rank in self._ranks(step) if rank.running or rank in told]
+        return [rank for rank in self._ranks(launch) if rank.running or rank in told]
 
-    def busy(self, step: int) -> bool:
-        return bool(self._still_there(step))
+    def busy(self, launch: int) -> bool:
+        return bool(self._still_there(launch))
 
-    def kill(self, step: int) -> None:
+    def kill(self, launch: int) -> None:
         from condor_mpi.process import tree
 
-        doomed = self._still_there(step)
+        doomed = self._still_there(launch)
         frozen = tree.freeze({rank.tag for rank in doomed})
         self._note_files(signal.SIGKILL, frozen)
         for rank in doomed:
@@ -151,8 +153,8 @@ class NodeProcesses:
         for member in frozen:
             children.send(member.pid, signal.SIGKILL)
 
-    def halted(self, step: int) -> Halted:
-        ranks = self._ranks(step)
+    def halted(self, launch: int) -> Halted:
+        ranks = self._ranks(launch)
         torn = next(filter(None, map(self._torn_by, ranks)), "")
         obeyed = any(rank.told_to_stop and not rank.killed for rank in ranks)
         saved = obeyed and self._changed_since_stop()
@@ -160,9 +162,9 @@ class NodeProcesses:
 
     def _torn_by(self, rank: Rank) -> str:
         status = rank.status or 0
-        if status == self._context.options.checkpoint_exit_code and rank.tap.abort_code is None:
+        if status == self._context.options.checkpoint_exit_code and rank.proxy.abort_code is None:
             status = 0
-        if not rank.killed and (rank.tap.abort_code is not None or status in _GIVING_UP):
+        if not rank.killed and (rank.proxy.abort_code is not None or status in _GIVING_UP):
             unsafe = self._writing.get(rank.told_to_stop) or self._changed_since_stop(2 * _SETTLE)
             return f"rank {rank.number} was aborted while the files were changing" if unsafe else ""
         died_of = signal.SIGKILL if rank.killed else status - 128 if status > 128 else -status
@@ -173,18 +175,20 @@ class NodeProcesses:
             return death
         return f"{death} while {busy}" if (busy := self._writing.get(died_of)) else ""
 
-    def output_open(self, step: int) -> bool:
-        return any(ranks.streams.ranks_may_write for ranks in self._chosen(step))
+    def output_open(self, launch: int) -> bool:
+        return any(ranks.streams.ranks_may_write for ranks in self._chosen(launch))
 
-    def end_machinery(self, step: int) -> None:
-        for ranks in self._chosen(step):
-            ranks.end_machinery()
+    def end_launcher(self, launch: int) -> None:
+        for ranks in self._chosen(launch):
+            ranks.end_launcher()
 
-    def close_output(self, step: int) -> None:
-        for ranks in self._chosen(step):
+    def close_output(self, launch: int) -> None:
+        for ranks in self._chosen(launch):
             ranks.streams.close()
-        self.steps = {n: ranks for n, ranks in self.steps.items() if step not in (n, EVERY_STEP)}
-        if not self.steps:
+        self.launches = {
+            n: ranks for n, ranks in self.launches.items() if launch not in (n, EVERY_LAUNCH)
+        }
+        if not self.launches:
             memory.remove_segments(self._segments)
             self._segments, self._logs, self._writing, self._stopping_since = set(), set(), {}, 0
 
@@ -213,14 +217,14 @@ class NodeProcesses:
 
         return [file for m in tree.descendants() if m.tag != 0 for file in m.files_being_written()]
 
-    def survey(self, settle: float) -> Surveyed:
+    def survey(self, settle: float) -> CheckpointListed:
         found, root = self._survey(settle), os.path.realpath(self._context.folder.root)
         for entry in found.entries:
             if f"{root}/{entry.source}" in self._cut_short:
                 return found._replace(busy=f"the writer of {shown(entry.source)} was killed")
         return found
 
-    def _survey(self, settle: float) -> Surveyed:
+    def _survey(self, settle: float) -> CheckpointListed:
         from condor_mpi.transfer import checkpoint
 
         context = self._context

@@ -1,4 +1,4 @@
-"""Start this node's ranks of one step, as our own children, and report how each ends."""
+"""Start this node's ranks of one launch, as our own children, and report how each ends."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from condor_mpi.node.context import Context
 from condor_mpi.node.net import interfaces
 from condor_mpi.node.prepare import python_hook
 from condor_mpi.node.prepare.rank_environment import rank_environment
-from condor_mpi.node.ranks.launcher import Machinery
-from condor_mpi.node.ranks.pmi_proxy import PmiTap, PmixTap, Tap
+from condor_mpi.node.ranks.launcher import Launcher
+from condor_mpi.node.ranks.pmi_proxy import PmiProxy, PmixProxy, Proxy
 from condor_mpi.node.ranks.streams import Source, Streams
-from condor_mpi.node.ranks.usage import Meter
+from condor_mpi.node.ranks.usage import Accounting
 from condor_mpi.process import children, cores, memory
 from condor_mpi.process.program import explain_exec_failure, find_program
 from condor_mpi.protocol import messages
@@ -38,7 +38,7 @@ class Rank:
         self.number, self.tag = number, tag
         self.pid = 0
         self.status: int | None = None
-        self.tap: Tap
+        self.proxy: Proxy
         self.sources: Sequence[Source] = ()
         self.told_to_stop = 0  # with this signal
         self.killed = False
@@ -50,13 +50,13 @@ class Rank:
 
 class Ranks:
     def __init__(
-        self, context: Context, start: Start, meter: Meter, send: Callable[[object], None]
+        self, context: Context, start: Start, accounting: Accounting, send: Callable[[object], None]
     ) -> None:
-        self._context, self._start, self._meter, self._send = context, start, meter, send
-        self.streams = Streams(context.loop, start.step, start.window, send)
+        self._context, self._start, self._accounting, self._send = context, start, accounting, send
+        self.streams = Streams(context.loop, start.launch, start.window, send)
         self.all: list[Rank] = []
         self.closed = False  # no more ranks are started
-        self.machinery: Machinery | None = None
+        self.launcher: Launcher | None = None
         self._adapter: Adapter | None = None
         self._initializing = False
         self._relays: list[Relay] = []
@@ -75,8 +75,8 @@ class Ranks:
                 self._relay,
             )
             self._adapter = detect.adapter_for(mpi, place)
-            self.machinery = Machinery(
-                context, start.step, self._adapter, start.ranks, self.streams, self._run
+            self.launcher = Launcher(
+                context, start.launch, self._adapter, start.ranks, self.streams, self._run
             )
         else:
             for number in start.ranks:
@@ -100,7 +100,7 @@ class Ranks:
         return [()] * len(start.ranks)
 
     def _program(self, number: int) -> Program:
-        """In a step that a script started, node 0's directory stands for each node's own."""
+        """In a launch that a script started, node 0's directory stands for each node's own."""
         for program in self._start.programs:
             if (number := number - program.ranks) < 0:
                 break
@@ -118,23 +118,23 @@ class Ranks:
         if self.closed:
             return
         context, start, loop = self._context, self._start, self._context.loop
-        self.all.append(rank := Rank(number, self._meter.tag_for(number)))
+        self.all.append(rank := Rank(number, self._accounting.tag_for(number)))
         if pmi is not None:
-            rank.tap = PmiTap(loop, lambda: self._news(rank), pmi)
+            rank.proxy = PmiProxy(loop, lambda: self._news(rank), pmi)
         elif self._adapter:
-            rank.tap = PmixTap(loop, lambda: self._news(rank), from_launcher)
+            rank.proxy = PmixProxy(loop, lambda: self._news(rank), from_launcher)
         else:
-            rank.tap = Tap(loop, lambda: None)
+            rank.proxy = Proxy(loop, lambda: None)
         if context.options.mpi_check:
-            rank.tap.guard()
+            rank.proxy.guard()
         program = self._program(number)
-        given = {**program.environment, **rank.tap.variables}
+        given = {**program.environment, **rank.proxy.variables}
         terminal = bool(self._adapter and self._adapter.wants_terminal) or os.isatty(STDOUT)
         out, err = self.streams.open(number, STDOUT, terminal), self.streams.open(number, STDERR)
         rank.sources = out, err
-        descriptors = {1: out.writer, 2: err.writer, **rank.tap.descriptors}
+        descriptors = {1: out.writer, 2: err.writer, **rank.proxy.descriptors}
         if number in (0, DRIVER):
-            descriptors[0] = context.stdin_for(start.step)
+            descriptors[0] = context.stdin_for(start.launch)
         try:
             environment = rank_environment(
                 context, start, number, self._adapter, from_launcher, given
@@ -147,11 +147,11 @@ class Ranks:
             self._ended(rank, error.exit_code, f"could not be started: {error}".rstrip("."))
         except OSError as error:
             self._ended(rank, OUR_FAILURE, f"could not be started: {error.strerror}")
-        rank.tap.started()
+        rank.proxy.started()
         os.close(out.writer)
         os.close(err.writer)
         if len(self.all) == len(start.ranks):
-            self._send(messages.Launched(start.step))
+            self._send(messages.Launched(start.launch))
 
     def _spawn(
         self, rank: Rank, program: Program, environment: dict[str, str], descriptors: dict[int, int]
@@ -183,8 +183,8 @@ class Ranks:
     def _news(self, rank: Rank) -> None:
         if not self._initializing:
             self._initializing = True
-            self._send(messages.Initializing(self._start.step))
-        if rank.tap.abort_code is not None and rank.running:
+            self._send(messages.Initializing(self._start.launch))
+        if rank.proxy.abort_code is not None and rank.running:
             self._context.loop.tasks.start(self._finish_abort(rank))
 
     def _finish_abort(self, rank: Rank) -> Task[None]:
@@ -193,22 +193,22 @@ class Ranks:
             children.kill_group(rank.pid)
 
     def _ended(self, rank: Rank, status: int, problem: str = "") -> None:
-        rank.status, tap = status, rank.tap
-        self._meter.rank_ended(rank.tag)
-        tap.drain()
+        rank.status, proxy = status, rank.proxy
+        self._accounting.rank_ended(rank.tag)
+        proxy.drain()
         for source in rank.sources:
             self.streams.drain(source)
         unexplained_kill = status in (-signal.SIGKILL, 128 + signal.SIGKILL) and not rank.killed
         end = RankEnd(
             rank.number,
-            status if tap.abort_code is None else tap.abort_code,
-            aborted=tap.abort_code is not None,
-            initialized=tap.initialized,
-            finalized=tap.finalized,
+            status if proxy.abort_code is None else proxy.abort_code,
+            aborted=proxy.abort_code is not None,
+            initialized=proxy.initialized,
+            finalized=proxy.finalized,
             out_of_memory=unexplained_kill and memory.out_of_memory_kills() > self._memory_kills,
             problem=problem,
         )
-        if end.failed and (family := tap.foreign_family(rank.sources[1].tail)):
+        if end.failed and (family := proxy.foreign_family(rank.sources[1].tail)):
             problem = (
                 f"runs a program that was built for {family}, but the job's MPI is "
                 f"{self._start.family} {self._start.version} (choose one with --mpi-prefix)"
@@ -217,19 +217,19 @@ class Ranks:
         if end.failed:
             tail = rank.sources[1].tail.decode(errors="replace")
             end = end._replace(stderr_tail=tail, hint=self._context.hint())
-        self._send(messages.RankEnded(self._start.step, end))
+        self._send(messages.RankEnded(self._start.launch, end))
 
     def dismiss_ended(self) -> None:
         for rank in self.all:
-            if self.machinery and not rank.running:
-                rank.tap.close()
-                self.machinery.dismiss(rank.number)
+            if self.launcher and not rank.running:
+                rank.proxy.close()
+                self.launcher.dismiss(rank.number)
 
-    def end_machinery(self) -> None:
+    def end_launcher(self) -> None:
         self.closed = True
-        if self.machinery:
-            self.machinery.end()
+        if self.launcher:
+            self.launcher.end()
         while self._relays:
             self._relays.pop().close()
         for rank in self.all:
-            rank.tap.close()
+            rank.proxy.close()

@@ -9,39 +9,39 @@ from importlib import import_module
 from typing import Callable
 
 from condor_mpi.node.context import Context
-from condor_mpi.node.ranks.usage import Meter
+from condor_mpi.node.ranks.usage import Accounting
 from condor_mpi.process import children, linux
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.tasks import Task
 from condor_mpi.protocol.worker.worker import Worker
 
 FOR_THE_RANKS = (signal.SIGUSR1, signal.SIGUSR2)
-_WITHOUT_GUARDIAN = 5  # seconds that we allow ourselves for writing the record
+_WITHOUT_WATCHDOG = 5  # seconds that we allow ourselves for writing the record
 # How long a warning waits to see whether the batch system gives it to the ranks itself.
 # Grid Engine sends USR1 to the first host only, and USR2 to each host by a separate message.
 _WAIT_FOR_TWIN = {int(signal.SIGUSR1): 0.3, int(signal.SIGUSR2): 1.5}
 
 
 class Signals:
-    """`guardian` is the pipe from this node's guardian, if it has one."""
+    """`watchdog` is the pipe from this node's watchdog, if it has one."""
 
-    def __init__(self, context: Context, meter: Meter, guardian: int | None) -> None:
-        self._context, self._site, self._loop, self._meter = (
+    def __init__(self, context: Context, accounting: Accounting, watchdog: int | None) -> None:
+        self._context, self._site, self._loop, self._accounting = (
             context,
             context.site,
             context.loop,
-            meter,
+            accounting,
         )
         self._worker: Worker | None = None
         self._send: Callable[[object], None] = lambda message: None
-        self._guarded, self._interrupts = guardian is not None, 0
+        self._guarded, self._interrupts = watchdog is not None, 0
         self._waiting: set[int] = set()
         self.early: tuple[int, int] | None = None  # a stop signal and its sender, before we met
         own = linux.signal_descriptor({*self._site.stop_signals, *FOR_THE_RANKS, signal.SIGCHLD})
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._loop.watch(own, lambda: self._read_own(own))
-        if guardian is not None:
-            self._loop.watch(guardian, lambda: self._read_guardians(guardian))
+        if watchdog is not None:
+            self._loop.watch(watchdog, lambda: self._read_watchdog(watchdog))
 
     def attach(self, worker: Worker, send: Callable[[object], None]) -> None:
         self._worker, self._send = worker, send
@@ -55,7 +55,7 @@ class Signals:
         for number, sender in linux.read_signals(descriptor):
             if number == signal.SIGCHLD:
                 for reaped in children.reap():
-                    self._meter.count(reaped)
+                    self._accounting.count(reaped)
                     if on_end := self._context.on_end.pop(reaped.pid, None):
                         on_end(reaped)
                 continue
@@ -63,7 +63,7 @@ class Signals:
                 self._context.last_warned[number] = self._loop.now()
             self._handle(number, sender)
 
-    def _read_guardians(self, pipe: int) -> None:
+    def _read_watchdog(self, pipe: int) -> None:
         numbers = os.read(pipe, 64)
         for number in numbers:
             self._handle(number, 0)
@@ -98,7 +98,7 @@ class Signals:
             self.early = number, sender
             return
         began = self._loop.now()
-        seconds = _WITHOUT_GUARDIAN if number == signal.SIGKILL else self._site.killing_timeout()
+        seconds = _WITHOUT_WATCHDOG if number == signal.SIGKILL else self._site.killing_timeout()
         eviction = self._site.is_eviction(sender)
         self._loop.tasks.start(self._hurry_if_abandoned(self._worker, number, eviction))
         self._worker.signalled(int(number), eviction, began + seconds - self._loop.now())

@@ -1,4 +1,4 @@
-"""Read what a step's processes print, and send it on in whole lines.
+"""Read what a launch's processes print, and send it on in whole lines.
 
 Only so many bytes may be on their way to node 0. Beyond that the pipes are left to fill, which
 slows the program down rather than let memory grow.
@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.node.loop import Loop
-from condor_mpi.protocol.messages import DRIVER, MACHINERY, Output
+from condor_mpi.protocol.messages import DRIVER, LAUNCHER, Output
 from condor_mpi.protocol.tasks import Task
 
 LONGEST_LINE = 4 << 20
@@ -46,8 +46,10 @@ class Source:
 
 
 class Streams:
-    def __init__(self, loop: Loop, step: int, window: int, send: Callable[[object], None]) -> None:
-        self._loop, self._step, self._send = loop, step, send
+    def __init__(
+        self, loop: Loop, launch: int, window: int, send: Callable[[object], None]
+    ) -> None:
+        self._loop, self._launch, self._send = loop, launch, send
         self._credit: float = window
         self._sources: list[Source] = []
 
@@ -59,7 +61,7 @@ class Streams:
 
     @property
     def ranks_may_write(self) -> bool:
-        return any(source.rank != MACHINERY for source in self._sources)
+        return any(source.rank != LAUNCHER for source in self._sources)
 
     def credit(self, size: float) -> None:
         flowing = self._credit > 0
@@ -103,10 +105,10 @@ class Streams:
             self._emit(source, bytes(line))
 
     def _emit(self, source: Source, data: bytes) -> None:
-        if source.rank == MACHINERY:
+        if source.rank == LAUNCHER:
             data = _HARMLESS.sub(b"", data)
         if data:
-            self._send(Output(self._step, source.rank, source.stream, data))
+            self._send(Output(self._launch, source.rank, source.stream, data))
             self.credit(-len(data))
 
     def drain(self, source: Source) -> None:

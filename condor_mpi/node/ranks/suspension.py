@@ -12,14 +12,14 @@ from condor_mpi.node.context import Context
 from condor_mpi.node.net.link import Link
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.process import children, procfs
-from condor_mpi.protocol.messages import Beat
+from condor_mpi.protocol.messages import Heartbeat
 from condor_mpi.protocol.tasks import Task, Tasks
 
 if TYPE_CHECKING:
     from condor_mpi.protocol.head.head import Head
 
 _LOOK_EVERY = 0.25
-_BEAT_EVERY, _SILENCE = 0.5, 2.0
+_HEARTBEAT_EVERY, _SILENCE = 0.5, 2.0
 
 
 def _is_read(terminal: int, parent: int) -> bool:
@@ -35,36 +35,36 @@ def _is_read(terminal: int, parent: int) -> bool:
     return False
 
 
-def _is_stopped(guardian: int) -> bool:
-    return procfs.status(guardian)[:1] == [b"T"]
+def _is_stopped(watchdog: int) -> bool:
+    return procfs.status(watchdog)[:1] == [b"T"]
 
 
-def _leave_terminal_to_shell(guardian: int) -> None:
+def _leave_terminal_to_shell(watchdog: int) -> None:
     """Rank 0 is in another session, so the kernel lets it read what is typed for the shell."""
     with suppress(ValueError):
-        group, _, terminal, foreground = map(int, procfs.status(guardian)[2:6])
+        group, _, terminal, foreground = map(int, procfs.status(watchdog)[2:6])
         if terminal and group != foreground and _is_read(terminal, os.getpid()):
             children.send(-group, signal.SIGTTIN)
 
 
-def follow_guardian(head: Head, guardian: int, tasks: Tasks) -> Task[None]:
+def follow_watchdog(head: Head, watchdog: int, tasks: Tasks) -> Task[None]:
     """Ctrl-Z and STOP cannot be passed on, so node 0 looks at the process that gets them."""
     suspended = False
     while not (yield from tasks.until(lambda: head.attempt.outcome, _LOOK_EVERY)):
         if not suspended:
-            _leave_terminal_to_shell(guardian)
-        if _is_stopped(guardian) != suspended and head.attempt.phase == "running":
+            _leave_terminal_to_shell(watchdog)
+        if _is_stopped(watchdog) != suspended and head.attempt.phase == "running":
             from condor_mpi.protocol.head.commands import Commands
 
             suspended = not suspended
             with suppress(CondorMpiError):  # a node that is itself stopped does not answer
-                yield from Commands(head.attempt, head.accounts).pause(suspended)
+                yield from Commands(head.attempt, head.job_usage).pause(suspended)
 
 
-def beat_often(head: Head, tasks: Tasks) -> Task[None]:
+def send_heartbeats_often(head: Head, tasks: Tasks) -> Task[None]:
     while True:
-        yield from tasks.until(lambda: False, _BEAT_EVERY)
-        head.attempt.crew.broadcast(Beat())
+        yield from tasks.until(lambda: False, _HEARTBEAT_EVERY)
+        head.attempt.nodes.broadcast(Heartbeat())
 
 
 def follow_node_0(context: Context, to_head: Link, processes: NodeProcesses) -> Task[None]:

@@ -22,7 +22,7 @@ _SHARE_OF_A_CPU = 1 / 4000
 _LONGEST_INTERVAL = 120
 
 
-class Meter:
+class Accounting:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._ranks: dict[int, int] = {}  # by tag

@@ -18,7 +18,7 @@ from condor_mpi.model.mpirun_line import MpirunLine
 from condor_mpi.model.values import shown
 from condor_mpi.node.boot.leaving import message_bytes
 from condor_mpi.node.context import Context
-from condor_mpi.node.head.job_output import Sink, write_all
+from condor_mpi.node.head.job_output import JobOutput, write_all
 from condor_mpi.node.net.sockets import bind_in
 from condor_mpi.node.prepare import mismatch
 from condor_mpi.node.prepare.rank_environment import SHELL_VARIABLES
@@ -150,27 +150,30 @@ class ScriptServer:
         cwd = self._as_named(call.cwd)
         if self._context.options.mpi_check:
             self._check_programs(line, call, cwd)
-        step = self._script.add_step(line, self._exported(call), cwd)
+        launch = self._script.add_launch(line, self._exported(call), cwd)
         stdin, stdout, stderr = call.descriptors
 
         def cancel() -> None:
             self._loop.watch(call.connection.fileno(), None)
-            step.cancelled = True
+            launch.cancelled = True
 
         def written(node: int, output: messages.Output) -> None:
             self._port.written(node, output)
-            step.cancelled |= bool(sink.errors)  # as after `mpirun ... | head`
+            launch.cancelled |= bool(job_output.errors)  # as after `mpirun ... | head`
 
         label = line.label or self._context.options.label
-        sink = Sink(self._loop, {1: stdout, 2: stderr}, label, written)
-        self._port.step_sinks[step.number], self._context.step_inputs[step.number] = sink, stdin
+        job_output = JobOutput(self._loop, {1: stdout, 2: stderr}, label, written)
+        self._port.launch_outputs[launch.number], self._context.launch_inputs[launch.number] = (
+            job_output,
+            stdin,
+        )
         self._loop.watch(call.connection.fileno(), cancel)
-        outcome = yield from self._script.run_step(step)
+        outcome = yield from self._script.run_launch(launch)
         self._loop.watch(call.connection.fileno(), None)
-        yield lambda: not sink.waiting
-        sink.close()
-        del self._port.step_sinks[step.number], self._context.step_inputs[step.number]
-        for error in sink.errors.values():
+        yield lambda: not job_output.waiting
+        job_output.close()
+        del self._port.launch_outputs[launch.number], self._context.launch_inputs[launch.number]
+        for error in job_output.errors.values():
             if isinstance(error, BrokenPipeError):
                 return 128 + signal.SIGPIPE
             raise CondorMpiError(f"the ranks' output could not be written: {error.strerror}.")

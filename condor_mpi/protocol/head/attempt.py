@@ -12,7 +12,7 @@ from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.outcome import LOST, WAITING, Outcome
 from condor_mpi.model.tuples import NamedTuple
-from condor_mpi.protocol.head.nodes import Crew, Round
+from condor_mpi.protocol.head.nodes import Nodes, Round
 from condor_mpi.protocol.messages import Progress, Signalled
 from condor_mpi.protocol.ports import HeadPort
 from condor_mpi.protocol.tasks import NEVER, Condition, Deadline, Pending, Stopwatch, Task, Tasks
@@ -34,7 +34,7 @@ class Attempt:
     def __init__(self, facts: Facts, port: HeadPort, tasks: Tasks) -> None:
         self.facts, self.port, self.tasks = facts, port, tasks
         self.options, self.number, self.store = facts.options, facts.ledger.attempt, port.store
-        self.crew = Crew(port, tasks, self.options.max_uploads, self._node_lost)
+        self.nodes = Nodes(port, tasks, self.options.max_uploads, self._node_lost)
         self.outcome: Outcome | None = None
         self.grace = self.options.grace
         self.stopwatch = Stopwatch(tasks.clock)
@@ -63,9 +63,9 @@ class Attempt:
     def _node_lost(self, node: int, why: str) -> None:
         if self.phase == "leaving":
             return
-        self.port.record("node-lost", node=node, host=self.crew.members[node].host, why=why)
+        self.port.record("node-lost", node=node, host=self.nodes.members[node].host, why=why)
         message = (
-            f"{self.crew.name(node)} was lost: {why}.\n"
+            f"{self.nodes.name(node)} was lost: {why}.\n"
             "Next: submit the job again. If it recurs on that host, tell the administrator."
         )
         self.conclude(Outcome(LOST, OUR_FAILURE, message, node))
@@ -91,7 +91,7 @@ class Attempt:
 
     def gather(self, requests: Mapping[int, object], deadline: Deadline) -> Task[Round]:
         """Ask, and go on without the nodes that take too long."""
-        return self.collect(self.crew.ask(requests), deadline)
+        return self.collect(self.nodes.ask(requests), deadline)
 
     def collect(self, round_: Round, deadline: Deadline) -> Task[Round]:
         limits = [limit for limit in (deadline, self.answers_due) if not limit.passed]
@@ -100,11 +100,11 @@ class Attempt:
             NEVER if limits and not deadline.passed else self.options.node_timeout,
         )
         for node in round_.waiting - {0}:
-            self.crew.lose(node, "it did not answer in time")
+            self.nodes.lose(node, "it did not answer in time")
         return round_
 
     def gather_all(self, request: object, deadline: Deadline) -> Task[Round]:
-        return self.gather(dict.fromkeys(self.crew.present, request), deadline)
+        return self.gather(dict.fromkeys(self.nodes.present, request), deadline)
 
     def at_home(
         self, work: Callable[[], T], deadline: Deadline, persist: bool = True

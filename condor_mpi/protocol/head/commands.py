@@ -16,7 +16,7 @@ from condor_mpi.model.values import signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files import transfers
-from condor_mpi.protocol.head.usage import Accounts
+from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.tasks import NEVER, Task
 
 Reply = Mapping[str, object]
@@ -24,8 +24,8 @@ _PATIENCE = 8
 
 
 class Commands:
-    def __init__(self, attempt: Attempt, accounts: Accounts) -> None:
-        self._attempt, self._crew, self._accounts = attempt, attempt.crew, accounts
+    def __init__(self, attempt: Attempt, job_usage: JobUsage) -> None:
+        self._attempt, self._nodes, self._job_usage = attempt, attempt.nodes, job_usage
 
     def obey(self, command: Line, reply: Callable[[Reply], None]) -> Task[None]:
         verbs: dict[str, Callable[[Line], Task[Reply]]] = {
@@ -48,16 +48,16 @@ class Commands:
             reply({"ok": False, "error": f"the command is malformed ({error!r})"})
 
     def _ask(self, asked: Mapping[int, object], timeout: float = _PATIENCE) -> Task[dict[int, Any]]:
-        round_ = self._crew.ask(asked)
+        round_ = self._nodes.ask(asked)
         yield from self._attempt.tasks.until(round_.done, timeout)
-        if trouble := self._crew.trouble(round_):
+        if trouble := self._nodes.trouble(round_):
             raise CondorMpiError(trouble)
         return round_.answers
 
     def _ask_ranks(self, request: object) -> Task[dict[int, Any]]:
         if self._attempt.phase != "running" or self._attempt.outcome:
             raise CondorMpiError(f"its ranks are not running: the job is {self._attempt.phase}")
-        return (yield from self._ask(dict.fromkeys(self._crew.members, request)))
+        return (yield from self._ask(dict.fromkeys(self._nodes.members, request)))
 
     def _signal(self, command: Line) -> Task[Reply]:
         number = signal.Signals(command["signal"]) if command["signal"] < 32 else command["signal"]
@@ -87,14 +87,16 @@ class Commands:
         return {"grace": attempt.grace}
 
     def _usage(self, _: Line) -> Task[Reply]:
-        round_ = self._crew.ask_all(requests.Measure())
+        round_ = self._nodes.ask_all(requests.Measure())
         yield from self._attempt.tasks.until(round_.done, 1)
-        self._accounts.latest.update(round_.answers)
-        return self._accounts.statement()
+        self._job_usage.latest.update(round_.answers)
+        return self._job_usage.statement()
 
     def _node(self, command: Line) -> int:
-        if (node := int(command["node"])) not in self._crew.members:
-            raise CondorMpiError(f"it has no node {node}; it has {len(self._crew.members)}, from 0")
+        if (node := int(command["node"])) not in self._nodes.members:
+            raise CondorMpiError(
+                f"it has no node {node}; it has {len(self._nodes.members)}, from 0"
+            )
         return node
 
     def _entries(self, command: Line, deep: bool) -> Task[list[Entry]]:
@@ -116,7 +118,7 @@ class Commands:
 
         def troubled() -> bool:
             progress = self._attempt.progress.get(node)
-            return bool(progress and progress.trouble) or node in self._crew.silent
+            return bool(progress and progress.trouble) or node in self._nodes.silent
 
         result = yield from transfers.upload(self._attempt, {node: share}, troubled, False, skip)
         for problem in result.problems.values():
@@ -128,6 +130,6 @@ class Commands:
         node = self._node(command)
         entries = [Entry(**{**row, "node": node}) for row in command["entries"]]
         holding = f"put-{posixpath.basename(carriable(command['id']))}"
-        for request in (requests.Fetch, requests.Adopt):
+        for request in (requests.Fetch, requests.MoveIntoPlace):
             yield from self._ask({node: request(entries, holding)}, NEVER)
         return {"files": sum(entry.kind == FILE for entry in entries)}

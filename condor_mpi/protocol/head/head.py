@@ -17,7 +17,7 @@ from condor_mpi.protocol.head.files.checkpoints import Checkpoints
 from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.head.running import Running
 from condor_mpi.protocol.head.signals import Signalling
-from condor_mpi.protocol.head.usage import Accounts
+from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.ports import HeadPort
 from condor_mpi.protocol.tasks import Deadline, Task, Tasks
 
@@ -28,26 +28,26 @@ class Head:
     def __init__(self, facts: Facts, port: HeadPort, tasks: Tasks) -> None:
         self._port, self._tasks = port, tasks
         self.attempt = Attempt(facts, port, tasks)
-        self._crew = self.attempt.crew
-        self.accounts = Accounts(self.attempt)
+        self._nodes = self.attempt.nodes
+        self.job_usage = JobUsage(self.attempt)
         self._checkpoints = Checkpoints(self.attempt)
-        self.running = Running(self.attempt, self.accounts, self._checkpoints)
+        self.running = Running(self.attempt, self.job_usage, self._checkpoints)
         self._remarks: dict[int, str] = {}
         self._signalling = Signalling(self.attempt)
         self._release: messages.Release | None = None
         tasks.start(self._life())
-        tasks.start(self._crew.keep_in_touch(facts.options.node_timeout))
+        tasks.start(self._nodes.keep_in_touch(facts.options.node_timeout))
 
     # Events.
 
     def joined(self, hello: messages.Hello) -> bool:
         """Returns False for a node that has no place in this attempt."""
-        if hello.node in self._crew.members or not 0 <= hello.node < self.attempt.facts.nodes:
+        if hello.node in self._nodes.members or not 0 <= hello.node < self.attempt.facts.nodes:
             return False
-        self._crew.admit(hello)
+        self._nodes.admit(hello)
         fields = ("node", "host", "slot", "cpus", "memory_bytes", "in_place")
         self._port.record("joined", **{name: getattr(hello, name) for name in fields})
-        self._crew.send(hello.node, self._release or messages.Beat())
+        self._nodes.send(hello.node, self._release or messages.Heartbeat())
         return True
 
     def refuse(self, error: CondorMpiError) -> None:
@@ -56,7 +56,7 @@ class Head:
 
     def absent(self, node: int, text: str, exit_code: int | None) -> None:
         """News of a node that has not joined. With an exit code, it never will."""
-        if node not in self._crew.members:
+        if node not in self._nodes.members:
             self._remarks[node] = text
             if exit_code is not None:
                 meeting.refuse(self.attempt, node, CondorMpiError(text, exit_code))
@@ -66,34 +66,34 @@ class Head:
         self.attempt.conclude(Outcome(STOPPED, 128 + signal.SIGPIPE))
 
     def disconnected(self, node: int) -> None:
-        self._crew.lose(node, "its wrapper was killed or its connection broke")
+        self._nodes.lose(node, "its wrapper was killed or its connection broke")
 
     def received(self, node: int, message: Any) -> None:
         attempt = self.attempt
-        if node in self._crew.lost:
+        if node in self._nodes.lost:
             return
-        self._crew.heard(node)
+        self._nodes.heard(node)
         if isinstance(message, messages.Answer):
-            self._crew.answered(node, message)
-            if isinstance(message.value, requests.Uploaded) and node in self._crew.first_turns:
-                began = self._tasks.clock.now() - self._crew.first_turns.pop(node)
+            self._nodes.answered(node, message)
+            if isinstance(message.value, requests.Uploaded) and node in self._nodes.first_turns:
+                began = self._tasks.clock.now() - self._nodes.first_turns.pop(node)
                 if attempt.phase == "delivering":
                     self._port.record("uploaded", node=node, began=round(began, 3))
         elif isinstance(message, messages.Output):
             attempt.last_output = attempt.stopwatch.read()
-        elif isinstance(message, messages.Beat):
+        elif isinstance(message, messages.Heartbeat):
             if message.usage and attempt.phase in ("running", "stopping"):
-                self.accounts.latest[node] = message.usage
+                self.job_usage.latest[node] = message.usage
         elif isinstance(message, messages.Turn):
-            self._crew.turn(node, message.wanted)
+            self._nodes.turn(node, message.wanted)
         elif isinstance(message, messages.Progress):
             attempt.progress[node] = message
         elif isinstance(message, messages.Signalled):
             self._signalling.signalled(node, message)
         elif isinstance(message, messages.Warned):
             self._signalling.warned(node, message.number)
-        elif step := self.running.steps.get(message.step):
-            step.receive(node, message)
+        elif launch := self.running.launches.get(message.launch):
+            launch.receive(node, message)
 
     # The attempt.
 
@@ -104,9 +104,9 @@ class Head:
         excess = ledger.fruitless - attempt.options.max_restarts
         delivery = None
         if not attempt.outcome and ledger.final and excess <= 1:
-            from condor_mpi.protocol.head.files.redelivery import resume
+            from condor_mpi.protocol.head.files.redelivery import redeliver
 
-            delivery = yield from resume(attempt, ledger.final)
+            delivery = yield from redeliver(attempt, ledger.final)
         if excess > 0:
             attempt.conclude(self._too_many_restarts())
         if not attempt.outcome:
@@ -132,7 +132,7 @@ class Head:
     def _prepare(self) -> Task[None]:
         attempt, running = self.attempt, self.running
         attempt.enter("preparing")
-        cpus = [member.cpus for _, member in sorted(self._crew.members.items())]
+        cpus = [member.cpus for _, member in sorted(self._nodes.members.items())]
         try:
             running.layout = plan_layout(cpus, attempt.options)
         except CondorMpiError as error:
@@ -171,7 +171,7 @@ class Head:
             complaints.append(port.unwritten())
         for text in complaints:
             port.say(text)
-        in_place = all(member.in_place for member in self._crew.members.values())
+        in_place = all(member.in_place for member in self._nodes.members.values())
         if delivery and not attempt.signals and not in_place:
             room = yield from attempt.at_home(
                 attempt.store.check_room, Deadline(self._tasks.clock, delivery.deadline.left + 2)
@@ -183,9 +183,9 @@ class Head:
         exit_code = yield from self._sign_off(outcome, complaints)
         self._release = messages.Release(exit_code, seal_streams)
         release_by = self._signalling.release_by
-        for node in self._crew.present[1:]:
-            self._crew.send(node, self._release)
-        yield from self._tasks.until(lambda: self._crew.alone or release_by.passed, _LAST_WRITES)
+        for node in self._nodes.present[1:]:
+            self._nodes.send(node, self._release)
+        yield from self._tasks.until(lambda: self._nodes.alone or release_by.passed, _LAST_WRITES)
         if not exit_code and 0 in attempt.signals:  # HTCondor now leaves our stdout behind
             exit_code = yield from self._sign_off(outcome, [])
         port.leave(exit_code, seal_streams)
@@ -207,15 +207,15 @@ class Head:
         attempt.phase = "leaving"
 
         def last_words() -> None:
-            attributes: dict[str, bool | float | str] = {**self.accounts.attributes()}
+            attributes: dict[str, bool | float | str] = {**self.job_usage.attributes()}
             if reason or attempt.number > 1:
                 attributes["CondorMpiReason"] = reason
             if attempt.options.checkpoint:
                 attributes["CondorMpiRequeue"] = requeue
             with suppress(OSError):
-                usage = self.accounts.total
+                usage = self.job_usage.total
                 attempt.store.note("ended", attempt=attempt.number, requeue=requeue, usage=usage)
-            if len(self._crew.members) < attempt.facts.nodes:
+            if len(self._nodes.members) < attempt.facts.nodes:
                 attempt.store.close_meeting(exit_code)
             attempt.store.publish(attributes)
             for text in complaints:

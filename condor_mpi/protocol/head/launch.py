@@ -32,7 +32,7 @@ _SETTLE = 0.3
 _LINGER = 1.5
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
 _EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
-_CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _MACHINERY = range(4)
+_CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _LAUNCHER_ENDED = range(4)
 
 
 class Plan(NamedTuple):
@@ -44,9 +44,9 @@ class Plan(NamedTuple):
     first_rank: int = 0
 
 
-class Step:
+class Launch:
     def __init__(self, attempt: Attempt, number: int, plan: Plan) -> None:
-        self._attempt, self._crew, self._tasks = attempt, attempt.crew, attempt.tasks
+        self._attempt, self._nodes, self._tasks = attempt, attempt.nodes, attempt.tasks
         self.number, self._plan = number, plan
         self.cancelled = False
         self._node_of: dict[int, int] = {}
@@ -68,19 +68,19 @@ class Step:
         elif isinstance(message, messages.RankEnded):
             self._rank_ended(node, message.end)
         elif isinstance(message, messages.DaemonEnded) and node in self._running:
-            where = f"the MPI's daemon on {self._crew.name(node)}"
-            self._machinery_ended(where, node, *message[1:])
+            where = f"the MPI's daemon on {self._nodes.name(node)}"
+            self._launcher_failed(where, node, *message[1:])
 
     def agent_called(self, node: int, command: str) -> None:
         assert self._plan.mpi
-        self._crew.send(node, messages.StartDaemon(self.number, command, self._plan.mpi.prefix))
+        self._nodes.send(node, messages.StartDaemon(self.number, command, self._plan.mpi.prefix))
 
     def launcher_ended(self, status: int, output: str, hint: str) -> None:
         if self._running:
-            where = f"the MPI's launcher on {self._crew.name(0)}"
-            self._machinery_ended(where, 0, status, output, hint)
+            where = f"the MPI's launcher on {self._nodes.name(0)}"
+            self._launcher_failed(where, 0, status, output, hint)
 
-    def _machinery_ended(self, what: str, node: int, status: int, output: str, hint: str) -> None:
+    def _launcher_failed(self, what: str, node: int, status: int, output: str, hint: str) -> None:
         self._launcher_gone = True
         killed = status < 0 and not self._dismissed
         when = "before all ranks had started" if self._unlaunched else "while ranks were running"
@@ -90,7 +90,7 @@ class Step:
         outcome = outcome._replace(message=f"{outcome.message}\n{hint.strip()}", stderr_tail=output)
         if self._dismissed and status != -signal.SIGKILL:
             outcome = self._deserted(self._dismissed)
-        self._causes.append((_CLEAR if killed else _MACHINERY, outcome))
+        self._causes.append((_CLEAR if killed else _LAUNCHER_ENDED, outcome))
 
     def _rank_ended(self, node: int, end: RankEnd) -> None:
         self._running[node] -= 1
@@ -117,7 +117,7 @@ class Step:
 
     def _who(self, rank: int) -> str:
         who = "the script" if rank == messages.DRIVER else f"rank {rank}"
-        return f"{who} on {self._crew.name(self._node_of[rank])}"
+        return f"{who} on {self._nodes.name(self._node_of[rank])}"
 
     def _blame(self, end: RankEnd) -> Outcome:
         message = f"{self._who(end.rank)} {end.how()}."
@@ -137,7 +137,7 @@ class Step:
         return bool(self._attempt.outcome) or self.cancelled or not self._running
 
     def run(self) -> Task[Outcome | None]:
-        """Returns None if something else ended the step. Some ranks may still be running."""
+        """Returns None if something else ended the launch. Some ranks may still be running."""
         self._start()
         patience = 2 * self._attempt.options.node_timeout + len(self._running)
         if not (
@@ -145,7 +145,7 @@ class Step:
                 lambda: not self._unlaunched or self._causes or self._over(), patience
             )
         ):
-            late = some(map(self._crew.name, sorted(self._unlaunched)))
+            late = some(map(self._nodes.name, sorted(self._unlaunched)))
             message = (
                 f"the MPI did not start the ranks on {late} within {format_duration(patience)}.\n"
                 "Next: check that a firewall lets the nodes reach each other; see --interface "
@@ -157,7 +157,7 @@ class Step:
             if self._suspect():
                 yield from self._question_leavers()
         if self._causes:
-            patient = min(rating for rating, _ in self._causes) == _MACHINERY
+            patient = min(rating for rating, _ in self._causes) == _LAUNCHER_ENDED
             yield from self._tasks.until(self._over, _LINGER if patient else _SETTLE)
         if self._attempt.outcome or self.cancelled:
             return None
@@ -174,13 +174,13 @@ class Step:
                 self._node_of.update(dict.fromkeys(ranks, node))
                 self._running[node] = count
                 details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
-                self._crew.send(node, messages.Start(self.number, ranks, *details))
+                self._nodes.send(node, messages.Start(self.number, ranks, *details))
         self._unlaunched = set(self._running)
         if plan.mpi:
-            interfaces = sorted({self._crew.members[node].interface for node in self._running})
+            interfaces = sorted({self._nodes.members[node].interface for node in self._running})
             sizes = [program.ranks for program in plan.programs]
             extra = [*self._attempt.options.mpi_arg, *plan.extra]
-            self._attempt.port.launch(
+            self._attempt.port.start_launcher(
                 self.number, plan.mpi, plan.layout.counts, sizes, interfaces, extra
             )
 
@@ -201,7 +201,7 @@ class Step:
 
     def _dismiss(self) -> None:
         for node in self._undismissed:
-            self._crew.send(node, messages.Dismiss(self.number))
+            self._nodes.send(node, messages.Dismiss(self.number))
         self._undismissed.clear()
 
     def _verdict(self) -> Outcome:

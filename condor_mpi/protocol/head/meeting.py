@@ -16,8 +16,8 @@ from condor_mpi.protocol.tasks import Task
 
 def _name(attempt: Attempt, node: int) -> str:
     slots = attempt.facts.slots
-    if node in attempt.crew.members or node >= len(slots):
-        return attempt.crew.name(node)
+    if node in attempt.nodes.members or node >= len(slots):
+        return attempt.nodes.name(node)
     return f"node {node} ({slots[node]})"
 
 
@@ -28,7 +28,7 @@ def refuse(attempt: Attempt, node: int, error: CondorMpiError) -> None:
 
 def meet(attempt: Attempt, remarks: Mapping[int, str]) -> Task[None]:
     """`remarks` are what nodes that are still trying to reach us have left in the spool."""
-    nodes, members = attempt.facts.nodes, attempt.crew.members
+    nodes, members = attempt.facts.nodes, attempt.nodes.members
     timeout = attempt.options.rendezvous_timeout
     if (yield from attempt.while_undecided(lambda: len(members) == nodes, timeout)):
         return
@@ -47,7 +47,7 @@ def meet(attempt: Attempt, remarks: Mapping[int, str]) -> Task[None]:
 def prepare(attempt: Attempt) -> Task[Installation | None]:
     """Returns node 0's MPI, if the job uses one."""
     prepare = requests.Prepare(attempt.facts.command)
-    answers = yield from _ask(attempt, dict.fromkeys(attempt.crew.members, prepare))
+    answers = yield from _ask(attempt, dict.fromkeys(attempt.nodes.members, prepare))
     _pass_on({node: answer.printed for node, answer in answers.items()}, attempt)
     if attempt.outcome or not isinstance(mpi := answers[0].mpi, Installation):
         return None
@@ -56,7 +56,7 @@ def prepare(attempt: Attempt) -> Task[Installation | None]:
     ]
     found = {0: mpi, **(yield from _ask(attempt, dict.fromkeys(unlike, requests.Identify())))}
     hosts: dict[str, dict[str, None]] = {}
-    for node, member in sorted(attempt.crew.members.items()):
+    for node, member in sorted(attempt.nodes.members.items()):
         hosts.setdefault(found.get(node, mpi).title, {})[member.host] = None
     if len(hosts) > 1:
         where = "; ".join(f"{title} on {some(names)}" for title, names in hosts.items())
@@ -78,19 +78,19 @@ def _pass_on(printed: Mapping[int, str], attempt: Attempt) -> None:
         if text:
             nodes_by_text.setdefault(text, []).append(node)
     for text, nodes in nodes_by_text.items():
-        where = f"nodes {some(nodes)}" if nodes[1:] else attempt.crew.name(nodes[0])
+        where = f"nodes {some(nodes)}" if nodes[1:] else attempt.nodes.name(nodes[0])
         attempt.port.say(f"on {where}, --setup printed:\n{text}")
 
 
 def _ask(attempt: Attempt, asked: Mapping[int, object]) -> Task[dict[int, Any]]:
-    round_, timeout = attempt.crew.ask(asked), attempt.options.rendezvous_timeout
+    round_, timeout = attempt.nodes.ask(asked), attempt.options.rendezvous_timeout
     yield from attempt.while_undecided(lambda: round_.done() or round_.errors, timeout)
     if round_.errors:  # most errors are the same everywhere, and node 0's reads best
         yield from attempt.while_undecided(lambda: 0 not in round_.waiting, 0.5)
         refuse(attempt, *min(round_.errors.items()))
     elif round_.waiting:
         message = (
-            f"{some(map(attempt.crew.name, sorted(round_.waiting)))} did not get ready within "
+            f"{some(map(attempt.nodes.name, sorted(round_.waiting)))} did not get ready within "
             f"{format_duration(timeout)}.\n"
             "Next: see whether a --setup script hangs, or raise --rendezvous-timeout."
         )

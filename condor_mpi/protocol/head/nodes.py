@@ -7,9 +7,9 @@ from typing import Any, Callable
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.values import format_duration, some
-from condor_mpi.protocol.messages import Answer, Ask, Beat, Hello, Turn
+from condor_mpi.protocol.messages import Answer, Ask, Heartbeat, Hello, Turn
 from condor_mpi.protocol.ports import HeadPort
-from condor_mpi.protocol.stop_deadlines import beat_interval
+from condor_mpi.protocol.stop_deadlines import heartbeat_interval
 from condor_mpi.protocol.tasks import Task, Tasks
 
 
@@ -27,7 +27,7 @@ class Round:
         return not self.waiting
 
 
-class Crew:
+class Nodes:
     def __init__(
         self, port: HeadPort, tasks: Tasks, most_uploads: int, on_loss: Callable[[int, str], None]
     ) -> None:
@@ -130,12 +130,12 @@ class Crew:
             self.send(first, Turn(wanted=True))
 
     def keep_in_touch(self, timeout: float) -> Task[None]:
-        interval = beat_interval(timeout)
+        interval = heartbeat_interval(timeout)
         while True:
             # Silence counts only up to here: we may be held up from now on, with messages unread.
             before = self._tasks.clock.now()
             yield from self._tasks.until(lambda: False, interval)
-            self.broadcast(Beat())
+            self.broadcast(Heartbeat())
             quiet = {node: before - heard for node, heard in self._heard.items() if node}
             self.silent = [node for node, seconds in quiet.items() if seconds > 1.5 * interval]
             for node in self.silent:

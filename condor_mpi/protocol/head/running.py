@@ -15,8 +15,8 @@ from condor_mpi.protocol.head import limits
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
 from condor_mpi.protocol.head.files.delivery import Delivery
-from condor_mpi.protocol.head.launch import Plan, Step
-from condor_mpi.protocol.head.usage import Accounts
+from condor_mpi.protocol.head.launch import Launch, Plan
+from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.messages import DRIVER, Program
 from condor_mpi.protocol.tasks import Deadline, Task
 
@@ -25,18 +25,18 @@ _MOST_LISTED = 1024
 
 
 class Running:
-    def __init__(self, attempt: Attempt, accounts: Accounts, checkpoints: Checkpoints) -> None:
-        self._attempt, self._accounts, self._checkpoints = attempt, accounts, checkpoints
-        self.steps: dict[int, Step] = {}
-        self._last_step = 0
+    def __init__(self, attempt: Attempt, job_usage: JobUsage, checkpoints: Checkpoints) -> None:
+        self._attempt, self._job_usage, self._checkpoints = attempt, job_usage, checkpoints
+        self.launches: dict[int, Launch] = {}
+        self._last_launch = 0
         self.layout = Layout((), 1)
         self.mpi: Installation | None = None
         self.remarks: list[str] = []  # on how the ranks were stopped
 
-    def add_step(self, plan: Plan) -> Step:
-        self._last_step += 1
-        step = self.steps[self._last_step] = Step(self._attempt, self._last_step, plan)
-        return step
+    def add_launch(self, plan: Plan) -> Launch:
+        self._last_launch += 1
+        launch = self.launches[self._last_launch] = Launch(self._attempt, self._last_launch, plan)
+        return launch
 
     def _plan(self) -> Plan:
         attempt, options = self._attempt, self._attempt.options
@@ -52,7 +52,7 @@ class Running:
         attempt, options = self._attempt, self._attempt.options
         attempt.enter("running")
         attempt.stopwatch.run(True)
-        attempt.tasks.start(self._accounts.record_regularly())
+        attempt.tasks.start(self._job_usage.record_regularly())
         if options.time_limit:
             attempt.tasks.start(limits.limit_time(attempt, options.time_limit))
         if options.silence_limit:
@@ -62,11 +62,11 @@ class Running:
 
         barren = 0
         while True:
-            step = self.add_step(self._plan())
-            outcome = yield from step.run()
+            launch = self.add_launch(self._plan())
+            outcome = yield from launch.run()
             if not outcome or not self._wants_restart(outcome):
                 break
-            barren = 0 if (yield from self._checkpoint_exit(step, outcome)) else barren + 1
+            barren = 0 if (yield from self._checkpoint_exit(launch, outcome)) else barren + 1
             if barren > options.max_restarts:
                 message = (
                     f"the program exited with {outcome.exit_code} (--checkpoint-exit-code) "
@@ -78,31 +78,31 @@ class Running:
                 break
         if outcome and not self._wants_restart(outcome):
             attempt.conclude(outcome)
-            yield from step.linger(outcome)
+            yield from launch.linger(outcome)
         return (yield from self._wind_down())
 
     def _wants_restart(self, outcome: Outcome) -> bool:
         wanted = self._attempt.options.checkpoint_exit_code
         return outcome.kind == FAILED and outcome.exit_code == wanted
 
-    def _await_others(self, step: Step, outcome: Outcome) -> Task[None]:
+    def _await_others(self, launch: Launch, outcome: Outcome) -> Task[None]:
         """Ranks that were suspended while they saved have their time again."""
         attempt, watch = self._attempt, self._attempt.stopwatch
-        while step.running:
+        while launch.running:
             suspended = attempt.tasks.clock.now() - watch.read()
-            yield from step.linger(outcome)
+            yield from launch.linger(outcome)
             if attempt.tasks.clock.now() - watch.read() < suspended + 0.1:
                 return
             if not (yield from attempt.while_undecided(lambda: watch.running)):
                 return
 
-    def _checkpoint_exit(self, step: Step, outcome: Outcome) -> Task[bool]:
+    def _checkpoint_exit(self, launch: Launch, outcome: Outcome) -> Task[bool]:
         attempt = self._attempt
         self._checkpoints.paused = True
-        yield from self._await_others(step, outcome)
-        crashed = [end for end in step.failures if end.exit_code != outcome.exit_code]
+        yield from self._await_others(launch, outcome)
+        crashed = [end for end in launch.failures if end.exit_code != outcome.exit_code]
         deadline = Deadline(attempt.tasks.clock, attempt.options.delivery_time(0) + attempt.grace)
-        torn = yield from self.clear(requests.EVERY_STEP, True, deadline)
+        torn = yield from self.clear(requests.EVERY_LAUNCH, True, deadline)
         torn = f"rank {crashed[0].rank} {crashed[0].how()}" if crashed else torn
         saved = yield from self._checkpoints.save_after_stop(torn, deadline)
         attempt.port.record("checkpoint-exit", saved=saved)
@@ -125,45 +125,47 @@ class Running:
         saving = bool(attempt.options.checkpoint) and stopped and not self._checkpoints.spoiled
         torn = ""
         # Ranks that have all ended may have done so in the middle of a save.
-        if saving or any(other.running for other in self.steps.values()):
+        if saving or any(other.running for other in self.launches.values()):
             attempt.enter("stopping")
             deadline = Deadline(attempt.tasks.clock, attempt.grace + attempt.options.node_timeout)
-            torn = yield from self._halt(requests.EVERY_STEP, deadline)
+            torn = yield from self._halt(requests.EVERY_LAUNCH, deadline)
         attempt.stopwatch.run(False)
         delivery = Delivery(attempt, attempt.stopwatch.read())
         delivery.be_patient()
         attempt.enter("delivering")
-        yield from self.clear(requests.EVERY_STEP, False, delivery.deadline)
+        yield from self.clear(requests.EVERY_LAUNCH, False, delivery.deadline)
         measured = yield from attempt.gather_all(requests.Measure(), delivery.deadline)
-        self._accounts.latest.update(measured.answers)
-        attempt.port.record("usage", **self._accounts.statement())
-        if saving and not attempt.crew.lost:
+        self._job_usage.latest.update(measured.answers)
+        attempt.port.record("usage", **self._job_usage.statement())
+        if saving and not attempt.nodes.lost:
             delivery.begin_listing()  # the save may use up all the time for making kept copies
             yield from self._checkpoints.save_after_stop(torn, delivery.deadline)
         return delivery
 
     def clear(self, number: int, halt: bool, deadline: Deadline) -> Task[str]:
-        """End a step on all nodes. Returns why its checkpoint files cannot be trusted, if so.
+        """End a launch on all nodes. Returns why its checkpoint files cannot be trusted, if so.
 
         No daemon goes before all ranks have: a rank that is saving may still need them all.
         """
         attempt = self._attempt
         torn = (yield from self._halt(number, deadline)) if halt else ""
-        self.steps = {n: s for n, s in self.steps.items() if number not in (n, requests.EVERY_STEP)}
-        swept = yield from attempt.gather_all(requests.Sweep(number, attempt.grace), deadline)
+        self.launches = {
+            n: s for n, s in self.launches.items() if number not in (n, requests.EVERY_LAUNCH)
+        }
+        swept = yield from attempt.gather_all(requests.CleanUp(number, attempt.grace), deadline)
         for node, survivors in sorted(swept.answers.items()):
             if survivors:
                 self.remarks.append(
-                    f"warning: on {attempt.crew.name(node)}, "
+                    f"warning: on {attempt.nodes.name(node)}, "
                     f"not even SIGKILL ended {some(survivors)}."
                 )
         return torn
 
-    def _halt(self, step: int, deadline: Deadline) -> Task[str]:
+    def _halt(self, launch: int, deadline: Deadline) -> Task[str]:
         attempt = self._attempt
         number = next((signalled.number for signalled in attempt.signals.values()), signal.SIGTERM)
         began = attempt.tasks.clock.now()
-        halt = requests.Halt(step, int(number), attempt.grace)
+        halt = requests.Halt(launch, int(number), attempt.grace)
         answers: Mapping[int, requests.Halted] = (
             yield from attempt.gather_all(halt, deadline)
         ).answers
@@ -185,7 +187,7 @@ class Running:
 
 
 def _node_variables(attempt: Attempt) -> dict[str, str]:
-    members = [attempt.crew.members[node] for node in range(attempt.facts.nodes)]
+    members = [attempt.nodes.members[node] for node in range(attempt.facts.nodes)]
     variables = {
         "NNODES": str(len(members)),
         "MASTER_ADDR": members[0].address,

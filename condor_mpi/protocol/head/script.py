@@ -17,7 +17,7 @@ from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files import transfers
-from condor_mpi.protocol.head.launch import Plan, Step
+from condor_mpi.protocol.head.launch import Launch, Plan
 from condor_mpi.protocol.head.running import Running
 from condor_mpi.protocol.messages import Program
 from condor_mpi.protocol.tasks import Deadline, Task
@@ -27,10 +27,10 @@ _STOPPED = 128 + signal.SIGTERM
 
 class Script:
     def __init__(self, attempt: Attempt, running: Running) -> None:
-        self._attempt, self._crew, self._running = attempt, attempt.crew, running
+        self._attempt, self._nodes, self._running = attempt, attempt.nodes, running
         self._copies = 0
 
-    def add_step(self, line: MpirunLine, exported: Mapping[str, str], cwd: str) -> Step:
+    def add_launch(self, line: MpirunLine, exported: Mapping[str, str], cwd: str) -> Launch:
         """`exported` are the variables that the script has set or changed."""
         if self._attempt.outcome:
             raise CondorMpiError("the job is ending, so nothing more is started.", _STOPPED)
@@ -44,15 +44,15 @@ class Script:
             programs.append(
                 Program(segment.argv, segment.ranks or layout.size, environment, folder)
             )
-        origin = self._crew.members[0].workdir
-        return self._running.add_step(
+        origin = self._nodes.members[0].workdir
+        return self._running.add_launch(
             Plan(layout, programs, self._running.mpi, line.passed, origin)
         )
 
     def _layout(self, line: MpirunLine) -> Layout:
         """The job's own layout, unless the line asks for another."""
         job, ranks = self._attempt.options, sum(segment.ranks or 0 for segment in line.segments)
-        cpus = [member.cpus for _, member in sorted(self._crew.members.items())]
+        cpus = [member.cpus for _, member in sorted(self._nodes.members.items())]
         if not (ranks or line.per_node or line.threads):
             return plan_layout(cpus, job)
         options = job._replace(
@@ -66,19 +66,19 @@ class Script:
             cpus = [min(count, most) for count in cpus]
         return plan_layout(cpus, options)
 
-    def run_step(self, step: Step) -> Task[Outcome | None]:
-        """Returns None if the step was stopped. Either way, none of its ranks is left."""
+    def run_launch(self, launch: Launch) -> Task[Outcome | None]:
+        """Returns None if the launch was stopped. Either way, none of its ranks is left."""
         attempt = self._attempt
-        outcome = yield from step.run()
+        outcome = yield from launch.run()
         if outcome:
-            yield from step.linger(outcome)
+            yield from launch.linger(outcome)
         if attempt.outcome:  # all ranks are being stopped, and the script may be waiting for them
-            yield lambda: not step.running or attempt.phase == "delivering"
-        if step.number in self._running.steps:
+            yield lambda: not launch.running or attempt.phase == "delivering"
+        if launch.number in self._running.launches:
             deadline = Deadline(
                 attempt.tasks.clock, attempt.grace + 2 * attempt.options.node_timeout
             )
-            yield from self._running.clear(step.number, step.running, deadline)
+            yield from self._running.clear(launch.number, launch.running, deadline)
         return outcome
 
     def broadcast(self, paths: Sequence[str]) -> Task[None]:
@@ -122,7 +122,7 @@ class Script:
 
     def _others(self) -> list[int]:
         """The nodes that do not see node 0's directory."""
-        members = self._crew.members
+        members = self._nodes.members
         return [n for n in members if n and not (members[0].in_place and members[n].in_place)]
 
     def _check_found(self, paths: Sequence[str], entries: Sequence[Entry], where: str) -> None:
@@ -146,13 +146,13 @@ class Script:
                 hold = requests.HoldBytes(holding, number, read[source])
                 yield from self._ask(dict.fromkeys(targets, hold))
         arrived = [entry._replace(source=entry.name) for entry in entries]
-        yield from self._ask(dict.fromkeys(targets, requests.Adopt(arrived, holding)))
+        yield from self._ask(dict.fromkeys(targets, requests.MoveIntoPlace(arrived, holding)))
         noted = dict.fromkeys(targets, requests.NoteShared([entry.name for entry in entries]))
         yield from self._ask({source: requests.NoteShared([e.source for e in entries]), **noted})
 
     def _ask(self, asked: Mapping[int, object]) -> Task[dict[int, Any]]:
-        round_ = self._crew.ask(asked)
+        round_ = self._nodes.ask(asked)
         yield round_.done
-        if trouble := self._crew.trouble(round_):
+        if trouble := self._nodes.trouble(round_):
             raise CondorMpiError(f"{trouble}.")
         return round_.answers

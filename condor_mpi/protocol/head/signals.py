@@ -7,7 +7,7 @@ from condor_mpi.model.outcome import LOST, SIGNALLED, Outcome
 from condor_mpi.model.values import signal_name, some
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.stop_deadlines import Timetable
+from condor_mpi.protocol.stop_deadlines import StopDeadlines
 from condor_mpi.protocol.tasks import Deadline, Task
 
 _SAME_WARNING = 1.0  # seconds within which several nodes' signals are one signal
@@ -16,7 +16,7 @@ _SAME_STOP = 3.0  # how far apart the batch system's signals to the nodes may li
 
 class Signalling:
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt, self._crew = attempt, attempt.crew
+        self._attempt, self._nodes = attempt, attempt.nodes
         self._port, self._tasks = attempt.port, attempt.tasks
         self._warnings: dict[int, tuple[float, set[int]]] = {}
         self._others_signalled = Deadline(attempt.tasks.clock)
@@ -27,7 +27,7 @@ class Signalling:
         when, nodes = self._warnings.get(number, (now, {node}))
         if node in nodes or now - when > _SAME_WARNING:
             self._warnings[number] = now, {node}
-            self._crew.ask_all(requests.Signal(number, echo=True))
+            self._nodes.ask_all(requests.Signal(number, echo=True))
             self._port.record("signal", signal=signal_name(number), cause=f"node {node}")
         else:
             nodes.add(node)
@@ -35,7 +35,7 @@ class Signalling:
     def signalled(self, node: int, message: messages.Signalled) -> None:
         attempt, first = self._attempt, not self._attempt.signals
         attempt.signals.setdefault(node, message)
-        times = Timetable.of(message.seconds_left, attempt.grace)
+        times = StopDeadlines.of(message.seconds_left, attempt.grace)
         attempt.grace = times.grace
         attempt.answers_due.shorten(times.answers)
         attempt.cutoff.shorten(times.cutoff)
@@ -52,7 +52,7 @@ class Signalling:
 
         def whole_job() -> bool:
             by_hand = 0 in signals and not signals[0].eviction
-            return by_hand or (0 in signals and self._crew.all_among(signals))
+            return by_hand or (0 in signals and self._nodes.all_among(signals))
 
         yield lambda: whole_job() or self._others_signalled.passed
         node, first = next(iter(signals.items()))
@@ -74,7 +74,7 @@ class Signalling:
         elif first.eviction and not has_checkpoint:
             advice = f"unless HTCondor restarts it, as it may under WAIT_FOR_ALL, {advice}"
         message = (
-            f"{some(map(self._crew.name, signals))} {how} ({name}), which ends {ended}.\n"
+            f"{some(map(self._nodes.name, signals))} {how} ({name}), which ends {ended}.\n"
             f"Next: {advice}"
         )
         return Outcome(LOST, OUR_FAILURE, message, node)

@@ -14,7 +14,7 @@ def _fields(usage: Usage) -> dict[str, float]:
     return {name: round(value, 3) for name, value in fields.items()}
 
 
-class Accounts:
+class JobUsage:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self.latest: dict[int, NodeUsage] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from condor_mpi.protocol.requests import EVERY_STEP, Halted
+from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted
 from condor_mpi.protocol.tasks import Deadline, Task, Tasks
 
 _AFTER_KILL = 2.0
@@ -14,22 +14,22 @@ _POLL = 0.05
 
 
 class Processes(Protocol):
-    """`step` may be EVERY_STEP."""
+    """`launch` may be EVERY_STEP."""
 
-    def stop(self, step: int, number: int) -> None:
+    def stop(self, launch: int, number: int) -> None:
         """Signal the ranks that have not been told to stop yet, and start no more."""
 
-    def busy(self, step: int) -> bool: ...
+    def busy(self, launch: int) -> bool: ...
 
-    def kill(self, step: int) -> None: ...
+    def kill(self, launch: int) -> None: ...
 
-    def halted(self, step: int) -> Halted: ...
+    def halted(self, launch: int) -> Halted: ...
 
-    def output_open(self, step: int) -> bool: ...
+    def output_open(self, launch: int) -> bool: ...
 
-    def end_machinery(self, step: int) -> None: ...
+    def end_launcher(self, launch: int) -> None: ...
 
-    def close_output(self, step: int) -> None: ...
+    def close_output(self, launch: int) -> None: ...
 
     def any_left(self) -> bool: ...
 
@@ -37,39 +37,39 @@ class Processes(Protocol):
         """TERM, once, or KILL for whatever still runs. Returns what that was."""
 
 
-class Halting:
+class Stopping:
     def __init__(self, processes: Processes, tasks: Tasks) -> None:
         self._processes, self._tasks = processes, tasks
         self.kill_by = Deadline(tasks.clock)  # however long a grace is asked for
         self.give_up_by = Deadline(tasks.clock)  # on processes that outlast KILL
         self._grace: dict[int, Deadline] = {}
 
-    def _grace_of(self, step: int, seconds: float) -> Deadline:
-        deadline = self._grace.setdefault(step, Deadline(self._tasks.clock))
+    def _grace_of(self, launch: int, seconds: float) -> Deadline:
+        deadline = self._grace.setdefault(launch, Deadline(self._tasks.clock))
         deadline.shorten(seconds)
         return deadline
 
     def _after_kill(self) -> float:
         return max(2 * _POLL, min(_AFTER_KILL, self.give_up_by.left))
 
-    def halt(self, step: int, number: int, grace: float) -> Task[Halted]:
-        processes, deadline = self._processes, self._grace_of(step, grace)
-        processes.stop(step, number)
-        yield lambda: not processes.busy(step) or deadline.passed or self.kill_by.passed
-        if processes.busy(step):
-            processes.kill(step)
-            yield from self._tasks.until(lambda: not processes.busy(step), self._after_kill())
-        return processes.halted(step)
+    def halt(self, launch: int, number: int, grace: float) -> Task[Halted]:
+        processes, deadline = self._processes, self._grace_of(launch, grace)
+        processes.stop(launch, number)
+        yield lambda: not processes.busy(launch) or deadline.passed or self.kill_by.passed
+        if processes.busy(launch):
+            processes.kill(launch)
+            yield from self._tasks.until(lambda: not processes.busy(launch), self._after_kill())
+        return processes.halted(launch)
 
-    def sweep(self, step: int, grace: float) -> Task[Sequence[str]]:
-        processes, deadline = self._processes, self._grace_of(step, grace)
+    def clean_up(self, launch: int, grace: float) -> Task[Sequence[str]]:
+        processes, deadline = self._processes, self._grace_of(launch, grace)
         yield from self._tasks.until(
-            lambda: not processes.output_open(step) or self.kill_by.passed, _LAST_OUTPUT
+            lambda: not processes.output_open(launch) or self.kill_by.passed, _LAST_OUTPUT
         )
-        processes.end_machinery(step)
-        survivors = (yield from self._end_strays(deadline)) if step == EVERY_STEP else ()
-        processes.close_output(step)
-        self._grace.pop(step, None)
+        processes.end_launcher(launch)
+        survivors = (yield from self._end_strays(deadline)) if launch == EVERY_LAUNCH else ()
+        processes.close_output(launch)
+        self._grace.pop(launch, None)
         return survivors
 
     def _end_strays(self, deadline: Deadline) -> Task[Sequence[str]]:

@@ -10,9 +10,9 @@ from condor_mpi.model.options import RunOptions
 from condor_mpi.model.outcome import NodeUsage
 from condor_mpi.model.values import format_duration, signal_name
 from condor_mpi.protocol import messages, requests
-from condor_mpi.protocol.stop_deadlines import Timetable, beat_interval
+from condor_mpi.protocol.stop_deadlines import StopDeadlines, heartbeat_interval
 from condor_mpi.protocol.tasks import Deadline, Pending, Task, Tasks
-from condor_mpi.protocol.worker.stopping import Halting, Processes
+from condor_mpi.protocol.worker.stopping import Processes, Stopping
 
 # HTCondor itself restarts a job whose node is cut off for 300 s.
 _WITH_FINISHED_RANKS = 330
@@ -47,7 +47,7 @@ class WorkerPort(Protocol):
 class Worker:
     def __init__(self, node: int, options: RunOptions, port: WorkerPort, tasks: Tasks) -> None:
         self._node, self._options, self._port, self._tasks = node, options, port, tasks
-        self._halting = Halting(port.processes, tasks)
+        self._stopping = Stopping(port.processes, tasks)
         self._heard = tasks.clock.now()
         self._patience = options.node_timeout
         self._lost = ""  # why the head is
@@ -67,7 +67,7 @@ class Worker:
 
     def received(self, message: Any) -> None:
         self.heard()
-        if self._lost or isinstance(message, messages.Beat):
+        if self._lost or isinstance(message, messages.Heartbeat):
             return
         if isinstance(message, messages.Release):
             self._release = message
@@ -81,25 +81,25 @@ class Worker:
 
     def signalled(self, number: int, eviction: bool, seconds_left: float) -> None:
         """Our ranks are told at once: the head may be slow to hear of it, or gone."""
-        times = Timetable.of(seconds_left, self._options.grace)
+        times = StopDeadlines.of(seconds_left, self._options.grace)
         self._leave_by.shorten(times.leave)
-        self._halting.kill_by.shorten(times.grace)
-        self._halting.give_up_by.shorten(times.quiet)
+        self._stopping.kill_by.shorten(times.grace)
+        self._stopping.give_up_by.shorten(times.quiet)
         self._port.send(messages.Signalled(number, eviction, seconds_left))
         if not self._signal:
             self._signal = number
             self._tasks.start(self._halt(number))
 
     def _halt(self, number: int) -> Task[None]:
-        yield from self._halting.halt(requests.EVERY_STEP, number, self._options.grace)
+        yield from self._stopping.halt(requests.EVERY_LAUNCH, number, self._options.grace)
 
     def _answer(self, ask: messages.Ask) -> Task[None]:
         request = ask.request
         value: object
         if isinstance(request, requests.Halt):
-            value = yield from self._halting.halt(*request)
-        elif isinstance(request, requests.Sweep):
-            value = yield from self._halting.sweep(*request)
+            value = yield from self._stopping.halt(*request)
+        elif isinstance(request, requests.CleanUp):
+            value = yield from self._stopping.clean_up(*request)
         else:
             pending = self._port.perform(ask.id, request)
             if isinstance(request, requests.Upload) and request.is_output:
@@ -113,14 +113,14 @@ class Worker:
         self._port.send(messages.Answer(ask.id, value))
 
     def _keep_in_touch(self) -> Task[None]:
-        interval = beat_interval(self._options.node_timeout)
+        interval = heartbeat_interval(self._options.node_timeout)
         while True:
-            before = self._tasks.clock.now()  # as in `Crew.keep_in_touch`
+            before = self._tasks.clock.now()  # as in `Nodes.keep_in_touch`
             if (yield from self._tasks.until(lambda: self._lost, interval)):
                 return
-            self._port.send(messages.Beat(self._port.usage()))
+            self._port.send(messages.Heartbeat(self._port.usage()))
             patience = self._patience
-            if self._started and not self._port.processes.busy(requests.EVERY_STEP):
+            if self._started and not self._port.processes.busy(requests.EVERY_LAUNCH):
                 patience = max(patience, _WITH_FINISHED_RANKS)
             if self._node and before - self._heard > patience:
                 self.disconnected(f"nothing was heard from it for {format_duration(patience)}")
@@ -144,8 +144,8 @@ class Worker:
 
     def _save_what_we_can(self) -> Task[str]:
         grace = self._options.grace
-        yield from self._halting.halt(requests.EVERY_STEP, signal.SIGTERM, grace)
-        yield from self._halting.sweep(requests.EVERY_STEP, grace)
+        yield from self._stopping.halt(requests.EVERY_LAUNCH, signal.SIGTERM, grace)
+        yield from self._stopping.clean_up(requests.EVERY_LAUNCH, grace)
         if not (self._started or self._delivery):
             return ""
         pending = self._delivery or self._port.rescue()

@@ -16,12 +16,12 @@ REQUEUE = {"on_exit_remove": "CondorMpiRequeue =!= true"}
 EXAMPLE = CLONE / "examples/lammps-checkpoint"
 
 
-def run_script(pool, home, script, *options, **lines):
-    (home / "program.sh").write_text(script)
+def run_script(pool, job_dir, script, *options, **lines):
+    (job_dir / "program.sh").write_text(script)
     options = ["-n", 2, *CHECKPOINT, *options]
     command = ["sh", "program.sh"]
     lines["transfer_input_files"] = "program.sh"
-    return pool.submit(home, command, nodes=2, mpi=FAST, options=options, **lines)
+    return pool.submit(job_dir, command, nodes=2, mpi=FAST, options=options, **lines)
 
 
 def hold_once_ready(job):
@@ -58,7 +58,7 @@ def test_each_node_gets_its_files_back_on_another_host_and_a_damaged_set_is_pass
     job.vacate()
     run.ready(3)
     hold(3)
-    sets = run.home / ".condor-mpi" / job.id / "checkpoints"
+    sets = run.job_dir / ".condor-mpi" / job.id / "checkpoints"
     assert sorted(path.name for path in sets.iterdir()) == ["2", "3"]
     (sets / "3/node-1/state.3").write_text("9 whole\n")
     job.release()
@@ -96,49 +96,49 @@ def test_a_set_that_a_rank_did_not_finish_does_not_count(pool, habits, why):
     ids=["below a script", "in the background"],
 )
 def test_a_file_whose_writer_we_ended_does_not_count_although_its_rank_exits_with_0(
-    pool, home, writer
+    pool, job_dir, writer
 ):
-    job = run_script(pool, home, f"half='exec >state.half; touch ready; sleep 999'; {writer}")
+    job = run_script(pool, job_dir, f"half='exec >state.half; touch ready; sleep 999'; {writer}")
     hold_once_ready(job)
     assert recorded(job, "checkpoint") == []
     assert "state.half" in said(job)
 
 
-def test_files_at_rest_count_and_come_home_first_although_a_rank_went_down(pool, home):
+def test_files_at_rest_count_and_come_home_first_although_a_rank_went_down(pool, job_dir):
     """An MPI may abort a rank whose peer has left, before the rank's own signal arrives."""
     script = """touch -d '1 minute ago' state.$CONDOR_MPI_RANK
         touch $(seq -f "other.$CONDOR_MPI_RANK.%g" 30)
         trap 'kill -ABRT $$' TERM
         touch ready
         while :; do sleep 1; done"""
-    job = run_script(pool, home, script)
+    job = run_script(pool, job_dir, script)
     hold_once_ready(job)
     assert [saved["files"] for saved in recorded(job, "checkpoint")] == [2]
     for rank in (0, 1):
-        saved = home / ".condor-mpi" / job.id / f"checkpoints/1/node-{rank}/state.{rank}"
-        files = [saved, home / saved.name, *home.glob(f"other.{rank}.*")]
+        saved = job_dir / ".condor-mpi" / job.id / f"checkpoints/1/node-{rank}/state.{rank}"
+        files = [saved, job_dir / saved.name, *job_dir.glob(f"other.{rank}.*")]
         in_set, as_output, *others = (path.stat().st_ctime_ns for path in files)
         assert in_set <= as_output <= min(others)
 
 
-def test_the_checkpoint_exit_code_saves_and_starts_the_program_again(pool, home):
+def test_the_checkpoint_exit_code_saves_and_starts_the_program_again(pool, job_dir):
     """A shell would also give 140 for a death by USR2."""
     script = """echo >>state.$CONDOR_MPI_RANK
         [ $(wc -l <state.$CONDOR_MPI_RANK) = 3 ] || exit 140"""
-    job = run_script(pool, home, script, "--checkpoint-exit-code", 140)
+    job = run_script(pool, job_dir, script, "--checkpoint-exit-code", 140)
     result = job.wait()
     assert (result.exit_code, result.starts, result.stderr) == (0, 1, "")
     assert [saved["number"] for saved in recorded(job, "checkpoint")] == [1, 2]
-    assert (home / "state.1").read_text() == "\n" * 3
+    assert (job_dir / "state.1").read_text() == "\n" * 3
 
 
-def test_a_rank_that_is_suspended_during_a_checkpoint_exit_still_saves(pool, home):
+def test_a_rank_that_is_suspended_during_a_checkpoint_exit_still_saves(pool, job_dir):
     gate = pool.shared_dir() / "go"
     script = f"""[ -e {gate} ] && exit 0
         exec 3>state.$CONDOR_MPI_RANK
         until [ -e {gate} ] || [ -e leave ]; do sleep 0.1; done
         exit 85"""
-    job = run_script(pool, home, script, "--checkpoint-exit-code", 85, "--grace", 3)
+    job = run_script(pool, job_dir, script, "--checkpoint-exit-code", 85, "--grace", 3)
     job.wait_until(lambda: all((job.sandbox(n) / f"state.{n}").exists() for n in (0, 1)))
     pool.cli("suspend", job.id)
     (job.sandbox(0) / "leave").touch()
@@ -154,7 +154,7 @@ def test_a_rank_that_is_suspended_during_a_checkpoint_exit_still_saves(pool, hom
     assert [saved["files"] for saved in recorded(job, "checkpoint")] == [2]
 
 
-def test_a_program_is_not_started_again_on_files_that_a_rank_did_not_finish(pool, home):
+def test_a_program_is_not_started_again_on_files_that_a_rank_did_not_finish(pool, job_dir):
     once = pool.shared_dir() / "once"
     script = f"""file=state.$CONDOR_MPI_RANK
         [ -e $file ] || {{ echo whole >$file; exit 85; }}
@@ -164,32 +164,32 @@ def test_a_program_is_not_started_again_on_files_that_a_rank_did_not_finish(pool
         trap 'touch {once}; kill -SEGV $$' TERM
         sleep 999"""
     options = ["--checkpoint-exit-code", 85, "--grace", 3]
-    job = run_script(pool, home, script, *options, **REQUEUE)
+    job = run_script(pool, job_dir, script, *options, **REQUEUE)
     result = job.wait()
     assert (result.exit_code, result.starts) == (0, 2)
-    assert [(home / f"state.{rank}").read_text() for rank in (0, 1)] == ["whole\n"] * 2
+    assert [(job_dir / f"state.{rank}").read_text() for rank in (0, 1)] == ["whole\n"] * 2
     assert len(recorded(job, "checkpoint")) == 1
     assert "rank 1 was killed by SIGSEGV" in said(job)
 
 
-def test_a_checkpoint_exit_that_saves_nothing_does_not_go_on_for_ever(pool, home):
+def test_a_checkpoint_exit_that_saves_nothing_does_not_go_on_for_ever(pool, job_dir):
     options = ["--checkpoint-exit-code", 85, "--max-restarts", 1]
-    result = run_script(pool, home, "exit 85", *options).wait()
+    result = run_script(pool, job_dir, "exit 85", *options).wait()
     assert result.exit_code == 125
     assert "2 times in a row without leaving a new checkpoint" in result.stderr
 
 
-def test_regular_saves_follow_a_growing_log_and_wait_for_an_open_file(pool, home):
+def test_regular_saves_follow_a_growing_log_and_wait_for_an_open_file(pool, job_dir):
     gate = pool.shared_dir() / "open"
     script = f"""exec 3>>state.log.$CONDOR_MPI_RANK
         until [ -e {gate} ]; do echo line >&3; sleep 0.1; done
         exec 4>state.half
         sleep 999"""
-    job = run_script(pool, home, script, "--checkpoint-every", 1)
+    job = run_script(pool, job_dir, script, "--checkpoint-every", 1)
     wait_for_record(job, "checkpoint", 3)
     gate.touch()
     job.wait_until(lambda: "state.half is open for writing" in said(job))
-    assert list(home.rglob("state.half")) == []
+    assert list(job_dir.rglob("state.half")) == []
 
 
 @pytest.mark.parametrize(
@@ -210,31 +210,31 @@ def test_with_a_saved_set_a_job_that_loses_a_node_is_requeued(pool, node, how):
     assert run.diary("ready") == [[7, 8 if how == "evicted" else 7]] * 2
 
 
-def test_requeueing_ends_when_it_leads_nowhere(pool, home):
+def test_requeueing_ends_when_it_leads_nowhere(pool, job_dir):
     script = """[ -e state.$CONDOR_MPI_RANK ] && [ $CONDOR_MPI_RANK = 0 ] && kill -KILL $PPID
         [ -e state.$CONDOR_MPI_RANK ] && sleep 999
         touch state.$CONDOR_MPI_RANK
         exit 85"""
     options = ["--checkpoint-exit-code", 85, "--max-restarts", 0]
-    result = run_script(pool, home, script, *options, **REQUEUE).wait()
+    result = run_script(pool, job_dir, script, *options, **REQUEUE).wait()
     assert (result.exit_code, result.starts) == (125, 3)
     assert "giving up" in result.stderr
 
 
 @pytest.mark.parametrize("how", ["vacated", "starter killed"])
-def test_lammps_reaches_its_last_step_with_every_frame_at_home(pool, home, how):
+def test_lammps_reaches_its_last_step_with_every_frame_at_home(pool, job_dir, how):
     """The example, made short: it waits at step 300 until the test has done its harm."""
     gate = pool.shared_dir() / "go"
     wait = f'shell "until [ -e {gate} ]; do touch halfway; sleep 0.1; done"'
     text = (EXAMPLE / "in.melt").read_text()
     last = "run             ${steps} upto"
-    (home / "in.melt").write_text(text.replace(last, f"run 300 upto\n{wait}\n{last}"))
+    (job_dir / "in.melt").write_text(text.replace(last, f"run 300 upto\n{wait}\n{last}"))
     submit = (EXAMPLE / "melt.sub").read_text()
     submit = submit.replace("-in in.melt", "-in in.melt -var steps 500 -var every 200")
-    (home / "melt.sub").write_text(submit.replace("1m", "1h" if how == "vacated" else "1s"))
-    pool.cli("wrapper", "--mpi-prefix", MPIS["debian-openmpi"].prefix, "-o", "wrapper", cwd=home)
+    (job_dir / "melt.sub").write_text(submit.replace("1m", "1h" if how == "vacated" else "1s"))
+    pool.cli("wrapper", "--mpi-prefix", MPIS["debian-openmpi"].prefix, "-o", "wrapper", cwd=job_dir)
     job = pool.job(
-        pool.as_user("condor_submit", "-terse", "melt.sub", cwd=home).stdout.split()[0], home
+        pool.as_user("condor_submit", "-terse", "melt.sub", cwd=job_dir).stdout.split()[0], job_dir
     )
     restart = job.sandbox(0) / "state.restart"
     job.wait_until((job.sandbox(0) / "halfway").exists, 120)
@@ -250,12 +250,14 @@ def test_lammps_reaches_its_last_step_with_every_frame_at_home(pool, home, how):
     gate.touch()
     result = job.wait()
     assert (result.exit_code, result.starts) == (0, 2)
-    assert sorted(path.name for path in home.glob("frames.*")) == [
+    assert sorted(path.name for path in job_dir.glob("frames.*")) == [
         "frames.0.dump",
         "frames.200.dump",
     ]
     frames = [
-        f for path in home.glob("frames.*") for f in path.read_text().split("ITEM: TIMESTEP\n")[1:]
+        f
+        for path in job_dir.glob("frames.*")
+        for f in path.read_text().split("ITEM: TIMESTEP\n")[1:]
     ]
     whole = {int(frame.split()[0]) for frame in frames if frame.count("\n") == 2048 + 8}
     assert whole == set(range(0, 501, 40))
@@ -263,9 +265,9 @@ def test_lammps_reaches_its_last_step_with_every_frame_at_home(pool, home, how):
 
 def test_a_set_that_uses_up_the_time_of_a_stop_is_kept_and_named(make_pool):
     pool = make_pool(2, config="KILLING_TIMEOUT = 10")
-    home, keep = pool.small_disk(8).home, pool.local_dir()
+    job_dir, keep = pool.small_disk(8).job_dir, pool.local_dir()
     script = "head -c 20M /dev/zero >state.$CONDOR_MPI_RANK; sleep 1; touch ready; sleep 999"
-    job = run_script(pool, home, script, "--keep-dir", keep)
+    job = run_script(pool, job_dir, script, "--keep-dir", keep)
     job.wait_until(lambda: all((job.sandbox(node) / "ready").exists() for node in (0, 1)))
     job.hold()
     job.wait_until(lambda: not job.processes(), what="the nodes to leave")

@@ -36,14 +36,14 @@ fi
 
 
 @pytest.mark.parametrize(("policy", "code"), [(None, 0), ('"WAIT_FOR_ALL"', 3)])
-def test_every_kind_of_file_comes_home_from_every_node(pool, home, policy, code):
-    (home / "given").mkdir()
+def test_every_kind_of_file_comes_home_from_every_node(pool, job_dir, policy, code):
+    (job_dir / "given").mkdir()
     inputs = ["unchanged", "changed", "given/unchanged"]
     for name in inputs:
-        (home / name).write_text("the input")
+        (job_dir / name).write_text("the input")
     work = Work(
         pool,
-        home,
+        job_dir,
         f"{EVERY_KIND}\ncode={code}",
         gated=True,
         inputs=["unchanged", "changed", "given"],
@@ -51,31 +51,31 @@ def test_every_kind_of_file_comes_home_from_every_node(pool, home, policy, code)
     )
     work.wait_until_written()
     for name in inputs[::2]:
-        (home / name).write_text("edited meanwhile")
+        (job_dir / name).write_text("edited meanwhile")
     work.finish()
     result = work.assert_delivered(code)
 
     folders = {"a", "a/b", "a/b/c", "given", "hollow", "locked", "odd \udcff:dir"}
     links = {"relative": "a/b", "absolute": "top.1", "dangling": "/no/where"}
     assert work.results() == {*work.written(), *folders, *links, *inputs, "identical"}
-    assert {name: os.readlink(home / name) for name in links} == links
-    assert {(home / name).read_text() for name in inputs[::2]} == {"edited meanwhile"}
+    assert {name: os.readlink(job_dir / name) for name in links} == links
+    assert {(job_dir / name).read_text() for name in inputs[::2]} == {"edited meanwhile"}
     modes = {"private": 0o400, "open": 0o777, "locked": 0o550}
-    assert {name: stat.S_IMODE((home / name).stat().st_mode) for name in modes} == modes
-    assert [(home / name).stat().st_mtime for name in ("old", "locked")] == [1e9, 1.1e9]
+    assert {name: stat.S_IMODE((job_dir / name).stat().st_mode) for name in modes} == modes
+    assert [(job_dir / name).stat().st_mtime for name in ("old", "locked")] == [1e9, 1.1e9]
     assert r"'new\nline' arrives as new%0Aline" in result.stderr
     assert "node 2's arrives as same.node-2" in result.stderr
 
     manifest = json.loads((work.record / "attempt-1.manifest.json").read_text())
     files = {e["name"]: e["sha256"] for e in manifest["entries"] if e["kind"] == "file"}
-    assert files == {**work.written(), "identical": sha256(home / "identical")}
+    assert files == {**work.written(), "identical": sha256(job_dir / "identical")}
     assert [(e["format"], e["exit_code"]) for e in work.recorded("outcome")] == [(1, code)]
     assert {e["host"] for e in work.recorded("joined")} == set(pool.execute_hosts)
     for end in work.job.events(events.NODE_TERMINATED):
         assert int(end.find(r"(\d+) +- +Run Bytes Sent")) < 100000, "HTCondor sent files again"
 
 
-def test_patterns_narrow_the_output_and_a_missing_name_follows_the_programs_error(pool, home):
+def test_patterns_narrow_the_output_and_a_missing_name_follows_the_programs_error(pool, job_dir):
     script = """
         produce a/result.$N.dat 100; produce plots/p.$N 100; produce tmp/asked.$N 100
         touch scratch.$N tmp/other.$N a/big.$N.dat plots/big.$N.dat
@@ -84,7 +84,7 @@ def test_patterns_narrow_the_output_and_a_missing_name_follows_the_programs_erro
     wanted = [
         f"--output-files={glob}" for glob in ("*.dat", "plots", "tmp/ask*", "absent.txt", "*.none")
     ]
-    work = Work(pool, home, script, *wanted, "--exclude", "big.*", gated=True)
+    work = Work(pool, job_dir, script, *wanted, "--exclude", "big.*", gated=True)
     work.wait_until_written()
     work.finish()
     said = work.assert_delivered(7).stderr
@@ -93,11 +93,11 @@ def test_patterns_narrow_the_output_and_a_missing_name_follows_the_programs_erro
     assert "nothing matches --output-files *.none" in said
 
 
-def test_two_jobs_share_a_directory_and_nodes_take_turns(pool, home):
+def test_two_jobs_share_a_directory_and_nodes_take_turns(pool, job_dir):
     works = [
         Work(
             pool,
-            home,
+            job_dir,
             f"produce results/{name}.$N 3000000; head -c 3000000 <(yes {name}) >both",
             "--max-uploads=1",
             gated=True,
@@ -113,4 +113,4 @@ def test_two_jobs_share_a_directory_and_nodes_take_turns(pool, home):
         turns = [(e["time"] - e["began"], e["time"]) for e in work.recorded("uploaded")]
         middles = [(start + end) / 2 for start, end in turns]
         assert [sum(start <= at <= end for start, end in turns) for at in middles] == [1, 1, 1]
-    assert (home / "both").read_text() in ("a\n" * 1500000, "b\n" * 1500000)
+    assert (job_dir / "both").read_text() in ("a\n" * 1500000, "b\n" * 1500000)

@@ -17,23 +17,23 @@ def assert_said_once(result):
 
 def test_full_disk_is_waited_out_and_the_older_result_stays_until_then(pool):
     disk = pool.small_disk(megabytes=32)
-    (disk.home / "results").mkdir()
-    older = [disk.home / f"results/r.{node}" for node in range(3)]
+    (disk.job_dir / "results").mkdir()
+    older = [disk.job_dir / f"results/r.{node}" for node in range(3)]
     for path in older:
         path.write_text("older")
-    work = Work(pool, disk.home, RESULTS, gated=True)
+    work = Work(pool, disk.job_dir, RESULTS, gated=True)
     work.wait_until_written()
     with disk.full(leave=1000000):
         work.finish()
         work.wait_for_log("No space left on device (results/r.")
         assert [path.read_text() for path in older] == ["older"] * 3
-        assert any(path.stat().st_size for path in disk.home.glob("results/.part-*"))
+        assert any(path.stat().st_size for path in disk.job_dir.glob("results/.part-*"))
     assert_said_once(work.assert_delivered())
 
 
 def test_disk_too_full_for_stdout_is_waited_out(pool):
     disk = pool.small_disk()
-    work = Work(pool, disk.home, "produce empty.$N 0; seq 20000", nodes=1, gated=True)
+    work = Work(pool, disk.job_dir, "produce empty.$N 0; seq 20000", nodes=1, gated=True)
     work.wait_until_written()
     with disk.full():
         work.finish()
@@ -41,10 +41,10 @@ def test_disk_too_full_for_stdout_is_waited_out(pool):
     assert work.assert_delivered().stdout.split() == [str(n + 1) for n in range(20000)]
 
 
-def test_directory_that_is_unwritable_then_missing_then_replaced_is_waited_out(pool, home):
-    job_folder, away = home / "job", home / "away"
+def test_directory_that_is_unwritable_then_missing_then_replaced_is_waited_out(pool, job_dir):
+    job_folder, away = job_dir / "job", job_dir / "away"
     pool.as_user("mkdir", job_folder)
-    work = Work(pool, job_folder, RESULTS, gated=True, log=home / "log")
+    work = Work(pool, job_folder, RESULTS, gated=True, log=job_dir / "log")
     work.wait_until_written()
     job_folder.chmod(0o555)
     work.finish()
@@ -52,19 +52,19 @@ def test_directory_that_is_unwritable_then_missing_then_replaced_is_waited_out(p
     job_folder.rename(away)
     work.wait_for_log("No such file or directory (results")
     assert not job_folder.exists()
-    pool.as_user("cp", "-r", "--no-preserve=mode", away, home / "copy")
+    pool.as_user("cp", "-r", "--no-preserve=mode", away, job_dir / "copy")
     shutil.rmtree(away)
-    (home / "copy").rename(job_folder)
+    (job_dir / "copy").rename(job_folder)
     assert_said_once(work.assert_delivered())
 
 
 def test_read_only_file_system_is_waited_out(pool):
     """Chirp has one code for this and for a quota."""
     disk = pool.small_disk(megabytes=32)
-    work = Work(pool, disk.home, RESULTS, gated=True)
+    work = Work(pool, disk.job_dir, RESULTS, gated=True)
     work.wait_until_written()
-    pool.as_user("mkdir", "results", cwd=disk.home)
-    results = pool.inside(disk.home / "results")
+    pool.as_user("mkdir", "results", cwd=disk.job_dir)
+    results = pool.inside(disk.job_dir / "results")
     with pool.read_only(results):
         work.finish()
         work.wait_for_log("Quota exceeded")
@@ -73,7 +73,7 @@ def test_read_only_file_system_is_waited_out(pool):
 
 def test_cable_pulled_for_longer_than_the_node_timeout_is_waited_out(pool):
     disk = pool.small_disk(megabytes=32)
-    work = Work(pool, disk.home, RESULTS, "--node-timeout=4", gated=True)
+    work = Work(pool, disk.job_dir, RESULTS, "--node-timeout=4", gated=True)
     work.wait_until_written()
     disk.fill(leave=1000000)
     work.finish()
@@ -87,9 +87,9 @@ def test_cable_pulled_for_longer_than_the_node_timeout_is_waited_out(pool):
     assert work.recorded("node-lost") == []
 
 
-def test_worker_that_lost_node_0_delivers_into_rescued(pool, home):
+def test_worker_that_lost_node_0_delivers_into_rescued(pool, job_dir):
     policy = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
-    work = Work(pool, home, RESULTS, gated=True, **policy)
+    work = Work(pool, job_dir, RESULTS, gated=True, **policy)
     work.wait_until_written()
     pool.kill(work.job.host_of(0), work.job.wrapper_pid(0))
     assert (work.job.wait().starts, work.runs) == (1, 1)
@@ -98,8 +98,8 @@ def test_worker_that_lost_node_0_delivers_into_rescued(pool, home):
         assert f"into .condor-mpi/{work.job.id}/rescued/attempt-1/node-{node}/" in work.log
 
 
-def test_after_a_schedd_crash_files_travel_through_node_0(pool, home):
-    work = Work(pool, home, RESULTS, gated=True)
+def test_after_a_schedd_crash_files_travel_through_node_0(pool, job_dir):
+    work = Work(pool, job_dir, RESULTS, gated=True)
     work.wait_until_written()
     pool.crash_schedd()
     work.finish()
@@ -108,12 +108,14 @@ def test_after_a_schedd_crash_files_travel_through_node_0(pool, home):
 
 def test_past_the_deadline_files_are_named_and_the_admin_recovers_the_kept_copies(make_pool):
     pool = make_pool(hosts=2, slot_users=True)
-    home, keep_dir = pool.workdir(), pool.local_dir()
-    (home / "results").mkdir(0o555)
+    job_dir, keep_dir = pool.workdir(), pool.local_dir()
+    (job_dir / "results").mkdir(0o555)
     options = ["--keep-dir", keep_dir, "--transfer-timeout=6"]
     script = f"{RESULTS}; echo fine >fine.$N; ls -i results/r.$N >$notes/inode.$N"
     works = [
-        Work(pool, home, f"{script}; code={code}", *options, nodes=2, error=f"err.{code}.$(Node)")
+        Work(
+            pool, job_dir, f"{script}; code={code}", *options, nodes=2, error=f"err.{code}.$(Node)"
+        )
         for code in (0, 9)
     ]
     for work, code in zip(works, (125, 9)):
@@ -125,7 +127,7 @@ def test_past_the_deadline_files_are_named_and_the_admin_recovers_the_kept_copie
     assert work.results() == {"results", "fine.0", "fine.1"}
 
     work = works[0]
-    host, wrapper = work.job.host_of(1), shutil.copy(home / "wrapper", pool.shared_dir())
+    host, wrapper = work.job.host_of(1), shutil.copy(job_dir / "wrapper", pool.shared_dir())
 
     def kept(*words, **how):
         return pool.on(host, wrapper, "--kept", keep_dir, *words, **how)

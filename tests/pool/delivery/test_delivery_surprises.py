@@ -5,28 +5,28 @@ import stat
 from support.jobs.work import Work
 
 
-def test_what_earlier_jobs_left_in_the_way_costs_no_file(pool, home):
+def test_what_earlier_jobs_left_in_the_way_costs_no_file(pool, job_dir):
     script = "mkdir was-folder locked; echo older | tee was-file was-folder/f >locked/r"
-    pool.as_user("sh", "-c", f"{script}; chmod 555 locked", cwd=home)
+    pool.as_user("sh", "-c", f"{script}; chmod 555 locked", cwd=job_dir)
     script = """
         produce was-folder 10 was-folder.node-0; produce was-file/a/r 10 was-file.node-0/a/r
         produce locked/r 10; chmod 555 locked
     """
-    work = Work(pool, home, script, "--transfer-timeout=20", nodes=1)
+    work = Work(pool, job_dir, script, "--transfer-timeout=20", nodes=1)
     said = work.assert_delivered().stderr
-    assert {(home / name).read_text() for name in ("was-file", "was-folder/f")} == {"older\n"}
-    assert stat.S_IMODE((home / "locked").stat().st_mode) == 0o555
+    assert {(job_dir / name).read_text() for name in ("was-file", "was-folder/f")} == {"older\n"}
+    assert stat.S_IMODE((job_dir / "locked").stat().st_mode) == 0o555
     assert all(f"arrives as {name}.node-0" in said for name in ("was-file", "was-folder"))
 
 
-def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(pool, home):
+def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(pool, job_dir):
     script = """
         produce r 10 r.$N.dat; touch junk; [ $N = 1 ] || produce own.$N 10
         produce step 10 folder/last.$N; mkdir folder; ln -s ../step folder/last.$N
     """
     work = Work(
         pool,
-        home,
+        job_dir,
         script,
         "--transfer-timeout=20",
         nodes=2,

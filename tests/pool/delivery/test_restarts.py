@@ -15,7 +15,9 @@ RESULTS = """
 def stuck_in_delivery(pool, *options, script=RESULTS, **lines):
     """Return a finished job whose uploads have filled the disk halfway through a file."""
     disk = pool.small_disk(megabytes=32)
-    work = Work(pool, disk.home, script, *options, gated=True, log=pool.workdir() / "log", **lines)
+    work = Work(
+        pool, disk.job_dir, script, *options, gated=True, log=pool.workdir() / "log", **lines
+    )
     work.wait_until_written()
     disk.fill(leave=1500000)
     work.finish()
@@ -71,26 +73,26 @@ def test_hold_and_release_on_a_full_disk_keeps_the_result_and_its_exit_code(make
     assert list(keep_dir.iterdir()) == []
 
 
-def test_restart_with_everything_at_home_needs_no_kept_copy(pool, home):
-    (home / "logs").mkdir()
-    work = Work(pool, home, RESULTS, gated=True, output="logs/out.$(Node)")
+def test_restart_with_everything_at_home_needs_no_kept_copy(pool, job_dir):
+    (job_dir / "logs").mkdir()
+    work = Work(pool, job_dir, RESULTS, gated=True, output="logs/out.$(Node)")
     work.wait_until_written()
-    (home / "logs").chmod(0o555)
+    (job_dir / "logs").chmod(0o555)
     work.finish()
     work.wait_for_log("Permission denied")
-    (home / "link").unlink()
-    (home / "link").symlink_to("older")  # as if its own had not arrived yet
+    (job_dir / "link").unlink()
+    (job_dir / "link").symlink_to("older")  # as if its own had not arrived yet
     restart(pool, work)
-    (home / "logs").chmod(0o755)
+    (job_dir / "logs").chmod(0o755)
     assert_streams_whole(work.assert_delivered(starts=2))
-    assert os.readlink(home / "link") == "first.0"
+    assert os.readlink(job_dir / "link") == "first.0"
 
 
 def test_altered_kept_copy_is_not_delivered_and_the_log_says_why_the_program_runs_again(pool):
     keep_dir = pool.shared_dir()
     work, disk = stuck_in_delivery(pool, "--keep-dir", keep_dir)
     first = work.written()
-    home_already = {name for name in first if (disk.home / name).exists()}
+    home_already = {name for name in first if (disk.job_dir / name).exists()}
     [kept] = keep_dir.glob("*/files/results/r.1")
     kept.write_bytes(bytes(3000000))
     restart(pool, work)
@@ -100,12 +102,12 @@ def test_altered_kept_copy_is_not_delivered_and_the_log_says_why_the_program_run
     assert "results/r.1" in said
     assert str(kept.parents[2]) in said
     for name in home_already:
-        assert sha256(disk.home / f"{name}.attempt-1") == first[name]
+        assert sha256(disk.job_dir / f"{name}.attempt-1") == first[name]
     assert list(keep_dir.iterdir()) != []
 
 
-def test_attempt_beyond_max_restarts_does_not_run_the_program(pool, home):
-    work = Work(pool, home, "", "--max-restarts=1", nodes=2, gated=True)
+def test_attempt_beyond_max_restarts_does_not_run_the_program(pool, job_dir):
+    work = Work(pool, job_dir, "", "--max-restarts=1", nodes=2, gated=True)
     for run in (1, 2):
         work.wait_until_written(run)
         restart(pool, work)
@@ -114,9 +116,9 @@ def test_attempt_beyond_max_restarts_does_not_run_the_program(pool, home):
     assert "restarted 2 times without getting any further (--max-restarts 1)" in result.stderr
 
 
-def test_rerun_that_the_user_asked_for_runs_the_program(pool, home):
+def test_rerun_that_the_user_asked_for_runs_the_program(pool, job_dir):
     script = "produce r.$N 10; [ $(wc -l <$notes/runs.$N) = 2 ] || code=1"
-    work = Work(pool, home, script, "--max-restarts=0", nodes=1, max_retries=1)
+    work = Work(pool, job_dir, script, "--max-restarts=0", nodes=1, max_retries=1)
     work.assert_delivered(runs=2, starts=2)
     assert work.results() == {"r.0", "r.0.attempt-1"}
     assert len(work.job.events(events.EVICTED)) == 1
@@ -131,11 +133,11 @@ def test_keep_dir_that_would_vanish_or_cannot_be_written_is_refused(pool):
         assert reason in result.stderr
 
 
-def test_a_job_that_on_exit_hold_has_held_runs_again_on_release(pool, home):
+def test_a_job_that_on_exit_hold_has_held_runs_again_on_release(pool, job_dir):
     marks = pool.shared_dir()
     once = ["sh", "-c", f"! mkdir {marks}/first 2>/dev/null"]
     lines = {"options": ["--per-node"], "on_exit_hold": "ExitCode =!= 0"}
-    job = pool.submit(home, once, nodes=1, **lines)
+    job = pool.submit(job_dir, once, nodes=1, **lines)
     job.wait_for_event(events.HELD)
     job.release()
     job.wait_for_event(events.RELEASED)

@@ -4,9 +4,9 @@ import pytest
 from support.jobs.work import Work
 
 
-def test_listed_output_keeps_its_meaning_whichever_node_writes_it(pool, home):
-    (home / "run").mkdir()
-    (home / "run/given").write_text("the input")
+def test_listed_output_keeps_its_meaning_whichever_node_writes_it(pool, job_dir):
+    (job_dir / "run").mkdir()
+    (job_dir / "run/given").write_text("the input")
     elsewhere = pool.workdir()
     script = f"""
         produce folder/sub/f.$N 100; produce contents/c.$N 100 c.$N; touch unlisted.$N
@@ -19,7 +19,7 @@ def test_listed_output_keeps_its_meaning_whichever_node_writes_it(pool, home):
     listed = ["folder", "contents/", "only-one", "deep/flat", "a b", "far", "moved", "given"]
     work = Work(
         pool,
-        home,
+        job_dir,
         script,
         inputs=["given"],
         initialdir="run",
@@ -29,14 +29,14 @@ def test_listed_output_keeps_its_meaning_whichever_node_writes_it(pool, home):
     work.assert_delivered()
     folders = {"folder", "folder/sub", "new", "renamed"}
     assert work.results() == {*work.written(), *folders, "given"} - {f"{elsewhere}/near"}
-    assert (home / "run/given").read_text() == "the input"
+    assert (job_dir / "run/given").read_text() == "the input"
 
 
-def test_listed_output_that_no_node_wrote_fails_the_job_once(pool, home):
-    (home / "never").write_text("older")
+def test_listed_output_that_no_node_wrote_fails_the_job_once(pool, job_dir):
+    (job_dir / "never").write_text("older")
     work = Work(
         pool,
-        home,
+        job_dir,
         "produce deep/kept.$N 100",
         nodes=2,
         transfer_output_files="deep/kept.0, deep/kept.1, never, no/folder/, no/file",
@@ -45,24 +45,26 @@ def test_listed_output_that_no_node_wrote_fails_the_job_once(pool, home):
     said = work.assert_delivered(125).stderr
     assert all(f"no node wrote {name} " in said for name in ("never", "no/folder/", "no/file"))
     assert work.results() == {*work.written(), "deep", "never"}
-    assert (home / "never").read_text() == "older"
+    assert (job_dir / "never").read_text() == "older"
 
 
-def test_empty_output_list_returns_only_stdout_and_what_options_name(pool, home):
+def test_empty_output_list_returns_only_stdout_and_what_options_name(pool, job_dir):
     script = "produce named.$N 10; touch other.$N; echo said"
-    work = Work(pool, home, script, "--output-files=named.*", nodes=2, transfer_output_files='""')
+    work = Work(
+        pool, job_dir, script, "--output-files=named.*", nodes=2, transfer_output_files='""'
+    )
     assert work.assert_delivered().stdout == "said\n" * 2
     assert work.results() == {"named.0", "named.1"}
 
 
-def test_one_output_name_for_all_nodes_holds_all_that_they_printed(pool, home):
+def test_one_output_name_for_all_nodes_holds_all_that_they_printed(pool, job_dir):
     script = """
         produce r.$N 10; echo out $N; echo err $N >&2
         [ $N != 1 ] || produce résumé.txt 10 résumé.txt.node-1
     """
     work = Work(
         pool,
-        home,
+        job_dir,
         script,
         output="résumé.txt",
         error="errors",
@@ -70,14 +72,14 @@ def test_one_output_name_for_all_nodes_holds_all_that_they_printed(pool, home):
         **{"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'},
     )
     work.assert_delivered()
-    assert sorted((home / "résumé.txt").read_text().splitlines()) == ["out 0", "out 1", "out 2"]
-    assert {"err 0", "err 1", "err 2"} <= set((home / "errors").read_text().splitlines())
+    assert sorted((job_dir / "résumé.txt").read_text().splitlines()) == ["out 0", "out 1", "out 2"]
+    assert {"err 0", "err 1", "err 2"} <= set((job_dir / "errors").read_text().splitlines())
 
 
-def test_on_exit_or_evict_loses_nothing_and_does_not_loop(pool, home):
+def test_on_exit_or_evict_loses_nothing_and_does_not_loop(pool, job_dir):
     script = "produce r.$N 1000; [ -e $notes/go ] || produce first.$N 1000"
     lines = {"when_to_transfer_output": "ON_EXIT_OR_EVICT"}
-    work = Work(pool, home, script, nodes=2, gated=True, **lines)
+    work = Work(pool, job_dir, script, nodes=2, gated=True, **lines)
     work.wait_until_written()
     first = work.written()
     work.job.vacate()
@@ -96,8 +98,8 @@ def test_on_exit_or_evict_loses_nothing_and_does_not_loop(pool, home):
         ({"submit_flags": ["-spool"], "output": "out", "error": "err"}, "submitted with -spool"),
     ],
 )
-def test_what_would_lose_output_is_refused_before_the_program_starts(pool, home, lines, advice):
-    work = Work(pool, home, "produce r 10", nodes=2, **lines)
+def test_what_would_lose_output_is_refused_before_the_program_starts(pool, job_dir, lines, advice):
+    work = Work(pool, job_dir, "produce r 10", nodes=2, **lines)
     result = work.job.wait()
     assert (result.exit_code, result.starts, work.runs) == (125, 1, 0)
     assert advice in work.log
@@ -108,23 +110,23 @@ def test_shared_file_system_is_left_alone_and_other_nodes_still_deliver(make_poo
     pool = make_pool(shared_filesystem=True, host_config={"ep3": "FILESYSTEM_DOMAIN = apart"})
     script = "produce sub/r.$N 1000; ls -i sub/r.$N >$notes/inode.$N; echo $PWD"
     for transfer in ("NO", "IF_NEEDED"):
-        home = pool.workdir()
-        (home / "precious").write_text("mine")
+        job_dir = pool.workdir()
+        (job_dir / "precious").write_text("mine")
         lines = {"should_transfer_files": transfer, "when_to_transfer_output": None}
-        work = Work(pool, home, script, "--keep-dir", pool.local_dir(), nodes=2, **lines,
+        work = Work(pool, job_dir, script, "--keep-dir", pool.local_dir(), nodes=2, **lines,
                     requirements='Machine != "ep3"')  # fmt: skip
-        assert work.assert_delivered().stdout == f"{home}\n" * 2
+        assert work.assert_delivered().stdout == f"{job_dir}\n" * 2
         assert work.results() == {*work.written(), "sub", "precious"}
         for node in range(2):
             inode = int((work.notes / f"inode.{node}").read_text().split()[0])
-            assert (home / f"sub/r.{node}").stat().st_ino == inode
+            assert (job_dir / f"sub/r.{node}").stat().st_ino == inode
 
-    home = pool.workdir()
+    job_dir = pool.workdir()
     script = f"""
         produce sub/r.$N 1000; echo $PWD
-        if [ $PWD != {home} ]; then produce same 10 same.node-$N
+        if [ $PWD != {job_dir} ]; then produce same 10 same.node-$N
         elif mkdir $notes/first 2>/dev/null; then produce same 10; fi
     """
-    work = Work(pool, home, script, should_transfer_files="IF_NEEDED")
-    assert work.assert_delivered().stdout.splitlines().count(str(home)) == 2
+    work = Work(pool, job_dir, script, should_transfer_files="IF_NEEDED")
+    assert work.assert_delivered().stdout.splitlines().count(str(job_dir)) == 2
     assert work.results() == {*work.written(), "sub"}

@@ -17,14 +17,14 @@ def one_line(done, code=125):
     return done.stderr
 
 
-def test_unknown_job_and_unreachable_schedd_give_one_line(pool, home, capsys):
+def test_unknown_job_and_unreachable_schedd_give_one_line(pool, job_dir, capsys):
     more = {"signal": ["USR1"], "get": ["x"], "put": ["/etc/hosts"]}
     nowhere = {"CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_COLLECTOR_HOST": "127.0.0.1:1"}
     about_jobs = [command for command in command_sources() if takes_job(command, capsys)]
     assert {"wait", "rm"} <= set(about_jobs)
     for command in about_jobs:
         words = [command, "9999", *more.get(command, [])]
-        assert "9999" in one_line(pool.cli(*words, cwd=home, check=False))
-        assert "schedd" in one_line(pool.cli(*words, cwd=home, check=False, env=nowhere))
-    submit = pool.cli("submit", "-N", 1, "true", cwd=home, check=False, env=nowhere)
+        assert "9999" in one_line(pool.cli(*words, cwd=job_dir, check=False))
+        assert "schedd" in one_line(pool.cli(*words, cwd=job_dir, check=False, env=nowhere))
+    submit = pool.cli("submit", "-N", 1, "true", cwd=job_dir, check=False, env=nowhere)
     assert "cannot be reached" in one_line(submit)

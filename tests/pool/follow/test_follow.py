@@ -34,10 +34,10 @@ def signal_command(pool, word, number):
     pool.kill("ap", process.pid, number)
 
 
-def test_owner_alone_signals_suspends_resumes_and_stops_every_rank(pool, home):
+def test_owner_alone_signals_suspends_resumes_and_stops_every_rank(pool, job_dir):
     job = submit(
         pool,
-        home,
+        job_dir,
         'trap "echo usr1 $PMI_RANK" USR1; trap "sleep 2; echo ok > saved$PMI_RANK; exit" TERM; '
         "echo up; mkfifo p$PMI_RANK; while :; do read line <> p$PMI_RANK; done",
         nodes=2,
@@ -60,13 +60,13 @@ def test_owner_alone_signals_suspends_resumes_and_stops_every_rank(pool, home):
 
     assert "have 5 min to save" in ask(job, "stop", "--grace", "5m").stderr
     assert ask(job, "wait", check=False).returncode == 143
-    assert sorted(path.name for path in home.glob("saved*")) == [f"saved{n}" for n in range(4)]
+    assert sorted(path.name for path in job_dir.glob("saved*")) == [f"saved{n}" for n in range(4)]
     assert sorted(re.findall(r"usr1 (\d)", job.wait().stdout)) == ["0", "1", "2", "3"]
     assert "it has ended" in refusal(job, "suspend")
 
 
-def test_command_that_was_given_up_never_acts_later(pool, home):
-    job = submit(pool, home, f"echo up; {UNTIL_STOP}", nodes=1)
+def test_command_that_was_given_up_never_acts_later(pool, job_dir):
+    job = submit(pool, job_dir, f"echo up; {UNTIL_STOP}", nodes=1)
     await_lines(job, 2)
     commands = pool.path("ap", recorded(job, "attempt")[0]["spool"]) / "commands.1"
     with pool.frozen(job.host_of(0), job.wrapper_pid(0)):
@@ -76,15 +76,15 @@ def test_command_that_was_given_up_never_acts_later(pool, home):
         signal_command(pool, "stop", signal.SIGINT)
         stop.communicate(timeout=60)
 
-    (home / "STOP").touch()
+    (job_dir / "STOP").touch()
     ask(job, "put", "STOP")
     assert job.wait().exit_code == 0
 
 
-def test_files_on_any_node_are_listed_fetched_sent_and_followed(pool, home):
+def test_files_on_any_node_are_listed_fetched_sent_and_followed(pool, job_dir):
     job = submit(
         pool,
-        home,
+        job_dir,
         'mkdir "d é"; echo $PMI_RANK > "d é/a b"; ln -s "a b" "d é/link"; echo first > my.log; '
         f"echo up; {UNTIL_STOP}; cat in/deep/x >> my.log; echo last $PMI_RANK >> my.log",
         nodes=2,
@@ -98,18 +98,18 @@ def test_files_on_any_node_are_listed_fetched_sent_and_followed(pool, home):
         ("d é/a b", 2, None),
         ("d é/link", 0, "a b"),
     ]
-    (home / "peek").mkdir()
+    (job_dir / "peek").mkdir()
     ask(job, "get", "d é", "--node", "1", "--to", "peek")
-    assert (home / "peek/d é/link").read_text() == "1\n"
+    assert (job_dir / "peek/d é/link").read_text() == "1\n"
     assert "nope: No such file" in refusal(job, "get", "nope")
     assert "nope: No such file" in refusal(job, "put", "nope")
     assert "no node 2" in refusal(job, "ls", "--node", "2")
-    (home / "peek/my.log").mkdir()
+    (job_dir / "peek/my.log").mkdir()
     assert "is in the way" in refusal(job, "get", "my.log", "--to", "peek")
 
-    (home / "deep").mkdir()
-    (home / "deep/x").write_text("sent\n")
-    (home / "STOP").touch()
+    (job_dir / "deep").mkdir()
+    (job_dir / "deep/x").write_text("sent\n")
+    (job_dir / "STOP").touch()
     ask(job, "put", "deep", "--node", "1", "--to", "in")
     for node in (0, 1):
         ask(job, "put", "STOP", "--node", node)
@@ -121,9 +121,9 @@ def test_files_on_any_node_are_listed_fetched_sent_and_followed(pool, home):
     assert not list((record(job) / "exchange").iterdir())
 
 
-def test_output_shows_while_the_job_runs_and_after_it_was_removed(pool, home):
+def test_output_shows_while_the_job_runs_and_after_it_was_removed(pool, job_dir):
     script = "echo out $PMI_RANK; echo err $PMI_RANK >&2; [ $PMI_RANK = 3 ] && exec yes >/dev/null"
-    job = submit(pool, home, f"{script}; sleep 600", nodes=2, batch_name="my run")
+    job = submit(pool, job_dir, f"{script}; sleep 600", nodes=2, batch_name="my run")
     following = start(job, "logs", "-f")
     assert sorted(following.stdout.readline() for _ in range(4)) == [f"out {n}\n" for n in range(4)]
 
@@ -159,8 +159,8 @@ def test_output_shows_while_the_job_runs_and_after_it_was_removed(pool, home):
     assert (unknown.returncode, unknown.stderr.count("\n")) == (125, 1)
 
 
-def test_wait_shows_progress_on_a_terminal_and_ctrl_c_only_detaches(pool, home):
-    job = submit(pool, home, f"echo up; {UNTIL_STOP}; exit 7", nodes=1)
+def test_wait_shows_progress_on_a_terminal_and_ctrl_c_only_detaches(pool, job_dir):
+    job = submit(pool, job_dir, f"echo up; {UNTIL_STOP}; exit 7", nodes=1)
     ours, theirs = pty.openpty()
     waiting, screen = start(job, "wait", stdout=theirs, stderr=theirs), bytearray()
 
@@ -182,10 +182,10 @@ def test_wait_shows_progress_on_a_terminal_and_ctrl_c_only_detaches(pool, home):
     assert "exited with code 7" in piped.stderr and "\x1b" not in piped.stderr
 
 
-def test_record_of_an_older_job_with_the_same_number_is_not_taken_for_this_one(pool, home):
-    old = submit(pool, home, "echo old; exit 9", nodes=1)
+def test_record_of_an_older_job_with_the_same_number_is_not_taken_for_this_one(pool, job_dir):
+    old = submit(pool, job_dir, "echo old; exit 9", nodes=1)
     old.wait()
-    new = submit(pool, home, "echo new", nodes=1, hold="true")
+    new = submit(pool, job_dir, "echo new", nodes=1, hold="true")
     record(old).rename(record(new))
     status = ask_json(new, "status")
     assert (status["attempt"], status["command"]) == (0, ["sh", "-c", "echo new"])
@@ -206,12 +206,14 @@ def test_rm_works_where_the_schedd_takes_only_fs_authentication(make_pool):
     wait_until(lambda: not pool.as_user("condor_q", "-af", "ProcId").stdout)
 
 
-def test_every_command_in_the_guide_works(pool, home):
+def test_every_command_in_the_guide_works(pool, job_dir):
     guide = (CLONE / "docs/following.md").read_text()
-    job = submit(pool, home, "trap : USR1; echo up | tee log.lammps; while :; do sleep 1; done")
+    job = submit(pool, job_dir, "trap : USR1; echo up | tee log.lammps; while :; do sleep 1; done")
     await_lines(job, 6)
     said = ""
     for block in re.findall(r"(?s)```sh\n(.*?)```", guide):
-        said += pool.as_user("sh", "-ec", block.replace("412", str(job.cluster)), cwd=home).stdout
+        said += pool.as_user(
+            "sh", "-ec", block.replace("412", str(job.cluster)), cwd=job_dir
+        ).stdout
     assert "it ended with 143" in said
     assert re.search(r"(?m)^up$", said)

@@ -16,8 +16,8 @@ exit 3
 """
 
 
-def test_report_has_the_failure_the_time_and_the_use_of_every_rank(pool, home):
-    job = submit(pool, home, SCRIPT.strip().replace("\n", "; "), nodes=2)
+def test_report_has_the_failure_the_time_and_the_use_of_every_rank(pool, job_dir):
+    job = submit(pool, job_dir, SCRIPT.strip().replace("\n", "; "), nodes=2)
     assert job.wait().exit_code == 3
     report = ask_json(job, "report")
     assert (report["state"], report["exit_code"], report["outcome"]) == ("completed", 3, "failed")
@@ -26,7 +26,7 @@ def test_report_has_the_failure_the_time_and_the_use_of_every_rank(pool, home):
     assert "singular" in failure["stderr_tail"]
     [attempt] = report["attempts"]
     used = [rank["cpu_seconds"] for node in attempt["nodes"] for rank in node["ranks"]]
-    spent = sum(map(float, re.findall(r"0m([\d.]+)s", (home / "file3").read_text())))
+    spent = sum(map(float, re.findall(r"0m([\d.]+)s", (job_dir / "file3").read_text())))
     assert used == pytest.approx([0, 0, 0, spent], abs=0.1)
     assert report["imbalance"] == pytest.approx(3, abs=0.3)
     assert report["cpu_seconds"] == pytest.approx(float(job.attribute("CondorMpiCpuSeconds")), 0.02)

@@ -13,8 +13,8 @@ from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.outcome import WAITING
 
 
-def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
-    job = submit(pool, home, "echo up; exec sleep 600", **WAIT_FOR_ALL)
+def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, job_dir):
+    job = submit(pool, job_dir, "echo up; exec sleep 600", **WAIT_FOR_ALL)
     await_lines(job, 6)
     victim = job.host_of(1)
     pool.kill(victim, job.starter_pid(1))
@@ -38,19 +38,19 @@ def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, home):
         assert json.loads(ask(job, "why", "--json", env={"TZ": zone}).stdout) == why
 
     # Now and then node 0 records its end before HTCondor notices that the starter has gone.
-    with open(home / ".condor-mpi" / job.id / "events.jsonl", "ab") as record:
+    with open(job_dir / ".condor-mpi" / job.id / "events.jsonl", "ab") as record:
         fields = {"attempt": 1, "time": killed["time"]}
         record.write(encode_line("ended", exit_code=125, complaints=[], requeue=False, **fields))
-    (home / "log").unlink()
+    (job_dir / "log").unlink()
     said = ask(job, "why").stdout
     assert f"on {victim}, HTCondor's starter for node 1 was killed by SIGKILL." in said
     assert "back to the queue 2 times" in said
 
 
-def test_restarts_before_node_0_has_a_record_are_explained_too(pool, home):
-    (home / "slow").write_text("#!/bin/sh\nexec sleep 600\n")
-    (home / "slow").chmod(0o755)
-    job = pool.submit(home, executable="slow", **WAIT_FOR_ALL)
+def test_restarts_before_node_0_has_a_record_are_explained_too(pool, job_dir):
+    (job_dir / "slow").write_text("#!/bin/sh\nexec sleep 600\n")
+    (job_dir / "slow").chmod(0o755)
+    job = pool.submit(job_dir, executable="slow", **WAIT_FOR_ALL)
 
     def await_run(number):
         job.wait_until(lambda: len(job.events(events.NODE_STARTED)) == 3 * number)
@@ -66,14 +66,14 @@ def test_restarts_before_node_0_has_a_record_are_explained_too(pool, home):
     starter, shadow = ask_json(job, "why")["restarts"]
     assert (starter["host"], starter["node"]) == (victim, 2) and "SIGKILL" in starter["cause"]
     assert shadow["host"] is None and "access point" in shadow["cause"]
-    (home / "log").unlink()
+    (job_dir / "log").unlink()
     assert "no log says why" in ask(job, "why").stdout
 
 
-def test_a_release_before_the_nodes_have_left_is_warned_of_and_explained(pool, home):
+def test_a_release_before_the_nodes_have_left_is_warned_of_and_explained(pool, job_dir):
     gate = pool.shared_dir()
     script = f"trap '' TERM; echo up; until [ -e {gate}/go ]; do sleep 0.05; done"
-    job = submit(pool, home, script, nodes=2, cpus=1, options=["--grace", "22"])
+    job = submit(pool, job_dir, script, nodes=2, cpus=1, options=["--grace", "22"])
     await_lines(job, 2)
     job.hold()
     assert "HTCondor removes" in ask_json(job, "why")["next_step"]
@@ -88,10 +88,10 @@ def test_a_release_before_the_nodes_have_left_is_warned_of_and_explained(pool, h
         assert "released from a hold before its nodes had left" in done.stdout + done.stderr
 
 
-def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, home):
-    (home / "in.dat").touch()
-    job = submit(pool, home, "true", nodes=1, transfer_input_files="in.dat", hold="true")
-    (home / "in.dat").unlink()
+def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, job_dir):
+    (job_dir / "in.dat").touch()
+    job = submit(pool, job_dir, "true", nodes=1, transfer_input_files="in.dat", hold="true")
+    (job_dir / "in.dat").unlink()
     job.release()
     job.wait_for_event(events.EVICTED)
     why = ask_json(job, "why")
@@ -101,12 +101,12 @@ def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, home):
     assert f"condor-mpi rm {job.id}" in why["next_step"]
 
 
-def test_idle_jobs_are_told_apart(pool, home):
-    running = submit(pool, home, "echo up; exec sleep 600", nodes=1)
+def test_idle_jobs_are_told_apart(pool, job_dir):
+    running = submit(pool, job_dir, "echo up; exec sleep 600", nodes=1)
     await_lines(running, 2)
-    too_fat = submit(pool, home, "true", nodes=1, request_memory="100G")
-    first = submit(pool, home, "true", nodes=6)
-    behind = submit(pool, home, "true", nodes=1)
+    too_fat = submit(pool, job_dir, "true", nodes=1, request_memory="100G")
+    first = submit(pool, job_dir, "true", nodes=6)
+    behind = submit(pool, job_dir, "true", nodes=1)
 
     whys = [ask_json(job, "why") for job in (too_fat, first, behind)]
     assert [why["reason"] for why in whys] == ["cannot-run", "waiting", "blocked"]
@@ -127,23 +127,25 @@ def test_slots_that_name_another_scheduler_are_named(make_pool):
 def test_pool_with_no_dedicated_slots_says_so_and_still_runs_one_node(make_pool):
     plain = "DedicatedScheduler =\nSTARTD_ATTRS =\nRANK = 0"
     pool = make_pool(hosts=1, host_config={"ep1": plain})
-    home = pool.workdir()
-    why = ask_json(submit(pool, home, "true", nodes=1), "why")
+    job_dir = pool.workdir()
+    why = ask_json(submit(pool, job_dir, "true", nodes=1), "why")
     assert why["reason"] == "cannot-run" and "no dedicated slots" in why["text"]
     assert "condor-mpi doctor" in why["next_step"]
-    done = pool.cli("submit", "-N", 1, "--wait", "echo", "hi", cwd=home)
+    done = pool.cli("submit", "-N", 1, "--wait", "echo", "hi", cwd=job_dir)
     assert done.stdout == "hi\n" and "Note:" not in done.stderr
-    assert "completed" in pool.cli("status", cwd=home).stdout
+    assert "completed" in pool.cli("status", cwd=job_dir).stdout
 
 
-def test_run_that_was_killed_outright_is_not_shown_as_running(pool, home):
+def test_run_that_was_killed_outright_is_not_shown_as_running(pool, job_dir):
     words = "condor-mpi", "run", "--per-node", "sh", "-c", "touch up; exec sleep 600"
-    line = pool.command("ap", *words, user="submitter", cwd=home, env={"VICTIM": "1"})
+    line = pool.command("ap", *words, user="submitter", cwd=job_dir, env={"VICTIM": "1"})
     with subprocess.Popen(line) as run:
         try:
-            [events_file] = wait_until(lambda: list(home.glob(".condor-mpi/*/events.jsonl")), 60)
-            wait_until(lambda: (home / "up").exists() and '"joined"' in events_file.read_text(), 60)
-            assert "running" in pool.cli("status", cwd=home).stdout
+            [events_file] = wait_until(lambda: list(job_dir.glob(".condor-mpi/*/events.jsonl")), 60)
+            wait_until(
+                lambda: (job_dir / "up").exists() and '"joined"' in events_file.read_text(), 60
+            )
+            assert "running" in pool.cli("status", cwd=job_dir).stdout
         finally:
             ours = [p.pid for p in pool.processes("ap") if p.environ.get("VICTIM")]
             for how in ("-STOP", "-KILL"):  # so that none can tidy up after another
@@ -154,7 +156,7 @@ def test_run_that_was_killed_outright_is_not_shown_as_running(pool, home):
 
 def test_delivery_that_is_held_up_says_by_what(pool):
     disk = pool.small_disk(8)
-    job = submit(pool, disk.home, "head -c 20M /dev/zero > big", nodes=1, options=["-n", "1"])
+    job = submit(pool, disk.job_dir, "head -c 20M /dev/zero > big", nodes=1, options=["-n", "1"])
     job.wait_until(lambda: job.events(events.MESSAGE) or recorded(job, "waiting"))
     why = ask_json(job, "why")
     assert why["reason"] == "delivering" and "No space left on device" in why["text"]
@@ -164,7 +166,7 @@ def test_delivery_that_is_held_up_says_by_what(pool):
 def test_a_disk_that_is_too_full_for_the_run_record_is_named_from_the_jobs_log(pool):
     disk, gate = pool.small_disk(8), pool.shared_dir()
     script = f"until [ -e {gate}/go ]; do sleep 0.05; done; echo >result"
-    job = submit(pool, disk.home, script, nodes=1, options=["-n", "1"])
+    job = submit(pool, disk.job_dir, script, nodes=1, options=["-n", "1"])
     job.wait_until(lambda: recorded(job, "layout"))
     with open(record(job) / "events.jsonl", "ab") as file:
         file.write(b"\n" * (-file.tell() % 4096))  # to the end of its last block
@@ -175,15 +177,15 @@ def test_a_disk_that_is_too_full_for_the_run_record_is_named_from_the_jobs_log(p
     assert "No space left" in ask(job, "why", env={"TZ": "JST-9"}).stdout
 
 
-def test_what_held_up_an_earlier_run_is_not_told_of_this_one(pool, home):
-    (home / "hook").write_text("#!/bin/sh\nexec sleep 600\n")
-    job = pool.submit(home, nodes=2, executable="hook")
+def test_what_held_up_an_earlier_run_is_not_told_of_this_one(pool, job_dir):
+    (job_dir / "hook").write_text("#!/bin/sh\nexec sleep 600\n")
+    job = pool.submit(job_dir, nodes=2, executable="hook")
     job.slot_of(0)
     began = int(job.attribute("JobCurrentStartDate"))
 
     def why_after_a_message(at):
         time_ = time.strftime("%F %T", time.gmtime(at))
-        with open(home / "log", "a") as log:
+        with open(job_dir / "log", "a") as log:
             log.write(
                 f"008 ({job.cluster}.000.000) {time_} condor-mpi: {WAITING}a full disk\n...\n"
             )
@@ -195,7 +197,7 @@ def test_what_held_up_an_earlier_run_is_not_told_of_this_one(pool, home):
 
 def test_one_node_job_is_told_of_slots_that_are_kept_for_parallel_jobs(make_pool):
     pool = make_pool(hosts=1, slots=1, config="UNUSED_CLAIM_TIMEOUT = 600")
-    home = pool.workdir()
-    submit(pool, home, "true", nodes=1).wait()
-    job = pool.job(pool.cli("submit", "-N", 1, "true", cwd=home).stdout.strip(), home)
+    job_dir = pool.workdir()
+    submit(pool, job_dir, "true", nodes=1).wait()
+    job = pool.job(pool.cli("submit", "-N", 1, "true", cwd=job_dir).stdout.strip(), job_dir)
     job.wait_until(lambda: "1 idle slot cannot take it yet" in ask(job, "why").stdout)

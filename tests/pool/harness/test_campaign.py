@@ -21,29 +21,29 @@ def test_every_promise_is_kept_under_a_fault(pool, seed):
     assert case.run(pool) == [], f"{case.title}: {case.outcome}\n{case.why}"
 
 
-def _in_script(pool, home, text, *options, **lines):
+def _in_script(pool, job_dir, text, *options, **lines):
     """Submit a shell script that has `wrapper` beside it."""
-    pool.cli("wrapper", *options, "-o", "wrapper", cwd=home)
-    (home / "script").write_text(f"#!/bin/sh\n{text}\n")
-    return pool.submit(home, executable="script", transfer_input_files="wrapper", **lines)
+    pool.cli("wrapper", *options, "-o", "wrapper", cwd=job_dir)
+    (job_dir / "script").write_text(f"#!/bin/sh\n{text}\n")
+    return pool.submit(job_dir, executable="script", transfer_input_files="wrapper", **lines)
 
 
-def _gated(pool, home, gate, text, *options, nodes, **lines):
+def _gated(pool, job_dir, gate, text, *options, nodes, **lines):
     """Returns once all nodes have run `arrive`. In `text`, `hold` waits for `gate/go`."""
     functions = (
         f"arrive() {{ touch {gate}/here.$_CONDOR_PROCNO; }}\n"
         f"hold() {{ until [ -e {gate}/go ]; do sleep 0.05; done; }}\n"
     )
-    job = _in_script(pool, home, functions + text, *options, nodes=nodes, **lines)
+    job = _in_script(pool, job_dir, functions + text, *options, nodes=nodes, **lines)
     job.wait_until(lambda: len(list(gate.iterdir())) == nodes, what="all nodes")
     return job
 
 
-def _held_back(pool, home, gate, mpi, nodes_held, *options, nodes=3, **lines):
+def _held_back(pool, job_dir, gate, mpi, nodes_held, *options, nodes=3, **lines):
     """Submit a job in which some nodes start their wrapper only once `gate/go` exists."""
     text = f"arrive; case $_CONDOR_PROCNO in [{nodes_held}]) hold;; esac; exec sh wrapper true"
     options = ("--mpi-prefix", mpi.prefix, *options)
-    return _gated(pool, home, gate, text, *options, nodes=nodes, **lines)
+    return _gated(pool, job_dir, gate, text, *options, nodes=nodes, **lines)
 
 
 def _has_published(job):
@@ -51,14 +51,14 @@ def _has_published(job):
 
 
 @pytest.mark.parametrize("pages", [0, 2, 3])  # no room for the scripts, the hosts, an agent's note
-def test_a_node_whose_disk_fills_up_during_the_launch_says_so(pool, home, pages):
+def test_a_node_whose_disk_fills_up_during_the_launch_says_so(pool, job_dir, pages):
     disks = {host: pool.small_scratch(host, 16) for host in pool.execute_hosts}
-    job = _held_back(pool, home, gate := pool.shared_dir(), MPIS["openmpi4"], "12")
+    job = _held_back(pool, job_dir, gate := pool.shared_dir(), MPIS["openmpi4"], "12")
     job.wait_until(lambda: _has_published(job), what="node 0")
     disks[job.host_of(0)].fill(leave=pages * 4096)
     (gate / "go").touch()
     assert job.wait().exit_code == 125
-    why = pool.cli("why", job.id, cwd=home).stdout
+    why = pool.cli("why", job.id, cwd=job_dir).stdout
     assert "Less than 1 MiB was free in /scratch/" in why
     assert "request_disk" in why
 
@@ -68,44 +68,46 @@ def test_a_schedd_that_crashes_before_the_meeting_ends_the_job_with_the_reason(
     make_pool, nodes_held
 ):
     pool = make_pool(**POOL)
-    home, gate = pool.workdir(), pool.shared_dir()
-    job = _held_back(pool, home, gate, FAST, nodes_held, "--node-timeout", "3")
+    job_dir, gate = pool.workdir(), pool.shared_dir()
+    job = _held_back(pool, job_dir, gate, FAST, nodes_held, "--node-timeout", "3")
     pool.crash_schedd()
     (gate / "go").touch()
     assert job.wait().exit_code == 125
-    assert "contact with the access point broke" in pool.cli("why", job.id, cwd=home).stdout
+    assert "contact with the access point broke" in pool.cli("why", job.id, cwd=job_dir).stdout
     wait_until(lambda: not pool.surviving_processes())
 
 
-def test_why_knows_what_a_wrapper_said_that_could_write_no_record(pool, home):
-    job = pool.submit(home, ["true"], nodes=1, want_io_proxy="false", error="err")
+def test_why_knows_what_a_wrapper_said_that_could_write_no_record(pool, job_dir):
+    job = pool.submit(job_dir, ["true"], nodes=1, want_io_proxy="false", error="err")
     assert job.wait().exit_code == 125
-    assert "chirp service is switched off" in pool.cli("why", job.id, cwd=home).stdout
-    later = pool.submit(home, ["sh", "-c", "sleep 1; exit 7"], nodes=1, mpi=FAST, error="err")
+    assert "chirp service is switched off" in pool.cli("why", job.id, cwd=job_dir).stdout
+    later = pool.submit(job_dir, ["sh", "-c", "sleep 1; exit 7"], nodes=1, mpi=FAST, error="err")
     assert later.wait().exit_code == 7
-    assert "code 7" not in pool.cli("why", job.id, cwd=home).stdout
+    assert "code 7" not in pool.cli("why", job.id, cwd=job_dir).stdout
 
 
-def test_a_shadow_that_dies_after_the_wrapper_has_ended_is_not_taken_for_a_rerun(pool, home):
+def test_a_shadow_that_dies_after_the_wrapper_has_ended_is_not_taken_for_a_rerun(pool, job_dir):
     gate = pool.shared_dir()
     text = f"sh wrapper --per-node true; ! mkdir {gate}/ended 2>/dev/null || exec sleep 600"
-    job = _in_script(pool, home, text, nodes=1)
+    job = _in_script(pool, job_dir, text, nodes=1)
     job.wait_until((gate / "ended").exists, what="the wrapper to end")
     pool.kill_shadows()
     result = job.wait()
     assert (result.exit_code, result.starts) == (0, 2)
-    assert "access point" in pool.cli("why", job.id, cwd=home).stdout
+    assert "access point" in pool.cli("why", job.id, cwd=job_dir).stdout
 
 
 @pytest.mark.parametrize("victim", ["starter", "shadow"])
-def test_a_restart_between_node_0s_exit_and_the_jobs_end_computes_nothing_again(pool, home, victim):
+def test_a_restart_between_node_0s_exit_and_the_jobs_end_computes_nothing_again(
+    pool, job_dir, victim
+):
     """By then HTCondor has counted a completion."""
     gate = pool.shared_dir()
     text = (
         f"sh wrapper --per-node mktemp {gate}/run.XXXXXX\n"
         f"[ $_CONDOR_PROCNO = 0 ] || ! mkdir {gate}/ended 2>/dev/null || exec sleep 600"
     )
-    job = _in_script(pool, home, text, nodes=2, **WAIT_FOR_ALL)
+    job = _in_script(pool, job_dir, text, nodes=2, **WAIT_FOR_ALL)
     job.wait_until(lambda: (gate / "ended").exists() and job.attribute("NumJobCompletions") == "1")
     if victim == "shadow":
         pool.kill_shadows()
@@ -113,26 +115,26 @@ def test_a_restart_between_node_0s_exit_and_the_jobs_end_computes_nothing_again(
         pool.kill(job.host_of(1), job.starter_pid(1))
     result = job.wait()
     assert (result.exit_code, result.starts, len(list(gate.glob("run.*")))) == (0, 2, 2)
-    assert "was run again" not in pool.cli("why", job.id, cwd=home).stdout
+    assert "was run again" not in pool.cli("why", job.id, cwd=job_dir).stdout
 
 
-def test_an_mpi_that_cannot_start_without_its_link_has_the_link_named(pool, home):
+def test_an_mpi_that_cannot_start_without_its_link_has_the_link_named(pool, job_dir):
     gate, mpi = pool.shared_dir(), MPIS["mpich"]
     wait = f"touch {gate}/$PMI_RANK; until [ -e {gate}/go ]; do sleep 0.05; done"
     hello = f"{mpi.build('tests/support/programs/hello.c')} >{gate}/said.$PMI_RANK"
-    job = pool.submit(home, ["sh", "-c", f"{wait}; exec {hello}"], nodes=2, cpus=1, mpi=mpi)
+    job = pool.submit(job_dir, ["sh", "-c", f"{wait}; exec {hello}"], nodes=2, cpus=1, mpi=mpi)
     job.wait_until(lambda: (gate / "0").exists() and (gate / "1").exists())
     with pool.cable_pulled(host := job.host_of(0)):
         (gate / "go").touch()
         wait_until(lambda: any("not available" in file.read_text() for file in gate.glob("said.*")))
     assert job.wait().exit_code not in (0, None)
-    assert f"link eth0 of {host} went down" in pool.cli("why", job.id, cwd=home).stdout
+    assert f"link eth0 of {host} went down" in pool.cli("why", job.id, cwd=job_dir).stdout
 
 
-def _lingering(pool, home):
+def _lingering(pool, job_dir):
     """A job whose script goes on after the wrapper, until `go` is touched."""
     gate, text = pool.shared_dir(), "sh wrapper --per-node true; arrive; hold"
-    return _gated(pool, home, gate, text, nodes=2, **WAIT_FOR_ALL), gate / "go"
+    return _gated(pool, job_dir, gate, text, nodes=2, **WAIT_FOR_ALL), gate / "go"
 
 
 def _hang_shadow(pool, job, go, command):
@@ -182,9 +184,9 @@ def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_a
     assert "shadow" not in cli("why", removed).stdout
 
 
-def test_node_0_stopped_during_its_last_words_does_not_exit_with_0(pool, home):
+def test_node_0_stopped_during_its_last_words_does_not_exit_with_0(pool, job_dir):
     """After an eviction under WAIT_FOR_ALL, HTCondor reports that code, and brings no stdout."""
-    job, go = start_gated(pool, home, FAST, **WAIT_FOR_ALL)
+    job, go = start_gated(pool, job_dir, FAST, **WAIT_FOR_ALL)
     [wrapper] = [one for one in job.processes(0) if one.parent == job.starter_pid(0)]
     [schedd] = [one.pid for one in pool.processes("ap") if one.name == "condor_schedd"]
     spool = pool.path("ap", "/var/spool/condor")
@@ -193,32 +195,34 @@ def test_node_0_stopped_during_its_last_words_does_not_exit_with_0(pool, home):
         wait_until(lambda: any('"ended"' in f.read_text() for f in spool.glob("**/ledger*")))
         pool.kill(wrapper.host, wrapper.pid, signal.SIGTERM)
     assert job.wait().exit_code == 143
-    why = pool.cli("why", job.id, cwd=home).stdout
+    why = pool.cli("why", job.id, cwd=job_dir).stdout
     assert "had finished, but the job was stopped by SIGTERM" in why
     assert f"condor-mpi logs {job.id}" in why
 
 
-def test_a_node_evicted_before_its_python_starts_ends_the_job_with_that_cause(pool, home):
-    job = _held_back(pool, home, gate := pool.shared_dir(), FAST, "2", "--rendezvous-timeout", "5")
+def test_a_node_evicted_before_its_python_starts_ends_the_job_with_that_cause(pool, job_dir):
+    job = _held_back(
+        pool, job_dir, gate := pool.shared_dir(), FAST, "2", "--rendezvous-timeout", "5"
+    )
     job.wait_until((gate / "here.2").exists)
     pool.on("ap", "condor_vacate", "-name", job.slot_of(2))
     assert job.wait().exit_code == 125
-    why = pool.cli("why", job.id, cwd=home).stdout
+    why = pool.cli("why", job.id, cwd=job_dir).stdout
     assert f"Missing: node 2 ({job.slot_of(2)})" in why
     assert "evicted" in why
 
 
-def test_node_0_evicted_before_the_meeting_is_no_restart_and_has_its_reason(pool, home):
+def test_node_0_evicted_before_the_meeting_is_no_restart_and_has_its_reason(pool, job_dir):
     gate = pool.shared_dir()
     stall = f'open("{gate}/loading", "w"); import time\\nwhile not s.sigpending(): time.sleep(0.01)'
     text = (
         f"[ $_CONDOR_PROCNO != 0 ] || sed -i 's|^s.pthread_sigmask.*|&; {stall}|' wrapper\n"
         "exec sh wrapper --per-node true"
     )
-    job = _in_script(pool, home, text, nodes=2, **WAIT_FOR_ALL)
+    job = _in_script(pool, job_dir, text, nodes=2, **WAIT_FOR_ALL)
     job.wait_until((gate / "loading").exists)
     pool.evict_ahead_of(job, 0, other=1)
     assert job.wait().exit_code == 143
-    why = pool.cli("why", job.id, cwd=home).stdout
+    why = pool.cli("why", job.id, cwd=job_dir).stdout
     assert "evicted" in why
     assert "back to the queue" not in why

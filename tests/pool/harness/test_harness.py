@@ -24,16 +24,16 @@ int main(int argc, char **argv) {
 WAIT_FOR_ALL = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
 
 
-def submit_script(pool, home, script, *arguments, **options):
-    (home / "job.sh").write_text(f"#!/bin/sh\n{script}\n")
-    (home / "job.sh").chmod(0o755)
-    return pool.submit(home, arguments, executable="job.sh", **WAIT_FOR_ALL, **options)
+def submit_script(pool, job_dir, script, *arguments, **options):
+    (job_dir / "job.sh").write_text(f"#!/bin/sh\n{script}\n")
+    (job_dir / "job.sh").chmod(0o755)
+    return pool.submit(job_dir, arguments, executable="job.sh", **WAIT_FOR_ALL, **options)
 
 
-def test_job_gets_its_arguments_on_three_hosts_with_three_pythons(pool, home):
+def test_job_gets_its_arguments_on_three_hosts_with_three_pythons(pool, job_dir):
     words = ["", "a b", "it's", '"', "*", "$x", "$(Node)", ":", "\\", "é"]
     script = 'printf "%s\\n" "$@"; python3 -V >&2; exit 7'
-    job = submit_script(pool, home, script, *words)
+    job = submit_script(pool, job_dir, script, *words)
     result = job.wait()
     assert (result.exit_code, result.starts) == (7, 1)
     assert result.stdout.splitlines() == words
@@ -48,11 +48,11 @@ def test_pool_lists_each_slot_once(pool):
     assert sorted(pool.as_user("condor_status", "-af", "Name").stdout.split()) == slots
 
 
-def test_only_the_access_point_has_the_product_and_the_home(pool, home):
-    assert pool.cli("--version", cwd=home).stdout.startswith("condor-mpi ")
+def test_only_the_access_point_has_the_product_and_the_home(pool, job_dir):
+    assert pool.cli("--version", cwd=job_dir).stdout.startswith("condor-mpi ")
     pool.as_user("python3", "-c", "import condor_mpi, htcondor2, psutil, tenacity")
-    assert pool.as_user("touch", home / "x", user="colleague", check=False).returncode == 1
-    assert not pool.path("ep3", home).exists()
+    assert pool.as_user("touch", job_dir / "x", user="colleague", check=False).returncode == 1
+    assert not pool.path("ep3", job_dir).exists()
     assert pool.on("ep3", "python3", "-c", "import condor_mpi", check=False).returncode == 1
     assert pool.on("ep3", "sh", "-c", "command -v ssh", check=False).stdout == ""
     assert pool.path("ep3", MELT_EXAMPLE).is_file()
@@ -66,8 +66,8 @@ def test_each_mpi_runs_a_program_built_with_it(pool, any_mpi, tmp_path):
     assert pool.on("ep3", "mpirun", "-n", 2, program, user="nobody", env=env).stdout == "2\n2\n"
 
 
-def test_processes_are_found_and_can_be_killed(pool, home):
-    job = submit_script(pool, home, "(setsid sleep 601 &); touch ready; exec sleep 600", nodes=2)
+def test_processes_are_found_and_can_be_killed(pool, job_dir):
+    job = submit_script(pool, job_dir, "(setsid sleep 601 &); touch ready; exec sleep 600", nodes=2)
 
     def commands():
         return sorted(process.argv for process in job.processes(1))
@@ -83,12 +83,12 @@ def test_processes_are_found_and_can_be_killed(pool, home):
     wait_until(lambda: not pool.surviving_processes())
 
 
-def test_reset_connections_and_a_hold_each_restart_the_job(pool, home):
+def test_reset_connections_and_a_hold_each_restart_the_job(pool, job_dir):
     shared = pool.shared_dir()
     script = "echo >>$1/runs; until [ -e $1/go ]; do sleep 0.1; done"
     (shared / "runs").touch()
     (shared / "runs").chmod(0o666)
-    job = submit_script(pool, home, script, shared, nodes=2)
+    job = submit_script(pool, job_dir, script, shared, nodes=2)
 
     def wait_for_start(number):
         job.wait_until(lambda: (shared / "runs").stat().st_size == 2 * number)
@@ -119,13 +119,13 @@ def test_network_faults_end_with_their_block(pool):
 def test_small_disk_fills_and_frees(pool):
     disk = pool.small_disk(megabytes=2)
     with disk.full():
-        refused = pool.as_user("cp", "/bin/sh", ".", cwd=disk.home, check=False)
+        refused = pool.as_user("cp", "/bin/sh", ".", cwd=disk.job_dir, check=False)
         assert "No space left" in refused.stderr
-    assert submit_script(pool, disk.home, "echo hello", nodes=1).wait().stdout == "hello\n"
+    assert submit_script(pool, disk.job_dir, "echo hello", nodes=1).wait().stdout == "hello\n"
 
 
-def test_reset_clears_a_stubborn_job(pool, home):
-    job = submit_script(pool, home, "trap '' TERM; touch ready; sleep 600")
+def test_reset_clears_a_stubborn_job(pool, job_dir):
+    job = submit_script(pool, job_dir, "trap '' TERM; touch ready; sleep 600")
     job.wait_until((job.sandbox(0) / "ready").exists)
     pool.reset()
     assert not pool.damaged
@@ -146,9 +146,9 @@ def test_partitionable_slots_with_their_own_accounts_and_a_schedd_crash(make_poo
 
 def test_shared_filesystem_runs_the_job_in_its_home(make_pool):
     pool = make_pool(hosts=1, shared_filesystem=True)
-    home = pool.workdir()
-    job = submit_script(pool, home, "pwd; id -un", nodes=2, should_transfer_files="IF_NEEDED")
-    assert job.wait().stdout == f"{home}\nsubmitter\n"
+    job_dir = pool.workdir()
+    job = submit_script(pool, job_dir, "pwd; id -un", nodes=2, should_transfer_files="IF_NEEDED")
+    assert job.wait().stdout == f"{job_dir}\nsubmitter\n"
 
 
 def test_pool_goes_when_its_owner_is_killed(needs_root):

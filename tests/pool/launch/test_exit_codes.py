@@ -31,9 +31,9 @@ DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
         ("exit-before-init", 0, 1, "without calling MPI_Init"),
     ],
 )
-def test_the_first_failed_rank_decides_and_is_named(pool, home, mpi, how, code, exit_code, said):
+def test_the_first_failed_rank_decides_and_is_named(pool, job_dir, mpi, how, code, exit_code, said):
     program = mpi.build("tests/support/programs/misbehave.c")
-    job = pool.submit(home, [program, how, 1, code], mpi=mpi, options=["--ranks-per-node", "1"])
+    job = pool.submit(job_dir, [program, how, 1, code], mpi=mpi, options=["--ranks-per-node", "1"])
     result = job.wait()
     assert (result.exit_code, result.starts) == (exit_code, 1)
     [verdict] = [line for line in result.stderr.splitlines() if line.startswith("condor-mpi: rank")]
@@ -56,16 +56,18 @@ def test_the_first_failed_rank_decides_and_is_named(pool, home, mpi, how, code, 
     ],
     ids=["its-own-code", "wraps-to-0", "hidden-by-a-pipe"],
 )
-def test_open_mpi_failures_that_look_like_something_else(pool, home, name, line, exit_code, said):
+def test_open_mpi_failures_that_look_like_something_else(
+    pool, job_dir, name, line, exit_code, said
+):
     mpi = MPIS[name]
-    lines = script(home, line.format(mpi.build("tests/support/programs/misbehave.c")))
-    result = pool.submit(home, nodes=1, mpi=mpi, **lines).wait()
+    lines = script(job_dir, line.format(mpi.build("tests/support/programs/misbehave.c")))
+    result = pool.submit(job_dir, nodes=1, mpi=mpi, **lines).wait()
     assert result.exit_code == exit_code
     assert said in result.stderr
 
 
-def test_a_killed_daemon_ends_the_job_with_125(pool, home, mpi):
-    job, _ = start_gated(pool, home, mpi)
+def test_a_killed_daemon_ends_the_job_with_125(pool, job_dir, mpi):
+    job, _ = start_gated(pool, job_dir, mpi)
     [daemon] = [process for process in job.processes(1) if process.name in DAEMONS]
     pool.kill(daemon.host, daemon.pid)
     result = job.wait()
@@ -74,16 +76,16 @@ def test_a_killed_daemon_ends_the_job_with_125(pool, home, mpi):
     assert pool.surviving_processes() == []
 
 
-def test_a_killed_wrapper_ends_the_job_with_125(pool, home, mpi):
-    job, _ = start_gated(pool, home, mpi)
+def test_a_killed_wrapper_ends_the_job_with_125(pool, job_dir, mpi):
+    job, _ = start_gated(pool, job_dir, mpi)
     pool.kill(job.host_of(2), job.wrapper_pid(2))
     result = job.wait()
     assert (result.exit_code, result.starts) == (125, 1)
     assert f"node 2 ({job.host_of(2)}) was lost" in result.stderr
 
 
-def test_a_killed_launcher_ends_the_job_with_125(pool, home):
-    job, _ = start_gated(pool, home, FAST)
+def test_a_killed_launcher_ends_the_job_with_125(pool, job_dir):
+    job, _ = start_gated(pool, job_dir, FAST)
     [launcher] = [process for process in job.processes(0) if "-launcher-exec" in process.argv]
     pool.kill(launcher.host, launcher.pid)
     result = job.wait()
@@ -92,16 +94,16 @@ def test_a_killed_launcher_ends_the_job_with_125(pool, home):
 
 
 @pytest.mark.parametrize("policy", POLICIES, ids=POLICY_NAMES)
-def test_a_host_that_evicts_one_node_ends_the_job_with_125(pool, home, policy):
-    job, _ = start_gated(pool, home, FAST, **policy)
+def test_a_host_that_evicts_one_node_ends_the_job_with_125(pool, job_dir, policy):
+    job, _ = start_gated(pool, job_dir, FAST, **policy)
     pool.evict_ahead_of(job, 1, other=2)
     result = job.wait()
     assert (result.exit_code, result.starts) == (125, 1)
     assert f"node 1 ({job.host_of(1)}) was evicted by its host" in result.stderr
 
 
-def test_an_evicted_node_that_leaves_last_has_the_job_restarted_and_why_names_it(pool, home):
-    job, go = start_gated(pool, home, FAST, **WAIT_FOR_ALL)
+def test_an_evicted_node_that_leaves_last_has_the_job_restarted_and_why_names_it(pool, job_dir):
+    job, go = start_gated(pool, job_dir, FAST, **WAIT_FOR_ALL)
     host, wrapper = job.host_of(1), job.wrapper_pid(1)
     with contextlib.ExitStack() as until_the_others_are_gone:
         with pool.frozen(host, wrapper):
@@ -112,22 +114,22 @@ def test_an_evicted_node_that_leaves_last_has_the_job_restarted_and_why_names_it
     go.touch()
     result = job.wait()
     assert (result.exit_code, result.starts) == (0, 2)
-    assert f"node 1 ({host}) was evicted" in pool.cli("why", job.id, cwd=home).stdout
+    assert f"node 1 ({host}) was evicted" in pool.cli("why", job.id, cwd=job_dir).stdout
 
 
-def test_when_node_0_is_evicted_the_log_says_so_and_where_stderr_is(pool, home):
-    job, _ = start_gated(pool, home, FAST, **WAIT_FOR_ALL)
+def test_when_node_0_is_evicted_the_log_says_so_and_where_stderr_is(pool, job_dir):
+    job, _ = start_gated(pool, job_dir, FAST, **WAIT_FOR_ALL)
     pool.evict_ahead_of(job, 0, other=2)
     result = job.wait()
     assert (result.exit_code, result.starts) == (125, 1)
     said, log = f"node 0 ({job.host_of(0)}) was evicted by its host", "\n".join(result.messages)
     assert said in log
-    assert said in (home / re.search(r"stderr is in (\S+)", log)[1]).read_text()
+    assert said in (job_dir / re.search(r"stderr is in (\S+)", log)[1]).read_text()
     assert pool.surviving_processes() == []
 
 
-def test_sigterm_to_node_0_stops_all_nodes(pool, home):
-    job, _ = start_gated(pool, home, FAST)
+def test_sigterm_to_node_0_stops_all_nodes(pool, job_dir):
+    job, _ = start_gated(pool, job_dir, FAST)
     pool.kill(job.host_of(0), job.wrapper_pid(0), signal.SIGTERM)
     result = job.wait()
     assert (result.exit_code, result.stderr) == (
@@ -137,11 +139,11 @@ def test_sigterm_to_node_0_stops_all_nodes(pool, home):
     assert pool.surviving_processes() == []
 
 
-def test_later_failures_are_listed_after_the_first(pool, home):
+def test_later_failures_are_listed_after_the_first(pool, job_dir):
     gate = pool.shared_dir()
     follow = f"until [ -s {gate}/pid ] && ! [ -e /proc/$(cat {gate}/pid) ]; do sleep 0.01; done"
     text = f"[ $CONDOR_MPI_RANK = 0 ] || {{ echo $$ >{gate}/pid; exit 4; }}; {follow}; exit 9"
-    result = pool.submit(home, nodes=1, mpi=FAST, **script(home, text)).wait()
+    result = pool.submit(job_dir, nodes=1, mpi=FAST, **script(job_dir, text)).wait()
     assert result.exit_code == 4
     assert "After it: rank 0 exited with code 9" in result.stderr
 
@@ -155,10 +157,10 @@ def test_later_failures_are_listed_after_the_first(pool, home):
         (b"\x7fELF" + bytes(100), 126, "built for another kind of system"),
     ],
 )
-def test_a_program_that_cannot_start_says_why(pool, home, content, exit_code, said):
+def test_a_program_that_cannot_start_says_why(pool, job_dir, content, exit_code, said):
     if content:
-        (home / "solver").write_bytes(content)
+        (job_dir / "solver").write_bytes(content)
     inputs = "solver" if content else None
-    result = pool.submit(home, ["solver"], mpi=FAST, transfer_input_files=inputs).wait()
+    result = pool.submit(job_dir, ["solver"], mpi=FAST, transfer_input_files=inputs).wait()
     assert (result.exit_code, result.starts) == (exit_code, 1)
     assert said in result.stderr

@@ -40,9 +40,9 @@ os.execvp("sh", ["sh", *sys.argv[1:]])
 """
 
 
-def test_ranks_form_one_world_across_hosts_in_silence(pool, home, any_mpi):
+def test_ranks_form_one_world_across_hosts_in_silence(pool, job_dir, any_mpi):
     hello = any_mpi.build("tests/support/programs/hello.c")
-    result = pool.submit(home, [hello], mpi=any_mpi).wait()
+    result = pool.submit(job_dir, [hello], mpi=any_mpi).wait()
     assert (result.exit_code, result.stderr, result.starts) == (0, "", 1)
     found = re.findall(r"rank (\d) of 6 sum 15 on (\w+) in /scratch/\2/", result.stdout)
     assert sorted(rank for rank, _ in found) == list("012345")
@@ -52,13 +52,13 @@ def test_ranks_form_one_world_across_hosts_in_silence(pool, home, any_mpi):
     assert pool.surviving_processes() == []
 
 
-def test_arguments_environment_input_and_lines_arrive_whole(pool, home, mpi):
-    (home / "report.py").write_text(REPORT)
+def test_arguments_environment_input_and_lines_arrive_whole(pool, job_dir, mpi):
+    (job_dir / "report.py").write_text(REPORT)
     data = random.Random(1).randbytes(3_000_000)
-    (home / "input").write_bytes(data)
+    (job_dir / "input").write_bytes(data)
     junk = {"PYTHONHOME": "/nowhere", "PYTHONPATH": "/junk", "LC_ALL": "C", "odd.name": "x"}
     result = pool.submit(
-        home,
+        job_dir,
         ["/usr/bin/python3", "-I", "-X", "utf8", "report.py", *AWKWARD],
         mpi=mpi,
         input="input",
@@ -82,9 +82,9 @@ def test_arguments_environment_input_and_lines_arrive_whole(pool, home, mpi):
     assert sorted(result.stderr.splitlines()) == whole
 
 
-def test_several_slots_of_one_host_are_separate_nodes(pool, home, mpi):
+def test_several_slots_of_one_host_are_separate_nodes(pool, job_dir, mpi):
     hello = mpi.build("tests/support/programs/hello.c")
-    result = pool.submit(home, [hello], nodes=2, mpi=mpi, requirements='Machine == "ep3"').wait()
+    result = pool.submit(job_dir, [hello], nodes=2, mpi=mpi, requirements='Machine == "ep3"').wait()
     assert (result.exit_code, result.stderr) == (0, "")
     assert len(set(re.findall(r"of 4 sum 6 on ep3 in (\S+)", result.stdout))) == 2
 
@@ -99,19 +99,19 @@ def test_slots_carved_from_one_host_share_its_dev_shm(make_pool):
 
 
 @pytest.mark.parametrize("name", ["mpich", "intel"])
-def test_hydra_ranks_start_on_a_kernel_older_than_5_6(pool, home, name):
-    pool.cli("wrapper", "--mpi-prefix", MPIS[name].prefix, "-o", "wrapper", cwd=home)
-    (home / "old-kernel").write_text(WITHOUT_PIDFD_GETFD)
+def test_hydra_ranks_start_on_a_kernel_older_than_5_6(pool, job_dir, name):
+    pool.cli("wrapper", "--mpi-prefix", MPIS[name].prefix, "-o", "wrapper", cwd=job_dir)
+    (job_dir / "old-kernel").write_text(WITHOUT_PIDFD_GETFD)
     arguments = ["wrapper", MPIS[name].build("tests/support/programs/hello.c")]
-    job = pool.submit(home, arguments, executable="old-kernel", transfer_input_files="wrapper")
+    job = pool.submit(job_dir, arguments, executable="old-kernel", transfer_input_files="wrapper")
     result = job.wait()
     assert (result.exit_code, result.stderr, result.stdout.count("of 6 sum 15")) == (0, "", 6)
 
 
-def test_streamed_output_is_home_while_the_job_runs(pool, home):
+def test_streamed_output_is_home_while_the_job_runs(pool, job_dir):
     gate = pool.shared_dir()
-    lines = script(home, f"echo early; until [ -e {gate}/go ]; do sleep 0.05; done; seq 50000")
-    job = pool.submit(home, mpi=FAST, stream_output="true", output="out", **lines)
+    lines = script(job_dir, f"echo early; until [ -e {gate}/go ]; do sleep 0.05; done; seq 50000")
+    job = pool.submit(job_dir, mpi=FAST, stream_output="true", output="out", **lines)
     job.wait_until(lambda: job.output(0) == b"early\n" * 6, what="the first lines")
     (gate / "go").touch()
     result = job.wait()
@@ -119,50 +119,54 @@ def test_streamed_output_is_home_while_the_job_runs(pool, home):
     assert sorted(result.stdout.split()) == sorted(["early", *map(str, range(1, 50001))] * 6)
 
 
-def test_one_node_is_enough(pool, home, mpi):
+def test_one_node_is_enough(pool, job_dir, mpi):
     result = pool.submit(
-        home, [mpi.build("tests/support/programs/hello.c")], nodes=1, mpi=mpi
+        job_dir, [mpi.build("tests/support/programs/hello.c")], nodes=1, mpi=mpi
     ).wait()
     assert (result.exit_code, result.stdout.count("of 2 sum 1")) == (0, 2)
 
 
 @pytest.mark.parametrize("policy", POLICIES, ids=POLICY_NAMES)
-def test_an_openmpiscript_submit_file_needs_only_its_executable_changed(pool, home, policy):
-    shutil.copyfile(MPIS["debian-openmpi"].build("tests/support/programs/hello.c"), home / "hello")
-    job = pool.submit(home, "hello", transfer_input_files="hello", output="out", **policy)
+def test_an_openmpiscript_submit_file_needs_only_its_executable_changed(pool, job_dir, policy):
+    shutil.copyfile(
+        MPIS["debian-openmpi"].build("tests/support/programs/hello.c"), job_dir / "hello"
+    )
+    job = pool.submit(job_dir, "hello", transfer_input_files="hello", output="out", **policy)
     result = job.wait()
     assert (result.exit_code, result.stdout.count("of 6 sum 15")) == (0, 6)
 
 
 @pytest.mark.parametrize("form", ["./say", "{home}/say", "tools/say", "no-hash-bang", "echo"])
-def test_program_is_found_however_it_is_named(pool, home, form):
-    (home / "tools").mkdir()
+def test_program_is_found_however_it_is_named(pool, job_dir, form):
+    (job_dir / "tools").mkdir()
     for name in ("say", "tools/say"):
-        (home / name).write_text('#!/bin/sh\necho "$@"\n')
-    (home / "no-hash-bang").write_text('echo "$@"\n')
-    inputs = [home / "say", "tools", "no-hash-bang"]
-    arguments = [form.format(home=home), "found"]
-    result = pool.submit(home, arguments, nodes=2, mpi=FAST, transfer_input_files=inputs).wait()
+        (job_dir / name).write_text('#!/bin/sh\necho "$@"\n')
+    (job_dir / "no-hash-bang").write_text('echo "$@"\n')
+    inputs = [job_dir / "say", "tools", "no-hash-bang"]
+    arguments = [form.format(job_dir=job_dir), "found"]
+    result = pool.submit(job_dir, arguments, nodes=2, mpi=FAST, transfer_input_files=inputs).wait()
     assert (result.exit_code, result.stdout) == (0, "found\n" * 4)
 
 
-def test_a_last_line_without_its_end_is_not_joined_to_another(pool, home):
-    result = pool.submit(home, mpi=FAST, **script(home, "printf $CONDOR_MPI_RANK")).wait()
+def test_a_last_line_without_its_end_is_not_joined_to_another(pool, job_dir):
+    result = pool.submit(job_dir, mpi=FAST, **script(job_dir, "printf $CONDOR_MPI_RANK")).wait()
     assert sorted(result.stdout.split("\n")) == list("012345")
 
 
-def test_lines_stay_apart_when_output_and_error_are_one_file(pool, home):
-    lines = script(home, "printf half; exit 3")
+def test_lines_stay_apart_when_output_and_error_are_one_file(pool, job_dir):
+    lines = script(job_dir, "printf half; exit 3")
     options = ["--ranks", "1"]
-    job = pool.submit(home, nodes=1, mpi=FAST, options=options, output="all", error="all", **lines)
+    job = pool.submit(
+        job_dir, nodes=1, mpi=FAST, options=options, output="all", error="all", **lines
+    )
     assert job.wait().stdout.startswith("half\ncondor-mpi: rank 0")
 
 
-def test_workers_stay_until_node_0_lets_them_go(pool, home):
+def test_workers_stay_until_node_0_lets_them_go(pool, job_dir):
     gate = pool.shared_dir()
     wait = f"[ $CONDOR_MPI_RANK != 0 ] || until [ -e {gate}/go ]; do sleep 0.05; done"
-    lines = script(home, f"touch {gate}/$CONDOR_MPI_RANK; {wait}")
-    job = pool.submit(home, mpi=FAST, **lines, **WAIT_FOR_ALL)
+    lines = script(job_dir, f"touch {gate}/$CONDOR_MPI_RANK; {wait}")
+    job = pool.submit(job_dir, mpi=FAST, **lines, **WAIT_FOR_ALL)
     job.wait_until(lambda: len(os.listdir(gate)) == 6)
     job.wait_until(lambda: sum("program.sh" in " ".join(p.argv[:2]) for p in job.processes()) == 1)
     assert job.events(events.NODE_TERMINATED) == []
@@ -178,10 +182,10 @@ def test_a_site_setting_names_the_mpi_and_the_interfaces_to_avoid(make_pool):
     for number, host in enumerate(pool.execute_hosts, 1):
         pool.on(host, "ip", "link", "add", "fast0", "link", "eth0", "up", "type", "macvlan")
         pool.on(host, "ip", "addr", "add", f"10.78.0.{number}/24", "dev", "fast0")
-    hello, home = mpi.build("tests/support/programs/hello.c"), pool.workdir()
+    hello, job_dir = mpi.build("tests/support/programs/hello.c"), pool.workdir()
     only_htcondor = f"ip saddr {pool.hosts['ep2'].address} drop"
     with pool.firewall("ep1", only_htcondor):
-        result = pool.submit(home, [hello], nodes=2, options=["--node-timeout", "10"]).wait()
+        result = pool.submit(job_dir, [hello], nodes=2, options=["--node-timeout", "10"]).wait()
     assert (result.exit_code, result.stdout.count("of 4 sum 6")) == (0, 4)
 
 
@@ -189,14 +193,14 @@ def _thermodynamics(output):
     return re.search(r"(?ms)^ *Step +Temp.*?(?=^Loop time)", output)[0]
 
 
-def test_lammps_on_three_hosts_matches_a_bare_mpirun(pool, home):
-    shutil.copyfile(pool.path("ep1", MELT_EXAMPLE), home / "in.melt")
+def test_lammps_on_three_hosts_matches_a_bare_mpirun(pool, job_dir):
+    shutil.copyfile(pool.path("ep1", MELT_EXAMPLE), job_dir / "in.melt")
     command = ["lmp", "-in", "in.melt", "-log", "none"]
     patient = "OMPI_MCA_mpi_yield_when_idle=1"  # six ranks may have to share two cores
-    job = pool.submit(home, command, transfer_input_files="in.melt", environment=patient)
+    job = pool.submit(job_dir, command, transfer_input_files="in.melt", environment=patient)
     result = job.wait()
     mpirun = ["env", patient, "mpirun", "--oversubscribe", "--bind-to", "none", "-n", "6"]
-    bare = pool.as_user(*mpirun, *command, cwd=home)
+    bare = pool.as_user(*mpirun, *command, cwd=job_dir)
     assert result.exit_code == 0
     assert "with 6 MPI tasks" in result.stdout or "on 6 procs" in result.stdout
     assert _thermodynamics(result.stdout) == _thermodynamics(bare.stdout)
@@ -207,7 +211,7 @@ def test_lammps_on_three_hosts_matches_a_bare_mpirun(pool, home):
     [(2, {}, False), (24, {}, True), (2, {"environment": "PMIX_MCA_gds=ds21,hash"}, True)],
     ids=["small", "large", "chosen"],
 )
-def test_open_mpi_4_has_a_shared_store_only_if_large_or_asked(pool, home, ranks, lines, shared):
+def test_open_mpi_4_has_a_shared_store_only_if_large_or_asked(pool, job_dir, ranks, lines, shared):
     command = ["-n", ranks, "--oversubscribe", "printenv", "PMIX_GDS_MODULE"]
-    result = pool.submit(home, command, nodes=2, mpi=MPIS["openmpi4"], **lines).wait()
+    result = pool.submit(job_dir, command, nodes=2, mpi=MPIS["openmpi4"], **lines).wait()
     assert ["ds21" in line for line in result.stdout.split()] == [shared] * ranks, result.stderr

@@ -28,8 +28,8 @@ def _unequal(pool, command, mpi, *options):
         {"machine_count": 1, "request_cpus": cpus, "requirements": f'Machine == "{host}"'}
         for host, cpus in (("ep1", 2), ("ep2", 4))
     ]
-    home = pool.workdir()
-    job = pool.submit(home, command, mpi=mpi, options=options, groups=groups, request_gpus=2)
+    job_dir = pool.workdir()
+    job = pool.submit(job_dir, command, mpi=mpi, options=options, groups=groups, request_gpus=2)
     result = job.wait()
     assert result.exit_code == 0, job.describe()
     lines = [line.split() for line in sorted(result.stdout.splitlines())]
@@ -61,12 +61,12 @@ def test_ranks_see_their_own_slots_gpus_and_are_bound_on_request(gpu_pool):
     assert {line[1] for line in lines} == {f"cpus={len(physical_cores()[0])}"}
 
 
-def test_a_layout_that_does_not_fit_is_refused_unless_oversubscribed(pool, home):
+def test_a_layout_that_does_not_fit_is_refused_unless_oversubscribed(pool, job_dir):
     command = ["-n", 5, "printenv", "CONDOR_MPI_NODE"]
-    refused = pool.submit(home, command, nodes=2, mpi=FAST).wait()
+    refused = pool.submit(job_dir, command, nodes=2, mpi=FAST).wait()
     assert (refused.exit_code, refused.stdout) == (125, "")
     assert "5 ranks of 1 thread each, but the nodes have room for 2 + 2 = 4" in refused.stderr
-    allowed = pool.submit(home, ["--oversubscribe", *command], nodes=2, mpi=FAST).wait()
+    allowed = pool.submit(job_dir, ["--oversubscribe", *command], nodes=2, mpi=FAST).wait()
     assert sorted(allowed.stdout.split()) == ["0", "0", "0", "1", "1"]
 
 
@@ -84,10 +84,13 @@ sys.exit(7)
 """
 
 
-def test_per_node_programs_can_meet_without_mpi_and_the_first_failure_ends_the_rest(pool, home):
-    (home / "meet.py").write_text(MEET)
-    lines = {**script(home, "exec python3 meet.py"), "transfer_input_files": "program.sh, meet.py"}
-    job = pool.submit(home, nodes=2, options=["--per-node", "--mpi-prefix", "/none"], **lines)
+def test_per_node_programs_can_meet_without_mpi_and_the_first_failure_ends_the_rest(pool, job_dir):
+    (job_dir / "meet.py").write_text(MEET)
+    lines = {
+        **script(job_dir, "exec python3 meet.py"),
+        "transfer_input_files": "program.sh, meet.py",
+    }
+    job = pool.submit(job_dir, nodes=2, options=["--per-node", "--mpi-prefix", "/none"], **lines)
     result = job.wait()
     nodes = ",".join(pool.hosts[job.host_of(node)].address for node in (0, 1))
     assert result.exit_code == 7

@@ -17,19 +17,19 @@ HELLO = "tests/support/programs/hello.c"
 CONTAINER = "bwrap --dev-bind / / --tmpfs /usr/share --"
 
 
-def _hello(home, mpi):
-    shutil.copy(mpi.build(HELLO), home)
+def _hello(job_dir, mpi):
+    shutil.copy(mpi.build(HELLO), job_dir)
     return {"transfer_input_files": "hello", "nodes": 2}
 
 
-def test_a_program_of_the_other_family_is_refused_however_it_is_started(pool, home, mpi):
+def test_a_program_of_the_other_family_is_refused_however_it_is_started(pool, job_dir, mpi):
     is_open = mpi.name.startswith("openmpi")
-    lines = _hello(home, FAST if is_open else OPEN_MPI)
+    lines = _hello(job_dir, FAST if is_open else OPEN_MPI)
     text = f"""for prefix in '' 'env A=1 nice' '{CONTAINER}' 'sh -c'; do
     mpirun -ppn 1 $prefix ./hello; echo $?
 done"""
-    lines = {**lines, **script(home, text), "transfer_input_files": "hello, program.sh"}
-    result = pool.submit(home, options=["--script"], mpi=mpi, **lines).wait()
+    lines = {**lines, **script(job_dir, text), "transfer_input_files": "hello, program.sh"}
+    result = pool.submit(job_dir, options=["--script"], mpi=mpi, **lines).wait()
     assert result.stdout.split() == ["125"] * 4
     both = "MPICH, MVAPICH or Intel MPI" if is_open else "Open MPI"
     assert result.stderr.count(f"mpirun: hello was built for {both} (it loads libmpi") == 3
@@ -37,28 +37,30 @@ done"""
     assert pool.surviving_processes() == []
 
 
-def test_the_refusal_names_both_before_launch_and_can_be_turned_off(pool, home):
-    refused = pool.submit(home, ["lmp", "-h"], nodes=2, mpi=FAST).wait()
+def test_the_refusal_names_both_before_launch_and_can_be_turned_off(pool, job_dir):
+    refused = pool.submit(job_dir, ["lmp", "-h"], nodes=2, mpi=FAST).wait()
     assert (refused.exit_code, refused.stdout) == (125, "")
     assert "lmp was built for Open MPI (it loads libmpi.so.40), but the job's MPI is MPICH 4" in (
         refused.stderr
     )
     command = ["--no-mpi-check", "-n", 2, "hello"]
-    allowed = pool.submit(home, command, mpi=OPEN_MPI, **_hello(home, FAST)).wait()
+    allowed = pool.submit(job_dir, command, mpi=OPEN_MPI, **_hello(job_dir, FAST)).wait()
     assert (allowed.exit_code, allowed.stdout.count("rank 0 of 1")) == (0, 2)
 
 
-def test_ranks_in_containers_of_their_own_exchange_large_messages_in_silence(pool, home, mpi):
+def test_ranks_in_containers_of_their_own_exchange_large_messages_in_silence(pool, job_dir, mpi):
     command = ["-n", 3, *CONTAINER.split(), mpi.build("tests/support/programs/place.c")]
-    result = pool.submit(home, command, nodes=2, mpi=mpi).wait()
+    result = pool.submit(job_dir, command, nodes=2, mpi=mpi).wait()
     ranks = sorted(line.split()[0] for line in result.stdout.splitlines())
     assert (result.exit_code, ranks, result.stderr) == (0, ["0/3", "1/3", "2/3"], "")
 
 
-def test_nodes_with_different_mpi_versions_are_refused_with_the_hosts(pool, home):
+def test_nodes_with_different_mpi_versions_are_refused_with_the_hosts(pool, job_dir):
     prefixes = f"{OPEN_MPI.prefix} {MPIS['openmpi5'].prefix}"
-    (home / "env.sh").write_text(f"set -- {prefixes}; shift $_CONDOR_PROCNO; ln -s $1 mpi")
-    job = pool.submit(home, ["true"], nodes=2, options=["--setup", "env.sh", "--mpi-prefix", "mpi"])
+    (job_dir / "env.sh").write_text(f"set -- {prefixes}; shift $_CONDOR_PROCNO; ln -s $1 mpi")
+    job = pool.submit(
+        job_dir, ["true"], nodes=2, options=["--setup", "env.sh", "--mpi-prefix", "mpi"]
+    )
     result = job.wait()
     assert result.exit_code == 125
     where = f"Open MPI 5.0.7 on {job.host_of(0)}; Open MPI 5.0.11 on {job.host_of(1)}"
@@ -74,18 +76,18 @@ MPI.COMM_WORLD.barrier()
 
 
 @pytest.mark.parametrize("launcher", ["debian-mpich", "openmpi4"])
-def test_an_uncaught_exception_on_one_mpi4py_rank_ends_the_job(pool, home, launcher):
-    (home / "fail.py").write_text(FAILING)
-    lines = script(home, "python3.13 fail.py")
+def test_an_uncaught_exception_on_one_mpi4py_rank_ends_the_job(pool, job_dir, launcher):
+    (job_dir / "fail.py").write_text(FAILING)
+    lines = script(job_dir, "python3.13 fail.py")
     lines["transfer_input_files"] += ", fail.py"
     options = ["-n", 2, "-x", f"PYTHONPATH={mpi4py()}"]
-    result = pool.submit(home, nodes=2, mpi=MPIS[launcher], options=options, **lines).wait()
+    result = pool.submit(job_dir, nodes=2, mpi=MPIS[launcher], options=options, **lines).wait()
     assert result.exit_code == 1
     assert "ValueError: no good" in result.stderr
     assert "condor-mpi: rank 1 on node 1" in result.stderr
 
 
-def test_programs_see_the_jobs_own_pythonpath_and_only_python_gets_the_hook(pool, home):
+def test_programs_see_the_jobs_own_pythonpath_and_only_python_gets_the_hook(pool, job_dir):
     text = """
 cat >see <<'END'
 #!/usr/bin/env python3
@@ -98,7 +100,7 @@ mpirun -n 1 ./see : -n 1 -env PYTHONPATH '' nice python3 -c "$(cat see)" \\
     : -n 1 sh -c 'echo ${PYTHONPATH-unset}' \\
     : -n 1 -env PYTHONPATH /python/junk printenv PYTHONPATH \\
     : -n 1 -env PYTHONPATH /x python3 -uE -c "$(cat see)" | LC_ALL=C sort"""
-    result = pool.submit(home, mpi=FAST, options=["--script"], **script(home, text)).wait()
+    result = pool.submit(job_dir, mpi=FAST, options=["--script"], **script(job_dir, text)).wait()
     seen = ["'' True", "'/x' False", "':/junk' True", "/python/junk", "None True", "unset"]
     assert result.stdout.splitlines() == seen
 
@@ -126,13 +128,13 @@ def test_an_mpi4py_that_the_program_would_not_load_is_not_held_against_it(needs_
     check()
 
 
-def test_mpi4py_built_for_another_mpi_is_refused_before_launch(pool, home):
+def test_mpi4py_built_for_another_mpi_is_refused_before_launch(pool, job_dir):
     packages = pool.shared_dir()
     shutil.copytree(mpi4py() / "mpi4py", packages / "mpi4py")
     for module in packages.glob("mpi4py/MPI.mpich.*"):
         module.unlink()
-    (home / "fail.py").write_text(f"#!/usr/bin/env python3.13{FAILING}")
+    (job_dir / "fail.py").write_text(f"#!/usr/bin/env python3.13{FAILING}")
     command = ["-x", f"PYTHONPATH={packages}", "fail.py"]
-    result = pool.submit(home, command, nodes=2, mpi=FAST, transfer_input_files="fail.py").wait()
+    result = pool.submit(job_dir, command, nodes=2, mpi=FAST, transfer_input_files="fail.py").wait()
     assert result.exit_code == 125
     assert "mpi4py was built for Open MPI (it loads libmpi.so.40)" in result.stderr

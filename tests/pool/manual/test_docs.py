@@ -21,12 +21,14 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def project(home):
-    shutil.copy(MPIS["debian-openmpi"].build("tests/support/programs/hello.c"), home / "solver")
+def project(job_dir):
+    shutil.copy(MPIS["debian-openmpi"].build("tests/support/programs/hello.c"), job_dir / "solver")
     for name in ("in.dat", "input.dat", "env.sh"):
-        (home / name).touch()
-    (home / "old.sub").write_text(f"{OLD}transfer_input_files = solver\noutput = old.out\nqueue\n")
-    return home
+        (job_dir / name).touch()
+    (job_dir / "old.sub").write_text(
+        f"{OLD}transfer_input_files = solver\noutput = old.out\nqueue\n"
+    )
+    return job_dir
 
 
 def test_users_guide_works(pool, project):

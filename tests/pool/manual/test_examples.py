@@ -17,12 +17,12 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_the_example_prints_its_result(pool, home, name):
-    shutil.copytree(CLONE / "examples", home, dirs_exist_ok=True)
+def test_the_example_prints_its_result(pool, job_dir, name):
+    shutil.copytree(CLONE / "examples", job_dir, dirs_exist_ok=True)
     options = ["--requirements", "SlotID == 1"]  # on two hosts
     if name == "mpi4py":
         options += ["-x", f"PYTHONPATH={mpi4py()}"]
     if name == "carried-mpi":  # the access point cannot download it
-        shutil.copytree(mpich_wheel(), home / name / "mpi", symlinks=True)
+        shutil.copytree(mpich_wheel(), job_dir / name / "mpi", symlinks=True)
     command = ["env", "-C", name, "PYTHON=python3.13", "./run.sh", *options]
-    assert pool.as_user(*command, cwd=home).stdout.endswith(EXPECTED[name])
+    assert pool.as_user(*command, cwd=job_dir).stdout.endswith(EXPECTED[name])

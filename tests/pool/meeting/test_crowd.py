@@ -7,8 +7,8 @@ NODES = 1100
 
 
 @pytest.mark.parametrize(("launcher", "exit_code"), [("none", 0), ("mpich", 7)])
-def test_a_thousand_nodes_meet_run_deliver_and_leave(pool, home, launcher, exit_code):
-    job = crowd.submit(pool, home, NODES, launcher)
+def test_a_thousand_nodes_meet_run_deliver_and_leave(pool, job_dir, launcher, exit_code):
+    job = crowd.submit(pool, job_dir, NODES, launcher)
     seen = crowd.play(job, NODES, launcher)
     result = job.wait()
     assert (result.exit_code, result.starts) == (exit_code, 1)
@@ -19,7 +19,7 @@ def test_a_thousand_nodes_meet_run_deliver_and_leave(pool, home, launcher, exit_
     assert pool.surviving_processes() == []
 
 
-def test_a_job_too_large_for_the_limit_on_open_files_is_refused(pool, home):
-    result = crowd.submit(pool, home, NODES, "none", before="ulimit -Hn 1024").wait()
+def test_a_job_too_large_for_the_limit_on_open_files_is_refused(pool, job_dir):
+    result = crowd.submit(pool, job_dir, NODES, "none", before="ulimit -Hn 1024").wait()
     assert result.exit_code == 125
     assert "a job of 1100 nodes needs 1484 open files, and may have only 1024" in result.stderr

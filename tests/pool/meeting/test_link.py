@@ -25,12 +25,12 @@ silent[-1].recv(33, socket.MSG_WAITALL)
 """
 
 
-def test_strangers_on_the_port_get_nothing_and_disturb_nothing(pool, home):
+def test_strangers_on_the_port_get_nothing_and_disturb_nothing(pool, job_dir):
     gate, mpi = pool.shared_dir(), MPIS["debian-mpich"]
-    pool.cli("wrapper", "--mpi-prefix", mpi.prefix, "-o", "wrapper", cwd=home)
+    pool.cli("wrapper", "--mpi-prefix", mpi.prefix, "-o", "wrapper", cwd=job_dir)
     wait = f"until [ $_CONDOR_PROCNO = 0 ] || [ -e {gate}/go ]; do sleep 0.05; done"
-    (home / "late").write_text(f"#!/bin/sh\n{wait}\nexec sh wrapper echo fine\n")
-    job = pool.submit(home, executable="late", transfer_input_files="wrapper")
+    (job_dir / "late").write_text(f"#!/bin/sh\n{wait}\nexec sh wrapper echo fine\n")
+    job = pool.submit(job_dir, executable="late", transfer_input_files="wrapper")
     spool = pool.path("ap", "/var/spool/condor")
 
     def contact():

@@ -44,21 +44,21 @@ def on_both(_grids):
 
 
 def _submit(grid, words, *, notify, mpi=FAST, wrapper=False):
-    home = grid.workdir()
+    job_dir = grid.workdir()
     script = f"exec condor-mpi run --mpi-prefix {mpi.prefix} {words}"
     if wrapper:
-        grid.cli("wrapper", "--mpi-prefix", mpi.prefix, "-o", "wrapper", cwd=home)
+        grid.cli("wrapper", "--mpi-prefix", mpi.prefix, "-o", "wrapper", cwd=job_dir)
         script = f"trap '' USR1 USR2\n./wrapper {words}"
-    job = grid.qsub(home, script, notify=notify)
-    grid.await_ranks(home)
-    return home, job
+    job = grid.qsub(job_dir, script, notify=notify)
+    grid.await_ranks(job_dir)
+    return job_dir, job
 
 
-def _finish(grid, home, job):
+def _finish(grid, job_dir, job):
     """Returns the tasks' records, and the CPU time that the ranks measured themselves."""
-    (home / "go").touch()
+    (job_dir / "go").touch()
     tasks = grid.accounting(job)
-    lines = (home / "out").read_text().splitlines()
+    lines = (job_dir / "out").read_text().splitlines()
     assert [line.split()[:2] for line in lines] == [["sum", "6"]] * 4, lines
     assert ([task["hostname"] for task in tasks], tasks[-1]["exit_status"]) == ([OTHER, FIRST], "0")
     assert grid.job_processes() == []
@@ -67,21 +67,23 @@ def _finish(grid, home, job):
 
 def _warnings_arrive_once_and_all_time_counts(grid, mpi, wrapper):
     program = mpi.build("tests/support/programs/warned.c")
-    home, job = _submit(grid, f"{program} 0.7", notify=600, mpi=mpi, wrapper=wrapper)
-    events = home / f".condor-mpi/sge-{job}/events.jsonl"
+    job_dir, job = _submit(grid, f"{program} 0.7", notify=600, mpi=mpi, wrapper=wrapper)
+    events = job_dir / f".condor-mpi/sge-{job}/events.jsonl"
 
     def everywhere(name):
-        return name in events.read_text() and all(name in got for got in signals_logged(home))
+        return name in events.read_text() and all(name in got for got in signals_logged(job_dir))
 
     grid.as_user("qmod", "-sj", job)
-    grid.expect(home, lambda: everywhere("USR1"), "USR1 at every rank")
+    grid.expect(job_dir, lambda: everywhere("USR1"), "USR1 at every rank")
     grid.as_user("qmod", "-usj", job)
-    grid.expect(home, lambda: len(list(home.glob("burnt.*"))) == 4, "the ranks to use CPU time")
+    grid.expect(
+        job_dir, lambda: len(list(job_dir.glob("burnt.*"))) == 4, "the ranks to use CPU time"
+    )
     grid.as_user("qdel", job)
-    grid.expect(home, lambda: everywhere("USR2"), "USR2 at every rank")
-    tasks, measured = _finish(grid, home, job)
-    assert signals_logged(home) == [["USR1", "USR2"]] * 4
-    report = json.loads(grid.cli("report", "--json", f"sge-{job}", cwd=home).stdout)
+    grid.expect(job_dir, lambda: everywhere("USR2"), "USR2 at every rank")
+    tasks, measured = _finish(grid, job_dir, job)
+    assert signals_logged(job_dir) == [["USR1", "USR2"]] * 4
+    report = json.loads(grid.cli("report", "--json", f"sge-{job}", cwd=job_dir).stdout)
     # Both also count the launcher and ourselves, which in so short a job is more than 5%.
     assert report["cpu_seconds"] > 0.95 * measured
     assert sum(float(task["cpu"].rstrip("s")) for task in tasks) > 0.95 * report["cpu_seconds"]
@@ -101,14 +103,14 @@ def test_suspension_stops_every_rank_and_may_outlast_the_node_timeout(on_both, n
     program = FAST.build("tests/support/programs/warned.c")
 
     def check(grid):
-        home, job = _submit(grid, f"--node-timeout {NODE_TIMEOUT} {program} 0", notify=notify)
+        job_dir, job = _submit(grid, f"--node-timeout {NODE_TIMEOUT} {program} 0", notify=notify)
         grid.as_user("qmod", "-sj", job)
-        grid.expect(home, lambda: grid.rank_states() == ["T"] * 4, "every rank to stop")
+        grid.expect(job_dir, lambda: grid.rank_states() == ["T"] * 4, "every rank to stop")
         if not notify:  # once stopped, the two kinds of job are alike
             time.sleep(1.4 * NODE_TIMEOUT)  # the time itself is what could do harm
             assert grid.rank_states() == ["T"] * 4
         grid.as_user("qmod", "-usj", job)
-        _finish(grid, home, job)
+        _finish(grid, job_dir, job)
 
     on_both(check)
 
@@ -116,12 +118,12 @@ def test_suspension_stops_every_rank_and_may_outlast_the_node_timeout(on_both, n
 @pytest.mark.parametrize("how", ["plain", "notify", "suspended"])
 def test_qdel_leaves_no_process_not_even_a_daemon(on_both, how):
     def check(grid):
-        home, job = _submit(grid, DAEMONIZING, notify=2 * (how == "notify"))
+        job_dir, job = _submit(grid, DAEMONIZING, notify=2 * (how == "notify"))
         if how == "suspended":
             grid.as_user("qmod", "-sj", job)
-            grid.expect(home, lambda: set(grid.rank_states()) == {"T"}, "every rank to stop")
+            grid.expect(job_dir, lambda: set(grid.rank_states()) == {"T"}, "every rank to stop")
         grid.as_user("qdel", job)
-        grid.await_no_process(home)
+        grid.await_no_process(job_dir)
         grid.accounting(job)
 
     on_both(check)
@@ -129,17 +131,17 @@ def test_qdel_leaves_no_process_not_even_a_daemon(on_both, how):
 
 def test_a_failure_on_the_other_host_is_the_jobs_whatever_its_directory_is_called(_grids):
     grid, program = _grids(True), FAST.build("tests/support/programs/misbehave.c")
-    home = grid.workdir() / "Zoë's  $HOME; (2)"
-    home.mkdir()
+    job_dir = grid.workdir() / "Zoë's  $HOME; (2)"
+    job_dir.mkdir()
     script = f"cd Zo*; exec condor-mpi run --mpi-prefix {FAST.prefix} {program} crash 3 0"
-    tasks = grid.accounting(grid.qsub(home.parent, script))
-    assert "rank 3 on node 1 (ep1) was killed by SIGSEGV" in (home.parent / "out").read_text()
+    tasks = grid.accounting(grid.qsub(job_dir.parent, script))
+    assert "rank 3 on node 1 (ep1) was killed by SIGSEGV" in (job_dir.parent / "out").read_text()
     assert tasks[-1]["exit_status"] == "139"
 
 
 def test_a_directory_that_the_other_host_cannot_see_is_named(_grids):
     grid = _grids(True)
-    home = grid.workdir()
+    job_dir = grid.workdir()
     script = f"cd /var/tmp; exec condor-mpi run --mpi-prefix {FAST.prefix} true"
-    assert grid.accounting(grid.qsub(home, script))[-1]["exit_status"] == "125"
-    assert "check that the host sees /var/tmp" in (home / "out").read_text()
+    assert grid.accounting(grid.qsub(job_dir, script))[-1]["exit_status"] == "125"
+    assert "check that the host sees /var/tmp" in (job_dir / "out").read_text()

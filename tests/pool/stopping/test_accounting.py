@@ -41,7 +41,7 @@ def test_children_and_daemons_are_counted_in_record_report_and_history(pool, rem
     assert in_history(job, "CondorMpiCpuSeconds") == close(usage["cpu_seconds"])
     assert in_history(job, "CondorMpiWallSeconds") == close(usage["wall_seconds"])
     assert in_history(job, "CondorMpiPeakMemoryMB") == close(sum(memory) / 2**20)
-    report = json.loads(pool.cli("report", job.id, "--json", cwd=run.home, check=False).stdout)
+    report = json.loads(pool.cli("report", job.id, "--json", cwd=run.job_dir, check=False).stdout)
     assert report["cpu_seconds"] == close(usage["cpu_seconds"])
 
 
@@ -56,12 +56,12 @@ def test_an_attempt_that_was_killed_outright_is_in_the_totals(pool):
     assert in_history(job, "CondorMpiCpuSeconds") == close(sum(attempts.values()))
 
 
-def run_to_its_death(pool, home, end, prepare):
+def run_to_its_death(pool, job_dir, end, prepare):
     """`prepare` is given the pids of the wrapper and the rank before the rank runs `end`."""
     gate = pool.shared_dir() / "go"
     script = f"ulimit -v 2000000; until [ -e {gate} ]; do sleep 0.1; done; {end}"
     lines = {"nodes": 1, "requirements": 'Machine == "ep1"'}
-    job = pool.submit(home, ["sh", "-c", script], mpi=FAST, options=["-n", 1], **lines)
+    job = pool.submit(job_dir, ["sh", "-c", script], mpi=FAST, options=["-n", 1], **lines)
     job.wait_until(lambda: "sleep" in [process.name for process in job.processes()])
     wrapper = job.wrapper_pid(0)
     [rank] = [p.pid for p in job.processes() if p.parent == wrapper and script in p.argv]
@@ -73,15 +73,15 @@ def run_to_its_death(pool, home, end, prepare):
 
 
 @pytest.mark.parametrize("cause", ["other", "counted", *["limit"] * HAS_MEMORY_GROUPS])
-def test_only_a_rank_that_was_killed_for_memory_is_called_that(pool, home, cause):
+def test_only_a_rank_that_was_killed_for_memory_is_called_that(pool, job_dir, cause):
     """Under cgroups version 2 a test cannot set a limit, so there it plays the kernel's part."""
     if cause == "limit":
         with memory_group(pool, "ep1", "100M") as move:
-            told, outcome = run_to_its_death(pool, home, "exec tail /dev/zero", move)
+            told, outcome = run_to_its_death(pool, job_dir, "exec tail /dev/zero", move)
     else:
         count = memory_kill_counter(pool, "ep1")
         count(4)
         told, outcome = run_to_its_death(
-            pool, home, "kill -KILL 0", lambda *_: count(4 + (cause == "counted"))
+            pool, job_dir, "kill -KILL 0", lambda *_: count(4 + (cause == "counted"))
         )
     assert told == outcome["out_of_memory"] == (cause != "other")

@@ -32,10 +32,10 @@ def test_silence_limit_says_what_state_each_rank_was_in(pool):
         assert state in result.stderr
 
 
-def test_printing_or_writing_on_any_one_node_is_not_silence(pool, home):
+def test_printing_or_writing_on_any_one_node_is_not_silence(pool, job_dir):
     script = """[ $CONDOR_MPI_RANK = 1 ] || exit 0
         for i in $(seq 25); do printf .; sleep 0.2; done
         for i in $(seq 25); do echo >>progress; sleep 0.2; done""".replace("\n", ";")
     options = ["-n", 2, "--silence-limit", 4]
-    result = pool.submit(home, ["sh", "-c", script], nodes=2, mpi=FAST, options=options).wait()
+    result = pool.submit(job_dir, ["sh", "-c", script], nodes=2, mpi=FAST, options=options).wait()
     assert (result.exit_code, result.stderr) == (0, "")

@@ -72,13 +72,13 @@ def test_saved_files_come_home_from_below_a_script(pool, how, lines, number):
     assert run.states() == dict.fromkeys(range(4), WHOLE)
 
 
-def test_a_stop_while_the_nodes_meet_ends_those_that_came(pool, home):
-    pool.cli("wrapper", "--mpi-prefix", FAST.prefix, "-o", "wrapper", cwd=home)
-    (home / "late").write_text(
+def test_a_stop_while_the_nodes_meet_ends_those_that_came(pool, job_dir):
+    pool.cli("wrapper", "--mpi-prefix", FAST.prefix, "-o", "wrapper", cwd=job_dir)
+    (job_dir / "late").write_text(
         '#!/bin/sh\n[ $_CONDOR_PROCNO = 2 ] && exec sleep 999\nexec ./wrapper "$@"'
     )
-    (home / "late").chmod(0o755)
-    job = pool.submit(home, ["true"], executable="late", transfer_input_files="wrapper")
+    (job_dir / "late").chmod(0o755)
+    job = pool.submit(job_dir, ["true"], executable="late", transfer_input_files="wrapper")
     wait_for_record(job, "joined", 2)
     pool.kill(job.host_of(1), job.wrapper_pid(1), signal.SIGTERM)
     assert wait_for_record(job, "ended")["exit_code"] == 125
@@ -108,10 +108,10 @@ def test_a_stop_while_ranks_wait_in_mpi_init_ends_them(pool):
 
 def test_a_stop_during_delivery_keeps_and_names_what_cannot_arrive(make_pool):
     pool = make_pool(2, config="KILLING_TIMEOUT = 10")
-    home, keep = pool.small_disk(8).home, pool.local_dir()
+    job_dir, keep = pool.small_disk(8).job_dir, pool.local_dir()
     write = "head -c 20M /dev/zero >big.$CONDOR_MPI_RANK"
     job = pool.submit(
-        home, ["sh", "-c", write], nodes=2, mpi=FAST, options=["-n", 2, "--keep-dir", keep]
+        job_dir, ["sh", "-c", write], nodes=2, mpi=FAST, options=["-n", 2, "--keep-dir", keep]
     )
     job.wait_for_event(events.MESSAGE, "cannot deliver yet")
     job.hold()

@@ -7,10 +7,10 @@ from support import MPIS, wait_until
 
 
 def doctor(pool, *words):
-    home = pool.workdir()
-    done = pool.cli("doctor", "--json", *words, cwd=home, check=False)
+    job_dir = pool.workdir()
+    done = pool.cli("doctor", "--json", *words, cwd=job_dir, check=False)
     result = json.loads(done.stdout)
-    assert done.returncode == (not result["ok"]) and not list(home.iterdir())
+    assert done.returncode == (not result["ok"]) and not list(job_dir.iterdir())
     return result["findings"]
 
 
@@ -65,8 +65,8 @@ def test_probe_finds_two_hosts_that_cannot_reach_each_other(pool):
 )
 def test_printed_configuration_makes_a_pool_run_jobs(make_pool, mistake, said):
     pool = make_pool(1, host_config={"ep1": mistake})
-    home, job = pool.workdir(), ["submit", "-N", 2, "--wait", "echo", "hi"]
-    assert said in pool.cli(*job, cwd=home, check=False).stderr
+    job_dir, job = pool.workdir(), ["submit", "-N", 2, "--wait", "echo", "hi"]
+    assert said in pool.cli(*job, cwd=job_dir, check=False).stderr
     (found,) = about(doctor(pool), "slots", "problem")
     assert said in found["text"]
     assert found["configuration"] in pool.cli("doctor", check=False).stdout
@@ -76,4 +76,4 @@ def test_printed_configuration_makes_a_pool_run_jobs(make_pool, mistake, said):
     query = ["condor_status", "-af", 'DedicatedScheduler == "DedicatedScheduler@ap"']
     wait_until(lambda: pool.on("ap", *query).stdout.split() == ["true"] * 2, 60, "the new setting")
     assert about(doctor(pool), "slots", "ok")
-    assert pool.cli(*job, cwd=home).stdout == "hi\nhi\n"
+    assert pool.cli(*job, cwd=job_dir).stdout == "hi\nhi\n"

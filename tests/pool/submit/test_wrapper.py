@@ -23,10 +23,10 @@ def wrapper(tmp_path_factory):
     return folder / "wrapper"
 
 
-def test_every_node_module_imports_on_the_oldest_and_newest_python(pool, home):
+def test_every_node_module_imports_on_the_oldest_and_newest_python(pool, job_dir):
     """A module that is imported only when something goes wrong must not be the second surprise."""
     folder = pool.shared_dir()
-    pool.cli("wrapper", "-o", folder / "wrapper", cwd=home)
+    pool.cli("wrapper", "-o", folder / "wrapper", cwd=job_dir)
     names = zipfile.ZipFile(folder / "wrapper").namelist()
     modules = [
         n[:-3].replace("/", ".") for n in names if n.startswith("condor") and n[-3:] == ".py"

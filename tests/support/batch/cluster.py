@@ -43,22 +43,22 @@ class Cluster(Pool):
     def rank_states(self) -> list[str]:
         return [p.state for p in self.job_processes() if "CONDOR_MPI_RANK" in p.environ]
 
-    def await_ranks(self, home: Path) -> None:
+    def await_ranks(self, job_dir: Path) -> None:
         """Wait for the four ranks to create `ready.RANK`."""
-        self.expect(home, lambda: len(list(home.glob("ready.*"))) == 4, "four ranks")
+        self.expect(job_dir, lambda: len(list(job_dir.glob("ready.*"))) == 4, "four ranks")
 
-    def await_no_process(self, home: Path) -> None:
-        self.expect(home, lambda: not self.job_processes(), "every process to end")
+    def await_no_process(self, job_dir: Path) -> None:
+        self.expect(job_dir, lambda: not self.job_processes(), "every process to end")
 
-    def expect(self, home: Path, condition: Callable[[], T], what: str) -> T:
+    def expect(self, job_dir: Path, condition: Callable[[], T], what: str) -> T:
         try:
             return wait_until(condition, 90, what)
         except WaitTimeout as error:
-            output = [path.read_text() for path in home.glob("out")]
+            output = [path.read_text() for path in job_dir.glob("out")]
             table = [f"{p.host} {p.pid} {p.state} {p.argv}"[:200] for p in self.job_processes()]
             raise WaitTimeout("\n".join([str(error), *output, *table])) from None
 
 
-def signals_logged(home: Path) -> list[list[str]]:
+def signals_logged(job_dir: Path) -> list[list[str]]:
     """What each rank of `tests/support/programs/warned.c` has received."""
-    return [path.read_text().split() for path in sorted(home.glob("got.*"))]
+    return [path.read_text().split() for path in sorted(job_dir.glob("got.*"))]

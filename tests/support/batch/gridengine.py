@@ -63,14 +63,14 @@ class GridEngine(Cluster):
         editor.chmod(0o755)
         self.on(FIRST, "qconf", *what.split(), env={"EDITOR": str(self.inside(editor))})
 
-    def qsub(self, home: Path, script: str, *, notify: int = 0) -> str:
+    def qsub(self, job_dir: Path, script: str, *, notify: int = 0) -> str:
         """Returns the job's number. `notify` is how many seconds of warning it asks for."""
-        (home / "job.sh").write_text(f"#!/bin/sh\nPATH={VENV}/bin:$PATH\n{script}\n")
+        (job_dir / "job.sh").write_text(f"#!/bin/sh\nPATH={VENV}/bin:$PATH\n{script}\n")
         options = ["-pe", "mpi", "4", "-masterq", f"all.q@{FIRST}", "-cwd", "-j", "y", "-o", "out"]
         if notify:
             self.on(FIRST, "qconf", "-mattr", "queue", "notify", notify, "all.q")
             options.append("-notify")
-        return self.as_user("qsub", "-terse", *options, "job.sh", cwd=home).stdout.strip()
+        return self.as_user("qsub", "-terse", *options, "job.sh", cwd=job_dir).stdout.strip()
 
     def is_idle(self) -> bool:
         return not (self.as_user("qstat").stdout or self.job_processes())

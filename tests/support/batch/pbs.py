@@ -53,22 +53,22 @@ class Pbs(Cluster):
     def job_processes(self) -> list[Process]:
         return [process for process in super().job_processes() if _MOM not in process.argv]
 
-    def qsub(self, home: Path, script: str) -> None:
+    def qsub(self, job_dir: Path, script: str) -> None:
         self._sockets = self.shared_dir()
-        (home / "nodes").write_text(f"{FIRST}\n{FIRST}\n{OTHER}\n{OTHER}\n")
-        (home / "job.sh").write_text(f"PATH={VENV}/bin:$PATH\ncd $PBS_O_WORKDIR\n{script}\n")
-        env = {"PBS_JOBID": "7.ap", "PBS_O_WORKDIR": home, "PBS_SOCKETS": self._sockets}
+        (job_dir / "nodes").write_text(f"{FIRST}\n{FIRST}\n{OTHER}\n{OTHER}\n")
+        (job_dir / "job.sh").write_text(f"PATH={VENV}/bin:$PATH\ncd $PBS_O_WORKDIR\n{script}\n")
+        env = {"PBS_JOBID": "7.ap", "PBS_O_WORKDIR": job_dir, "PBS_SOCKETS": self._sockets}
         env.update(PBS_ENVIRONMENT="PBS_BATCH", TMPDIR=_TMPDIR)
         if not self.torque:  # as for whole hosts, with `mpiprocs=2` and no `ompthreads`
             env["NCPUS"] = env["OMP_NUM_THREADS"] = os.cpu_count()
-        with open(home / "out", "a") as out:
-            for host, own in ((FIRST, {"PBS_NODEFILE": home / "nodes"}), (OTHER, {})):
+        with open(job_dir / "out", "a") as out:
+            for host, own in ((FIRST, {"PBS_NODEFILE": job_dir / "nodes"}), (OTHER, {})):
                 self.on(host, "mkdir", _TMPDIR, user="submitter")
                 command = self.command(host, _MOM, user="submitter", env={**env, **own})
                 self._moms.append(subprocess.Popen(command, stdout=out, stderr=out))
                 wait_until((self._sockets / host).exists, 60, "pbs_mom")
         start = ["pbsdsh", "-h"] if self.torque else ["/opt/pbs/bin/pbs_tmrsh"]
-        words = [*start, FIRST, "/bin/sh", home / "job.sh"]
+        words = [*start, FIRST, "/bin/sh", job_dir / "job.sh"]
         self._job = subprocess.Popen(self.command(FIRST, *words, env=env))
 
     def _signal(self, name: str, *hosts: str) -> None:

@@ -23,12 +23,12 @@ _WORKERS = Path(__file__).with_name("crowd_workers.py")
 _NODE_0 = "#!/bin/sh\nulimit -Sn 1024\n{before}\n_CONDOR_NPROCS={nodes} exec sh wrapper {words}\n"
 
 
-def submit(pool, home, nodes, launcher, before=""):
-    pool.cli("wrapper", "-o", "wrapper", cwd=home)
+def submit(pool, job_dir, nodes, launcher, before=""):
+    pool.cli("wrapper", "-o", "wrapper", cwd=job_dir)
     how = "--per-node" if launcher == "none" else f"--mpi-prefix {MPIS[launcher].prefix}"
     words = f"{how} echo node 0"
-    (home / "node-0").write_text(_NODE_0.format(before=before, nodes=nodes, words=words))
-    return pool.submit(home, nodes=1, executable="node-0", transfer_input_files="wrapper")
+    (job_dir / "node-0").write_text(_NODE_0.format(before=before, nodes=nodes, words=words))
+    return pool.submit(job_dir, nodes=1, executable="node-0", transfer_input_files="wrapper")
 
 
 def contact_of(job):

@@ -29,19 +29,19 @@ class Worker:
     def receive(self, message):
         send = self.link.send
         seen[type(message).__name__] += 1
-        if isinstance(message, messages.Beat):
-            send(messages.Beat(self.usage() if self.started else None))
+        if isinstance(message, messages.Heartbeat):
+            send(messages.Heartbeat(self.usage() if self.started else None))
         elif isinstance(message, messages.Start):
             self.started = True
             seen["longest start"] = max(seen["longest start"], len(repr(message)))
             if not message.family:
-                send(messages.Launched(message.step))
-                send(messages.Output(message.step, self.node, 1, b"node %d\n" % self.node))
-                send(messages.RankEnded(message.step, RankEnd(self.node, 0)))
+                send(messages.Launched(message.launch))
+                send(messages.Output(message.launch, self.node, 1, b"node %d\n" % self.node))
+                send(messages.RankEnded(message.launch, RankEnd(self.node, 0)))
         elif isinstance(message, messages.StartDaemon):
             seen["longest command"] = max(seen["longest command"], len(message.command))
             if seen["StartDaemon"] == nodes - 1:
-                send(messages.RankEnded(message.step, RankEnd(self.node, 7)))
+                send(messages.RankEnded(message.launch, RankEnd(self.node, 7)))
         elif isinstance(message, messages.Ask):
             if isinstance(message.request, requests.Upload):
                 self.upload = message
@@ -64,7 +64,7 @@ class Worker:
             requests.Prepare: requests.Prepared("unlike node 0's", None),
             requests.Identify: Installation(*mpi, "", ""),
             requests.Halt: requests.Halted([], ""),
-            requests.Sweep: [],
+            requests.CleanUp: [],
             requests.Measure: self.usage(),
             requests.ListOutput: requests.Listed(
                 [Entry("result", "result", FILE, 8, 0o644, 0, self.node)], [], "", ""

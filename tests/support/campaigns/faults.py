@@ -74,18 +74,18 @@ class Case:
         return sorted({promise for promise, kept in self._promises(result) if not kept})
 
     def _submit(self):
-        gated, home = self.mpi.build("tests/support/programs/gated.c"), self.disk.home
-        (home / "program").write_text(
+        gated, job_dir = self.mpi.build("tests/support/programs/gated.c"), self.disk.job_dir
+        (job_dir / "program").write_text(
             PROGRAM.format(shared=self.shared, gated=gated, size=SIZE, failing=self.failing)
         )
-        (home / "program").chmod(0o755)  # openmpiscript does that on node 0 only
+        (job_dir / "program").chmod(0o755)  # openmpiscript does that on node 0 only
         keep = self.pool.shared_dir()
         lines = {"options": ["--keep-dir", keep, "--node-timeout", NODE_TIMEOUT, "--grace", 3]}
         lines["options"] += ["--ranks-per-node", 1, "--rendezvous-timeout", 60]
         if self._theirs:
             lines = {"executable": openmpiscript.script()}
         return self.pool.submit(
-            home, "program", mpi=self.mpi, transfer_input_files="program", **lines, **self.policy
+            job_dir, "program", mpi=self.mpi, transfer_input_files="program", **lines, **self.policy
         )
 
     def _runs(self):
@@ -95,7 +95,7 @@ class Case:
         return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
 
     def _recorded(self, pattern):
-        record = self.disk.home / ".condor-mpi" / self.job.id / "events.jsonl"
+        record = self.disk.job_dir / ".condor-mpi" / self.job.id / "events.jsonl"
         return record.exists() and re.search(pattern, record.read_text())
 
     def _await_phase(self):
@@ -115,7 +115,7 @@ class Case:
             (self.shared / "go").touch()
             all_ranks("finished")
         if self.phase == "leaving":
-            wait_until(lambda: self.job.ended or any(self.disk.home.glob("result.*")), 120)
+            wait_until(lambda: self.job.ended or any(self.disk.job_dir.glob("result.*")), 120)
         else:
             time.sleep(self._die.random() * 0.3)  # the moment, which is part of the case
 
@@ -131,7 +131,7 @@ class Case:
         yield "exit 0 though a rank failed", not own_code or result.exit_code != 0
         if result.exit_code == 0 or (result.exit_code == 7 and self.fault in PASSING):
             for rank in range(NODES):
-                path, whole = self.disk.home / f"result.{rank}", b"%d\n" % rank * (SIZE // 2)
+                path, whole = self.disk.job_dir / f"result.{rank}", b"%d\n" % rank * (SIZE // 2)
                 digest = hashlib.sha256(path.read_bytes() if path.exists() else b"").digest()
                 yield "output is missing", digest == hashlib.sha256(whole).digest()
             done = sorted(re.findall(r"done (\d)", result.stdout))
@@ -144,7 +144,7 @@ class Case:
         if self.fault != "remove":
             yield "the job was removed", not self.job.events(events.ABORTED)
         if not self._theirs and (result.exit_code != own_code or result.starts > 1):
-            self.why = self.pool.cli("why", self.job.id, cwd=self.disk.home, check=False).stdout
+            self.why = self.pool.cli("why", self.job.id, cwd=self.disk.job_dir, check=False).stdout
             yield "`why` does not name the cause", re.search(FAULTS[self.fault][1], self.why)
 
     def find(self, chosen):

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 class SmallDisk:
-    """A small file system; `home` is where jobs on it run."""
+    """A small file system; `job_dir` is where jobs on it run."""
 
-    def __init__(self, mount_point: Path, home: Path) -> None:
-        self.home = home
+    def __init__(self, mount_point: Path, job_dir: Path) -> None:
+        self.job_dir = job_dir
         self._filler = mount_point / "filler"
 
     def fill(self, leave: int = 0) -> None:

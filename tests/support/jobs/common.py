@@ -10,9 +10,9 @@ POLICIES = [{}, WAIT_FOR_ALL]
 POLICY_NAMES = ["default", "wait-for-all"]
 
 
-def script(home, text, name="program.sh"):
+def script(job_dir, text, name="program.sh"):
     """Write a shell script, and return the submit lines that run it."""
-    (home / name).write_text(f"#!/bin/sh\n{text}\n")
+    (job_dir / name).write_text(f"#!/bin/sh\n{text}\n")
     return {"arguments": [name], "transfer_input_files": name}
 
 
@@ -24,9 +24,11 @@ def assert_crash_is_blamed(stderr, mpi, rank, place):
         assert f"condor-mpi: rank {rank} on {place} was killed by SIGSEGV." in stderr
 
 
-def start_gated(pool, home, mpi, ranks=6, **lines):
+def start_gated(pool, job_dir, mpi, ranks=6, **lines):
     """Submit an MPI program that waits. Returns once it does, with the file that lets it go on."""
     folder = pool.shared_dir()
-    job = pool.submit(home, [mpi.build("tests/support/programs/gated.c"), folder], mpi=mpi, **lines)
+    job = pool.submit(
+        job_dir, [mpi.build("tests/support/programs/gated.c"), folder], mpi=mpi, **lines
+    )
     job.wait_until(lambda: len(list(folder.glob("ready.*"))) == ranks, what="all ranks")
     return job, folder / "go"

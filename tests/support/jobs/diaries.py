@@ -8,12 +8,12 @@ class Run:
     """A job of one rank for each letter of `habits`, on two nodes unless told otherwise."""
 
     def __init__(self, pool, habits, *options, mpi=FAST, program="awkward", before=(), **lines):
-        self.pool, self.home, self.folder = pool, pool.workdir(), pool.shared_dir()
+        self.pool, self.job_dir, self.folder = pool, pool.workdir(), pool.shared_dir()
         self.size = len(habits)
         command = [*before, mpi.build(f"tests/support/programs/{program}.c"), self.folder, habits]
         options = ["-n", self.size, *options]
         self.job = pool.submit(
-            self.home, command, mpi=mpi, options=options, **{"nodes": 2, "cpus": 2, **lines}
+            self.job_dir, command, mpi=mpi, options=options, **{"nodes": 2, "cpus": 2, **lines}
         )
 
     def diary(self, what):
@@ -43,12 +43,12 @@ class Run:
 
     def states(self):
         """Return the text of each rank's state file at home."""
-        return {int(path.suffix[1:]): path.read_text() for path in self.home.glob("state.?")}
+        return {int(path.suffix[1:]): path.read_text() for path in self.job_dir.glob("state.?")}
 
 
 def recorded(job, event):
     """Return the events of one kind in a job's run record."""
-    return read_record(job.home / ".condor-mpi" / job.id, event)
+    return read_record(job.job_dir / ".condor-mpi" / job.id, event)
 
 
 def wait_for_record(job, event, times=1):

@@ -9,12 +9,12 @@ from support import MPIS
 MPI = MPIS["debian-mpich"]
 
 
-def submit(pool, home, script, **how):
-    return pool.submit(home, ["sh", "-c", script], mpi=MPI, **how)
+def submit(pool, job_dir, script, **how):
+    return pool.submit(job_dir, ["sh", "-c", script], mpi=MPI, **how)
 
 
 def record(job):
-    return job.home / ".condor-mpi" / job.id
+    return job.job_dir / ".condor-mpi" / job.id
 
 
 def recorded(job, event):
@@ -33,7 +33,7 @@ def await_lines(job, count, attempt=1):
 
 
 def ask(job, command, *words, **how):
-    return job.pool.cli(command, job.id, *words, **{"cwd": job.home, **how})
+    return job.pool.cli(command, job.id, *words, **{"cwd": job.job_dir, **how})
 
 
 def ask_json(job, command, *words):
@@ -50,6 +50,6 @@ def refusal(job, command, *words, **how):
 def start(job, command, *words, **streams):
     # Whatever a shell starts in the background ignores Ctrl-C, and so do its children.
     words = "env", "--default-signal=INT", "condor-mpi", command, job.id, *words
-    line = job.pool.command("ap", *words, user="submitter", cwd=job.home)
+    line = job.pool.command("ap", *words, user="submitter", cwd=job.job_dir)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(line, stdin=subprocess.DEVNULL, **(streams or pipes))

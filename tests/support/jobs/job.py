@@ -48,11 +48,11 @@ class Result:
 
 
 class Job:
-    def __init__(self, pool: Pool, cluster: int, home: Path) -> None:
+    def __init__(self, pool: Pool, cluster: int, job_dir: Path) -> None:
         self.pool = pool
         self.cluster = cluster
         self.id = f"{cluster}.0"
-        self.home = home
+        self.job_dir = job_dir
 
     def events(self, *codes: int) -> list[Event]:
         """Return the events so far: all, or those with one of `codes`."""
@@ -203,7 +203,7 @@ class Job:
 
     def describe(self) -> str:
         """Return the job's events, processes and stderr files, for a failure message."""
-        parts = [f"== job {self.id} in {self.home}, at {time.strftime('%T', time.gmtime())}"]
+        parts = [f"== job {self.id} in {self.job_dir}, at {time.strftime('%T', time.gmtime())}"]
         parts += [_without_usage(str(event)) for event in self.events()]
         parts += [str(process)[:300] for process in self.processes()]
         for node in sorted({event.node for event in self.events(events.NODE_STARTED)}):

@@ -19,7 +19,7 @@ class Submitting:
 
     def submit(
         self: Pool,
-        home: Path,
+        job_dir: Path,
         arguments: Sequence[object] | str = (),
         *,
         nodes: int = 3,
@@ -32,17 +32,21 @@ class Submitting:
         user: str = "submitter",
         **lines: object,
     ) -> Job:
-        """Submit a parallel job from `home`.
+        """Submit a parallel job from `job_dir`.
 
         `lines` add to the submit file or replace its lines; None drops one, and a list is joined
         with commas. `arguments` given as one string are not quoted. Each of `groups` holds the
         lines of one `queue` statement. `spread` gives each node its own host, if there are enough.
         """
-        suffix = f"-{count + 1}" if (count := sum(job.home == home for job in self.jobs)) else ""
+        suffix = (
+            f"-{count + 1}" if (count := sum(job.job_dir == job_dir for job in self.jobs)) else ""
+        )
         if "executable" not in lines:
             lines["executable"] = f"wrapper{suffix}"
             prefix = ["--mpi-prefix", mpi.prefix] if mpi else []
-            self.cli("wrapper", *prefix, *options, "-o", lines["executable"], cwd=home, user=user)
+            self.cli(
+                "wrapper", *prefix, *options, "-o", lines["executable"], cwd=job_dir, user=user
+            )
         if not isinstance(arguments, str):
             arguments = submit_file.quote_arguments(arguments)
         job_lines = {"arguments": arguments, "machine_count": nodes, "request_cpus": cpus}
@@ -50,9 +54,9 @@ class Submitting:
             groups = self._spread(nodes, job_lines)
         text = submit_file.render({**submit_file.DEFAULTS, **job_lines, **lines}, [*groups] or [{}])
         name = f"job{suffix}.sub"
-        (home / name).write_text(text, errors="surrogateescape")
-        done = self.as_user("condor_submit", "-terse", *submit_flags, name, cwd=home, user=user)
-        return self.job(done.stdout.split()[0], home)
+        (job_dir / name).write_text(text, errors="surrogateescape")
+        done = self.as_user("condor_submit", "-terse", *submit_flags, name, cwd=job_dir, user=user)
+        return self.job(done.stdout.split()[0], job_dir)
 
     def _spread(self: Pool, nodes: int, lines: dict[str, object]) -> list[dict[str, object]]:
         if not 1 < nodes <= len(self.execute_hosts):
@@ -64,8 +68,8 @@ class Submitting:
         lines["requirements"] = f"SlotID == {len(self.jobs) % self.slots + 1}"
         return []
 
-    def job(self: Pool, job_id: int | str, home: Path) -> Job:
+    def job(self: Pool, job_id: int | str, job_dir: Path) -> Job:
         """Follow a job, however it was submitted; `job_id` is `412` or `412.0`."""
-        job = Job(self, int(str(job_id).partition(".")[0]), home)
+        job = Job(self, int(str(job_id).partition(".")[0]), job_dir)
         self.jobs.append(job)
         return job

@@ -49,7 +49,7 @@ class Work:
     def __init__(
         self,
         pool: Pool,
-        home: Path,
+        job_dir: Path,
         script: str,
         *options: object,
         nodes: int = 3,
@@ -57,7 +57,7 @@ class Work:
         inputs: Sequence[str] = (),
         **lines: object,
     ) -> None:
-        self.home = home / str(lines.get("initialdir", ""))
+        self.job_dir = job_dir / str(lines.get("initialdir", ""))
         self.notes, self._nodes = pool.shared_dir(), nodes
         for node in range(nodes):
             for name in ("runs", "sums", "ready"):
@@ -69,7 +69,7 @@ class Work:
         program.write_text(_PROGRAM.format(notes=self.notes, script=script))
         program.chmod(0o755)
         self.job = pool.submit(
-            home,
+            job_dir,
             [program],
             nodes=nodes,
             mpi=MPIS["debian-mpich"],
@@ -103,7 +103,7 @@ class Work:
 
     @property
     def record(self) -> Path:
-        return self.home / ".condor-mpi" / self.job.id
+        return self.job_dir / ".condor-mpi" / self.job.id
 
     def recorded(self, event: str) -> list[dict]:
         return read_record(self.record, event)
@@ -116,7 +116,7 @@ class Work:
         return {note[65:]: note[:64] for note in os.fsdecode(notes).split("\0")[:-1]}
 
     def assert_whole(self, *nodes: int, under: Path | None = None) -> None:
-        written, folder = self.written(*nodes), under or self.home
+        written, folder = self.written(*nodes), under or self.job_dir
         found = {name: sha256(folder / name) for name in written if (folder / name).is_file()}
         assert written
         assert found == written
@@ -125,11 +125,11 @@ class Work:
         result = self.job.wait()
         assert (result.exit_code, self.runs, result.starts) == (exit_code, runs, starts)
         self.assert_whole()
-        assert list(self.home.rglob(".part-*")) == []
+        assert list(self.job_dir.rglob(".part-*")) == []
         return result
 
     def results(self) -> set[str]:
         """The paths at home, but for the run record and what submitting and HTCondor put there."""
-        paths = {str(path.relative_to(self.home)) for path in self.home.rglob("*")}
+        paths = {str(path.relative_to(self.job_dir)) for path in self.job_dir.rglob("*")}
         plumbing = (".condor-mpi", "wrapper", "job.sub", "job-", "out.", "err.")
         return {path for path in paths if not path.startswith(plumbing) and path != "log"}

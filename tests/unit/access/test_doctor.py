@@ -8,10 +8,10 @@ from condor_mpi.access.doctor.checks import known_faults
 
 
 def doctor(pool, *words):
-    home = pool.workdir()
-    done = pool.cli("doctor", "--json", *words, cwd=home, check=False)
+    job_dir = pool.workdir()
+    done = pool.cli("doctor", "--json", *words, cwd=job_dir, check=False)
     result = json.loads(done.stdout)
-    assert done.returncode == (not result["ok"]) and not list(home.iterdir())
+    assert done.returncode == (not result["ok"]) and not list(job_dir.iterdir())
     return result["findings"]
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from condor_mpi.access.follow.lookup import Subject
+from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.htcondor.event_log import broken_runs, messages
 from condor_mpi.access.htcondor.schedd import COMPLETED, PARALLEL, bindings
 
@@ -31,21 +31,21 @@ def job(tmp_path):
                 log.write(f"{code:03} (001.{proc:03}.000) {when} {text}\n...\n")
         ad = {"ClusterId": 1, "ProcId": 0, "JobUniverse": PARALLEL, "JobStatus": COMPLETED}
         ad.update(QDate=QUEUED, Iwd=str(tmp_path), UserLog="log", **attributes)
-        return Subject.of_ad(bindings().classad.ClassAd(ad), queued=False)
+        return JobInfo.of_ad(bindings().classad.ClassAd(ad), queued=False)
 
     return make
 
 
 def test_a_shadow_that_reconnects_logs_a_start_that_is_no_restart(job):
     events = (0, 0, SUBMITTED), (1, 0, started(7)), (5, 0, SAID), (9, 0, started(7))
-    subject = job(*events, JobCurrentStartDate=QUEUED + 1)
-    assert (broken_runs(subject), messages(subject)) == ([], ["the reason"])
+    info = job(*events, JobCurrentStartDate=QUEUED + 1)
+    assert (broken_runs(info), messages(info)) == ([], ["the reason"])
 
 
 def test_a_start_under_another_starter_is_a_restart(job):
     events = (0, 0, SUBMITTED), (1, 0, started(7)), (5, 0, SAID), (9, 0, started(8))
-    subject = job(*events, JobCurrentStartDate=QUEUED + 9)
-    assert (len(broken_runs(subject)), messages(subject)) == (1, [])
+    info = job(*events, JobCurrentStartDate=QUEUED + 9)
+    assert (len(broken_runs(info)), messages(info)) == (1, [])
 
 
 def test_a_message_outlives_the_other_nodes_start_and_a_shadow_that_only_logs_the_end(job):

@@ -18,7 +18,7 @@ from support.software.cache import CLONE
 from condor_mpi import cli
 from condor_mpi.access.errors import NoExitCodeError, UnknownJobError, WaitTimeoutError
 from condor_mpi.access.follow.logs import OutputTail
-from condor_mpi.access.follow.lookup import open_subject
+from condor_mpi.access.follow.lookup import look_up
 from condor_mpi.access.follow.record import SHAPES, Record
 from condor_mpi.access.job import Job
 
@@ -151,7 +151,7 @@ def test_output_comes_once_in_whatever_order_its_files_arrive(pieces, arrivals, 
         files[["stdout", "stderr"][stream - 1]] += data
         files["index"] += b"%d 0 %d %d\n" % (stream, rank, len(data))
     with tempfile.TemporaryDirectory() as spool, record_of(encoded(alive(EVENTS[:1], spool))) as at:
-        tail, got, sizes = OutputTail(open_subject(str(at))), [], dict.fromkeys(files, 0)
+        tail, got, sizes = OutputTail(look_up(str(at))), [], dict.fromkeys(files, 0)
         rest = [(name, len(data)) for name, data in files.items()][: 3 - index_lost]
         for name, more in (*arrivals, *rest):
             sizes[name] += more

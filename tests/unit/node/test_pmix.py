@@ -12,7 +12,7 @@ from support.loops import turn_until
 
 from condor_mpi.mpi.pmix import Conversation
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.ranks.pmi_proxy import PmixTap
+from condor_mpi.node.ranks.pmi_proxy import PmixProxy
 
 
 def _say(bodies):
@@ -41,12 +41,12 @@ def test_a_rank_hears_that_its_daemon_hung_up_only_after_finalize(finalized):
     loop = Loop()
     with socket.create_server(("127.0.0.1", 0)) as server:
         given = {"PMIX_SERVER_URI3": "1.0;tcp4://{}:{}".format(*server.getsockname())}
-        tap = PmixTap(loop, lambda: None, given)
-        port = int(tap.variables["PMIX_SERVER_URI3"].rpartition(":")[2])
-        with socket.create_connection(("127.0.0.1", port)) as rank, closing(tap):
+        proxy = PmixProxy(loop, lambda: None, given)
+        port = int(proxy.variables["PMIX_SERVER_URI3"].rpartition(":")[2])
+        with socket.create_connection(("127.0.0.1", port)) as rank, closing(proxy):
             rank.sendall(said := _say([b"\2\5" if finalized else b"\2\3"]))
-            turn_until(loop, lambda: tap.initialized)
+            turn_until(loop, lambda: proxy.initialized)
             with server.accept()[0] as daemon:
                 assert daemon.recv(len(said), socket.MSG_WAITALL) == said
-            turn_until(loop, lambda: not tap._daemon_ends[0].open)
+            turn_until(loop, lambda: not proxy._daemon_ends[0].open)
             assert bool(select.select([rank], [], [], 10 * finalized)[0]) == finalized

@@ -7,7 +7,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import SpoolPaths
 from condor_mpi.model.options import RunOptions
 from condor_mpi.node.net import rendezvous
-from condor_mpi.transfer.local_files import LocalHome
+from condor_mpi.transfer.local_files import LocalFiles
 
 
 class Waiting(Site):
@@ -17,8 +17,8 @@ class Waiting(Site):
 
     def __init__(self, folder, node, nodes, ended):
         self.node, self.nodes, self._ended = node, nodes, ended
-        self.home, self.spool = self, SpoolPaths(str(folder / "spool"))
-        self._real = LocalHome(str(folder))
+        self.job_dir, self.spool = self, SpoolPaths(str(folder / "spool"))
+        self._real = LocalFiles(str(folder))
         self.calls = self.log_reads = self.time = 0
 
     def __getattr__(self, name):

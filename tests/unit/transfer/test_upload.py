@@ -20,20 +20,20 @@ FAULTS = st.dictionaries(st.integers(0, 300), st.sampled_from(["full", "cut", "d
 
 
 @contextmanager
-def node_and_home(sizes):
+def node_and_job_dir(sizes):
     """Give files on a node, older ones at home, and pieces so small that faults meet each seam."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(whole_files, "PIECE", 16),
     ):
-        node, home = Path(folder, "node"), Path(folder, "home")
-        for place in (node, home):
+        node, job_dir = Path(folder, "node"), Path(folder, "home")
+        for place in (node, job_dir):
             place.mkdir()
         entries = [Entry(f"f {n}", f"f {n}", FILE, s, 0o666, 1000, 0) for n, s in enumerate(sizes)]
         for entry in entries:
             (node / entry.source).write_bytes(random.Random(entry.name).randbytes(entry.size))
-            (home / entry.name).write_bytes(b"older")
-        yield node, home, entries
+            (job_dir / entry.name).write_bytes(b"older")
+        yield node, job_dir, entries
 
 
 def run(entries, node, starter, before_each_try=lambda: None):
@@ -50,15 +50,17 @@ def run(entries, node, starter, before_each_try=lambda: None):
 
 @given(st.lists(st.integers(0, 16) | st.integers(0, 120), max_size=8), FAULTS)
 def test_files_arrive_whole_wherever_the_upload_breaks(sizes, faults):
-    with node_and_home(sizes) as (node, home, entries), Starter(home, faults) as starter:
+    with node_and_job_dir(sizes) as (node, job_dir, entries), Starter(job_dir, faults) as starter:
         wanted = {path.name: path.read_bytes() for path in node.iterdir()}
 
         def nothing_is_half_written():
-            assert all((home / name).read_bytes() in (b"older", wanted[name]) for name in wanted)
+            assert all((job_dir / name).read_bytes() in (b"older", wanted[name]) for name in wanted)
 
         upload = run(entries, node, starter, nothing_is_half_written)
-        assert {path.name: path.read_bytes() for path in home.iterdir()} == wanted
-        assert {(p.stat().st_mode, p.stat().st_mtime) for p in home.iterdir()} <= {(0o100666, 1000)}
+        assert {path.name: path.read_bytes() for path in job_dir.iterdir()} == wanted
+        assert {(p.stat().st_mode, p.stat().st_mtime) for p in job_dir.iterdir()} <= {
+            (0o100666, 1000)
+        }
     assert upload.checksums == {name: hashlib.sha256(wanted[name]).hexdigest() for name in wanted}
     assert (upload.bytes_sent, upload.trouble) == (sum(sizes), "")
 
@@ -67,8 +69,8 @@ def test_files_arrive_whole_wherever_the_upload_breaks(sizes, faults):
 def test_resuming_neither_sends_nor_reads_the_start_again(faults):
     """To read gigabytes again would take so long that the open file went stale, on every try."""
     with (
-        node_and_home([320]) as (node, home, entries),
-        Starter(home, faults) as starter,
+        node_and_job_dir([320]) as (node, job_dir, entries),
+        Starter(job_dir, faults) as starter,
         mock.patch("os.pread", wraps=os.pread) as reads,
     ):
         run(entries, node, starter)
@@ -77,7 +79,7 @@ def test_resuming_neither_sends_nor_reads_the_start_again(faults):
 
 
 def test_file_that_is_gone_or_has_shrunk_is_reported_and_holds_nothing_up():
-    with node_and_home([5, 50, 5]) as (node, home, entries), Starter(home) as starter:
+    with node_and_job_dir([5, 50, 5]) as (node, job_dir, entries), Starter(job_dir) as starter:
         (node / "f 0").unlink()
         os.truncate(node / "f 1", 40)
         upload = run(entries, node, starter)
@@ -85,12 +87,12 @@ def test_file_that_is_gone_or_has_shrunk_is_reported_and_holds_nothing_up():
             ["f 2"],
             "cannot read 'f 1': it has shrunk",
         )
-        assert sorted(os.listdir(home)) == ["f 0", "f 1", "f 2"]
-        assert (home / "f 1").read_bytes() == b"older"
+        assert sorted(os.listdir(job_dir)) == ["f 0", "f 1", "f 2"]
+        assert (job_dir / "f 1").read_bytes() == b"older"
 
 
 def test_small_file_costs_five_requests():
-    with node_and_home([5] * 20) as (node, home, entries), Starter(home) as starter:
+    with node_and_job_dir([5] * 20) as (node, job_dir, entries), Starter(job_dir) as starter:
         run([entry._replace(mode=0o600) for entry in entries], node, starter)
     assert starter.commands.count("lstat") < 20
     each = [command for command in starter.commands if command not in ("cookie", "access", "lstat")]
@@ -98,18 +100,18 @@ def test_small_file_costs_five_requests():
 
 
 def test_files_go_to_the_jobs_directory_even_if_the_shadow_stands_elsewhere():
-    with node_and_home([5]) as (node, home, entries), Starter(node.parent) as starter:
-        starter.chirp.root = str(home)
+    with node_and_job_dir([5]) as (node, job_dir, entries), Starter(node.parent) as starter:
+        starter.chirp.root = str(job_dir)
         starter.chirp.open(".part-probe", "wc").close()
         run(entries, node, starter)
-        assert sorted(os.listdir(home)) == [".part-probe", "f 0"]
-        assert (home / "f 0").read_bytes() == (node / "f 0").read_bytes()
+        assert sorted(os.listdir(job_dir)) == [".part-probe", "f 0"]
+        assert (job_dir / "f 0").read_bytes() == (node / "f 0").read_bytes()
 
 
 def test_files_that_cannot_be_written_do_not_hold_up_the_others():
-    with node_and_home([5] * 101) as (node, home, entries), Starter(home) as starter:
+    with node_and_job_dir([5] * 101) as (node, job_dir, entries), Starter(job_dir) as starter:
         for entry in entries[:100]:
-            (home / "blocked" / entry.name).mkdir(parents=True)
+            (job_dir / "blocked" / entry.name).mkdir(parents=True)
         blocked = [entry._replace(name=f"blocked/{entry.name}") for entry in entries[:100]]
         neighbour = entries[100]._replace(name="blocked/free")
         upload = Upload([*blocked, entries[100], neighbour], str(node), [starter.chirp], ".part-")

@@ -34,7 +34,7 @@ class _Unfinished(_NotSaved):
 
 class Checkpoints:
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt, self._crew, self._store = attempt, attempt.crew, attempt.store
+        self._attempt, self._nodes, self._store = attempt, attempt.nodes, attempt.store
         lines = attempt.facts.ledger.all("checkpoint")
         self._digests: dict[int, str] = {line["number"]: line["digest"] for line in lines}
         self._last_number = max(self._digests, default=0)
@@ -88,23 +88,25 @@ class Checkpoints:
             return deadline.passed or bool(self._attempt.outcome)
 
         # No node touches its directory until all have their part.
-        for request in (requests.Fetch, requests.Adopt):
+        for request in (requests.Fetch, requests.MoveIntoPlace):
             yield from self._ask({n: request(share, _HOLDING) for n, share in shares.items()}, over)
         self._versions = _versions((yield from self._survey(0, over)))
 
     def _in_place(self, node: int) -> bool:
-        return node not in self._crew.members or self._crew.members[node].in_place
+        return node not in self._nodes.members or self._nodes.members[node].in_place
 
     def _ask(self, asked: Mapping[int, object], give_up: Condition) -> Task[Round]:
         """Waits for the others after an error, or the next try would mix its files with theirs."""
-        round_ = self._crew.ask(asked)
+        round_ = self._nodes.ask(asked)
         yield lambda: round_.done() or give_up() or self._attempt.cutoff.passed
-        if trouble := self._crew.trouble(round_):
+        if trouble := self._nodes.trouble(round_):
             raise _NotSaved(trouble)
         return round_
 
-    def _survey(self, settle: float, give_up: Condition) -> Task[dict[int, requests.Surveyed]]:
-        asked = dict.fromkeys(self._crew.members, requests.Survey(settle))
+    def _survey(
+        self, settle: float, give_up: Condition
+    ) -> Task[dict[int, requests.CheckpointListed]]:
+        asked = dict.fromkeys(self._nodes.members, requests.ListCheckpoint(settle))
         return (yield from self._ask(asked, give_up)).answers
 
     def save_regularly(self, every: float) -> Task[None]:
@@ -134,10 +136,10 @@ class Checkpoints:
                 settle = max(_SHORTEST_SETTLE, settle * 0.9)
             due = attempt.stopwatch.read() + every
 
-    def _at_rest(self, surveys: Mapping[int, requests.Surveyed]) -> Mapping[int, str]:
+    def _at_rest(self, surveys: Mapping[int, requests.CheckpointListed]) -> Mapping[int, str]:
         for node, survey in surveys.items():
             if survey.busy:
-                raise _Unfinished(f"on {self._crew.name(node)}, {survey.busy}")
+                raise _Unfinished(f"on {self._nodes.name(node)}, {survey.busy}")
         return {node: survey.version for node, survey in surveys.items()}
 
     def _save_running(self, settle: float) -> Task[None]:
@@ -177,13 +179,13 @@ class Checkpoints:
             return False
         return True
 
-    def _is_new(self, surveys: Mapping[int, requests.Surveyed]) -> bool:
+    def _is_new(self, surveys: Mapping[int, requests.CheckpointListed]) -> bool:
         files = any(e.kind != FOLDER for survey in surveys.values() for e in survey.entries)
         return files and _versions(surveys) != self._versions
 
     def _save(
         self,
-        surveys: Mapping[int, requests.Surveyed],
+        surveys: Mapping[int, requests.CheckpointListed],
         files: Mapping[int, Sequence[Entry]],
         give_up: Condition,
     ) -> Task[None]:
@@ -196,7 +198,7 @@ class Checkpoints:
         }
         result = yield from transfers.upload(attempt, shares, give_up, is_output=False)
         for node, problem in result.problems.items():
-            raise _NotSaved(f"{self._crew.name(node)}: {problem}")
+            raise _NotSaved(f"{self._nodes.name(node)}: {problem}")
         entries = [
             saved._replace(source=original.source, sha256=result.checksums[saved.name])
             for node, share in shares.items()
@@ -220,7 +222,7 @@ class Checkpoints:
         attempt.port.record("checkpoint", number=number, files=len(entries), bytes=size)
 
 
-def _versions(surveys: Mapping[int, requests.Surveyed]) -> dict[int, object]:
+def _versions(surveys: Mapping[int, requests.CheckpointListed]) -> dict[int, object]:
     """A log that has grown is at rest, but is news."""
     return {
         node: (survey.version, sum(entry.size for entry in survey.entries))

@@ -23,7 +23,7 @@ class Delivery:
     """The clock for --transfer-timeout starts when this is made."""
 
     def __init__(self, attempt: Attempt, ran_for: float) -> None:
-        self._attempt, self._crew, self._store = attempt, attempt.crew, attempt.store
+        self._attempt, self._nodes, self._store = attempt, attempt.nodes, attempt.store
         self._ran_for = ran_for
         self._allowed = attempt.options.delivery_time(ran_for)
         self.deadline = Deadline(attempt.tasks.clock, self._allowed)
@@ -33,17 +33,17 @@ class Delivery:
 
     def be_patient(self) -> None:
         """A node that is silent now holds finished work, and is worth waiting for."""
-        self._crew.patient = True
-        self._crew.broadcast(Patience(self._allowed + 2 * self._attempt.options.node_timeout))
+        self._nodes.patient = True
+        self._nodes.broadcast(Patience(self._allowed + 2 * self._attempt.options.node_timeout))
 
     def begin_listing(self) -> Round | None:
         """Have the nodes list their output and make their kept copies, once."""
-        if not (self._listing or all(member.in_place for member in self._crew.members.values())):
-            self._listing = self._crew.ask_all(requests.ListOutput(self._attempt.number))
+        if not (self._listing or all(member.in_place for member in self._nodes.members.values())):
+            self._listing = self._nodes.ask_all(requests.ListOutput(self._attempt.number))
         return self._listing
 
     def run(self, outcome: Outcome) -> Task[None]:
-        attempt, members = self._attempt, self._crew.members
+        attempt, members = self._attempt, self._nodes.members
         listed: dict[int, requests.Listed] = {}
         if round_ := self.begin_listing():
             yield from attempt.collect(round_, self.deadline)
@@ -57,7 +57,7 @@ class Delivery:
         self._kept = {node: answer.kept for node, answer in listed.items() if answer.kept}
         for node, answer in listed.items():
             if answer.problem:
-                attempt.port.say(f"warning: {self._crew.name(node)} {answer.problem}")
+                attempt.port.say(f"warning: {self._nodes.name(node)} {answer.problem}")
         if whole and outcome.final and not any(member.in_place for member in members.values()):
             self._check_named(listed)
 
@@ -69,7 +69,7 @@ class Delivery:
     def _unlisted(self, node: int, error: str) -> None:
         rescued = self._attempt.facts.paths.rescued(self._attempt.number, node)
         self.complaints.append(
-            f"the output of {self._crew.name(node)} is not home: "
+            f"the output of {self._nodes.name(node)} is not home: "
             + (error or f"the node is lost. If it still can, it delivers into {rescued}/.")
         )
 
@@ -85,7 +85,7 @@ class Delivery:
                 self.complaints.append(f"no node wrote {shown(pattern)} (--output-files).")
 
     def _name(self, listed: Mapping[int, requests.Listed], outcome: Outcome) -> Task[list[Entry]]:
-        attempt, members = self._attempt, self._crew.members
+        attempt, members = self._attempt, self._nodes.members
         entries = [e for n, a in listed.items() if not members[n].in_place for e in a.entries]
         in_place = [e.name for n, a in listed.items() if members[n].in_place for e in a.entries]
         reserved = {name for member in members.values() for name in member.reserved}
@@ -100,7 +100,7 @@ class Delivery:
             unread = [entry for entry in entries if entry.kind == FILE]
         if unread:
             shares = transfers.by_node(unread)
-            round_ = self._crew.ask(
+            round_ = self._nodes.ask(
                 {n: requests.Checksum([e.source for e in share]) for n, share in shares.items()}
             )
             yield lambda: round_.done() or self.deadline.passed or attempt.answers_due.passed
@@ -164,7 +164,7 @@ class Delivery:
                     digest=manifest_digest(entries),
                     streams=lengths,
                     ran_for=self._ran_for,
-                    kept={node: f"{self._crew.members[node].host}:{path}" for node, path in kept},
+                    kept={node: f"{self._nodes.members[node].host}:{path}" for node, path in kept},
                 )
 
         complaints, kept = list(self.complaints), list(self._kept.items())
@@ -209,7 +209,7 @@ class Delivery:
             yield from attempt.at_home(
                 finish, Deadline(attempt.tasks.clock, self.deadline.left + _BRIEFLY), False
             )
-        kept = [*kept, *(f"{self._crew.members[n].host}:{path}" for n, path in self._kept.items())]
+        kept = [*kept, *(f"{self._nodes.members[n].host}:{path}" for n, path in self._kept.items())]
         attempt.port.record(
             "delivered",
             files=len(entries) - len(missing),
@@ -220,7 +220,7 @@ class Delivery:
         if missing:
             self.complaints.append(self._shortfall(missing, result.problems, kept))
         elif kept:
-            dropped = self._crew.ask_all(requests.DropKept(computed_in))
+            dropped = self._nodes.ask_all(requests.DropKept(computed_in))
             yield from attempt.tasks.until(lambda: dropped.done() or attempt.cutoff.passed, 60)
 
     def _shortfall(
@@ -233,7 +233,7 @@ class Delivery:
         lines.append(some(sorted(shown(entry.name) for entry in missing), _NAMED_IN_MESSAGE))
         if len(missing) > _NAMED_IN_MESSAGE:
             lines.append(f"All are named in {self._attempt.facts.paths.events}.")
-        lines.append("Cause: " + some(f"{self._crew.name(n)}: {w}" for n, w in problems.items()))
+        lines.append("Cause: " + some(f"{self._nodes.name(n)}: {w}" for n, w in problems.items()))
         if kept:
             lines.append(f"Kept copies: {some(kept, 64)}")
             lines.append("Next: ask the administrator to recover them (condor-mpi kept --help).")

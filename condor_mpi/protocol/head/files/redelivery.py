@@ -19,7 +19,7 @@ class _Incomplete(Exception):
     """Says what is missing."""
 
 
-def resume(attempt: Attempt, final: Line) -> Task[Delivery | None]:
+def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
     """Returns None, having said why, if the program must run again."""
     number, store = final["attempt"], attempt.store
     delivery = Delivery(attempt, final["ran_for"])

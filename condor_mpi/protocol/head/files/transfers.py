@@ -34,9 +34,9 @@ def upload(
     skip: int = 0,
     moved_on: Callable[[], None] = lambda: None,
 ) -> Task[Result]:
-    crew, tasks = attempt.crew, attempt.tasks
+    nodes, tasks = attempt.nodes, attempt.tasks
     attempt.progress.clear()
-    round_ = crew.ask(
+    round_ = nodes.ask(
         {
             node: requests.Upload(share, attempt.number, is_output, skip)
             for node, share in shares.items()
@@ -52,10 +52,10 @@ def upload(
 
     while not (yield from tasks.until(over, 1)):
         troubles = {node: progress.trouble for node, progress in attempt.progress.items()}
-        troubles.update(dict.fromkeys(crew.silent, "it does not answer"))
+        troubles.update(dict.fromkeys(nodes.silent, "it does not answer"))
         now = {why: node for node, why in troubles.items() if why and node in round_.waiting}
         for why in now.keys() - told:
-            attempt.waiting_for(f"{crew.name(now[why])} cannot deliver yet: {why}")
+            attempt.waiting_for(f"{nodes.name(now[why])} cannot deliver yet: {why}")
         told = set(now)
         sent = sum(progress.bytes_sent for progress in attempt.progress.values())
         if sent > furthest:
@@ -65,7 +65,7 @@ def upload(
             next_report = tasks.clock.now() + (tasks.clock.now() - began) / 60
             attempt.port.record("progress", bytes_sent=sent, bytes_total=total, waiting=bool(now))
     if not round_.done():
-        crew.ask(dict.fromkeys(round_.waiting, requests.Abandon(round_.id)))
+        nodes.ask(dict.fromkeys(round_.waiting, requests.Abandon(round_.id)))
         yield from tasks.until(round_.done, _LAST_WORDS)
 
     result = Result({}, {})
@@ -73,6 +73,6 @@ def upload(
         answer = round_.answers.get(node)
         result.checksums.update(answer.checksums if answer else {})
         if share and (not answer or len(answer.checksums) < len(share)):
-            silence = str(round_.errors.get(node) or crew.lost.get(node, "it does not answer"))
+            silence = str(round_.errors.get(node) or nodes.lost.get(node, "it does not answer"))
             result.problems[node] = (answer.problem or "time ran out") if answer else silence
     return result
