@@ -5,19 +5,24 @@ from __future__ import annotations
 from condor_mpi.model.errors import CondorMpiError, UsageError
 
 
-class UnknownJobError(UsageError):
+class _OneLine(CondorMpiError):
+    def __str__(self) -> str:
+        return f"{self.message} Next: {self.next_step}" if self.next_step else self.message
+
+
+class UnknownJobError(UsageError, _OneLine):
     """The queue, the history and the run records have no such job."""
 
 
-class ScheddError(CondorMpiError):
+class ScheddError(_OneLine):
     """The schedd cannot be reached, or has refused."""
 
 
-class CommandError(CondorMpiError):
+class CommandError(_OneLine):
     """The job cannot take a command now, has refused it, or has not confirmed it."""
 
 
-class NoExitCodeError(CondorMpiError):
+class NoExitCodeError(_OneLine):
     """Waiting will bring no exit code: the job is held, or it vanished without leaving one."""
 
 

@@ -141,8 +141,8 @@ class Job:
             raise CommandError(f"job {self.id} has ended already.")
         else:
             raise CommandError(
-                f"job {self.id} is in no queue that can be reached from here. "
-                f"Next: `condor-mpi stop {self.id}`."
+                f"job {self.id} is in no queue that can be reached from here.",
+                next_step=f"`condor-mpi stop {self.id}`.",
             )
 
     def ls(self, *paths: str, node: int = 0) -> list[NodeFile]:

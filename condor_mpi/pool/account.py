@@ -31,8 +31,8 @@ def pool_account() -> Account:
             return Account(pwd.getpwuid(os.geteuid()).pw_name)
         except KeyError:
             raise CondorMpiError(
-                f"HTCondor needs a user name, and user ID {os.geteuid()} has none.\n"
-                "  Next: run this as a user that `getent passwd` knows."
+                f"HTCondor needs a user name, and user ID {os.geteuid()} has none.",
+                next_step="run this as a user that `getent passwd` knows.",
             ) from None
     evidence = []
     for account in _disguises():
@@ -44,8 +44,8 @@ def pool_account() -> Account:
             return account
     raise CondorMpiError(
         "HTCondor takes no job from root, and root cannot pose as `nobody` here.\n"
-        + "\n".join(evidence or ["    there is no such account"])
-        + "\n  Next: run this as an ordinary user, or install util-linux 2.35 or later."
+        + "\n".join(evidence or ["    there is no such account"]),
+        next_step="run this as an ordinary user, or install util-linux 2.35 or later.",
     )
 
 

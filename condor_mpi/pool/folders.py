@@ -39,8 +39,8 @@ def _own_folder(variable: str, under_home: str) -> Path:
 
     def unfit(reason: str) -> CondorMpiError:
         return CondorMpiError(
-            f"the embedded pool cannot use {folder}: {reason}.\n"
-            f"  Next: set {variable} to the full path of another directory of yours."
+            f"the embedded pool cannot use {folder}: {reason}.",
+            next_step=f"set {variable} to the full path of another directory of yours.",
         )
 
     if not folder.is_absolute():
@@ -75,7 +75,7 @@ def locked(folder: Path, progress: Progress) -> Iterator[None]:
             with progress.step("Waiting for another condor-mpi command"):
                 if not wait_until(acquire, _LOCK_TIMEOUT):
                     raise CondorMpiError(
-                        f"another condor-mpi command has held {file.name} for an hour.\n"
-                        f"  Next: find it with `fuser {file.name}`, end it and try again."
+                        f"another condor-mpi command has held {file.name} for an hour.",
+                        next_step=f"find it with `fuser {file.name}`, end it and try again.",
                     )
         yield

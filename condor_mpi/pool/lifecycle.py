@@ -63,8 +63,8 @@ def standing_pool() -> Pool | None:
         return None
     except (KeyError, TypeError, ValueError):
         raise CondorMpiError(
-            f"cannot read {folder / _PLAN}; another release of condor-mpi may have written it.\n"
-            "  Next: run `condor-mpi pool down`, then `condor-mpi pool up`."
+            f"cannot read {folder / _PLAN}; another release of condor-mpi may have written it.",
+            next_step="run `condor-mpi pool down`, then `condor-mpi pool up`.",
         ) from None
 
 
@@ -141,8 +141,8 @@ def _refuse_change(plan: Plan, mpi_prefix: str | None, nodes: int | None, cpus: 
     if not same_mpi or nodes not in (None, plan.nodes) or cpus not in (None, plan.cpus):
         raise UsageError(
             f"the pool is already up with --nodes {plan.nodes} --cpus {plan.cpus}"
-            f" --mpi-prefix {plan.mpi.prefix}.\n"
-            "  Next: to change it, run `condor-mpi pool down` first, which ends its jobs."
+            f" --mpi-prefix {plan.mpi.prefix}.",
+            next_step="to change it, run `condor-mpi pool down` first, which ends its jobs.",
         )
 
 
@@ -191,10 +191,11 @@ def _await_ready(pool: Pool) -> None:
 
 
 def _did_not_start(pool: Pool, reason: str, *logs: str) -> CondorMpiError:
+    ends = pool.log_ends("KeeperLog", "MasterLog", *logs)
     return CondorMpiError(
-        f"the pool did not start: {reason}\n{pool.log_ends('KeeperLog', 'MasterLog', *logs)}"
-        f"  Next: check that the HTCondor in {pool.plan.htcondor.prefix} is whole and that"
-        f" {pool.folder.parent} has free space; XDG_STATE_HOME moves the pool elsewhere."
+        f"the pool did not start: {reason}\n{ends}".rstrip(),
+        next_step=f"check that the HTCondor in {pool.plan.htcondor.prefix} is whole and that"
+        f" {pool.folder.parent} has free space; XDG_STATE_HOME moves the pool elsewhere.",
     )
 
 
@@ -213,9 +214,9 @@ def _clear(folder: Path) -> None:
     if survivors:
         ids = ",".join(map(str, survivors))
         raise CondorMpiError(
-            f"processes of the pool in {folder} did not end on SIGKILL.\n"
-            f"  Next: see what they wait for with `ps -o pid,stat,wchan,cmd -p {ids}`, then run"
-            " `condor-mpi pool down`."
+            f"processes of the pool in {folder} did not end on SIGKILL.",
+            next_step=f"see what they wait for with `ps -o pid,stat,wchan,cmd -p {ids}`, then run"
+            " `condor-mpi pool down`.",
         )
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():  # a job left a folder without write permission

@@ -81,13 +81,13 @@ def command(
             if gone:
                 raise gone
             if patience is None and time.monotonic() - began > PATIENCE:
-                command(info, "usage")
+                command(info, "usage", ping=True)
                 began = time.monotonic()
             if patience is not None and time.monotonic() - began > patience:
                 raise NoAnswer(
                     f"job {info.id} did not answer within {format_duration(patience)}, so a "
-                    "node is frozen or cut off. The command is withdrawn, unless it had begun. "
-                    "Next: try again."
+                    "node is frozen or cut off. The command is withdrawn, unless it had begun.",
+                    next_step="try again.",
                 )
             time.sleep(_POLL)
             if time.monotonic() - checked > _CHECK_EVERY:

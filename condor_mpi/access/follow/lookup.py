@@ -81,8 +81,8 @@ def look_up(name: str) -> JobInfo:
         if (record := Record(folder)).exists():
             return _by_record(record)
     raise UnknownJobError(
-        f"there is no job {shown(name)}. Next: give a number such as 412, a name in {RECORDS}/, "
-        "or the path of a run record."
+        f"there is no job {shown(name)}.",
+        next_step=f"give a number such as 412, a name in {RECORDS}/, or the path of a run record.",
     )
 
 
@@ -98,8 +98,8 @@ def _by_number(id_: str) -> JobInfo:
         return JobInfo(id_, here, None, False)
     if ad is None:
         raise UnknownJobError(
-            f"there is no job {id_} in the queue, the history or ./{RECORDS}/. "
-            "Next: `condor-mpi status` lists your jobs."
+            f"there is no job {id_} in the queue, the history or ./{RECORDS}/.",
+            next_step="`condor-mpi status` lists your jobs.",
         )
     if value(ad, "JobUniverse") == schedd.PARALLEL and value(ad, "ProcId"):
         return _by_number(f"{value(ad, 'ClusterId')}.0")

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.lines import Line, decode_lines
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
 
@@ -70,13 +72,20 @@ SHAPES: dict[str, dict[str, Any]] = {
         "rank": _Maybe(int),
         "stderr_tail": str,
         "out_of_memory": bool,
+        "cause": _Maybe(str),
+        "next_step": _Maybe(str),
     },
     "listed": {"files": int, "bytes": int},
     "progress": {"bytes_sent": int, "bytes_total": int, "waiting": bool},
     "waiting": {"why": str},
     "uploaded": {"node": int, "began": float},
     "delivered": {"files": int, "bytes": int, "missing": [str], "kept": [str]},
-    "ended": {"exit_code": int, "complaints": [str], "requeue": bool},
+    "ended": {
+        "exit_code": int,
+        "complaints": [str],
+        "problems": _Maybe([{"text": str, "next_step": str}]),
+        "requeue": bool,
+    },
 }
 
 
@@ -99,6 +108,12 @@ def _usable(line: Line) -> bool:
         and fits(line, {**shape, "attempt": int, "time": float})
         and 0 <= line["time"] < _LAST_DATE
     )
+
+
+def problem_in(text: str) -> Problem:
+    """For what reaches us only as text: a wrapper's stderr, a job's ad, or an older record."""
+    cause, _, next_step = text.partition("\nNext: ")
+    return Problem(cause, next_step)
 
 
 def program_cpu(usage: Line) -> float:
@@ -135,6 +150,7 @@ class Attempt:
 
     number: int
     events: list[Line] = field(default_factory=list)
+    late_usage: list[Line] = field(default_factory=list)  # which a long job keeps apart
 
     def all(self, *names: str) -> list[Line]:
         return [line for line in self.events if line["event"] in names]
@@ -142,6 +158,24 @@ class Attempt:
     def last(self, *names: str) -> Line:
         """The latest event with one of these names; empty if there is none."""
         return next((line for line in reversed(self.events) if line["event"] in names), {})
+
+    @property
+    def usages(self) -> list[Line]:
+        """The oldest first."""
+        usages = self.all("usage")
+        last = usages[-1]["time"] if usages else 0
+        return [*usages, *(line for line in self.late_usage if line["time"] > last)]
+
+    @property
+    def problems(self) -> list[Problem]:
+        """What went wrong with the program, and then with its output."""
+        outcome, ended = self.last("outcome"), self.last("ended")
+        first = problem_in(outcome.get("message", ""))
+        if outcome.get("cause") and outcome.get("next_step"):
+            first = Problem(outcome["cause"], outcome["next_step"])
+        rest = [Problem(one["text"], one["next_step"]) for one in ended.get("problems") or ()]
+        rest = rest or [problem_in(text) for text in ended.get("complaints", ())]
+        return [problem for problem in (first, *rest) if problem.text]
 
     @property
     def token(self) -> str:
@@ -154,7 +188,7 @@ class Attempt:
 
     @property
     def last_seen(self) -> float:
-        return float(max(line["time"] for line in self.events))
+        return float(max(line["time"] for line in (*self.events, *self.late_usage)))
 
     @property
     def members(self) -> dict[int, Line]:
@@ -180,6 +214,7 @@ class Record:
         self._identity: tuple[int, int] | None = None
         self._tail = LineTail(self._events)
         self._attempts: dict[int, Attempt] = {}
+        self._usage_read: dict[Path, int] = {}  # when each file had last changed
 
     @property
     def _events(self) -> Path:
@@ -201,7 +236,17 @@ class Record:
         for line in filter(_usable, self._tail.more()):
             number = line["attempt"]
             self._attempts.setdefault(number, Attempt(number)).events.append(line)
+        for attempt in self._attempts.values():
+            self._read_late_usage(attempt)
         return list(self._attempts.values())
+
+    def _read_late_usage(self, attempt: Attempt) -> None:
+        path = self.stream(attempt.number, "usage.jsonl")
+        with suppress(OSError):
+            if self._usage_read.get(path) != (changed := path.stat().st_ctime_ns):
+                lines = filter(_usable, decode_lines(path.read_bytes()))
+                attempt.late_usage = [line for line in lines if line["event"] == "usage"]
+                self._usage_read[path] = changed
 
     def header(self) -> Line:
         """The latest `attempt` event; empty if there is none."""

@@ -8,6 +8,7 @@ from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, program_cpu
 from condor_mpi.access.follow.restarts import Restart, restarts_of
 from condor_mpi.access.follow.status import current_attempt, status_of
+from condor_mpi.access.htcondor.event_log import EventLog
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.outcome import FINISHED
 
@@ -186,7 +187,7 @@ def _attempt(
     """`now` is given for the attempt that is running."""
     ended, delivered = attempt.last("ended"), attempt.last("delivered")
     end = max(attempt.last_seen, 0 if ended else now or (restart.time if restart else 0))
-    usage, spans = fresh_usage or attempt.last("usage"), _spans(attempt, end)
+    usage, spans = fresh_usage or next(reversed(attempt.usages), {}), _spans(attempt, end)
     by_node = {line["node"]: line for line in usage.get("nodes", ())}
     nodes = [_node(attempt, m, by_node.get(n, {}), spans) for n, m in attempt.members.items()]
     ranks = [rank.cpu_seconds for node in nodes for rank in node.ranks if rank.rank >= 0]
@@ -213,7 +214,7 @@ def _attempt(
 
 def report_of(info: JobInfo, now: float, fresh_usage: Line | None = None) -> Report:
     status, running = status_of(info), current_attempt(info)
-    restarts = {restart.attempt: restart for restart in restarts_of(info)}
+    restarts = {restart.attempt: restart for restart in restarts_of(info, EventLog(info.ad))}
     attempts = [
         _attempt(each, None, now, fresh_usage)
         if each is running

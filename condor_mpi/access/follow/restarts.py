@@ -10,7 +10,7 @@ from functools import cached_property
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt
 from condor_mpi.access.follow.status import current_attempt, state_of
-from condor_mpi.access.htcondor.event_log import Run, broken_runs, host_of
+from condor_mpi.access.htcondor.event_log import EventLog, Run, host_of
 from condor_mpi.access.htcondor.host_history import starter_ends
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.outcome import LOST, SIGNALLED, describe_status
@@ -40,9 +40,9 @@ def _hosts(attempt: Attempt, run: Run) -> dict[int, str]:
     return {**run.hosts, **slots, **joined}
 
 
-def _pair(info: JobInfo) -> list[tuple[Attempt, Run]]:
+def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
     """An attempt's token is when HTCondor began the run, by the same clock as the log's."""
-    runs, attempts, state = broken_runs(info), info.attempts(), state_of(info)
+    runs, attempts, state = log.broken_runs(), info.attempts(), state_of(info)
     begins = [float(a.token) if a.token.isdecimal() else a.began for a in attempts]
     pairs = []
     for attempt, begin, until in zip(attempts, begins, [*begins[1:], float("inf")]):
@@ -70,8 +70,8 @@ def _pair(info: JobInfo) -> list[tuple[Attempt, Run]]:
 
 
 class _Inquiry:
-    def __init__(self, info: JobInfo) -> None:
-        self._info, self.pairs = info, _pair(info)
+    def __init__(self, info: JobInfo, log: EventLog) -> None:
+        self._info, self.pairs = info, _pair(info, log)
 
     @cached_property
     def _ends(self) -> dict[str, list[Line]]:
@@ -144,8 +144,8 @@ class _Inquiry:
         return None
 
 
-def restarts_of(info: JobInfo) -> list[Restart]:
-    inquiry, restarts = _Inquiry(info), []
+def restarts_of(info: JobInfo, log: EventLog) -> list[Restart]:
+    inquiry, restarts = _Inquiry(info, log), []
     for attempt, run in inquiry.pairs:
         cause, host, node = inquiry.cause(attempt, run)
         memory = attempt.last("outcome").get("out_of_memory") or _OUT_OF_MEMORY.search(run.reason)

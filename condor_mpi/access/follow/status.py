@@ -202,7 +202,7 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
     elif since is None and attempts:
         since = last.last_seen
 
-    usages = [*last.all("usage"), *([fresh_usage] if fresh_usage else [])]
+    usages = [*last.usages, *([fresh_usage] if fresh_usage else [])]
     usage = usages[-1] if usages else {}
     wall = usage.get("wall_seconds", 0)
     before: Line = next((u for u in reversed(usages) if wall - u["wall_seconds"] >= 2), {})

@@ -69,28 +69,31 @@ def _check_shadow(info: JobInfo) -> None:
     # After a hold and a release, such a job is idle.
     if state_of(info) in ("running", "idle") and stuck_attempt(info):
         raise NoExitCodeError(
-            f"gave up waiting: the job's {MISSED_END} Next: `condor-mpi why {info.id}`."
+            f"gave up waiting: the job's {MISSED_END}", next_step=f"`condor-mpi why {info.id}`."
         )
 
 
 def _ping(info: JobInfo) -> None:
     """With no schedd to ask, only an answer shows that a job was not killed outright."""
     try:
-        control.command(info, "usage", _PING_PATIENCE)
+        control.command(info, "usage", _PING_PATIENCE, ping=True)
     except CommandError as error:
         if status_of(info).phase not in (None, "leaving"):
-            raise NoExitCodeError(f"gave up waiting: {error}") from error
+            raise NoExitCodeError(
+                f"gave up waiting: {error.message}", next_step=error.next_step
+            ) from error
 
 
 def final_code(status: Status) -> int:
     """The exit code in the last status that `watch` gave."""
     if status.state == "held":
         raise NoExitCodeError(
-            f"job {status.job} is held: {(status.reason or 'no reason given').rstrip('.')}. "
-            f"Next: `condor-mpi why {status.job}`."
+            f"job {status.job} is held: {(status.reason or 'no reason given').rstrip('.')}.",
+            next_step=f"`condor-mpi why {status.job}`.",
         )
     if status.exit_code is None:
         raise NoExitCodeError(
-            f"job {status.job} is gone, and left no exit code. Next: `condor-mpi why {status.job}`."
+            f"job {status.job} is gone, and left no exit code.",
+            next_step=f"`condor-mpi why {status.job}`.",
         )
     return status.exit_code

@@ -19,8 +19,8 @@ def _run(text: str, directory: Path, *flags: str) -> subprocess.CompletedProcess
     tool = shutil.which("condor_submit")
     if tool is None:
         raise ScheddError(
-            "condor_submit is not on PATH, so this is not an HTCondor access point. "
-            "Next: log in to one, or start a pool here with `condor-mpi pool up`."
+            "condor_submit is not on PATH, so this is not an HTCondor access point.",
+            next_step="log in to one, or start a pool here with `condor-mpi pool up`.",
         )
     return subprocess.run(
         [tool, *flags, "-"], input=os.fsencode(text), cwd=directory, capture_output=True

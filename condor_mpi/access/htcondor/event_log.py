@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
-from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.htcondor import schedd
 
 _SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
@@ -36,60 +36,6 @@ def host_of(slot: str) -> str:
     return slot.rpartition("@")[2]
 
 
-def _read_cluster(info: JobInfo) -> Iterator[Any]:
-    log = info.get("UserLog") or info.get("DAGManNodesLog")
-    path = os.path.join(info.get("Iwd", ""), log or "")
-    if not log or not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return
-    htcondor = schedd.bindings()
-    try:
-        for event in htcondor.JobEventLog(path).events(stop_after=0):
-            if event.cluster == info.get("ClusterId"):
-                yield event
-    except (htcondor.HTCondorException, OSError, ValueError):
-        pass  # a log that is torn still tells of what came before
-
-
-def _timed(info: JobInfo) -> Iterator[tuple[int, Any]]:
-    """The log has the schedd's local time, which need not be the reader's."""
-    zone = 0
-    for event in _read_cluster(info):
-        if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
-            apart = info.get("QDate", event.timestamp) - event.timestamp
-            zone = round(apart / _ZONE_STEP) * _ZONE_STEP
-        yield event.timestamp + zone, event
-
-
-def _events(info: JobInfo) -> list[tuple[int, Any]]:
-    """This job's own, each once and with its time."""
-    events: list[tuple[int, Any]] = []
-    sandboxes: dict[int, tuple[str, str]] = {}  # by node
-    for at, event in _timed(info):
-        if not info.is_parallel and event.proc != info.get("ProcId", event.proc):
-            continue
-        if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
-            events.clear()
-            sandboxes.clear()
-        if not _is_start(event) or _is_new(event, sandboxes):
-            events.append((at, event))
-    return events
-
-
-def messages(info: JobInfo) -> list[str]:
-    """What the wrappers of the last run wrote to the log."""
-    # A run that still fetches its input has logged no start. For a job that has ended, this date
-    # is of no use: it may be that of a second shadow, which only logged the end.
-    running = info.get("JobStatus") == schedd.RUNNING
-    began = info.get("JobCurrentStartDate", 0) if running else 0
-    texts: list[str] = []
-    for at, event in _events(info):
-        if _is_start(event) and not event.get("Node"):
-            texts.clear()
-        elif int(event.type) == _MESSAGE and at >= began:
-            texts += re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
-    return texts
-
-
 def _is_start(event: Any) -> bool:
     """Of one node. The start of a whole parallel job may be logged after node 0 has spoken."""
     return int(event.type) in (_NODE_STARTED, _STARTED) and "SlotName" in event
@@ -103,33 +49,94 @@ def _is_new(start: Any, sandboxes: dict[int, tuple[str, str]]) -> bool:
     return place != before or not folder
 
 
-def broken_runs(info: JobInfo) -> list[Run]:
-    runs: list[Run] = []
-    run = Run()
-    for at, event in _events(info):
-        code = int(event.type)
-        if _is_start(event):
-            if event.get("Node", 0) in run.hosts:
+class EventLog:
+    """The events of the job whose ad this is. The file is read once, when it is first needed."""
+
+    def __init__(self, ad: schedd.ClassAd | None) -> None:
+        self._get = partial(schedd.value, ad)
+
+    def _read_cluster(self) -> Iterator[Any]:
+        log = self._get("UserLog") or self._get("DAGManNodesLog")
+        path = os.path.join(self._get("Iwd", ""), log or "")
+        if not log or not os.path.isfile(path) or not os.access(path, os.R_OK):
+            return
+        htcondor = schedd.bindings()
+        try:
+            for event in htcondor.JobEventLog(path).events(stop_after=0):
+                if event.cluster == self._get("ClusterId"):
+                    yield event
+        except (htcondor.HTCondorException, OSError, ValueError):
+            pass  # a log that is torn still tells of what came before
+
+    def _timed(self) -> Iterator[tuple[int, Any]]:
+        """The log has the schedd's local time, which need not be the reader's."""
+        zone = 0
+        for event in self._read_cluster():
+            if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
+                apart = self._get("QDate", event.timestamp) - event.timestamp
+                zone = round(apart / _ZONE_STEP) * _ZONE_STEP
+            yield event.timestamp + zone, event
+
+    @cached_property
+    def _events(self) -> list[tuple[int, Any]]:
+        """This job's own, each once and with its time."""
+        events: list[tuple[int, Any]] = []
+        sandboxes: dict[int, tuple[str, str]] = {}  # by node
+        parallel = self._get("JobUniverse") == schedd.PARALLEL
+        for at, event in self._timed():
+            if not parallel and event.proc != self._get("ProcId", event.proc):
+                continue
+            if int(event.type) == _SUBMITTED:  # an earlier job may have had its number
+                events.clear()
+                sandboxes.clear()
+            if not _is_start(event) or _is_new(event, sandboxes):
+                events.append((at, event))
+        return events
+
+    def messages(self) -> list[str]:
+        """What the wrappers of the last run wrote to the log."""
+        # A run that still fetches its input has logged no start. For a job that has ended, this
+        # date is of no use: it may be that of a second shadow, which only logged the end.
+        running = self._get("JobStatus") == schedd.RUNNING
+        began = self._get("JobCurrentStartDate", 0) if running else 0
+        texts: list[str] = []
+        for at, event in self._events:
+            if _is_start(event) and not event.get("Node"):
+                texts.clear()
+            elif int(event.type) == _MESSAGE and at >= began:
+                texts += re.findall(r"^condor-mpi: (.*)", event.get("Info", ""))
+        return texts
+
+    def broken_runs(self) -> list[Run]:
+        runs: list[Run] = []
+        run = Run()
+        for at, event in self._events:
+            code = int(event.type)
+            if _is_start(event):
+                if event.get("Node", 0) in run.hosts:
+                    runs.append(run)
+                    run = Run()
+                run.start, run.end = run.start or at, at
+                host = run.hosts[event.get("Node", 0)] = host_of(event["SlotName"])
+                if address := re.match(r"<(.+?):\d+[?>]", event.get("ExecuteHost", "")):
+                    run.addresses[address[1]] = host
+            elif code == _TERMINATED:
+                run.how = "ended"
+            elif code == _ERROR:
+                run.reason, run.host = (
+                    event.get("ErrorMsg", ""),
+                    host_of(event.get("ExecuteHost", "")),
+                )
+            elif code == _HELD and not run.start:
+                if runs and at - runs[-1].end <= 2:  # a hold is logged after its eviction
+                    runs[-1].how, runs[-1].reason = "held", event.get("HoldReason", "")
+            elif code in (_EVICTED, _BROKEN, _HELD, _LEASE_OVER):
+                evicted = "requeued" if event.get("TerminatedAndRequeued") else "evicted"
+                run.how = {_EVICTED: evicted, _HELD: "held"}.get(code, "broken")
+                said = (event.get(name) for name in ("Reason", "HoldReason", "Message"))
+                run.reason, run.end = next(filter(None, said), run.reason), at
                 runs.append(run)
                 run = Run()
-            run.start, run.end = run.start or at, at
-            host = run.hosts[event.get("Node", 0)] = host_of(event["SlotName"])
-            if address := re.match(r"<(.+?):\d+[?>]", event.get("ExecuteHost", "")):
-                run.addresses[address[1]] = host
-        elif code == _TERMINATED:
-            run.how = "ended"
-        elif code == _ERROR:
-            run.reason, run.host = event.get("ErrorMsg", ""), host_of(event.get("ExecuteHost", ""))
-        elif code == _HELD and not run.start:
-            if runs and at - runs[-1].end <= 2:  # a hold is logged after its eviction
-                runs[-1].how, runs[-1].reason = "held", event.get("HoldReason", "")
-        elif code in (_EVICTED, _BROKEN, _HELD, _LEASE_OVER):
-            evicted = "requeued" if event.get("TerminatedAndRequeued") else "evicted"
-            run.how = {_EVICTED: evicted, _HELD: "held"}.get(code, "broken")
-            said = (event.get(name) for name in ("Reason", "HoldReason", "Message"))
-            run.reason, run.end = next(filter(None, said), run.reason), at
-            runs.append(run)
-            run = Run()
-    idle = info.get("JobStatus") == schedd.IDLE
-    over_by = info.get("EnteredCurrentStatus" if idle else "JobCurrentStartDate", 0)
-    return [*runs, run] if run.start and run.end < over_by else runs
+        idle = self._get("JobStatus") == schedd.IDLE
+        over_by = self._get("EnteredCurrentStatus" if idle else "JobCurrentStartDate", 0)
+        return [*runs, run] if run.start and run.end < over_by else runs

@@ -36,8 +36,8 @@ def connection() -> Iterator[Any]:
         yield htcondor.Schedd()
     except (htcondor.HTCondorException, OSError) as error:
         raise ScheddError(
-            f"the schedd cannot be reached ({' '.join(str(error).split()).rstrip('.')}). "
-            "Next: see whether `condor_q` works here."
+            f"the schedd cannot be reached ({' '.join(str(error).split()).rstrip('.')}).",
+            next_step="see whether `condor_q` works here.",
         ) from error
 
 

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.htcondor.schedd import PARALLEL, bindings, connection, value
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.values import format_size, plural, some
 
 # The unit in which ads count a resource, in bytes; 0 for things that are counted singly.
 _RESOURCES = {"Cpus": 0, "Memory": 1 << 20, "Disk": 1 << 10, "GPUs": 0}
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|=\?=|&&|\|\||[?()[\]{}]""")
-_SEE_DOCTOR = "Next: `condor-mpi doctor` prints the lines to send to the administrator."
+_SEE_DOCTOR = "`condor-mpi doctor` prints the lines to send to the administrator."
 
 
 class Slot(NamedTuple):
@@ -71,7 +72,8 @@ def read_slots(constraint: str = "true") -> list[Slot]:
         )
     except htcondor2.HTCondorException as error:
         raise ScheddError(
-            "the pool's collector cannot be reached. Next: see whether `condor_status` works here."
+            "the pool's collector cannot be reached.",
+            next_step="see whether `condor_status` works here.",
         ) from error
     return sorted(map(as_slot, ads), key=lambda slot: (slot.host, slot.name))
 
@@ -106,7 +108,7 @@ def explain_no_slots(slots: Sequence[Slot], schedd: str) -> str:
     )
 
 
-def explain_fit(job_ad: Any, schedd: str | None = None) -> str | None:
+def explain_fit(job_ad: Any, schedd: str | None = None) -> Problem | None:
     """None if the job could run here some day; else the reason, and what would fit.
 
     `job_ad` is the whole ad. `schedd` is the schedd's name, for a job that is not yet queued.
@@ -118,13 +120,15 @@ def explain_fit(job_ad: Any, schedd: str | None = None) -> str | None:
     dedicated = dedicated_slots()
     if ours := serving(dedicated, schedd):
         return explain_among(job, ours)
-    return f"{explain_no_slots(dedicated, schedd)}\n{_SEE_DOCTOR}"
+    return Problem(explain_no_slots(dedicated, schedd), _SEE_DOCTOR)
 
 
-def explain_among(job: Any, slots: Sequence[Slot]) -> str | None:
+def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
     """Like `explain_fit`, given the slots that would serve the job."""
     if not slots:
-        return "the pool has no slots.\nNext: ask the administrator whether its hosts are down."
+        return Problem(
+            "the pool has no slots.", "ask the administrator whether its hosts are down."
+        )
     nodes = int(_number(job, "MinHosts") or 1)
     custom = {name for slot in slots for name in str(value(slot.ad, "MachineResources")).split()}
     names = {name.lower(): name for name in (*sorted(custom), *_RESOURCES)}.values()
@@ -135,10 +139,10 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> str | None:
         accepted = [slot for slot in allowed if _satisfies(slot, job, clause)]
         if not accepted:
             left = " that meet the requirements before it" if narrowed else ""
-            return (
+            return Problem(
                 f"its requirement {clause} is met by none of the {plural(len(allowed), 'slot')}"
-                f"{left}.\nNext: change it; `condor_status -long {allowed[0].name}` shows what a "
-                "slot offers."
+                f"{left}.",
+                f"change it; `condor_status -long {allowed[0].name}` shows what a slot offers.",
             )
         narrowed += [clause] if len(accepted) < len(allowed) else []
         allowed = accepted
@@ -161,7 +165,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> str | None:
             f"it asks for {plural(nodes, 'node')}{f' with {each} each' if each else ''}, and the "
             f"slots{among} have room for {room}{' in one scheduling group' if grouped else ''}."
         )
-    return f"{problem}\nNext: {_what_fits(allowed)}."
+    return Problem(problem, f"ask for what fits in {some(describe_shapes(allowed), 4)}.")
 
 
 def _room(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -> int:
@@ -193,10 +197,6 @@ def describe_shapes(slots: Sequence[Slot]) -> list[str]:
         for slot in slots
     )
     return [f"{plural(count, 'slot')} ({shape})" for shape, count in shapes.most_common()]
-
-
-def _what_fits(slots: Sequence[Slot]) -> str:
-    return f"ask for what fits in {some(describe_shapes(slots), 4)}"
 
 
 def _satisfies(slot: Slot, job: Any, clause: str) -> bool:

@@ -37,8 +37,8 @@ class CarriedMpi:
             self._from_wheel(source.lower())
         else:
             raise UsageError(
-                f"--carry-mpi {shown(source)}: there is no bin/mpirun in it.\n"
-                "Next: `pip install --prefix mpi mpich`, then --carry-mpi mpi."
+                f"--carry-mpi {shown(source)}: there is no bin/mpirun in it.",
+                next_step="`pip install --prefix mpi mpich`, then --carry-mpi mpi.",
             )
         self._stats = [(self._root / path).lstat() for path in self._files]
 
@@ -47,8 +47,8 @@ class CarriedMpi:
             files = importlib.metadata.files(name) or ()
         except importlib.metadata.PackageNotFoundError:
             raise UsageError(
-                f"--carry-mpi {name}: that wheel is not installed beside condor-mpi.\n"
-                f"Next: `pip install --prefix mpi {name}`, then --carry-mpi mpi."
+                f"--carry-mpi {name}: that wheel is not installed beside condor-mpi.",
+                next_step=f"`pip install --prefix mpi {name}`, then --carry-mpi mpi.",
             ) from None
         paths = [Path(os.path.normpath(file.locate())) for file in files]
         launchers = (path.parent.parent for path in paths if path.match("bin/mpirun"))

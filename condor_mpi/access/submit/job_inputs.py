@@ -21,6 +21,7 @@ class Inputs:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._places: dict[str, str] = {}  # by source, as it is written in the submit file
+        self._first_at: dict[str, str] = {}  # the first source that lands under each top name
         self._sizes: dict[Path, int] = {}
         self.notes: list[str] = []
 
@@ -44,8 +45,8 @@ class Inputs:
             self._claim(name, name.rpartition("/")[2])
         elif not name or not os.path.exists(self._directory / name):
             raise UsageError(
-                f"the input {shown(name)} does not exist in {self._directory}.\n"
-                "Next: check its name. Nothing was queued."
+                f"the input {shown(name)} does not exist in {self._directory}.",
+                next_step="check its name. Nothing was queued.",
             )
         elif self._source(name) == ".":
             for entry in sorted(set(os.listdir(self._directory)) - {RECORDS}):
@@ -73,7 +74,8 @@ class Inputs:
         if os.path.isabs(word):
             return not self._is_local(word)
         top = os.path.normpath(word).partition("/")[0]
-        return any(place == top != source for source, place in self._places.items())
+        source = self._first_at.get(top, top)
+        return self._places.get(source) == top != source
 
     def _is_local(self, word: str) -> bool:
         """Absolute paths outside the user's own folders, such as /usr/bin/env, are the nodes'."""
@@ -124,13 +126,14 @@ class Inputs:
         return place
 
     def _claim(self, source: str, place: str) -> None:
-        for other, taken in self._places.items():
-            moved = source != place or other != taken
-            if moved and other != source and taken.split("/")[0] == place.split("/")[0]:
-                raise UsageError(
-                    f"{shown(other)} and {shown(source)} would both be "
-                    f"{shown(place.split('/')[0])} on the nodes.\nNext: rename one of them."
-                )
+        """Paths that keep their places may share a top name. One that is moved needs its own."""
+        top = place.partition("/")[0]
+        other = self._first_at.setdefault(top, source)
+        if other != source and (source != place or other != self._places[other]):
+            raise UsageError(
+                f"{shown(other)} and {shown(source)} would both be {shown(top)} on the nodes.",
+                next_step="rename one of them.",
+            )
         self._places[source] = place
 
     def _check(self, path: Path) -> None:
@@ -145,8 +148,8 @@ class Inputs:
             problem = "you may not read it"
         if problem:
             raise UsageError(
-                f"{shown(os.path.relpath(path, self._directory))} cannot be sent: {problem}.\n"
-                "Next: replace it with a copy, or move it away. Nothing was queued."
+                f"{shown(os.path.relpath(path, self._directory))} cannot be sent: {problem}.",
+                next_step="replace it with a copy, or move it away. Nothing was queued.",
             )
         if path.is_file():
             self._sizes[path] = path.stat().st_size
@@ -176,14 +179,14 @@ def require_program(directory: Path, program: str) -> None:
         raise _not_found("program", program, directory)
     if path.suffix == ".py" and os.path.isfile(path) and read_from(path, 0, 2) != b"#!":
         raise UsageError(
-            f"{shown(program)} does not start with #!, so a shell would run it.\n"
-            f"Next: write `python3 {shown(program)}`. Nothing was queued."
+            f"{shown(program)} does not start with #!, so a shell would run it.",
+            next_step=f"write `python3 {shown(program)}`. Nothing was queued.",
         )
 
 
 def _not_found(what: str, name: str, directory: Path) -> UsageError:
     return UsageError(
-        f"the {what} {shown(name)} was not found in {directory}.\n"
-        "Next: check its name. Nothing was queued.",
+        f"the {what} {shown(name)} was not found in {directory}.",
         NOT_FOUND,
+        next_step="check its name. Nothing was queued.",
     )

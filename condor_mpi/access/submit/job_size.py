@@ -24,8 +24,9 @@ def nodes_and_cpus(
     if nodes is None:
         if options.ranks is None:
             raise UsageError(
-                "the job's size is missing.\n"
-                "Next: give the nodes and their CPUs, as in -N 3 -c 4, or the ranks, as in -n 12."
+                "the job's size is missing.",
+                next_step="give the nodes and their CPUs, as in -N 3 -c 4, or the ranks, as in -n "
+                "12.",
             )
         sizes = Counter(int(slot.amount("Cpus")) for slot in slots)
         usual = cpus or max(sizes, key=sizes.__getitem__, default=1)

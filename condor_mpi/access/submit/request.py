@@ -79,7 +79,7 @@ def _completed(given: Given, directory: Path | None, strict: bool) -> list[str]:
             return [name, f"{text}={os.environ[text]}"]
         if strict:
             raise UsageError(
-                f"-x {text}: there is no such variable here.\n"
-                f"Next: export it, or write -x {text}=VALUE."
+                f"-x {text}: there is no such variable here.",
+                next_step=f"export it, or write -x {text}=VALUE.",
             )
     return given.words()

@@ -21,7 +21,7 @@ from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.generator import bundle
 from condor_mpi.generator.replacing import replacing
-from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.options import check_complete, resolve, split_command
@@ -51,7 +51,7 @@ class Submission:
         submit_text.quote_value("the directory", f"{self.directory}/", "submit from another")
         words = [os.fspath(word) for word in command]
         if not words or not words[0]:
-            raise UsageError("no program was given.\nNext: name it after the options.")
+            raise UsageError("no program was given.", next_step="name it after the options.")
         self.name = _name(request.get("name"), words)
         self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
         self._own = submit_lines.own_lines(request.get("append", ()))
@@ -157,7 +157,7 @@ class Submission:
             path = self.directory / name
             if not force and os.path.lexists(path) and path.read_bytes() != data:
                 raise UsageError(
-                    f"{name} exists already.\nNext: choose another --name, or add --force."
+                    f"{name} exists already.", next_step="choose another --name, or add --force."
                 )
         for name, data in contents.items():
             self._save(name, data)
@@ -181,8 +181,9 @@ class Submission:
         text = self._text(wrapper, archive)
         if misfit := self._misfit(text, ask_pool=not force):
             raise NeverFitsError(
-                f"this job can never run here: {misfit}\n"
-                f"Its layout would be {self.layout}. Nothing was queued; --force queues it."
+                f"this job can never run here: {misfit.text}\n"
+                f"Its layout would be {self.layout}. Nothing was queued; --force queues it.",
+                next_step=misfit.next_step,
             )
         cluster = condor_submit.queue(text, self.directory)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
@@ -190,15 +191,19 @@ class Submission:
         try:
             return Job(cluster)
         except CondorMpiError as error:
-            raise ScheddError(f"job {cluster}.0 was queued, but then {error}") from error
+            raise ScheddError(
+                f"job {cluster}.0 was queued, but then {error.message}", next_step=error.next_step
+            ) from error
 
-    def _misfit(self, text: str, ask_pool: bool = True) -> str | None:
+    def _misfit(self, text: str, ask_pool: bool = True) -> Problem | None:
         ad, warnings = condor_submit.preview(text, self.directory)
         self.notes += [f"condor_submit says: {warnings}"] if warnings else []
         for key, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
             folder = (self.directory / value(ad, attribute, key)).parent
             if key in self._own and not folder.is_dir():
-                raise UsageError(f"there is no folder {folder}.\nNext: make it; HTCondor does not.")
+                raise UsageError(
+                    f"there is no folder {folder}.", next_step="make it; HTCondor does not."
+                )
         return slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
 
     def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:

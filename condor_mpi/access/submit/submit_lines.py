@@ -44,8 +44,8 @@ def own_lines(lines: Sequence[str]) -> dict[str, tuple[str, str]]:
     for one in statements("\n".join(lines).replace("\r\n", "\n")):
         if one.key in _OURS:
             raise UsageError(
-                f"--append {shown(one.lines[0])}: `submit` sets this itself.\n"
-                f"Next: {_OURS[one.key]}."
+                f"--append {shown(one.lines[0])}: `submit` sets this itself.",
+                next_step=f"{_OURS[one.key]}.",
             )
         if one.key and not one.lines[-1].rstrip().endswith("\\"):
             found[one.key] = one.spelled, one.value

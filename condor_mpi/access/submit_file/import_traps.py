@@ -15,7 +15,7 @@ class Trap(NamedTuple):
     value: str
     note: str
     replacement: str | None = None  # the new line, with {value}; empty to drop it; None to keep it
-    fatal: bool = False
+    way_out: str = ""  # with one, the line is refused
 
     def catches(self, key: str, value: str) -> bool:
         return bool(re.fullmatch(self.key, key) and re.search(self.value, value, re.IGNORECASE))
@@ -27,17 +27,17 @@ def _slurm(key: str, advice: str) -> Trap:
 
 # fmt: off
 TRAPS = (
-    Trap("universe", r"^(docker|container)$", "parallel jobs cannot use this universe. Next: "
-         "write `universe = parallel`, and start the arguments with the container's command, as "
-         "in `apptainer exec image.sif ./solver`.", fatal=True),
+    Trap("universe", r"^(docker|container)$", "parallel jobs cannot use this universe.",
+         way_out="write `universe = parallel`, and start the arguments with the container's "
+         "command, as in `apptainer exec image.sif ./solver`."),
     Trap("universe", r"^(?!parallel$|\$)", "a job of several nodes needs the parallel universe.",
          "universe = parallel"),
     Trap("container_image|docker_image", ".", "parallel jobs ignore this. Start the arguments "
          "with the container's command, as in `apptainer exec image.sif ./solver`."),
     Trap("output_destination", ".", "output returns through chirp, which only reaches the access "
-         "point. Next: remove the line; `initialdir` chooses where output lands.", fatal=True),
+         "point.", way_out="remove the line; `initialdir` chooses where output lands."),
     Trap("transfer_output_remaps", "://", "output returns through chirp, which cannot write to a "
-         "URL. Next: give a path instead.", fatal=True),
+         "URL.", way_out="give a path instead."),
     Trap("transfer_executable", _FALSE, "the wrapper is not installed on the nodes.", ""),
     Trap("want_io_proxy", _FALSE, "the nodes meet through chirp, which this turned off.", ""),
     Trap(r"\+parallelshutdownpolicy", "WAIT_FOR_ALL", "the wrapper waits for all nodes itself, "

@@ -40,8 +40,8 @@ def convert(text: str, source: str, wrapper: str = WRAPPER, replace: bool = Fals
     """`source` is the file's path. `replace` vouches that its executable is a launcher script."""
     if "\0" in text:
         raise UsageError(
-            f"{shown(source)} holds NUL bytes, so it is UTF-16 or not text.\n"
-            "Next: save it as UTF-8."
+            f"{shown(source)} holds NUL bytes, so it is UTF-16 or not text.",
+            next_step="save it as UTF-8.",
         )
     return _Conversion(text, source, wrapper, replace).result()
 
@@ -58,7 +58,8 @@ class _Conversion:
         if not self._macros.keys() & {"universe", "executable", "arguments", "machine_count"}:
             raise UsageError(
                 f"{shown(source)} is not a submit file: it has no `universe`, `executable` or "
-                "`arguments`.\nNext: `condor-mpi template basic` prints one to start from."
+                "`arguments`.",
+                next_step="`condor-mpi template basic` prints one to start from.",
             )
 
     def _with(self, key: str) -> list[Statement]:
@@ -72,9 +73,9 @@ class _Conversion:
         if replacement is not None:
             self._changes[one.number] = replacement
 
-    def _refusal(self, one: Statement, text: str) -> UsageError:
+    def _refusal(self, one: Statement, text: str, next_step: str) -> UsageError:
         where = f"{shown(self._source)}, line {one.number}: {one.lines[0].strip()}"
-        return UsageError(f"{where}\n" + text.replace(" Next:", "\nNext:"))
+        return UsageError(f"{where}\n{text}", next_step=next_step)
 
     def result(self) -> Converted:
         script = self._executable()
@@ -98,8 +99,8 @@ class _Conversion:
             if not known and not self._replace and "$(" not in path:
                 raise self._refusal(
                     one,
-                    "This is not a copy of openmpiscript or mp2script, as far as can be seen. "
-                    "Next: if it is one, add --replace. If it is your own program, put it first "
+                    "This is not a copy of openmpiscript or mp2script, as far as can be seen.",
+                    "if it is one, add --replace. If it is your own program, put it first "
                     "in `arguments` and in `transfer_input_files`, then add --replace.",
                 )
             script = f"{os.path.basename(path)}\n{text}"
@@ -127,8 +128,8 @@ class _Conversion:
             for trap in (*TRAPS, *(() if one.key in used else SLURM_WORDS)):
                 if not one.key or not trap.catches(one.key, self._value(one)):
                     continue
-                if trap.fatal:
-                    raise self._refusal(one, trap.note[0].upper() + trap.note[1:])
+                if trap.way_out:
+                    raise self._refusal(one, trap.note[0].upper() + trap.note[1:], trap.way_out)
                 line = trap.replacement and trap.replacement.format(value=one.value)
                 self._note(one, trap.note, line)
             if one.key and re.search("[\u00a0\u2013\u2018\u2019\u201c\u201d]", "".join(one.lines)):
@@ -143,7 +144,7 @@ class _Conversion:
                 r"(?i)\s*(#|$|(if|elif|else|endif|use|error|warning)\b)", one.lines[0]
             ):
                 raise self._refusal(
-                    one, "HTCondor cannot read this line. Next: write it as `key = value`."
+                    one, "HTCondor cannot read this line.", "write it as `key = value`."
                 )
 
     def _folder(self, one: Statement) -> None:
@@ -162,11 +163,12 @@ class _Conversion:
         except UsageError as error:
             raise self._refusal(
                 one,
-                f"These options were the old script's, and {error} Next: remove them, or "
-                "replace them with run options; `condor-mpi wrapper --help` lists those.",
+                f"These options were the old script's, and {error}",
+                "remove them, or replace them with run options; `condor-mpi wrapper --help` "
+                "lists those.",
             ) from None
         if not command:
-            raise self._refusal(one, "No program is named. Next: name it first in `arguments`.")
+            raise self._refusal(one, "No program is named.", "name it first in `arguments`.")
         names = {option.name for option, _ in given}
         if script is None or names & {"--script", *_LAYOUT}:
             return

@@ -45,8 +45,8 @@ def _refuse(what: str, text: str, rules: dict[str, str], remedy: str) -> None:
     for pattern, name in rules.items():
         if re.search(pattern, text):
             raise UsageError(
-                f"{what} {shown(text)} holds {name}, which a submit file cannot express.\n"
-                f"Next: {remedy}."
+                f"{what} {shown(text)} holds {name}, which a submit file cannot express.",
+                next_step=f"{remedy}.",
             )
 
 

@@ -10,19 +10,18 @@ from pathlib import Path
 
 from condor_mpi.access.follow.early_release import TOO_SOON, is_still_leaving
 from condor_mpi.access.follow.lookup import JobInfo
-from condor_mpi.access.follow.record import Attempt, read_from
+from condor_mpi.access.follow.record import Attempt, problem_in, read_from
 from condor_mpi.access.follow.restarts import Restart, restarts_of
 from condor_mpi.access.follow.status import Status, current_attempt, describe, status_of
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
-from condor_mpi.access.htcondor.event_log import host_of, messages
+from condor_mpi.access.htcondor.event_log import EventLog, host_of
 from condor_mpi.access.why.idle import why_idle
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, WAITING
 from condor_mpi.model.values import format_duration, plural, some
 
 _MORE_MEMORY = "ask for more memory on each node (--memory, or `request_memory`)."
-_KEEPS_TRYING = (
-    "Next: mend that. The job keeps trying until its --transfer-timeout, and loses nothing."
-)
+_KEEPS_TRYING = "mend that. The job keeps trying until its --transfer-timeout, and loses nothing."
 _OUT_OF_MEMORY = 34
 _MOST_READ, _MOST_LINES = 1 << 16, 6
 _NODE_MARK = "#pArAlLeLnOdE#"  # what $(Node) becomes in an ad
@@ -56,9 +55,9 @@ class Explanation:
 
 
 def explain(info: JobInfo) -> Explanation:
-    status, restarts = status_of(info), restarts_of(info)
-    reason, said = _state(info, status)
-    text, _, step = said.partition("\nNext: ")
+    status, log = status_of(info), EventLog(info.ad)
+    restarts = restarts_of(info, log)
+    reason, (text, step) = _state(info, status, log)
     cluster = info.get("ClusterId")
     if stuck := stuck_attempt(info):
         text = f"its {MISSED_END}" if status.state == "idle" else f"{text}\nIts {MISSED_END}"
@@ -91,71 +90,76 @@ def _after(restarts: list[Restart], status: Status) -> str:
     return ""
 
 
-def _state(info: JobInfo, status: Status) -> tuple[str, str]:
+def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
     attempts, job = info.attempts(), info.id
     if status.state == "idle":
         return why_idle(info)
     if status.state == "held":
         first = _BEFORE_RELEASE.get(info.get("HoldReasonCode"), "mend that, then ")
-        return "held", (
-            f"it is held: {(status.reason or 'no reason was given').rstrip('.')}.\n"
-            f"Next: {first}`condor_release {job.partition('.')[0]}`."
+        return "held", Problem(
+            f"it is held: {(status.reason or 'no reason was given').rstrip('.')}.",
+            f"{first}`condor_release {job.partition('.')[0]}`.",
         )
     if status.state in ("removing", "removed"):
         text = f"it was removed{f' {status.reason}' * bool(status.reason)}."
-        return "removed", text + f"\nNext: `condor-mpi logs {job}` has its output." * bool(attempts)
+        return "removed", Problem(text, f"`condor-mpi logs {job}` has its output." * bool(attempts))
     if status.state == "vanished":
         phase = f" while {attempts[-1].phase}" if attempts else ""
-        return "vanished", (
-            f"it was killed or removed{phase}, before it could record its end.\n"
-            f"Next: `condor-mpi logs {job}` has its output up to then."
+        return "vanished", Problem(
+            f"it was killed or removed{phase}, before it could record its end.",
+            f"`condor-mpi logs {job}` has its output up to then.",
         )
     if status.state == "running":
         attempt = current_attempt(info) or Attempt(0)
         # The disk that holds up the output may have no room for the record either.
-        _, logged, trouble = " ".join(messages(info)).rpartition(WAITING)
+        _, logged, trouble = " ".join(log.messages()).rpartition(WAITING)
         if logged and not attempt.all("waiting"):
-            return "delivering", f"its output is held up: {trouble.rstrip('.')}.\n{_KEEPS_TRYING}"
+            return "delivering", Problem(
+                f"its output is held up: {trouble.rstrip('.')}.", _KEEPS_TRYING
+            )
         return _running(status, attempt)
     if status.exit_code == 0:
-        return "succeeded", "it finished with exit code 0."
-    return "failed", _failed(info, status, attempts[-1] if attempts else Attempt(0))
+        return "succeeded", Problem("it finished with exit code 0.")
+    return "failed", _failed(info, status, attempts[-1] if attempts else Attempt(0), log)
 
 
-def _running(status: Status, attempt: Attempt) -> tuple[str, str]:
+def _running(status: Status, attempt: Attempt) -> tuple[str, Problem]:
     if status.phase == "starting":
-        return "running", "it has its slots; node 0 is fetching its input, or is about to start."
+        return "running", Problem(
+            "it has its slots; node 0 is fetching its input, or is about to start."
+        )
     if status.phase == "suspended":
-        return "suspended", f"it is suspended.\nNext: `condor-mpi resume {status.job}`."
+        return "suspended", Problem("it is suspended.", f"`condor-mpi resume {status.job}`.")
     if status.phase == "meeting":
         slots = enumerate(attempt.last("attempt").get("slots", ()))
         missing = some(f"node {n} ({slot})" for n, slot in slots if n not in attempt.members)
-        return "running", (
+        return "running", Problem(
             f"it has {describe(status)}. Not yet: {missing or 'the others'}, "
             "which may still be fetching input."
         )
     if not (delivery := status.delivery):
-        return "running", f"it is {describe(status)}."
+        return "running", Problem(f"it is {describe(status)}.")
     if delivery.waiting_for:
-        return "delivering", f"it is {describe(status).rstrip('.')}.\n{_KEEPS_TRYING}"
+        return "delivering", Problem(f"it is {describe(status).rstrip('.')}.", _KEEPS_TRYING)
     text = f"its program has ended, and it is {describe(status)}."
     if delivery.bytes_per_second:
         left = (delivery.bytes_total - delivery.bytes_sent) / delivery.bytes_per_second
         text += f" About {format_duration(left)} to go."
     files = plural(attempt.last("listed")["files"], "file")
-    return "delivering", f"{text}\nNext: wait for its {files}; --output-files can ask for fewer."
+    return "delivering", Problem(text, f"wait for its {files}; --output-files can ask for fewer.")
 
 
-def _failed(info: JobInfo, status: Status, last: Attempt) -> str:
+def _failed(info: JobInfo, status: Status, last: Attempt, log: EventLog) -> Problem:
     outcome, job = last.last("outcome"), info.id
-    causes = [outcome.get("message", ""), *last.last("ended").get("complaints", ())]
+    causes = last.problems
     if info.get("ExitBySignal"):
         number = info.get("ExitSignal", 0)
-        causes = [f"node 0's wrapper was killed by signal {number} on {_first_host(info)}."]
-    elif not any(causes):
-        causes = [status.reason or _unrecorded(info)]
-    parts = [cause.partition("\nNext: ") for cause in causes if cause]
-    text = "\n".join(part[0] for part in parts)
+        causes = [
+            Problem(f"node 0's wrapper was killed by signal {number} on {_first_host(info)}.")
+        ]
+    elif not causes:
+        causes = [problem_in(status.reason) if status.reason else _unrecorded(info, log)]
+    text = "\n".join(cause.text for cause in causes)
     if (tail := outcome.get("stderr_tail", "").strip()) and tail.splitlines()[-1] not in text:
         text += "\nIts last words:\n" + "\n".join(f"  {line}" for line in tail.splitlines()[-5:])
     rank = "" if outcome.get("rank") is None else f" --rank {outcome['rank']}"
@@ -164,25 +168,27 @@ def _failed(info: JobInfo, status: Status, last: Attempt) -> str:
         LIMIT: "raise the limit, or use --checkpoint and --warn to save in time.",
         FINISHED: "the program itself succeeded; mend that before you submit it again.",
     }
-    step = next((part[2] for part in parts if part[2]), steps.get(outcome.get("kind", "")))
+    step = next(
+        (c.next_step for c in causes if c.next_step), steps.get(outcome.get("kind", ""), "")
+    )
     step = _MORE_MEMORY if outcome.get("out_of_memory") else step
-    return f"it ended with {status.exit_code}: {text}" + f"\nNext: {step}" * bool(step)
+    return Problem(f"it ended with {status.exit_code}: {text}", step)
 
 
-def _unrecorded(info: JobInfo) -> str:
+def _unrecorded(info: JobInfo, log: EventLog) -> Problem:
     """A wrapper that cannot write the run record still tells the job's log or its stderr."""
     name = info.get("Err", "").replace(_NODE_MARK, "0")
-    said, ended = messages(info), info.get("CompletionDate", 0) + 1
+    said, ended = log.messages(), info.get("CompletionDate", 0) + 1
     with suppress(OSError):
         path = Path(info.get("Iwd", ""), name)
         # A later job may have used the same file.
         if not said and path.is_file() and path.stat().st_mtime < ended:
             end = os.fsdecode(read_from(path, max(0, path.stat().st_size - _MOST_READ)))
             said = re.findall(r"(?m)^condor-mpi: +(.*)", end)
-    return "\n".join(said[:_MOST_LINES]) or (
-        "it left no reason, so its wrapper did not get as far as the run record.\n"
-        f"Next: read its `error` file, {name}."
-    )
+    if said:
+        return problem_in("\n".join(said[:_MOST_LINES]))
+    text = "it left no reason, so its wrapper did not get as far as the run record."
+    return Problem(text, f"read its `error` file, {name}.")
 
 
 def _first_host(info: JobInfo) -> str:

@@ -133,4 +133,6 @@ def _failed(pool: Pool, folder: Path, what: str, *logs: str) -> CondorMpiError:
         remedy = "run `condor-mpi demo --keep DIR`, and read the job's log and errors in DIR"
     else:
         remedy = f"read the job's log and errors in {folder}"
-    return CondorMpiError(f"the demo's job {what}\n{errors}{pool.log_ends(*logs)}  Next: {remedy}.")
+    return CondorMpiError(
+        f"the demo's job {what}\n{errors}{pool.log_ends(*logs)}".rstrip(), next_step=f"{remedy}."
+    )

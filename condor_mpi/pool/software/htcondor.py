@@ -51,7 +51,8 @@ class Release:
         except CommandError as error:
             remedy = "delete that folder to fetch it anew" if self.fetched else "reinstall it"
             raise CondorMpiError(
-                f"the HTCondor in {self.prefix} does not run.\n{error.evidence}\n  Next: {remedy}."
+                f"the HTCondor in {self.prefix} does not run.\n{error.evidence}",
+                next_step=f"{remedy}.",
             ) from None
 
 
@@ -74,9 +75,9 @@ def _fetch(target: Path, scratch: Path, progress: Progress) -> None:
         debian.unpack(_PACKAGES, "HTCondor", target / "unpacked", scratch, progress)
     except debian.AptError as error:
         raise CondorMpiError(
-            f"HTCondor is not installed, and cannot be fetched: {error}\n"
-            "  Next: install HTCondor's `condor` package, or unpack its tarball and put its `sbin`"
-            " on PATH. It needs no configuration and no running service."
+            f"HTCondor is not installed, and cannot be fetched: {error}",
+            next_step="install HTCondor's `condor` package, or unpack its tarball and put its "
+            "`sbin` on PATH. It needs no configuration and no running service.",
         ) from None
     usr = target / "unpacked/usr"
     loader = next(usr.glob("lib/*/ld*.so.*")).relative_to(usr)

@@ -33,8 +33,8 @@ def find_mpi(prefix: str | None, progress: Progress) -> Mpi:
         mpi = Mpi(Path(os.path.abspath(prefix)), fetched=False)
         if not os.access(mpi.mpirun, os.X_OK):
             raise UsageError(
-                f"there is no MPI at {prefix}: cannot run {mpi.mpirun}.\n"
-                "  Next: give --mpi-prefix the folder that holds bin/mpirun, or leave it out."
+                f"there is no MPI at {prefix}: cannot run {mpi.mpirun}.",
+                next_step="give --mpi-prefix the folder that holds bin/mpirun, or leave it out.",
             )
         return mpi
     found = shutil.which("mpirun")
@@ -55,9 +55,9 @@ def fetch_mpi(progress: Progress) -> Mpi:
                 wheels.unpack("mpich>=4.2,<6", target, scratch)
         except CommandError as error:
             raise CondorMpiError(
-                f"found no MPI to use, and pip cannot fetch MPICH.\n{error.evidence}\n"
-                "  Next: install Open MPI or MPICH (the package `openmpi-bin`, `openmpi` or"
-                " `mpich`) and put its `mpirun` on PATH."
+                f"found no MPI to use, and pip cannot fetch MPICH.\n{error.evidence}",
+                next_step="install Open MPI or MPICH (the package `openmpi-bin`, `openmpi` or"
+                " `mpich`) and put its `mpirun` on PATH.",
             ) from None
 
     return Mpi(cached("mpich", build, progress), fetched=True)

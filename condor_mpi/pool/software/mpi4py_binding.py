@@ -64,7 +64,7 @@ def bind(plan: Plan, may_replace_mpi: bool, progress: Progress) -> tuple[Plan, d
         return bind(replace(plan, mpi=fetch_mpi(progress)), False, progress)
     else:
         remedy = f"install an mpi4py built for it into {sys.executable}, or leave --mpi-prefix out"
-    raise CondorMpiError(f"{problem}.\n{evidence}\n  Next: {remedy}.")
+    raise CondorMpiError(f"{problem}.\n{evidence}", next_step=f"{remedy}.")
 
 
 def _candidates(plan: Plan, progress: Progress) -> Iterator[dict[str, str]]:
@@ -105,8 +105,8 @@ def _fetch_mpi4py(progress: Progress) -> Path:
                 wheels.unpack("mpi4py>=4.1,<5", target, scratch)
         except CommandError as error:
             raise CondorMpiError(
-                f"the demo needs mpi4py, and pip cannot fetch it.\n{error.evidence}\n"
-                f"  Next: install mpi4py for {sys.executable}."
+                f"the demo needs mpi4py, and pip cannot fetch it.\n{error.evidence}",
+                next_step=f"install mpi4py for {sys.executable}.",
             ) from None
 
     python = sysconfig.get_config_var("SOABI").split(f"-{os.uname().machine}")[0]

@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from condor_mpi.access.follow.lookup import JobInfo
-from condor_mpi.access.htcondor.event_log import broken_runs, messages
+from condor_mpi.access.htcondor.event_log import EventLog
 from condor_mpi.access.htcondor.schedd import COMPLETED, PARALLEL, bindings
 
 QUEUED = 1_800_000_000
@@ -31,29 +30,29 @@ def job(tmp_path):
                 log.write(f"{code:03} (001.{proc:03}.000) {when} {text}\n...\n")
         ad = {"ClusterId": 1, "ProcId": 0, "JobUniverse": PARALLEL, "JobStatus": COMPLETED}
         ad.update(QDate=QUEUED, Iwd=str(tmp_path), UserLog="log", **attributes)
-        return JobInfo.of_ad(bindings().classad.ClassAd(ad), queued=False)
+        return EventLog(bindings().classad.ClassAd(ad))
 
     return make
 
 
 def test_a_shadow_that_reconnects_logs_a_start_that_is_no_restart(job):
     events = (0, 0, SUBMITTED), (1, 0, started(7)), (5, 0, SAID), (9, 0, started(7))
-    info = job(*events, JobCurrentStartDate=QUEUED + 1)
-    assert (broken_runs(info), messages(info)) == ([], ["the reason"])
+    log = job(*events, JobCurrentStartDate=QUEUED + 1)
+    assert (log.broken_runs(), log.messages()) == ([], ["the reason"])
 
 
 def test_a_start_under_another_starter_is_a_restart(job):
     events = (0, 0, SUBMITTED), (1, 0, started(7)), (5, 0, SAID), (9, 0, started(8))
-    info = job(*events, JobCurrentStartDate=QUEUED + 9)
-    assert (len(broken_runs(info)), messages(info)) == (1, [])
+    log = job(*events, JobCurrentStartDate=QUEUED + 9)
+    assert (len(log.broken_runs()), log.messages()) == (1, [])
 
 
 def test_a_message_outlives_the_other_nodes_start_and_a_shadow_that_only_logs_the_end(job):
     events = (0, 0, SUBMITTED), (1, 0, started(7)), (2, 0, SAID), (3, 0, ALL_STARTED)
-    assert messages(job(*events, JobCurrentStartDate=QUEUED + 6)) == ["the reason"]
+    assert job(*events, JobCurrentStartDate=QUEUED + 6).messages() == ["the reason"]
 
 
 def test_a_proc_that_materializes_an_hour_late_is_not_in_another_time_zone(job):
     events = (0, 0, SUBMITTED), (3600, 1, SUBMITTED), (3601, 1, started(7, 1)), (3609, 1, BROKEN)
-    [run] = broken_runs(job(*events, JobUniverse=5, ProcId=1))
+    [run] = job(*events, JobUniverse=5, ProcId=1).broken_runs()
     assert (run.start, run.end) == (QUEUED + 3601, QUEUED + 3609)

@@ -204,7 +204,8 @@ def slot(name, text):
 
 
 def fit(job, *pool):
-    return slots.explain_among(slots.classads().ClassAd(f"[RequestCpus = 2; {job}]"), pool)
+    problem = slots.explain_among(slots.classads().ClassAd(f"[RequestCpus = 2; {job}]"), pool)
+    return problem and str(problem)
 
 
 def test_busy_partitionable_slot_counts_with_its_whole_size():

@@ -177,8 +177,9 @@ def _report(pool: Pool, as_json: bool) -> None:
         slots, jobs = pool.slots(), pool.jobs()
     except CommandError as error:
         raise CondorMpiError(
-            f"the pool is up but does not answer.\n{error.evidence}\n"
-            f"  Next: read the logs in {pool.folder}/log, or run `condor-mpi pool down` and `up`."
+            f"the pool is up but does not answer.\n{error.evidence}",
+            next_step=f"read the logs in {pool.folder}/log, or run `condor-mpi pool down` and "
+            "`up`.",
         ) from None
     if as_json:
         status = {
