@@ -19,6 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+Pool.watch_loop = True
 _POOLS = pytest.StashKey[list]()
 
 

@@ -39,12 +39,12 @@ done
 
 # Without Python: say so, tell the other nodes, and leave HTCondor no reason to restart the job.
 problem='no Python 3.9 or later was found (@LOOKED_FOR@).'
-next='Next: install one on this host, or name one with `condor-mpi wrapper --python PATH`.'
-printf 'condor-mpi: on %s, %s\ncondor-mpi:   %s\n' "$(uname -n)" "$problem" "$next" >&2
+next='install one on this host, or name one with `condor-mpi wrapper --python PATH`.'
+printf 'condor-mpi: on %s, %s\ncondor-mpi:   Next: %s\n' "$(uname -n)" "$problem" "$next" >&2
 [ -r "$_CONDOR_JOB_AD" ] || exit 125
 chirp=$(condor_config_val LIBEXEC 2>/dev/null)/condor_chirp
 spool=$_CONDOR_REMOTE_SPOOL_DIR/.condor-mpi-spool
-note='\n{"format": 1, "event": "note", "node": %d, "text": "%s\\n%s", "exit_code": 125}\n'
+note='\n{"format": 1, "event": "note", "node": %d, "text": "%s", "next_step": "%s", "exit_code": 125}\n'
 {
     "$chirp" ulog "condor-mpi: node $_CONDOR_PROCNO has no Python 3.9 or later"
     token=$("$chirp" get_job_attr JobCurrentStartDate) && [ "$_CONDOR_NPROCS" -gt 1 ] &&

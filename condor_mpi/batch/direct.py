@@ -6,6 +6,7 @@ Node 0 leaves an assignment there, and starts the other nodes through the batch 
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import socket
@@ -77,9 +78,9 @@ class Direct(Site):
             job = self._claim(workdir, spools)
         except (OSError, ValueError, IndexError) as error:
             raise CondorMpiError(
-                f"the run cannot start: {error}.\n"
-                "Next: start it in a directory that you can write to, and leave the batch system's "
-                "list of hosts as it was."
+                f"the run cannot start: {error}.",
+                next_step="start it in a directory that you can write to, and leave the batch "
+                "system's list of hosts as it was.",
             ) from error
         self._become(0, {"hosts": hosts, "workdir": workdir, "job": job, "spool": spools + job})
 
@@ -143,7 +144,10 @@ class Direct(Site):
         self._become(node, assignment)
 
     def connect(self) -> None:
-        pass
+        """Node 0 holds a lock until it dies, so that `status` can tell an abandoned spool."""
+        if self.node == 0:
+            with suppress(OSError):
+                fcntl.flock(os.open(self.spool.folder, os.O_RDONLY), fcntl.LOCK_SH)
 
     def slots(self) -> Sequence[str]:
         return [host for host, _ in self._assignment["hosts"]]

@@ -17,6 +17,7 @@ from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
 from condor_mpi.model.values import parse_signal
+from condor_mpi.process import threads
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import which
 from condor_mpi.transfer import whole_files
@@ -99,10 +100,10 @@ class HTCondor(Site):
             detail = whole_files.describe(error) if isinstance(error, ConnectionError) else ""
             raise CondorMpiError(
                 f"HTCondor's chirp service {f'failed: {detail}' if detail else 'is switched off'}"
-                ", and the nodes need it to meet.\n"
-                "Next: remove `want_io_proxy = false` from the submit file, or ask the "
+                ", and the nodes need it to meet.",
+                next_step="remove `want_io_proxy = false` from the submit file, or ask the "
                 "administrator to leave ENABLE_CHIRP, ENABLE_CHIRP_IO and ENABLE_CHIRP_UPDATES "
-                "on for this host."
+                "on for this host.",
             ) from error
 
     def _spool_folder(self) -> str:
@@ -171,7 +172,7 @@ class HTCondor(Site):
         with suppress(ConnectionError):
             while True:
                 self._chirp.stat("/")
-                time.sleep(0.5)
+                threads.sleep(0.5)
         return _ONCE_ABANDONED
 
     def is_eviction(self, sender: int) -> bool:

@@ -55,28 +55,30 @@ def refuse_unsupported(job: ads.Ad, output: OutputRules) -> None:
     if job.text("OutputDestination"):
         raise UsageError(
             "`output_destination` cannot be used: output returns through chirp, which only "
-            "reaches the access point.\n"
-            "Next: remove that line from the submit file; `initialdir` chooses where output lands."
+            "reaches the access point.",
+            next_step="remove that line from the submit file; `initialdir` chooses where output "
+            "lands.",
         )
     if job.text("SUBMIT_Iwd"):
         raise UsageError(
             "the job was submitted with -spool or -remote, after which condor_transfer_data "
-            "would leave the output behind.\n"
-            "Next: run plain condor_submit on the access point."
+            "would leave the output behind.",
+            next_step="run plain condor_submit on the access point.",
         )
     for name in output.listed or ():
         if "*" in name:
             raise UsageError(
                 f"`transfer_output_files` names {name}, but HTCondor knows no wildcards there, "
-                "so those files would stay behind.\n"
-                f"Next: take it out of that line, and add `--output-files {name}` to the arguments."
+                "so those files would stay behind.",
+                next_step=f"take it out of that line, and add `--output-files {name}` to the "
+                "arguments.",
             )
     for name, target in output.remaps:
         if "://" in target:
             raise UsageError(
                 f"`transfer_output_remaps` sends {name} to a URL, but output returns through "
-                "chirp, which only reaches the access point.\n"
-                "Next: in that line of the submit file, give a path instead."
+                "chirp, which only reaches the access point.",
+                next_step="in that line of the submit file, give a path instead.",
             )
 
 
@@ -86,7 +88,8 @@ def refuse_vanishing(keep_dir: str, scratch: str) -> None:
         if path in (os.path.realpath(scratch), "/dev/shm") or _mounted_from(scratch, path):
             raise UsageError(
                 f"--keep-dir {keep_dir} would vanish with the job: HTCondor gives each job its "
-                f"own {path}.\nNext: name a directory outside it, such as /var/lib/condor-mpi."
+                f"own {path}.",
+                next_step="name a directory outside it, such as /var/lib/condor-mpi.",
             )
 
 

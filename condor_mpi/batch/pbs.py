@@ -45,6 +45,6 @@ class Pbs(Direct):
         if pbsdsh := which("pbsdsh", search):  # Torque's, as PBS would have had the former
             return [pbsdsh, "-h", host, *command]
         raise CondorMpiError(
-            "neither pbs_tmrsh nor pbsdsh is on PATH, so the other hosts cannot be reached.\n"
-            "Next: add the batch system's bin directory to PATH in the job script."
+            "neither pbs_tmrsh nor pbsdsh is on PATH, so the other hosts cannot be reached.",
+            next_step="add the batch system's bin directory to PATH in the job script.",
         )

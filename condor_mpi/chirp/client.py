@@ -24,6 +24,7 @@ LARGEST_PIECE = 16 << 20
 # No shadow is replaced as fast as this, so requests at shorter intervals would notice.
 _UNWATCHED = 4.0
 _RECHECK = 1.0
+_LONGEST_STEP = 1 << 30
 
 
 def _stat(line: bytes) -> Stat:
@@ -50,6 +51,7 @@ class Chirp:
         payload: bytes = b"",
         follows: str = wire.NOTHING,
         file: ChirpFile | None = None,
+        unchecked: bool = False,
     ) -> tuple[int, bytes]:
         line = wire.encode_request(*words)
         with self._lock:
@@ -61,7 +63,7 @@ class Chirp:
                 del self._live[file.descriptor]
             try:
                 code, data = self._exchange(line, payload, follows)
-                if code < 0:
+                if code < 0 and not unchecked:
                     raise wire.error_for(code, file.path if file else str(words[1]))
             except ConnectionError as error:
                 if isinstance(error, wire.ShadowGone):
@@ -123,6 +125,9 @@ class Chirp:
     def utime(self, path: str, mtime: int) -> None:
         self.request("utime", self._at(path), mtime, mtime)
 
+    def link(self, existing: str, path: str) -> None:
+        self.request("link", self._at(existing), self._at(path))
+
     def symlink(self, target: str, path: str) -> None:
         self.request("symlink", target, self._at(path))
 
@@ -160,6 +165,17 @@ class ChirpFile:
     def read(self, size: int) -> bytes:
         size = max(1, min(size, LARGEST_PIECE))
         return self._chirp.request("read", self.descriptor, size, follows=wire.BYTES, file=self)[1]
+
+    def seek(self, offset: int) -> None:
+        """Chirp's numbers have 32 bits, so this moves on in steps.
+
+        The reply is the new position, cut to 32 bits too. Where that is negative, the starter
+        reports whatever error it last had, although the step has been made.
+        """
+        for at in range(0, offset, _LONGEST_STEP):
+            step = min(offset - at, _LONGEST_STEP)
+            wraps = bool((at + step) & 1 << 31)
+            self._chirp.request("lseek", self.descriptor, step, 1, file=self, unchecked=wraps)
 
     def close(self) -> None:
         self._chirp.request("close", self.descriptor, file=self)

@@ -43,7 +43,8 @@ def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:
         raise UsageError(
             f"the layout does not fit: {plural(per_node or 1, 'rank')} per node x "
             f"{plural(threads, 'thread')} = {needed} CPUs, but node {cpus.index(min(cpus))} has "
-            f"{min(cpus)}.\nNext: ask for {needed} CPUs per node, or for fewer ranks or threads."
+            f"{min(cpus)}.",
+            next_step=f"ask for {needed} CPUs per node, or for fewer ranks or threads.",
         )
     room = [per_node or count // threads for count in cpus]
     # A copy of a --per-node program keeps its slot's thread count.
@@ -55,9 +56,9 @@ def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:
             f"the layout does not fit: {plural(options.ranks, 'rank')} of "
             f"{plural(threads, 'thread')} each, but the nodes have room for "
             f"{some(room).replace(',', ' +')} = {sum(room)}"
-            f"{' with --ranks-per-node' if per_node else ''}.\n"
-            "Next: ask for more nodes or CPUs, or for fewer ranks"
-            f"{'' if options.oversubscribe else ', or pass --oversubscribe'}."
+            f"{' with --ranks-per-node' if per_node else ''}.",
+            next_step="ask for more nodes or CPUs, or for fewer ranks"
+            f"{'' if options.oversubscribe else ', or pass --oversubscribe'}.",
         )
     return Layout(_spread(options.ranks, room, evenly=not per_node), reported)
 

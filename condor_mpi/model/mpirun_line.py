@@ -16,7 +16,7 @@ _LABEL = {"l", "prepend-rank", "tag-output"}
 _QUESTIONS = {"version", "V", "help", "h", "info"}
 # The batch system has chosen the hosts, we place the ranks, and all exported variables are passed.
 _DROPPED_WITH_VALUE = {
-    "host", "hosts", "H", "hostfile", "machinefile", "machine", "f", "rankfile", "rf",
+    "host", "hosts", "H", "hostfile", "machinefile", "machine", "", "rankfile", "rf",
     "default-hostfile", "bind-to", "binding", "rank-by", "prefix", "launcher", "bootstrap",
     "launcher-exec", "bootstrap-exec", "rmk", "genvlist", "envlist", "cpus-per-proc",
     "cpus-per-rank", "cpu-set", "cpu-list", "membind",
@@ -118,8 +118,8 @@ class MpirunLine:
             [self._folder] = take()
         elif name in _REFUSED:
             raise UsageError(
-                f"{word} is not supported under --script.\n"
-                "Next: leave it out. Use the shell's redirections and PATH, -ppn, and `a : b`."
+                f"{word} is not supported under --script.",
+                next_step="leave it out. Use the shell's redirections and PATH, -ppn, and `a : b`.",
             )
         elif name in _LABEL:
             self.label = True

@@ -49,6 +49,12 @@ class RunOptions(NamedTuple):
     checkpoint_every: float | None = None
     checkpoint_exit_code: int | None = None
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those of `-x NAME=VALUE`. A bare NAME keeps the value that it has on the node."""
+        pairs = (given.partition("=") for given in self.env)
+        return {name: value for name, equals, value in pairs if equals}
+
     def delivery_time(self, ran_for: float) -> float:
         """How long delivery may take after a program that ran for so many seconds."""
         return self.transfer_timeout or min(max(ran_for, 1800), 86400)

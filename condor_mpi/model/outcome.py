@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import signal_name
 
@@ -62,7 +63,7 @@ class RankEnd(NamedTuple):
     out_of_memory: bool = False
     problem: str = ""  # our own account, where the status does not say it all
     stderr_tail: str = ""
-    hint: str = ""
+    next_step: str = ""
 
     @property
     def failed(self) -> bool:
@@ -98,6 +99,11 @@ class Outcome(NamedTuple):
     rank: int | None = None
     stderr_tail: str = ""
     out_of_memory: bool = False
+    next_step: str = ""
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.message, self.next_step)
 
     @property
     def final(self) -> bool:

@@ -44,8 +44,8 @@ def identify(mpirun: str, run: Callable[[list[str]], str]) -> Installation:
         return locate(mpirun, MVAPICH, brand[1]) if brand else locate(mpirun, MPICH, found[1])
     raise CondorMpiError(
         f"{mpirun} is not an MPI that condor-mpi can drive. Asked for its version, it said: "
-        f"{' '.join(said.split())[:300] or 'nothing'}\n"
-        "Next: point --mpi-prefix at Open MPI 4 or 5, MPICH, MVAPICH or Intel MPI."
+        f"{' '.join(said.split())[:300] or 'nothing'}",
+        next_step="point --mpi-prefix at Open MPI 4 or 5, MPICH, MVAPICH or Intel MPI.",
     )
 
 

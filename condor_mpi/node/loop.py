@@ -1,16 +1,16 @@
-"""A node's one event loop. Anything that may block runs on a thread that only posts back."""
+"""A node's one event loop. Whatever may block goes through `in_thread`."""
 
 from __future__ import annotations
 
 import heapq
 import os
 import selectors
-import threading
 import time
 from collections import deque
-from typing import Callable, NoReturn, TypeVar
+from typing import Any, Callable, NoReturn, TypeVar
 
-from condor_mpi.protocol.tasks import Pending, Tasks
+from condor_mpi.process import threads
+from condor_mpi.protocol.tasks import Task, Tasks
 from condor_mpi.transfer.retry import persist
 from condor_mpi.transfer.whole_files import describe
 
@@ -27,7 +27,7 @@ class Loop:
         self._posted: deque[Callback] = deque()
         self._wakes: list[float] = []
         self._origin = self._expected = time.monotonic()
-        self._tolerance = _STOPPED_AWAKE
+        self._tolerance, self._cpu_at_wake = _STOPPED_AWAKE, time.process_time()
         self._bell, self._ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._bell, lambda: os.read(self._bell, 4096))
         self.tasks = Tasks(self)
@@ -35,7 +35,8 @@ class Loop:
     def now(self) -> float:
         real = time.monotonic()
         if (gap := real - self._expected) > self._tolerance:
-            self._origin += gap
+            # A stopped process uses no CPU time, so that part of the gap was real work.
+            self._origin += max(0, gap - (time.process_time() - self._cpu_at_wake))
         self._expected, self._tolerance = real, _STOPPED_AWAKE
         return real - self._origin
 
@@ -60,27 +61,45 @@ class Loop:
         except BlockingIOError:
             pass
 
-    def background(self, work: Callable[[], T], persist: bool = False) -> Pending[T]:
-        pending: Pending[T] = Pending()
-        threading.Thread(target=self._work, args=(work, persist, pending), daemon=True).start()
-        return pending
+    def in_thread(
+        self, work: Callable[[], T], on_retry: Callable[[str], object] | None = None
+    ) -> Task[T]:
+        """The waiting task gets the work's result or error. Cancelling the task cancels the work.
 
-    def _work(self, work: Callable[[], T], repeat: bool, pending: Pending[T]) -> None:
-        def once() -> T:
+        With `on_retry`, the work is repeated while it raises OSError, and `on_retry` is told why.
+        """
+        troubles: deque[str] = deque()
+        ends: list[tuple[Any, BaseException | None]] = []
+
+        def try_once() -> T:
             try:
                 return work()
             except OSError as error:
-                pending.trouble = describe(error) + (
-                    f" ({error.filename})" if error.filename else ""
+                troubles.append(
+                    describe(error) + (f" ({error.filename})" if error.filename else "")
                 )
                 self.post()
                 raise
 
+        def run() -> None:
+            try:
+                ends.append((persist(try_once) if on_retry else work(), None))
+            except BaseException as error:
+                ends.append((None, error))
+            self.post()
+
+        cancel = threads.start(run)
         try:
-            pending.value = persist(once, threading.Event()) if repeat else work()
-        except Exception as error:
-            pending.error = error
-        self.post(lambda: setattr(pending, "done", True))
+            while not ends:
+                yield lambda: ends or troubles
+                while on_retry and troubles:
+                    on_retry(troubles.popleft())
+        finally:
+            cancel()
+        value, error = ends[0]
+        if error:
+            raise error
+        return value  # type: ignore[no-any-return]
 
     def run(self) -> NoReturn:
         while True:
@@ -95,6 +114,7 @@ class Loop:
             self._expected, self._tolerance = time.monotonic() + sleep, _STOPPED_ASLEEP
             ready = self._selector.select(sleep)
             self.now()
+            self._cpu_at_wake = time.process_time()
             for key, events in ready:
                 for callback, event in zip(key.data, (selectors.EVENT_READ, selectors.EVENT_WRITE)):
                     if events & event and self._selector.get_map().get(key.fd) is key:

@@ -2,136 +2,141 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Callable, NoReturn
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Callable
 
-from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
-from condor_mpi.model.outcome import NodeUsage, RankEnd
-from condor_mpi.node.boot.leaving import leave, tell
-from condor_mpi.node.context import Context
-from condor_mpi.node.files import handlers
-from condor_mpi.node.prepare import preparation
+from condor_mpi.model.outcome import NodeUsage
+from condor_mpi.node.boot.leaving import end_loop, tell
+from condor_mpi.node.files.handlers import FileHandlers
+from condor_mpi.node.loop import Loop
+from condor_mpi.node.net import interfaces
+from condor_mpi.node.prepare.preparation import Preparation
+from condor_mpi.node.prepare.rank_commands import RankCommands
 from condor_mpi.node.ranks.processes import NodeProcesses
-from condor_mpi.node.ranks.ranks import Ranks
-from condor_mpi.node.ranks.usage import Accounting
+from condor_mpi.node.ranks.reaper import Reaper
+from condor_mpi.node.ranks.signals import Signals
 from condor_mpi.protocol import messages, requests
-from condor_mpi.protocol.tasks import Pending
+from condor_mpi.protocol.tasks import Condition, Task
 
 if TYPE_CHECKING:
-    from condor_mpi.node.files.uploader import Uploader
-
-_SAME_WARNING = 4  # seconds
-_HANDLERS: dict[type, Callable[[Context, Any], object]] = {
-    requests.Prepare: preparation.prepare,
-    requests.Identify: lambda context, _: preparation.identify(context),
-    requests.ListOutput: handlers.list_output,
-    requests.ListFiles: handlers.list_files,
-    requests.Checksum: handlers.checksum,
-    requests.FindKept: handlers.find_kept,
-    requests.DropKept: handlers.drop_kept,
-    requests.Snapshot: handlers.snapshot,
-    requests.Fetch: handlers.fetch,
-    requests.MoveIntoPlace: handlers.move_into_place,
-    requests.ReadFile: handlers.read_file,
-    requests.HoldBytes: handlers.hold_bytes,
-    requests.ListToShare: lambda context, request: context.folder.to_share(*request),
-    requests.NoteShared: lambda context, request: context.folder.note_shared(*request),
-}
-
-
-def _done(value: object) -> Pending[Any]:
-    pending: Pending[Any] = Pending()
-    pending.value, pending.done = value, True
-    return pending
+    from condor_mpi.node.files.transfers import Transfers
 
 
 class WorkerPort:
+    leave = staticmethod(end_loop)
+
     def __init__(
-        self, context: Context, accounting: Accounting, send: Callable[[object], None]
+        self,
+        node: Preparation,
+        attempt: int,
+        loop: Loop,
+        reaper: Reaper,
+        signals: Signals,
+        send: Callable[[object], None],
     ) -> None:
-        self._context, self._accounting, self._send = context, accounting, send
-        self.processes = NodeProcesses(context)
+        self._node, self._attempt, self._loop, self._send = node, attempt, loop, send
+        self._accounting, self._signals = reaper.accounting, signals
+        self._link_changes = interfaces.link_changes(node.network.interface)
+        self._files = files = FileHandlers(node.site, node.options, node.scratch, attempt)
+        self.commands = RankCommands(node, attempt)
+        self.processes = NodeProcesses(loop, self.commands, reaper, files.folder, send)
+        self._on_threads: dict[type, Callable[..., object]] = {
+            requests.Prepare: self._prepare,
+            requests.Identify: node.identify,
+            requests.Diagnose: self._diagnose,
+            requests.ListOutput: files.list_output,
+            requests.ListFiles: files.list_files,
+            requests.Checksum: files.checksum,
+            requests.FindKept: files.find_kept,
+            requests.DropKept: files.drop_kept,
+            requests.Snapshot: files.snapshot,
+            requests.MoveIntoPlace: files.move_into_place,
+            requests.ReadFile: files.read_file,
+            requests.HoldBytes: files.hold_bytes,
+            requests.ListToShare: files.folder.to_share,
+            requests.NoteShared: files.folder.note_shared,
+        }
 
     @cached_property
-    def _uploader(self) -> Uploader:
-        from condor_mpi.node.files.uploader import Uploader
+    def _transfers(self) -> Transfers:
+        from condor_mpi.node.files.transfers import Transfers
 
-        return Uploader(self._context, self._send)
+        return Transfers(self._node.site, self._loop, self._node.scratch, self._attempt, self._send)
 
     def send(self, message: object) -> None:
         self._send(message)
 
     def follow(self, order: Any) -> None:
+        def daemon_ended(status: int, output: str) -> None:
+            self._send(messages.DaemonEnded(order.launch, status, output))
+
         if isinstance(order, (messages.Turn, messages.Relayed)):
-            self._uploader.receive(order)
+            self._transfers.receive(order)
         elif isinstance(order, messages.Start):
-            self._start(order)
+            self.processes.start(order)
         elif ranks := self.processes.launches.get(order.launch):
             if isinstance(order, messages.Written):
                 ranks.streams.credit(order.size)
             elif isinstance(order, messages.Dismiss):
                 ranks.dismiss_ended()
-            elif ranks.launcher and not ranks.closed:
-                ranks.launcher.start_daemon(
-                    order.command,
-                    order.prefix,
-                    lambda *end: self._send(messages.DaemonEnded(order.launch, *end)),
+            else:
+                ranks.with_launcher(
+                    lambda it: it.start_daemon(order.command, order.prefix, daemon_ended)
                 )
 
-    def _start(self, start: messages.Start) -> None:
-        try:
-            self.processes.launches[start.launch] = Ranks(
-                self._context, start, self._accounting, self._send
-            )
-        except (OSError, CondorMpiError) as error:
-            end = RankEnd(start.ranks[0], OUR_FAILURE, problem=f"could not be started: {error}")
-            end = end._replace(hint=self._context.hint())
-            self._send(messages.RankEnded(start.launch, end))
-
-    def perform(self, id_: int, request: Any) -> Pending[Any]:
-        context, processes = self._context, self.processes
-        if isinstance(request, requests.Upload):
-            if not request.entries:
-                return _done(requests.Uploaded({}, ""))
-            return self._uploader.upload(id_, request)
-        if isinstance(request, requests.Abandon):
-            self._uploader.abandon(request.id)
-            return _done(None)
+    def perform(self, request: Any) -> Task[Any]:
         if isinstance(request, requests.Measure):
-            return _done(self._accounting.read())
+            return self._accounting.read()
         if isinstance(request, requests.Signal):
-            return _done(0 if self._had_already(request) else processes.warn(request.number))
+            if self._signals.ranks_had_already(request):
+                return 0
+            return (yield from self.processes.warn(request.number))
         if isinstance(request, requests.Pause):
-            return _done(processes.pause(request.on))
+            return (yield from self.processes.pause(request.on))
         if isinstance(request, requests.Inspect):
-            return context.loop.background(processes.inspect)
-        if isinstance(request, requests.ListCheckpoint):
-            return context.loop.background(lambda: processes.survey(request.settle))
-        return context.loop.background(lambda: _HANDLERS[type(request)](context, request))
+            return (yield from self.processes.inspect())
+        return (yield from self._loop.in_thread(partial(self._on_threads[type(request)], *request)))
 
-    def _had_already(self, request: requests.Signal) -> bool:
-        if not (request.echo and self._context.site.may_warn_every_process):
-            return False
-        now, times = self._context.loop.now(), self._context.last_warned
-        if request.number in times and now - times[request.number] < _SAME_WARNING:
-            return True
-        times[request.number] = now
-        return False
+    def _prepare(self, command: list[str], note_inputs: bool) -> requests.Prepared:
+        self._files.check_keep_dir()
+        prepared = self._node.prepare(command)
+        if note_inputs:
+            self._files.folder.note_inputs()
+        if self._node.options.checkpoint:
+            from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
+
+            self.processes.checkpoints = CheckpointWatch(self._files.folder, self._node.options)
+            self._on_threads[requests.ListCheckpoint] = self.processes.checkpoints.list_files
+        return prepared
+
+    def _diagnose(self) -> object:
+        from condor_mpi.node.ranks.diagnosis import diagnose
+
+        return diagnose(self._node.site, self._node.network.interface, self._link_changes)
+
+    def transfer(
+        self, id_: int, request: requests.Upload | requests.Download, cancelled: Condition
+    ) -> Task[requests.Transferred]:
+        if not request.entries:
+            return requests.Transferred({}, "")
+        if isinstance(request, requests.Upload):
+            return (yield from self._transfers.upload(id_, request, cancelled))
+        return (yield from self._transfers.download(id_, request, cancelled))
 
     def usage(self) -> NodeUsage | None:
         return self._accounting.read_if_due()
 
     def go_alone(self) -> None:
-        self._uploader.go_alone()
+        self._transfers.go_alone()
         for ranks in self.processes.launches.values():
             ranks.streams.credit(float("inf"))  # or ranks that print could not save their work
 
-    def rescue(self) -> Pending[str]:
-        return self._context.loop.background(self._uploader.rescue)
+    def rescue(self) -> Task[str]:
+        if self._node.site.in_place:
+            return ""
+        listed = yield from self._loop.in_thread(self._files.list_output)
+        return (yield from self._transfers.rescue(listed))
 
-    def report(self, text: str) -> Pending[None]:
+    def report(self, text: str) -> Task[None]:
         tell(text)
-        return self._context.loop.background(lambda: self._context.site.announce(text))
-
-    def leave(self, exit_code: int, seal_streams: bool) -> NoReturn:
-        leave(self._context, exit_code, seal_streams)
+        return self._loop.in_thread(lambda: self._node.site.announce(text))

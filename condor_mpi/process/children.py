@@ -18,14 +18,26 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.outcome import Usage
 from condor_mpi.model.tuples import NamedTuple
-from condor_mpi.process import linux, procfs
+from condor_mpi.process import linux, procfs, threads
+from condor_mpi.process.program import explain_exec_failure
 
 _RLIMIT_LOCKS = 10
-_FIRST_TAG = 1 << 30
+# A site may lower the hard limit, and no soft limit can exceed it.
+_MOST_LOCKS = min(resource.getrlimit(_RLIMIT_LOCKS)[1] % (1 << 64), 1 << 31)
+_FIRST_TAG = 1 << 30 if _MOST_LOCKS == 1 << 31 else 0
 _INHERITED_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 _MAYBE_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+
+
+class Command(NamedTuple):
+    path: str
+    argv: Sequence[str]
+    environment: Mapping[str, str]
+    cwd: str = "/"
+    cpus: Collection[int] = ()  # to which it is bound
 
 
 class Reaped(NamedTuple):
@@ -44,60 +56,64 @@ def allow_many_files() -> int:
 
 def tag_of(pid: int) -> int | None:
     with suppress(OSError):
-        if (limit := resource.prlimit(pid, _RLIMIT_LOCKS)[0]) >= _FIRST_TAG:
+        if _FIRST_TAG <= (limit := resource.prlimit(pid, _RLIMIT_LOCKS)[0]) < _MOST_LOCKS:
             return limit - _FIRST_TAG
     return None
 
 
-def spawn(
-    path: str,
-    argv: Sequence[str],
-    env: Mapping[str, str],
-    cwd: str,
-    descriptors: Mapping[int, int],
-    tag: int = 0,
-    cpus: Collection[int] = (),
-) -> int:
-    """Start a program in a session of its own, or raise the OSError of its `exec`.
+def _set_tag(pid: int, tag: int) -> None:
+    resource.prlimit(pid, _RLIMIT_LOCKS, (_FIRST_TAG + tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
-    Tag 0 is for all but ranks. `descriptors` maps the child's numbers to ours; 0, 1 and 2 default
-    to /dev/null. We fork ourselves because `subprocess` wants to reap its own children.
+
+def start(command: Command, descriptors: Mapping[int, int], tag: int = 0) -> tuple[int, int]:
+    """Start a program in a session of its own, without waiting for its `exec`.
+
+    Returns its pid, and a pipe that tells why the `exec` failed, if it does. Tag 0 is for all but
+    ranks. `descriptors` maps the child's numbers to ours; 0, 1 and 2 default to /dev/null. We fork
+    ourselves because `subprocess` wants to reap its own children.
     """
+    if tag and _FIRST_TAG + tag >= _MOST_LOCKS:
+        raise CondorMpiError(
+            f"the hard limit on file locks is {_MOST_LOCKS}, and condor-mpi needs a number below "
+            "it to mark each rank's processes",
+            next_step="ask the administrator to raise `ulimit -Hx` on this host.",
+        )
     report_in, report_out = os.pipe()
-    pid = os.fork()
-    if pid == 0:
+    if (pid := os.fork()) == 0:
         try:
             report_out = fcntl.fcntl(report_out, fcntl.F_DUPFD_CLOEXEC, 10)
-            _prepare(cwd, descriptors, tag, cpus)
-            _execute(path, argv, env)
+            _prepare(command, descriptors, tag)
+            _execute(command.path, command.argv, command.environment)
         except BaseException as error:
-            os.write(report_out, b"%d" % getattr(error, "errno", errno.EINVAL))
+            os.write(report_out, os.fsencode(explain_exec_failure(command.path, error)))
         finally:
             os._exit(127)
     os.close(report_out)
-    with open(report_in, "rb", buffering=0) as report:
-        if failure := report.read():
-            raise OSError(int(failure), os.strerror(int(failure)), path)
+    with suppress(OSError):  # the child does this too, but we may look for it before it has
+        _set_tag(pid, tag)
+    return pid, report_in
+
+
+def spawn(command: Command, descriptors: Mapping[int, int]) -> int:
+    """Like `start`, but it waits for the `exec` and raises OSError if that fails."""
+    pid, report = start(command, descriptors)
+    with open(report, "rb", buffering=0) as file:
+        if failure := file.read():
+            raise OSError(errno.ENOEXEC, os.fsdecode(failure), command.path)
     return pid
 
 
-def _prepare(
-    cwd: str,
-    descriptors: Mapping[int, int],
-    tag: int,
-    cpus: Collection[int],
-) -> None:
+def _prepare(command: Command, descriptors: Mapping[int, int], tag: int) -> None:
     os.setsid()
-    os.chdir(cwd)
+    os.chdir(command.cwd)
     null = os.open(os.devnull, os.O_RDWR)
     wanted = {0: null, 1: null, 2: null, **descriptors}
     moved = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 10) for to, fd in wanted.items()}
     for to, fd in moved.items():
         os.dup2(fd, to)
-    if cpus:
-        os.sched_setaffinity(0, cpus)
-    with suppress(OSError, ValueError):
-        resource.setrlimit(_RLIMIT_LOCKS, (_FIRST_TAG + tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+    if command.cpus:
+        os.sched_setaffinity(0, command.cpus)
+    _set_tag(0, tag)
     if tag:
         resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILES)
     for number in _MAYBE_IGNORED:
@@ -128,16 +144,20 @@ def capture(
     reader, writer = os.pipe()
     with open(reader, "rb", buffering=0) as pipe:
         try:
-            pid = spawn(argv[0], argv, env, cwd, {1: writer, 2: writer})
+            pid = spawn(Command(argv[0], argv, env, cwd), {1: writer, 2: writer})
         finally:
             os.close(writer)
         waiter, deadline, output = select.poll(), time.monotonic() + timeout, b""
         waiter.register(pipe)
-        while waiter.poll(max(0, deadline - time.monotonic()) * 1000):
-            if not (more := pipe.read(1 << 16)):
-                return os.fsdecode(output)
-            output = (output + more)[-(1 << 20) :]
+        with suppress(threads.Cancelled):
+            while (left := deadline - time.monotonic()) > 0:
+                threads.check()
+                if waiter.poll(min(left, 0.2) * 1000):
+                    if not (more := pipe.read(1 << 16)):
+                        return os.fsdecode(output)
+                    output = (output + more)[-(1 << 20) :]
     kill_group(pid)
+    threads.check()
     raise OSError(errno.ETIMEDOUT, f"No answer within {timeout:g} s", argv[0])
 
 
@@ -147,8 +167,14 @@ def send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
+def send_group(pid: int, number: int) -> None:
+    """A process that has only just started has no group of its own yet."""
+    send(pid, number)
+    send(-pid, number)
+
+
 def kill_group(pid: int) -> None:
-    send(-pid, signal.SIGKILL)
+    send_group(pid, signal.SIGKILL)
 
 
 def kill_children() -> None:

@@ -28,8 +28,8 @@ def start_of(path: str, size: int) -> bytes:
 def refuse_launcher(word: str, options: RunOptions) -> None:
     if word in ("mpirun", "mpiexec") and not (options.script or options.per_node):
         raise UsageError(
-            f"condor-mpi runs {word} itself.\n"
-            "Next: leave it out, as in `-n 12 ./solver`, or add --script."
+            f"condor-mpi runs {word} itself.",
+            next_step="leave it out, as in `-n 12 ./solver`, or add --script.",
         )
 
 
@@ -47,10 +47,10 @@ def find_program(word: str, cwd: str, search_path: str, transferred: Collection[
     if not word or not os.path.exists(path):
         where = "" if "/" in word else " in the job's directory or on PATH"
         raise CondorMpiError(
-            f"the program {shown(word)} was not found{where}.\n"
-            "Next: give the path that it has on the nodes, or in an HTCondor job add it to "
-            "transfer_input_files.",
+            f"the program {shown(word)} was not found{where}.",
             NOT_FOUND,
+            next_step="give the path that it has on the nodes, or in an HTCondor job add it to "
+            "transfer_input_files.",
         )
     if os.path.isfile(path) and not os.access(path, os.X_OK) and path.startswith(f"{cwd}/"):
         with suppress(OSError):  # file transfer, archives and editors all lose the execute bit
@@ -61,10 +61,10 @@ def find_program(word: str, cwd: str, search_path: str, transferred: Collection[
     return path
 
 
-def explain_exec_failure(path: str, error: OSError) -> str:
-    first = b""
-    with suppress(OSError), open(path, "rb") as file:
-        first = file.readline(256)
+def explain_exec_failure(path: str, error: BaseException) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    first = b"".join(start_of(path, 256).partition(b"\n")[:2])
     if first.startswith(b"#!") and first.endswith(b"\r\n"):
         return "it has Windows line ends (CRLF); convert it with dos2unix"
     if first.startswith(b"#!") and error.errno == errno.ENOENT:

@@ -80,6 +80,23 @@ def descendants() -> list[Member]:
     return [Member(process) for process in psutil.Process().children(recursive=True)]
 
 
+def family_of(pid: int, members: Collection[Member]) -> list[Member]:
+    """That process and those still below it, parents first."""
+    below: dict[int, list[Member]] = {}
+    for member in members:
+        below.setdefault(member.parent, []).append(member)
+    family = [member for member in members if member.pid == pid]
+    for member in family:
+        family += below.get(member.pid, ())
+    return family
+
+
+def files_being_written() -> list[tuple[str, bool]]:
+    """By any rank, each with whether it is only appended to."""
+    members = descendants() if children.has_children() else ()
+    return [file for member in members if member.tag != 0 for file in member.files_being_written()]
+
+
 def freeze(tags: Collection[int]) -> list[Member]:
     """Stop every process with one of these tags, also those forked meanwhile."""
     stopped: dict[int, Member] = {}

@@ -6,6 +6,7 @@ import json
 import struct
 from typing import Any
 
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
@@ -17,7 +18,7 @@ _TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *vars(messages).values(), *vars(requests).values(),
-        Installation, Entry, NodeUsage, RankEnd, Usage,
+        Installation, Entry, NodeUsage, Problem, RankEnd, Usage,
     )
     if isinstance(kind, type) and hasattr(kind, "_fields")
 }  # fmt: skip

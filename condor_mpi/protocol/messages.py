@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.outcome import NodeUsage, RankEnd
 from condor_mpi.model.tuples import NamedTuple
 
@@ -68,7 +69,6 @@ class DaemonEnded(NamedTuple):
     launch: int
     status: int
     output: str
-    hint: str = ""
 
 
 class Output(NamedTuple):
@@ -87,6 +87,9 @@ class Turn(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """Of the transfer that was asked for under this id."""
+
+    id: int
     bytes_sent: int
     trouble: str
 
@@ -102,7 +105,7 @@ class Relay(NamedTuple):
 class Answer(NamedTuple):
     id: int
     value: Any
-    error: str = ""
+    error: Problem | None = None
     exit_code: int = 0
 
 
@@ -112,6 +115,12 @@ class Answer(NamedTuple):
 class Ask(NamedTuple):
     id: int
     request: Any
+
+
+class Cancel(NamedTuple):
+    """Node 0 no longer waits for the answer. A transfer still answers with what has arrived."""
+
+    id: int
 
 
 class Program(NamedTuple):

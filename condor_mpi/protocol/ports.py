@@ -5,21 +5,26 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Callable, Protocol, TypeVar
 
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
-from condor_mpi.protocol.tasks import Pending
+from condor_mpi.protocol.tasks import Task
 
 T = TypeVar("T")
+OnRetry = Callable[[str], object]  # is told why a try has failed
 
 
 class Store(Protocol):
-    """The access point. These calls block, so they run only inside `HeadPort.background`."""
+    """The access point. These calls block, so they run only inside `HeadPort.in_thread`."""
 
     def note(self, event: str, **fields: object) -> None:
         """Append to the ledger."""
 
     def close_meeting(self, exit_code: int) -> None:
         """Tell nodes that start late that the attempt is over."""
+
+    def save_usage(self, statement: Mapping[str, object]) -> None:
+        """Keep this statement and the one before it, in place of all earlier ones."""
 
     def save_manifest(self, entries: Sequence[Entry]) -> None: ...
 
@@ -30,10 +35,11 @@ class Store(Protocol):
 
     def remove_partials(self, entries: Sequence[Entry]) -> None: ...
 
-    def at_home(self, entries: Sequence[Entry]) -> Sequence[Entry]: ...
+    def delivered(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Those that are in the job's directory already."""
 
     def in_the_way(self, entries: Sequence[Entry]) -> Collection[str]:
-        """Where home has a folder and `entries` need a file, or the reverse."""
+        """Where the job's directory has a folder and `entries` need a file, or the reverse."""
 
     def unlock_folders(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         """Open the folders that an earlier delivery left read-only, and return them."""
@@ -65,8 +71,8 @@ class HeadPort(Protocol):
     @property
     def store(self) -> Store: ...
 
-    def background(self, work: Callable[[], T], persist: bool = False) -> Pending[T]:
-        """With `persist`, the work is repeated for as long as it raises OSError."""
+    def in_thread(self, work: Callable[[], T], on_retry: OnRetry | None = None) -> Task[T]:
+        """With `on_retry`, the work is repeated for as long as it raises OSError."""
 
     def send(self, node: int, message: object) -> None: ...
 
@@ -93,7 +99,7 @@ class HeadPort(Protocol):
     def flushed(self) -> bool:
         """Whether all output and events are written, or cannot be for now."""
 
-    def unwritten(self) -> str:
+    def unwritten(self) -> Problem | None:
         """Why the job's stdout or stderr is not whole, if it is not."""
 
     def leave(self, exit_code: int, seal_streams: bool) -> None: ...

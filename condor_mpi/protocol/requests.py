@@ -15,6 +15,7 @@ class Prepare(NamedTuple):
     """Run the setup scripts, and find the MPI and the program."""
 
     command: Sequence[str]
+    note_inputs: bool  # so that the node can tell later which files are new
 
 
 class Prepared(NamedTuple):
@@ -65,6 +66,10 @@ class Pause(NamedTuple):
     on: bool
 
 
+class Diagnose(NamedTuple):
+    """Answered with a Problem of the node that may have caused a failure, or with None."""
+
+
 class Inspect(NamedTuple):
     """Is anything happening?"""
 
@@ -75,7 +80,7 @@ class Inspected(NamedTuple):
 
 
 class ListOutput(NamedTuple):
-    attempt: int
+    """List what the node owes, and make its kept copy."""
 
 
 class Listed(NamedTuple):
@@ -102,21 +107,24 @@ class Checksum(NamedTuple):
 
 
 class Upload(NamedTuple):
+    """From each entry's `source` on the node to its `name` on the access point."""
+
     entries: Sequence[Entry]
-    attempt: int
     is_output: bool = False
     skip: int = 0  # bytes at the start of each file that are not wanted
+    saved: Sequence[Entry] = ()  # this node's part of the newest checkpoint
 
 
-class Abandon(NamedTuple):
-    """Give up the upload with this request id, which is then answered at once."""
+class Download(NamedTuple):
+    """From each entry's `source` on the access point into a holding folder on the node."""
 
-    id: int
+    entries: Sequence[Entry]
+    holding: str
 
 
-class Uploaded(NamedTuple):
-    checksums: Mapping[str, str]
-    problem: str
+class Transferred(NamedTuple):
+    checksums: Mapping[str, str]  # of what has arrived, by name
+    problem: str  # why the rest has not
 
 
 class FindKept(NamedTuple):
@@ -147,12 +155,9 @@ class Snapshot(NamedTuple):
     entries: Sequence[Entry]
 
 
-class Fetch(NamedTuple):
-    entries: Sequence[Entry]
-    holding: str
-
-
 class MoveIntoPlace(NamedTuple):
+    """From a holding folder to each entry's `name` on the node."""
+
     entries: Sequence[Entry]
     holding: str
 
@@ -166,7 +171,7 @@ class ReadFile(NamedTuple):
 
 
 class HoldBytes(NamedTuple):
-    """Add to what a later Adopt will find as its entry `number`."""
+    """Add to what a later MoveIntoPlace will find as its entry `number`."""
 
     holding: str
     number: int

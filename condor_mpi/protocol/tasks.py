@@ -2,12 +2,16 @@
 
 A task yields the condition that it waits for. Whoever feeds in events calls `advance` after each,
 and every task whose condition now holds runs on. Time comes from the clock that is passed in.
+
+Whatever goes on elsewhere, on a thread or on another node, belongs to the task that waits for it.
+Its error is raised in that task, and cancelling the task cancels the work.
 """
 
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Callable, Generic, Protocol, TypeVar
+from contextlib import closing
+from typing import Callable, Protocol, TypeVar
 
 T = TypeVar("T")
 Condition = Callable[[], object]
@@ -23,20 +27,41 @@ class Clock(Protocol):
         """Have `advance` called once `now()` has reached `when`."""
 
 
-class Pending(Generic[T]):
-    """Work that goes on elsewhere. `trouble` says why, while it is being retried."""
+class GaveUp(Exception):
+    """A task was cancelled before it had finished."""
 
-    def __init__(self) -> None:
-        self.done = False
-        self.value: T | None = None
-        self.error: Exception | None = None
-        self.trouble = ""
+
+def never() -> bool:
+    return False
+
+
+def unless(give_up: Condition, task: Task[T]) -> Task[T]:
+    """Run the task. If `give_up` holds first, cancel it and raise GaveUp."""
+    with closing(task):
+        try:
+            while True:
+                awaited = next(task)
+                yield lambda: awaited() or give_up()  # noqa: B023
+                if give_up() and not awaited():
+                    raise GaveUp
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
 
 
 class Deadline:
-    def __init__(self, clock: Clock, seconds: float = NEVER) -> None:
-        self._clock, self.when = clock, NEVER
+    """With `from_progress`, the seconds count afresh from each `note_progress`."""
+
+    def __init__(self, clock: Clock, seconds: float = NEVER, from_progress: bool = False) -> None:
+        self._clock, self._seconds, self._from_progress = clock, seconds, from_progress
+        self.restart(seconds)
+
+    def restart(self, seconds: float) -> None:
+        self.when = NEVER
         self.shorten(seconds)
+
+    def note_progress(self) -> None:
+        if self._from_progress:
+            self.restart(self._seconds)
 
     def shorten(self, seconds: float) -> None:
         if (when := self._clock.now() + seconds) < self.when:
@@ -74,6 +99,11 @@ class Tasks:
             deadline = Deadline(self.clock, timeout)
             yield lambda: condition() or deadline.passed
         return bool(condition())
+
+    def within(self, seconds: float, task: Task[T], give_up: Condition = never) -> Task[T]:
+        """Like `unless`, but it also gives up after so many seconds."""
+        deadline = Deadline(self.clock, seconds)
+        return unless(lambda: deadline.passed or give_up(), task)
 
 
 class Stopwatch:

@@ -10,17 +10,15 @@ import stat
 import time
 from collections.abc import Iterable, Sequence
 
-from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import globs
-from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.values import shown
+from condor_mpi.process import threads
 from condor_mpi.protocol.requests import CheckpointListed
-from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.scan import Folder
 
 
-def survey(
+def list_files(
     folder: Folder, patterns: Sequence[str], writers: Iterable[tuple[str, bool]], settle: float
 ) -> CheckpointListed:
     """`writers` are the files that ranks have open for writing, and whether they only append.
@@ -32,7 +30,7 @@ def survey(
     for path, appends in writers:
         appends_only[path] = appends and appends_only.get(path, True)
     root, entries, busy, versions = os.path.realpath(folder.root), [], "", hashlib.sha256()
-    for path, found in folder.walk():
+    for path, found in folder.walk(only=patterns):
         if not globs.matches(path, patterns) or not (entry := folder.entry(path, found)):
             continue
         entries.append(entry)
@@ -53,6 +51,7 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
     os.mkdir(into)
     copies = []
     for number, entry in enumerate(entries):
+        threads.check()
         if entry.kind == FILE:
             entry = entry._replace(
                 source=shutil.copyfile(f"{root}/{entry.source}", f"{into}/{number}")
@@ -61,31 +60,10 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
     return copies
 
 
-def fetch(job_dir: FileSystem, entries: Iterable[Entry], into: str) -> None:
-    """Download entries, by their `name` at home, into a holding folder."""
-    shutil.rmtree(into, ignore_errors=True)
-    os.mkdir(into)
-    for number, entry in enumerate(entries):
-        if entry.kind != FILE:
-            continue
-        digest = hashlib.sha256()
-        try:
-            with open(f"{into}/{number}", "wb") as file:
-                for piece in whole_files.read_pieces(job_dir, entry.name):
-                    digest.update(piece)
-                    file.write(piece)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR):
-                raise
-            raise CondorMpiError(f"{shown(entry.name)} is missing") from error
-        if entry.sha256 not in ("", digest.hexdigest()):
-            raise CondorMpiError(f"{shown(entry.name)} has changed since it was saved")
-
-
 def move_into_place(entries: Iterable[Entry], held_in: str, root: str) -> None:
-    """Move what `fetch` downloaded to each entry's `source`."""
+    """Give each entry its `name`. A file is taken from `held_in`, by its number."""
     for number, entry in enumerate(entries):
-        held, path = f"{held_in}/{number}", os.path.join(root, entry.source)
+        held, path = f"{held_in}/{number}", os.path.join(root, entry.name)
         os.makedirs(path if entry.kind == FOLDER else os.path.dirname(path), exist_ok=True)
         if entry.kind == LINK:
             os.symlink(entry.target, held)
@@ -94,5 +72,5 @@ def move_into_place(entries: Iterable[Entry], held_in: str, root: str) -> None:
             os.utime(held, (entry.mtime, entry.mtime))
         if entry.kind != FOLDER:
             if os.path.isdir(path) and not os.path.islink(path):
-                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), entry.source)
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), entry.name)
             shutil.move(held, path)

@@ -1,7 +1,7 @@
-"""Append to files at home in the background, so that trouble there never stops the program.
+"""Append to the run record in the background, so that trouble there never stops the program.
 
-What home has not taken yet waits in memory and then in a local file, and is sent from exactly
-the byte at which the last try broke.
+What the access point has not taken yet waits in memory, and then in a local file. It is sent from
+exactly the byte at which the last try broke.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.model.files.file_system import FileSystem, OpenFile
+from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 
 _IN_MEMORY = 1 << 20
@@ -19,12 +20,15 @@ _GATHER, _AFTER_TROUBLE = 0.2, 1.0
 
 
 class Tail:
-    """One growing file. Bytes from `sent` to `written` are in the spill file, then in memory."""
+    """One growing file. Bytes from `sent` to `written` are in the spill file, then in memory.
+
+    One that the event loop appends to has no spill file, as writing that could block.
+    """
 
     def __init__(self, path: str, spill: str) -> None:
         self.path, self._spill_path = path, spill
         self.written = self.sent = 0
-        self.broken = False  # bytes were lost, so the copy at home will not be whole
+        self.broken = False  # bytes were lost, so the copy will not be whole
         self._lock = threading.Lock()
         self._memory = bytearray()
         self._spill: int | None = None
@@ -42,7 +46,7 @@ class Tail:
             if self.broken:
                 return
             self._memory += data
-            if len(self._memory) > _IN_MEMORY:
+            if len(self._memory) > _IN_MEMORY and self._spill_path:
                 try:
                     self._spill_memory()
                 except OSError:
@@ -60,7 +64,7 @@ class Tail:
         self._memory.clear()
 
     def unsent(self, most: int) -> tuple[int, bytes]:
-        """Where home's copy ends, and at most so many of the bytes that follow."""
+        """Where the access point's copy ends, and at most so many of the bytes that follow."""
         with self._lock:
             spilled = self.written - len(self._memory) - self.sent
             data = b""
@@ -97,7 +101,7 @@ class Tail:
 
 
 class Journal:
-    """`wake` is called, from the journal's thread, whenever `settled` may have become true."""
+    """`wake` is called, from the journal's thread, whenever `pending` may have become false."""
 
     def __init__(self, job_dir: FileSystem, spill_folder: str, wake: Callable[[], None]) -> None:
         self._job_dir, self._spill_folder, self._wake = job_dir, spill_folder, wake
@@ -105,12 +109,9 @@ class Journal:
         self._work, self._hurry = threading.Event(), threading.Event()
         self.error: OSError | None = None  # of the latest try
 
-    def tail(self, path: str) -> Tail:
-        self._tails.append(Tail(path, f"{self._spill_folder}/unsent.{len(self._tails)}"))
+    def tail(self, path: str, spills: bool = True) -> Tail:
+        self._tails.append(Tail(path, f"{self._spill_folder}/unsent.{len(self._tails)}" * spills))
         return self._tails[-1]
-
-    def start(self) -> None:
-        threading.Thread(target=self._run, daemon=True).start()
 
     def append(self, tail: Tail, data: bytes) -> None:
         tail.append(data)
@@ -125,9 +126,11 @@ class Journal:
         self._hurry.set()
         self._work.set()
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        """Blocks until its thread is cancelled."""
         while self._work.wait():
             self._hurry.wait(_AFTER_TROUBLE if self.error else _GATHER)
+            threads.check()
             self._hurry.clear()
             self._work.clear()
             self.error = self._send()

@@ -47,8 +47,8 @@ def job_key(global_id: str) -> str:
 def check_keep_dir(folder: str) -> None:
     if not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.W_OK | os.X_OK)):
         raise CondorMpiError(
-            f"--keep-dir {folder} is not a directory that this job's account can write to.\n"
-            f"Next: ask the administrator to run `install -d -m 1777 {folder}` on every host."
+            f"--keep-dir {folder} is not a directory that this job's account can write to.",
+            next_step=f"ask the administrator to run `install -d -m 1777 {folder}` on every host.",
         )
 
 

@@ -1,4 +1,4 @@
-"""Home, where this node can see it as an ordinary folder."""
+"""The file operations of chirp, on a folder that this node can see for itself."""
 
 from __future__ import annotations
 
@@ -24,6 +24,9 @@ class LocalFile:
 
     def read(self, size: int) -> bytes:
         return os.read(self._descriptor, size)
+
+    def seek(self, offset: int) -> None:
+        os.lseek(self._descriptor, offset, os.SEEK_SET)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -62,6 +65,9 @@ class LocalFiles:
 
     def utime(self, path: str, mtime: int) -> None:
         os.utime(self._at(path), (mtime, mtime))
+
+    def link(self, existing: str, path: str) -> None:
+        os.link(self._at(existing), self._at(path))
 
     def symlink(self, target: str, path: str) -> None:
         os.symlink(target, self._at(path))

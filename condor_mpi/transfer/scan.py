@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 import stat
@@ -14,16 +13,9 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, MOST_FILES, Entry, OutputRules
 from condor_mpi.model.options import RunOptions
+from condor_mpi.process import threads
 
 Found = tuple[str, os.stat_result]
-
-
-def checksum(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
-    return digest.hexdigest()
 
 
 def version(found: os.stat_result) -> tuple[int, ...]:
@@ -41,8 +33,11 @@ class Folder:
         self._disposable = disposable  # a sandbox, whose permissions we may change
         self._inputs: dict[str, tuple[int, ...]] = {}
 
-    def walk(self, top: str = "", deep: bool = True) -> Iterator[Found]:
-        """Everything below `top`, parents first. Links are not followed."""
+    def walk(self, top: str = "", deep: bool = True, only: Sequence[str] = ()) -> Iterator[Found]:
+        """Everything below `top`, parents first. Links are not followed.
+
+        With the patterns `only`, it leaves out what neither matches one nor may hold a match.
+        """
         folders = [top]
         while folders:
             folder = folders.pop()
@@ -53,7 +48,8 @@ class Folder:
                     raise
                 continue  # it went away, or is someone else's
             for path in (posixpath.join(folder, name) for name in names):
-                if path in self._ignored:
+                threads.check()
+                if path in self._ignored or (only and not globs.matches(path, only, or_above=True)):
                     continue
                 with suppress(FileNotFoundError):
                     found = self._look(path)
@@ -70,17 +66,14 @@ class Folder:
         return found
 
     def note_inputs(self) -> None:
-        self._inputs = self.versions()
-
-    def versions(self) -> dict[str, tuple[int, ...]]:
-        return {path: version(found) for path, found in self.walk()}
+        self._inputs = {path: version(found) for path, found in self.walk()}
 
     def disown(self, path: str, as_of: tuple[int, ...]) -> None:
         """Unless it changes again, this file is not this node's output."""
         self._inputs[path] = as_of
 
-    def changed(self, deep: bool = True) -> Iterator[Found]:
-        for path, found in self.walk(deep=deep):
+    def changed(self) -> Iterator[Found]:
+        for path, found in self.walk():
             if self._inputs.get(path) != version(found):
                 yield path, found
 
@@ -96,7 +89,7 @@ class Folder:
         if kind != LINK:
             return entry
         target = os.readlink(whole := os.path.join(self.root, path))
-        if f"{target}/".startswith(f"{self.root}/"):  # the sandbox's path means nothing at home
+        if f"{target}/".startswith(f"{self.root}/"):  # the sandbox's path means nothing elsewhere
             target = os.path.relpath(target, os.path.dirname(whole))
         return entry._replace(target=target)
 
@@ -151,7 +144,8 @@ class Folder:
         if len(entries) > MOST_FILES:
             raise CondorMpiError(
                 f"its {len(entries):,} files are more than the {MOST_FILES:,} that a node can "
-                "deliver. Next: have the job pack them into an archive, or use --exclude."
+                "deliver.",
+                next_step="have the job pack them into an archive, or use --exclude.",
             )
         return list({(e.source, e.name): e for e in entries}.values()), found
 

@@ -1,13 +1,15 @@
-"""Whole-file operations at home, built from the single calls that chirp has."""
+"""Whole-file operations, built from the single calls that chirp has."""
 
 from __future__ import annotations
 
+import hashlib
 import posixpath
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from condor_mpi.model.files.file_system import FileSystem, OpenFile, Stat
+from condor_mpi.process import threads
 
 PIECE = 4 << 20
 
@@ -17,6 +19,7 @@ def describe(error: OSError) -> str:
 
 
 def stat_or_none(files: FileSystem, path: str) -> Stat | None:
+    threads.check()
     try:
         return files.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -66,6 +69,14 @@ def read_pieces(files: FileSystem, path: str) -> Iterator[bytes]:
     with closing(files.open(path, "r")) as file:
         while piece := file.read(max(1 << 16, min(file.opened.size, PIECE))):
             yield piece
+            threads.check()
+
+
+def checksum(files: FileSystem, path: str) -> str:
+    digest = hashlib.sha256()
+    for piece in read_pieces(files, path):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def read_file(files: FileSystem, path: str) -> bytes:

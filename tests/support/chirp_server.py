@@ -13,7 +13,7 @@ from pathlib import Path
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection
 
-_CODES = {errno.ENOENT: -3, errno.EEXIST: -4, errno.ENOSPC: -6, errno.EISDIR: -13}
+_CODES = {errno.ENOENT: -3, errno.EEXIST: -4, errno.ENOSPC: -6, errno.EISDIR: -13, errno.EIO: -127}
 _FLAGS = {"r": 0, "w": os.O_WRONLY, "a": os.O_APPEND, "c": os.O_CREAT, "t": os.O_TRUNC}
 
 
@@ -24,11 +24,11 @@ def split_request(line: bytes) -> list[bytes]:
 
 
 class Starter:
-    """After each count of stored bytes in `faults`, a write fails: "full", "cut" or "drop"."""
+    """After each count of bytes in `faults`, a write or a read fails: "full", "cut" or "drop"."""
 
     def __init__(self, folder: Path, faults: dict[int, str] | None = None) -> None:
         self.folder, self._faults = folder, dict(faults or {})
-        self.stored = 0
+        self.stored = self.loaded = 0
         self.cut_off = False
         self.commands: list[str] = []
         self._files: list[int] = []
@@ -75,6 +75,11 @@ class Starter:
         if command == "open":
             self._files.append(os.open(path, sum(map(_FLAGS.get, words[0])), int(words[1])))
             return b"%d\n%b" % (self._files[-1], _stat_line(path))
+        if command == "read":
+            return self._load(int(first), int(words[0]))
+        if command == "lseek":  # the starter cuts the position to 32 bits
+            position = os.lseek(int(first), int(words[0]), int(words[1])) % (1 << 32)
+            return b"%d\n" % (position if position < 1 << 31 else -17)
         if command == "lstat":
             return b"0\n" + _stat_line(path)
         if command == "close":
@@ -84,21 +89,31 @@ class Starter:
             os.utime(path, tuple(map(int, words)))
         elif command in ("mkdir", "chmod"):
             getattr(os, command)(path, int(words[0]))
-        elif command == "rename":
-            os.rename(path, self.folder / words[0])
+        elif command in ("rename", "link"):
+            getattr(os, command)(path, self.folder / words[0])
         elif command == "unlink":
             os.unlink(path)
         return None
 
+    def _load(self, descriptor: int, size: int) -> bytes:
+        if (at := min(self._faults, default=float("inf"))) <= self.loaded:
+            self._fail(at, errno.EIO)
+        data = os.read(descriptor, min(size, at - self.loaded))
+        self.loaded += len(data)
+        return b"%d\n%b" % (len(data), data)
+
     def _store(self, descriptor: int, data: bytes) -> int:
         at = min(self._faults, default=float("inf"))
         self.stored += os.write(descriptor, data[: min(len(data), at - self.stored)])
-        if self.stored < at:
-            return len(data)
+        if self.stored >= at:
+            self._fail(at, errno.ENOSPC)
+        return len(data)
+
+    def _fail(self, at: int, if_full: int) -> None:
         fault = self._faults.pop(at)
         if fault == "drop":
             raise EOFError
-        raise OSError(errno.ENOSPC if fault == "full" else errno.ENOTCONN, fault)
+        raise OSError(if_full if fault == "full" else errno.ENOTCONN, fault)
 
 
 def _stat_line(path: Path) -> bytes:

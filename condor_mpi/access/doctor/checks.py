@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from condor_mpi.access.errors import ScheddError
@@ -34,11 +34,6 @@ class Finding:
     fix: str = ""
     hosts: list[str] = field(default_factory=list)
     configuration: str = ""
-
-
-def from_error(check: str, error: object, hosts: Sequence[str] = ()) -> Finding:
-    text, _, fix = str(error).partition("Next: ")
-    return Finding(PROBLEM, check, text.strip(), fix.strip(), list(hosts))
 
 
 def dedicated_configuration(schedd: str) -> str:
@@ -72,7 +67,7 @@ def examine() -> tuple[list[Finding], list[slots.Slot]]:
         findings += [Finding(OK, "schedd", f"{name} answers."), _version(schedd)]
         ours = slots.serving(dedicated := slots.dedicated_slots(), name)
     except ScheddError as error:
-        return [*findings, from_error("pool", error)], []
+        return [*findings, Finding(PROBLEM, "pool", error.message, error.next_step)], []
     return [*findings, *_slots(dedicated, ours, name)], ours
 
 

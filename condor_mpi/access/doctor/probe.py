@@ -13,8 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from condor_mpi.access.doctor.checks import OK, PROBLEM, WARNING, Finding, from_error
+from condor_mpi.access.doctor.checks import OK, PROBLEM, WARNING, Finding
 from condor_mpi.access.errors import NoExitCodeError, WaitTimeoutError
+from condor_mpi.access.follow.record import problem_in
 from condor_mpi.access.htcondor import condor_submit, slots
 from condor_mpi.access.job import Job
 from condor_mpi.access.submit import submit_lines
@@ -45,12 +46,12 @@ def probe(
             folder = Path(name).resolve()
             try:
                 code = _run(folder, left, words, python, timeout)
-            except (WaitTimeoutError, NoExitCodeError) as error:
-                late = isinstance(error, WaitTimeoutError)
+            except WaitTimeoutError:
                 text = f"the probe did not end within {format_duration(timeout)}."
                 fix = "if the hosts are busy, give a longer --timeout, or choose some with --host."
-                found = Finding(PROBLEM, "probe", text, fix) if late else from_error("probe", error)
-                return [*findings, replace(found, hosts=left)]
+                return [*findings, Finding(PROBLEM, "probe", text, fix, left)]
+            except NoExitCodeError as error:
+                return [*findings, Finding(PROBLEM, "probe", error.message, error.next_step, left)]
             if code == 0:
                 # HTCondor does not number the nodes in the order of the queue statements.
                 facts = map(json.loads, _read(folder / "out.0").splitlines())
@@ -59,12 +60,17 @@ def probe(
             said = [_read(folder / f"err.{node}") for node in range(len(left))]
         named = (re.match(r"(?s)on (?:node \d+ \()?([^\s,)]+)\)?, (.*)", text) for text in said)
         culprits = {found[1]: found[2] for found in named if found and found[1] in left}
-        findings += [from_error("start", text, [host]) for host, text in culprits.items()]
+        findings += [_not_started(text, [host]) for host, text in culprits.items()]
         if not culprits:
             text = said[0] or f"the probe ended with {code}."
-            return _merged([*findings, from_error("start", text, left)])
+            return _merged([*findings, _not_started(text, left)])
         left = [host for host in left if host not in culprits]
     return _merged(findings)
+
+
+def _not_started(stderr: str, hosts: list[str]) -> Finding:
+    text, fix = problem_in(stderr.strip())
+    return Finding(PROBLEM, "start", text, fix, hosts)
 
 
 def _read(path: Path) -> str:
@@ -125,10 +131,10 @@ def _host(facts: Facts, options: RunOptions) -> Iterator[Finding]:
     if "mpi" in facts:
         yield Finding(OK, "MPI", f"{facts['mpi']} in {facts['mpi_prefix']}")
     else:
-        yield from_error("MPI", facts["mpi_problem"])
+        yield Finding(PROBLEM, "MPI", *facts["mpi_problem"])
 
     if "keep_problem" in facts:
-        yield from_error("keep directory", facts["keep_problem"])
+        yield Finding(PROBLEM, "keep directory", *facts["keep_problem"])
     elif options.keep_dir:
         yield Finding(OK, "keep directory", f"{options.keep_dir} can be written.")
     else:

@@ -70,29 +70,28 @@ def _resolve(name: str) -> list[str]:
 def _software(words: list[str]) -> dict[str, Any]:
     from condor_mpi.batch.htcondor import HTCondor
     from condor_mpi.model.errors import CondorMpiError
-    from condor_mpi.model.options import resolve, split_command
-    from condor_mpi.node.context import Context
-    from condor_mpi.node.loop import Loop
+    from condor_mpi.model.options import RunOptions, resolve, split_command
+    from condor_mpi.node.net.interfaces import LOOPBACK
     from condor_mpi.node.prepare import preparation
-    from condor_mpi.protocol.requests import Prepare
+    from condor_mpi.node.scratch import Scratch
     from condor_mpi.transfer.keep import check_keep_dir
 
     options, site = resolve(split_command(words)[0]), HTCondor(os.environ)
     facts: dict[str, Any] = {"host": site.host, "killing_timeout": site.killing_timeout()}
-    context = Context(site, os.environ, Loop())
-    context.options = context.options._replace(mpi_prefix=options.mpi_prefix)
+    only_mpi = RunOptions(mpi_prefix=options.mpi_prefix)
+    node = preparation.Preparation(site, only_mpi, LOOPBACK, Scratch(site.scratch), os.environ)
     try:
-        preparation.prepare(context, Prepare(["/bin/sh"]))
-        mpi = preparation.identify(context)
+        node.prepare(["/bin/sh"])
+        mpi = node.identify()
         facts.update(mpi=mpi.title, mpi_prefix=mpi.prefix)
     except CondorMpiError as error:
-        facts["mpi_problem"] = str(error)
+        facts["mpi_problem"] = error.message, error.next_step
     try:
         if options.keep_dir:
             site.check(options.keep_dir)
             check_keep_dir(options.keep_dir)
     except CondorMpiError as error:
-        facts["keep_problem"] = str(error)
+        facts["keep_problem"] = error.message, error.next_step
     return facts
 
 

@@ -25,7 +25,9 @@ from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, decode_manifest
 from condor_mpi.model.files.naming import carriable
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.values import shown
+from condor_mpi.transfer.local_files import LocalFiles
 from condor_mpi.transfer.scan import Folder
+from condor_mpi.transfer.whole_files import checksum
 
 _SLOWEST_PUT = 1 << 20  # bytes a second
 _SOONEST, _LATEST = 0.2, 5.0
@@ -88,7 +90,9 @@ def _fetched(
 
 def get_files(info: JobInfo, node: int, paths: Sequence[str], to: Path) -> list[Path]:
     if not to.is_dir():
-        raise UsageError(f"{shown(str(to))} is not a directory. Next: make it, or name another.")
+        raise UsageError(
+            f"{shown(str(to))} is not a directory.", next_step="make it, or name another."
+        )
     with _fetched(info, node, paths) as fetched:
         places = {to / carriable(entry.name): (entry, copy) for entry, copy in fetched}
         for entry, _ in fetched:
@@ -125,13 +129,20 @@ def put_files(info: JobInfo, node: int, paths: Sequence[Path], to: str) -> int:
         if entry.kind in (FILE, FOLDER) and not os.access(entry.source, os.R_OK):
             raise UsageError(f"{shown(entry.source)} cannot be read.")
         _refuse_onto_itself(info, node, Path(entry.source), entry.name)
-    rows = [entry._replace(name=entry.source, source=entry.name)._asdict() for entry in entries]
+    rows = [
+        entry._replace(name=entry.source, source=entry.name, sha256=_checksum(entry))._asdict()
+        for entry in entries
+    ]
     patience = 3 * control.PATIENCE + len(rows) + sum(e.size for e in entries) / _SLOWEST_PUT
     return int(control.command(info, "put", patience, node=node, entries=rows)["files"])
 
 
+def _checksum(entry: Entry) -> str:
+    return checksum(LocalFiles("/"), entry.source) if entry.kind == FILE else ""
+
+
 class FileTail:
-    """A file on a node as it grows, and then its copy at home."""
+    """A file on a node as it grows, and then its copy in the job's directory."""
 
     def __init__(self, info: JobInfo, node: int, path: str) -> None:
         self._info, self._node, self._path = info, node, posixpath.normpath(path)

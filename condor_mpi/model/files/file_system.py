@@ -1,7 +1,7 @@
-"""Home: the file system that holds the job's directory, however a node reaches it.
+"""The file operations that chirp has, whether a node reaches the files by chirp or directly.
 
-Relative paths start at the job's directory. Every failure is an OSError, and a ConnectionError
-means that home itself is out of reach.
+Relative paths start at the job's directory, or at the node's own. Every failure is an OSError. A
+ConnectionError means that the whole file system is out of reach.
 """
 
 from __future__ import annotations
@@ -22,6 +22,9 @@ class OpenFile(Protocol):
 
     def write(self, data: bytes) -> None: ...
     def read(self, size: int) -> bytes: ...
+    def seek(self, offset: int) -> None:
+        """Only for a file that has just been opened."""
+
     def close(self) -> None: ...
 
 
@@ -39,4 +42,5 @@ class FileSystem(Protocol):
     def rmdir(self, path: str) -> None: ...
     def chmod(self, path: str, mode: int) -> None: ...
     def utime(self, path: str, mtime: int) -> None: ...
+    def link(self, existing: str, path: str) -> None: ...
     def symlink(self, target: str, path: str) -> None: ...

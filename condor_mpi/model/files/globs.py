@@ -14,19 +14,22 @@ def has_wildcard(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
-def matches(path: str, patterns: Iterable[str]) -> bool:
+def matches(path: str, patterns: Iterable[str], or_above: bool = False) -> bool:
+    """With `or_above`, also true of a folder in which something may match."""
     names = path.split("/")
     for pattern in patterns:
         parts = [part for part in pattern.split("/") if part not in ("", ".")]
         anchored = "/" in pattern.rstrip("/")
-        if _starts_with(names, parts if anchored else ["**", *parts]):
+        if _starts_with(names, parts if anchored else ["**", *parts], or_above):
             return True
     return False
 
 
-def _starts_with(names: Sequence[str], parts: Sequence[str]) -> bool:
+def _starts_with(names: Sequence[str], parts: Sequence[str], or_above: bool) -> bool:
     reached = {0}  # how many names the parts so far can account for
     for part in parts:
+        if or_above and len(names) in reached:
+            return True
         if part == "**":
             reached = set(range(min(reached), len(names) + 1))
         else:

@@ -29,6 +29,9 @@ class RecordPaths(NamedTuple):
     def manifest(self, attempt: int) -> str:
         return f"{self.folder}/attempt-{attempt}.manifest.json"
 
+    def usage(self, attempt: int) -> str:
+        return f"{self.folder}/attempt-{attempt}.usage.jsonl"
+
     def checkpoint(self, number: int) -> str:
         return f"{self.folder}/checkpoints/{number}"
 

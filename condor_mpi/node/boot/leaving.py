@@ -7,8 +7,17 @@ import signal
 from contextlib import suppress
 from typing import NoReturn
 
-from condor_mpi.node.context import Context
+from condor_mpi.batch.site import Site
+from condor_mpi.node.scratch import Scratch
 from condor_mpi.process import children
+
+
+class Leave(BaseException):
+    """Ends the event loop. Its arguments are the exit code, and whether to seal the streams."""
+
+
+def end_loop(exit_code: int, seal_streams: bool = False) -> NoReturn:
+    raise Leave(exit_code, seal_streams)
 
 
 def message_bytes(text: str) -> bytes:
@@ -23,8 +32,8 @@ def tell(text: str) -> None:
         os.write(2, message_bytes(text))
 
 
-def leave(context: Context, exit_code: int, seal_streams: bool = False) -> NoReturn:
-    """Exits without waiting for threads, which may be stuck on a home that is out of reach."""
+def leave(site: Site, scratch: Scratch, exit_code: int, seal_streams: bool) -> NoReturn:
+    """Exits without waiting for threads, which may be stuck on the access point."""
     try:
         for _ in children.reap():
             pass
@@ -33,9 +42,9 @@ def leave(context: Context, exit_code: int, seal_streams: bool = False) -> NoRet
 
             for member in tree.descendants():
                 children.send(member.pid, signal.SIGKILL)
-        context.clean_up()
+        scratch.remove()
     finally:
         try:
-            context.site.seal(seal_streams)
+            site.seal(seal_streams)
         finally:
             os._exit(exit_code)

@@ -74,6 +74,6 @@ def _guarded(site: Direct, origin: Origin, words: Sequence[str]) -> NoReturn:
             workers = site.worker_commands(origin.wrapper(), words)
     except (OSError, CondorMpiError) as error:
         site.remove_spool()
-        raise CondorMpiError(str(error)) from error
+        raise error if isinstance(error, CondorMpiError) else CondorMpiError(str(error)) from None
     pipe = watchdog.guard(site, workers, passed)
     Supervisor(site, site.environment, origin, (pipe, os.getppid())).run(words)

@@ -15,12 +15,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from condor_mpi.batch.direct import Direct
-from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.outcome import describe_status
-from condor_mpi.node import context
 from condor_mpi.node.boot.leaving import tell
 from condor_mpi.node.net import rendezvous
-from condor_mpi.process import children, linux, memory
+from condor_mpi.node.scratch import Scratch
+from condor_mpi.process import children, linux
 
 _WORKERS_LEAVING = 5  # the batch system counts a task's CPU time only if its starter returns
 _AFTER_KILL = 2
@@ -32,7 +32,7 @@ def guard(site: Direct, workers: Mapping[int, Sequence[str]], passed: Collection
     signal.pthread_sigmask(signal.SIG_BLOCK, {*passed, signal.SIGCHLD})
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()
-    older_segments = memory.shared_segments()
+    scratch = Scratch(site.scratch)
     reader, writer = os.pipe()
     if (supervisor := os.fork()) == 0:
         os.close(writer)
@@ -43,7 +43,7 @@ def guard(site: Direct, workers: Mapping[int, Sequence[str]], passed: Collection
     try:
         status = _watch(site, supervisor, _start(site, workers), passed, relay)
     finally:
-        _leave(site, status, older_segments, relay.ctrl_c)
+        _leave(site, status, scratch, relay.ctrl_c)
 
 
 class _Relay:
@@ -69,19 +69,18 @@ def _start(site: Direct, workers: Mapping[int, Sequence[str]]) -> dict[int, int]
     starters = {}
     for node, argv in workers.items():
         try:
-            starters[
-                children.spawn(argv[0], argv, site.environment, site.workdir, {1: 2, 2: 2})
-            ] = node
+            command = children.Command(argv[0], argv, site.environment, site.workdir)
+            starters[children.spawn(command, {1: 2, 2: 2})] = node
         except OSError as error:
-            _report(site, node, f"{argv[0]} cannot be run: {error.strerror}.")
+            _report(site, node, Problem(f"{argv[0]} cannot be run: {error.strerror}."))
     return starters
 
 
-def _report(site: Direct, node: int, text: str) -> None:
+def _report(site: Direct, node: int, problem: Problem) -> None:
     """Of no effect once that node has joined, or has spoken for itself."""
     with suppress(OSError):
-        if rendezvous.absentees(site).get(node, ("", None))[1] is None:
-            rendezvous.leave_note(site, node, text, OUR_FAILURE)
+        if rendezvous.absentees(site).get(node, (None, None))[1] is None:
+            rendezvous.leave_note(site, node, problem, OUR_FAILURE)
 
 
 def _watch(
@@ -98,15 +97,13 @@ def _watch(
             if reaped.pid == supervisor:
                 status, deadline = reaped.status, time.monotonic() + _WORKERS_LEAVING
             elif reaped.pid in starters:
-                text = (
-                    f"the command that starts it {describe_status(reaped.status)}.\n"
-                    f"Next: see its message above, and check that the host sees {site.workdir}."
-                )
-                _report(site, starters.pop(reaped.pid), text)
+                text = f"the command that starts it {describe_status(reaped.status)}."
+                step = f"see its message above, and check that the host sees {site.workdir}."
+                _report(site, starters.pop(reaped.pid), Problem(text, step))
     return status
 
 
-def _leave(site: Direct, status: int | None, older_segments: set[str], ctrl_c: bool) -> NoReturn:
+def _leave(site: Direct, status: int | None, scratch: Scratch, ctrl_c: bool) -> NoReturn:
     deadline = time.monotonic() + _AFTER_KILL
     while children.has_children() and time.monotonic() < deadline:
         children.kill_children()
@@ -117,7 +114,7 @@ def _leave(site: Direct, status: int | None, older_segments: set[str], ctrl_c: b
         how = "failed" if status is None else describe_status(status)
         tell(f"the supervisor on {site.host} {how}, so its ranks were killed.")
         with suppress(ImportError):  # only the supervisor had psutil
-            context.clean_up(site, older_segments)
+            scratch.remove()
     site.remove_spool()
     if ctrl_c and status == 128 + signal.SIGINT:  # a shell's script goes on unless we die of it
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -16,12 +16,13 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.options import describe_options
 from condor_mpi.node.boot.leaving import tell
 from condor_mpi.node.boot.start import start
 from condor_mpi.node.boot.supervisor import Origin
-from condor_mpi.node.context import Context
+from condor_mpi.node.scratch import Scratch
 from condor_mpi.process import procfs
 
 if TYPE_CHECKING:
@@ -65,20 +66,20 @@ def _whole(descriptor: int) -> bytes:
         return file.read()
 
 
-def _unpack(descriptor: int, loader: Loader, settings: dict[str, Any], context: Context) -> None:
+def _unpack(
+    descriptor: int, loader: Loader, settings: dict[str, Any], site: Site, scratch: Scratch
+) -> None:
     try:
-        folder = context.subfolder("modules")
+        folder = scratch.subfolder("modules")
         for module in settings["compiled"]:
             with open(f"{folder}/{os.path.basename(module)}", "wb") as file:
                 file.write(loader.read(module))
-        if context.site.in_place:  # the user may replace the wrapper while we still import from it
+        if site.in_place:  # the user may replace the wrapper while we still import from it
             with open(f"{folder}/wrapper", "w+b") as copy:
                 copy.write(_whole(descriptor))
                 os.dup2(copy.fileno(), descriptor, inheritable=False)
     except OSError as error:
-        raise CondorMpiError(
-            f"cannot write to {context.site.scratch}: {error.strerror}."
-        ) from error
+        raise CondorMpiError(f"cannot write to {site.scratch}: {error.strerror}.") from error
     try:
         for module in os.listdir(folder):
             if module.endswith(".so"):  # far cheaper than importing psutil, and as telling
@@ -86,8 +87,8 @@ def _unpack(descriptor: int, loader: Loader, settings: dict[str, Any], context: 
     except OSError as error:
         raise CondorMpiError(
             f"the wrapper carries psutil for {settings['machine']}, which does not load on this "
-            f"{os.uname().machine} host: {str(error).replace(f'{folder}/', '')}.\n"
-            "Next: generate the wrapper on a machine like the execute hosts."
+            f"{os.uname().machine} host: {str(error).replace(f'{folder}/', '')}.",
+            next_step="generate the wrapper on a machine like the execute hosts.",
         ) from error
     loader.unpacked.append(folder)
 

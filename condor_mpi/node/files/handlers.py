@@ -1,102 +1,101 @@
-"""The requests about files. Each blocks, so each runs on a thread of its own."""
+"""Answer the head's requests about this node's files. Each blocks, and so runs on a thread."""
 
 from __future__ import annotations
 
 import os
 import posixpath
-import threading
 from contextlib import suppress
 
+from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
-from condor_mpi.node.context import Context
-from condor_mpi.protocol import requests
-from condor_mpi.transfer import scan
+from condor_mpi.node.files.sharing import SharingFolder
+from condor_mpi.node.scratch import NAME, Scratch
+from condor_mpi.protocol.requests import Listed
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.local_files import LocalFiles
 
 
-def list_output(context: Context, request: requests.ListOutput) -> requests.Listed:
-    site, keep_dir = context.site, context.options.keep_dir
-    entries, found = context.folder.owed(site.rules, context.options)
-    kept = problem = ""
-    if keep_dir and entries and not site.in_place:
+class FileHandlers:
+    """Each method takes the fields of the request that it answers."""
+
+    def __init__(self, site: Site, options: RunOptions, scratch: Scratch, attempt: int) -> None:
+        self._site, self._options, self._scratch, self._attempt = site, options, scratch, attempt
+        ignored = {*site.ignored, NAME, *((RECORDS, *site.rules.reserved) if site.in_place else ())}
+        self.folder = SharingFolder(site.workdir, site.node, ignored, disposable=not site.in_place)
+        self._keep_dir = None if site.in_place else options.keep_dir
+
+    def check_keep_dir(self) -> None:
+        if self._keep_dir:
+            from condor_mpi.transfer import keep
+
+            keep.check_keep_dir(self._keep_dir)
+            for copy in keep.own_copies(self._keep_dir):
+                if copy.expired:
+                    keep.remove(copy.path)
+
+    def list_output(self) -> Listed:
+        site, keep_dir = self._site, self._keep_dir
+        entries, found = self.folder.owed(site.rules, self._options)
+        kept = problem = ""
+        if keep_dir and entries:
+            from condor_mpi.transfer import keep
+
+            try:
+                kept = keep.keep(keep_dir, site.global_id, self._attempt, site.workdir, entries)
+            except OSError as error:
+                problem = f"could not keep a copy of its output in {keep_dir}: {error.strerror}."
+        return Listed(entries, found, kept, problem, site.rules.listed or (), site.rules.remaps)
+
+    def checksum(self, sources: list[str]) -> dict[str, str]:
+        sums = {}
+        for source in sources:
+            with suppress(OSError):
+                sums[source] = whole_files.checksum(LocalFiles(self._site.workdir), source)
+        return sums
+
+    def find_kept(self, attempt: int) -> list[tuple[int, str]]:
         from condor_mpi.transfer import keep
 
-        try:
-            kept = keep.keep(keep_dir, site.global_id, request.attempt, site.workdir, entries)
-        except OSError as error:
-            problem = f"could not keep a copy of its output in {keep_dir}: {error.strerror}."
-    return requests.Listed(
-        entries, found, kept, problem, site.rules.listed or (), site.rules.remaps
-    )
+        wanted = keep.job_key(self._site.global_id), attempt
+        copies = keep.own_copies(self._options.keep_dir) if self._options.keep_dir else ()
+        return [(copy.node, copy.path) for copy in copies if (copy.job, copy.attempt) == wanted]
 
+    def drop_kept(self, attempt: int) -> None:
+        from condor_mpi.transfer import keep
 
-def checksum(context: Context, request: requests.Checksum) -> dict[str, str]:
-    sums = {}
-    for source in request.sources:
-        with suppress(OSError):
-            sums[source] = scan.checksum(os.path.join(context.site.workdir, source))
-    return sums
+        for _, path in self.find_kept(attempt):
+            keep.remove(path)
 
+    def list_files(self, paths: list[str], deep: bool) -> list[Entry]:
+        entries = []
+        for given in paths:
+            path = posixpath.normpath(given)
+            folder = os.path.isdir(os.path.join(self._site.workdir, path))
+            name = "" if path == "." or (folder and not deep) else posixpath.basename(path)
+            try:
+                entries += self.folder.named(path, name, deep)
+            except OSError as error:
+                raise CondorMpiError(f"{shown(given)}: {error.strerror}") from error
+        return entries
 
-def find_kept(context: Context, request: requests.FindKept) -> list[tuple[int, str]]:
-    from condor_mpi.transfer import keep
+    def snapshot(self, entries: list[Entry]) -> list[Entry]:
+        from condor_mpi.transfer import checkpoint
 
-    if not context.options.keep_dir:
-        return []
-    wanted = keep.job_key(context.site.global_id), request.attempt
-    copies = keep.own_copies(context.options.keep_dir)
-    return [(copy.node, copy.path) for copy in copies if (copy.job, copy.attempt) == wanted]
+        return checkpoint.snapshot(self._site.workdir, entries, self._scratch.subfolder("snapshot"))
 
+    def move_into_place(self, entries: list[Entry], holding: str) -> None:
+        from condor_mpi.transfer import checkpoint
 
-def drop_kept(context: Context, request: requests.DropKept) -> None:
-    from condor_mpi.transfer import keep
+        checkpoint.move_into_place(entries, self._scratch.subfolder(holding), self._site.workdir)
 
-    for _, path in find_kept(context, requests.FindKept(request.attempt)):
-        keep.remove(path)
+    def read_file(self, path: str, offset: int, size: int) -> bytes:
+        with open(os.path.join(self._site.workdir, path), "rb") as file:
+            return os.pread(file.fileno(), size, offset)
 
-
-def list_files(context: Context, request: requests.ListFiles) -> list[Entry]:
-    entries = []
-    for given in request.paths:
-        path = posixpath.normpath(given)
-        folder = os.path.isdir(os.path.join(context.site.workdir, path))
-        name = "" if path == "." or (folder and not request.deep) else posixpath.basename(path)
-        try:
-            entries += context.folder.named(path, name, request.deep)
-        except OSError as error:
-            raise CondorMpiError(f"{shown(given)}: {error.strerror}") from error
-    return entries
-
-
-def snapshot(context: Context, request: requests.Snapshot) -> list[Entry]:
-    from condor_mpi.transfer import checkpoint
-
-    return checkpoint.snapshot(context.site.workdir, request.entries, context.subfolder("snapshot"))
-
-
-def fetch(context: Context, request: requests.Fetch) -> None:
-    from condor_mpi.transfer import checkpoint, retry
-
-    held = context.subfolder(request.holding)
-    retry.persist(
-        lambda: checkpoint.fetch(context.site.job_dir, request.entries, held), threading.Event()
-    )
-
-
-def move_into_place(context: Context, request: requests.MoveIntoPlace) -> None:
-    from condor_mpi.transfer import checkpoint
-
-    checkpoint.move_into_place(
-        request.entries, context.subfolder(request.holding), context.site.workdir
-    )
-
-
-def read_file(context: Context, request: requests.ReadFile) -> bytes:
-    with open(os.path.join(context.site.workdir, request.path), "rb") as file:
-        return os.pread(file.fileno(), request.size, request.offset)
-
-
-def hold_bytes(context: Context, request: requests.HoldBytes) -> None:
-    with open(f"{context.subfolder(request.holding)}/{request.number}", "ab") as file:
-        file.write(request.data)
+    def hold_bytes(self, holding: str, number: int, data: bytes) -> None:
+        with open(f"{self._scratch.subfolder(holding)}/{number}", "ab") as file:
+            file.write(data)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import Entry
@@ -14,15 +15,15 @@ from condor_mpi.transfer.scan import Folder, version
 class SharingFolder(Folder):
     """Once a file has been copied, only node 0 owes it, until a node changes it again."""
 
-    def note_inputs(self) -> None:
-        super().note_inputs()
-        self._shared = self.versions()
+    @cached_property
+    def _shared(self) -> dict[str, tuple[int, ...]]:
+        return dict(self._inputs)
 
     def to_share(self, paths: Sequence[str], only_new: bool) -> list[Entry]:
         patterns = [f"./{path}" for path in paths]
         chosen = (
             self.entry(path, found)
-            for path, found in self.walk()
+            for path, found in self.walk(only=patterns)
             if globs.matches(path, patterns)
             and not (only_new and self._shared.get(path) == version(found))
         )

@@ -6,7 +6,6 @@ import os
 import queue
 import re
 import select
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Callable
@@ -39,7 +38,7 @@ class JobOutput:
         self.waiting = 0
         self.owed = 0  # bytes of the program's that are waiting
         self.errors: dict[int, OSError] = {}  # by stream
-        threading.Thread(target=self._run, daemon=True).start()
+        loop.tasks.start(loop.in_thread(self._run))
 
     def put(self, node: int, output: Output) -> None:
         self.waiting += 1

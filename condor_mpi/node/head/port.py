@@ -4,44 +4,59 @@ from __future__ import annotations
 
 import os
 import socket
-import time
 from collections.abc import Sequence
-from typing import Any, Callable, NoReturn, TypeVar
+from contextlib import suppress
+from typing import Any, Callable, TypeVar
 
+from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.ledger import Ledger
-from condor_mpi.model.files.lines import encode_line
+from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.installation import Installation
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.version import VERSION
-from condor_mpi.node.boot.leaving import leave, message_bytes
-from condor_mpi.node.context import Context
+from condor_mpi.node.boot.leaving import end_loop, message_bytes
 from condor_mpi.node.head.command_inbox import CommandInbox
 from condor_mpi.node.head.job_output import JobOutput
 from condor_mpi.node.head.store import Store
-from condor_mpi.node.net import link, sockets
+from condor_mpi.node.loop import Loop
+from condor_mpi.node.net import link, rendezvous, sockets
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.head.attempt import Facts
 from condor_mpi.protocol.head.head import Head
-from condor_mpi.protocol.tasks import Pending
+from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
 T = TypeVar("T")
 _STREAM_NAMES = {messages.STDOUT: "stdout", messages.STDERR: "stderr"}
 
 
 class HeadPort:
-    def __init__(self, context: Context, command: Sequence[str], ledger: Ledger) -> None:
-        self._context, self._loop, site = context, context.loop, context.site
-        self.store = Store(context)
+    leave = staticmethod(end_loop)
+
+    def __init__(
+        self,
+        site: Site,
+        options: RunOptions,
+        command: Sequence[str],
+        ledger: Ledger,
+        loop: Loop,
+        address: str,
+        spill_folder: str,
+    ) -> None:
+        self._site, self._options, self._loop, self._address = site, options, loop, address
+        self.store = Store(site, ledger.attempt, spill_folder, loop.post)
+        self.record, self.in_thread = self.store.record, loop.in_thread
+        loop.tasks.start(loop.in_thread(self.store.journal.run))
         self._links: dict[int, link.Link] = {}
         self._to_own_worker: Callable[[Any], object] = lambda message: None
         self._processes: NodeProcesses
         self._listener: link.Listener | None = None
         self.job_output = JobOutput(
-            self._loop, {1: 1, 2: 2}, context.options.label, self.written, self._copy
+            self._loop, {1: 1, 2: 2}, options.label, self.written, self._copy
         )
         self.launch_outputs: dict[int, JobOutput] = {}  # of the launches that a script has started
-        self.store.journal.append(self.store.events, b"\n" * (ledger.attempt > 1))
         self.record(
             "attempt",
             job=site.job,
@@ -50,29 +65,35 @@ class HeadPort:
             completions=ledger.completions,
             version=VERSION,
             command=command,
-            options=context.options._asdict(),
+            options=options._asdict(),
             nodes=site.nodes,
             slots=site.slots(),
             spool=site.spool.folder,
         )
-        facts = Facts(
-            context.options, command, site.nodes, site.slots(), ledger, site.rules, context.paths
-        )
-        self.head = Head(facts, self, self._loop.tasks)
-        CommandInbox(context, self.head)
-        if context.options.script:
-            from condor_mpi.node.script.server import ScriptServer
-
-            ScriptServer(context, self)
+        paths = RecordPaths(site.job)
+        facts = Facts(options, command, site.nodes, site.slots(), ledger, site.rules, paths)
+        self.head = Head(facts, self, loop.tasks)
+        loop.tasks.start(CommandInbox(site, loop, self.head).watch())
 
     def attach(self, to_worker: Callable[[Any], object], processes: NodeProcesses) -> None:
         """Node 0's own worker is in this process, and needs no link."""
         self._to_own_worker, self._processes = to_worker, processes
 
-    def listen(self, listener: socket.socket) -> bytes:
-        """Returns the secret that workers must know."""
-        self._listener = link.Listener(self._loop, listener, self._context.site.nodes, self._admit)
-        return self._listener.secret
+    def invite(self, listener: socket.socket) -> None:
+        """Listen for the workers, and tell them where through the contact file."""
+        self._listener = link.Listener(self._loop, listener, self._site.nodes, self._admit)
+        attempt, (address, port) = self.head.attempt, listener.getsockname()[:2]
+        contact = rendezvous.Contact(address, port, self._listener.secret.hex(), attempt.number)
+
+        def publish() -> Task[None]:
+            writing = self.in_thread(lambda: rendezvous.publish(self._site, contact), troubled)
+            with suppress(GaveUp):
+                yield from unless(attempt.decided, writing)
+
+        def troubled(why: str) -> None:
+            self.record("could-not", what="write the contact file", why=why)
+
+        self._loop.tasks.start(publish())
 
     def _admit(self, connection: socket.socket) -> None:
         node = -1
@@ -85,7 +106,7 @@ class HeadPort:
                 node, self._links[message.node] = message.node, new
                 if not self.head.joined(message):
                     self.disconnect(node)
-                elif len(self._links) == self._context.site.nodes - 1 and self._listener:
+                elif len(self._links) == self._site.nodes - 1 and self._listener:
                     self._listener.close()
             else:
                 new.close()
@@ -100,7 +121,7 @@ class HeadPort:
 
     def receive(self, node: int, message: Any) -> None:
         if isinstance(message, messages.Relay):
-            self._loop.background(lambda: self._relay(node, message))
+            self._loop.tasks.start(self._relay(node, message))
             return
         if isinstance(message, messages.Output):
             # Launchers and daemons complain when we end them, which is no news to anyone.
@@ -112,13 +133,14 @@ class HeadPort:
             self.launch_outputs.get(message.launch, self.job_output).put(node, message)
         self.head.received(node, message)
 
-    def _relay(self, node: int, request: messages.Relay) -> None:
-        assert self._context.site.exchange
+    def _relay(self, node: int, request: messages.Relay) -> Task[None]:
+        exchange = self._site.exchange
+        assert exchange
         try:
-            reply = messages.Relayed(*self._context.site.exchange(*request))
+            reply = yield from self.in_thread(lambda: exchange(*request))
         except OSError:
-            reply = messages.Relayed(wire.CUT_OFF, b"")
-        self._loop.post(lambda: self.send(node, reply))
+            reply = wire.CUT_OFF, b""
+        self.send(node, messages.Relayed(*reply))
 
     def written(self, node: int, output: messages.Output) -> None:
         if isinstance(self.job_output.errors.get(messages.STDOUT), BrokenPipeError):
@@ -139,9 +161,6 @@ class HeadPort:
 
     # The head's port.
 
-    def background(self, work: Callable[[], T], persist: bool = False) -> Pending[T]:
-        return self._loop.background(work, persist)
-
     def send(self, node: int, message: object) -> None:
         if node == 0:
             self._loop.post(lambda: self._to_own_worker(message))
@@ -157,12 +176,6 @@ class HeadPort:
         self.job_output.put(0, messages.Output(0, messages.SUPERVISOR, messages.STDERR, data))
         self.record("message", text=text)
 
-    def record(self, event: str, **fields: object) -> None:
-        line = encode_line(
-            event, time=round(time.time(), 3), attempt=self._context.attempt, **fields
-        )
-        self.store.journal.append(self.store.events, line)
-
     def start_launcher(
         self,
         launch: int,
@@ -173,19 +186,22 @@ class HeadPort:
         extra: Sequence[str],
     ) -> None:
         def start() -> None:
-            ranks, watcher = (
-                self._processes.launches.get(launch),
-                self.head.running.launches.get(launch),
-            )
-            if ranks and ranks.launcher and watcher and not ranks.closed:
-                calls = watcher.agent_called, watcher.launcher_ended
-                ranks.launcher.start_launcher(counts, programs, interfaces, extra, *calls)
+            watcher = self.head.running.launches.get(launch)
+            if watcher and (ranks := self._processes.launches.get(launch)):
+                given = (
+                    counts,
+                    programs,
+                    interfaces,
+                    extra,
+                    watcher.agent_called,
+                    watcher.launcher_ended,
+                )
+                ranks.with_launcher(lambda launcher: launcher.start_launcher(*given))
 
         self._loop.post(start)  # after our own worker has had its Start
 
     def spare_port(self) -> int:
-        context = self._context
-        with sockets.bind(context.network.address, context.options.port_range) as spare:
+        with sockets.bind(self._address, self._options.port_range) as spare:
             return int(spare.getsockname()[1])
 
     def flushed(self) -> bool:
@@ -195,20 +211,18 @@ class HeadPort:
             return False
         return not self.job_output.waiting
 
-    def unwritten(self) -> str:
+    def unwritten(self) -> Problem | None:
         for stream, error in self.job_output.errors.items():
             name = _STREAM_NAMES[stream]
             if not isinstance(error, BrokenPipeError):
-                return (
+                return Problem(
                     f"the job's {name} is not whole: on node 0, {os.strerror(error.errno or 0)}. "
                     f"See {self.store.streams[name].path}."
                 )
         if self.job_output.owed:
-            return (
+            return Problem(
                 "the job's stdout or stderr is not whole: whatever reads it on node 0 did not "
-                "take the end in time.\nNext: raise --transfer-timeout."
+                "take the end in time.",
+                "raise --transfer-timeout.",
             )
-        return ""
-
-    def leave(self, exit_code: int, seal_streams: bool) -> NoReturn:
-        leave(self._context, exit_code, seal_streams)
+        return None

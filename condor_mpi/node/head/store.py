@@ -8,13 +8,14 @@ import stat
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import Callable
 
+from condor_mpi.batch.site import Site
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, decode_manifest, encode_manifest
 from condor_mpi.model.files.naming import parents
-from condor_mpi.model.files.paths import STREAMS
-from condor_mpi.node.context import Context
+from condor_mpi.model.files.paths import STREAMS, RecordPaths
 from condor_mpi.node.head.job_output import write_all
 from condor_mpi.node.net import rendezvous
 from condor_mpi.transfer import whole_files
@@ -24,33 +25,45 @@ _LARGEST_SPARE = 16 << 20  # HTCondor copies the spool to every node on a restar
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
-def open_attempt(context: Context) -> Ledger:
+def open_attempt(site: Site) -> Ledger:
     """Read what earlier attempts left, and add this one."""
-    site, job_dir = context.site, context.site.job_dir
+    job_dir, folder = site.job_dir, RecordPaths(site.job).folder
     whole_files.make_folder(job_dir, site.spool.folder, 0o700)
     lines = decode_lines(whole_files.read_file(job_dir, site.spool.ledger))
     ledger = Ledger([line for line in lines if line.get("token") != site.token], site.completions())
     if ledger.attempt == 1:  # job numbers come round again, on another schedd or a new pool
         with suppress(OSError):
-            job_dir.rename(
-                context.paths.folder, f"{context.paths.folder}.before-{int(time.time())}"
-            )
+            job_dir.rename(folder, f"{folder}.before-{int(time.time())}")
     fields = {"attempt": ledger.attempt, "completions": ledger.completions, "token": site.token}
     whole_files.append_line(job_dir, site.spool.ledger, encode_line("started", **fields))
     return ledger
 
 
 class Store:
-    def __init__(self, context: Context) -> None:
-        self._site, self._job_dir, self._paths = context.site, context.site.job_dir, context.paths
-        self._attempt = context.attempt
-        self.journal = Journal(self._job_dir, context.subfolder("record"), context.loop.post)
-        self.events = self.journal.tail(self._paths.events)
+    def __init__(
+        self, site: Site, attempt: int, spill_folder: str, wake: Callable[[], None]
+    ) -> None:
+        self._site, self._job_dir, self._paths = site, site.job_dir, RecordPaths(site.job)
+        self._attempt, self._last_usage = attempt, b""
+        self.journal = Journal(self._job_dir, spill_folder, wake)
+        self._events = self.journal.tail(self._paths.events, spills=False)
+        self.journal.append(self._events, b"\n" * (attempt > 1))  # ends a line that was cut short
         self.streams = {
             name: self.journal.tail(self._paths.stream(self._attempt, name)) for name in STREAMS
         }
         self._replayed = dict.fromkeys(STREAMS, 0)
-        self.journal.start()
+
+    def _event(self, event: str, fields: Mapping[str, object]) -> bytes:
+        return encode_line(event, time=round(time.time(), 3), attempt=self._attempt, **fields)
+
+    def record(self, event: str, **fields: object) -> None:
+        """The only call here that does not block."""
+        self.journal.append(self._events, self._event(event, fields))
+
+    def save_usage(self, statement: Mapping[str, object]) -> None:
+        before, self._last_usage = self._last_usage, self._event("usage", statement)
+        path = self._paths.usage(self._attempt)
+        whole_files.replace_file(self._job_dir, path, before + self._last_usage)
 
     def note(self, event: str, **fields: object) -> None:
         whole_files.append_line(
@@ -99,17 +112,17 @@ class Store:
                     if name.startswith(self._paths.partial_prefix):
                         self._job_dir.unlink(f"{folder}/{name}")
 
-    def at_home(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+    def delivered(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         """A file gets its time just before its name, so size and time tell that it is ours."""
 
-        def is_home(entry: Entry) -> bool:
+        def is_there(entry: Entry) -> bool:
             if not (found := whole_files.stat_or_none(self._job_dir, entry.name)):
                 return False
             if entry.kind == FILE:
                 return stat.S_ISREG(found.mode) and found[1:] == (entry.size, entry.mtime)
             return stat.S_ISLNK(found.mode) or (entry.kind == FOLDER and stat.S_ISDIR(found.mode))
 
-        return [entry for entry in entries if is_home(entry)]
+        return [entry for entry in entries if is_there(entry)]
 
     def in_the_way(self, entries: Sequence[Entry]) -> Collection[str]:
         is_folder = {entry.name: entry.kind == FOLDER for entry in entries}
@@ -182,7 +195,7 @@ class Store:
 
     def remove_checkpoints(self, but: Collection[int]) -> None:
         folder = posixpath.dirname(self._paths.checkpoint(0))
-        with suppress(OSError):
+        with suppress(FileNotFoundError):
             for name in set(self._job_dir.listdir(folder)) - set(map(str, but)):
                 whole_files.remove_tree(self._job_dir, f"{folder}/{name}")
 

@@ -25,6 +25,9 @@ class Address(NamedTuple):
     address: str
 
 
+LOOPBACK = Address("lo", "127.0.0.1")
+
+
 def addresses() -> list[Address]:
     """IPv4 first. Link-local IPv6 addresses are left out, as they mean nothing to another host."""
     found = []
@@ -82,4 +85,4 @@ def choose(
         return own[0]
     barred = excluded().split(",")
     allowed = [one for one in (*own, *real) if not any(_selects(b, one) for b in barred)]
-    return next(iter((*allowed, *own, *real)), Address("lo", "127.0.0.1"))
+    return next(iter((*allowed, *own, *real)), LOOPBACK)

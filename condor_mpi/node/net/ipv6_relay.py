@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel, family_of
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.process import threads
+from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
 _PATIENCE = 30  # node 0's end of the relay may come after ours
 
@@ -21,7 +22,7 @@ def _dial(address: str, port: int) -> socket.socket:
         except ConnectionRefusedError:
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.02)
+            threads.sleep(0.02)
 
 
 class Relay:
@@ -40,13 +41,14 @@ class Relay:
             self._loop.tasks.start(self._join(self._listener.accept()[0]))
 
     def _join(self, caller: socket.socket) -> Task[None]:
-        dialling = self._loop.background(lambda: _dial(*self._target))
-        yield lambda: dialling.done
-        if not dialling.value:
+        dialling = self._loop.in_thread(lambda: _dial(*self._target))
+        try:
+            dialled = yield from unless(lambda: self._listener.fileno() < 0, dialling)
+        except (GaveUp, OSError):  # the launcher then sees its connection break, and says so
             caller.close()
             return
         near: Channel = Channel(self._loop, caller, lambda b: far.write(b), lambda: far.close())
-        far: Channel = Channel(self._loop, dialling.value, near.write, near.close)
+        far: Channel = Channel(self._loop, dialled, near.write, near.close)
         self._channels += near, far
 
     def close(self) -> None:

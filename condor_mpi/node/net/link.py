@@ -74,9 +74,9 @@ def check_room(nodes: int, most_files: int) -> None:
     """Out of descriptors, node 0 could neither admit the rest nor say why."""
     if (needed := nodes + _MOST_STRANGERS + _OTHER_FILES) > most_files:
         raise CondorMpiError(
-            f"a job of {nodes} nodes needs {needed} open files, and may have only {most_files}.\n"
-            "Next: ask the administrator to raise the hard limit (`ulimit -Hn`) of HTCondor's "
-            "daemons on the execute hosts."
+            f"a job of {nodes} nodes needs {needed} open files, and may have only {most_files}.",
+            next_step="ask the administrator to raise the hard limit (`ulimit -Hn`) of HTCondor's "
+            "daemons on the execute hosts.",
         )
 
 

@@ -13,12 +13,13 @@ from contextlib import suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp.wire import ShadowGone
-from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, Problem
 from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration
 from condor_mpi.node.net import link
+from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
@@ -26,9 +27,10 @@ _MOST_POLLS = 250  # a second, of all workers together
 _MOST_SCOUTS = 16
 _DIAL_SECONDS = 5
 _LOOK_FOR_ENDS_EVERY = 3
-STRANDED = (
+STRANDED = Problem(
     "contact with the access point broke before the nodes had met, as when its schedd crashes, "
-    "and did not come back.\nNext: submit the job again; nothing had run yet."
+    "and did not come back.",
+    "submit the job again; nothing had run yet.",
 )
 
 
@@ -53,25 +55,25 @@ def close(site: Site, exit_code: int) -> None:
     whole_files.append_line(site.job_dir, site.spool.contact(site.token), line)
 
 
-def leave_note(site: Site, node: int, text: str, exit_code: int | None) -> None:
+def leave_note(site: Site, node: int, problem: Problem, exit_code: int | None) -> None:
     """With an exit code, the node has given up. One node may speak for another."""
-    line = encode_line("note", node=node, text=text, exit_code=exit_code)
+    line = encode_line("note", node=node, **problem._asdict(), exit_code=exit_code)
     whole_files.append_line(site.job_dir, site.spool.notes(site.token), line)
 
 
-def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[str, int | None]]:
+def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[Problem, int | None]]:
     """What is known of the nodes that could not join, each with an exit code if it has ended."""
-    news: dict[int, tuple[str, int | None]] = {}
+    news: dict[int, tuple[Problem, int | None]] = {}
     for node, how in site.ended_nodes().items() if from_log else ():
-        text = (
-            f"the wrapper ended before it had checked in: {how}.\n"
-            "Next: read that node's own `error` file, which needs $(Node) in its name. "
-            "A node on which chirp is switched off ends like this."
+        problem = Problem(
+            f"the wrapper ended before it had checked in: {how}.",
+            "read that node's own `error` file, which needs $(Node) in its name. "
+            "A node on which chirp is switched off ends like this.",
         )
-        news[node] = text, OUR_FAILURE
+        news[node] = problem, OUR_FAILURE
     for note in decode_lines(whole_files.read_file(site.job_dir, site.spool.notes(site.token))):
         if note["exit_code"] is not None or note["node"] not in news:
-            news[note["node"]] = note["text"], note["exit_code"]
+            news[note["node"]] = Problem(note["text"], note.get("next_step", "")), note["exit_code"]
     return news
 
 
@@ -96,7 +98,10 @@ def _check_node_0(site: Site) -> None:
         if scout:
             with suppress(OSError):
                 leave_note(site, 0, *news)
-        raise CondorMpiError(f"the job cannot start, because on node 0, {news[0]}")
+        text, next_step = news[0]
+        raise CondorMpiError(
+            f"the job cannot start, because on node 0, {text}", next_step=next_step
+        )
 
 
 def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
@@ -119,7 +124,7 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
                 _check_node_0(site)
         except OSError as error:
             if isinstance(error, ShadowGone) and waited - in_touch_at > options.node_timeout:
-                raise CondorMpiError(STRANDED) from error
+                raise CondorMpiError(STRANDED.text, next_step=STRANDED.next_step) from error
             trouble = f"it cannot read the contact file: {whole_files.describe(error)}"
             if contact:
                 trouble = (
@@ -128,14 +133,13 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
                 )
             if trouble != said and waited > 1:
                 with suppress(OSError):
-                    leave_note(
-                        site, site.node, f"{trouble} (see --interface and --port-range).", None
-                    )
+                    problem = Problem(f"{trouble} (see --interface and --port-range).")
+                    leave_note(site, site.node, problem, None)
                     said = trouble
-        time.sleep(pause)
+        threads.sleep(pause)
         waited += min(time.monotonic() - began, _DIAL_SECONDS + _LONGEST_PAUSE + pause)
         pause = max(shortest, min(pause * 1.5, _LONGEST_PAUSE))
     raise CondorMpiError(
-        f"gave up after {format_duration(timeout)} (--rendezvous-timeout): {trouble}.\n"
-        "Next: check that a firewall lets the nodes reach each other, and see the job's log."
+        f"gave up after {format_duration(timeout)} (--rendezvous-timeout): {trouble}.",
+        next_step="check that a firewall lets the nodes reach each other, and see the job's log.",
     )

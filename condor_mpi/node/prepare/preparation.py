@@ -3,94 +3,104 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 
+from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import INTEL_MPI, OPEN_MPI, Installation
+from condor_mpi.model.options import RunOptions
 from condor_mpi.mpi import detect
 from condor_mpi.mpi.adapter import search_paths
-from condor_mpi.node.context import Context
 from condor_mpi.node.net import interfaces
-from condor_mpi.node.prepare.rank_environment import given_variables
+from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import find_program, refuse_launcher
-from condor_mpi.protocol.requests import Prepare, Prepared
+from condor_mpi.protocol.requests import Prepared
 
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
 
 
-def prepare(context: Context, request: Prepare) -> Prepared:
-    site, options = context.site, context.options
-    refuse_launcher(request.command[0], options)
-    if options.keep_dir and not site.in_place:
-        from condor_mpi.transfer import keep
+class Preparation:
+    """The software on this node. Once `prepare` has run, its attributes hold what was found."""
 
-        keep.check_keep_dir(options.keep_dir)
-        for copy in keep.own_copies(options.keep_dir):
-            if copy.expired:
-                keep.remove(copy.path)
-    printed = ""
-    if context.setups or options.setup:
-        from condor_mpi.node.prepare.setup import run_setup
+    def __init__(
+        self,
+        site: Site,
+        options: RunOptions,
+        network: interfaces.Address,
+        scratch: Scratch,
+        environment: Mapping[str, str],
+        setups: Sequence[tuple[str, str]] = (),
+    ) -> None:
+        self.site, self.options, self.network, self.scratch = site, options, network, scratch
+        self._setups = setups  # scripts that the wrapper carries
+        self.environment = dict(environment)  # the job's, and then what the setup scripts left
+        self.chosen_variables = set(site.chosen_variables)
+        self.mpirun = ""
 
-        printed = run_setup(context)
-    environment, fingerprint = {**context.environment, **given_variables(options)}, ""
-    if not options.per_node:
-        context.mpirun = _find_mpirun(context)
-        prefix = detect.locate(context.mpirun).prefix
-        environment.update(search_paths(prefix, environment))
-        found = os.stat(context.mpirun)
-        fingerprint = f"{os.path.realpath(context.mpirun)} {found.st_size} {int(found.st_mtime)}"
-    mpi = context.mpi = identify(context) if site.node == 0 and context.mpirun else None
-    if mpi and mpi.family in (OPEN_MPI, INTEL_MPI) and ":" in context.network.address:
-        _check_has_ipv4(context.network.interface, mpi)
-    if site.node == 0 or not options.script:
-        search = environment.get("PATH", os.defpath)
-        program = find_program(request.command[0], site.workdir, search, site.transferred)
-        if mpi and options.mpi_check and not options.script:
-            from condor_mpi.node.prepare import mismatch
+    def prepare(self, command: Sequence[str]) -> Prepared:
+        site, options, job = self.site, self.options, self.environment
+        refuse_launcher(command[0], options)
+        printed = fingerprint = ""
+        if self._setups or options.setup:
+            from condor_mpi.node.prepare.setup import run_setup
 
-            mismatch.check(mpi, program, request.command[1:], site.workdir, environment)
-    context.folder.note_inputs()
-    return Prepared(fingerprint, mpi, printed)
+            printed = run_setup(
+                self._setups, options, site.workdir, self.scratch, job, self.chosen_variables
+            )
+        environment = {**job, **options.variables}
+        if not options.per_node:
+            self.mpirun = _find_mpirun(site, options.mpi_prefix, job.get("PATH", os.defpath))
+            environment.update(search_paths(detect.locate(self.mpirun).prefix, environment))
+            found = os.stat(self.mpirun)
+            fingerprint = f"{os.path.realpath(self.mpirun)} {found.st_size} {int(found.st_mtime)}"
+        mpi = self.identify() if site.node == 0 and self.mpirun else None
+        if mpi and mpi.family in (OPEN_MPI, INTEL_MPI) and ":" in self.network.address:
+            _check_has_ipv4(self.network.interface, mpi)
+        if site.node == 0 or not options.script:
+            find_program(
+                command[0], site.workdir, environment.get("PATH", os.defpath), site.transferred
+            )
+        return Prepared(fingerprint, mpi, printed)
+
+    def identify(self) -> Installation:
+        job, prefix = self.environment, detect.locate(self.mpirun).prefix
+        environment = {**job, **search_paths(prefix, job), "HOME": self.scratch.subfolder("home")}
+        try:
+            return detect.identify(self.mpirun, lambda argv: capture(argv, environment))
+        except OSError as error:
+            raise CondorMpiError(f"{self.mpirun} cannot be run: {error.strerror}.") from error
 
 
 def _check_has_ipv4(interface: str, mpi: Installation) -> None:
     if all(":" in one.address for one in interfaces.addresses() if one.interface == interface):
         raise CondorMpiError(
-            f"{interface} has only IPv6, over which the launcher of {mpi.title} cannot work.\n"
-            "Next: use MPICH or MVAPICH, or name a network that has IPv4 with --interface."
+            f"{interface} has only IPv6, over which the launcher of {mpi.title} cannot work.",
+            next_step="use MPICH or MVAPICH, or name a network that has IPv4 with --interface.",
         )
 
 
-def identify(context: Context) -> Installation:
-    job, prefix = context.environment, detect.locate(context.mpirun).prefix
-    environment = {**job, **search_paths(prefix, job), "HOME": context.subfolder("home")}
-    try:
-        return detect.identify(context.mpirun, lambda argv: capture(argv, environment))
-    except OSError as error:
-        raise CondorMpiError(f"{context.mpirun} cannot be run: {error.strerror}.") from error
-
-
-def _find_mpirun(context: Context) -> str:
+def _find_mpirun(site: Site, prefix: str | None, search: str) -> str:
     """The user's choice comes before the site's, and the site's before the distribution's."""
-    if prefix := context.options.mpi_prefix:
-        if found := detect.launcher_under(os.path.join(context.site.workdir, prefix)):
+    if prefix:
+        if found := detect.launcher_under(os.path.join(site.workdir, prefix)):
             return os.path.normpath(found)
         raise CondorMpiError(
-            f"there is no MPI at {prefix} (--mpi-prefix): it has no bin/mpirun.\n"
-            "Next: give the directory in which the MPI is installed on the execute hosts."
+            f"there is no MPI at {prefix} (--mpi-prefix): it has no bin/mpirun.",
+            next_step="give the directory in which the MPI is installed on the execute hosts.",
         )
-    folders = context.environment.get("PATH", os.defpath).split(":")
-    paths = [os.path.join(context.site.workdir, folder, "mpirun") for folder in folders if folder]
+    folders = search.split(":")
+    paths = [os.path.join(site.workdir, folder, "mpirun") for folder in folders if folder]
     on_path = [path for path in paths if os.path.isfile(path)]
     for path in on_path:
         if os.path.dirname(os.path.normpath(path)) not in _SYSTEM_FOLDERS:
             return path
-    setting = context.site.setting("OPENMPI_INSTALL_PATH")
+    setting = site.setting("OPENMPI_INSTALL_PATH")
     if found := (detect.launcher_under(setting) if setting else None) or next(iter(on_path), None):
         return found
     raise CondorMpiError(
         "no MPI was found: there is no mpirun on PATH"
         + (f" or under OPENMPI_INSTALL_PATH ({setting})" if setting else "")
-        + ".\nNext: name the MPI with --mpi-prefix DIR, or load it with --setup FILE."
+        + ".",
+        next_step="name the MPI with --mpi-prefix DIR, or load it with --setup FILE.",
     )

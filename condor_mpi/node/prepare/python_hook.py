@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 from collections.abc import Sequence
 from itertools import takewhile
 
-from condor_mpi.node.context import Context
+from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.program import start_of, which
 
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*[dmt]?")
 _IGNORES_HOOK = re.compile(r"-[bBdiOPqsuvx]*[EIS]")
 _MENTION = re.compile(rb"python|mpi4py|\.py\b")
+_WRITING = threading.Lock()  # the ranks' commands are worked out side by side
 _SHELLS = {"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh"}
 
 # Any Python that a rank starts will run this, however old.
@@ -47,14 +49,15 @@ finally:
 """
 
 
-def add_hook(context: Context, argv: Sequence[str], cwd: str, environment: dict[str, str]) -> None:
+def add_hook(scratch: Scratch, argv: Sequence[str], cwd: str, environment: dict[str, str]) -> None:
     """Only for a command that leads to Python: any other keeps the job's PYTHONPATH untouched."""
     if not _leads_to_python(argv, cwd, environment.get("PATH", os.defpath)):
         return
-    folder = context.subfolder("python")
-    if not os.path.exists(path := f"{folder}/sitecustomize.py"):
-        with open(path, "w", encoding="ascii") as file:
-            file.write(_SITECUSTOMIZE)
+    folder = scratch.subfolder("python")
+    with _WRITING:
+        if not os.path.exists(path := f"{folder}/sitecustomize.py"):
+            with open(path, "w", encoding="ascii") as file:
+                file.write(_SITECUSTOMIZE)
     # An empty entry would mean the current directory, so an empty value is marked by a second copy.
     given = environment.get("PYTHONPATH")
     environment["PYTHONPATH"] = folder if given is None else f"{folder}:{given or folder}"

@@ -5,49 +5,35 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from condor_mpi.model.options import RunOptions
+from condor_mpi.model.variables import GPU_VARIABLES, THREAD_VARIABLES
 from condor_mpi.mpi.adapter import Adapter, search_paths
 from condor_mpi.mpi.detect import locate
-from condor_mpi.node.context import Context
+from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.protocol.messages import DRIVER, Start
-
-# HTCondor sets each of these to the slot's CPUs, which several ranks would oversubscribe.
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "TF_NUM_THREADS", "TF_LOOP_PARALLEL_ITERATIONS",
-    "ROOT_MAX_THREADS", "GOMAXPROCS", "CUBACORES", "PYTHON_CPU_COUNT",
-)  # fmt: skip
-SHELL_VARIABLES = ("PWD", "OLDPWD", "SHLVL", "_")  # which a shell changes by itself
-GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
-
-
-def given_variables(options: RunOptions) -> dict[str, str]:
-    """Those of `-x NAME=VALUE`. A bare NAME keeps the value that it has on the node."""
-    pairs = (given.partition("=") for given in options.env)
-    return {name: value for name, equals, value in pairs if equals}
 
 
 def rank_environment(
-    context: Context,
+    node: Preparation,
+    attempt: int,
     start: Start,
     rank: int,
     adapter: Adapter | None,
     from_launcher: Mapping[str, str],
     from_program: Mapping[str, str],
 ) -> dict[str, str]:
-    site, options, local_rank = context.site, context.options, rank - start.ranks[0]
-    environment = {**context.environment, **from_launcher, **given_variables(options)}
+    site, options, local_rank = node.site, node.options, rank - start.ranks[0]
+    environment = {**node.environment, **from_launcher, **options.variables}
     if adapter:
         environment.update(from_program)
         environment.update(adapter.search_paths(environment))
         environment = {**adapter.rank_defaults(environment), **environment}
         if adapter.needs_home and "HOME" not in environment:
-            environment["HOME"] = context.subfolder("home")
+            environment["HOME"] = node.scratch.subfolder("home")
     if rank == DRIVER:
-        environment.update(_for_script(context, environment))
+        environment.update(_for_script(node, environment))
     # A script starts with the ranks' settings, so that we can tell when it changes one.
     if threads := (options.threads_per_rank or 1) if rank == DRIVER else start.threads:
-        chosen = set() if options.threads_per_rank else set(context.chosen_variables)
+        chosen = set() if options.threads_per_rank else set(node.chosen_variables)
         chosen.update(from_program, (given.partition("=")[0] for given in options.env))
         if "OMP_NUM_THREADS" in chosen:
             chosen.add("OMP_THREAD_LIMIT")
@@ -57,7 +43,7 @@ def rank_environment(
             gpus = environment[name].split(",")
             environment[name] = gpus[local_rank % len(gpus)].strip()
     environment.update(CONDOR_MPI_NODE=str(site.node), CONDOR_MPI_NODES=str(site.nodes))
-    environment["CONDOR_MPI_ATTEMPT"] = str(context.attempt)
+    environment["CONDOR_MPI_ATTEMPT"] = str(attempt)
     if rank != DRIVER:
         environment.update(
             CONDOR_MPI_RANK=str(rank),
@@ -68,18 +54,16 @@ def rank_environment(
     if options.per_node:
         environment.update(from_program, NODE_RANK=str(site.node))
         # Left alone, gloo goes by the host's name and NCCL by the first interface.
-        environment.setdefault("GLOO_SOCKET_IFNAME", context.network.interface)
-        environment.setdefault("NCCL_SOCKET_IFNAME", f"={context.network.interface}")
-    if rank == DRIVER:
-        context.script_environment = environment
+        environment.setdefault("GLOO_SOCKET_IFNAME", node.network.interface)
+        environment.setdefault("NCCL_SOCKET_IFNAME", f"={node.network.interface}")
     return environment
 
 
-def _for_script(context: Context, environment: Mapping[str, str]) -> dict[str, str]:
+def _for_script(node: Preparation, environment: Mapping[str, str]) -> dict[str, str]:
     """Our mpirun comes first; in bash, even after the script has put another on its PATH."""
     paths, commands = (
-        search_paths(locate(context.mpirun).prefix, environment),
-        context.subfolder("commands"),
+        search_paths(locate(node.mpirun).prefix, environment),
+        node.scratch.subfolder("commands"),
     )
     paths["PATH"] = f"{commands}:{paths.get('PATH') or environment.get('PATH', os.defpath)}"
     for name in ("mpirun", "mpiexec"):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from collections.abc import Sequence
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import format_duration, shown
-from condor_mpi.node.context import Context
-from condor_mpi.node.prepare.rank_environment import SHELL_VARIABLES, THREAD_VARIABLES
+from condor_mpi.model.variables import SHELL_VARIABLES, THREAD_VARIABLES
+from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.children import capture
 from condor_mpi.process.procfs import parse_environment
 from condor_mpi.process.program import which
@@ -40,18 +42,27 @@ def read_script(path: str) -> str:
         raise CondorMpiError(f"--setup {shown(path)}: {error.strerror}.") from error
 
 
-def run_setup(context: Context) -> str:
-    """Returns the end of what the scripts printed."""
-    workdir, job, folder = context.site.workdir, context.environment, context.subfolder("setup")
-    scripts = [(name, text, "") for name, text in context.setups]
-    for name in context.options.setup:
+def run_setup(
+    carried: Sequence[tuple[str, str]],
+    options: RunOptions,
+    workdir: str,
+    scratch: Scratch,
+    job: dict[str, str],
+    chosen: set[str],
+) -> str:
+    """Returns the end of what the scripts printed.
+
+    It updates `job`, the job's environment, and `chosen`, the names that the user has set in it.
+    """
+    folder, scripts = scratch.subfolder("setup"), [(name, text, "") for name, text in carried]
+    for name in options.setup:
         scripts.append((name, read_script(path := os.path.join(workdir, name)), path))
     quoted = shlex.quote(folder)
     commands = [f"exec >{quoted}/log 2>&1", _PREAMBLE]
     for number, (name, text, path) in enumerate(scripts):
         data = text.encode(errors="surrogateescape")
         if not path or _read(path) != data:  # in place, it can find its neighbours
-            path = f"{context.subfolder(f'setup/{number}')}/{os.path.basename(name)}"
+            path = f"{scratch.subfolder(f'setup/{number}')}/{os.path.basename(name)}"
             with open(path, "wb") as file:
                 file.write(data)
         commands.append(_SOURCE.format(number=number, folder=quoted, path=shlex.quote(path)))
@@ -60,36 +71,34 @@ def run_setup(context: Context) -> str:
     if not bash:
         raise CondorMpiError("--setup needs bash, which this host does not have.")
     if not os.access(job.get("HOME", ""), os.W_OK):
-        job["HOME"] = context.subfolder("home")
+        job["HOME"] = scratch.subfolder("home")
     # Without the slot's thread counts, we can tell that a script chose one even if it is the same.
-    slots = {n: job[n] for n in THREAD_VARIABLES if n in job and n not in context.chosen_variables}
+    slots = {n: job[n] for n in THREAD_VARIABLES if n in job and n not in chosen}
     before = {name: value for name, value in job.items() if name not in slots}
     # Not sh, which drops exported functions and other variables with odd names.
     argv = [bash, "-c", '"$@"; echo $?', "sh", bash, "-c", "\n".join(commands)]
-    timeout, next_step = context.options.rendezvous_timeout * 0.9, ""
+    timeout, next_step = options.rendezvous_timeout * 0.9, ""
     try:
         status = capture(argv, before, workdir, timeout).strip().rpartition("\n")[2]
         how = f"failed with status {status}"
         if status == "0":
             how, next_step = (
                 "left the shell",
-                "\nNext: it is sourced; end it with return, not exit.",
+                "it is sourced; end it with return, not exit.",
             )
     except TimeoutError:
         how = f"still ran after {format_duration(timeout)}"
-        next_step = "\nNext: see why it hangs, or raise --rendezvous-timeout."
+        next_step = "see why it hangs, or raise --rendezvous-timeout."
     said = _read(f"{folder}/log")[-_MOST_PRINTED:].decode(errors="replace").strip()
     said = re.sub(rf"{re.escape(folder)}/\d+/", "", said)
     if not (after := parse_environment(_read(f"{folder}/environment"))):
         name = scripts[int(_read(f"{folder}/current") or 0)][0]
         evidence = f":\n{said}" if said else "."
-        raise CondorMpiError(f"the setup script {shown(name)} {how}{evidence}{next_step}")
-    context.chosen_variables.update(name for name in after if after[name] != before.get(name))
-    context.environment = {
-        **slots,
-        **{name: value for name, value in after.items() if name not in SHELL_VARIABLES},
-        **{name: job[name] for name in SHELL_VARIABLES if name in job},
-    }
+        raise CondorMpiError(f"the setup script {shown(name)} {how}{evidence}", next_step=next_step)
+    chosen.update(name for name in after if after[name] != before.get(name))
+    own = {name: job[name] for name in SHELL_VARIABLES if name in job}
+    job.clear()
+    job.update({**slots, **{n: v for n, v in after.items() if n not in SHELL_VARIABLES}, **own})
     return said
 
 

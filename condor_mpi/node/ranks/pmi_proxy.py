@@ -99,6 +99,9 @@ class Proxy:
         for channel in (*self._rank_ends, *self._daemon_ends):
             channel.close()
 
+    def remove_files(self) -> None:
+        """Blocks."""
+
 
 class PmiProxy(Proxy):
     """Hydra hands each rank a socket, and speaks lines of text over it."""
@@ -110,7 +113,8 @@ class PmiProxy(Proxy):
         self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._may_pass)
 
     def guard(self) -> None:
-        self.variables["OMPI_MCA_pml"] = _NO_SUCH_COMPONENT
+        """Users often choose a `pml` themselves, but never a `bml`, of which there is only one."""
+        self.variables.update(OMPI_MCA_pml=_NO_SUCH_COMPONENT, OMPI_MCA_bml=_NO_SUCH_COMPONENT)
 
     def foreign_family(self, stderr_tail: bytes) -> str:
         # It may fail even earlier, or lack the help files that would name the component.
@@ -131,9 +135,8 @@ class PmiProxy(Proxy):
     def _answered(self, reply: bytes) -> None:
         self._files.update(_HYDRAS_FILE.findall(reply))
 
-    def close(self) -> None:
+    def remove_files(self) -> None:
         """Hydra is killed, and so cannot remove what it wrote for the ranks."""
-        super().close()
         while self._files:
             with suppress(OSError):
                 os.unlink(self._files.pop())
@@ -182,8 +185,8 @@ class PmixProxy(Proxy):
         with suppress(OSError):
             rank, _ = self._listener.accept()
             daemon = socket.socket()
-            daemon.settimeout(5)
-            daemon.connect(self._daemon)
+            daemon.setblocking(False)
+            daemon.connect_ex(self._daemon)  # what is written meanwhile waits in the channel
             # PMIx 3 often hangs up instead of answering MPI_Finalize. A rank that saw neither
             # would wait for 2 s.
             self._join(rank, daemon, overhear, lambda: conversation.finalized)

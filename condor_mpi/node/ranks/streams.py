@@ -15,7 +15,7 @@ from typing import Callable
 
 from condor_mpi.node.loop import Loop
 from condor_mpi.protocol.messages import DRIVER, LAUNCHER, Output
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import Task, never
 
 LONGEST_LINE = 4 << 20
 _TAIL = 2000
@@ -99,7 +99,7 @@ class Streams:
     def _show_prompt(self, source: Source, size: int) -> Task[None]:
         """Someone at a terminal must see a question before they can answer it."""
         line = source.unfinished
-        yield from self._loop.tasks.until(lambda: False, _PROMPT_AFTER)
+        yield from self._loop.tasks.until(never, _PROMPT_AFTER)
         if source in self._sources and source.unfinished is line and len(line) == size:
             source.unfinished = bytearray()
             self._emit(source, bytes(line))
@@ -110,6 +110,11 @@ class Streams:
         if data:
             self._send(Output(self._launch, source.rank, source.stream, data))
             self.credit(-len(data))
+
+    def say(self, source: Source, text: str) -> None:
+        """As if its process had printed this."""
+        source.tail = os.fsencode(text)
+        self._emit(source, source.tail)
 
     def drain(self, source: Source) -> None:
         """Take what the pipe holds now, without credit. A child may be filling it for ever."""

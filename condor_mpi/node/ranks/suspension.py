@@ -8,12 +8,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.node.context import Context
 from condor_mpi.node.net.link import Link
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.process import children, procfs
 from condor_mpi.protocol.messages import Heartbeat
-from condor_mpi.protocol.tasks import Task, Tasks
+from condor_mpi.protocol.tasks import Task, Tasks, never
 
 if TYPE_CHECKING:
     from condor_mpi.protocol.head.head import Head
@@ -63,17 +62,15 @@ def follow_watchdog(head: Head, watchdog: int, tasks: Tasks) -> Task[None]:
 
 def send_heartbeats_often(head: Head, tasks: Tasks) -> Task[None]:
     while True:
-        yield from tasks.until(lambda: False, _HEARTBEAT_EVERY)
+        yield from tasks.until(never, _HEARTBEAT_EVERY)
         head.attempt.nodes.broadcast(Heartbeat())
 
 
-def follow_node_0(context: Context, to_head: Link, processes: NodeProcesses) -> Task[None]:
+def follow_node_0(to_head: Link, processes: NodeProcesses, tasks: Tasks) -> Task[None]:
     """Node 0 is stopped without warning; all that the others can notice is that it falls silent."""
     while True:
         while (left := _SILENCE - to_head.silence()) > 0:
-            yield from context.loop.tasks.until(lambda: False, left)
-        ordered = context.paused
-        processes.pause(True)
-        context.paused = ordered  # the message that ends the silence may be a new order
+            yield from tasks.until(never, left)
+        yield from processes.set_frozen(True)
         yield lambda: to_head.silence() < _SILENCE
-        processes.pause(context.paused)
+        yield from processes.set_frozen(processes.paused)

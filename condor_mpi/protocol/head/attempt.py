@@ -2,22 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Callable, TypeVar
+from collections.abc import Sequence
+from typing import Any, Callable, TypeVar
 
-from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.files.ledger import Ledger
-from condor_mpi.model.files.manifest import OutputRules
+from condor_mpi.model.files.manifest import Entry, OutputRules
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.options import RunOptions
-from condor_mpi.model.outcome import LOST, WAITING, Outcome
+from condor_mpi.model.outcome import LOST, REFUSED, WAITING, Outcome
 from condor_mpi.model.tuples import NamedTuple
-from condor_mpi.protocol.head.nodes import Nodes, Round
-from condor_mpi.protocol.messages import Progress, Signalled
-from condor_mpi.protocol.ports import HeadPort
-from condor_mpi.protocol.tasks import NEVER, Condition, Deadline, Pending, Stopwatch, Task, Tasks
+from condor_mpi.protocol.head.nodes import NodeError, Nodes, Round
+from condor_mpi.protocol.messages import Signalled
+from condor_mpi.protocol.ports import HeadPort, OnRetry
+from condor_mpi.protocol.tasks import (
+    NEVER,
+    Condition,
+    Deadline,
+    GaveUp,
+    Stopwatch,
+    Task,
+    Tasks,
+    never,
+    unless,
+)
 
 T = TypeVar("T")
+
+
+class StoreError(Exception):
+    """Work on the access point was not done. `trouble` is why it was being retried, if it was."""
+
+    def __init__(self, why: object, trouble: str = "") -> None:
+        super().__init__(why)
+        self.trouble = trouble
 
 
 class Facts(NamedTuple):
@@ -40,16 +58,31 @@ class Attempt:
         self.stopwatch = Stopwatch(tasks.clock)
         self.phase = ""
         self.last_output = 0.0  # on the stopwatch
-        # After a stop signal: when nodes must have answered, and when all work must be dropped.
-        self.answers_due = Deadline(tasks.clock)
-        self.cutoff = Deadline(tasks.clock)
+        self.answers_due = Deadline(tasks.clock)  # after a stop signal
         self.signals: dict[int, Signalled] = {}  # by node
-        self.progress: dict[int, Progress] = {}  # of uploads, by node
+        self.saved: Sequence[Entry] = ()  # the files of the newest checkpoint
+        self.unwritten = 0  # pieces of work that `in_background` has not finished
         self._announced: set[str] = set()
 
     @property
     def hurried(self) -> bool:
         return bool(self.signals)
+
+    def after(self, seconds: float) -> Deadline:
+        return Deadline(self.tasks.clock, seconds)
+
+    def for_files(self) -> Deadline:
+        """For work on files that may take long, but must not stand still for ever."""
+        seconds = RunOptions().delivery_time(self.stopwatch.read())
+        return Deadline(self.tasks.clock, seconds, from_progress=True)
+
+    def for_delivery(self, ran_for: float) -> Deadline:
+        """The default limit is for trouble, and never ends a transfer that is getting somewhere."""
+        seconds = self.options.delivery_time(ran_for)
+        return Deadline(self.tasks.clock, seconds, not self.options.transfer_timeout)
+
+    def decided(self) -> bool:
+        return self.outcome is not None
 
     def enter(self, phase: str) -> None:
         if phase != self.phase:
@@ -60,21 +93,24 @@ class Attempt:
         """The first cause decides."""
         self.outcome = self.outcome or outcome
 
+    def refuse(self, error: CondorMpiError, node: int | None = None, where: str = "") -> None:
+        """The program will not be started."""
+        message, step = where + error.message, error.next_step
+        self.conclude(Outcome(REFUSED, error.exit_code, message, node, next_step=step))
+
     def _node_lost(self, node: int, why: str) -> None:
         if self.phase == "leaving":
             return
         self.port.record("node-lost", node=node, host=self.nodes.members[node].host, why=why)
-        message = (
-            f"{self.nodes.name(node)} was lost: {why}.\n"
-            "Next: submit the job again. If it recurs on that host, tell the administrator."
-        )
-        self.conclude(Outcome(LOST, OUR_FAILURE, message, node))
+        message = f"{self.nodes.name(node)} was lost: {why}."
+        step = "submit the job again. If it recurs on that host, tell the administrator."
+        self.conclude(Outcome(LOST, OUR_FAILURE, message, node, next_step=step))
 
     def announce(self, text: str) -> None:
         """Tell the job's event log, which can be read while the job runs. Each text goes once."""
         if text not in self._announced and len(self._announced) < 50:
             self._announced.add(text)
-            self.port.background(lambda: self.store.announce(text))
+            self.in_background("write to the job's log", lambda: self.store.announce(text))
 
     def while_undecided(self, condition: Condition, timeout: float = NEVER) -> Task[bool]:
         """Wait for the condition. Returns False if the attempt's outcome is decided first."""
@@ -89,37 +125,76 @@ class Attempt:
             yield from self.while_undecided(lambda: not self.stopwatch.running, left)
         return not self.outcome
 
-    def gather(self, requests: Mapping[int, object], deadline: Deadline) -> Task[Round]:
-        """Ask, and go on without the nodes that take too long."""
-        return self.collect(self.nodes.ask(requests), deadline)
-
-    def collect(self, round_: Round, deadline: Deadline) -> Task[Round]:
-        limits = [limit for limit in (deadline, self.answers_due) if not limit.passed]
-        yield from self.tasks.until(
-            lambda: round_.done() or self.cutoff.passed or any(limit.passed for limit in limits),
-            NEVER if limits and not deadline.passed else self.options.node_timeout,
-        )
+    def drop_late_nodes(self, round_: Round) -> Task[dict[int, Any]]:
+        """Wait for the answers. A node that takes too long is lost, and the rest go on."""
+        if round_.deadline.passed:
+            round_.deadline = self.after(self.options.node_timeout)
+        was_due = self.answers_due.passed
+        yield from round_.wait(lambda: self.answers_due.passed and not was_due)
         for node in round_.waiting - {0}:
             self.nodes.lose(node, "it did not answer in time")
-        return round_
+        return round_.answers
 
-    def gather_all(self, request: object, deadline: Deadline) -> Task[Round]:
-        return self.gather(dict.fromkeys(self.nodes.present, request), deadline)
+    def tell_nodes(self, what: str, request: object) -> None:
+        """Ask every node for something that nothing else waits for."""
 
-    def at_home(
-        self, work: Callable[[], T], deadline: Deadline, persist: bool = True
-    ) -> Task[Pending[T]]:
-        """Do something on the access point, saying in the event log what holds it up."""
-        pending = self.port.background(work, persist)
+        def wait(round_: Round) -> Task[None]:
+            try:
+                yield from round_.results()
+            except NodeError as error:
+                self.port.record("could-not", what=what, why=error.message)
 
-        def over() -> bool:
-            return pending.done or deadline.passed or self.cutoff.passed
+        self.tasks.start(wait(self.nodes.ask_all(request, self.for_files())))
 
-        while not over():
-            if trouble := pending.trouble:
-                self.waiting_for(trouble)
-            yield lambda: over() or pending.trouble != trouble
-        return pending
+    def on_access_point(
+        self,
+        work: Callable[[], T],
+        deadline: Deadline,
+        on_retry: OnRetry | None = None,
+        give_up: Condition = never,
+    ) -> Task[T]:
+        """Raises StoreError. With `on_retry`, an OSError only leads to another try."""
+        trouble = ""
+
+        def retrying(why: str) -> None:
+            nonlocal trouble
+            if on_retry and why != trouble:
+                on_retry(trouble := why)
+
+        def over() -> object:
+            # The last writes have a deadline of their own, which lies after the cutoff.
+            too_late = self.nodes.cutoff.passed and self.phase != "leaving"
+            return deadline.passed or too_late or give_up()
+
+        try:
+            return (yield from unless(over, self.port.in_thread(work, on_retry and retrying)))
+        except GaveUp:
+            raise StoreError(trouble or "the access point does not answer", trouble) from None
+        except (OSError, CondorMpiError) as error:
+            raise StoreError(error) from error
+        except Exception as error:  # a fault of ours, which must not cost the user's work
+            self.port.say(f"warning: node 0 failed with {error!r}. Please report this.")
+            raise StoreError(repr(error)) from error
+
+    def try_to(
+        self, what: str, work: Callable[[], T], deadline: Deadline, on_retry: OnRetry | None = None
+    ) -> Task[T | None]:
+        """For work on the access point that the job can do without. A failure is recorded."""
+        try:
+            return (yield from self.on_access_point(work, deadline, on_retry))
+        except StoreError as error:
+            self.port.record("could-not", what=what, why=str(error))
+            return None
+
+    def in_background(self, what: str, work: Callable[[], object]) -> None:
+        """`try_to`, beside whatever else goes on. The attempt's end waits a little for it."""
+
+        def run() -> Task[None]:
+            yield from self.try_to(what, work, self.for_files())
+            self.unwritten -= 1
+
+        self.unwritten += 1
+        self.tasks.start(run())
 
     def waiting_for(self, trouble: str) -> None:
         self.port.record("waiting", why=trouble)

@@ -15,9 +15,9 @@ from condor_mpi.model.outcome import STOPPED, Outcome
 from condor_mpi.model.values import signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files import transfers
+from condor_mpi.protocol.head.files.transfers import download, transfer
 from condor_mpi.protocol.head.usage import JobUsage
-from condor_mpi.protocol.tasks import NEVER, Task
+from condor_mpi.protocol.tasks import Task
 
 Reply = Mapping[str, object]
 _PATIENCE = 8
@@ -27,7 +27,7 @@ class Commands:
     def __init__(self, attempt: Attempt, job_usage: JobUsage) -> None:
         self._attempt, self._nodes, self._job_usage = attempt, attempt.nodes, job_usage
 
-    def obey(self, command: Line, reply: Callable[[Reply], None]) -> Task[None]:
+    def obey(self, command: Line) -> Task[Reply]:
         verbs: dict[str, Callable[[Line], Task[Reply]]] = {
             "signal": self._signal,
             "suspend": lambda _: self.pause(True),
@@ -41,23 +41,16 @@ class Commands:
         try:
             if command["event"] not in verbs:
                 raise CondorMpiError("the job's wrapper is too old for this command")
-            reply({"ok": True, **(yield from verbs[command["event"]](command))})
+            return {"ok": True, **(yield from verbs[command["event"]](command))}
         except CondorMpiError as error:
-            reply({"ok": False, "error": str(error)})
+            return {"ok": False, "error": error.message}
         except (KeyError, TypeError, ValueError) as error:
-            reply({"ok": False, "error": f"the command is malformed ({error!r})"})
-
-    def _ask(self, asked: Mapping[int, object], timeout: float = _PATIENCE) -> Task[dict[int, Any]]:
-        round_ = self._nodes.ask(asked)
-        yield from self._attempt.tasks.until(round_.done, timeout)
-        if trouble := self._nodes.trouble(round_):
-            raise CondorMpiError(trouble)
-        return round_.answers
+            return {"ok": False, "error": f"the command is malformed ({error!r})"}
 
     def _ask_ranks(self, request: object) -> Task[dict[int, Any]]:
         if self._attempt.phase != "running" or self._attempt.outcome:
             raise CondorMpiError(f"its ranks are not running: the job is {self._attempt.phase}")
-        return (yield from self._ask(dict.fromkeys(self._nodes.members, request)))
+        return self._nodes.ask_all(request, self._attempt.after(_PATIENCE)).results()
 
     def _signal(self, command: Line) -> Task[Reply]:
         number = signal.Signals(command["signal"]) if command["signal"] < 32 else command["signal"]
@@ -86,10 +79,11 @@ class Commands:
         yield lambda: True
         return {"grace": attempt.grace}
 
-    def _usage(self, _: Line) -> Task[Reply]:
-        round_ = self._nodes.ask_all(requests.Measure())
-        yield from self._attempt.tasks.until(round_.done, 1)
-        self._job_usage.latest.update(round_.answers)
+    def _usage(self, command: Line) -> Task[Reply]:
+        if command.get("ping"):  # the answer for a large job would fill the spool
+            return {}
+        round_ = self._nodes.ask_all(requests.Measure(), self._attempt.after(1))
+        self._job_usage.latest.update((yield from round_.wait()))
         return self._job_usage.statement()
 
     def _node(self, command: Line) -> int:
@@ -101,8 +95,8 @@ class Commands:
 
     def _entries(self, command: Line, deep: bool) -> Task[list[Entry]]:
         node, paths = self._node(command), [str(path) for path in command["paths"]]
-        answers = yield from self._ask({node: requests.ListFiles(paths, deep)}, 60)
-        return list(answers[node])
+        round_ = self._nodes.ask({node: requests.ListFiles(paths, deep)}, self._attempt.after(60))
+        return list((yield from round_.results())[node])
 
     def _list(self, command: Line) -> Task[Reply]:
         entries = yield from self._entries(command, deep=False)
@@ -112,15 +106,9 @@ class Commands:
         """Upload into the command's exchange folder. With `offset`, only what follows it."""
         folder = self._attempt.facts.paths.exchange(carriable(command["id"]))
         entries = yield from self._entries(command, deep=True)
-        skip = int(command.get("offset", 0))
         share = [e._replace(name=f"{folder}/{carriable(e.name)}") for e in entries]
-        node = self._node(command)
-
-        def troubled() -> bool:
-            progress = self._attempt.progress.get(node)
-            return bool(progress and progress.trouble) or node in self._nodes.silent
-
-        result = yield from transfers.upload(self._attempt, {node: share}, troubled, False, skip)
+        asked = {self._node(command): requests.Upload(share, skip=int(command.get("offset", 0)))}
+        result = yield from transfer(self._attempt, asked, self._attempt.for_files(), patient=False)
         for problem in result.problems.values():
             raise CondorMpiError(problem)
         return {"entries": [entry._asdict() for entry in entries]}
@@ -130,6 +118,5 @@ class Commands:
         node = self._node(command)
         entries = [Entry(**{**row, "node": node}) for row in command["entries"]]
         holding = f"put-{posixpath.basename(carriable(command['id']))}"
-        for request in (requests.Fetch, requests.MoveIntoPlace):
-            yield from self._ask({node: request(entries, holding)}, NEVER)
+        yield from download(self._attempt, entries, holding, self._attempt.for_files())
         return {"files": sum(entry.kind == FILE for entry in entries)}

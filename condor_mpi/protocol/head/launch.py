@@ -9,7 +9,7 @@ from __future__ import annotations
 import signal
 from collections.abc import Sequence
 
-from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.installation import MVAPICH, OPEN_MPI, Installation
 from condor_mpi.model.layout import Layout
 from condor_mpi.model.outcome import (
@@ -22,7 +22,7 @@ from condor_mpi.model.outcome import (
 )
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, some
-from condor_mpi.protocol import messages
+from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.tasks import Task
 
@@ -30,6 +30,7 @@ from condor_mpi.protocol.tasks import Task
 _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
+_TO_DIAGNOSE = 5
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
 _EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
 _CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _LAUNCHER_ENDED = range(4)
@@ -75,19 +76,18 @@ class Launch:
         assert self._plan.mpi
         self._nodes.send(node, messages.StartDaemon(self.number, command, self._plan.mpi.prefix))
 
-    def launcher_ended(self, status: int, output: str, hint: str) -> None:
+    def launcher_ended(self, status: int, output: str) -> None:
         if self._running:
             where = f"the MPI's launcher on {self._nodes.name(0)}"
-            self._launcher_failed(where, 0, status, output, hint)
+            self._launcher_failed(where, 0, status, output)
 
-    def _launcher_failed(self, what: str, node: int, status: int, output: str, hint: str) -> None:
+    def _launcher_failed(self, what: str, node: int, status: int, output: str) -> None:
         self._launcher_gone = True
         killed = status < 0 and not self._dismissed
         when = "before all ranks had started" if self._unlaunched else "while ranks were running"
-        outcome = Outcome(LOST, OUR_FAILURE, f"{what} {describe_status(status)} {when}.", node)
-        if "Next: " not in hint:
-            hint = f"{hint}\nNext: see what it printed above. If nothing, submit the job again."
-        outcome = outcome._replace(message=f"{outcome.message}\n{hint.strip()}", stderr_tail=output)
+        message = f"{what} {describe_status(status)} {when}."
+        step = "see what it printed above. If nothing, submit the job again."
+        outcome = Outcome(LOST, OUR_FAILURE, message, node, stderr_tail=output, next_step=step)
         if self._dismissed and status != -signal.SIGKILL:
             outcome = self._deserted(self._dismissed)
         self._causes.append((_CLEAR if killed else _LAUNCHER_ENDED, outcome))
@@ -121,11 +121,10 @@ class Launch:
 
     def _blame(self, end: RankEnd) -> Outcome:
         message = f"{self._who(end.rank)} {end.how()}."
-        if end.out_of_memory:
-            message += "\nNext: raise request_memory."
+        step = "raise request_memory." if end.out_of_memory else end.next_step
         node, rank = self._node_of[end.rank], None if end.rank == messages.DRIVER else end.rank
         return Outcome(
-            FAILED, end.exit_code, message, node, rank, end.stderr_tail, end.out_of_memory
+            FAILED, end.exit_code, message, node, rank, end.stderr_tail, end.out_of_memory, step
         )
 
     def _deserted(self, end: RankEnd) -> Outcome:
@@ -147,11 +146,13 @@ class Launch:
         ):
             late = some(map(self._nodes.name, sorted(self._unlaunched)))
             message = (
-                f"the MPI did not start the ranks on {late} within {format_duration(patience)}.\n"
-                "Next: check that a firewall lets the nodes reach each other; see --interface "
-                "and --port-range."
+                f"the MPI did not start the ranks on {late} within {format_duration(patience)}."
             )
-            return Outcome(LOST, OUR_FAILURE, message, min(self._unlaunched))
+            step = (
+                "check that a firewall lets the nodes reach each other; see --interface and "
+                "--port-range."
+            )
+            return Outcome(LOST, OUR_FAILURE, message, min(self._unlaunched), next_step=step)
         while not self._causes and not self._over():
             yield lambda: self._causes or self._over() or self._suspect()
             if self._suspect():
@@ -161,7 +162,9 @@ class Launch:
             yield from self._tasks.until(self._over, _LINGER if patient else _SETTLE)
         if self._attempt.outcome or self.cancelled:
             return None
-        return self._verdict() if self._causes else Outcome(FINISHED, 0)
+        return (
+            (yield from self._diagnosed(self._verdict())) if self._causes else Outcome(FINISHED, 0)
+        )
 
     def _start(self) -> None:
         plan, rank = self._plan, self._plan.first_rank
@@ -217,11 +220,19 @@ class Launch:
             outcome = outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
         if rating == _MAYBE_CRASH_OF_MPI and [cause[0] for cause in self._causes].count(rating) > 1:
             outcome = outcome._replace(message=f"{outcome.message}\n{_EITHER_CRASH}")
-        # The rank that fails first need not be on the node that has the trouble.
-        hint = next((end.hint for end in self._failures if end.hint), "")
-        if hint and "\nNext: " not in outcome.message:
-            return outcome._replace(message=f"{outcome.message}\n{hint}")
         return outcome
+
+    def _diagnosed(self, outcome: Outcome) -> Task[Outcome]:
+        """The rank that fails first need not be on the node that has the trouble."""
+        if outcome.kind == FAILED and outcome.next_step:
+            return outcome
+        suspects = [cause.node or 0 for cause in (outcome, *(cause for _, cause in self._causes))]
+        asked = dict.fromkeys(suspects, requests.Diagnose())
+        round_ = self._nodes.ask(asked, self._attempt.after(_TO_DIAGNOSE))
+        answers = yield from round_.wait(self._attempt.decided)
+        text, step = next(filter(None, map(answers.get, suspects)), Problem(""))
+        message = f"{outcome.message}\n{text}".strip()
+        return outcome._replace(message=message, next_step=step or outcome.next_step)
 
     def linger(self, outcome: Outcome) -> Task[None]:
         """After a rank's failure, give the others the time in which they may still end well."""

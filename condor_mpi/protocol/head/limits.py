@@ -14,7 +14,7 @@ from condor_mpi.protocol.tasks import Task
 def limit_time(attempt: Attempt, limit: float) -> Task[None]:
     for number, lead in sorted(attempt.options.warn, key=lambda warning: -warning[1]):
         if (yield from attempt.run_for(limit - lead)):
-            attempt.nodes.ask_all(requests.Signal(number))
+            attempt.tell_nodes("warn the ranks", requests.Signal(number))
             attempt.port.record("signal", signal=signal_name(number), cause="--warn")
     if (yield from attempt.run_for(limit)):
         message = f"the job reached its limit of {format_duration(limit)} (--time-limit)."
@@ -26,9 +26,8 @@ def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
     while (yield from attempt.run_for(max(attempt.last_output, last_write) + limit)):
         if watch.read() - attempt.last_output < limit:
             continue
-        round_ = attempt.nodes.ask_all(requests.Inspect())
-        if not (yield from attempt.while_undecided(round_.done)):
-            return
+        round_ = attempt.nodes.ask_all(requests.Inspect(), attempt.for_files())
+        yield from round_.wait(attempt.decided)
         age = min((answer.last_write_age for answer in round_.answers.values()), default=limit)
         last_write = watch.read() if round_.errors else watch.read_ago(age)
         if watch.read() - last_write < limit:

@@ -1,30 +1,58 @@
-"""The head's view of the nodes: who is in, who is lost, and who still owes an answer."""
+"""The head's view of the nodes: who is in and who is lost, and the one way to ask them anything."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Callable
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.values import format_duration, some
-from condor_mpi.protocol.messages import Answer, Ask, Heartbeat, Hello, Turn
+from condor_mpi.protocol.messages import Answer, Ask, Cancel, Heartbeat, Hello, Progress, Turn
 from condor_mpi.protocol.ports import HeadPort
 from condor_mpi.protocol.stop_deadlines import heartbeat_interval
-from condor_mpi.protocol.tasks import Task, Tasks
+from condor_mpi.protocol.tasks import NEVER, Condition, Deadline, Task, Tasks, never
+
+
+class NodeError(CondorMpiError):
+    """A node has answered with an error, or some have not answered. The message names them."""
 
 
 class Round:
-    """One request to several nodes. A node that is lost drops out, in neither of the results."""
+    """One request to several nodes. A node that is lost drops out, with no answer and no error."""
 
-    def __init__(self, number: int, asked: Iterable[int], present: Container[int]) -> None:
-        self.id = number
-        self.asked = set(asked)
-        self.waiting = {node for node in self.asked if node in present}
+    def __init__(self, nodes: Nodes, id_: int, asked: set[int], deadline: Deadline) -> None:
+        self._nodes, self._id, self._asked, self.deadline = nodes, id_, asked, deadline
+        self.waiting = {node for node in asked if node in nodes.members and node not in nodes.lost}
         self.answers: dict[int, Any] = {}
         self.errors: dict[int, CondorMpiError] = {}
+        self.progress: dict[int, Progress] = {}
 
-    def done(self) -> bool:
-        return not self.waiting
+    def over(self) -> bool:
+        return not self.waiting or self.deadline.passed or self._nodes.cutoff.passed
+
+    def cancel(self) -> None:
+        """Tell the nodes that have not answered to stop working on it."""
+        for node in self.waiting:
+            self._nodes.send(node, Cancel(self._id))
+
+    def wait(self, give_up: Condition = never) -> Task[dict[int, Any]]:
+        """Returns the answers that have come in time."""
+        try:
+            yield lambda: self.over() or give_up()
+        finally:
+            self.cancel()
+        return self.answers
+
+    def results(self, give_up: Condition = never) -> Task[dict[int, Any]]:
+        """Returns every node's answer, or raises NodeError."""
+        yield from self.wait(give_up)
+        if self.errors:
+            node, error = min(self.errors.items())
+            message = f"on {self._nodes.name(node)}: {error.message.rstrip('.')}"
+            raise NodeError(message, next_step=error.next_step)
+        if silent := sorted(self._asked - self.answers.keys()):
+            raise NodeError(f"no answer from {some(map(self._nodes.name, silent))}")
+        return self.answers
 
 
 class Nodes:
@@ -32,6 +60,7 @@ class Nodes:
         self, port: HeadPort, tasks: Tasks, most_uploads: int, on_loss: Callable[[int, str], None]
     ) -> None:
         self._port, self._tasks, self._on_loss = port, tasks, on_loss
+        self.cutoff = Deadline(tasks.clock)  # after a stop signal, when all work must be dropped
         self.members: dict[int, Hello] = {}
         self.lost: dict[int, str] = {}
         self._heard: dict[int, float] = {}  # of those that are still in touch
@@ -51,6 +80,16 @@ class Nodes:
     @property
     def alone(self) -> bool:
         return len(self._heard) <= 1
+
+    @property
+    def one_per_directory(self) -> list[int]:
+        """All that have a sandbox, and the first of those that share the job's own directory."""
+        sharing = sorted(node for node, member in self.members.items() if member.in_place)
+        return sorted(self.members.keys() - sharing[1:])
+
+    @property
+    def all_in_place(self) -> bool:
+        return all(member.in_place for member in self.members.values())
 
     def all_among(self, nodes: Mapping[int, object]) -> bool:
         """Whether every node that is present is one of these."""
@@ -87,34 +126,34 @@ class Nodes:
         for node in self.present:
             self.send(node, message)
 
-    def ask(self, requests: Mapping[int, object]) -> Round:
+    def ask(self, requests: Mapping[int, object], deadline: Deadline) -> Round:
+        """Send each node its request now. The caller then waits for the round."""
+        assert deadline.when < NEVER
         self._last_round += 1
-        round_ = Round(self._last_round, requests, self._heard)
         self._rounds = {id_: old for id_, old in self._rounds.items() if old.waiting}
-        self._rounds[round_.id] = round_
+        round_ = Round(self, self._last_round, set(requests), deadline)
+        self._rounds[self._last_round] = round_
         for node in sorted(round_.waiting):
-            self.send(node, Ask(round_.id, requests[node]))
+            self.send(node, Ask(self._last_round, requests[node]))
         return round_
 
-    def ask_all(self, request: object) -> Round:
-        return self.ask(dict.fromkeys(self._heard, request))
+    def ask_all(self, request: object, deadline: Deadline) -> Round:
+        """A node that was lost before counts as one that does not answer."""
+        return self.ask(dict.fromkeys(self.members, request), deadline)
 
-    def trouble(self, round_: Round) -> str:
-        """Why not every node that was asked has given an answer, if so."""
-        if round_.errors:
-            node, error = min(round_.errors.items())
-            return f"on {self.name(node)}: {error}"
-        silent = sorted(round_.asked - round_.answers.keys())
-        return f"no answer from {some(map(self.name, silent))}" if silent else ""
-
-    def answered(self, node: int, answer: Answer) -> None:
-        round_ = self._rounds.get(answer.id)
-        if round_ and node in round_.waiting:
-            round_.waiting.remove(node)
-            if answer.error:
-                round_.errors[node] = CondorMpiError(answer.error, answer.exit_code)
-            else:
-                round_.answers[node] = answer.value
+    def replied(self, node: int, reply: Answer | Progress) -> None:
+        round_ = self._rounds.get(reply.id)
+        if not round_ or node not in round_.waiting:
+            return
+        if isinstance(reply, Progress):
+            round_.progress[node] = reply
+            return
+        round_.waiting.remove(node)
+        if reply.error:
+            text, next_step = reply.error
+            round_.errors[node] = CondorMpiError(text, reply.exit_code, next_step=next_step)
+        else:
+            round_.answers[node] = reply.value
 
     def turn(self, node: int, wanted: bool) -> None:
         """Only a few nodes upload at once, so that a big job does not swamp the access point."""
@@ -134,7 +173,7 @@ class Nodes:
         while True:
             # Silence counts only up to here: we may be held up from now on, with messages unread.
             before = self._tasks.clock.now()
-            yield from self._tasks.until(lambda: False, interval)
+            yield from self._tasks.until(never, interval)
             self.broadcast(Heartbeat())
             quiet = {node: before - heard for node, heard in self._heard.items() if node}
             self.silent = [node for node, seconds in quiet.items() if seconds > 1.5 * interval]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Mapping
 
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.installation import Installation
@@ -70,10 +69,10 @@ class Running:
             if barren > options.max_restarts:
                 message = (
                     f"the program exited with {outcome.exit_code} (--checkpoint-exit-code) "
-                    f"{plural(barren, 'time')} in a row without leaving a new checkpoint.\n"
-                    "Next: check that --checkpoint names the files that it writes."
+                    f"{plural(barren, 'time')} in a row without leaving a new checkpoint."
                 )
-                attempt.conclude(Outcome(FAILED, OUR_FAILURE, message))
+                step = "check that --checkpoint names the files that it writes."
+                attempt.conclude(Outcome(FAILED, OUR_FAILURE, message, next_step=step))
             if attempt.outcome:
                 break
         if outcome and not self._wants_restart(outcome):
@@ -101,19 +100,21 @@ class Running:
         self._checkpoints.paused = True
         yield from self._await_others(launch, outcome)
         crashed = [end for end in launch.failures if end.exit_code != outcome.exit_code]
-        deadline = Deadline(attempt.tasks.clock, attempt.options.delivery_time(0) + attempt.grace)
+        deadline = attempt.after(attempt.options.delivery_time(0) + attempt.grace)
         torn = yield from self.clear(requests.EVERY_LAUNCH, True, deadline)
         torn = f"rank {crashed[0].rank} {crashed[0].how()}" if crashed else torn
-        saved = yield from self._checkpoints.save_after_stop(torn, deadline)
+        saved = yield from self._checkpoints.save_after_stop(torn, attempt.for_delivery(0))
         attempt.port.record("checkpoint-exit", saved=saved)
         if self._checkpoints.spoiled:  # only a new attempt has directories without those files
             message = (
                 f"the program exited with {outcome.exit_code} (--checkpoint-exit-code), but cannot "
-                "be started again on files that may be unfinished.\n"
-                "Next: have every rank close its files, call MPI_Finalize, and exit with that code "
+                "be started again on files that may be unfinished."
+            )
+            step = (
+                "have every rank close its files, call MPI_Finalize, and exit with that code "
                 "or 0 within --grace of the first."
             )
-            attempt.conclude(Outcome(LOST, OUR_FAILURE, message))
+            attempt.conclude(Outcome(LOST, OUR_FAILURE, message, next_step=step))
         attempt.last_output = attempt.stopwatch.read()
         self._checkpoints.paused = False
         return saved
@@ -127,15 +128,15 @@ class Running:
         # Ranks that have all ended may have done so in the middle of a save.
         if saving or any(other.running for other in self.launches.values()):
             attempt.enter("stopping")
-            deadline = Deadline(attempt.tasks.clock, attempt.grace + attempt.options.node_timeout)
+            deadline = attempt.after(attempt.grace + attempt.options.node_timeout)
             torn = yield from self._halt(requests.EVERY_LAUNCH, deadline)
         attempt.stopwatch.run(False)
         delivery = Delivery(attempt, attempt.stopwatch.read())
         delivery.be_patient()
         attempt.enter("delivering")
         yield from self.clear(requests.EVERY_LAUNCH, False, delivery.deadline)
-        measured = yield from attempt.gather_all(requests.Measure(), delivery.deadline)
-        self._job_usage.latest.update(measured.answers)
+        measuring = attempt.nodes.ask_all(requests.Measure(), delivery.deadline)
+        self._job_usage.latest.update((yield from attempt.drop_late_nodes(measuring)))
         attempt.port.record("usage", **self._job_usage.statement())
         if saving and not attempt.nodes.lost:
             delivery.begin_listing()  # the save may use up all the time for making kept copies
@@ -152,8 +153,8 @@ class Running:
         self.launches = {
             n: s for n, s in self.launches.items() if number not in (n, requests.EVERY_LAUNCH)
         }
-        swept = yield from attempt.gather_all(requests.CleanUp(number, attempt.grace), deadline)
-        for node, survivors in sorted(swept.answers.items()):
+        round_ = attempt.nodes.ask_all(requests.CleanUp(number, attempt.grace), deadline)
+        for node, survivors in sorted((yield from attempt.drop_late_nodes(round_)).items()):
             if survivors:
                 self.remarks.append(
                     f"warning: on {attempt.nodes.name(node)}, "
@@ -166,9 +167,7 @@ class Running:
         number = next((signalled.number for signalled in attempt.signals.values()), signal.SIGTERM)
         began = attempt.tasks.clock.now()
         halt = requests.Halt(launch, int(number), attempt.grace)
-        answers: Mapping[int, requests.Halted] = (
-            yield from attempt.gather_all(halt, deadline)
-        ).answers
+        answers = yield from attempt.drop_late_nodes(attempt.nodes.ask_all(halt, deadline))
         killed = [
             f"{'the script' if rank == DRIVER else f'rank {rank}'} on node {node}"
             for node, answer in sorted(answers.items())

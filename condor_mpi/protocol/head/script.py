@@ -20,7 +20,7 @@ from condor_mpi.protocol.head.files import transfers
 from condor_mpi.protocol.head.launch import Launch, Plan
 from condor_mpi.protocol.head.running import Running
 from condor_mpi.protocol.messages import Program
-from condor_mpi.protocol.tasks import Deadline, Task
+from condor_mpi.protocol.tasks import Task
 
 _STOPPED = 128 + signal.SIGTERM
 
@@ -73,22 +73,22 @@ class Script:
         if outcome:
             yield from launch.linger(outcome)
         if attempt.outcome:  # all ranks are being stopped, and the script may be waiting for them
-            yield lambda: not launch.running or attempt.phase == "delivering"
+            yield lambda: not launch.running or attempt.phase in ("delivering", "leaving")
         if launch.number in self._running.launches:
-            deadline = Deadline(
-                attempt.tasks.clock, attempt.grace + 2 * attempt.options.node_timeout
-            )
+            deadline = attempt.after(attempt.grace + 2 * attempt.options.node_timeout)
             yield from self._running.clear(launch.number, launch.running, deadline)
         return outcome
 
     def broadcast(self, paths: Sequence[str]) -> Task[None]:
         entries = (yield from self._ask({0: requests.ListToShare(paths, False)}))[0]
-        self._check_found(paths, entries, "on node 0")
-        yield from self._copy(0, entries, self._others())
+        found = {entry.source for entry in entries} | {"."}
+        if missing := [shown(path) for path in paths if path not in found]:
+            raise UsageError(f"there is no {some(missing)} on node 0.")
+        yield from self._copy(0, entries, self._nodes.one_per_directory[1:])
 
     def gather(self, paths: Sequence[str]) -> Task[list[str]]:
         """Takes what is new since the last copy. Returns warnings."""
-        nodes = [0, *self._others()]
+        nodes = self._nodes.one_per_directory
         listed = yield from self._ask(dict.fromkeys(nodes, requests.ListToShare(paths, True)))
         entries = [entry for share in listed.values() for entry in share]
         unread = transfers.by_node(naming.need_checksums(entries, OutputRules(), {}))
@@ -120,16 +120,6 @@ class Script:
         missing = without([entry for share in listed.values() for entry in share])
         return [f"warning: no node has {shown(path)}." for path in missing]
 
-    def _others(self) -> list[int]:
-        """The nodes that do not see node 0's directory."""
-        members = self._nodes.members
-        return [n for n in members if n and not (members[0].in_place and members[n].in_place)]
-
-    def _check_found(self, paths: Sequence[str], entries: Sequence[Entry], where: str) -> None:
-        found = {entry.source for entry in entries} | {"."}
-        if missing := [shown(path) for path in paths if path not in found]:
-            raise UsageError(f"there is no {some(missing)} {where}.")
-
     def _copy(self, source: int, entries: Sequence[Entry], targets: Sequence[int]) -> Task[None]:
         if not targets:
             return
@@ -145,14 +135,9 @@ class Script:
                 )
                 hold = requests.HoldBytes(holding, number, read[source])
                 yield from self._ask(dict.fromkeys(targets, hold))
-        arrived = [entry._replace(source=entry.name) for entry in entries]
-        yield from self._ask(dict.fromkeys(targets, requests.MoveIntoPlace(arrived, holding)))
+        yield from self._ask(dict.fromkeys(targets, requests.MoveIntoPlace(entries, holding)))
         noted = dict.fromkeys(targets, requests.NoteShared([entry.name for entry in entries]))
         yield from self._ask({source: requests.NoteShared([e.source for e in entries]), **noted})
 
     def _ask(self, asked: Mapping[int, object]) -> Task[dict[int, Any]]:
-        round_ = self._nodes.ask(asked)
-        yield round_.done
-        if trouble := self._nodes.trouble(round_):
-            raise CondorMpiError(f"{trouble}.")
-        return round_.answers
+        return self._nodes.ask(asked, self._attempt.for_files()).results()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.outcome import LOST, SIGNALLED, Outcome
 from condor_mpi.model.values import signal_name, some
@@ -27,7 +29,7 @@ class Signalling:
         when, nodes = self._warnings.get(number, (now, {node}))
         if node in nodes or now - when > _SAME_WARNING:
             self._warnings[number] = now, {node}
-            self._nodes.ask_all(requests.Signal(number, echo=True))
+            self._attempt.tell_nodes("warn the ranks", requests.Signal(number, echo=True))
             self._port.record("signal", signal=signal_name(number), cause=f"node {node}")
         else:
             nodes.add(node)
@@ -36,15 +38,19 @@ class Signalling:
         attempt, first = self._attempt, not self._attempt.signals
         attempt.signals.setdefault(node, message)
         times = StopDeadlines.of(message.seconds_left, attempt.grace)
+        if times.grace < attempt.grace and attempt.phase == "stopping":
+            halt = requests.Halt(requests.EVERY_LAUNCH, message.number, times.grace)
+            attempt.tell_nodes("shorten the grace", halt)
         attempt.grace = times.grace
         attempt.answers_due.shorten(times.answers)
-        attempt.cutoff.shorten(times.cutoff)
+        self._nodes.cutoff.shorten(times.cutoff)
         self.release_by.shorten(times.release)
         self._others_signalled.shorten(min(_SAME_STOP, times.cutoff))
         attempt.conclude(Outcome(SIGNALLED, 128 + message.number))
         if first:
             self._port.record("stop-signal", signal=signal_name(message.number), node=node)
-            self._port.background(lambda: attempt.store.note("stopped", attempt=attempt.number))
+            note = partial(attempt.store.note, "stopped", attempt=attempt.number)
+            attempt.in_background("note the stop", note)
 
     def judge(self, has_checkpoint: bool) -> Task[Outcome]:
         """A stop of the whole job reaches every node. One host's eviction reaches only its own."""
@@ -73,8 +79,5 @@ class Signalling:
             )
         elif first.eviction and not has_checkpoint:
             advice = f"unless HTCondor restarts it, as it may under WAIT_FOR_ALL, {advice}"
-        message = (
-            f"{some(map(self._nodes.name, signals))} {how} ({name}), which ends {ended}.\n"
-            f"Next: {advice}"
-        )
-        return Outcome(LOST, OUR_FAILURE, message, node)
+        message = f"{some(map(self._nodes.name, signals))} {how} ({name}), which ends {ended}."
+        return Outcome(LOST, OUR_FAILURE, message, node, next_step=advice)

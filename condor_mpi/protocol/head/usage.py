@@ -8,6 +8,10 @@ from condor_mpi.model.outcome import NodeUsage, Usage
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.tasks import Task
 
+# Regular statements join the run record's events until they have listed so many nodes and ranks,
+# which takes about 3 MB. Each later one replaces an earlier one, in a file of its own.
+_MOST_ROWS = 20_000
+
 
 def _fields(usage: Usage) -> dict[str, float]:
     fields = {**usage._asdict(), "cpu_seconds": usage.cpu_seconds}
@@ -38,11 +42,16 @@ class JobUsage:
 
     def record_regularly(self) -> Task[None]:
         """So that an attempt that is killed outright is counted too, to within 2% of its time."""
-        watch = self._attempt.stopwatch
-        while (yield from self._attempt.run_for(watch.read() + max(5, watch.read() / 50))):
-            self._attempt.port.record("usage", **self.statement())
-            note = partial(self._attempt.store.note, attempt=self._attempt.number, usage=self.total)
-            self._attempt.port.background(partial(note, "used"))
+        attempt, watch, rows = self._attempt, self._attempt.stopwatch, 0
+        while (yield from attempt.run_for(watch.read() + max(5, watch.read() / 50))):
+            note = partial(attempt.store.note, "used", attempt=attempt.number, usage=self.total)
+            attempt.in_background("note the usage", note)
+            rows += sum(1 + len(usage.ranks) for usage in self.latest.values())
+            if rows <= _MOST_ROWS:
+                attempt.port.record("usage", **self.statement())
+            else:
+                save = partial(attempt.store.save_usage, self.statement())
+                yield from attempt.try_to("record the usage", save, attempt.for_files())
 
     def attributes(self) -> dict[str, float]:
         """Totals over all attempts, for the job's ad."""

@@ -9,31 +9,32 @@ from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted
 from condor_mpi.protocol.tasks import Deadline, Task, Tasks
 
 _AFTER_KILL = 2.0
+_TO_LOOK, _TO_JUDGE = 2.0, 20.0  # at the checkpoint files: before a signal, and at the end
 _LAST_OUTPUT = 1.0  # for a `tee` or the like that outlives its rank
 _POLL = 0.05
 
 
 class Processes(Protocol):
-    """`launch` may be EVERY_STEP."""
+    """`launch` may be EVERY_LAUNCH. `patience` is how long a look at the ranks' files may take."""
 
-    def stop(self, launch: int, number: int) -> None:
+    def stop(self, launch: int, number: int, patience: float) -> Task[None]:
         """Signal the ranks that have not been told to stop yet, and start no more."""
 
     def busy(self, launch: int) -> bool: ...
 
-    def kill(self, launch: int) -> None: ...
+    def kill(self, launch: int, patience: float) -> Task[None]: ...
 
-    def halted(self, launch: int) -> Halted: ...
+    def halted(self, launch: int, patience: float) -> Task[Halted]: ...
 
     def output_open(self, launch: int) -> bool: ...
 
     def end_launcher(self, launch: int) -> None: ...
 
-    def close_output(self, launch: int) -> None: ...
+    def close_output(self, launch: int) -> Task[None]: ...
 
     def any_left(self) -> bool: ...
 
-    def signal_strays(self, kill: bool) -> Sequence[str]:
+    def signal_strays(self, kill: bool, patience: float) -> Task[Sequence[str]]:
         """TERM, once, or KILL for whatever still runs. Returns what that was."""
 
 
@@ -49,17 +50,19 @@ class Stopping:
         deadline.shorten(seconds)
         return deadline
 
-    def _after_kill(self) -> float:
-        return max(2 * _POLL, min(_AFTER_KILL, self.give_up_by.left))
+    def _at_most(self, seconds: float) -> float:
+        return max(2 * _POLL, min(seconds, self.give_up_by.left))
 
     def halt(self, launch: int, number: int, grace: float) -> Task[Halted]:
         processes, deadline = self._processes, self._grace_of(launch, grace)
-        processes.stop(launch, number)
+        yield from processes.stop(launch, number, self._at_most(max(_TO_LOOK, grace / 3)))
         yield lambda: not processes.busy(launch) or deadline.passed or self.kill_by.passed
         if processes.busy(launch):
-            processes.kill(launch)
-            yield from self._tasks.until(lambda: not processes.busy(launch), self._after_kill())
-        return processes.halted(launch)
+            yield from processes.kill(launch, self._at_most(_TO_LOOK))
+            yield from self._tasks.until(
+                lambda: not processes.busy(launch), self._at_most(_AFTER_KILL)
+            )
+        return (yield from processes.halted(launch, self._at_most(_TO_JUDGE)))
 
     def clean_up(self, launch: int, grace: float) -> Task[Sequence[str]]:
         processes, deadline = self._processes, self._grace_of(launch, grace)
@@ -68,7 +71,7 @@ class Stopping:
         )
         processes.end_launcher(launch)
         survivors = (yield from self._end_strays(deadline)) if launch == EVERY_LAUNCH else ()
-        processes.close_output(launch)
+        yield from processes.close_output(launch)
         self._grace.pop(launch, None)
         return survivors
 
@@ -80,11 +83,11 @@ class Stopping:
 
         if (yield from self._tasks.until(gone, 5 * _POLL)):
             return ()
-        processes.signal_strays(kill=False)
+        yield from processes.signal_strays(False, self._at_most(_TO_LOOK))
         yield from self._tasks.until(lambda: gone() or self.kill_by.passed, max(deadline.left, 0.5))
-        last = Deadline(self._tasks.clock, self._after_kill())
+        last = Deadline(self._tasks.clock, self._at_most(_AFTER_KILL))
         while not gone():
-            survivors = processes.signal_strays(kill=True)
+            survivors = yield from processes.signal_strays(True, self._at_most(_TO_LOOK))
             if last.passed:
                 return survivors
             yield from self._tasks.until(gone, _POLL)

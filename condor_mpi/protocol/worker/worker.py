@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import signal
+from contextlib import suppress
 from typing import Any, Protocol
 
-from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, Problem
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.outcome import NodeUsage
 from condor_mpi.model.values import format_duration, signal_name
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.stop_deadlines import StopDeadlines, heartbeat_interval
-from condor_mpi.protocol.tasks import Deadline, Pending, Task, Tasks
+from condor_mpi.protocol.tasks import Condition, Deadline, GaveUp, Task, Tasks, unless
 from condor_mpi.protocol.worker.stopping import Processes, Stopping
 
 # HTCondor itself restarts a job whose node is cut off for 300 s.
@@ -28,17 +29,22 @@ class WorkerPort(Protocol):
     def follow(self, order: Any) -> None:
         """Carry out a message that has no answer."""
 
-    def perform(self, id_: int, request: Any) -> Pending[Any]: ...
+    def perform(self, request: Any) -> Task[Any]: ...
+
+    def transfer(
+        self, id_: int, request: requests.Upload | requests.Download, cancelled: Condition
+    ) -> Task[requests.Transferred]:
+        """Once cancelled, it soon returns what has arrived."""
 
     def usage(self) -> NodeUsage | None: ...
 
     def go_alone(self) -> None:
         """Stop waiting for anything from the head."""
 
-    def rescue(self) -> Pending[str]:
+    def rescue(self) -> Task[str]:
         """Deliver the output under names that no other node uses. Returns an account of it."""
 
-    def report(self, text: str) -> Pending[None]:
+    def report(self, text: str) -> Task[None]:
         """Tell the user without the head's help."""
 
     def leave(self, exit_code: int, seal_streams: bool) -> None: ...
@@ -55,7 +61,9 @@ class Worker:
         self._leave_by = Deadline(tasks.clock)
         self._signal = 0
         self._started = False
-        self._delivery: Pending[Any] | None = None
+        self._awaited: set[int] = set()  # requests whose answers are still wanted
+        self._delivery = 0  # the request for the node's output, which outlasts the head
+        self._undelivered = "time ran out"  # why not all of it has arrived
         tasks.start(self._life())
         tasks.start(self._keep_in_touch())
 
@@ -74,7 +82,9 @@ class Worker:
         elif isinstance(message, messages.Patience):
             self._patience = message.seconds
         elif isinstance(message, messages.Ask):
-            self._tasks.start(self._answer(message))
+            self._take(*message)
+        elif isinstance(message, messages.Cancel):
+            self._awaited.discard(message.id)
         elif not (isinstance(message, messages.Start) and self._signal):
             self._started = self._started or isinstance(message, messages.Start)
             self._port.follow(message)
@@ -93,24 +103,48 @@ class Worker:
     def _halt(self, number: int) -> Task[None]:
         yield from self._stopping.halt(requests.EVERY_LAUNCH, number, self._options.grace)
 
-    def _answer(self, ask: messages.Ask) -> Task[None]:
-        request = ask.request
-        value: object
+    def _take(self, id_: int, request: Any) -> None:
         if isinstance(request, requests.Halt):
-            value = yield from self._stopping.halt(*request)
+            self._tasks.start(self._always_answer(id_, self._stopping.halt(*request)))
         elif isinstance(request, requests.CleanUp):
-            value = yield from self._stopping.clean_up(*request)
+            self._tasks.start(self._always_answer(id_, self._stopping.clean_up(*request)))
         else:
-            pending = self._port.perform(ask.id, request)
+            self._awaited.add(id_)
             if isinstance(request, requests.Upload) and request.is_output:
-                self._delivery = pending
-            yield lambda: pending.done
-            if error := pending.error:
-                code = error.exit_code if isinstance(error, CondorMpiError) else OUR_FAILURE
-                self._port.send(messages.Answer(ask.id, None, str(error) or repr(error), code))
-                return
-            value = pending.value
-        self._port.send(messages.Answer(ask.id, value))
+                self._delivery = id_
+            self._tasks.start(self._answer(id_, request))
+
+    def _always_answer(self, id_: int, ending: Task[object]) -> Task[None]:
+        """The ending of processes is never cancelled, and a fault in it is the whole node's."""
+        self._port.send(messages.Answer(id_, (yield from ending)))
+
+    def _answer(self, id_: int, request: Any) -> Task[None]:
+        try:
+            self._port.send(messages.Answer(id_, (yield from self._perform(id_, request))))
+        except GaveUp:
+            self._port.send(messages.Answer(id_, None, Problem("it was cancelled"), OUR_FAILURE))
+        except Exception as error:
+            ours = (
+                error
+                if isinstance(error, CondorMpiError)
+                else CondorMpiError(str(error) or repr(error))
+            )
+            problem = Problem(ours.message, ours.next_step)
+            self._port.send(messages.Answer(id_, None, problem, ours.exit_code))
+        self._awaited.discard(id_)
+
+    def _perform(self, id_: int, request: Any) -> Task[object]:
+        def cancelled() -> bool:
+            return id_ not in self._awaited
+
+        if isinstance(request, (requests.Upload, requests.Download)):
+            done = yield from self._port.transfer(id_, request, cancelled)
+            if id_ == self._delivery and len(done.checksums) == len(request.entries):
+                self._undelivered = ""
+            elif id_ == self._delivery:
+                self._undelivered = done.problem or self._undelivered
+            return done
+        return (yield from unless(cancelled, self._port.perform(request)))
 
     def _keep_in_touch(self) -> Task[None]:
         interval = heartbeat_interval(self._options.node_timeout)
@@ -130,6 +164,7 @@ class Worker:
         if self._release:
             self._port.leave(*self._release)
             return
+        self._awaited &= {self._delivery}
         self._port.go_alone()
         if self._lost:
             who = f"node {self._node} lost node 0" if self._node else "node 0 gave up the others"
@@ -138,8 +173,9 @@ class Worker:
         else:
             text = f"node {self._node} leaves, as its time after {signal_name(self._signal)} is up."
             account = ""
-        told = self._port.report(f"{text} {account}".strip())
-        yield from self._tasks.until(lambda: told.done or self._leave_by.passed, _LAST_WORDS)
+        report = self._port.report(f"{text} {account}".strip())
+        with suppress(GaveUp, OSError):  # stderr has it, if the job's log does not
+            yield from self._tasks.within(_LAST_WORDS, report, lambda: self._leave_by.passed)
         self._port.leave(128 + self._signal if self._signal else OUR_FAILURE, False)
 
     def _save_what_we_can(self) -> Task[str]:
@@ -148,9 +184,21 @@ class Worker:
         yield from self._stopping.clean_up(requests.EVERY_LAUNCH, grace)
         if not (self._started or self._delivery):
             return ""
-        pending = self._delivery or self._port.rescue()
         timeout = self._options.delivery_time(self._tasks.clock.now())
-        yield from self._tasks.until(lambda: pending.done or self._leave_by.passed, timeout)
-        if not pending.done or pending.error:
-            return f"Not all of its output came home: {pending.error or 'time ran out'}."
-        return "Its output is home." if self._delivery else str(pending.value)
+        try:
+            return (
+                yield from self._tasks.within(
+                    timeout, self._deliver(), lambda: self._leave_by.passed
+                )
+            )
+        except Exception as error:
+            self._awaited.clear()
+            return f"Not all of its output came home: {str(error) or 'time ran out'}."
+
+    def _deliver(self) -> Task[str]:
+        if not self._delivery:
+            return (yield from self._port.rescue())
+        yield lambda: not self._awaited
+        if self._undelivered:
+            raise CondorMpiError(self._undelivered)
+        return "Its output is home."

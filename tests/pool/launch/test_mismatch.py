@@ -1,16 +1,11 @@
 """A program and an MPI that do not belong together are named, and mpi4py cannot hang a job."""
 
 import shutil
-import sys
 
 import pytest
 from support import MPIS
 from support.hosts.sites import mpi4py
 from support.jobs.common import FAST, script
-
-from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.installation import MPICH, Installation
-from condor_mpi.node.prepare import mismatch
 
 OPEN_MPI = MPIS["debian-openmpi"]
 HELLO = "tests/support/programs/hello.c"
@@ -25,24 +20,24 @@ def _hello(job_dir, mpi):
 def test_a_program_of_the_other_family_is_refused_however_it_is_started(pool, job_dir, mpi):
     is_open = mpi.name.startswith("openmpi")
     lines = _hello(job_dir, FAST if is_open else OPEN_MPI)
-    text = f"""for prefix in '' 'env A=1 nice' '{CONTAINER}' 'sh -c'; do
+    # Without a HOME, Open MPI 5 would fail before it got to the guard.
+    text = f"""export HOME=$PWD
+for prefix in '' 'env OMPI_MCA_pml=ob1 nice' '{CONTAINER}' 'sh -c'; do
     mpirun -ppn 1 $prefix ./hello; echo $?
 done"""
     lines = {**lines, **script(job_dir, text), "transfer_input_files": "hello, program.sh"}
     result = pool.submit(job_dir, options=["--script"], mpi=mpi, **lines).wait()
     assert result.stdout.split() == ["125"] * 4
     both = "MPICH, MVAPICH or Intel MPI" if is_open else "Open MPI"
-    assert result.stderr.count(f"mpirun: hello was built for {both} (it loads libmpi") == 3
-    assert f"runs a program that was built for {both}, but the job's MPI is " in result.stderr
+    told = [line for line in result.stderr.splitlines() if line.startswith("condor-mpi: mpirun: ")]
+    assert [f"was built for {both}, but the job's MPI is " in line for line in told] == [True] * 4
     assert pool.surviving_processes() == []
 
 
-def test_the_refusal_names_both_before_launch_and_can_be_turned_off(pool, job_dir):
+def test_the_refusal_names_both_and_can_be_turned_off(pool, job_dir):
     refused = pool.submit(job_dir, ["lmp", "-h"], nodes=2, mpi=FAST).wait()
     assert (refused.exit_code, refused.stdout) == (125, "")
-    assert "lmp was built for Open MPI (it loads libmpi.so.40), but the job's MPI is MPICH 4" in (
-        refused.stderr
-    )
+    assert "built for Open MPI, but the job's MPI is MPICH 4" in (refused.stderr)
     command = ["--no-mpi-check", "-n", 2, "hello"]
     allowed = pool.submit(job_dir, command, mpi=OPEN_MPI, **_hello(job_dir, FAST)).wait()
     assert (allowed.exit_code, allowed.stdout.count("rank 0 of 1")) == (0, 2)
@@ -105,36 +100,15 @@ mpirun -n 1 ./see : -n 1 -env PYTHONPATH '' nice python3 -c "$(cat see)" \\
     assert result.stdout.splitlines() == seen
 
 
-def test_an_mpi4py_that_the_program_would_not_load_is_not_held_against_it(needs_root, tmp_path):
-    def install(folder, program):
-        (package := tmp_path / folder / "mpi4py").mkdir(parents=True)
-        (package / "MPI.cpython.so").write_bytes(program)
-
-    foreign, harmless = (mpi.build(HELLO).read_bytes() for mpi in (OPEN_MPI, FAST))
-    install(".local/lib/python3.8/site-packages", foreign)
-    (python := tmp_path / "venv/bin/python").parent.mkdir(parents=True)
-    python.symlink_to(sys.executable)
-
-    def check(*assignments):
-        words = [*assignments, str(python), "-m", "mpi4py"]
-        mpich = Installation(MPICH, "4", "/usr", "mpirun")
-        mismatch.check(mpich, "/usr/bin/env", words, str(tmp_path), {"HOME": str(tmp_path)})
-
-    with pytest.raises(CondorMpiError, match="mpi4py was built for Open MPI"):
-        check()
-    install("mine", harmless)
-    check("PYTHONPATH=mine")
-    install("venv/lib/python3.13/site-packages", harmless)
-    check()
-
-
-def test_mpi4py_built_for_another_mpi_is_refused_before_launch(pool, job_dir):
+def test_mpi4py_built_for_another_mpi_is_refused(pool, job_dir):
     packages = pool.shared_dir()
     shutil.copytree(mpi4py() / "mpi4py", packages / "mpi4py")
     for module in packages.glob("mpi4py/MPI.mpich.*"):
         module.unlink()
+    for module in packages.glob("mpi4py/MPI.openmpi.*"):  # as if built from source
+        module.rename(module.with_name(module.name.replace(".openmpi", "")))
     (job_dir / "fail.py").write_text(f"#!/usr/bin/env python3.13{FAILING}")
     command = ["-x", f"PYTHONPATH={packages}", "fail.py"]
     result = pool.submit(job_dir, command, nodes=2, mpi=FAST, transfer_input_files="fail.py").wait()
     assert result.exit_code == 125
-    assert "mpi4py was built for Open MPI (it loads libmpi.so.40)" in result.stderr
+    assert "built for Open MPI, but the job's MPI is MPICH 4" in result.stderr

@@ -52,7 +52,7 @@ class Worker:
             sums = {entry.name: entry.sha256 for entry in self.upload.request.entries}
             seen["files"] += len(sums)
             send(messages.Turn(False))
-            send(messages.Answer(self.upload.id, requests.Uploaded(sums, "")))
+            send(messages.Answer(self.upload.id, requests.Transferred(sums, "")))
         elif isinstance(message, messages.Release):
             self.leave()
 
@@ -63,6 +63,7 @@ class Worker:
         return {
             requests.Prepare: requests.Prepared("unlike node 0's", None),
             requests.Identify: Installation(*mpi, "", ""),
+            requests.Diagnose: None,
             requests.Halt: requests.Halted([], ""),
             requests.CleanUp: [],
             requests.Measure: self.usage(),
@@ -90,5 +91,5 @@ if __name__ == "__main__":
         loop.post(lambda: Worker(node, connection))
 
     callers = ThreadPoolExecutor(256)
-    loop.background(lambda: list(callers.map(join, range(1, nodes))))
+    loop.tasks.start(loop.in_thread(lambda: list(callers.map(join, range(1, nodes)))))
     loop.run()

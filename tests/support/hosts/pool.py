@@ -8,6 +8,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from support import blocking
 from support.hosts import config as configuration
 from support.hosts.commands import Commands
 from support.hosts.faults import Faults
@@ -19,7 +20,7 @@ from support.jobs.submitting import Submitting
 from support.software import conda
 from support.software.cache import CACHE, CLONE, SOFTWARE
 from support.software.image import SLOT_USERS, USERS
-from support.software.product import SOURCE, VENV, product_venv
+from support.software.product import SOURCE, VENV, WATCH_LOOP, product_venv
 from support.waiting import WaitTimeout, wait_until
 
 _DEFAULT_PYTHONS = {"ep1": "oldest", "ep2": "newest"}
@@ -35,6 +36,9 @@ class Pool(Commands, Submitting, Faults):
     their owner, whose home every host then sees. `pythons` maps a host to the key in
     `conda.PYTHONS` of its `python3`; the others have Debian's.
     """
+
+    # Whether a turn of a node's event loop that may block is an error. Benchmarks go without.
+    watch_loop = False
 
     def __init__(
         self,
@@ -72,6 +76,9 @@ class Pool(Commands, Submitting, Faults):
         with contextlib.ExitStack() as stack:
             self.switch = stack.enter_context(contextlib.closing(Switch(self.folder)))
             (self.folder / "shared").mkdir()
+            self._blocked = self.folder / "shared/blocked"
+            self._blocked.touch()
+            self._blocked.chmod(0o666)
             for user, uid in USERS.items():
                 (self.folder / "home" / user).mkdir(parents=True)
                 os.chown(self.folder / "home" / user, uid, uid)
@@ -87,7 +94,13 @@ class Pool(Commands, Submitting, Faults):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._shutdown.close()
+        with self._shutdown:
+            self.check_no_loop_blocked()
+
+    def check_no_loop_blocked(self) -> None:
+        found = set(self._blocked.read_text().splitlines())
+        self._blocked.write_text("")
+        assert not found, "a node's event loop could have blocked:\n" + "\n".join(sorted(found))
 
     def _install(self, host: Host) -> None:
         names = "".join(f"{other.address} {other.name}\n" for other in self.hosts.values())
@@ -101,6 +114,10 @@ class Pool(Commands, Submitting, Faults):
             self._host_config.get(host.name, ""),
         ]
         host.preinstall("/etc/condor/config.d/50-test.conf").write_text("\n".join(parts) + "\n")
+        if self.watch_loop and host.name == "ap":
+            source = Path(blocking.__file__).read_text()
+            call = f"watch_commands({source!r}, {str(self._blocked)!r})"
+            host.preinstall(WATCH_LOOP).write_text(f"{source}\n{call}\n")
         if age := self._pythons.get(host.name):
             # HTCondor puts /usr/bin first on a job's PATH.
             host.preinstall("/usr/bin/python3").symlink_to(conda.python(age))
@@ -189,6 +206,7 @@ class Pool(Commands, Submitting, Faults):
                 self.damaged = True
         self.undo.close()
         self.jobs.clear()
+        self.check_no_loop_blocked()
 
     def _is_idle(self) -> bool:
         # Killing what is left spares the 30 s that HTCondor gives a job that ignores TERM.

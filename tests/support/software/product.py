@@ -13,10 +13,14 @@ from support.software.image import run_in_image
 # Where the access point, and no other host, sees the virtual environment and the clone.
 VENV = Path("/opt/condor-mpi/venv")
 SOURCE = Path("/opt/condor-mpi/source")
+WATCH_LOOP = "/etc/condor-mpi-watch-loop.py"  # on the access point, if `blocking` is in use
 
 _DEBIAN_PYTHON = "3.13"
 _COMMAND = f"""#!{VENV}/bin/python3
-import sys
+import os, sys
+if sys.argv[1:2] in (["run"], ["submit"], ["wrapper"]) and os.path.exists("{WATCH_LOOP}"):
+    with open("{WATCH_LOOP}") as file:
+        exec(file.read(), {{}})
 from condor_mpi.cli import main
 sys.exit(main())
 """

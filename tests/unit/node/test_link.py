@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.node.net import link, rendezvous
@@ -19,7 +20,8 @@ MESSAGES = st.one_of(
     st.builds(messages.Output, st.integers(), st.integers(), st.just(1), st.binary()),
     st.builds(messages.Relay, st.binary(), st.binary(), NAMES),
     st.builds(messages.Ask, st.integers(), st.builds(requests.Snapshot, st.lists(ENTRIES))),
-    st.builds(messages.Answer, st.integers(), st.dictionaries(NAMES, NAMES)),
+    st.builds(messages.Answer, st.integers(), st.dictionaries(NAMES, NAMES), st.none()),
+    st.builds(messages.Answer, st.integers(), st.none(), st.builds(Problem, NAMES, NAMES)),
     st.builds(messages.Patience, st.floats(allow_nan=False)),
 )
 

@@ -40,6 +40,7 @@ class Waiting(Site):
 def wait(tmp_path, monkeypatch):
     def wait(node, nodes, said, ended=None):
         monkeypatch.setattr(rendezvous, "time", site := Waiting(tmp_path, node, nodes, ended or {}))
+        monkeypatch.setattr(rendezvous, "threads", site)
         with pytest.raises(CondorMpiError, match=said):
             rendezvous.join(site, RunOptions(rendezvous_timeout=60))
         return site

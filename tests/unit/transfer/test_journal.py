@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import wait_until
 from support.chirp_server import Starter
 
+from condor_mpi.process import threads
 from condor_mpi.transfer import journal, whole_files
 from condor_mpi.transfer.journal import Journal, Tail
 
@@ -43,9 +44,10 @@ def test_file_that_cannot_be_written_holds_up_no_other_and_follows_later(tmp_pat
         record = Journal(starter.chirp, str(tmp_path), lambda: None)
         for name in ("blocked", "new/free"):
             record.append(record.tail(name), b"text")
-        record.start()
+        cancel = threads.start(record.run)
         assert isinstance(wait_until(lambda: record.error), IsADirectoryError)
         assert (tmp_path / "new/free").read_bytes() == b"text"
         (tmp_path / "blocked").rmdir()
         wait_until(lambda: not record.pending)
+        cancel()
     assert (tmp_path / "blocked").read_bytes() == b"text"

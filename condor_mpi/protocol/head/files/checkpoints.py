@@ -1,27 +1,27 @@
 """Save and restore sets of checkpoint files.
 
-A set counts once it is in the ledger, which happens only when every node's part is home. The two
-newest sets are kept.
+A set is used only if the ledger lists it. It is listed once every node's files have reached the
+run record. The two newest sets are kept.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 
-from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import FOLDER, Entry, manifest_digest
 from condor_mpi.model.files.naming import carriable
-from condor_mpi.model.outcome import REFUSED, Outcome
 from condor_mpi.model.values import format_duration
 from condor_mpi.protocol import requests
-from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files import transfers
-from condor_mpi.protocol.head.nodes import Round
-from condor_mpi.protocol.tasks import Condition, Deadline, Task
+from condor_mpi.protocol.head.attempt import Attempt, StoreError
+from condor_mpi.protocol.head.files.transfers import download, transfer
+from condor_mpi.protocol.head.nodes import NodeError
+from condor_mpi.protocol.tasks import Condition, Deadline, Task, never
 
 _SHORTEST_SETTLE, _LONGEST_SETTLE = 0.5, 10
 _HOLDING = "checkpoint"
+_Lists = Mapping[int, requests.CheckpointListed]
 
 
 class _NotSaved(Exception):
@@ -30,6 +30,9 @@ class _NotSaved(Exception):
 
 class _Unfinished(_NotSaved):
     """The files themselves are at fault."""
+
+
+_FAILURES = _NotSaved, NodeError, StoreError
 
 
 class Checkpoints:
@@ -48,15 +51,14 @@ class Checkpoints:
         return bool(self._digests)
 
     def restore(self) -> Task[None]:
-        attempt = self._attempt
-        deadline = Deadline(attempt.tasks.clock, attempt.options.delivery_time(0))
+        attempt, deadline = self._attempt, self._attempt.for_delivery(0)
         for number in sorted(self._digests, reverse=True)[:2]:
             try:
                 yield from self._restore(number, deadline)
-            except _NotSaved as why:
+            except _FAILURES as why:
                 if deadline.passed:
                     message = f"checkpoint {number} could not be fetched in time: {why}."
-                    attempt.conclude(Outcome(REFUSED, OUR_FAILURE, message))
+                    attempt.refuse(CondorMpiError(message))
                 if attempt.outcome:
                     return
                 attempt.port.say(f"warning: checkpoint {number} cannot be used: {why}.")
@@ -64,50 +66,40 @@ class Checkpoints:
             else:
                 attempt.port.say(f"continuing from checkpoint {number}.")
                 attempt.port.record("restored", number=number)
-                yield from attempt.at_home(self._ask_for_requeue, deadline, persist=False)
+                yield from self._ask_for_requeue(deadline)
                 return
 
-    def _ask_for_requeue(self) -> None:
+    def _ask_for_requeue(self, deadline: Deadline) -> Task[None]:
         """Beforehand, as node 0 cannot ask once it is the node that was lost. The end undoes it."""
+
+        def ask() -> None:
+            self._store.note("armed", attempt=self._attempt.number, requeue=True)
+            self._store.publish({"CondorMpiRequeue": True})
+            self._requeue_asked = True
+
         if not self._requeue_asked:
-            with suppress(OSError):
-                self._store.note("armed", attempt=self._attempt.number, requeue=True)
-                self._store.publish({"CondorMpiRequeue": True})
-                self._requeue_asked = True
+            yield from self._attempt.try_to("ask for a requeue", ask, deadline)
 
     def _restore(self, number: int, deadline: Deadline) -> Task[None]:
-        loaded = yield from self._attempt.at_home(
-            lambda: self._store.load_checkpoint(number), deadline
+        attempt = self._attempt
+        entries = yield from attempt.on_access_point(
+            lambda: self._store.load_checkpoint(number),
+            deadline,
+            attempt.waiting_for,
+            attempt.decided,
         )
-        if loaded.value is None or manifest_digest(loaded.value) != self._digests[number]:
-            raise _NotSaved(loaded.trouble or "its list of files is gone or has changed")
-        shares = transfers.by_node(loaded.value)
-        shares = {n: share for n, share in shares.items() if not self._in_place(n)}
-
-        def over() -> bool:
-            return deadline.passed or bool(self._attempt.outcome)
-
-        # No node touches its directory until all have their part.
-        for request in (requests.Fetch, requests.MoveIntoPlace):
-            yield from self._ask({n: request(share, _HOLDING) for n, share in shares.items()}, over)
-        self._versions = _versions((yield from self._survey(0, over)))
+        if entries is None or manifest_digest(entries) != self._digests[number]:
+            raise _NotSaved("its list of files is gone or has changed")
+        wanted = [entry for entry in entries if not self._in_place(entry.node)]
+        yield from download(attempt, wanted, _HOLDING, deadline, attempt.decided)
+        self._versions = _versions((yield from self._list(0, deadline, attempt.decided)))
+        attempt.saved = wanted
 
     def _in_place(self, node: int) -> bool:
         return node not in self._nodes.members or self._nodes.members[node].in_place
 
-    def _ask(self, asked: Mapping[int, object], give_up: Condition) -> Task[Round]:
-        """Waits for the others after an error, or the next try would mix its files with theirs."""
-        round_ = self._nodes.ask(asked)
-        yield lambda: round_.done() or give_up() or self._attempt.cutoff.passed
-        if trouble := self._nodes.trouble(round_):
-            raise _NotSaved(trouble)
-        return round_
-
-    def _survey(
-        self, settle: float, give_up: Condition
-    ) -> Task[dict[int, requests.CheckpointListed]]:
-        asked = dict.fromkeys(self._nodes.members, requests.ListCheckpoint(settle))
-        return (yield from self._ask(asked, give_up)).answers
+    def _list(self, settle: float, deadline: Deadline, give_up: Condition = never) -> Task[_Lists]:
+        return self._nodes.ask_all(requests.ListCheckpoint(settle), deadline).results(give_up)
 
     def save_regularly(self, every: float) -> Task[None]:
         attempt = self._attempt
@@ -122,7 +114,7 @@ class Checkpoints:
                 try:
                     yield from self._save_running(settle)
                     why = None
-                except _NotSaved as error:
+                except _FAILURES as error:
                     why = error
                 self._busy = False
                 if why is None or attempt.outcome:
@@ -136,58 +128,61 @@ class Checkpoints:
                 settle = max(_SHORTEST_SETTLE, settle * 0.9)
             due = attempt.stopwatch.read() + every
 
-    def _at_rest(self, surveys: Mapping[int, requests.CheckpointListed]) -> Mapping[int, str]:
-        for node, survey in surveys.items():
-            if survey.busy:
-                raise _Unfinished(f"on {self._nodes.name(node)}, {survey.busy}")
-        return {node: survey.version for node, survey in surveys.items()}
+    def _at_rest(self, lists: _Lists) -> Mapping[int, str]:
+        for node, listed in lists.items():
+            if listed.busy:
+                raise _Unfinished(f"on {self._nodes.name(node)}, {listed.busy}")
+        return {node: listed.version for node, listed in lists.items()}
 
     def _save_running(self, settle: float) -> Task[None]:
-        def over() -> bool:
-            return bool(self._attempt.outcome) or self.paused
+        attempt, deadline = self._attempt, self._attempt.for_files()
 
-        before = yield from self._survey(settle, over)
+        def over() -> bool:
+            return attempt.decided() or self.paused
+
+        before = yield from self._list(settle, deadline, over)
         if not self._is_new(before):
             return
         versions = self._at_rest(before)
         asked = {
             n: requests.Snapshot(s.entries) for n, s in before.items() if not self._in_place(n)
         }
-        copies = (yield from self._ask(asked, lambda: bool(self._attempt.outcome))).answers
+        copies = yield from self._nodes.ask(asked, deadline).results(attempt.decided)
         # If nothing has changed since, all the copies show one and the same moment.
-        if self._at_rest((yield from self._survey(0, over))) != versions:
+        if self._at_rest((yield from self._list(0, deadline, over))) != versions:
             raise _NotSaved("the files changed while they were being copied")
-        yield from self._save(before, copies, over)
+        yield from self._save(before, copies, attempt.for_files(), over)
 
     def save_after_stop(self, torn: str, deadline: Deadline) -> Task[bool]:
         """Save the files that the ranks left. Returns whether that made a new set."""
         yield lambda: not self._busy
         try:
-            surveys = yield from self._survey(0, lambda: deadline.passed)
-            changed = self._is_new(surveys)
+            lists = yield from self._list(0, deadline)
+            changed = self._is_new(lists)
             if torn and changed:
                 raise _Unfinished(torn)
-            self._at_rest(surveys)
+            self._at_rest(lists)
             if not changed:
                 return False
-            files = {n: s.entries for n, s in surveys.items() if not self._in_place(n)}
-            yield from self._save(surveys, files, lambda: deadline.passed)
-        except _NotSaved as why:
+            files = {n: s.entries for n, s in lists.items() if not self._in_place(n)}
+            yield from self._save(lists, files, deadline)
+        except _FAILURES as why:
             self.spoiled = isinstance(why, _Unfinished)
             before = f" Checkpoint {max(self._digests)} still stands." if self.exist else ""
             self._attempt.port.say(f"warning: no new checkpoint was saved: {why}.{before}")
             return False
         return True
 
-    def _is_new(self, surveys: Mapping[int, requests.CheckpointListed]) -> bool:
-        files = any(e.kind != FOLDER for survey in surveys.values() for e in survey.entries)
-        return files and _versions(surveys) != self._versions
+    def _is_new(self, lists: _Lists) -> bool:
+        files = any(e.kind != FOLDER for listed in lists.values() for e in listed.entries)
+        return files and _versions(lists) != self._versions
 
     def _save(
         self,
-        surveys: Mapping[int, requests.CheckpointListed],
+        lists: _Lists,
         files: Mapping[int, Sequence[Entry]],
-        give_up: Condition,
+        deadline: Deadline,
+        give_up: Condition = never,
     ) -> Task[None]:
         attempt = self._attempt
         number = self._last_number = self._last_number + 1
@@ -196,35 +191,33 @@ class Checkpoints:
             node: [e._replace(name=f"{folder}/node-{node}/{carriable(e.name)}") for e in share]
             for node, share in files.items()
         }
-        result = yield from transfers.upload(attempt, shares, give_up, is_output=False)
-        for node, problem in result.problems.items():
-            raise _NotSaved(f"{self._nodes.name(node)}: {problem}")
+        asked = {node: requests.Upload(share) for node, share in shares.items()}
+        result = yield from transfer(attempt, asked, deadline, give_up)
+        result.check(attempt)
         entries = [
             saved._replace(source=original.source, sha256=result.checksums[saved.name])
             for node, share in shares.items()
-            for saved, original in zip(share, surveys[node].entries)
+            for saved, original in zip(share, lists[node].entries)
         ]
         digest, spared = manifest_digest(entries), {number, max(self._digests, default=0)}
 
         def commit() -> None:
             self._store.save_checkpoint(number, entries)
             self._store.note("checkpoint", attempt=attempt.number, number=number, digest=digest)
-            self._ask_for_requeue()
-            self._store.remove_checkpoints(but=spared)
 
-        committed = yield from attempt.at_home(
-            commit, Deadline(attempt.tasks.clock, attempt.options.delivery_time(0)), persist=False
-        )
-        if not committed.done or committed.error:
-            raise _NotSaved(committed.error or "the access point does not answer")
-        self._digests[number], self._versions = digest, _versions(surveys)
+        deadline = attempt.for_delivery(0)
+        yield from attempt.on_access_point(commit, deadline)
+        self._digests[number], self._versions, attempt.saved = digest, _versions(lists), entries
+        yield from self._ask_for_requeue(deadline)
+        remove = partial(self._store.remove_checkpoints, but=spared)
+        yield from attempt.try_to("remove old checkpoints", remove, deadline)
         size = sum(entry.size for entry in entries)
         attempt.port.record("checkpoint", number=number, files=len(entries), bytes=size)
 
 
-def _versions(surveys: Mapping[int, requests.CheckpointListed]) -> dict[int, object]:
+def _versions(lists: _Lists) -> dict[int, object]:
     """A log that has grown is at rest, but is news."""
     return {
-        node: (survey.version, sum(entry.size for entry in survey.entries))
-        for node, survey in surveys.items()
+        node: (listed.version, sum(entry.size for entry in listed.entries))
+        for node, listed in lists.items()
     }

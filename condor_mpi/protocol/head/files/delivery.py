@@ -1,19 +1,21 @@
-"""Bring every node's output home: list, name, record the result, upload, account for the rest."""
+"""Deliver the output of all nodes: list, name, record the result, upload, account for the rest."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
+from condor_mpi.model.errors import CondorMpiError, Problem
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, manifest_digest
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files import transfers
+from condor_mpi.protocol.head.files.transfers import by_node, transfer
 from condor_mpi.protocol.head.nodes import Round
 from condor_mpi.protocol.messages import Patience
-from condor_mpi.protocol.tasks import Deadline, Task
+from condor_mpi.protocol.tasks import NEVER, Deadline, Task
 
 _NAMED_IN_MESSAGE = 100
 _BRIEFLY = 10  # for what is worth a try but not the wait
@@ -26,8 +28,8 @@ class Delivery:
         self._attempt, self._nodes, self._store = attempt, attempt.nodes, attempt.store
         self._ran_for = ran_for
         self._allowed = attempt.options.delivery_time(ran_for)
-        self.deadline = Deadline(attempt.tasks.clock, self._allowed)
-        self.complaints: list[str] = []  # each makes a success into a failure
+        self.deadline = attempt.for_delivery(ran_for)
+        self.complaints: list[Problem] = []  # each makes a success into a failure
         self._kept: dict[int, str] = {}
         self._listing: Round | None = None
 
@@ -38,21 +40,21 @@ class Delivery:
 
     def begin_listing(self) -> Round | None:
         """Have the nodes list their output and make their kept copies, once."""
-        if not (self._listing or all(member.in_place for member in self._nodes.members.values())):
-            self._listing = self._nodes.ask_all(requests.ListOutput(self._attempt.number))
+        if not (self._listing or self._nodes.all_in_place):
+            asked = dict.fromkeys(self._nodes.one_per_directory, requests.ListOutput())
+            self._listing = self._nodes.ask(asked, self.deadline)
         return self._listing
 
     def run(self, outcome: Outcome) -> Task[None]:
         attempt, members = self._attempt, self._nodes.members
         listed: dict[int, requests.Listed] = {}
         if round_ := self.begin_listing():
-            yield from attempt.collect(round_, self.deadline)
-            listed = round_.answers
+            listed = yield from attempt.drop_late_nodes(round_)
             for node in sorted(members.keys() - listed.keys()):
                 if not members[node].in_place:
-                    self._unlisted(node, str(round_.errors.get(node, "")))
+                    self._unlisted(node, round_.errors.get(node))
             if self.deadline.passed:  # waiting for one node must not cost the others their chance
-                self.deadline = Deadline(attempt.tasks.clock, min(self._allowed, 60))
+                self.deadline.restart(min(self._allowed, 60))
         whole = not self.complaints
         self._kept = {node: answer.kept for node, answer in listed.items() if answer.kept}
         for node, answer in listed.items():
@@ -63,26 +65,28 @@ class Delivery:
 
         entries = yield from self._name(listed, outcome)
         yield from self._write_down(entries, outcome if whole and outcome.final else None)
-        shares = {**{node: [] for node in listed}, **transfers.by_node(entries)}
+        shares = {**{node: [] for node in listed}, **by_node(entries)}
         yield from self.send(entries, shares, attempt.number)
 
-    def _unlisted(self, node: int, error: str) -> None:
+    def complain(self, text: str, next_step: str = "") -> None:
+        self.complaints.append(Problem(text, next_step))
+
+    def _unlisted(self, node: int, error: CondorMpiError | None) -> None:
         rescued = self._attempt.facts.paths.rescued(self._attempt.number, node)
-        self.complaints.append(
-            f"the output of {self._nodes.name(node)} is not home: "
-            + (error or f"the node is lost. If it still can, it delivers into {rescued}/.")
-        )
+        lost = f"the node is lost. If it still can, it delivers into {rescued}/."
+        why, step = (error.message, error.next_step) if error else (lost, "")
+        self.complain(f"the output of {self._nodes.name(node)} is not home: {why}", step)
 
     def _check_named(self, listed: Mapping[int, requests.Listed]) -> None:
         found = {name for answer in listed.values() for name in answer.found}
         for name in sorted({name for answer in listed.values() for name in answer.expected}):
             if name not in found:
-                self.complaints.append(f"no node wrote {shown(name)} (transfer_output_files).")
+                self.complain(f"no node wrote {shown(name)} (transfer_output_files).")
         for pattern in self._attempt.options.output_files:
             if pattern not in found and globs.has_wildcard(pattern):
                 self._attempt.port.say(f"warning: nothing matches --output-files {shown(pattern)}.")
             elif pattern not in found:
-                self.complaints.append(f"no node wrote {shown(pattern)} (--output-files).")
+                self.complain(f"no node wrote {shown(pattern)} (--output-files).")
 
     def _name(self, listed: Mapping[int, requests.Listed], outcome: Outcome) -> Task[list[Entry]]:
         attempt, members = self._attempt, self._nodes.members
@@ -93,28 +97,25 @@ class Delivery:
         rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=remaps)
         earlier: Mapping[str, tuple[int, Entry]] = {}
         if attempt.facts.ledger.all("listed"):
-            earlier = (yield from attempt.at_home(self._earlier_output, self.deadline)).value or {}
+            what, retry = "look at earlier output", attempt.waiting_for
+            earlier = (
+                yield from attempt.try_to(what, self._earlier_output, self.deadline, retry)
+            ) or {}
         # Other checksums are taken during the upload. A kept copy needs its own beforehand.
-        unread = naming.need_checksums(entries, rules, earlier)
+        in_thread = attempt.port.in_thread  # a million names take seconds
+        unread = yield from in_thread(partial(naming.need_checksums, entries, rules, earlier))
         if outcome.final and self._kept:
             unread = [entry for entry in entries if entry.kind == FILE]
         if unread:
-            shares = transfers.by_node(unread)
-            round_ = self._nodes.ask(
-                {n: requests.Checksum([e.source for e in share]) for n, share in shares.items()}
-            )
-            yield lambda: round_.done() or self.deadline.passed or attempt.answers_due.passed
-            entries = [
-                e._replace(sha256=round_.answers.get(e.node, {}).get(e.source, "")) for e in entries
-            ]
-        named = naming.assign_names(entries, rules, earlier, in_place)
+            entries = yield from self._with_checksums(entries, unread)
+        assign = partial(naming.assign_names, entries, rules, earlier, in_place)
+        named = yield from in_thread(assign)
         if entries and not attempt.hurried:
-            wanted = named.entries
-            blocked = yield from attempt.at_home(
-                lambda: self._store.in_the_way(wanted), self._worth_a_try(), False
-            )
-            if blocked.value:
-                named = naming.assign_names(entries, rules, earlier, in_place, blocked.value)
+            look = partial(self._store.in_the_way, named.entries)
+            if blocked := (
+                yield from attempt.try_to("look for clashes", look, self._worth_a_try())
+            ):
+                named = yield from in_thread(partial(assign, blocked))
         displaced = [
             f"an earlier attempt's {shown(e.name)} becomes {shown(e.displaces)}"
             for e in named.entries
@@ -126,14 +127,15 @@ class Delivery:
         patterns = attempt.options.checkpoint
         return sorted(named.entries, key=lambda e: not globs.matches(e.source, patterns))
 
+    def _with_checksums(self, entries: list[Entry], unread: list[Entry]) -> Task[list[Entry]]:
+        asked = {n: requests.Checksum([e.source for e in s]) for n, s in by_node(unread).items()}
+        round_ = self._nodes.ask(asked, self.deadline)
+        sums = yield from round_.wait(lambda: self._attempt.answers_due.passed)
+        return [e._replace(sha256=sums.get(e.node, {}).get(e.source, "")) for e in entries]
+
     def _worth_a_try(self) -> Deadline:
         """For what must never use up the time that the uploads need."""
-        return Deadline(self._attempt.tasks.clock, min(self.deadline.left / 4, 120))
-
-    def _moved_on(self) -> None:
-        """The default limit is for trouble, and never ends an upload that is getting somewhere."""
-        if not self._attempt.options.transfer_timeout:
-            self.deadline = Deadline(self._attempt.tasks.clock, self._allowed)
+        return self._attempt.after(min(self.deadline.left / 4, 120))
 
     def _earlier_output(self) -> dict[str, tuple[int, Entry]]:
         earlier = {}
@@ -144,7 +146,9 @@ class Delivery:
             self._store.remove_partials(entries)
             moved = [e._replace(name=e.displaces) for e in entries if e.displaces]
             earlier.update({entry.name: (number, entry) for entry in moved})
-            earlier.update({entry.name: (number, entry) for entry in self._store.at_home(entries)})
+            earlier.update(
+                {entry.name: (number, entry) for entry in self._store.delivered(entries)}
+            )
         return earlier
 
     def _write_down(self, entries: Sequence[Entry], final: Outcome | None) -> Task[None]:
@@ -160,19 +164,24 @@ class Delivery:
                     attempt=attempt.number,
                     completions=attempt.facts.ledger.completions,
                     outcome=final._asdict(),
-                    complaints=complaints,
+                    complaints=[str(complaint) for complaint in complaints],
                     digest=manifest_digest(entries),
                     streams=lengths,
                     ran_for=self._ran_for,
                     kept={node: f"{self._nodes.members[node].host}:{path}" for node, path in kept},
                 )
 
+        def keep_trying() -> Task[None]:
+            yield from attempt.try_to(
+                "record the result", write, attempt.after(NEVER), tries.append
+            )
+            tries.append("")
+
+        tries: list[str] = []  # why each has failed, if it has
         complaints, kept = list(self.complaints), list(self._kept.items())
         yield lambda: attempt.port.flushed() or self.deadline.passed or attempt.answers_due.passed
-        pending = attempt.port.background(write, persist=True)
-        yield (
-            lambda: pending.done or pending.trouble or self.deadline.passed or attempt.cutoff.passed
-        )
+        attempt.tasks.start(keep_trying())
+        yield lambda: tries or self.deadline.passed or attempt.nodes.cutoff.passed
 
     def send(
         self,
@@ -181,7 +190,7 @@ class Delivery:
         computed_in: int,
         kept: Sequence[str] = (),
     ) -> Task[None]:
-        """Upload `shares`. The rest of `entries` is at home already."""
+        """Upload `shares`. The rest of `entries` has arrived already."""
         attempt = self._attempt
         owed = [entry for share in shares.values() for entry in share]
         attempt.port.record("listed", files=len(entries), bytes=sum(e.size for e in entries))
@@ -189,15 +198,18 @@ class Delivery:
         def our_folders() -> list[Entry]:
             """One that the user made keeps its own mode and time."""
             folders = [entry for entry in owed if entry.kind == FOLDER]
-            old = set(self._store.at_home(folders))
+            old = set(self._store.delivered(folders))
             return [*self._store.unlock_folders(entries), *(e for e in folders if e not in old)]
 
         folders: list[Entry] = []
         if any(entry.kind == FOLDER for entry in entries):
-            folders = (yield from attempt.at_home(our_folders, self._worth_a_try())).value or []
-        result = yield from transfers.upload(
-            attempt, shares, lambda: self.deadline.passed, True, moved_on=self._moved_on
-        )
+            what, retry = "unlock the folders", attempt.waiting_for
+            folders = (
+                yield from attempt.try_to(what, our_folders, self._worth_a_try(), retry)
+            ) or []
+        saved = by_node(attempt.saved)
+        asked = {n: requests.Upload(s, True, saved=saved.get(n, ())) for n, s in shares.items()}
+        result = yield from transfer(attempt, asked, self.deadline)
         missing = [entry for entry in owed if entry.name not in result.checksums]
         entries = [e._replace(sha256=result.checksums.get(e.name, e.sha256)) for e in entries]
 
@@ -206,9 +218,8 @@ class Delivery:
             self._store.save_manifest(entries)
 
         if entries:
-            yield from attempt.at_home(
-                finish, Deadline(attempt.tasks.clock, self.deadline.left + _BRIEFLY), False
-            )
+            deadline = attempt.after(self.deadline.left + _BRIEFLY)
+            yield from attempt.try_to("finish the folders and the manifest", finish, deadline)
         kept = [*kept, *(f"{self._nodes.members[n].host}:{path}" for n, path in self._kept.items())]
         attempt.port.record(
             "delivered",
@@ -220,23 +231,22 @@ class Delivery:
         if missing:
             self.complaints.append(self._shortfall(missing, result.problems, kept))
         elif kept:
-            dropped = self._nodes.ask_all(requests.DropKept(computed_in))
-            yield from attempt.tasks.until(lambda: dropped.done() or attempt.cutoff.passed, 60)
+            yield from self._nodes.ask_all(requests.DropKept(computed_in), attempt.after(60)).wait()
 
     def _shortfall(
         self, missing: Sequence[Entry], problems: Mapping[int, str], kept: Sequence[str]
-    ) -> str:
+    ) -> Problem:
         when = f" within {format_duration(self._allowed)} (--transfer-timeout)"
         if not self.deadline.passed:
-            when = " before the job had to leave" if self._attempt.cutoff.passed else ""
+            when = " before the job had to leave" if self._attempt.nodes.cutoff.passed else ""
         lines = [f"{plural(len(missing), 'file')} did not come home{when}:"]
         lines.append(some(sorted(shown(entry.name) for entry in missing), _NAMED_IN_MESSAGE))
         if len(missing) > _NAMED_IN_MESSAGE:
             lines.append(f"All are named in {self._attempt.facts.paths.events}.")
         lines.append("Cause: " + some(f"{self._nodes.name(n)}: {w}" for n, w in problems.items()))
-        if kept:
-            lines.append(f"Kept copies: {some(kept, 64)}")
-            lines.append("Next: ask the administrator to recover them (condor-mpi kept --help).")
-        else:
-            lines.append("No copy was kept; with --keep-dir there would be one.")
-        return "\n".join(lines)
+        if not kept:
+            return Problem(
+                "\n".join((*lines, "No copy was kept; with --keep-dir there would be one."))
+            )
+        step = "ask the administrator to recover them (condor-mpi kept --help)."
+        return Problem("\n".join((*lines, f"Kept copies: {some(kept, 64)}")), step)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
+from condor_mpi.model.errors import CondorMpiError, Problem
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import FILE, LINK, Entry, manifest_digest
 from condor_mpi.model.files.paths import kept_path
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
-from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.tasks import Deadline, Task
 
 
-class _Incomplete(Exception):
+class _Incomplete(CondorMpiError):
     """Says what is missing."""
 
 
@@ -31,17 +33,16 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
         store.remove_partials(entries)
         if not store.mend_streams(number, final["streams"]):
             raise _Incomplete("its stdout or stderr is not whole in the run record")
-        # A link at home may be an older one, and costs nothing to send again.
-        home = set(store.at_home([entry for entry in entries if entry.kind != LINK]))
-        return entries, [entry for entry in entries if entry not in home]
+        # A link of that name may be an older one, and costs nothing to send again.
+        there = set(store.delivered([entry for entry in entries if entry.kind != LINK]))
+        return entries, [entry for entry in entries if entry not in there]
 
-    stock = yield from attempt.at_home(take_stock, delivery.deadline)
     try:
-        if stock.value is None:
-            raise _Incomplete(stock.error or stock.trouble or "the access point does not answer")
-        entries, owed = stock.value
+        entries, owed = yield from attempt.on_access_point(
+            take_stock, delivery.deadline, attempt.waiting_for, attempt.decided
+        )
         shares = yield from _find_kept(attempt, number, owed, delivery.deadline)
-    except _Incomplete as missing:
+    except (_Incomplete, StoreError) as missing:
         if not attempt.outcome:
             text = f"attempt {number} had finished, but the program must run again: {missing}."
             if final["kept"]:
@@ -57,13 +58,13 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
     attempt.enter("delivering")
     attempt.announce(f"attempt {number} had finished, so the program is not run again.")
     delivery.be_patient()
-    delivery.complaints += final["complaints"]
-    replay = yield from attempt.at_home(
-        lambda: store.replay(number, final["streams"]), delivery.deadline
-    )
-    if not replay.done or replay.error:
+    delivery.complaints += map(Problem, final["complaints"])
+    try:
+        replay = partial(store.replay, number, final["streams"])
+        yield from attempt.on_access_point(replay, delivery.deadline, attempt.waiting_for)
+    except StoreError:
         where = attempt.facts.paths.stream(number, "stdout")
-        delivery.complaints.append(f"the program's output could not be repeated; see {where}.")
+        delivery.complain(f"the program's output could not be repeated; see {where}.")
     attempt.port.say(f"the job was restarted; this is the result of attempt {number}.")
     yield from delivery.send(entries, shares, number, list(final["kept"].values()))
     return delivery
@@ -78,8 +79,10 @@ def _find_kept(
     if not files:
         return shares
     readers: dict[int, tuple[int, str]] = {}  # by the node that made the copy
-    found = yield from attempt.gather_all(requests.FindKept(number), deadline)
-    for reader, copies in sorted(found.answers.items()):
+    found = yield from attempt.drop_late_nodes(
+        attempt.nodes.ask_all(requests.FindKept(number), deadline)
+    )
+    for reader, copies in sorted(found.items()):
         for maker, path in copies:
             if maker not in readers or maker == reader:
                 readers[maker] = reader, path
@@ -89,10 +92,10 @@ def _find_kept(
             reader, path = readers[entry.node]
             kept.setdefault(reader, []).append(entry._replace(source=kept_path(path, entry.source)))
     checks = {n: requests.Checksum([e.source for e in share]) for n, share in kept.items()}
-    checked = yield from attempt.gather(checks, deadline)
+    checked = yield from attempt.drop_late_nodes(attempt.nodes.ask(checks, deadline))
     true: set[str] = set()
     for reader, share in kept.items():
-        sums = checked.answers.get(reader, {})
+        sums = checked.get(reader, {})
         true.update(entry.name for entry in share if sums.get(entry.source) == entry.sha256)
         shares.setdefault(reader, []).extend(share)
     if lacking := [shown(entry.name) for entry in files if entry.name not in true]:

@@ -1,22 +1,26 @@
-"""Have nodes upload, and keep the user told of what they wait for."""
+"""Have nodes upload or download, and keep the user told of what they wait for."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Callable
 
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.tuples import NamedTuple
-from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.tasks import Condition, Task
+from condor_mpi.protocol.head.nodes import NodeError
+from condor_mpi.protocol.requests import Download, MoveIntoPlace, Upload
+from condor_mpi.protocol.tasks import Condition, Deadline, Task, never
 
 _LAST_WORDS = 1.0
 
 
 class Result(NamedTuple):
-    checksums: dict[str, str]  # of all that is home, by name
-    problems: dict[int, str]  # why the rest is not, by node
+    checksums: dict[str, str]  # of all that has arrived, by name
+    problems: dict[int, str]  # why the rest has not, by node
+
+    def check(self, attempt: Attempt) -> None:
+        for node, problem in self.problems.items():
+            raise NodeError(f"on {attempt.nodes.name(node)}: {problem}")
 
 
 def by_node(entries: Sequence[Entry]) -> dict[int, list[Entry]]:
@@ -26,53 +30,67 @@ def by_node(entries: Sequence[Entry]) -> dict[int, list[Entry]]:
     return shares
 
 
-def upload(
+def transfer(
     attempt: Attempt,
-    shares: Mapping[int, Sequence[Entry]],
-    give_up: Condition,
-    is_output: bool,
-    skip: int = 0,
-    moved_on: Callable[[], None] = lambda: None,
+    asked: Mapping[int, Upload | Download],
+    deadline: Deadline,
+    give_up: Condition = never,
+    patient: bool = True,
 ) -> Task[Result]:
+    """Unless `patient`, it ends at the first trouble instead of waiting it out."""
     nodes, tasks = attempt.nodes, attempt.tasks
-    attempt.progress.clear()
-    round_ = nodes.ask(
-        {
-            node: requests.Upload(share, attempt.number, is_output, skip)
-            for node, share in shares.items()
-        }
-    )
-    total = sum(entry.size for share in shares.values() for entry in share)
+    is_output = any(isinstance(one, Upload) and one.is_output for one in asked.values())
+    total = sum(entry.size for request in asked.values() for entry in request.entries)
     told: set[str] = set()
     furthest = 0
     began = next_report = tasks.clock.now()
-
-    def over() -> bool:
-        return bool(round_.done() or give_up() or attempt.cutoff.passed)
-
-    while not (yield from tasks.until(over, 1)):
-        troubles = {node: progress.trouble for node, progress in attempt.progress.items()}
-        troubles.update(dict.fromkeys(nodes.silent, "it does not answer"))
-        now = {why: node for node, why in troubles.items() if why and node in round_.waiting}
-        for why in now.keys() - told:
-            attempt.waiting_for(f"{nodes.name(now[why])} cannot deliver yet: {why}")
-        told = set(now)
-        sent = sum(progress.bytes_sent for progress in attempt.progress.values())
-        if sent > furthest:
-            furthest = sent
-            moved_on()
-        if is_output and tasks.clock.now() >= next_report:
-            next_report = tasks.clock.now() + (tasks.clock.now() - began) / 60
-            attempt.port.record("progress", bytes_sent=sent, bytes_total=total, waiting=bool(now))
-    if not round_.done():
-        nodes.ask(dict.fromkeys(round_.waiting, requests.Abandon(round_.id)))
-        yield from tasks.until(round_.done, _LAST_WORDS)
+    round_ = nodes.ask(asked, deadline)
+    try:
+        while not (yield from tasks.until(lambda: round_.over() or give_up(), 1)):
+            troubles = {node: progress.trouble for node, progress in round_.progress.items()}
+            troubles.update(dict.fromkeys(nodes.silent, "it does not answer"))
+            now = {why: node for node, why in troubles.items() if why and node in round_.waiting}
+            if now and not patient:
+                break
+            for why in now.keys() - told:
+                verb = "deliver" if isinstance(asked[now[why]], Upload) else "get its files"
+                attempt.waiting_for(f"{nodes.name(now[why])} cannot {verb} yet: {why}")
+            told = set(now)
+            if (sent := sum(each.bytes_sent for each in round_.progress.values())) > furthest:
+                furthest = sent
+                deadline.note_progress()
+            if is_output and tasks.clock.now() >= next_report:
+                next_report = tasks.clock.now() + (tasks.clock.now() - began) / 60
+                attempt.port.record(
+                    "progress", bytes_sent=sent, bytes_total=total, waiting=bool(now)
+                )
+    finally:
+        round_.cancel()
+    yield from tasks.until(lambda: not round_.waiting, _LAST_WORDS)
 
     result = Result({}, {})
-    for node, share in shares.items():
+    for node, request in asked.items():
         answer = round_.answers.get(node)
         result.checksums.update(answer.checksums if answer else {})
-        if share and (not answer or len(answer.checksums) < len(share)):
+        if request.entries and (not answer or len(answer.checksums) < len(request.entries)):
             silence = str(round_.errors.get(node) or nodes.lost.get(node, "it does not answer"))
             result.problems[node] = (answer.problem or "time ran out") if answer else silence
     return result
+
+
+def download(
+    attempt: Attempt,
+    entries: Sequence[Entry],
+    holding: str,
+    deadline: Deadline,
+    give_up: Condition = never,
+) -> Task[None]:
+    """Bring each entry from its `name` on the access point back to its `source` on its node.
+
+    No node touches its directory until all have their part. Raises NodeError.
+    """
+    shares = by_node([entry._replace(source=entry.name, name=entry.source) for entry in entries])
+    asked = {node: Download(share, holding) for node, share in shares.items()}
+    (yield from transfer(attempt, asked, deadline, give_up)).check(attempt)
+    moves = {node: MoveIntoPlace(share, holding) for node, share in shares.items()}
+    yield from attempt.nodes.ask(moves, attempt.for_files()).results(give_up)

@@ -1,4 +1,4 @@
-"""An upload that breaks at any byte goes on from there, and never shows half a file."""
+"""A transfer that breaks at any byte goes on from there, and never shows half a file."""
 
 import hashlib
 import os
@@ -8,25 +8,28 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.chirp_server import Starter
 
 from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.mover import Upload
+from condor_mpi.transfer.local_files import LocalFile, LocalFiles
+from condor_mpi.transfer.mover import Mover, Route
 
 FAULTS = st.dictionaries(st.integers(0, 300), st.sampled_from(["full", "cut", "drop"]), max_size=6)
 
 
 @contextmanager
 def node_and_job_dir(sizes):
-    """Give files on a node, older ones at home, and pieces so small that faults meet each seam."""
+    """Give files on a node, older ones in the job's directory, and pieces so small that faults meet each seam."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(whole_files, "PIECE", 16),
     ):
-        node, job_dir = Path(folder, "node"), Path(folder, "home")
+        node, job_dir = Path(folder, "node"), Path(folder, "job")
         for place in (node, job_dir):
             place.mkdir()
         entries = [Entry(f"f {n}", f"f {n}", FILE, s, 0o666, 1000, 0) for n, s in enumerate(sizes)]
@@ -36,16 +39,17 @@ def node_and_job_dir(sizes):
         yield node, job_dir, entries
 
 
-def run(entries, node, starter, before_each_try=lambda: None):
+def run(entries, node, starter, before_each_try=lambda: None, download=False, **options):
     @contextmanager
-    def turn(stop):
+    def turn():
         before_each_try()
         yield
 
-    upload = Upload(entries, str(node), [starter.chirp], ".part-", turn)
-    upload.stop.wait = lambda seconds: None
-    upload.run()
-    return upload
+    ends = LocalFiles(str(node)), starter.chirp
+    mover = Mover(entries, [Route(*ends[:: -1 if download else 1])], ".part-", turn, **options)
+    with mock.patch.object(threads, "sleep"):
+        mover.run()
+    return mover
 
 
 @given(st.lists(st.integers(0, 16) | st.integers(0, 120), max_size=8), FAULTS)
@@ -71,7 +75,7 @@ def test_resuming_neither_sends_nor_reads_the_start_again(faults):
     with (
         node_and_job_dir([320]) as (node, job_dir, entries),
         Starter(job_dir, faults) as starter,
-        mock.patch("os.pread", wraps=os.pread) as reads,
+        mock.patch.object(LocalFile, "read", autospec=True, side_effect=LocalFile.read) as reads,
     ):
         run(entries, node, starter)
     assert starter.stored == 320
@@ -114,14 +118,68 @@ def test_files_that_cannot_be_written_do_not_hold_up_the_others():
             (job_dir / "blocked" / entry.name).mkdir(parents=True)
         blocked = [entry._replace(name=f"blocked/{entry.name}") for entry in entries[:100]]
         neighbour = entries[100]._replace(name="blocked/free")
-        upload = Upload([*blocked, entries[100], neighbour], str(node), [starter.chirp], ".part-")
+        route = Route(LocalFiles(str(node)), starter.chirp)
+        upload = Mover([*blocked, entries[100], neighbour], [route], ".part-")
         passes = []
 
         def pause(seconds):
             passes.append(set(upload.checksums))
             if len(passes) == 40:
-                upload.stop.set()
+                raise threads.Cancelled
 
-        upload.stop.wait = pause
-        upload.run()
+        with mock.patch.object(threads, "sleep", pause), pytest.raises(threads.Cancelled):
+            upload.run()
+        assert not list(job_dir.rglob(".part-*"))
     assert (passes[0], passes[-1]) == ({"f 100"}, {"f 100", "blocked/free"})
+
+
+@given(st.lists(st.integers(0, 120), max_size=6), FAULTS)
+def test_a_download_resumes_too_and_fetches_no_byte_twice(sizes, faults):
+    with node_and_job_dir(sizes) as (there, here, entries), Starter(there, faults) as starter:
+        mover = run(entries, here, starter, download=True)
+        for entry in entries:
+            assert (here / entry.name).read_bytes() == (there / entry.name).read_bytes()
+        assert len(os.listdir(here)) == len(mover.checksums) == len(entries)
+    assert starter.loaded == sum(sizes)
+
+
+@pytest.mark.parametrize("download", [False, True])
+def test_a_file_with_another_checksum_than_listed_replaces_nothing(download):
+    with node_and_job_dir([40, 40]) as (source, target, entries):
+        true = hashlib.sha256((source / "f 0").read_bytes()).hexdigest()
+        local, remote = (target, source) if download else (source, target)
+        with Starter(remote) as starter:
+            listed = [entry._replace(sha256=true) for entry in entries]
+            mover = run(listed, local, starter, download=download)
+        assert mover.checksums == {"f 0": true}
+        assert mover.unreadable == "cannot read 'f 1': it has changed"
+        assert sorted(os.listdir(target)) == ["f 0", "f 1"]
+        assert (target / "f 1").read_bytes() == b"older"
+
+
+@pytest.mark.parametrize("offset", [5, (2 << 30) + 5, (4 << 30) + 5, 7 << 30])
+def test_chirp_can_resume_reading_beyond_its_32_bits(tmp_path, offset):
+    with open(tmp_path / "sparse", "wb") as file:
+        os.pwrite(file.fileno(), b"here", offset)
+    with Starter(tmp_path) as starter:
+        file = starter.chirp.open("sparse", "r")
+        file.seek(offset)
+        assert file.read(10) == b"here"
+
+
+@pytest.mark.parametrize("changed", [None, "on the node", "in the record"])
+def test_a_file_that_is_in_a_checkpoint_is_not_sent_again_unless_it_has_changed(changed):
+    with node_and_job_dir([50]) as (node, job_dir, [entry]), Starter(job_dir) as starter:
+        saved = entry._replace(name="checkpoint/f")
+        saved = saved._replace(sha256=run([saved], node, starter).checksums[saved.name])
+        if changed:
+            (node / "f 0" if changed == "on the node" else job_dir / saved.name).write_bytes(
+                bytes(50)
+            )
+        for _ in range(2):  # as by two attempts
+            mover = run([entry], node, starter, saved=[saved])
+        wanted = (node / "f 0").read_bytes()
+        assert (job_dir / "f 0").read_bytes() == wanted
+        assert sorted(os.listdir(job_dir)) == ["checkpoint", "f 0"]
+    assert mover.checksums == {"f 0": hashlib.sha256(wanted).hexdigest()}
+    assert starter.stored == (150 if changed else 50)

@@ -1,0 +1,10 @@
+"""Names of environment variables that get special treatment."""
+
+# HTCondor sets each of these to the slot's CPUs, which several ranks would oversubscribe.
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "TF_NUM_THREADS", "TF_LOOP_PARALLEL_ITERATIONS",
+    "ROOT_MAX_THREADS", "GOMAXPROCS", "CUBACORES", "PYTHON_CPU_COUNT",
+)  # fmt: skip
+SHELL_VARIABLES = ("PWD", "OLDPWD", "SHLVL", "_")  # which a shell changes by itself
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")

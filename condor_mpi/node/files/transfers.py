@@ -1,0 +1,129 @@
+"""A node's uploads and downloads.
+
+An upload waits for its turn. It goes by the node's own chirp, or through node 0 if that is gone.
+"""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Callable
+
+from condor_mpi.batch.site import Site
+from condor_mpi.chirp import wire
+from condor_mpi.chirp.client import Chirp
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files.manifest import FILE, OutputRules
+from condor_mpi.model.files.naming import assign_names
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.values import plural
+from condor_mpi.node.loop import Loop
+from condor_mpi.node.scratch import Scratch, remove_folder
+from condor_mpi.process import threads
+from condor_mpi.protocol import messages
+from condor_mpi.protocol.requests import Download, Listed, Transferred, Upload
+from condor_mpi.protocol.tasks import Condition, GaveUp, Task, never, unless
+from condor_mpi.transfer.local_files import LocalFiles
+from condor_mpi.transfer.mover import Mover, Route
+
+_REPORT_EVERY = 0.5
+_TO_TIDY_UP = 0.5
+
+
+class Transfers:
+    def __init__(
+        self, site: Site, loop: Loop, scratch: Scratch, attempt: int, send: Callable[[object], None]
+    ) -> None:
+        self._site, self._loop, self._scratch, self._send = site, loop, scratch, send
+        self._attempt, self._paths = attempt, RecordPaths(site.job)
+        self._one_at_a_time = threading.Lock()
+        self._granted = threading.Event()
+        self._relayed: queue.SimpleQueue[messages.Relayed] = queue.SimpleQueue()
+        self._alone = False
+        local = LocalFiles(site.workdir)
+        self._routes = [Route(local, site.job_dir)]
+        if site.node and isinstance(site.job_dir, Chirp):
+            self._routes.append(Route(local, Chirp(self._through_head, site.job_dir.root)))
+
+    def receive(self, message: messages.Turn | messages.Relayed) -> None:
+        if isinstance(message, messages.Turn):
+            self._granted.set()
+        else:
+            self._relayed.put(message)
+
+    def go_alone(self) -> None:
+        self._alone = True
+        self._granted.set()
+        self._relayed.put(messages.Relayed(wire.CUT_OFF, b""))
+
+    def _through_head(self, line: bytes, payload: bytes, follows: str) -> tuple[int, bytes]:
+        if self._alone:
+            raise wire.cut_off()
+        self._loop.post(lambda: self._send(messages.Relay(line, payload, follows)))
+        return self._relayed.get()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._one_at_a_time:
+            self._granted.clear()
+            self._loop.post(lambda: self._send(messages.Turn(wanted=True)))
+            try:
+                while not (self._alone or self._granted.wait(0.2)):
+                    threads.check()
+                yield
+            finally:
+                self._loop.post(lambda: self._send(messages.Turn(wanted=False)))
+
+    def upload(self, id_: int, request: Upload, cancelled: Condition) -> Task[Transferred]:
+        partial = f"{self._paths.partial_prefix}{self._attempt}-{self._site.node}-{id_}-"
+        mover = Mover(
+            request.entries, self._routes, partial, self._turn, request.skip, request.saved
+        )
+        return self._run(id_, mover, cancelled)
+
+    def download(self, id_: int, request: Download, cancelled: Condition) -> Task[Transferred]:
+        """Only files have anything to fetch. Each is held under its entry's number."""
+
+        def empty_folder() -> str:
+            remove_folder(self._scratch.subfolder(request.holding))
+            return self._scratch.subfolder(request.holding)
+
+        held = LocalFiles((yield from self._loop.in_thread(empty_folder)))
+        files = [e._replace(name=str(n)) for n, e in enumerate(request.entries) if e.kind == FILE]
+        mover = Mover(files, [Route(self._site.job_dir, held)], f".part-{id_}-")
+        sums, problem = yield from self._run(id_, mover, cancelled)
+        arrived = (e for n, e in enumerate(request.entries) if e.kind != FILE or str(n) in sums)
+        return Transferred({entry.name: entry.sha256 for entry in arrived}, problem)
+
+    def _run(self, id_: int, mover: Mover, cancelled: Condition) -> Task[Transferred]:
+        until = self._loop.tasks.until
+
+        def report() -> Task[None]:
+            while not (yield from until(lambda: mover.over or cancelled(), _REPORT_EVERY)):
+                self._send(messages.Progress(id_, mover.bytes_sent, mover.trouble))
+
+        self._loop.tasks.start(report())
+        try:
+            with suppress(GaveUp):
+                yield from unless(cancelled, self._loop.in_thread(mover.run))
+        except Exception as error:  # what has arrived still counts
+            return Transferred(mover.checksums, repr(error))
+        yield from until(lambda: mover.over, _TO_TIDY_UP)  # the thread may be stuck in a write
+        self._send(messages.Progress(id_, mover.bytes_sent, ""))
+        return Transferred(dict(mover.checksums), mover.trouble or mover.unreadable)
+
+    def rescue(self, listed: Listed) -> Task[str]:
+        """Without node 0 there are no agreed names, so the files go to a folder of our own."""
+        folder = self._paths.rescued(self._attempt, self._site.node)
+        named = yield from self._loop.in_thread(
+            lambda: assign_names(listed.entries, OutputRules(), {})
+        )
+        entries = [entry._replace(name=f"{folder}/{entry.name}") for entry in named.entries]
+        arrived, problem = yield from self.upload(0, Upload(entries), never)
+        if problem:
+            raise CondorMpiError(f"{problem}. The rest is in {folder}/")
+        if listed.kept:
+            yield from self._loop.in_thread(lambda: remove_folder(listed.kept))
+        return f"It delivered {plural(len(arrived), 'file')} into {folder}/." if entries else ""

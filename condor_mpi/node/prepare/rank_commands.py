@@ -1,0 +1,100 @@
+"""Work out exactly what to execute for each rank. It all looks at files, and so may block."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Callable
+
+from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
+from condor_mpi.model.values import shown
+from condor_mpi.mpi import containers, detect
+from condor_mpi.mpi.adapter import Adapter, Place
+from condor_mpi.node.net import interfaces
+from condor_mpi.node.prepare import python_hook
+from condor_mpi.node.prepare.preparation import Preparation
+from condor_mpi.node.prepare.rank_environment import rank_environment
+from condor_mpi.process import cores
+from condor_mpi.process.children import Command
+from condor_mpi.process.program import find_program
+from condor_mpi.protocol.messages import DRIVER, Program, Start
+
+
+class RankCommands:
+    def __init__(self, node: Preparation, attempt: int) -> None:
+        self.node, self._attempt = node, attempt
+        self.script_environment: Mapping[str, str] = {}  # what a --script program started with
+
+    def adapter(self, start: Start, relay: Callable[[str, int], int]) -> Adapter:
+        node = self.node
+        place = Place(
+            node.site.node,
+            len(start.ranks) * sum(program.ranks for program in start.programs),
+            node.network.address,
+            node.network.interface,
+            interfaces.has_fabric(),
+            node.options.port_range,
+            node.scratch.shared_memory(),
+            relay,
+        )
+        return detect.adapter_for(detect.locate(node.mpirun, start.family, start.version), place)
+
+    def binding(self, start: Start) -> Sequence[Sequence[int]]:
+        """Another job may have the rest of a shared host, and we cannot know on which cores."""
+        bind, alone = self.node.options.bind, self.node.site.whole_host and not start.origin
+        if start.threads and (bind == "core" or (bind == "auto" and alone)):
+            return cores.share_out(cores.physical_cores(), len(start.ranks), start.threads)
+        return [()] * len(start.ranks)
+
+    def command(
+        self,
+        start: Start,
+        rank: int,
+        adapter: Adapter | None,
+        from_launcher: Mapping[str, str],
+        from_proxy: Mapping[str, str],
+    ) -> Command:
+        node, (argv, _, given, cwd) = self.node, _program(start, rank, self.node.site.workdir)
+        environment = rank_environment(
+            node, self._attempt, start, rank, adapter, from_launcher, {**given, **from_proxy}
+        )
+        if rank == DRIVER:
+            self.script_environment = environment
+        if adapter and containers.COMMANDS.intersection(map(os.path.basename, argv)):
+            environment = {**containers.RANK_DEFAULTS, **environment}
+        if cwd != node.site.workdir:
+            environment["PWD"] = cwd
+            try:
+                os.makedirs(cwd, exist_ok=True)
+            except OSError as error:
+                why = f"its directory {shown(cwd)} cannot be made ({error.strerror})"
+                raise CondorMpiError(why, CANNOT_RUN) from error
+        path = find_program(
+            argv[0], cwd, environment.get("PATH", os.defpath), node.site.transferred
+        )
+        if adapter:
+            python_hook.add_hook(node.scratch, [path, *argv[1:]], cwd, environment)
+        # A program finds its own files through argv[0], which must lead to it from here.
+        found_by_name = "/" not in argv[0] and not path.startswith(f"{cwd}/")
+        return Command(path, argv if found_by_name else [path, *argv[1:]], environment, cwd)
+
+
+def program_of(start: Start, rank: int) -> Program:
+    for program in start.programs:
+        if (rank := rank - program.ranks) < 0:
+            break
+    return program
+
+
+def _program(start: Start, rank: int, workdir: str) -> Program:
+    """In a launch that a script started, node 0's directory stands for each node's own."""
+
+    def local(text: str) -> str:
+        whole_name = rf"{re.escape(start.origin)}(?![\w.-])"
+        return re.sub(whole_name, lambda _: workdir, text) if start.origin else text
+
+    program = program_of(start, rank)
+    environment = {name: local(value) for name, value in program.environment.items()}
+    cwd = os.path.normpath(os.path.join(workdir, local(program.cwd)))
+    return Program([local(word) for word in program.argv], program.ranks, environment, cwd)

@@ -1,0 +1,39 @@
+"""Start this node's children, and tell whoever started one how it has ended."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Callable
+
+from condor_mpi.node.ranks.usage import Accounting
+from condor_mpi.process import children
+from condor_mpi.protocol.tasks import Clock
+
+Ended = Callable[[int, str], object]  # the status, and why the program could not be run, if so
+
+
+class Reaper:
+    def __init__(self, clock: Clock) -> None:
+        self.accounting = Accounting(clock)
+        self._started: dict[int, tuple[int, Ended]] = {}  # by pid
+
+    def start(
+        self, command: children.Command, descriptors: Mapping[int, int], on_end: Ended, tag: int = 0
+    ) -> int:
+        """Only the loop's thread may call this: a child is killed when its parent thread ends."""
+        pid, report = children.start(command, descriptors, tag)
+        os.set_blocking(report, False)
+        self._started[pid] = report, on_end
+        return pid
+
+    def reap(self) -> None:
+        for reaped in children.reap():
+            self.accounting.count(reaped)
+            if reaped.pid in self._started:
+                (report, on_end), failure = self._started.pop(reaped.pid), b""
+                with suppress(BlockingIOError):
+                    failure = os.read(report, 4096)
+                os.close(report)
+                on_end(reaped.status, os.fsdecode(failure))

@@ -1,0 +1,40 @@
+"""Threads that can be cancelled.
+
+Python cannot interrupt a thread. So work that may take long calls `check` between its steps, and
+`sleep` to pause. Both raise Cancelled once the thread's owner has given up on it.
+"""
+
+from __future__ import annotations
+
+import _thread
+import threading
+from typing import Callable
+
+
+class Cancelled(BaseException):
+    """Not an Exception, so that no handler of ordinary failures swallows it."""
+
+
+_current, _NEVER = threading.local(), threading.Event()
+
+
+def start(work: Callable[[], object]) -> Callable[[], None]:
+    """Returns the function that cancels it. Only `Loop.in_thread` should call this."""
+    cancelled = threading.Event()
+
+    def run() -> None:
+        _current.cancelled = cancelled
+        work()
+
+    _thread.start_new_thread(run, ())  # `threading.Thread` would wait until it runs
+    return cancelled.set
+
+
+def sleep(seconds: float) -> None:
+    if getattr(_current, "cancelled", _NEVER).wait(seconds):
+        raise Cancelled
+
+
+def check() -> None:
+    if getattr(_current, "cancelled", _NEVER).is_set():
+        raise Cancelled

@@ -1,0 +1,97 @@
+"""The end of an attempt: settle the exit code, write it down, and let the nodes go.
+
+All is written before any node goes, because to the batch system one exit may end them all.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from condor_mpi.model.errors import OUR_FAILURE, Problem
+from condor_mpi.model.outcome import LOST, Outcome
+from condor_mpi.model.values import signal_name
+from condor_mpi.protocol.head.attempt import Attempt, StoreError
+from condor_mpi.protocol.head.files.delivery import Delivery
+from condor_mpi.protocol.head.usage import JobUsage
+from condor_mpi.protocol.messages import Release
+from condor_mpi.protocol.tasks import Deadline, Task
+
+_LAST_WRITES = 10.0
+
+
+class Leaving:
+    def __init__(self, attempt: Attempt, job_usage: JobUsage, release_by: Deadline) -> None:
+        self._attempt, self._job_usage, self._release_by = attempt, job_usage, release_by
+        self.release: Release | None = None
+
+    def leave(
+        self, delivery: Delivery | None, has_checkpoint: bool, seal_streams: bool
+    ) -> Task[None]:
+        attempt, port, nodes = self._attempt, self._attempt.port, self._attempt.nodes
+        assert attempt.outcome
+        outcome, complaints = attempt.outcome, delivery.complaints if delivery else []
+        complaints += filter(None, [port.unwritten()])
+        for complaint in complaints:
+            port.say(str(complaint))
+        if delivery and not attempt.signals and not nodes.all_in_place:
+            deadline = attempt.after(delivery.deadline.left + 2)
+            try:
+                yield from attempt.on_access_point(
+                    attempt.store.check_room, deadline, attempt.waiting_for
+                )
+            except StoreError as error:
+                if error.trouble:  # the batch system would fail too, and restart us
+                    seal_streams = True
+                    text = f"the job's stdout and stderr cannot be written: {error.trouble}"
+                    complaints.append(Problem(text))
+                    port.say(text)
+        requeue = outcome.kind == LOST and has_checkpoint
+        exit_code = yield from self._record_end(outcome, complaints, requeue)
+        self.release = Release(exit_code, seal_streams)
+        for node in nodes.present[1:]:
+            nodes.send(node, self.release)
+        yield from attempt.tasks.until(lambda: nodes.alone or self._release_by.passed, _LAST_WRITES)
+        if not exit_code and 0 in attempt.signals:  # HTCondor now leaves our stdout behind
+            exit_code = yield from self._record_end(outcome, [], requeue)
+        port.leave(exit_code, seal_streams)
+
+    def _record_end(self, outcome: Outcome, complaints: list[Problem], requeue: bool) -> Task[int]:
+        """Returns the job's exit code."""
+        attempt, port, store = self._attempt, self._attempt.port, self._attempt.store
+        exit_code, reason = outcome.exit_code, str(outcome.problem)
+        if not exit_code and (stop := attempt.signals.get(0)):
+            exit_code, name = 128 + stop.number, signal_name(stop.number)
+            reason = f"the program had finished, but the job was stopped by {name} before its end."
+            logs = f"`condor-mpi logs {attempt.facts.paths.job}` has its stdout and stderr."
+            complaints = [*complaints, Problem(reason, logs)]
+            port.say(reason)
+        elif not exit_code and complaints:
+            exit_code, reason = OUR_FAILURE, str(complaints[0])
+        texts, problems = list(map(str, complaints)), [each._asdict() for each in complaints]
+        port.record(
+            "ended", exit_code=exit_code, complaints=texts, problems=problems, requeue=requeue
+        )
+        attempt.phase = "leaving"
+
+        attributes: dict[str, bool | float | str] = {**self._job_usage.attributes()}
+        if reason or attempt.number > 1:
+            attributes["CondorMpiReason"] = reason
+        if attempt.options.checkpoint:
+            attributes["CondorMpiRequeue"] = requeue
+        fields = {"attempt": attempt.number, "requeue": requeue, "usage": self._job_usage.total}
+
+        def announce() -> None:
+            for text in texts:
+                store.announce(text)
+
+        attempt.in_background("note the end", partial(store.note, "ended", **fields))
+        attempt.in_background("set the job's attributes", partial(store.publish, attributes))
+        if len(attempt.nodes.members) < attempt.facts.nodes:
+            attempt.in_background("close the meeting", partial(store.close_meeting, exit_code))
+        if texts:
+            attempt.in_background("write to the job's log", announce)
+        yield from attempt.tasks.until(
+            lambda: (not attempt.unwritten and port.flushed()) or self._release_by.passed,
+            _LAST_WRITES,
+        )
+        return exit_code

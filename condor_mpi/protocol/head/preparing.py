@@ -1,0 +1,72 @@
+"""Have every node get ready to run the program, and check that all have the same MPI."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.installation import Installation
+from condor_mpi.model.values import format_duration, some
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.meeting import refuse
+from condor_mpi.protocol.tasks import Task
+
+
+def prepare(attempt: Attempt) -> Task[Installation | None]:
+    """Returns node 0's MPI, if the job uses one."""
+    # Where all nodes share the job's directory, nothing is sent and so nothing is compared.
+    nodes, command = attempt.nodes, attempt.facts.command
+    listers = set() if nodes.all_in_place else set(nodes.one_per_directory)
+    asked = {node: requests.Prepare(command, node in listers) for node in nodes.members}
+    answers = yield from _ask_or_refuse(attempt, asked)
+    _pass_on({node: answer.printed for node, answer in answers.items()}, attempt)
+    if attempt.outcome or not isinstance(mpi := answers[0].mpi, Installation):
+        return None
+    unlike = [
+        node for node, answer in answers.items() if answer.fingerprint != answers[0].fingerprint
+    ]
+    found = yield from _ask_or_refuse(attempt, dict.fromkeys(unlike, requests.Identify()))
+    hosts: dict[str, dict[str, None]] = {}
+    for node, member in sorted(attempt.nodes.members.items()):
+        hosts.setdefault(found.get(node, mpi).title, {})[member.host] = None
+    if len(hosts) > 1:
+        where = "; ".join(f"{title} on {some(names)}" for title, names in hosts.items())
+        if not attempt.options.mpi_check:
+            attempt.port.say(f"warning: the nodes have different MPI versions: {where}.")
+        else:  # a launcher's daemons refuse any version but their own
+            step = "name one that all have with --mpi-prefix, or use one kind of host."
+            attempt.refuse(
+                CondorMpiError(f"the nodes have different MPIs: {where}.", next_step=step)
+            )
+    return mpi
+
+
+def _pass_on(printed: Mapping[int, str], attempt: Attempt) -> None:
+    """Nodes whose setup scripts printed the same are heard once."""
+    nodes_by_text: dict[str, list[int]] = {}
+    for node, text in sorted(printed.items()):
+        if text:
+            nodes_by_text.setdefault(text, []).append(node)
+    for text, nodes in nodes_by_text.items():
+        where = f"nodes {some(nodes)}" if nodes[1:] else attempt.nodes.name(nodes[0])
+        attempt.port.say(f"on {where}, --setup printed:\n{text}")
+
+
+def _ask_or_refuse(attempt: Attempt, asked: Mapping[int, object]) -> Task[dict[int, Any]]:
+    timeout = attempt.options.rendezvous_timeout
+    round_ = attempt.nodes.ask(asked, attempt.after(timeout))
+    yield lambda: round_.over() or round_.errors or attempt.outcome
+    round_.deadline.shorten(0.5)  # most errors are the same everywhere, and node 0's reads best
+    yield from round_.wait(lambda: attempt.outcome or 0 not in round_.waiting)
+    if round_.errors:
+        refuse(attempt, *min(round_.errors.items()))
+    elif late := sorted(round_.waiting):
+        error = CondorMpiError(
+            f"{some(map(attempt.nodes.name, late))} did not get ready within "
+            f"{format_duration(timeout)}.",
+            next_step="see whether a --setup script hangs, or raise --rendezvous-timeout.",
+        )
+        attempt.refuse(error, late[0])
+    return round_.answers
