@@ -1,8 +1,10 @@
-"""Cause what only the kernel can: a process that outlasts KILL, and a kill for lack of memory."""
+"""Cause or see what only the kernel can, such as a kill for lack of memory."""
 
 import contextlib
+import ctypes
 import os
 import re
+import struct
 import subprocess
 from pathlib import Path
 
@@ -68,3 +70,14 @@ def memory_group(pool, host, limit):
         yield move
     finally:
         wait_until(emptied, what=f"{group} to empty")
+
+
+@contextlib.contextmanager
+def openings(folder):
+    """Give a function that counts how often any process has opened the folder since."""
+    libc, opened, closed = ctypes.CDLL(None), 0x20, 0x10  # two equal events in a row would merge
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), os.fsencode(folder), opened | closed) > 0
+        yield lambda: [
+            event[1] & opened for event in struct.iter_unpack("iIII", events.read() or b"")
+        ].count(opened)

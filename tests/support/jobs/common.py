@@ -8,6 +8,22 @@ FAST = MPIS["debian-mpich"]  # the quickest to start, for tests in which any MPI
 WAIT_FOR_ALL = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
 POLICIES = [{}, WAIT_FOR_ALL]
 POLICY_NAMES = ["default", "wait-for-all"]
+# Given a wrapper and an empty folder, it prints Python's minor version and each module of ours.
+# A module that is imported only when something goes wrong must not be the second surprise.
+IMPORT_ALL = """
+import sys, zipfile
+archive = zipfile.ZipFile(sys.argv[1])
+exec(archive.read("condor_mpi/node/boot/loader.py"))
+loader = install(lambda name: archive.read(name) if name in archive.namelist() else open(name))
+compiled = [name for name in archive.namelist() if name.endswith(".so")]
+archive.extractall(sys.argv[2], compiled)
+loader.unpacked.append(sys.argv[2] + "/psutil")
+names = [name for name in archive.namelist() if name.startswith("condor_mpi/")]
+for name in ("tenacity.py", *names):
+    __import__(name[:-3].replace("/__init__", "").replace("/", "."))
+assert all(module.__loader__ is loader for name, module in sys.modules.items() if "condor_" in name)
+print(sys.version_info[1], *names)
+"""
 
 
 def script(job_dir, text, name="program.sh"):

@@ -8,6 +8,8 @@ import sys
 import zipfile
 
 import pytest
+from support.jobs.common import IMPORT_ALL
+from support.software.cache import CLONE
 
 from condor_mpi.generator.bundle import make_wrapper
 
@@ -54,6 +56,14 @@ def test_it_carries_its_libraries_with_their_licences(wrapper):
     names = set(zipfile.ZipFile(wrapper).namelist())
     assert names >= {f"licences/{name}" for name in ("condor-mpi", "psutil", "tenacity")}
     assert not [name for name in names if name.startswith(("condor_mpi/cli", "condor_mpi/access"))]
+
+
+def test_it_packs_every_module_of_a_node_and_each_imports_from_it(wrapper, tmp_path):
+    command = [sys.executable, "-I", "-S", "-c", IMPORT_ALL, wrapper, tmp_path]
+    _, *packed = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    sources = {path.relative_to(CLONE) for path in (CLONE / "condor_mpi").rglob("*.py")}
+    elsewhere = ("__main__.py", "access", "cli", "generator", "pool")
+    assert set(packed) == {str(path) for path in sources if path.parts[1] not in elsewhere}
 
 
 def test_a_wrapper_that_was_cut_short_says_so(wrapper, tmp_path):

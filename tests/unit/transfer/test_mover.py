@@ -24,7 +24,7 @@ FAULTS = st.dictionaries(st.integers(0, 300), st.sampled_from(["full", "cut", "d
 
 @contextmanager
 def node_and_job_dir(sizes):
-    """Give files on a node, older ones in the job's directory, and pieces so small that faults meet each seam."""
+    """Give new files and older ones, and pieces so small that faults meet each seam."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(whole_files, "PIECE", 16),

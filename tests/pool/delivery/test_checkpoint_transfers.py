@@ -1,0 +1,49 @@
+"""A checkpoint crosses the network once in each direction, even if it is held up on the way."""
+
+import hashlib
+
+from support.jobs.common import FAST, script
+from support.jobs.diaries import recorded, wait_for_record
+
+SAVE_OR_SHOW = """[ -e state ] && exec sha256sum state
+head -c {megabytes}M /dev/urandom >state; sleep 1; touch ready; sleep 999"""
+
+
+def held_with_a_checkpoint(pool, job_dir, megabytes):
+    lines = script(job_dir, SAVE_OR_SHOW.format(megabytes=megabytes))
+    options = ["-n", 1, "--checkpoint", "state"]
+    where = {"nodes": 1, "requirements": 'Machine == "ep1"'}
+    job = pool.submit(job_dir, mpi=FAST, options=options, **where, **lines)
+    job.wait_until(lambda: (job.sandbox(0) / "ready").exists())
+    job.hold()
+    wait_for_record(job, "ended")
+    return job
+
+
+def test_a_checkpoint_is_not_sent_again_as_output(pool):
+    """The disk has room for only one copy."""
+    job_dir = pool.small_disk(16).job_dir
+    job = held_with_a_checkpoint(pool, job_dir, 10)
+    assert recorded(job, "delivered")[0]["missing"] == []
+    saved = hashlib.sha256((job_dir / "state").read_bytes()).hexdigest()
+    job.release()
+    result = job.wait()
+    assert (result.exit_code, result.stdout) == (0, f"{saved}  state\n")
+    assert sorted(path.name for path in job_dir.glob("*state*")) == ["state"]
+
+
+def test_a_restore_goes_on_from_where_it_broke(pool, job_dir):
+    disk = pool.small_scratch("ep1", 100)
+    job = held_with_a_checkpoint(pool, job_dir, 40)
+    job.wait_until(lambda: not job.processes() and not list(disk.job_dir.glob("dir_*")))
+    saved = hashlib.sha256((job_dir / "state").read_bytes()).hexdigest()
+    with disk.full(leave=20 << 20):
+        job.release()
+        assert "No space left on device" in wait_for_record(job, "waiting")["why"]
+        [part] = job.sandbox(0).glob(".condor-mpi-tmp.*/checkpoint/*")
+        with open(part, "rb") as begun:
+            assert part.stat().st_size > 10 << 20
+            disk.free()
+            result = job.wait()
+            assert hashlib.sha256(begun.read()).hexdigest() == saved
+    assert (result.exit_code, result.stdout) == (0, f"{saved}  state\n")
