@@ -27,8 +27,12 @@ class CondorMpiError(Exception):
         super().__init__(message)
         self.message, self.exit_code, self.next_step = message, exit_code, next_step
 
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.message, self.next_step)
+
     def __str__(self) -> str:
-        return str(Problem(self.message, self.next_step))
+        return str(self.problem)
 
 
 class UsageError(CondorMpiError):

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Callable, NoReturn, TypeVar
 
 from condor_mpi.batch.site import Site
-from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, Problem
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.options import RunOptions, read_command
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, signal_name
@@ -60,7 +60,8 @@ class Supervisor:
         ending = OUR_FAILURE, False
         try:
             try:
-                self._loop.tasks.start(self._start(*self._before_the_loop(words)))
+                self._loop.tasks.start(self._start(words))
+                self._loop.tasks.advance()  # its first step may block, as nothing else runs yet
                 self._loop.run()
             except Exception as error:
                 self._fault(error)
@@ -89,22 +90,28 @@ class Supervisor:
         with suppress(GaveUp, OSError):  # stderr has them too
             yield from self._loop.tasks.within(_LAST_WORDS, self._loop.in_thread(write))
 
-    def _before_the_loop(
-        self, words: Sequence[str]
-    ) -> tuple[list[str], CondorMpiError | None, bool]:
-        """Returns the command, what is wrong with the job, and whether the site has answered."""
+    def _start(self, words: Sequence[str]) -> Task[None]:
         refusal, command = None, []
         try:
             command = self._configure(words)
         except CondorMpiError as error:
             refusal = error
         try:
-            self._site.connect()
-        except OSError:
-            return command, refusal, False
+            yield from self._connect()
         except CondorMpiError as error:
-            self._cannot_connect(error)
-        return command, refusal, True
+            tell(f"on {self._site.host}, {error}" if self._site.nodes > 1 else str(error))
+            end_loop(error.exit_code)
+        try:
+            if self._site.node == 0:
+                yield from self._lead(command, refusal)
+            elif refusal:
+                raise refusal
+            else:
+                yield from self._follow()
+        except rendezvous.Closed as closed:
+            end_loop(closed.exit_code)
+        except CondorMpiError as error:
+            yield from self._give_up(error)
 
     def _configure(self, words: Sequence[str]) -> list[str]:
         site = self._site
@@ -126,31 +133,14 @@ class Supervisor:
             link.check_room(site.nodes, limit)
         return command
 
-    def _cannot_connect(self, error: CondorMpiError) -> NoReturn:
-        tell(f"on {self._site.host}, {error}" if self._site.nodes > 1 else str(error))
-        end_loop(error.exit_code)
-
-    def _start(
-        self, command: list[str], refusal: CondorMpiError | None, connected: bool
-    ) -> Task[None]:
-        site, options = self._site, self._options
+    def _connect(self) -> Task[None]:
+        """A schedd that has crashed comes back for node 0, but perhaps for no other."""
         try:
-            if not connected:  # a schedd that has crashed comes back for node 0, if for no other
-                timeout = options.node_timeout if site.node else options.rendezvous_timeout
-                yield from self._keep_trying(site.connect, timeout)
-        except CondorMpiError as error:
-            self._cannot_connect(error)
-        try:
-            if site.node == 0:
-                yield from self._lead(command, refusal)
-            elif refusal:
-                raise refusal
-            else:
-                yield from self._follow()
-        except rendezvous.Closed as closed:
-            end_loop(closed.exit_code)
-        except CondorMpiError as error:
-            yield from self._give_up(error)
+            self._site.connect()
+        except OSError:
+            options = self._options
+            timeout = options.node_timeout if self._site.node else options.rendezvous_timeout
+            yield from self._keep_trying(self._site.connect, timeout)
 
     def _unless_stopped(self, task: Task[T]) -> Task[T]:
         try:
@@ -186,8 +176,7 @@ class Supervisor:
 
         def leave_word() -> None:
             if site.node:
-                problem = Problem(error.message, error.next_step)
-                rendezvous.leave_note(site, site.node, problem, error.exit_code)
+                rendezvous.leave_note(site, site.node, error.problem, error.exit_code)
             else:
                 rendezvous.close(site, error.exit_code)
                 site.announce(error.message.partition("\n")[0])  # stderr may not be transferred

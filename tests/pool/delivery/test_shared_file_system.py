@@ -12,9 +12,7 @@ def test_no_node_walks_the_jobs_directory(make_pool):
     lines = {**script(job_dir, f"{text}; condor-mpi-bcast new.0"), "transfer_input_files": None}
     lines.update(should_transfer_files="NO", when_to_transfer_output=None)
     pool.cli("wrapper", "--mpi-prefix", FAST.prefix, "--script", "-o", "wrapper", cwd=job_dir)
-    job = pool.submit(
-        job_dir, nodes=2, executable="wrapper", hold=True, **lines
-    )
+    job = pool.submit(job_dir, nodes=2, executable="wrapper", hold=True, **lines)
     with openings(job_dir / "archive") as count:
         job.release()
         result = job.wait()
