@@ -1,12 +1,9 @@
-"""What the commands about a job share."""
+"""The arguments that the commands about a job share."""
 
 from __future__ import annotations
 
 import argparse
-import os
-import sys
-import time
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING
 
 from condor_mpi.cli.parser import Parser
 
@@ -39,28 +36,3 @@ def show_warnings() -> None:
 
 def add_node_option(parser: Parser) -> None:
     parser.add_argument("--node", metavar="N", type=int, default=0, help="the node (default: 0)")
-
-
-def note(text: str) -> None:
-    print(f"condor-mpi: {text}", file=sys.stderr, flush=True)
-
-
-def print_json(value: Any) -> None:
-    import dataclasses
-    import json
-
-    print(json.dumps(value, default=dataclasses.asdict, indent=2))
-
-
-def printable(text: str) -> str:
-    """A job's own words must not steer the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
-
-
-def decorated(stream: TextIO) -> bool:
-    """Whether colour and animation are welcome there."""
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-def clock(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))

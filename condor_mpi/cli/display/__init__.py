@@ -1,1 +1,1 @@
-"""How jobs, reports and progress look on a terminal."""
+"""How text, jobs, reports and progress look on a terminal."""

@@ -14,7 +14,7 @@ from condor_mpi.access.follow.logs import Output
 from condor_mpi.access.follow.status import Status, describe
 from condor_mpi.access.follow.watching import final_code
 from condor_mpi.access.job import Job
-from condor_mpi.cli.job_arguments import decorated, note, printable
+from condor_mpi.cli.display.text import decorated, note, printable
 
 _BAR = 20
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from condor_mpi.pool.plan import Plan
 
 
@@ -25,11 +23,3 @@ def describe_software(plan: Plan) -> str:
         f"  HTCondor {plan.htcondor_version}, {origin[plan.htcondor.fetched]}"
         f" {plan.htcondor.prefix}\n  MPI {origin[plan.mpi.fetched]} {plan.mpi.prefix}"
     )
-
-
-def print_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Print plain columns, which are never cut or wrapped, so that grep and awk can read them."""
-    lines = [[str(cell) for cell in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    for line in lines:
-        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip())

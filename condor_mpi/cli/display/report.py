@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from condor_mpi.access.follow.report import AttemptReport, NodeReport, Report
+from condor_mpi.cli.display.text import clock, decorated, printable
 from condor_mpi.cli.display.timeline import Timeline, legend
-from condor_mpi.cli.job_arguments import clock, decorated, printable
 from condor_mpi.model.values import format_duration, format_size, plural
 
 _MOST_NODES, _MOST_ATTEMPTS = 16, 3

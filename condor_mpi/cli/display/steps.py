@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from condor_mpi.cli.job_arguments import decorated, note
+from condor_mpi.cli.display.text import decorated, note
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.progress import Advance
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
-from condor_mpi.cli.job_arguments import note, print_json, printable
+from condor_mpi.cli.display.text import note, print_json, printable
 from condor_mpi.cli.parser import Parser
 from condor_mpi.cli.run_options import parse_with_run_options
 from condor_mpi.model.errors import UsageError

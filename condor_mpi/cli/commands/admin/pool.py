@@ -18,6 +18,7 @@ import shutil
 import signal
 from typing import TYPE_CHECKING, NoReturn
 
+from condor_mpi.cli.display.text import print_table
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError
 
@@ -170,7 +171,7 @@ def _pool_in_use() -> Pool:
 def _report(pool: Pool, as_json: bool) -> None:
     from dataclasses import asdict
 
-    from condor_mpi.cli.display.pool import describe_software, print_table, software
+    from condor_mpi.cli.display.pool import describe_software, software
     from condor_mpi.pool.commands import CommandError
 
     try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import stat
 
-from condor_mpi.cli.job_arguments import add_node_option, clock, job_parser, open_job, print_json
+from condor_mpi.cli.display.text import clock, print_json
+from condor_mpi.cli.job_arguments import add_node_option, job_parser, open_job
 from condor_mpi.model.values import shown
 
 _TYPES = {"file": stat.S_IFREG, "folder": stat.S_IFDIR, "link": stat.S_IFLNK}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from condor_mpi.cli.job_arguments import JOB_HELP, note
+from condor_mpi.cli.display.text import note
+from condor_mpi.cli.job_arguments import JOB_HELP
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import CondorMpiError
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from condor_mpi.cli.job_arguments import job_parser, note, open_job
+from condor_mpi.cli.display.text import note
+from condor_mpi.cli.job_arguments import job_parser, open_job
 from condor_mpi.model.values import parse_signal, plural, signal_name
 
 

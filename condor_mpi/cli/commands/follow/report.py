@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from condor_mpi.cli.job_arguments import job_parser, open_job, print_json
+from condor_mpi.cli.display.text import print_json
+from condor_mpi.cli.job_arguments import job_parser, open_job
 
 
 def main(argv: list[str]) -> int:

@@ -7,14 +7,8 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from condor_mpi.cli.job_arguments import (
-    JOB_HELP,
-    note,
-    open_job,
-    print_json,
-    printable,
-    show_warnings,
-)
+from condor_mpi.cli.display.text import note, print_json, print_table, printable
+from condor_mpi.cli.job_arguments import JOB_HELP, open_job, show_warnings
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.values import format_duration, format_size
 
@@ -50,7 +44,6 @@ def _age(status: Status) -> str:
 
 
 def _print_list(jobs: list[Status]) -> None:
-    from condor_mpi.cli.display.pool import print_table
 
     rows = [
         (
@@ -73,7 +66,6 @@ def _print_list(jobs: list[Status]) -> None:
 
 def _print_one(status: Status) -> None:
     from condor_mpi.access.follow.status import describe
-    from condor_mpi.cli.display.pool import print_table
 
     when = f"{_age(status)} ago" if status.ended else f"for {_age(status)}"
     attempt = f", attempt {status.attempt}" if status.attempt else ""

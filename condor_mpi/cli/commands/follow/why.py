@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
-from condor_mpi.cli.job_arguments import clock, job_parser, open_job, print_json, printable
+from condor_mpi.cli.display.text import clock, print_json, printable
+from condor_mpi.cli.job_arguments import job_parser, open_job
 from condor_mpi.model.values import plural
 
 _MOST_RESTARTS = 10

@@ -11,6 +11,7 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from condor_mpi.cli.display.text import print_table
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import UsageError
 
@@ -69,7 +70,7 @@ def _empty_folder(path: Path) -> Path:
 
 
 def _show(plan: Plan, submit_file: str, result: Result, kept: Path | None) -> None:
-    from condor_mpi.cli.display.pool import describe_software, print_table
+    from condor_mpi.cli.display.pool import describe_software
 
     print(f"\nA private pool of {plan.nodes} nodes, with\n{describe_software(plan)}")
     print("\nran this submit file, whose executable comes from `condor-mpi wrapper`:\n")

@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 
-from condor_mpi.cli.job_arguments import note, print_json
+from condor_mpi.cli.display.text import note, print_json
 from condor_mpi.cli.parser import Parser
 
 

@@ -6,7 +6,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
-from condor_mpi.cli.job_arguments import note, print_json, printable
+from condor_mpi.cli.display.text import note, print_json, printable
 from condor_mpi.cli.parser import Parser
 from condor_mpi.cli.run_options import parse_with_run_options
 from condor_mpi.model.values import format_size, plural, shown, some

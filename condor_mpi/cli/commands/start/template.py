@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from condor_mpi.access.submit_file.templates import find_template, summary, templates
-from condor_mpi.cli.job_arguments import print_json
+from condor_mpi.cli.display.text import print_json
 from condor_mpi.cli.parser import Parser
 
 

@@ -1,0 +1,42 @@
+"""Plain text for any command: notes, JSON, tables and times."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+
+def note(text: str) -> None:
+    print(f"condor-mpi: {text}", file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    import dataclasses
+    import json
+
+    print(json.dumps(value, default=dataclasses.asdict, indent=2))
+
+
+def print_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print plain columns, which are never cut or wrapped, so that grep and awk can read them."""
+    lines = [[str(cell) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    for line in lines:
+        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip())
+
+
+def printable(text: str) -> str:
+    """A job's own words must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
+def decorated(stream: TextIO) -> bool:
+    """Whether colour and animation are welcome there."""
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def clock(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
