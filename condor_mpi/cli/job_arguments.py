@@ -17,7 +17,7 @@ def job_parser(command: str, description: str | None, example: str, json: bool =
     parser = Parser(command, description, example)
     parser.add_argument("job", metavar="JOB", help=JOB_HELP)
     if json:
-        parser.add_argument("--json", action="store_true", help="print JSON")
+        parser.add_json_option()
     return parser
 
 

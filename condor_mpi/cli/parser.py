@@ -21,6 +21,9 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
         )
 
+    def add_json_option(self, help: str = "print JSON") -> None:
+        self.add_argument("--json", action="store_true", help=help)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`.")
 

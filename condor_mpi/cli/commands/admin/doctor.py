@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
     add("--host", action="append", help=f"probe this host (default: the first {_MOST_HOSTS})")
     add("--timeout", metavar="TIME", default="5m", help="wait for the probe (default: %(default)s)")
     add("--python", metavar="PATH", help="the nodes' Python (default: look for one)")
-    add("--json", action="store_true", help="print the findings as JSON")
+    parser.add_json_option("print the findings as JSON")
     given, options, rest = parse_with_run_options(parser, argv)
     if rest:
         parser.error(f"{shown(rest[0])} is not an option")

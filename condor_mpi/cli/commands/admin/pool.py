@@ -18,7 +18,7 @@ import shutil
 import signal
 from typing import TYPE_CHECKING, NoReturn
 
-from condor_mpi.cli.display.text import print_table
+from condor_mpi.cli.display.text import print_json, print_table
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError
 
@@ -56,7 +56,7 @@ def _up(argv: list[str]) -> int:
         metavar="DIR",
         help="the MPI to put on the jobs' PATH (default: that of your PATH, else a fetched MPICH)",
     )
-    parser.add_argument("--json", action="store_true", help="print the pool's status as JSON")
+    parser.add_json_option("print the pool's status as JSON")
     options = parser.parse_args(argv)
 
     from condor_mpi.cli.display.steps import Steps, unwind_on_termination
@@ -75,7 +75,7 @@ def _status(argv: list[str]) -> int:
         "Show the pool's nodes and jobs. The exit code is 1 if it is down.",
         "condor-mpi pool status --json",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_json_option()
     as_json = parser.parse_args(argv).json
 
     from condor_mpi.pool import lifecycle
@@ -95,14 +95,14 @@ def _env(argv: list[str]) -> int:
         "Print the lines that aim a POSIX shell at the pool.",
         'eval "$(condor-mpi pool env)"',
     )
-    parser.add_argument("--json", action="store_true", help="print the variables to set as JSON")
+    parser.add_json_option("print the variables to set as JSON")
     as_json = parser.parse_args(argv).json
 
     from condor_mpi.pool.handle import overriding_variables
 
     variables = _pool_in_use().variables()
     if as_json:
-        print(json.dumps(variables, indent=2))
+        print_json(variables)
         return 0
     for name in filter(str.isidentifier, overriding_variables()):
         print(f"unset {name}")
@@ -141,7 +141,7 @@ def _down(argv: list[str]) -> int:
         "Stop the pool. Its jobs are killed and its queue is discarded.",
         "condor-mpi pool down",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_json_option()
     as_json = parser.parse_args(argv).json
 
     from condor_mpi.cli.display.steps import Steps
@@ -169,8 +169,6 @@ def _pool_in_use() -> Pool:
 
 
 def _report(pool: Pool, as_json: bool) -> None:
-    from dataclasses import asdict
-
     from condor_mpi.cli.display.pool import describe_software, software
     from condor_mpi.pool.commands import CommandError
 
@@ -188,10 +186,10 @@ def _report(pool: Pool, as_json: bool) -> None:
             "folder": str(pool.folder),
             "config": str(pool.config),
             **software(pool.plan),
-            "slots": [asdict(slot) for slot in slots],
-            "jobs": [asdict(job) for job in jobs],
+            "slots": slots,
+            "jobs": jobs,
         }
-        print(json.dumps(status, indent=2))
+        print_json(status)
         return
     print(f"The pool is up, in {pool.folder}\n{describe_software(pool.plan)}\n")
     print_table(

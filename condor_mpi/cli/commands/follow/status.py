@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
         "condor-mpi status 412",
     )
     parser.add_argument("job", metavar="JOB", nargs="?", help=JOB_HELP)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_json_option()
     arguments = parser.parse_args(argv)
 
     from condor_mpi.access.follow.listing import list_jobs

@@ -6,12 +6,11 @@ the result and stops the pool. HTCondor, an MPI and mpi4py are fetched if they a
 
 from __future__ import annotations
 
-import json
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from condor_mpi.cli.display.text import print_table
+from condor_mpi.cli.display.text import print_json, print_table
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import UsageError
 
@@ -33,7 +32,7 @@ def main(argv: list[str]) -> int:
         metavar="DIR",
         help="the MPI to use (default: that of your PATH, else a fetched MPICH)",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_json_option("print the result as JSON")
     options = parser.parse_args(argv)
     kept = options.keep and _empty_folder(options.keep)
 
@@ -56,7 +55,7 @@ def main(argv: list[str]) -> int:
             result = demo_job.run_job(pool, folder)
 
     if options.json:
-        print(json.dumps({**asdict(result), "error": result.error, **software(plan)}, indent=2))
+        print_json({**asdict(result), "error": result.error, **software(plan)})
     else:
         _show(plan, submit_file, result, kept)
     return 0

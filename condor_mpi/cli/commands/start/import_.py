@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--replace", action="store_true", help="replace the executable even if it is not recognised"
     )
-    parser.add_argument("--json", action="store_true", help="print the text and notes as JSON")
+    parser.add_json_option("print the text and notes as JSON")
     arguments = parser.parse_args(argv)
 
     from condor_mpi.access.submit_file.importing import convert

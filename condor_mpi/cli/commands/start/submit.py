@@ -41,7 +41,7 @@ def _parser() -> Parser:
     add("--wait", action="store_true", help="show the output as it comes; exit with the job's code")
     add("--dry-run", action="store_true", help="only write NAME.sub and NAME.wrapper")
     add("--force", action="store_true", help="queue a job that cannot fit; replace those two files")
-    add("--json", action="store_true", help="print the job's id, layout and files as JSON")
+    parser.add_json_option("print the job's id, layout and files as JSON")
     return parser
 
 

@@ -10,7 +10,7 @@ from condor_mpi.cli.parser import Parser
 def main(argv: list[str]) -> int:
     parser = Parser("template", __doc__, "condor-mpi template basic > job.sub")
     parser.add_argument("name", metavar="NAME", nargs="?", help=", ".join(templates()))
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_json_option()
     arguments = parser.parse_args(argv)
     paths = templates().values() if arguments.name is None else [find_template(arguments.name)]
     found = [
