@@ -1,7 +1,8 @@
 """The `condor-mpi` command.
 
-Each module in a folder of `commands` is a command. It has `main(argv) -> int`, and the first line
-of its docstring is its summary. Only the command that was asked for is imported.
+Each module in a folder of `commands` is a command. It has `main(argv) -> int`. Its docstring is
+the description in its `--help`, and the first line of that is its summary. Only the command that
+was asked for is imported.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Check that this pool can run MPI jobs, and say how to fix what is missing."""
+"""Check that this pool can run MPI jobs, and say how to fix what is missing.
+The exit code is 1 if there is a problem. Of the run options, the probe uses those that
+choose the MPI, the network and the keep directory.
+"""
 
 from __future__ import annotations
 
@@ -19,12 +22,7 @@ _MOST_HOSTS = 32
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(
-        "doctor",
-        f"{__doc__}\nThe exit code is 1 if there is a problem. Of the run options, the probe uses "
-        "those that\nchoose the MPI, the network and the keep directory.",
-        "condor-mpi doctor --probe --mpi-prefix /opt/openmpi",
-    )
+    parser = Parser("doctor", __doc__, "condor-mpi doctor --probe --mpi-prefix /opt/openmpi")
     parser.usage = "%(prog)s [--json] [--probe [OPTIONS] [RUN OPTIONS]]"
     add = parser.add_argument
     add("--probe", action="store_true", help="also run a short job that checks each host")

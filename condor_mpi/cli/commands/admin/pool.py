@@ -42,9 +42,10 @@ def main(argv: list[str]) -> int:
 
 
 def _up(argv: list[str]) -> int:
+    """Start the pool, unless it is up."""
     from condor_mpi.pool.plan import DEFAULT_CPUS, DEFAULT_NODES
 
-    parser = Parser("pool up", "Start the pool, unless it is up.", "condor-mpi pool up --nodes 4")
+    parser = Parser("pool up", _up.__doc__, "condor-mpi pool up --nodes 4")
     parser.add_argument(
         "--nodes", type=_count, metavar="N", help=f"number of nodes (default: {DEFAULT_NODES})"
     )
@@ -70,11 +71,8 @@ def _up(argv: list[str]) -> int:
 
 
 def _status(argv: list[str]) -> int:
-    parser = Parser(
-        "pool status",
-        "Show the pool's nodes and jobs. The exit code is 1 if it is down.",
-        "condor-mpi pool status --json",
-    )
+    """Show the pool's nodes and jobs. The exit code is 1 if it is down."""
+    parser = Parser("pool status", _status.__doc__, "condor-mpi pool status --json")
     parser.add_json_option()
     as_json = parser.parse_args(argv).json
 
@@ -90,11 +88,8 @@ def _status(argv: list[str]) -> int:
 
 
 def _env(argv: list[str]) -> int:
-    parser = Parser(
-        "pool env",
-        "Print the lines that aim a POSIX shell at the pool.",
-        'eval "$(condor-mpi pool env)"',
-    )
+    """Print the lines that aim a POSIX shell at the pool."""
+    parser = Parser("pool env", _env.__doc__, 'eval "$(condor-mpi pool env)"')
     parser.add_json_option("print the variables to set as JSON")
     as_json = parser.parse_args(argv).json
 
@@ -112,11 +107,8 @@ def _env(argv: list[str]) -> int:
 
 
 def _run(argv: list[str]) -> NoReturn:
-    parser = Parser(
-        "pool run",
-        "Run a command against the pool, and exit as it does.",
-        "condor-mpi pool run condor_submit job.sub",
-    )
+    """Run a command against the pool, and exit as it does."""
+    parser = Parser("pool run", _run.__doc__, "condor-mpi pool run condor_submit job.sub")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND [ARG...]")
     command = parser.parse_args(argv).command
     if command[:1] == ["--"]:
@@ -136,11 +128,8 @@ def _run(argv: list[str]) -> NoReturn:
 
 
 def _down(argv: list[str]) -> int:
-    parser = Parser(
-        "pool down",
-        "Stop the pool. Its jobs are killed and its queue is discarded.",
-        "condor-mpi pool down",
-    )
+    """Stop the pool. Its jobs are killed and its queue is discarded."""
+    parser = Parser("pool down", _down.__doc__, "condor-mpi pool down")
     parser.add_json_option()
     as_json = parser.parse_args(argv).json
 

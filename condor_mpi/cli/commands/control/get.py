@@ -1,4 +1,6 @@
-"""Copy files from a running job's node."""
+"""Copy files from a running job's node.
+Files of the same names here are replaced.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +10,7 @@ from condor_mpi.model.values import plural, shown, some
 
 
 def main(argv: list[str]) -> int:
-    description = f"{__doc__}\nFiles of the same names here are replaced."
-    parser = job_parser("get", description, "condor-mpi get 412 --node 1 dump.xyz --to peek")
+    parser = job_parser("get", __doc__, "condor-mpi get 412 --node 1 dump.xyz --to peek")
     add_node_option(parser)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a file or folder on the node")
     parser.add_argument("--to", metavar="DIR", default=".", help="where to put them (default: .)")

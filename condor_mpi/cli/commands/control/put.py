@@ -1,4 +1,6 @@
-"""Copy files to a running job's node."""
+"""Copy files to a running job's node.
+Each appears there whole, and replaces a file of its name.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +10,7 @@ from condor_mpi.model.values import plural
 
 
 def main(argv: list[str]) -> int:
-    description = f"{__doc__}\nEach appears there whole, and replaces a file of its name."
-    parser = job_parser("put", description, "touch STOP && condor-mpi put 412 STOP")
+    parser = job_parser("put", __doc__, "touch STOP && condor-mpi put 412 STOP")
     add_node_option(parser)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a file or folder here")
     parser.add_argument("--to", metavar="DIR", default=".", help="the folder on the node")

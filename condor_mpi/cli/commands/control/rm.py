@@ -1,4 +1,6 @@
-"""Remove jobs from the queue."""
+"""Remove jobs from the queue.
+A running job has about 30 s to save and deliver; `stop` has no such limit.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +11,7 @@ from condor_mpi.model.errors import CondorMpiError
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(
-        "rm",
-        f"{__doc__}\nA running job has about 30 s to save and deliver; `stop` has no such limit.",
-        "condor-mpi rm 412 413",
-    )
+    parser = Parser("rm", __doc__, "condor-mpi rm 412 413")
     parser.add_argument("jobs", metavar="JOB", nargs="+", help=JOB_HELP)
     arguments = parser.parse_args(argv)
 

@@ -1,4 +1,6 @@
-"""Send a signal to every rank of a job, once."""
+"""Send a signal to every rank of a job, once.
+No launcher or daemon gets it.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +10,7 @@ from condor_mpi.model.values import parse_signal, plural, signal_name
 
 
 def main(argv: list[str]) -> int:
-    parser = job_parser(
-        "signal", f"{__doc__}\nNo launcher or daemon gets it.", "condor-mpi signal 412 USR1"
-    )
+    parser = job_parser("signal", __doc__, "condor-mpi signal 412 USR1")
     parser.add_argument("signal", metavar="SIGNAL", help="such as USR1, SIGUSR1 or 10")
     arguments = parser.parse_args(argv)
     job = open_job(arguments)

@@ -1,4 +1,6 @@
-"""Stop a job gracefully, and bring all its output home."""
+"""Stop a job gracefully, and bring all its output home.
+Each rank gets SIGTERM, and SIGKILL after the grace. The job ends with 143.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +10,7 @@ from condor_mpi.model.values import format_duration
 
 
 def main(argv: list[str]) -> int:
-    parser = job_parser(
-        "stop",
-        f"{__doc__}\nEach rank gets SIGTERM, and SIGKILL after the grace. The job ends with 143.",
-        "condor-mpi stop 412 --grace 5m",
-    )
+    parser = job_parser("stop", __doc__, "condor-mpi stop 412 --grace 5m")
     parser.add_argument("--grace", metavar="TIME", help="the time to save (default: the job's)")
     arguments = parser.parse_args(argv)
     job = open_job(arguments)

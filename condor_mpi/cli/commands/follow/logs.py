@@ -1,4 +1,6 @@
-"""Show a job's output or one of its files, while it runs or afterwards."""
+"""Show a job's output or one of its files, while it runs or afterwards.
+The job's stdout goes to stdout, and its stderr to stderr.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +10,7 @@ from condor_mpi.cli.job_arguments import job_parser, open_job
 
 def main(argv: list[str]) -> int:
     parser = job_parser(
-        "logs",
-        f"{__doc__}\nThe job's stdout goes to stdout, and its stderr to stderr.",
-        "condor-mpi logs 412 -f\ncondor-mpi logs 412 -f --file log.lammps",
+        "logs", __doc__, "condor-mpi logs 412 -f\ncondor-mpi logs 412 -f --file log.lammps"
     )
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     parser.add_argument("--node", metavar="N", type=int, help="only this node's")

@@ -1,4 +1,6 @@
-"""Show what a job is doing, or list your jobs."""
+"""Show what a job is doing, or list your jobs.
+The list has your jobs in the queue, and the latest that ran from here.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +19,7 @@ if TYPE_CHECKING:
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(
-        "status",
-        f"{__doc__}\nThe list has your jobs in the queue, and the latest that ran from here.",
-        "condor-mpi status 412",
-    )
+    parser = Parser("status", __doc__, "condor-mpi status 412")
     parser.add_argument("job", metavar="JOB", nargs="?", help=JOB_HELP)
     parser.add_json_option()
     arguments = parser.parse_args(argv)

@@ -1,4 +1,6 @@
-"""Convert a submit file that uses openmpiscript or mp2script."""
+"""Convert a submit file that uses openmpiscript or mp2script.
+The new file goes to stdout, with a comment at each change and known trap.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +15,7 @@ from condor_mpi.cli.parser import Parser
 def main(argv: list[str]) -> int:
     parser = Parser(
         "import",
-        f"{__doc__}\nThe new file goes to stdout, with a comment at each change and known trap.",
+        __doc__,
         "condor-mpi import old.sub > new.sub\ncondor-mpi wrapper -o mpi-wrapper\n"
         "condor_submit new.sub",
     )

@@ -1,4 +1,7 @@
-"""Queue an MPI job, with no submit file to write."""
+"""Queue an MPI job, with no submit file to write.
+The program and each argument that names a local file travel with the job, and all
+new files come back. stdout gets only the job's id.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,7 @@ if TYPE_CHECKING:
 
 
 def _parser() -> Parser:
-    parser = Parser(
-        "submit",
-        f"{__doc__}\nThe program and each argument that names a local file travel with the job, "
-        "and all\nnew files come back. stdout gets only the job's id.",
-        "condor-mpi submit -N 3 -c 4 --wait ./solver in.dat",
-    )
+    parser = Parser("submit", __doc__, "condor-mpi submit -N 3 -c 4 --wait ./solver in.dat")
     parser.usage = "%(prog)s [-N NODES] [-c CPUS] [OPTIONS] [RUN OPTIONS] [--] PROGRAM [ARG...]"
     add = parser.add_argument
     add("-N", "--nodes", type=int, metavar="N", help="slots (default: enough for -n)")

@@ -1,4 +1,7 @@
-"""Write the wrapper that a submit file names as its executable."""
+"""Write the wrapper that a submit file names as its executable.
+Run options given here, after those in the HTCondor setting CONDOR_MPI_OPTIONS,
+become the wrapper's defaults.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,7 @@ from condor_mpi.cli.run_options import parse_with_run_options
 
 def main(argv: list[str]) -> int:
     parser = Parser(
-        "wrapper",
-        f"{__doc__}\nRun options given here, after those in the HTCondor setting "
-        "CONDOR_MPI_OPTIONS,\nbecome the wrapper's defaults.",
-        "condor-mpi wrapper --mpi-prefix /opt/openmpi -o mpi-wrapper",
+        "wrapper", __doc__, "condor-mpi wrapper --mpi-prefix /opt/openmpi -o mpi-wrapper"
     )
     parser.usage = "%(prog)s [RUN OPTIONS] [--python PATH] -o FILE"
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
