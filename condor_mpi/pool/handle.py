@@ -1,4 +1,4 @@
-"""Use a pool: its environment, its tools, its slots and its jobs."""
+"""Find and use a pool: its environment, its tools, its slots and its jobs."""
 
 from __future__ import annotations
 
@@ -8,9 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.pool import control
 from condor_mpi.pool.commands import quote_end, run
+from condor_mpi.pool.folders import state_folder
 from condor_mpi.pool.plan import Plan
 
+STANDING_FOLDER = "pool"
+PLAN_FILE = "plan.json"  # appears when the standing pool is ready
 _JOB_STATES = ("idle", "running", "removed", "completed", "held", "transferring", "suspended")
 
 
@@ -101,6 +106,22 @@ class Pool:
         """Quote the end of each of these logs that has something to say."""
         ends = {name: quote_file_end(self.folder / "log" / name) for name in names}
         return "".join(f"  The end of {name}:\n{end}\n" for name, end in ends.items() if end)
+
+
+def standing_pool() -> Pool | None:
+    """Return the user's pool, if it is up."""
+    folder = state_folder() / STANDING_FOLDER
+    if not control.is_kept(folder):
+        return None
+    try:
+        return Pool(folder, Plan.from_json((folder / PLAN_FILE).read_text()))
+    except FileNotFoundError:
+        return None
+    except (KeyError, TypeError, ValueError):
+        raise CondorMpiError(
+            f"cannot read {folder / PLAN_FILE}; another release of condor-mpi may have written it.",
+            next_step="run `condor-mpi pool down`, then `condor-mpi pool up`.",
+        ) from None
 
 
 def quote_file_end(path: Path, lines: int = 8) -> str:

@@ -14,66 +14,25 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.pool import control, processes
-from condor_mpi.pool.account import pool_account
 from condor_mpi.pool.commands import CommandError
 from condor_mpi.pool.configure import configure
 from condor_mpi.pool.folders import locked, state_folder
-from condor_mpi.pool.handle import Pool
-from condor_mpi.pool.plan import DEFAULT_CPUS, DEFAULT_NODES, Plan
+from condor_mpi.pool.handle import PLAN_FILE, STANDING_FOLDER, Pool, standing_pool
+from condor_mpi.pool.plan import Plan, make_plan
 from condor_mpi.pool.progress import Progress
-from condor_mpi.pool.software.htcondor import find_htcondor
-from condor_mpi.pool.software.mpi import find_mpi
 from condor_mpi.pool.waiting import wait_until
 
 _START_TIMEOUT = 90
 _STOP_TIMEOUT = 20
-_STANDING = "pool"
 _TEMPORARY = "temporary-"
-_PLAN = "plan.json"  # appears when the standing pool is ready
 
 
-def make_plan(
-    progress: Progress,
-    mpi_prefix: str | None = None,
-    nodes: int | None = None,
-    cpus: int | None = None,
-) -> Plan:
-    """Find what a pool needs, and fetch what is missing."""
-    account = pool_account()
-    mpi = find_mpi(mpi_prefix, progress) if mpi_prefix is not None else None  # refuse it early
-    htcondor = find_htcondor(progress)
-    mpi = mpi or find_mpi(None, progress)
-    return Plan(
-        account, htcondor, htcondor.version(), mpi, nodes or DEFAULT_NODES, cpus or DEFAULT_CPUS
-    )
-
-
-def standing_pool() -> Pool | None:
-    """Return the user's pool, if it is up."""
-    folder = state_folder() / _STANDING
-    if not control.is_kept(folder):
-        return None
-    try:
-        return Pool(folder, Plan.from_json((folder / _PLAN).read_text()))
-    except FileNotFoundError:
-        return None
-    except (KeyError, TypeError, ValueError):
-        raise CondorMpiError(
-            f"cannot read {folder / _PLAN}; another release of condor-mpi may have written it.",
-            next_step="run `condor-mpi pool down`, then `condor-mpi pool up`.",
-        ) from None
-
-
-def up(
-    progress: Progress,
-    mpi_prefix: str | None = None,
-    nodes: int | None = None,
-    cpus: int | None = None,
-) -> Pool:
+def up(progress: Progress, mpi_prefix: str | None, nodes: int | None, cpus: int | None) -> Pool:
     """Return the user's pool, which is started unless it is up."""
     state = state_folder()
     with locked(state, progress):
@@ -82,7 +41,9 @@ def up(
             _refuse_change(pool.plan, mpi_prefix, nodes, cpus)
             progress.note("the pool is already up.")
             return pool
-        pool = Pool(state / _STANDING, make_plan(progress, mpi_prefix, nodes, cpus))
+        plan = make_plan(progress, mpi_prefix)
+        plan = replace(plan, nodes=nodes or plan.nodes, cpus=cpus or plan.cpus)
+        pool = Pool(state / STANDING_FOLDER, plan)
         _clear(pool.folder)
         pool.folder.mkdir(mode=0o700)
         try:
@@ -93,7 +54,7 @@ def up(
             assert keeper.stdin
             keeper.stdin.write(b"stay\n")
             keeper.stdin.close()
-            (pool.folder / "plan.new").rename(pool.folder / _PLAN)
+            (pool.folder / "plan.new").rename(pool.folder / PLAN_FILE)
         except BaseException:
             _clear(pool.folder)
             raise
@@ -105,11 +66,11 @@ def down(progress: Progress) -> bool:
     state = state_folder()
     with locked(state, progress):
         _clear_abandoned(state)
-        if not control.is_kept(state / _STANDING):
-            _clear(state / _STANDING)
+        if not control.is_kept(state / STANDING_FOLDER):
+            _clear(state / STANDING_FOLDER)
             return False
         with progress.step("Stopping the pool"):
-            _clear(state / _STANDING)
+            _clear(state / STANDING_FOLDER)
     return True
 
 

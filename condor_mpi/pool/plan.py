@@ -6,9 +6,10 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from condor_mpi.pool.account import Account
-from condor_mpi.pool.software.htcondor import Release
-from condor_mpi.pool.software.mpi import Mpi
+from condor_mpi.pool.account import Account, pool_account
+from condor_mpi.pool.progress import Progress
+from condor_mpi.pool.software.htcondor import Release, find_htcondor
+from condor_mpi.pool.software.mpi import Mpi, find_mpi
 
 DEFAULT_NODES = 3
 DEFAULT_CPUS = 1
@@ -40,3 +41,12 @@ class Plan:
             saved["nodes"],
             saved["cpus"],
         )
+
+
+def make_plan(progress: Progress, mpi_prefix: str | None) -> Plan:
+    """Find what a pool of the default shape needs, and fetch what is missing."""
+    account = pool_account()
+    mpi = find_mpi(mpi_prefix, progress) if mpi_prefix is not None else None  # refuse it early
+    htcondor = find_htcondor(progress)
+    mpi = mpi or find_mpi(None, progress)
+    return Plan(account, htcondor, htcondor.version(), mpi)

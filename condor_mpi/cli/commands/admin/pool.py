@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, NoReturn
 from condor_mpi.cli.display.text import print_json, print_table
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError
+from condor_mpi.pool.handle import standing_pool
 
 if TYPE_CHECKING:
     from condor_mpi.pool.handle import Pool
@@ -76,9 +77,7 @@ def _status(argv: list[str]) -> int:
     parser.add_json_option()
     as_json = parser.parse_args(argv).json
 
-    from condor_mpi.pool import lifecycle
-
-    pool = lifecycle.standing_pool()
+    pool = standing_pool()
     if pool is None:
         text = "The pool is down; `condor-mpi pool up` starts it."
         print(json.dumps({"up": False}) if as_json else text)
@@ -149,9 +148,7 @@ def _count(text: str) -> int:
 
 
 def _pool_in_use() -> Pool:
-    from condor_mpi.pool import lifecycle
-
-    pool = lifecycle.standing_pool()
+    pool = standing_pool()
     if pool is None:
         raise CondorMpiError("the pool is down; `condor-mpi pool up` starts it.")
     return pool

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from condor_mpi.cli.display.text import print_json, print_table
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import UsageError
+from condor_mpi.pool.plan import make_plan
 
 if TYPE_CHECKING:
     from condor_mpi.pool.demo.demo_job import Result
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
 
     unwind_on_termination()
     steps = Steps()
-    plan = lifecycle.make_plan(steps, options.mpi_prefix)
+    plan = make_plan(steps, options.mpi_prefix)
     plan, variables = mpi4py_binding.bind(plan, options.mpi_prefix is None, steps)
     with lifecycle.temporary_pool(plan, steps) as pool:
         folder = kept or _empty_folder(pool.folder / "job")
