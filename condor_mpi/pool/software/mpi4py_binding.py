@@ -22,7 +22,6 @@ from condor_mpi.pool.commands import CommandError, run
 from condor_mpi.pool.plan import Plan
 from condor_mpi.pool.progress import Progress
 from condor_mpi.pool.software import wheels
-from condor_mpi.pool.software.cache import cached
 from condor_mpi.pool.software.mpi import fetch_mpi
 
 _PROBE = """\
@@ -99,18 +98,14 @@ def _library(plan: Plan) -> dict[str, str]:
 
 
 def _fetch_mpi4py(progress: Progress) -> Path:
-    def build(target: Path, scratch: Path) -> None:
-        try:
-            with progress.step("Fetching mpi4py"):
-                wheels.unpack("mpi4py>=4.1,<5", target, scratch)
-        except CommandError as error:
-            raise CondorMpiError(
-                f"the demo needs mpi4py, and pip cannot fetch it.\n{error.evidence}",
-                next_step=f"install mpi4py for {sys.executable}.",
-            ) from None
-
     python = sysconfig.get_config_var("SOABI").split(f"-{os.uname().machine}")[0]
-    return cached(f"mpi4py-{python}", build, progress)
+    try:
+        return wheels.fetch("mpi4py", "mpi4py>=4.1,<5", f"mpi4py-{python}", progress)
+    except CommandError as error:
+        raise CondorMpiError(
+            f"the demo needs mpi4py, and pip cannot fetch it.\n{error.evidence}",
+            next_step=f"install mpi4py for {sys.executable}.",
+        ) from None
 
 
 def _probe(plan: Plan, variables: dict[str, str]) -> None:

@@ -12,11 +12,23 @@ import zipfile
 from pathlib import Path
 
 from condor_mpi.pool.commands import run
+from condor_mpi.pool.progress import Progress
+from condor_mpi.pool.software.cache import cached
 
 _TIMEOUT = 1800
 
 
-def unpack(requirement: str, target: Path, scratch: Path) -> None:
+def fetch(title: str, requirement: str, entry: str, progress: Progress) -> Path:
+    """Return the cache's `entry`, which holds the unpacked wheel. Raises `CommandError`."""
+
+    def build(target: Path, scratch: Path) -> None:
+        with progress.step(f"Fetching {title}"):
+            _unpack(requirement, target, scratch)
+
+    return cached(entry, build, progress)
+
+
+def _unpack(requirement: str, target: Path, scratch: Path) -> None:
     """Make `target` both the wheel's prefix (`bin`, `lib`) and its import path."""
     options = ["--quiet", "--no-input", "--no-deps", "--only-binary=:all:", f"--dest={scratch}"]
     run(
