@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from condor_mpi.access.htcondor.schedd import HELD
+from condor_mpi.access.submit_file.submit_text import quote_arguments
 from condor_mpi.generator.bundle import write_wrapper
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.commands import CommandError
@@ -32,7 +34,6 @@ queue
 """
 _TIMEOUT = 180
 _TOLERANCE = 1e-9
-_HELD = 5
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ def write_job(folder: Path, plan: Plan, variables: dict[str, str]) -> str:
     shutil.copyfile(Path(__file__).with_name("pi_example.py"), folder / "pi.py")
     text = _SUBMIT_FILE.format(
         nodes=plan.nodes,
-        arguments=_quote([sys.executable, "pi.py"]),
-        environment=_quote([f"{name}={value}" for name, value in variables.items()]),
+        arguments=quote_arguments([sys.executable, "pi.py"]),
+        environment=quote_arguments([f"{name}={value}" for name, value in variables.items()]),
     )
     (folder / "pi.sub").write_text(text)
     return text
@@ -89,21 +90,13 @@ def run_job(pool: Pool, folder: Path) -> Result:
     return result
 
 
-def _quote(words: list[str]) -> str:
-    """Write a list in the submit language's quoted syntax."""
-    quoted = [
-        "'" + word.replace("'", "''") + "'" if set(word) & set(" \t'") else word for word in words
-    ]
-    return '"' + " ".join(quoted).replace('"', '""').replace("$", "$(DOLLAR)") + '"'
-
-
 def _await_end(pool: Pool, job: str, folder: Path) -> dict[str, Any]:
     """Return the job's ad once it has left the queue."""
     ended: list[dict[str, Any]] = []
 
     def has_ended() -> bool:
         for ad in pool.ads("condor_q", "JobStatus,HoldReason,NumShadowStarts", job):
-            if ad["JobStatus"] == _HELD:
+            if ad["JobStatus"] == HELD:
                 raise _failed(pool, folder, f"was put on hold: {ad.get('HoldReason')}")
             if ad.get("NumShadowStarts", 0) > 2:
                 raise _failed(pool, folder, "is restarted again and again.", "ShadowLog")
