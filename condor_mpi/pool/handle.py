@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ class Pool:
 
     def variables(self) -> dict[str, str]:
         """Return what a shell must set to use the pool and its MPI."""
-        path = os.environ.get("PATH", os.defpath).split(os.pathsep)
+        path = os.get_exec_path()
         mpi = str(self.plan.mpi.mpirun.parent)
         # Moving /usr/bin to the front would change which Python the user gets.
         first = next((folder for folder in path if Path(folder, "mpirun").exists()), None)
@@ -103,9 +104,7 @@ class Pool:
         ]
 
     def log_ends(self, *names: str) -> str:
-        """Quote the end of each of these logs that has something to say."""
-        ends = {name: quote_file_end(self.folder / "log" / name) for name in names}
-        return "".join(f"  The end of {name}:\n{end}\n" for name, end in ends.items() if end)
+        return quote_file_ends(self.folder / "log" / name for name in names)
 
 
 def standing_pool() -> Pool | None:
@@ -124,8 +123,14 @@ def standing_pool() -> Pool | None:
         ) from None
 
 
-def quote_file_end(path: Path, lines: int = 8) -> str:
+def quote_file_ends(paths: Iterable[Path]) -> str:
+    """Quote the end of each of these files that has something to say."""
+    ends = {path.name: quote_file_end(path) for path in paths}
+    return "".join(f"  The end of {name}:\n{end}\n" for name, end in ends.items() if end)
+
+
+def quote_file_end(path: Path) -> str:
     try:
-        return quote_end(path.read_text(errors="replace"), lines)
+        return quote_end(path.read_text(errors="replace"))
     except OSError:
         return ""

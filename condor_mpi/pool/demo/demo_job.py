@@ -15,7 +15,7 @@ from condor_mpi.access.submit_file.submit_text import quote_arguments
 from condor_mpi.generator.bundle import write_wrapper
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.commands import CommandError
-from condor_mpi.pool.handle import Pool, quote_file_end
+from condor_mpi.pool.handle import Pool, quote_file_end, quote_file_ends
 from condor_mpi.pool.plan import Plan
 from condor_mpi.pool.waiting import wait_until
 
@@ -120,8 +120,7 @@ def _parse(job: str, output: str) -> Result:
 
 
 def _failed(pool: Pool, folder: Path, what: str, *logs: str) -> CondorMpiError:
-    ends = {path.name: quote_file_end(path) for path in sorted(folder.glob("pi.err.*"))}
-    errors = "".join(f"  The end of {name}:\n{end}\n" for name, end in ends.items() if end)
+    errors = quote_file_ends(sorted(folder.glob("pi.err.*")))
     if pool.folder in folder.parents:
         remedy = "run `condor-mpi demo --keep DIR`, and read the job's log and errors in DIR"
     else:
