@@ -12,7 +12,7 @@ import select
 from contextlib import suppress
 from pathlib import Path
 
-from condor_mpi.pool.waiting import wait_until
+from condor_mpi.pool.waiting import polls
 
 _NAME = "control"
 
@@ -40,7 +40,9 @@ def dismiss(folder: Path, timeout: float) -> None:
             os.write(pipe, b"stop\n")
         reader_gone = select.poll()
         reader_gone.register(pipe, select.POLLERR)
-        wait_until(lambda: reader_gone.poll(0), timeout, interval=0.02)
+        for _ in polls(timeout, interval=0.02):
+            if reader_gone.poll(0):
+                return
     finally:
         os.close(pipe)
 

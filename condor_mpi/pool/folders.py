@@ -7,12 +7,13 @@ import os
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.progress import Progress
-from condor_mpi.pool.waiting import wait_until
+from condor_mpi.pool.waiting import polls
 
 # HTCondor splits some paths at blanks and commas and expands `$`; PATH splits at colons.
 _UNFIT_FOR_HTCONDOR = re.compile(r"""[\s,:;$"'\\#]""")
@@ -63,19 +64,19 @@ def _own_folder(variable: str, under_home: str) -> Path:
 def locked(folder: Path, progress: Progress) -> Iterator[None]:
     """Be the only command that changes `folder`. The kernel unlocks it if we are killed."""
     with (folder / "lock").open("a") as file:
-
-        def acquire() -> bool:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
-            return True
-
-        if not wait_until(acquire, 0.5):
+        if not _acquire(file, 0.5):
             with progress.step("Waiting for another condor-mpi command"):
-                if not wait_until(acquire, _LOCK_TIMEOUT):
+                if not _acquire(file, _LOCK_TIMEOUT):
                     raise CondorMpiError(
                         f"another condor-mpi command has held {file.name} for an hour.",
                         next_step=f"find it with `fuser {file.name}`, end it and try again.",
                     )
         yield
+
+
+def _acquire(file: TextIO, timeout: float) -> bool:
+    for _ in polls(timeout):
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False

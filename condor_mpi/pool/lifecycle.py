@@ -25,7 +25,7 @@ from condor_mpi.pool.folders import locked, state_folder
 from condor_mpi.pool.handle import PLAN_FILE, STANDING_FOLDER, Pool, standing_pool
 from condor_mpi.pool.plan import Plan, make_plan
 from condor_mpi.pool.progress import Progress
-from condor_mpi.pool.waiting import wait_until
+from condor_mpi.pool.waiting import polls
 
 _START_TIMEOUT = 90
 _STOP_TIMEOUT = 20
@@ -132,9 +132,7 @@ def _launch(pool: Pool, pipe: int, temporary: bool) -> subprocess.Popen[bytes]:
 
 def _await_ready(pool: Pool) -> None:
     missing = ""
-
-    def ready() -> bool:
-        nonlocal missing
+    for _ in polls(_START_TIMEOUT, interval=0.1):
         if not control.is_kept(pool.folder):
             raise _did_not_start(pool, "HTCondor's master ended.")
         try:
@@ -142,13 +140,10 @@ def _await_ready(pool: Pool) -> None:
             missing = f"{count} of {pool.plan.nodes} nodes had reported."
             if count == pool.plan.nodes:
                 pool.jobs()
-                return True
+                return
         except CommandError as error:
             missing = f"HTCondor did not answer.\n{error.evidence}"
-        return False
-
-    if not wait_until(ready, _START_TIMEOUT, interval=0.1):
-        raise _did_not_start(pool, f"after {_START_TIMEOUT} s, {missing}", "StartLog", "SchedLog")
+    raise _did_not_start(pool, f"after {_START_TIMEOUT} s, {missing}", "StartLog", "SchedLog")
 
 
 def _did_not_start(pool: Pool, reason: str, *logs: str) -> CondorMpiError:

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from condor_mpi.pool.waiting import wait_until
+from condor_mpi.pool.waiting import polls
 
 MARK = "CONDOR_MPI_MEMBER_OF"
 """Set to the pool's folder for its keeper and its daemons. A user's shell never has it."""
+_KILL_TIMEOUT = 10
 
 
 def marked(folder: Path) -> list[psutil.Process]:
@@ -28,19 +29,16 @@ def marked(folder: Path) -> list[psutil.Process]:
     return list(found)
 
 
-def kill_all(find: Callable[[], list[psutil.Process]], timeout: float = 10) -> list[int]:
+def kill_all(find: Callable[[], list[psutil.Process]]) -> list[int]:
     """Kill until `find` shows nobody alive, as they may be forking; return the survivors' IDs."""
     known: set[psutil.Process] = set()
-
-    def none_left() -> bool:
-        nonlocal known
+    for _ in polls(_KILL_TIMEOUT, interval=0.02):
         known = {process for process in known.union(find()) if _is_alive(process)}
+        if not known:
+            break
         for process in known:
             with suppress(psutil.Error):
                 process.kill()
-        return not known
-
-    wait_until(none_left, timeout, interval=0.02)
     return sorted(process.pid for process in known)
 
 

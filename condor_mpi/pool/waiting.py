@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 
 
-def wait_until(condition: Callable[[], object], timeout: float, interval: float = 0.05) -> bool:
-    """Return whether `condition` became true in time. Time spent under Ctrl-Z does not count."""
+def polls(timeout: float, interval: float = 0.05) -> Iterator[None]:
+    """Run a `for` loop's body at once, and again after each `interval` until the time is up.
+
+    Time spent under Ctrl-Z does not count.
+    """
     while True:
         started = time.monotonic()
-        if condition():
-            return True
+        yield
         if timeout <= 0:
-            return False
+            return
         time.sleep(interval)
         timeout -= min(time.monotonic() - started, interval + 5)

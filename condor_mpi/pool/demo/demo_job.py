@@ -17,7 +17,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.commands import CommandError
 from condor_mpi.pool.handle import Pool, quote_file_end, quote_file_ends
 from condor_mpi.pool.plan import Plan
-from condor_mpi.pool.waiting import wait_until
+from condor_mpi.pool.waiting import polls
 
 _SUBMIT_FILE = """\
 universe                = parallel
@@ -92,21 +92,16 @@ def run_job(pool: Pool, folder: Path) -> Result:
 
 def _await_end(pool: Pool, job: str, folder: Path) -> dict[str, Any]:
     """Return the job's ad once it has left the queue."""
-    ended: list[dict[str, Any]] = []
-
-    def has_ended() -> bool:
-        for ad in pool.ads("condor_q", "JobStatus,HoldReason,NumShadowStarts", job):
+    for _ in polls(_TIMEOUT, interval=0.2):
+        if queued := pool.ads("condor_q", "JobStatus,HoldReason,NumShadowStarts", job):
+            ad = queued[0]
             if ad["JobStatus"] == HELD:
                 raise _failed(pool, folder, f"was put on hold: {ad.get('HoldReason')}")
             if ad.get("NumShadowStarts", 0) > 2:
                 raise _failed(pool, folder, "is restarted again and again.", "ShadowLog")
-            return False
-        ended.extend(pool.ads("condor_history", "JobStatus,ExitCode,ExitBySignal,ExitSignal", job))
-        return bool(ended)
-
-    if not wait_until(has_ended, _TIMEOUT, interval=0.2):
-        raise _failed(pool, folder, f"did not end within {_TIMEOUT} s.", "SchedLog")
-    return ended[0]
+        elif ended := pool.ads("condor_history", "JobStatus,ExitCode,ExitBySignal,ExitSignal", job):
+            return ended[0]
+    raise _failed(pool, folder, f"did not end within {_TIMEOUT} s.", "SchedLog")
 
 
 def _parse(job: str, output: str) -> Result:
