@@ -14,6 +14,8 @@ from pathlib import Path
 
 from condor_mpi.model.errors import CondorMpiError
 
+_QUOTED_LINES = 8
+
 
 class CommandError(CondorMpiError):
     """A program failed. Callers that know the next step quote `evidence` in their own error."""
@@ -23,10 +25,10 @@ class CommandError(CondorMpiError):
         super().__init__(f"`{shlex.join(argv)}` {ending}.\n{quote_end(stderr)}".rstrip())
 
 
-def quote_end(text: str, lines: int = 8) -> str:
+def quote_end(text: str) -> str:
     """Indent the last lines of a program's output, to stand in an error message."""
     kept = [line.rstrip() for line in text.splitlines() if line.strip()]
-    return "\n".join(f"    {line}" for line in kept[-lines:])
+    return "\n".join(f"    {line}" for line in kept[-_QUOTED_LINES:])
 
 
 def run(

@@ -93,7 +93,8 @@ class _ProgressLine:
         minutes, seconds = divmod(int(now - (status.since or now)), 60)
         elapsed = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         text = " ".join(printable(f"job {status.job}: {describe(status)}").split())
-        text = f"{text}  {elapsed}{bar}"[: max(0, _columns() - 3)]
+        columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        text = f"{text}  {elapsed}{bar}"[: max(0, columns - 3)]
         frame = self._frames[int(now * 10) % len(self._frames)]
         self._shown = True
         print(f"\r\x1b[36m{frame}\x1b[0m {text}\x1b[K", end="", file=sys.stderr, flush=True)
@@ -102,7 +103,3 @@ class _ProgressLine:
         if self._shown:
             self._shown = False
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-def _columns() -> int:
-    return os.get_terminal_size(sys.stderr.fileno()).columns or 80
