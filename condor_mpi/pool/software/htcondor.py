@@ -12,7 +12,6 @@ from condor_mpi.pool.commands import CommandError, run
 from condor_mpi.pool.progress import Progress
 from condor_mpi.pool.software import debian
 from condor_mpi.pool.software.cache import cached
-from condor_mpi.process.program import start_of
 
 # HTCondor and every library that its daemons load, down to the C library: the host's may be older.
 _PACKAGES = (
@@ -98,4 +97,7 @@ def _fetch(target: Path, scratch: Path, progress: Progress) -> None:
 
 
 def _is_binary(path: Path) -> bool:
-    return path.suffix != ".so" and start_of(str(path), 4) == b"\x7fELF"
+    if not path.is_file() or path.suffix == ".so":
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
