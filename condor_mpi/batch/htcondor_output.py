@@ -1,6 +1,6 @@
 """Living with HTCondor's own output transfer, which runs on each node after we exit.
 
-It overwrites files at home in place, and restarts the job for ever if a listed file is missing.
+It overwrites the user's files in place, and restarts the job for ever if a listed file is missing.
 It skips folders that are not listed, and sockets even if they are.
 """
 

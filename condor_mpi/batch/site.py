@@ -39,7 +39,7 @@ class Site:
 
     # Known once connected.
     job_dir: FileSystem
-    exchange: Exchange | None = None  # lets another node reach home through this one
+    exchange: Exchange | None = None  # lets another node reach the access point through this one
     spool: SpoolPaths
     token: str  # the same on all nodes, and new for each attempt
 
@@ -63,7 +63,7 @@ class Site:
         return {}
 
     def back_in_touch_for(self) -> float:
-        """Seconds since this node last found itself cut off from home; 0 if it never did."""
+        """Seconds since this node last found itself cut off; 0 if it never did."""
         return 0
 
     def setting(self, name: str) -> str:
@@ -88,7 +88,7 @@ class Site:
         """Put results where the batch system keeps its history."""
 
     def check_streams(self) -> None:
-        """Raise OSError if the batch system would now fail to bring our stdout or stderr home."""
+        """Raise OSError if the batch system would now fail to deliver our stdout or stderr."""
 
     def seal(self, streams: bool) -> None:
         """Keep the batch system from sending any file, and perhaps our stdout and stderr too."""

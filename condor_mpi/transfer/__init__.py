@@ -1,1 +1,1 @@
-"""What a node owes, and getting it home."""
+"""Finding a node's output, moving files, and keeping copies."""

@@ -1,4 +1,4 @@
-"""Kept copies: output held outside the sandbox until it is home.
+"""Kept copies: output held outside the sandbox until it has been delivered.
 
 Each is a folder of mode 0700 in the keep directory, holding `about.json` and the node's files
 under `files/`, by the paths they had in the sandbox.

@@ -236,7 +236,9 @@ class Mover:
         simple = first_try and entry.size <= whole_files.PIECE
         if not ours or not (simple or target.stat(partial).size == entry.size):
             target.unlink(partial)
-            raise OSError(errno.EIO, "The file changed at home while it was being written")
+            raise OSError(
+                errno.EIO, "The file was changed by someone else while it was being written"
+            )
         with suppress(PermissionError):  # some file systems take neither times nor modes
             target.utime(partial, entry.mtime)
             if stat.S_IMODE(to.opened.mode) != entry.mode:

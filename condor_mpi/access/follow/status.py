@@ -47,7 +47,7 @@ class NodeStatus:
 
 @dataclass(frozen=True)
 class Delivery:
-    """Output on its way home. `waiting_for` is what holds it up, if anything does."""
+    """Output that is being delivered. `waiting_for` is what holds it up, if anything does."""
 
     bytes_sent: int
     bytes_total: int

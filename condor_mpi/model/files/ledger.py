@@ -4,7 +4,7 @@ started     attempt, completions
 checkpoint  attempt, number, digest
 armed       attempt, requeue             a set exists, so a sudden end requeues the job
 used        attempt, usage               so far
-listed      attempt                      its manifest may exist, and files may be at home
+listed      attempt                      its manifest may exist, and files may have arrived
 final       attempt, completions, outcome, digest, streams, ran_for, kept
 stopped     attempt                      it was stopped by a signal
 ended       attempt, requeue             it reached its end

@@ -15,7 +15,7 @@ MOST_FILES = 1_000_000  # on one node
 
 class Entry(NamedTuple):
     source: str  # on the node, relative to its working directory
-    name: str  # at home, relative to the job's directory
+    name: str  # on the access point, relative to the job's directory
     kind: str
     size: int
     mode: int
@@ -39,7 +39,7 @@ class OutputRules(NamedTuple):
     listed: Sequence[str] | None = None  # `transfer_output_files`; None if it is absent
     keep_paths: bool = False  # `preserve_relative_paths`
     remaps: Sequence[tuple[str, str]] = ()
-    reserved: Sequence[str] = ()  # names at home that the batch system writes itself
+    reserved: Sequence[str] = ()  # names that the batch system writes itself
     node_remaps: Sequence[tuple[int, Sequence[tuple[str, str]]]] = ()  # in place of `remaps`
 
 

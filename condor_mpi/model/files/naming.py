@@ -1,4 +1,4 @@
-"""Give every entry of every node one name at home, so that nothing overwrites anything.
+"""Name every node's entries in the job's directory, so that nothing overwrites anything.
 
 The result depends only on the entries, never on the order in which nodes reported.
 """
@@ -93,7 +93,7 @@ def assign_names(
     """Name `entries`.
 
     `earlier` maps names to the attempt that delivered them and what it delivered. `in_place` are
-    names that nodes wrote straight into the job's directory. `in_the_way` are names at which home
+    names that nodes wrote straight into the job's directory. `in_the_way` are names at which it
     has a folder where a file is wanted, or the reverse.
     """
     remaps, warnings = _remaps(rules, entries), []
