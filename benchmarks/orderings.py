@@ -6,7 +6,7 @@ PYTHONPATH=tests python benchmarks/orderings.py [--first SEED] [--count N]
 import argparse
 from collections import Counter
 
-from support.simulation import simulate
+from support.simulation import Job, draw
 
 
 def main():
@@ -14,13 +14,18 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=100_000)
     arguments = parser.parse_args()
-    ends, broken = Counter(), {}
+    ends, reached, broken = Counter(), Counter(), {}
     for seed in range(arguments.first, arguments.first + arguments.count):
+        job = Job(draw(seed))
         try:
-            ends[simulate(seed)] += 1
+            ends[job.run()] += 1
         except AssertionError as error:
             broken.setdefault(str(error), []).append(seed)
+        except Exception as error:
+            broken.setdefault(repr(error), []).append(seed)
+        reached.update(job.reached)
     print("exit codes:", dict(ends.most_common()))
+    print("jobs that reached:", dict(reached.most_common()))
     for rule, seeds in broken.items():
         print(f"{rule}: {len(seeds)} times, with seeds {seeds[:5]}")
     return bool(broken)

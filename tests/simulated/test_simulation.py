@@ -1,55 +1,81 @@
-"""A slice of `benchmarks/orderings.py`."""
+"""A slice of `benchmarks/orderings.py`, and orderings that are too rare to be left to the die."""
 
 import signal
-from collections import Counter
-from itertools import count
 
 import pytest
-from support.simulation import OPTIONS, Node, Rank, World, simulate
+from support.simulation import OPTIONS, Job, Scenario, draw
+from support.simulation.faults import Faults
+from support.simulation.scenario import FAULTS
 
-from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.files.ledger import Ledger
-from condor_mpi.model.files.manifest import FILE, Entry, manifest_digest
 from condor_mpi.model.installation import MPICH, MVAPICH
 from condor_mpi.model.outcome import RankEnd
-from condor_mpi.protocol import messages, requests
+from condor_mpi.protocol import messages
 
-ONCE_BROKEN = (67995,)
+SEEDS = range(1000)
+FEATURES = {
+    *FAULTS,
+    *("in place", "partly in place", "retry", "rescue", "stray"),
+    *("regular save", "save after a stop", "save after a checkpoint exit", "set refused"),
+    *("restore", "older set restored", "no set usable", "barren exits", "unfinished after an exit"),
+    *("redelivery of what was delivered", "redelivery of what was kept", "computed again"),
+    *("requeue", "rerun", "too many restarts"),
+    *("launch", "concurrent launches", "cancelled launch", "broadcast", "gather"),
+    *("time limit", "time limit after a suspension", "warning"),
+    *("silence limit", "silence limit after a suspension"),
+    *("suspend", "resume", "stop", "stop while suspended"),
+}
 
 
-def test_no_ordering_of_events_breaks_a_rule():
-    ends = Counter()
-    for seed in (*range(1500), *ONCE_BROKEN):
+@pytest.fixture(scope="module")
+def played():
+    """The exit codes and the features that the seeds reach, and the rules that they break."""
+    ends, reached, broken = set(), set(), {}
+    for seed in SEEDS:
+        job = Job(draw(seed))
         try:
-            ends[simulate(seed)] += 1
+            ends.add(job.run())
         except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {error}") from error
-    assert ends.keys() == {None, 0, 7, 125, 139, 143}, "the die no longer reaches every ending"
+            broken[seed] = str(error)
+        reached |= job.reached
+    return ends, reached, broken
 
 
-def _sound_world():
-    """Several nodes, and no fault."""
-    return next(world for world in map(World, count()) if world.nodes[1:] and not world.faults)
+def test_no_ordering_of_events_breaks_a_rule(played):
+    assert played[2] == {}
 
 
-def _make_ranks_last(monkeypatch):
-    rank_init = Rank.__init__
-
-    def long_and_well(rank, *arguments):
-        rank_init(rank, *arguments)
-        rank.lifetime, rank.status = 200, 0
-
-    monkeypatch.setattr(Rank, "__init__", long_and_well)
+def test_the_die_reaches_every_ending_and_every_feature(played):
+    ends, reached, _ = played
+    assert ends == {None, 0, 7, 124, 125, 139, 143}
+    assert reached == FEATURES
 
 
-def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge(monkeypatch):
+def _sound_world(**details):
+    """Several nodes, no fault, and ranks that run long and well."""
+    return Job(Scenario(lifetime=200, **details)).next_attempt()
+
+
+def test_a_stop_signal_while_the_others_are_leaving_is_a_failure_that_says_why():
+    world = _sound_world()
+
+    def evict_at_the_release():
+        yield lambda: world.recorded("ended")
+        world.faults.append("evict")
+        Faults(world).evict(world.nodes[0], None)
+
+    world.nodes[0].tasks.start(evict_at_the_release())
+    world.run()
+    assert world.exit_code == 143
+    assert "the program had finished, but the job was stopped" in world.said[0]
+
+
+def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge():
     """A node's clock may have run on, and then its timers fire before it has read a message."""
     world = _sound_world()
 
     def stall():
         world.time += 2 * OPTIONS.node_timeout
 
-    _make_ranks_last(monkeypatch)
     world.after(20, stall)
     world.run()
     assert [node.exit_code for node in world.nodes] == [0] * len(world.nodes)
@@ -68,60 +94,34 @@ def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge(m
     ],
 )
 def test_a_rank_of_mvapich_that_crashes_as_its_peer_leaves_is_not_the_first_failure(
-    monkeypatch, order, family, first, second, exit_code, blamed
+    order, family, first, second, exit_code, blamed
 ):
-    code, said = _two_ranks_end(monkeypatch, family, first, second, order)
+    code, said = _two_ranks_end(family, first, second, order)
     assert code == exit_code
     assert said.startswith(f"rank {blamed} ") and "may have been first" not in said
 
 
 @pytest.mark.parametrize("family", [MVAPICH, MPICH])
-def test_of_two_crashes_under_mvapich_neither_is_said_to_be_the_cause(monkeypatch, family):
+def test_of_two_crashes_under_mvapich_neither_is_said_to_be_the_cause(family):
     crash = {"status": -signal.SIGSEGV}
-    code, said = _two_ranks_end(monkeypatch, family, crash, crash, -1)
+    code, said = _two_ranks_end(family, crash, crash, -1)
     assert (code, "rank 0 " in said, "rank 2 " in said) == (139, True, True)
     assert ("may have been first" in said) == (family == MVAPICH)
 
 
-def _two_ranks_end(monkeypatch, family, first, second, order):
+def _two_ranks_end(family, first, second, order):
     """Ranks 2 and 0. With an `order` of -1, the second report overtakes the first."""
-    world = _sound_world()
-    monkeypatch.setattr("support.simulation.MPICH", family)
+    world = _sound_world(family=family)
 
     def end(number, how):
         node = world.nodes[number // 2]
-        node.ranks[0].running = False
+        node.processes.ranks[0].running = False
         how = {"initialized": True, "finalized": False, **how}
         node.send(messages.Initializing(1))
         node.send(messages.RankEnded(1, RankEnd(number, **how)))
 
-    _make_ranks_last(monkeypatch)
+    world.faults.append("by hand")  # the rules do not know how these ranks have ended
     world.after(20, end, 2, first)
     world.after(20 + 0.15 * order, end, 0, second)
     world.run()
     return world.nodes[0].exit_code, world.said[0]
-
-
-def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damaged_one(monkeypatch):
-    entries = [Entry("state", "state", FILE, 1, 0o600, 0, node) for node in (0, 1)]
-    saved = {"event": "checkpoint", "attempt": 1, "digest": manifest_digest(entries)}
-    ledger = Ledger([{**saved, "number": number} for number in (1, 2)], 0)
-    monkeypatch.setattr("support.simulation.Ledger", lambda *_: ledger)
-    monkeypatch.setattr("support.simulation.OPTIONS", OPTIONS._replace(checkpoint=["*"]))
-    world = _sound_world()
-    world.head.load_checkpoint = lambda number: entries
-    began, perform = [], Node.perform
-
-    def fetch_slowly_or_fail(node, id_, request):
-        if isinstance(request, requests.ListCheckpoint):
-            return node._later(requests.CheckpointListed([], "", ""), 0)
-        if not isinstance(request, requests.Fetch):
-            return perform(node, id_, request)
-        began.extend([world.time] * (node.number == 0))
-        pending = node._later(None, 5 if node.number == 0 else 0)
-        pending.error = CondorMpiError("it has changed") if node.number else None
-        return pending
-
-    monkeypatch.setattr(Node, "perform", fetch_slowly_or_fail)
-    world.run()
-    assert began[1] - began[0] >= 5

@@ -1,0 +1,133 @@
+"""The files that all attempts share, and node 0's way to them."""
+
+import errno
+from typing import NamedTuple
+
+from condor_mpi.model.files.paths import RecordPaths
+
+PATHS = RecordPaths("1.0")
+FULL = "No space left on device"
+
+
+class File(NamedTuple):
+    """The text is its own checksum."""
+
+    text: str
+    mtime: int
+
+
+class Blocked(BaseException):
+    """The call does not return for now. It has done nothing, so its thread starts afresh later."""
+
+
+class AccessPoint:
+    def __init__(self):
+        self.files = {}  # the job's directory, by name
+        self.ledger = []
+        self.manifests = {}  # by attempt
+        self.checkpoint_lists = {}  # by number
+        self.sets = {}  # by number: the node, name and text of each file, as the ledger listed it
+        self.attributes = {}
+
+    def lines(self, event, attempt=None):
+        return [x for x in self.ledger if x["event"] == event and attempt in (None, x["attempt"])]
+
+    def has(self, entry):
+        file = self.files.get(entry.name)
+        return bool(file) and (len(file.text), file.mtime) == (entry.size, entry.mtime)
+
+    def holds(self, name, text):
+        """Under this name, or under one with a suffix such as `.node-1`."""
+        return any(f.text == text and n.startswith(name) for n, f in self.files.items())
+
+    def stored_set(self, number):
+        entries = self.checkpoint_lists.get(number)
+        if entries is None or not all(entry.name in self.files for entry in entries):
+            return None
+        return frozenset((e.node, e.source, self.files[e.name].text) for e in entries)
+
+
+def _remote(method):
+    def call(store, *arguments, **fields):
+        store.reach(method.__name__)
+        return method(store, *arguments, **fields)
+
+    return call
+
+
+class Store:
+    def __init__(self, world):
+        self._world, self._stored = world, world.job.access_point
+        self.calls = []  # the time and name of each, also of those that failed
+        self.replays = 0
+
+    def reach(self, name):
+        world = self._world
+        self.calls.append((world.time, name))
+        if world.time < world.frozen_until:
+            raise Blocked
+        flickers = world.time < world.flickers_until and world.die.random() < 0.5
+        if flickers or world.time < world.out_until:
+            raise OSError(errno.ENOSPC, FULL)
+
+    @_remote
+    def note(self, event, **fields):
+        self._stored.ledger.append({"event": event, **fields})
+        if event == "checkpoint":
+            self._world.checkpoint_rules.listed(fields["number"])
+
+    @_remote
+    def save_usage(self, statement):
+        pass
+
+    @_remote
+    def save_manifest(self, entries):
+        self._stored.manifests[self._world.number] = list(entries)
+
+    @_remote
+    def secure_result(self, entries):
+        self._stored.manifests[self._world.number] = list(entries)
+        return {"stdout": 0, "stderr": 0}
+
+    @_remote
+    def load_manifest(self, attempt):
+        return self._stored.manifests.get(attempt)
+
+    @_remote
+    def delivered(self, entries):
+        return list(filter(self._stored.has, entries))
+
+    @_remote
+    def mend_streams(self, attempt, lengths):
+        return True
+
+    @_remote
+    def replay(self, attempt, lengths):
+        self.replays += 1
+
+    @_remote
+    def save_checkpoint(self, number, entries):
+        self._stored.checkpoint_lists[number] = list(entries)
+
+    @_remote
+    def load_checkpoint(self, number):
+        return self._stored.checkpoint_lists.get(number)
+
+    @_remote
+    def remove_checkpoints(self, but):
+        stored, spared = self._stored, tuple(f"{PATHS.checkpoint(number)}/" for number in but)
+        self._world.checkpoint_rules.removing(but)
+        stored.checkpoint_lists = {n: e for n, e in stored.checkpoint_lists.items() if n in but}
+        for name in list(stored.files):
+            if name.startswith(PATHS.checkpoint("")) and not name.startswith(spared):
+                del stored.files[name]
+
+    @_remote
+    def publish(self, attributes):
+        self._stored.attributes.update(attributes)
+
+    def _nothing(self, *arguments):
+        return ()
+
+    close_meeting = remove_partials = in_the_way = _remote(_nothing)
+    unlock_folders = finish_folders = check_room = announce = _remote(_nothing)

@@ -1,0 +1,64 @@
+"""The batch system: it starts one attempt after another, and keeps what outlasts them."""
+
+import random
+from itertools import count
+
+from support.simulation.access_point import AccessPoint, File
+from support.simulation.world import World
+
+
+class Job:
+    def __init__(self, scenario):
+        self.scenario, self.die = scenario, random.Random(f"job {scenario.seed}")
+        self.access_point = AccessPoint()
+        self.attempts = []
+        self.completions = 0
+        self.checkpoint_exits = 0
+        self.kept = {}  # by attempt and node: the host, and the files by path
+        self.reached = set()  # the features and endings that the job has been through
+        self.serial = count(1)
+
+    def next_attempt(self):
+        self.attempts.append(World(self, len(self.attempts) + 1))
+        return self.attempts[-1]
+
+    def run(self):
+        while True:
+            world = self.next_attempt()
+            world.run()
+            if len(self.attempts) == self.scenario.attempts or not self._starts_again(world):
+                return world.exit_code
+            self._damage()
+
+    def _starts_again(self, world):
+        if "crash" in world.faults or world.nodes[0].signalled_at is not None:
+            return True
+        if world.exit_code != 0 and self.access_point.attributes.get("CondorMpiRequeue"):
+            self.reached.add("requeue")
+        elif self.die.random() < 0.15:  # the connection broke just after node 0's exit
+            return True
+        elif self.die.random() < 0.15:  # as with `max_retries`
+            self.reached.add("rerun")
+        else:
+            return False
+        world.completed = True
+        self.completions += 1
+        return True
+
+    def _damage(self):
+        stored, die = self.access_point, self.die
+        for number in sorted(stored.checkpoint_lists):
+            if die.random() < self.scenario.damage:
+                entries = stored.checkpoint_lists[number]
+                how = die.choice(["no list", "short list", "no file", "other file"])
+                if how == "no list" or not entries:
+                    del stored.checkpoint_lists[number]
+                elif how == "short list":
+                    stored.checkpoint_lists[number] = entries[1:]
+                elif how == "no file":
+                    stored.files.pop(die.choice(entries).name, None)
+                else:
+                    stored.files[die.choice(entries).name] = File("damaged", 0)
+        for _, files in self.kept.values():
+            if die.random() < self.scenario.damage / 3:
+                files[die.choice(sorted(files))] = File("damaged", 0)

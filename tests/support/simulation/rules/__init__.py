@@ -1,0 +1,1 @@
+"""What the docs promise, checked against what the simulated world has seen."""

@@ -1,0 +1,93 @@
+"""The promises of "Restarts" in `docs/output.md`."""
+
+from support.simulation.agenda import require
+from support.simulation.rules.endings import undelivered
+
+_ACCESS_POINT_FAULTS = {"outage", "flicker", "freeze"}
+
+
+class RestartRules:
+    """Made before the attempt begins, so as to see what it will find."""
+
+    def __init__(self, world):
+        self._world, self._job, self._stored = world, world.job, world.job.access_point
+        finals = [
+            x for x in self._stored.lines("final") if x["completions"] == self._job.completions
+        ]
+        self._final = finals[-1] if finals else None
+        self._at_hand = self._final and self._find_result(self._final["attempt"])
+
+        lines = (*self._stored.lines("stopped"), *self._stored.lines("checkpoint"))
+        fruitful = {line["attempt"] for line in lines}
+        others = [each for each in self._job.attempts if each.number not in fruitful]
+        # An attempt that completed counts only if it asked for its requeue.
+        self._least_fruitless = sum(not each.completed for each in others)
+        self._most_fruitless = sum(
+            not each.completed or bool(self._stored.lines("checkpoint")) for each in others
+        )
+
+    def _find_result(self, attempt):
+        """Returns "delivered", "kept", or None if a file is in neither place."""
+        world, computing = self._world, self._job.attempts[attempt - 1]
+        missing = [e for e in self._stored.manifests[attempt] if not self._stored.has(e)]
+        hosts = {node.host for node in world.nodes}
+        for entry in missing:
+            host, files = self._job.kept.get((attempt, entry.node), (None, {}))
+            original = computing.nodes[entry.node].directory.files[entry.source]
+            readable = world.scenario.shared_keep_dir or host in hosts
+            if not (readable and original in files.values() and entry.sha256):
+                return None
+        return "kept" if missing else "delivered"
+
+    @property
+    def computed_in(self):
+        resumed = self._final and self._world.recorded("resumed")
+        return self._final["attempt"] if resumed else self._world.number
+
+    def program_starts(self):
+        world = self._world
+        require(self._least_fruitless <= world.options.max_restarts, "too many restarts")
+        # It cannot know of a result on an access point that is away for the whole time limit.
+        unseen = world.time > world.options.delivery_time(0)
+        unread = self._at_hand == "kept" and "disk" in world.faults
+        require(not self._at_hand or unseen or unread, "a finished job was computed again")
+        if self._final:
+            require(any("must run again" in text for text in world.said), "a silent recomputation")
+            world.reach("computed again")
+
+    def copy_dropped(self, attempt, maker):
+        computing = self._job.attempts[attempt - 1]
+        missing = undelivered(computing, [computing.nodes[maker]])
+        require(not missing, "a kept copy was dropped before its files were delivered")
+
+    def attempt_ended(self):
+        world, outcome = self._world, self._world.outcome
+        if outcome and "--max-restarts" in outcome.message:
+            require(self._most_fruitless > world.options.max_restarts, "it gave up too soon")
+            require(world.exit_code in (125, None) or world.faults, "it gave up without 125")
+            world.reach("too many restarts")
+        if world.recorded("resumed"):
+            self._check_redelivery()
+        if world.exit_code == 0 and not world.faults:
+            left = [key for key in self._job.kept if key[0] == self.computed_in]
+            require(not left or world.recorded("resumed"), "a kept copy outlasted its delivery")
+        heard = world.recorded("stop-signal") and world.recorded("ended") and world.exit_code
+        if heard and not _ACCESS_POINT_FAULTS.intersection(world.faults):
+            events = [name for name, _ in world.events]
+            in_time = events.index("stop-signal") < events.index("ended")
+            noted = self._stored.lines("stopped", world.number) or world.nodes[0].alone
+            require(noted or not in_time, "a stop by signal would count as a fruitless attempt")
+
+    def _check_redelivery(self):
+        world, final = self._world, self._final
+        require(final, "a rerun took an earlier result")
+        require(not world.ranks, "the program ran in an attempt that redelivered")
+        require(world.head.store.replays <= 1, "stdout and stderr were repeated twice")
+        if world.exit_code == 0:
+            require(world.head.store.replays, "success without the program's stdout")
+        if not world.faults:
+            recorded = final["outcome"]["exit_code"]
+            require(world.exit_code == recorded, "a redelivery changed the exit code")
+            computing = self._job.attempts[final["attempt"] - 1]
+            require(not undelivered(computing), "a redelivery left files out")
+            world.reach(f"redelivery of what was {self._at_hand}")
