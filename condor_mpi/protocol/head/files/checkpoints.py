@@ -15,7 +15,7 @@ from condor_mpi.model.files.naming import carriable
 from condor_mpi.model.values import format_duration
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
-from condor_mpi.protocol.head.files.transfers import download, transfer
+from condor_mpi.protocol.head.files.transfers import hold, transfer
 from condor_mpi.protocol.head.nodes import NodeError
 from condor_mpi.protocol.tasks import Condition, Deadline, Task, never
 
@@ -91,8 +91,14 @@ class Checkpoints:
         if entries is None or manifest_digest(entries) != self._digests[number]:
             raise _NotSaved("its list of files is gone or has changed")
         wanted = [entry for entry in entries if not self._in_place(entry.node)]
-        yield from download(attempt, wanted, _HOLDING, deadline, attempt.decided)
-        self._versions = _versions((yield from self._list(0, deadline, attempt.decided)))
+        moves = yield from hold(attempt, wanted, _HOLDING, deadline, attempt.decided)
+        try:
+            yield from self._nodes.ask(moves, attempt.for_files()).results(attempt.decided)
+            self._versions = _versions((yield from self._list(0, deadline, attempt.decided)))
+        except NodeError as error:  # some nodes may hold their part now, so no other set will do
+            message = f"checkpoint {number} could not be put into place: {error.message}."
+            attempt.refuse(CondorMpiError(message, next_step=error.next_step))
+            raise
         attempt.saved = wanted
 
     def _in_place(self, node: int) -> bool:

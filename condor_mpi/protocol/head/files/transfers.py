@@ -89,8 +89,15 @@ def download(
 
     No node touches its directory until all have their part. Raises NodeError.
     """
+    moves = yield from hold(attempt, entries, holding, deadline, give_up)
+    yield from attempt.nodes.ask(moves, attempt.for_files()).results(give_up)
+
+
+def hold(
+    attempt: Attempt, entries: Sequence[Entry], holding: str, deadline: Deadline, give_up: Condition
+) -> Task[dict[int, MoveIntoPlace]]:
+    """The part of `download` that touches no directory. Returns the requests for the rest."""
     shares = by_node([entry._replace(source=entry.name, name=entry.source) for entry in entries])
     asked = {node: Download(share, holding) for node, share in shares.items()}
     (yield from transfer(attempt, asked, deadline, give_up)).check(attempt)
-    moves = {node: MoveIntoPlace(share, holding) for node, share in shares.items()}
-    yield from attempt.nodes.ask(moves, attempt.for_files()).results(give_up)
+    return {node: MoveIntoPlace(share, holding) for node, share in shares.items()}
