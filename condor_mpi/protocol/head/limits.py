@@ -24,7 +24,7 @@ def limit_time(attempt: Attempt, limit: float) -> Task[None]:
 def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
     watch, last_write = attempt.stopwatch, 0.0
     while (yield from attempt.run_for(max(attempt.last_output, last_write) + limit)):
-        if watch.read() - attempt.last_output < limit:
+        if watch.read() < attempt.last_output + limit:
             continue
         round_ = attempt.nodes.ask_all(requests.Inspect(), attempt.for_files())
         yield from round_.wait(attempt.decided)
