@@ -32,6 +32,7 @@ class Delivery:
         self.complaints: list[Problem] = []  # each makes a success into a failure
         self._kept: dict[int, str] = {}
         self._listing: Round | None = None
+        self._whole = True  # every node has listed its files
 
     def be_patient(self) -> None:
         """A node that is silent now holds finished work, and is worth waiting for."""
@@ -55,7 +56,7 @@ class Delivery:
                     self._unlisted(node, round_.errors.get(node))
             if self.deadline.passed:  # waiting for one node must not cost the others their chance
                 self.deadline.restart(min(self._allowed, 60))
-        whole = not self.complaints
+        whole = self._whole = not self.complaints
         self._kept = {node: answer.kept for node, answer in listed.items() if answer.kept}
         for node, answer in listed.items():
             if answer.problem:
@@ -230,7 +231,7 @@ class Delivery:
         )
         if missing:
             self.complaints.append(self._shortfall(missing, result.problems, kept))
-        elif kept:
+        elif kept and self._whole:  # a node drops every copy that it can read, a lost node's too
             yield from self._nodes.ask_all(requests.DropKept(computed_in), attempt.after(60)).wait()
 
     def _shortfall(
