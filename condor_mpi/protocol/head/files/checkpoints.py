@@ -173,7 +173,7 @@ class Checkpoints:
             files = {n: s.entries for n, s in lists.items() if not self._in_place(n)}
             yield from self._save(lists, files, deadline)
         except _FAILURES as why:
-            self.spoiled = isinstance(why, _Unfinished)
+            self.spoiled = bool(torn) or isinstance(why, _Unfinished)
             before = f" Checkpoint {max(self._digests)} still stands." if self.exist else ""
             self._attempt.port.say(f"warning: no new checkpoint was saved: {why}.{before}")
             return False
