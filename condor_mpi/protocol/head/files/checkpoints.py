@@ -52,7 +52,8 @@ class Checkpoints:
 
     def restore(self) -> Task[None]:
         attempt, deadline = self._attempt, self._attempt.for_delivery(0)
-        for number in sorted(self._digests, reverse=True)[:2]:
+        # A set that was passed over stays in the ledger, so the older kept one may lie far back.
+        for age, number in enumerate(sorted(self._digests, reverse=True)):
             try:
                 yield from self._restore(number, deadline)
             except _FAILURES as why:
@@ -61,7 +62,8 @@ class Checkpoints:
                     attempt.refuse(CondorMpiError(message))
                 if attempt.outcome:
                     return
-                attempt.port.say(f"warning: checkpoint {number} cannot be used: {why}.")
+                if age < 2:  # older ones are expected to be gone
+                    attempt.port.say(f"warning: checkpoint {number} cannot be used: {why}.")
                 del self._digests[number]
             else:
                 attempt.port.say(f"continuing from checkpoint {number}.")
