@@ -8,7 +8,7 @@ from condor_mpi.model.values import format_duration, signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.messages import DRIVER
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import NEVER, Task
 
 
 def limit_time(attempt: Attempt, limit: float) -> Task[None]:
@@ -26,11 +26,12 @@ def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
     while (yield from attempt.run_for(max(attempt.last_output, last_write) + limit)):
         if watch.read() < attempt.last_output + limit:
             continue
+        asked_at = watch.read()  # a quick answer says nothing of the time until the slowest
         round_ = attempt.nodes.ask_all(requests.Inspect(), attempt.for_files())
         yield from round_.wait(attempt.decided)
-        age = min((answer.last_write_age for answer in round_.answers.values()), default=limit)
+        age = min((answer.last_write_age for answer in round_.answers.values()), default=NEVER)
         last_write = watch.read() if round_.errors else watch.read_ago(age)
-        if watch.read() - last_write < limit:
+        if asked_at - last_write < limit:
             last_write += 0.1  # a look at every file is not worth repeating sooner
         elif watch.running and watch.read() - attempt.last_output >= limit:
             ranks: dict[str, list[str]] = {}
