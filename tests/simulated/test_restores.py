@@ -8,13 +8,17 @@ from condor_mpi.protocol import requests
 SAVING = OPTIONS._replace(checkpoint=("state.*",), checkpoint_every=1)
 
 
-def _restarted(faults=(), commands=()):
-    """The second attempt of a job that has saved several sets."""
+def _crashed(faults=(), commands=()):
+    """A job that has saved several sets. The arguments are for its second attempt."""
     faults = [[Event("crash", "running", 59)], faults]
     job = Job(Scenario(options=SAVING, lifetime=60, faults=faults, commands=[[], commands]))
     job.next_attempt().run()
     assert len(job.access_point.sets) > 2
-    return job.next_attempt()
+    return job
+
+
+def _restarted(faults=(), commands=()):
+    return _crashed(faults, commands).next_attempt()
 
 
 def test_an_older_checkpoint_is_not_fetched_while_a_node_still_fetches_the_damaged_one():
@@ -64,3 +68,19 @@ def test_the_program_is_not_started_on_a_set_that_only_some_nodes_have_put_into_
     world.run()
     assert (world.exit_code, world.ranks) == (125, [])
     assert "could not be put into place: on node 1" in world.said[0]
+
+
+def test_the_older_kept_set_is_found_behind_one_that_was_passed_over():
+    job = _crashed()
+    stored = job.access_point
+    older, newer = sorted(stored.checkpoint_lists)
+    del stored.checkpoint_lists[newer]
+    job.scenario.faults, job.scenario.commands = (), [[], [Event("stop", "running", 2.5)]]
+    job.scenario.options = SAVING._replace(checkpoint_every=None)
+    job.next_attempt().run()
+    assert sorted(stored.checkpoint_lists) == [older, newer + 1]
+    del stored.checkpoint_lists[newer + 1]
+    job.completions += 1
+    world = job.next_attempt()
+    world.run()
+    assert world.recorded("restored") == [{"number": older}]

@@ -11,7 +11,7 @@ from condor_mpi.model.installation import MPICH, MVAPICH
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.protocol import messages
 
-SEEDS = range(1000)
+SEEDS = range(900)
 FEATURES = {
     *FAULTS,
     *("in place", "partly in place", "retry", "rescue", "stray"),

@@ -38,6 +38,8 @@ class AccessPoint:
 
     def holds(self, name, text):
         """Under this name, or under one with a suffix such as `.node-1`."""
+        if name in self.files and self.files[name].text == text:
+            return True
         return any(f.text == text and n.startswith(name) for n, f in self.files.items())
 
     def stored_set(self, number):

@@ -4,6 +4,7 @@ import heapq
 from itertools import count
 
 FOREVER = float("inf")
+QUIET = object()  # returned by an event that can wake no task
 
 
 class Broken(BaseException):

@@ -1,5 +1,7 @@
 """One node: its worker's port, and its link to the head."""
 
+from functools import partial
+
 from condor_mpi.model.outcome import NodeUsage, Usage
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.tasks import Tasks, never
@@ -45,6 +47,8 @@ class Node:
     def __init__(self, world, number, host, directory):
         self._world, self.number, self.host, self.directory = world, number, host, directory
         self.in_place = number in world.scenario.in_place
+        # The node is its tasks' clock, which is read too often for a method.
+        self.now, self.wake_at = partial(getattr, world, "time"), partial(world.at, node=self)
         self.tasks, self.link = Tasks(self), Link(world, self)
         self.processes, self.files = Processes(world, self), Files(world, self)
         self.transfers = Transfers(world, self)
@@ -53,12 +57,6 @@ class Node:
         self.signalled_at = self.exit_code = None
         self.asked = []  # every request that has reached it
         self._usage = NodeUsage(Usage(), [], 0)
-
-    def now(self):
-        return self._world.time
-
-    def wake_at(self, when):
-        self._world.at(when, self)
 
     def after(self, seconds, action, *arguments):
         self._world.at(self._world.time + seconds, self, action, arguments)

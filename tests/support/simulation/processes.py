@@ -91,7 +91,7 @@ class Processes:
 
     def close_output(self, launch):
         require(not self.busy(launch), "a rank outlived its launch")
-        ended = self._of(launch)
+        ended = set(self._of(launch))
         self.ranks = [rank for rank in self.ranks if rank not in ended]
         yield from ()
 

@@ -36,9 +36,9 @@ class Rank:
         self.saves = saves
         self.write(f"f{self.number}" if self.main else f"g{self.launch}.{self.number}")
         if saves:
-            self.later(2 * die.random(), self._begin_save)
+            self.later(2 * die.random(), self.begin_save)
         if world.options.silence_limit:
-            self._be_heard(die.choice([0, 3, 30]), die.choice([self._print, self._log]))
+            self.be_heard(die.choice([0, 3, 30]), die.choice([self._print, self._log]))
         status = AGAIN if again else 0
         if die.random() < world.scenario.failures:
             status = die.choice([7, -signal.SIGSEGV])
@@ -75,11 +75,11 @@ class Rank:
         self.node.files.write(name, file)
         return file.text
 
-    def _be_heard(self, times, how):
+    def be_heard(self, times, how):
         if times:
             how()
             pause = self._world.die.choice([1, 1, 4]) * self._world.die.random()
-            self.later(pause, self._be_heard, times - 1, how)
+            self.later(pause, self.be_heard, times - 1, how)
 
     def _print(self):
         self.node.processes.last_print = self._world.time
@@ -89,11 +89,11 @@ class Rank:
     def _log(self):
         self.write(f"log.{self.launch}.{self.number}")
 
-    def _begin_save(self):
+    def begin_save(self):
         self.writing = True
         self.write(f"{STATE}{self.number}", HALF)
         self.later(_TO_WRITE, self._finish_save)
-        self.later(3 + 6 * self._world.die.random(), self._begin_save)
+        self.later(3 + 6 * self._world.die.random(), self.begin_save)
 
     def _finish_save(self):
         self.writing = False

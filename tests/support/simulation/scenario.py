@@ -72,7 +72,18 @@ def draw(seed):
     doomed = scenario.attempts > 1 and die.random() < 0.15
     scenario.faults = [_faults(scenario, die, n, doomed) for n in range(scenario.attempts)]
     scenario.commands = [_commands(scenario, die) for _ in range(scenario.attempts)]
+    if scenario.attempts > 1 and die.random() < 0.3:
+        _leave_something_behind(scenario, die)
     return scenario
+
+
+def _leave_something_behind(scenario, die):
+    """End the first attempt when the next has most to find: several sets, or kept copies."""
+    if scenario.options.checkpoint_every and not scenario.script:
+        scenario.lifetime, scenario.failures = 9, 0
+        scenario.faults[0] = [Event("remove", "running", 7 + 2 * die.random())]
+    elif scenario.options.keep_dir:
+        scenario.faults[0] = [Event("crash", "delivering", 0.3 + 0.5 * die.random())]
 
 
 def _set(scenario, **options):

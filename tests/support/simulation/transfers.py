@@ -3,7 +3,7 @@
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.tasks import never
 from support.simulation.access_point import FULL, File
-from support.simulation.agenda import require
+from support.simulation.agenda import QUIET, require
 
 _REPORT_EVERY = _TO_TIDY_UP = 0.5
 _RETRY_AFTER = 3
@@ -46,6 +46,7 @@ class Transfers:
         if transfer in self._under_way:
             self._node.send(messages.Progress(transfer.id, transfer.bytes_sent, transfer.trouble))
             self._node.after(_REPORT_EVERY, self._report, transfer)
+        return QUIET
 
     def move(self, transfer):
         node, until = self._node, self._node.tasks.until

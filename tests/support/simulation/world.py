@@ -2,7 +2,7 @@
 
 import random
 
-from support.simulation.agenda import FOREVER, Agenda, Broken, require
+from support.simulation.agenda import FOREVER, QUIET, Agenda, Broken, require
 from support.simulation.directory import Directory
 from support.simulation.faults import Faults
 from support.simulation.head_port import HeadPort
@@ -101,8 +101,8 @@ class World(Agenda):
             if node and node.gone:
                 continue
             require(self.time < self._latest_end, "a wait has no deadline")
-            if action:
-                action(*arguments)
+            if action and action(*arguments) is QUIET:
+                continue
             for each in [node] if node else self.nodes:
                 if not each.gone:
                     each.tasks.advance()
