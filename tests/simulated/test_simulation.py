@@ -11,7 +11,8 @@ from condor_mpi.model.installation import MPICH, MVAPICH
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.protocol import messages
 
-SEEDS = range(900)
+ONCE_BROKEN = (12907,)
+SEEDS = (*range(900), *ONCE_BROKEN)
 FEATURES = {
     *FAULTS,
     *("in place", "partly in place", "retry", "rescue", "stray"),

@@ -53,9 +53,8 @@ class World(Agenda):
                 self.faults.append("absent")
             else:
                 node.after(node.number and self.delay(), node.boot)
-        if self.options.script and any(
-            (event.kind, event.seconds) == ("hang", FOREVER) for _, event in self._planned
-        ):
+        hangs = any((event.kind, event.seconds) == ("hang", FOREVER) for _, event in self._planned)
+        if hangs and (self.options.script or self.job.access_point.sets):  # a copy or a restore
             self._latest_end += _FOR_FILES
 
     @property
