@@ -164,6 +164,72 @@ def test_output_comes_once_in_whatever_order_its_files_arrive(pieces, arrivals, 
         assert [(p.rank, p.data) for p in got] == [(rank, data) for _, rank, data in pieces]
 
 
+def usage_event(cpu_seconds, later_by):
+    """`later_by` is in seconds after the one in `EVENTS`."""
+    [usage] = (event for event in EVENTS if event["event"] == "usage")
+    used = {"cpu_seconds": cpu_seconds, "nodes": [{**NODE, "cpu_seconds": cpu_seconds}]}
+    return {**usage, **used, "time": usage["time"] + later_by}
+
+
+def cpu_seconds_of(job):
+    """Which `status` and `report` agree on, for the job and for its one node."""
+    status, report = job.status(), job.report()
+    [seconds] = {each.cpu_seconds for each in (status, *status.nodes, report)}
+    assert [node.cpu_seconds for node in report.attempts[0].nodes] == [seconds]
+    return seconds
+
+
+@pytest.mark.parametrize(
+    ("data", "cpu_seconds"),
+    [
+        (encoded([usage_event(7, 2), usage_event(9, 3)]), 9),
+        (encoded([usage_event(7, 2), usage_event(9, 3)])[:-20], 7),
+        (b"\xff\0{\n" + encoded([usage_event(7, 2), usage_event("many", 3)]), 7),
+        (encoded([usage_event(1, -1)]), 2),
+        (b"\0" * 100, 2),
+    ],
+    ids=["newer", "torn", "edited", "older", "ruined"],
+)
+def test_newest_whole_usage_counts_also_from_its_own_file(data, cpu_seconds):
+    with record_of(encoded(EVENTS)) as folder:
+        job, path = Job(folder), folder / "attempt-1.usage.jsonl"
+        assert cpu_seconds_of(job) == 2
+        path.write_bytes(encoded([usage_event(5, 1)]))
+        assert cpu_seconds_of(job) == 5
+
+        before = path.stat().st_ctime_ns
+        while path.stat().st_ctime_ns == before:  # a file system's clock has coarse ticks
+            (folder / "new").write_bytes(data)
+            (folder / "new").replace(path)
+        assert cpu_seconds_of(job) == cpu_seconds_of(Job(folder)) == cpu_seconds
+
+
+def why_with(**changes):
+    """`changes` are fields, by the name of their event."""
+    events = [{**event, **changes.get(event["event"], {})} for event in EVENTS]
+    with record_of(encoded(events)) as folder:
+        return Job(folder).why()
+
+
+def test_next_step_of_an_outcome_is_the_same_from_its_fields_and_from_an_older_text():
+    old = {"message": "it broke.\nNext: mend it."}
+    fields = {"cause": "it broke.", "next_step": "mend it."}
+    assert why_with(outcome=old).next_step == "mend it."
+    assert why_with(outcome=old) == why_with(outcome={**old, **fields})
+    assert why_with(outcome=old) == why_with(outcome={"message": "other words", **fields})
+
+
+def test_next_step_of_an_end_is_the_same_from_its_fields_and_from_an_older_text():
+    old = {"complaints": ["a is late.", "b is missing.\nNext: fetch it."]}
+    problems = [
+        {"text": "a is late.", "next_step": ""},
+        {"text": "b is missing.", "next_step": "fetch it."},
+    ]
+    assert why_with(ended=old).next_step == "fetch it."
+    assert why_with(ended=old) == why_with(ended={**old, "problems": problems})
+    assert why_with(ended=old) == why_with(ended={"complaints": ["other"], "problems": problems})
+
+
 def test_every_event_that_we_rely_on_is_documented():
     page = (CLONE / "docs/run-record.md").read_text()
     assert [name for name in SHAPES if f"`{name}`" not in page] == []
