@@ -16,7 +16,7 @@ from typing import Any
 from condor_mpi.access.doctor.checks import OK, PROBLEM, WARNING, Finding
 from condor_mpi.access.errors import NoExitCodeError, WaitTimeoutError
 from condor_mpi.access.follow.record import problem_in
-from condor_mpi.access.htcondor import condor_submit, slots
+from condor_mpi.access.htcondor import condor_submit, schedd
 from condor_mpi.access.job import Job
 from condor_mpi.access.submit import submit_lines
 from condor_mpi.access.submit_file import submit_text
@@ -106,7 +106,8 @@ def _run(
         # In case we are killed, and cannot remove it.
         "periodic_remove": f"time() - QDate > {int(timeout) + 60}",
     }
-    groups = (f"requirements = Machine == {slots.classads().quote(h)}\nqueue\n" for h in hosts)
+    quote = schedd.bindings().classad.quote
+    groups = (f"requirements = Machine == {quote(host)}\nqueue\n" for host in hosts)
     job = Job(condor_submit.queue(submit_text.render([("", lines)]) + "".join(groups), folder))
     try:
         return job.wait(timeout)

@@ -10,8 +10,7 @@ import tempfile
 from pathlib import Path
 
 from condor_mpi.access.errors import ScheddError
-from condor_mpi.access.htcondor.schedd import ClassAd
-from condor_mpi.access.htcondor.slots import classads
+from condor_mpi.access.htcondor.schedd import ClassAd, bindings
 from condor_mpi.model.errors import UsageError
 
 
@@ -37,8 +36,8 @@ def preview(text: str, directory: Path) -> tuple[ClassAd, str]:
         done = _run(text, directory, "-dry-run", file.name)
         if done.returncode:
             raise UsageError(f"condor_submit cannot use the submit file: {_complaint(done)}")
-        lines = file.read()
-    return classads().parseOne(lines, classads().ParserType.Old), _complaint(done)
+        classad = bindings().classad
+        return classad.parseOne(file.read(), classad.ParserType.Old), _complaint(done)
 
 
 def queue(text: str, directory: Path) -> int:

@@ -40,14 +40,6 @@ class Slot(NamedTuple):
         return most if self.partitionable else min(most, 1)
 
 
-def classads() -> Any:
-    """The module `classad2`, which imports the bindings."""
-    bindings()
-    import classad2
-
-    return classad2
-
-
 def _number(ad: Any, name: str) -> float:
     found = value(ad, name)
     return found if isinstance(found, (int, float)) else 0
@@ -108,12 +100,11 @@ def explain_no_slots(slots: Sequence[Slot], schedd: str) -> str:
     )
 
 
-def explain_fit(job_ad: Any, schedd: str | None = None) -> Problem | None:
+def explain_fit(job: Any, schedd: str | None = None) -> Problem | None:
     """None if the job could run here some day; else the reason, and what would fit.
 
-    `job_ad` is the whole ad. `schedd` is the schedd's name, for a job that is not yet queued.
+    `job` is the whole ad. `schedd` is the schedd's name, for a job that is not yet queued.
     """
-    job = job_ad if isinstance(job_ad, classads().ClassAd) else classads().ClassAd(dict(job_ad))
     if value(job, "JobUniverse") != PARALLEL:
         return explain_among(job, read_slots())
     schedd = schedd or str(value(job, "GlobalJobId")).partition("#")[0]
@@ -202,7 +193,8 @@ def describe_shapes(slots: Sequence[Slot]) -> list[str]:
 def _satisfies(slot: Slot, job: Any, clause: str) -> bool:
     if slot.partitionable and "availablegpus" in clause.lower():
         return True  # the ad lists only the GPUs that are free just now
-    return bool(classads().ExprTree(f"({clause}) =?= true").simplify(job, slot.ad).eval() is True)
+    holds = bindings().classad.ExprTree(f"({clause}) =?= true")
+    return holds.simplify(job, slot.ad).eval() is True
 
 
 def _clauses(job: Any, requests: Mapping[str, float]) -> list[str]:

@@ -196,15 +196,15 @@ def test_installed_wheel_is_carried_without_the_rest_of_its_environment(tmp_path
     ],
 )
 def test_requeueing_ends_even_if_no_wrapper_clears_the_flag(ad, leaves):
-    assert slots.classads().ClassAd(f"[Leaves = {REQUEUE}; {ad}]").eval("Leaves") is leaves
+    assert bindings().classad.ClassAd(f"[Leaves = {REQUEUE}; {ad}]").eval("Leaves") is leaves
 
 
 def slot(name, text):
-    return slots.as_slot(slots.classads().ClassAd(f'[Name = "{name}"; Memory = 4096; {text}]'))
+    return slots.as_slot(bindings().classad.ClassAd(f'[Name = "{name}"; Memory = 4096; {text}]'))
 
 
 def fit(job, *pool):
-    problem = slots.explain_among(slots.classads().ClassAd(f"[RequestCpus = 2; {job}]"), pool)
+    problem = slots.explain_among(bindings().classad.ClassAd(f"[RequestCpus = 2; {job}]"), pool)
     return problem and str(problem)
 
 
