@@ -60,8 +60,7 @@ def _job_directory(info: JobInfo) -> Path:
 
 
 def _in_place(info: JobInfo, node: int) -> bool:
-    attempts = info.attempts()
-    return bool(attempts and attempts[-1].members.get(node, {}).get("in_place"))
+    return bool(info.last_attempt().members.get(node, {}).get("in_place"))
 
 
 def _refuse_onto_itself(info: JobInfo, node: int, here: Path, there: str) -> None:

@@ -57,6 +57,10 @@ class JobInfo:
         except PermissionError:
             return []
 
+    def last_attempt(self) -> Attempt:
+        attempts = self.attempts()
+        return attempts[-1] if attempts else Attempt(0)
+
     def header(self) -> Line:
         return self.record.header() if self.attempts() else {}
 

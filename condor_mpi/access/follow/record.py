@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.lines import Line, decode_lines
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
+from condor_mpi.model.outcome import SIGNALLED
 
 _LARGEST = 1 << 62
 _LAST_DATE = 1 << 35
@@ -146,7 +147,7 @@ class LineTail:
 
 @dataclass
 class Attempt:
-    """One attempt's events; there is at least one."""
+    """One attempt's events. Only `Attempt(0)`, which stands for no attempt, has none."""
 
     number: int
     events: list[Line] = field(default_factory=list)
@@ -176,6 +177,11 @@ class Attempt:
         rest = [Problem(one["text"], one["next_step"]) for one in ended.get("problems") or ()]
         rest = rest or [problem_in(text) for text in ended.get("complaints", ())]
         return [problem for problem in (first, *rest) if problem.text]
+
+    @property
+    def was_signalled(self) -> bool:
+        """Whether a stop signal ended it, as from a hold, a removal or an eviction."""
+        return self.last("outcome").get("kind") == SIGNALLED
 
     @property
     def token(self) -> str:

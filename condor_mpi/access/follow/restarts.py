@@ -13,7 +13,7 @@ from condor_mpi.access.follow.status import current_attempt, state_of
 from condor_mpi.access.htcondor.event_log import EventLog, Run, host_of
 from condor_mpi.access.htcondor.host_history import starter_ends
 from condor_mpi.model.files.lines import Line
-from condor_mpi.model.outcome import LOST, SIGNALLED, describe_status
+from condor_mpi.model.outcome import LOST, describe_status
 from condor_mpi.model.values import some
 
 _OUT_OF_MEMORY = re.compile(r"(?i)memory limit|out.of.memory|\bOOM\b")
@@ -91,13 +91,13 @@ class _Inquiry:
             return run.reason, run.host or self._named(run), None
         if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
             return killed
-        by_itself = ended and outcome.get("kind") != SIGNALLED
+        by_itself = ended and not attempt.was_signalled
         if run.how == "requeued" or (not run.how and by_itself and self._end_was_seen(attempt)):
             code = f" with {ended['exit_code']}" if ended else ""
             return f"it ended{code} and was run again{f': {said}' * bool(said)}", host, node
         if outcome.get("kind") == LOST:
             return said, host, node
-        if run.how == "evicted" or outcome.get("kind") == SIGNALLED:
+        if run.how == "evicted" or attempt.was_signalled:
             how = (
                 "condor_vacate_job or condor_suspend" if run.how else "a hold or condor_vacate_job"
             )

@@ -18,7 +18,6 @@ from condor_mpi.access.htcondor import schedd
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.options import split_command
-from condor_mpi.model.outcome import SIGNALLED
 from condor_mpi.model.values import format_size, plural
 
 ENDED = ("completed", "removed", "vanished")
@@ -91,13 +90,11 @@ def state_of(info: JobInfo) -> str:
         state = _STATES.get(info.get("JobStatus"), "running")
         leaving = state == "removed" and info.queued and not is_plainly_stuck(info)
         return "removing" if leaving else state
-    attempts, spool = info.attempts(), info.spool()
-    end = attempts[-1].last("ended") if attempts else {}
+    last, spool = info.last_attempt(), info.spool()
     present = spool is not None and os.path.isdir(spool.folder) and not _died(info, spool.folder)
-    if end:
-        evicted = attempts[-1].last("outcome").get("kind") == SIGNALLED
+    if end := last.last("ended"):
         in_queue = present and "#" in info.header()["global_id"]
-        if in_queue and (evicted or end["requeue"]):
+        if in_queue and (last.was_signalled or end["requeue"]):
             return "idle"
         if not present or abs(time.time() - end["time"]) > _TO_LEAVE:
             return "completed"
@@ -109,7 +106,7 @@ def _died(info: JobInfo, spool: str) -> bool:
     header = info.header()
     if not header or "#" in header["global_id"]:
         return False
-    if info.attempts()[-1].members.get(0, {}).get("host") != os.uname().nodename:
+    if info.last_attempt().members.get(0, {}).get("host") != os.uname().nodename:
         return False
     with suppress(OSError):
         folder = os.open(spool, os.O_RDONLY)
@@ -123,19 +120,17 @@ def _died(info: JobInfo, spool: str) -> bool:
 
 def current_attempt(info: JobInfo) -> Attempt | None:
     """The attempt that is running. Until a restart has written, the record's last is an old one."""
-    attempts = info.attempts()
-    if not attempts or state_of(info) != "running":
+    last, started = info.last_attempt(), info.get("JobCurrentStartDate")
+    if not last.events or state_of(info) != "running":
         return None
-    last, started = attempts[-1], info.get("JobCurrentStartDate")
     return None if started and last.token.isdecimal() and int(last.token) < started else last
 
 
-def exit_code_of(info: JobInfo) -> int | None:
-    state, attempts = state_of(info), info.attempts()
-    last = attempts[-1] if attempts else Attempt(0)
+def _exit_code(info: JobInfo, state: str, last: Attempt) -> int | None:
     if state == "removed":
-        signalled = last.last("outcome").get("kind") == SIGNALLED
-        return int(last.last("outcome")["exit_code"] if signalled else 128 + signal.SIGTERM)
+        return int(
+            last.last("outcome")["exit_code"] if last.was_signalled else 128 + signal.SIGTERM
+        )
     if state != "completed":
         return None
     if info.get("ExitBySignal"):
@@ -166,7 +161,7 @@ def _submitted_command(info: JobInfo) -> list[str]:
     return words
 
 
-def delivery_of(attempt: Attempt) -> Delivery | None:
+def _delivery(attempt: Attempt) -> Delivery | None:
     if not (listed := attempt.last("listed")):
         return None
     start = {"time": listed["time"], "bytes_sent": 0, "bytes_total": listed["bytes"]}
@@ -191,15 +186,15 @@ def _busy(now: Line, before: Line, seconds: float) -> float | None:
 
 def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
     """Asks nobody. CPU use is measured between the two latest accounts that lie 2 s apart."""
-    state, attempts, running = state_of(info), info.attempts(), current_attempt(info)
-    last = running or (attempts[-1] if attempts and state != "running" else Attempt(0))
+    state, recorded, running = state_of(info), info.last_attempt(), current_attempt(info)
+    last = running or (Attempt(0) if state == "running" else recorded)
     phase, since = None, info.get("EnteredCurrentStatus")
     if running:
         phase = "leaving" if running.last("ended") else running.phase
         since = next((at for _, at in reversed(running.phases())), running.began)
     elif state == "running":
         phase = "starting"
-    elif since is None and attempts:
+    elif since is None and last.events:
         since = last.last_seen
 
     usages = [*last.usages, *([fresh_usage] if fresh_usage else [])]
@@ -227,8 +222,8 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
         state=state,
         phase=phase,
         since=min(since, time.time()) if since else None,
-        attempt=(attempts[-1].number if attempts else 0) + (phase == "starting"),
-        exit_code=exit_code_of(info),
+        attempt=recorded.number + (phase == "starting"),
+        exit_code=_exit_code(info, state, last),
         reason=_reason(info, state, last),
         name=info.get("JobBatchName"),
         command=header.get("command") or _submitted_command(info),
@@ -236,7 +231,7 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
         nodes=nodes,
         cpu_seconds=usage.get("cpu_seconds"),
         cpus_busy=_busy(usage, before, seconds),
-        delivery=delivery_of(last) if phase in ("stopping", "delivering") else None,
+        delivery=_delivery(last) if phase in ("stopping", "delivering") else None,
         record=str(info.record.folder),
     )
 

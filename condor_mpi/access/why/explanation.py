@@ -91,7 +91,7 @@ def _after(restarts: list[Restart], status: Status) -> str:
 
 
 def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
-    attempts, job = info.attempts(), info.id
+    last, job = info.last_attempt(), info.id
     if status.state == "idle":
         return why_idle(info)
     if status.state == "held":
@@ -102,9 +102,10 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
         )
     if status.state in ("removing", "removed"):
         text = f"it was removed{f' {status.reason}' * bool(status.reason)}."
-        return "removed", Problem(text, f"`condor-mpi logs {job}` has its output." * bool(attempts))
+        step = f"`condor-mpi logs {job}` has its output." if last.events else ""
+        return "removed", Problem(text, step)
     if status.state == "vanished":
-        phase = f" while {attempts[-1].phase}" if attempts else ""
+        phase = f" while {last.phase}" if last.events else ""
         return "vanished", Problem(
             f"it was killed or removed{phase}, before it could record its end.",
             f"`condor-mpi logs {job}` has its output up to then.",
@@ -120,7 +121,7 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
         return _running(status, attempt)
     if status.exit_code == 0:
         return "succeeded", Problem("it finished with exit code 0.")
-    return "failed", _failed(info, status, attempts[-1] if attempts else Attempt(0), log)
+    return "failed", _failed(info, status, last, log)
 
 
 def _running(status: Status, attempt: Attempt) -> tuple[str, Problem]:
