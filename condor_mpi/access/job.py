@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,8 +57,7 @@ class Job:
 
     def status(self) -> Status:
         """Where the job stands. A running job is asked for its CPU use, which takes up to 2 s."""
-        usage = self._fresh_usage()
-        return status_of(self._info, usage)
+        return status_of(self._info, self._fresh_usage())
 
     def watch(self, timeout: float | None = None) -> Iterator[tuple[Status, Iterator[Output]]]:
         """Several times a second until the job ends or is held: its status, and its new output."""
@@ -89,8 +87,7 @@ class Job:
         `node`, `rank` and `attempt` select from it. With `file`, it is that file of `node` (by
         default node 0) instead: from the node while the job runs, and then from what came home.
         """
-        info = self._info
-        info.refresh()
+        info = self._info.refresh()
         if file is not None:
             if rank is not None or attempt is not None:
                 raise UsageError("a file belongs to a node, and not to a rank or an attempt.")
@@ -100,26 +97,25 @@ class Job:
 
     def why(self) -> Explanation:
         """Why the job is idle, held, slow or failed, and why it was restarted."""
-        self._info.refresh()
-        return explain(self._info)
+        return explain(self._info.refresh())
 
     def report(self) -> Report:
         """The outcome, the attempts, the time in each phase, and CPU and memory down to ranks."""
-        usage = self._fresh_usage()
-        return report_of(self._info, time.time(), usage)
+        return report_of(self._info, self._fresh_usage())
 
     def signal(self, signal: int | str) -> int:
         """Send a signal, such as `"USR1"`, to each rank once. Returns how many it reached."""
         name = signal if isinstance(signal, str) else str(int(signal))
-        return int(self._command("signal", signal=_parsed(parse_signal, "signal", name))["ranks"])
+        number = _parsed(parse_signal, "signal", name)
+        return int(control.command(self._info.refresh(), "signal", signal=number)["ranks"])
 
     def suspend(self) -> None:
         """Freeze every rank. The job keeps its slots, and its time limit stands still."""
-        self._command("suspend")
+        control.command(self._info.refresh(), "suspend")
 
     def resume(self) -> None:
         """Let a suspended job go on."""
-        self._command("resume")
+        control.command(self._info.refresh(), "resume")
 
     def stop(self, grace: float | str | None = None) -> float:
         """Send the ranks SIGTERM, give them `grace` to save, and deliver all output.
@@ -129,12 +125,11 @@ class Job:
         """
         text = grace if grace is None or isinstance(grace, str) else f"{grace:f}"
         seconds = None if text is None else _parsed(parse_duration, "grace", text)
-        return float(self._command("stop", grace=seconds)["grace"])
+        return float(control.command(self._info.refresh(), "stop", grace=seconds)["grace"])
 
     def remove(self) -> None:
         """Take the job out of the queue, as `condor_rm` does. It may take 30 s to leave."""
-        info = self._info
-        info.refresh()
+        info = self._info.refresh()
         if info.queued:
             schedd.remove(info.ad)
         elif status_of(info).ended:
@@ -147,29 +142,21 @@ class Job:
 
     def ls(self, *paths: str, node: int = 0) -> list[NodeFile]:
         """List files, or what folders hold, in a running node's working directory."""
-        self._info.refresh()
-        return files.list_files(self._info, node, paths or ["."])
+        return files.list_files(self._info.refresh(), node, paths or ["."])
 
     def get(self, *paths: str, node: int = 0, to: StrPath = ".") -> list[Path]:
         """Copy files and folders from a running node into a directory here, replacing older ones.
 
         Returns the files that were written.
         """
-        self._info.refresh()
-        return files.get_files(self._info, node, paths, Path(to))
+        return files.get_files(self._info.refresh(), node, paths, Path(to))
 
     def put(self, *paths: StrPath, node: int = 0, to: str = ".") -> int:
         """Copy files and folders to a running node, where each appears whole. Counts the files."""
-        self._info.refresh()
-        return files.put_files(self._info, node, [Path(path) for path in paths], to)
-
-    def _command(self, event: str, **fields: object) -> Line:
-        self._info.refresh()
-        return control.command(self._info, event, control.PATIENCE, "", **fields)
+        return files.put_files(self._info.refresh(), node, [Path(path) for path in paths], to)
 
     def _fresh_usage(self) -> Line | None:
-        self._info.refresh()
-        attempt = current_attempt(self._info)
+        attempt = current_attempt(self._info.refresh())
         if not attempt or attempt.phase not in ("running", "suspended"):
             return None
         try:

@@ -33,9 +33,11 @@ class JobInfo:
             info.record = next((r for r in earlier if _belongs(r, ad)), info.record)
         return info
 
-    def refresh(self) -> None:
+    def refresh(self) -> JobInfo:
+        """Ask the schedd again, if the job was in its queue. Returns this same object."""
         if self.queued:
             self.ad, self.queued = schedd.find(self.id)
+        return self
 
     def get(self, attribute: str, default: object = None) -> ClassAd:
         return value(self.ad, attribute, default)

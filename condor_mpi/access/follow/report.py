@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 
 from condor_mpi.access.follow.lookup import JobInfo
@@ -212,8 +213,8 @@ def _attempt(
     )
 
 
-def report_of(info: JobInfo, now: float, fresh_usage: Line | None = None) -> Report:
-    status, running = status_of(info), current_attempt(info)
+def report_of(info: JobInfo, fresh_usage: Line | None) -> Report:
+    now, status, running = time.time(), status_of(info), current_attempt(info)
     restarts = {restart.attempt: restart for restart in restarts_of(info, EventLog(info.ad))}
     attempts = [
         _attempt(each, None, now, fresh_usage)
