@@ -48,8 +48,8 @@ def live_attempt(info: JobInfo) -> tuple[SpoolPaths, int]:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         ledger = []
     turns = [line for line in ledger if line["event"] in ("started", "ended")]
-    token = info.get("JobCurrentStartDate")
-    if info.queued and (not turns or (_last_token(turns) != str(token))):
+    last_token = next((line["token"] for line in reversed(turns) if "token" in line), None)
+    if info.queued and last_token != str(info.get("JobCurrentStartDate")):
         raise CommandError(
             f"{job} is not running yet: node 0 has not checked in. It may be fetching its input, "
             "or its executable is not a condor-mpi wrapper."
@@ -57,10 +57,6 @@ def live_attempt(info: JobInfo) -> tuple[SpoolPaths, int]:
     if not spool or not turns or turns[-1]["event"] == "ended":
         raise CommandError(f"{job} is not running: it has ended.")
     return spool, turns[-1]["attempt"]
-
-
-def _last_token(turns: list[Line]) -> object:
-    return next((line["token"] for line in reversed(turns) if "token" in line), None)
 
 
 def command(

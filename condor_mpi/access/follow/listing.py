@@ -9,16 +9,18 @@ from pathlib import Path
 
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.follow.lookup import JobInfo, look_up
-from condor_mpi.access.follow.record import records_in
+from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import ENDED, Status, state_of, status_of
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.model.files.paths import RECORDS
 
 _RECENT = 10
 
 
 def list_jobs() -> list[Status]:
     """The latest jobs that ran from the current directory, then the user's jobs in the queue."""
-    records = sorted(records_in(Path.cwd()), key=lambda record: record.folder.stat().st_mtime)
+    here = filter(Record.exists, map(Record, sorted((Path.cwd() / RECORDS).glob("*"))))
+    records = sorted(here, key=lambda record: record.folder.stat().st_mtime)
     ours = f"JobUniverse == {schedd.PARALLEL} ? ProcId == 0 : WantIOProxy && JobRequiresSandbox"
     try:
         if uid := os.geteuid():

@@ -7,7 +7,6 @@ skipped here, so no other module needs to doubt one.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.lines import Line, decode_lines
-from condor_mpi.model.files.paths import RECORDS, RecordPaths
+from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.outcome import SIGNALLED
 
 _LARGEST = 1 << 62
@@ -217,14 +216,11 @@ class Attempt:
 class Record:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._events = folder / os.path.basename(RecordPaths("").events)
         self._identity: tuple[int, int] | None = None
         self._tail = LineTail(self._events)
         self._attempts: dict[int, Attempt] = {}
         self._usage_read: dict[Path, int] = {}  # when each file had last changed
-
-    @property
-    def _events(self) -> Path:
-        return self.folder / os.path.basename(RecordPaths("").events)
 
     def exists(self) -> bool:
         return os.path.isfile(self._events)
@@ -257,7 +253,3 @@ class Record:
     def header(self) -> Line:
         """The latest `attempt` event; empty if there is none."""
         return next(filter(None, (each.last("attempt") for each in self.attempts()[::-1])), {})
-
-
-def records_in(directory: Path) -> Iterator[Record]:
-    return filter(Record.exists, map(Record, sorted((directory / RECORDS).glob("*"))))

@@ -88,7 +88,7 @@ class _Inquiry:
         if run.how == "held":
             return f"it was held: {run.reason}", None, None
         if run.how == "evicted" and run.reason and not run.reason.startswith("Unspecified"):
-            return run.reason, run.host or self._named(run), None
+            return run.reason, run.host or run.named_host, None
         if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
             return killed
         by_itself = ended and not attempt.was_signalled
@@ -102,8 +102,8 @@ class _Inquiry:
                 "condor_vacate_job or condor_suspend" if run.how else "a hold or condor_vacate_job"
             )
             return f"it was evicted as a whole, as by {how}", None, None
-        if named := self._named(run):
-            return "the connection to the access point broke", named, None
+        if run.named_host:
+            return "the connection to the access point broke", run.named_host, None
         silent = sorted(set(hosts.values()) - self._ends.keys())
         if silent and self._ends:
             cause = f"the access point lost touch with a node, and {some(silent)} does not answer"
@@ -122,11 +122,6 @@ class _Inquiry:
         counted = info.get("NumJobCompletions") if info.get("RequeueReason") else 0
         now = after[0] if after else counted
         return before is None or now is None or bool(now > before)
-
-    @staticmethod
-    def _named(run: Run) -> str | None:
-        named = {host for at, host in run.addresses.items() if f"<{at}:" in run.reason}
-        return next(iter(named), None)
 
     def _is_of(self, token: str, attempt: Attempt, run: Run) -> bool:
         """A run that left no record is known only by when it began."""

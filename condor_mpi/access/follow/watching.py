@@ -35,8 +35,7 @@ def watch(info: JobInfo, timeout: float | None = None) -> Iterator[Status]:
                 f"job {info.id} is still {status.state} after {format_duration(timeout)}.",
                 LIMIT_REACHED,
             )
-        attempts = info.attempts()
-        if seen != (news := (status.state, status.phase, len(attempts))):
+        if seen != (news := (status.state, status.phase, len(info.attempts()))):
             seen, news_at = news, now
         time.sleep(min(max(_TICK, (now - news_at) / 1000), _LONGEST_TICK))
         if not info.queued:
@@ -87,13 +86,9 @@ def _ping(info: JobInfo) -> None:
 def final_code(status: Status) -> int:
     """The exit code in the last status that `watch` gave."""
     if status.state == "held":
-        raise NoExitCodeError(
-            f"job {status.job} is held: {(status.reason or 'no reason given').rstrip('.')}.",
-            next_step=f"`condor-mpi why {status.job}`.",
-        )
-    if status.exit_code is None:
-        raise NoExitCodeError(
-            f"job {status.job} is gone, and left no exit code.",
-            next_step=f"`condor-mpi why {status.job}`.",
-        )
-    return status.exit_code
+        text = f"is held: {(status.reason or 'no reason given').rstrip('.')}."
+    elif status.exit_code is None:
+        text = "is gone, and left no exit code."
+    else:
+        return status.exit_code
+    raise NoExitCodeError(f"job {status.job} {text}", next_step=f"`condor-mpi why {status.job}`.")

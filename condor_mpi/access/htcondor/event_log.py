@@ -31,6 +31,11 @@ class Run:
     hosts: dict[int, str] = field(default_factory=dict)  # by node
     addresses: dict[str, str] = field(default_factory=dict)  # the host at each
 
+    @property
+    def named_host(self) -> str | None:
+        """A host whose address the reason gives."""
+        return next((host for at, host in self.addresses.items() if f"<{at}:" in self.reason), None)
+
 
 def host_of(slot: str) -> str:
     return slot.rpartition("@")[2]
@@ -123,10 +128,8 @@ class EventLog:
             elif code == _TERMINATED:
                 run.how = "ended"
             elif code == _ERROR:
-                run.reason, run.host = (
-                    event.get("ErrorMsg", ""),
-                    host_of(event.get("ExecuteHost", "")),
-                )
+                run.reason = event.get("ErrorMsg", "")
+                run.host = host_of(event.get("ExecuteHost", ""))
             elif code == _HELD and not run.start:
                 if runs and at - runs[-1].end <= 2:  # a hold is logged after its eviction
                     runs[-1].how, runs[-1].reason = "held", event.get("HoldReason", "")

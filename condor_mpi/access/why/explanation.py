@@ -154,10 +154,8 @@ def _failed(info: JobInfo, status: Status, last: Attempt, log: EventLog) -> Prob
     outcome, job = last.last("outcome"), info.id
     causes = last.problems
     if info.get("ExitBySignal"):
-        number = info.get("ExitSignal", 0)
-        causes = [
-            Problem(f"node 0's wrapper was killed by signal {number} on {_first_host(info)}.")
-        ]
+        number, host = info.get("ExitSignal", 0), host_of(info.get("LastRemoteHost", "its host"))
+        causes = [Problem(f"node 0's wrapper was killed by signal {number} on {host}.")]
     elif not causes:
         causes = [problem_in(status.reason) if status.reason else _unrecorded(info, log)]
     text = "\n".join(cause.text for cause in causes)
@@ -169,9 +167,8 @@ def _failed(info: JobInfo, status: Status, last: Attempt, log: EventLog) -> Prob
         LIMIT: "raise the limit, or use --checkpoint and --warn to save in time.",
         FINISHED: "the program itself succeeded; mend that before you submit it again.",
     }
-    step = next(
-        (c.next_step for c in causes if c.next_step), steps.get(outcome.get("kind", ""), "")
-    )
+    usual = steps.get(outcome.get("kind", ""), "")
+    step = next((cause.next_step for cause in causes if cause.next_step), usual)
     step = _MORE_MEMORY if outcome.get("out_of_memory") else step
     return Problem(f"it ended with {status.exit_code}: {text}", step)
 
@@ -190,7 +187,3 @@ def _unrecorded(info: JobInfo, log: EventLog) -> Problem:
         return problem_in("\n".join(said[:_MOST_LINES]))
     text = "it left no reason, so its wrapper did not get as far as the run record."
     return Problem(text, f"read its `error` file, {name}.")
-
-
-def _first_host(info: JobInfo) -> str:
-    return host_of(info.get("LastRemoteHost", "its host"))
