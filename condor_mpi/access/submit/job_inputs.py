@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Callable
 
 from condor_mpi.access.follow.record import read_from
 from condor_mpi.model.errors import NOT_FOUND, UsageError
@@ -61,11 +62,7 @@ class Inputs:
         """
         program = command[0]
         if not may_appear:
-            script = script_of(command)
-            if not self._is_on_the_nodes(program):
-                require_program(self._directory, program)
-            if script and not self._is_on_the_nodes(script):
-                require_script(self._directory, script)
+            require_command(self._directory, command, self._is_on_the_nodes)
         if os.path.isdir(self._directory / program) and "/" not in program:
             return [program, *map(self._argument, command[1:])]  # a command on PATH is meant
         return [self._word(program), *map(self._argument, command[1:])]
@@ -167,21 +164,23 @@ def script_of(command: Sequence[str]) -> str | None:
     return found[1] if found and found[1] in command else None
 
 
-def require_script(directory: Path, script: str) -> None:
-    if not os.path.exists(directory / script):
+def require_command(
+    directory: Path, command: Sequence[str], is_on_the_nodes: Callable[[str], bool]
+) -> None:
+    """The program and its script must be here, unless they are on the nodes."""
+    program, script = command[0], script_of(command)
+    if not is_on_the_nodes(program):
+        path = directory / program
+        # A bare name may be a command on the nodes' PATH.
+        if "/" in program and not os.path.isfile(path):
+            raise _not_found("program", program, directory)
+        if path.suffix == ".py" and os.path.isfile(path) and read_from(path, 0, 2) != b"#!":
+            raise UsageError(
+                f"{shown(program)} does not start with #!, so a shell would run it.",
+                next_step=f"write `python3 {shown(program)}`. Nothing was queued.",
+            )
+    if script and not is_on_the_nodes(script) and not os.path.exists(directory / script):
         raise _not_found("script", script, directory)
-
-
-def require_program(directory: Path, program: str) -> None:
-    """A bare name may be a command on the nodes' PATH."""
-    path = directory / program
-    if "/" in program and not os.path.isfile(path):
-        raise _not_found("program", program, directory)
-    if path.suffix == ".py" and os.path.isfile(path) and read_from(path, 0, 2) != b"#!":
-        raise UsageError(
-            f"{shown(program)} does not start with #!, so a shell would run it.",
-            next_step=f"write `python3 {shown(program)}`. Nothing was queued.",
-        )
 
 
 def _not_found(what: str, name: str, directory: Path) -> UsageError:

@@ -16,7 +16,7 @@ from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.htcondor.site_options import site_options
 from condor_mpi.access.job import Job, StrPath
 from condor_mpi.access.submit import carried_mpi, job_size, submit_lines
-from condor_mpi.access.submit.job_inputs import Inputs, require_program, require_script, script_of
+from condor_mpi.access.submit.job_inputs import Inputs, require_command, script_of
 from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.generator import bundle
@@ -98,10 +98,7 @@ class Submission:
         elif inputs.sources:
             raise UsageError("with --shared-fs nothing is sent; drop --input.")
         elif not may_appear:
-            if not os.path.isabs(words[0]):
-                require_program(self.directory, words[0])
-            if (script := script_of(words)) and not os.path.isabs(script):
-                require_script(self.directory, script)
+            require_command(self.directory, words, is_on_the_nodes=os.path.isabs)
         self.command = words
         self.inputs, self.notes = inputs.sources, inputs.notes
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
