@@ -18,11 +18,10 @@ from condor_mpi.access.errors import NoExitCodeError, WaitTimeoutError
 from condor_mpi.access.follow.record import problem_in
 from condor_mpi.access.htcondor import condor_submit, schedd
 from condor_mpi.access.job import Job
-from condor_mpi.access.submit import submit_lines
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.generator.bundle import write_wrapper
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.options import RunOptions, resolve, split_command
+from condor_mpi.model.options import Given, RunOptions, resolve, split_command
 from condor_mpi.model.values import format_duration, format_size, some
 
 Facts = dict[str, Any]
@@ -39,13 +38,13 @@ def probe(
 ) -> list[Finding]:
     """A host that stops the job from starting is reported, and the rest are tried without it."""
     findings: list[Finding] = []
-    left = list(hosts)
+    left, given = list(hosts), split_command(words)[0]
     while left:
         # Here, since a site may let jobs write only in some directories.
         with tempfile.TemporaryDirectory(prefix=".condor-mpi-probe-", dir=".") as name:
             folder = Path(name).resolve()
             try:
-                code = _run(folder, left, words, python, timeout)
+                code = _run(folder, left, given, python, timeout)
             except WaitTimeoutError:
                 text = f"the probe did not end within {format_duration(timeout)}."
                 fix = "if the hosts are busy, give a longer --timeout, or choose some with --host."
@@ -56,7 +55,7 @@ def probe(
                 # HTCondor does not number the nodes in the order of the queue statements.
                 facts = map(json.loads, _read(folder / "out.0").splitlines())
                 seen = dict(sorted((one["host"], one) for one in facts))
-                return _merged([*findings, *judge(seen, resolve(split_command(words)[0]))])
+                return _merged([*findings, *judge(seen, resolve(given))])
             said = [_read(folder / f"err.{node}") for node in range(len(left))]
         named = (re.match(r"(?s)on (?:node \d+ \()?([^\s,)]+)\)?, (.*)", text) for text in said)
         culprits = {found[1]: found[2] for found in named if found and found[1] in left}
@@ -79,12 +78,10 @@ def _read(path: Path) -> str:
 
 
 def _run(
-    folder: Path, hosts: Sequence[str], words: Sequence[str], python: str | None, timeout: float
+    folder: Path, hosts: Sequence[str], given: Sequence[Given], python: str | None, timeout: float
 ) -> int:
     def only(names: set[str]) -> list[str]:
-        return [
-            w for one in split_command(words)[0] if one.option.name in names for w in one.words()
-        ]
+        return [word for one in given if one.option.name in names for word in one.words()]
 
     defaults = ["--per-node", "--rendezvous-timeout", "60", "--max-restarts", "0"]
     write_wrapper(folder / "wrapper", [*defaults, *only(_FOR_THE_WRAPPER)], python)
@@ -92,7 +89,7 @@ def _run(
     shutil.copyfile(Path(__file__).with_name("probe_script.py"), folder / "probe.py")
     command = ["/bin/sh", "-c", _START, "probe", *only(_FOR_THE_SCRIPT)]
     lines = {
-        **submit_lines.parallel_lines(len(hosts)),
+        "universe": "parallel",
         "machine_count": "1",
         "batch_name": "condor-mpi-probe",
         "executable": "wrapper",

@@ -26,14 +26,10 @@ _OURS = {
 }
 
 
-def parallel_lines(nodes: int) -> dict[str, str]:
-    return {"universe": "parallel", "machine_count": str(nodes)}
-
-
 def universe_lines(nodes: int, own: dict[str, tuple[str, str]]) -> dict[str, str]:
     """One node needs no dedicated scheduler. Only a parallel job has chirp and $(Node) unasked."""
     if nodes > 1:
-        return parallel_lines(nodes)
+        return {"universe": "parallel", "machine_count": str(nodes)}
     used = any("$(node)" in text.lower() for _, text in own.values())  # else condor_submit warns
     return {"universe": "vanilla", "want_io_proxy": "true", "Node": "0" * used}
 
