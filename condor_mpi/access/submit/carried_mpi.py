@@ -68,12 +68,8 @@ class CarriedMpi:
 
     @staticmethod
     def options() -> list[str]:
-        return [
-            "--setup",
-            str(shipped("wrappers") / "carried-mpi.sh"),
-            "--mpi-prefix",
-            ".carried-mpi",
-        ]
+        script = shipped("wrappers") / "carried-mpi.sh"
+        return ["--setup", str(script), "--mpi-prefix", ".carried-mpi"]
 
     def pack(self, target: BinaryIO) -> None:
         with tarfile.open(fileobj=target, mode="w") as archive:

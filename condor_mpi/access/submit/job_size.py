@@ -43,8 +43,10 @@ def default_memory(cpus: int, slots: Sequence[Slot]) -> int:
     return total // _MIB_STEP * _MIB_STEP or max(total, 1)
 
 
-def parse_size(option: str, text: str) -> int:
+def parse_size(option: str, text: str | None) -> int | None:
     """In MiB. It needs a unit: to HTCondor a bare number is MiB of memory, but KiB of disk."""
+    if text is None:
+        return None
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmgt])(?:i?b)?", text.strip().lower(), re.ASCII)
     if not found or not float(found[1]):
         raise UsageError(f"{option} {shown(text)}: write a size with its unit, as in 512M or 4G.")

@@ -52,8 +52,10 @@ class Submission:
         words = [os.fspath(word) for word in command]
         if not words or not words[0]:
             raise UsageError("no program was given.", next_step="name it after the options.")
-        self.name = _name(request.get("name"), words)
+        self.name = request.get("name") or _default_name(words)
         self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
+        endings = {"output": "out", "error": "err", "log": "log"}
+        self._streams = {key: f"{self._stem}-$(Cluster).{end}" for key, end in endings.items()}
         self._own = submit_lines.own_lines(request.get("append", ()))
 
         self._words, self._mpi = run_options(request, self.directory)
@@ -77,15 +79,9 @@ class Submission:
             self.layout = f"a script on node 0, whose mpirun can start {self.layout}"
         elif options.per_node:
             self.layout = self.layout.replace("ranks", "copies").replace("rank", "copy")
-        memory, disk = request.get("memory"), request.get("disk")
-        self.memory_mib = (
-            job_size.default_memory(self.cpus, pool)
-            if memory is None
-            else job_size.parse_size("--memory", memory)
-        )
-        self._disk = (
-            "" if disk is None else job_size.write_size(job_size.parse_size("--disk", disk))
-        )
+        memory = job_size.parse_size("--memory", request.get("memory"))
+        self.memory_mib = memory or job_size.default_memory(self.cpus, pool)
+        self._disk_mib = job_size.parse_size("--disk", request.get("disk"))
         self._wrapper = bundle.make_wrapper(self._words, request.get("python"))
         self._text("wrapper", "mpi.tar")  # refuses what cannot be expressed
 
@@ -105,7 +101,7 @@ class Submission:
 
     def _text(self, wrapper: str, archive: str) -> str:
         request, own = self._request, dict(self._own)
-        wanted = [request.get("requirements"), own.pop("requirements", ("", ""))[1]]
+        wanted = [request.get("requirements"), submit_lines.take(own, "requirements")]
         clauses = [" ".join(clause.splitlines()) for clause in wanted if clause]
         for clause in clauses:
             if clause.rstrip().endswith("\\"):
@@ -121,7 +117,7 @@ class Submission:
         sizes = {
             "request_cpus": str(self.cpus),
             "request_memory": job_size.write_size(self.memory_mib),
-            "request_disk": self._disk,
+            "request_disk": job_size.write_size(self._disk_mib) if self._disk_mib else "",
             "request_gpus": str(request.get("gpus") or ""),
             "requirements": " && ".join(f"({clause})" for clause in clauses),
         }
@@ -130,8 +126,7 @@ class Submission:
             "transfer_input_files": submit_text.quote_files(sources),
             "preserve_relative_paths": "true" if sources else "",
         }
-        endings = {"output": "out", "error": "err", "log": "log"}
-        streams = {k: f"{self._stem}-$(Cluster).{v}" for k, v in endings.items() if k not in own}
+        streams = {key: name for key, name in self._streams.items() if key not in own}
         sections = [
             (f"Written by condor-mpi {VERSION}. The wrapper's --help shows its options.", job),
             (f"For each node. The layout: {self.layout}.", sizes),
@@ -139,7 +134,7 @@ class Submission:
             ("Node 0 collects what all ranks print.", streams),
             ("Else some errors would restart the job for ever.", self._policy),
         ]  # fmt: skip
-        appended = "".join(f"{key} = {text}\n" for key, text in own.values())
+        appended = "".join(f"{one.spelled} = {one.value}\n" for one in own.values())
         return "\n".join(filter(None, (submit_text.render(sections), appended, "queue\n")))
 
     def write(self, force: bool = False) -> Path:
@@ -210,15 +205,13 @@ class Submission:
 
 def stream_file(plan: Submission, name: str, job: str) -> str:
     """The file that will hold the job's `output` or `error`."""
-    pattern = plan._own.get(name, ("", f"{plan._stem}-$(Cluster).{name[:3]}"))[1]
+    pattern = plan._own[name].value if name in plan._own else plan._streams[name]
     pattern = re.sub(r"(?i)\$\((node|process|procid)\)", "0", pattern)
     return re.sub(r"(?i)\$\(cluster(id)?\)", job.partition(".")[0], pattern)
 
 
-def _name(chosen: str | None, command: Sequence[str]) -> str:
+def _default_name(command: Sequence[str]) -> str:
     """For `python3 -u train.py`, the script says more than the interpreter."""
-    if chosen:
-        return chosen
     return re.sub(r"[^\w.+-]+", "_", Path(script_of(command) or command[0]).stem) or "job"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.access.submit_file.syntax import QUEUE, statements
+from condor_mpi.access.submit_file.syntax import QUEUE, Statement, statements
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
@@ -26,16 +26,16 @@ _OURS = {
 }
 
 
-def universe_lines(nodes: int, own: dict[str, tuple[str, str]]) -> dict[str, str]:
+def universe_lines(nodes: int, own: dict[str, Statement]) -> dict[str, str]:
     """One node needs no dedicated scheduler. Only a parallel job has chirp and $(Node) unasked."""
     if nodes > 1:
         return {"universe": "parallel", "machine_count": str(nodes)}
-    used = any("$(node)" in text.lower() for _, text in own.values())  # else condor_submit warns
+    used = any("$(node)" in one.value.lower() for one in own.values())  # else condor_submit warns
     return {"universe": "vanilla", "want_io_proxy": "true", "Node": "0" * used}
 
 
-def own_lines(lines: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Raw submit lines, each as its spelling and value under its usual key."""
+def own_lines(lines: Sequence[str]) -> dict[str, Statement]:
+    """Raw submit lines, each under its usual key."""
     found = {}
     for one in statements("\n".join(lines).replace("\r\n", "\n")):
         if one.key in _OURS:
@@ -44,20 +44,25 @@ def own_lines(lines: Sequence[str]) -> dict[str, tuple[str, str]]:
                 next_step=f"{_OURS[one.key]}.",
             )
         if one.key and not one.lines[-1].rstrip().endswith("\\"):
-            found[one.key] = one.spelled, one.value
+            found[one.key] = one
         elif one.lines[0].strip()[:1] not in ("", "#"):
             raise UsageError(f"--append {shown(one.lines[0])}: write it as 'key = value'.")
     return found
 
 
-def policy_lines(options: RunOptions, own: dict[str, tuple[str, str]]) -> dict[str, str]:
+def take(own: dict[str, Statement], key: str) -> str:
+    """Remove the user's line with this key, and return its value; empty if there is none."""
+    return own.pop(key).value if key in own else ""
+
+
+def policy_lines(options: RunOptions, own: dict[str, Statement]) -> dict[str, str]:
     """Takes the lines out of `own` that would otherwise replace ours, and joins them."""
     starts = submit_text.CHECKPOINTING_STARTS if options.checkpoint else submit_text.STARTS
-    hold = own.pop("periodic_hold", ("", ""))[1]
+    hold = take(own, "periodic_hold")
     lines = submit_text.restart_policy(max(starts, 2 * options.max_restarts), hold)
     # HTCondor removes a job if either its retry rule or on_exit_remove says so.
     if options.checkpoint and not own.keys() & {"max_retries", "retry_until"}:
-        remove = own.pop("on_exit_remove", ("", ""))[1]
+        remove = take(own, "on_exit_remove")
         requeue = submit_text.REQUEUE
         lines["on_exit_remove"] = f"({requeue}) && ({remove})" if remove else requeue
     return lines
