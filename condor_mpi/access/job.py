@@ -66,7 +66,7 @@ class Job:
             yield status, tail.more(last=status.ended)
 
     def wait(self, timeout: float | None = None) -> int:
-        """Return the job's exit code, once all its output is home. A removed job's is 143.
+        """Return the job's exit code, once all its output has arrived. A removed job's is 143.
 
         Raises `WaitTimeoutError` after `timeout` seconds, and `NoExitCodeError` for a job that is
         held with no `periodic_release`.
@@ -85,7 +85,7 @@ class Job:
         """The output so far, in pieces; with `follow`, until the job ends or is held.
 
         `node`, `rank` and `attempt` select from it. With `file`, it is that file of `node` (by
-        default node 0) instead: from the node while the job runs, and then from what came home.
+        default node 0) instead: from the node while the job runs, then from the job's directory.
         """
         info = self._info.refresh()
         if file is not None:

@@ -84,9 +84,8 @@ class OutputTail:
             if self._only in (None, attempt.number):
                 new = _AttemptTail(self._info.record, attempt.number)
                 tail = self._tails.setdefault(attempt.number, new)
-                yield from (
-                    tail.rest() if last or attempt is not attempts[-1] else tail.indexed(False)
-                )
+                over = last or attempt is not attempts[-1]
+                yield from tail.rest() if over else tail.indexed(complete=False)
 
 
 def select_output(

@@ -140,15 +140,14 @@ def _node(attempt: Attempt, member: Line, usage: Line, spans: list[Span]) -> Nod
         for line in attempt.all("uploaded")
         if line["node"] == node
     ]
+    offered = usage.get("wall_seconds", 0) * member["cpus"]
     return NodeReport(
         **_used(usage),
         node=node,
         host=member["host"],
         cpus=member["cpus"],
         memory_bytes=member["memory_bytes"],
-        cpu_efficiency=_efficiency(
-            program_cpu(usage), usage.get("wall_seconds", 0) * member["cpus"]
-        ),
+        cpu_efficiency=_efficiency(program_cpu(usage), offered),
         lost=lost.get("why"),
         timeline=timeline,
         ranks=[RankReport(**_used(rank), rank=rank["rank"]) for rank in usage.get("ranks", ())],
@@ -228,7 +227,8 @@ def report_of(info: JobInfo, fresh_usage: Line | None) -> Report:
         used["cpu_seconds"] = info.get("CondorMpiCpuSeconds", 0)
         used["wall_seconds"] = info.get("CondorMpiWallSeconds", 0)
         used["peak_memory_bytes"] = int(info.get("CondorMpiPeakMemoryMB", 0)) << 20
-    shares = [(_offered(a.wall_seconds, a.nodes), a.cpu_efficiency or 0) for a in attempts]
+    offered = [_offered(each.wall_seconds, each.nodes) for each in attempts]
+    busy = [seconds * (each.cpu_efficiency or 0) for each, seconds in zip(attempts, offered)]
     submitted, started = info.get("QDate"), info.get("JobStartDate")
     return Report(
         **{name: round(total, 3) for name, total in used.items()},
@@ -240,9 +240,7 @@ def report_of(info: JobInfo, fresh_usage: Line | None) -> Report:
         command=status.command,
         queued_seconds=started - submitted if started and submitted else None,
         phase_seconds=_totals([part for each in attempts for part in each.phase_seconds.items()]),
-        cpu_efficiency=_efficiency(
-            sum(o * share for o, share in shares), sum(o for o, _ in shares)
-        ),
+        cpu_efficiency=_efficiency(sum(busy), sum(offered)),
         imbalance=next((a.imbalance for a in attempts[::-1] if a.imbalance is not None), None),
         attempts=attempts,
     )

@@ -61,9 +61,8 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
     if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
         changed = info.get("EnteredCurrentStatus", 0)
         last = pairs[-1][1]
-        if last.how == "held" or (
-            last.how == "evicted" and not last.reason and last.end >= changed
-        ):
+        evicted_for_it = last.how == "evicted" and not last.reason and last.end >= changed
+        if last.how == "held" or evicted_for_it:
             pairs.pop()
     # HTCondor may take a second shadow only to log the end.
     return [pair for pair in pairs if pair[1].how != "ended"]

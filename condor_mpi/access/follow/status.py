@@ -46,7 +46,7 @@ class NodeStatus:
 
 @dataclass(frozen=True)
 class Delivery:
-    """Output that is being delivered. `waiting_for` is what holds it up, if anything does."""
+    """Output on its way to the job's directory. `waiting_for` is whatever holds it up."""
 
     bytes_sent: int
     bytes_total: int
@@ -253,9 +253,8 @@ def describe(status: Status) -> str:
             text += f", {status.cpus_busy:.1f} of {cpus} busy"
         return text
     if delivery := status.delivery:
-        text = (
-            f"delivering {format_size(delivery.bytes_sent)} of {format_size(delivery.bytes_total)}"
-        )
+        sent, total = format_size(delivery.bytes_sent), format_size(delivery.bytes_total)
+        text = f"delivering {sent} of {total}"
         if delivery.waiting_for:
             return f"{text}, held up: {delivery.waiting_for}"
         if delivery.bytes_per_second:

@@ -60,8 +60,7 @@ def _stays_held(info: JobInfo) -> bool:
     if state_of(info) != "held" or info.get("HoldReasonCode") == _SPOOLING_INPUT:
         return False
     assert info.ad is not None
-    releases = "PeriodicRelease" in info.ad and str(info.ad.lookup("PeriodicRelease"))
-    return releases in (False, "false")
+    return "PeriodicRelease" not in info.ad or str(info.ad.lookup("PeriodicRelease")) == "false"
 
 
 def _check_shadow(info: JobInfo) -> None:
