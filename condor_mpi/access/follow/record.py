@@ -151,6 +151,7 @@ class Attempt:
     number: int
     events: list[Line] = field(default_factory=list)
     late_usage: list[Line] = field(default_factory=list)  # which a long job keeps apart
+    late_usage_as_of: int = 0  # when its file had last changed
 
     def all(self, *names: str) -> list[Line]:
         return [line for line in self.events if line["event"] in names]
@@ -220,7 +221,6 @@ class Record:
         self._identity: tuple[int, int] | None = None
         self._tail = LineTail(self._events)
         self._attempts: dict[int, Attempt] = {}
-        self._usage_read: dict[Path, int] = {}  # when each file had last changed
 
     def exists(self) -> bool:
         return os.path.isfile(self._events)
@@ -245,10 +245,10 @@ class Record:
     def _read_late_usage(self, attempt: Attempt) -> None:
         path = self.stream(attempt.number, "usage.jsonl")
         with suppress(OSError):
-            if self._usage_read.get(path) != (changed := path.stat().st_ctime_ns):
+            if attempt.late_usage_as_of != (changed := path.stat().st_ctime_ns):
                 lines = filter(_usable, decode_lines(path.read_bytes()))
                 attempt.late_usage = [line for line in lines if line["event"] == "usage"]
-                self._usage_read[path] = changed
+                attempt.late_usage_as_of = changed
 
     def header(self) -> Line:
         """The latest `attempt` event; empty if there is none."""

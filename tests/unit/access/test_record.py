@@ -204,6 +204,15 @@ def test_newest_whole_usage_counts_also_from_its_own_file(data, cpu_seconds):
         assert cpu_seconds_of(job) == cpu_seconds_of(Job(folder)) == cpu_seconds
 
 
+def test_late_usage_is_read_again_when_the_events_are_replaced():
+    with record_of(encoded(EVENTS)) as folder:
+        (folder / "attempt-1.usage.jsonl").write_bytes(encoded([usage_event(9, 3)]))
+        assert cpu_seconds_of(job := Job(folder)) == 9
+        (folder / "new").write_bytes(encoded(EVENTS))
+        (folder / "new").replace(folder / "events.jsonl")
+        assert cpu_seconds_of(job) == 9
+
+
 def why_with(**changes):
     """`changes` are fields, by the name of their event."""
     events = [{**event, **changes.get(event["event"], {})} for event in EVENTS]
