@@ -61,7 +61,7 @@ class Attempt:
         self.answers_due = Deadline(tasks.clock)  # after a stop signal
         self.signals: dict[int, Signalled] = {}  # by node
         self.saved: Sequence[Entry] = ()  # the files of the newest checkpoint
-        self.unwritten = 0  # pieces of work that `in_background` has not finished
+        self.unwritten: list[object] = []  # the tasks of `in_background`, the oldest first
         self._announced: set[str] = set()
 
     @property
@@ -187,14 +187,15 @@ class Attempt:
             return None
 
     def in_background(self, what: str, work: Callable[[], object]) -> None:
-        """`try_to`, beside whatever else goes on. The attempt's end waits a little for it."""
+        """`try_to`, in the order of these calls. The attempt's end waits a little for it."""
 
         def run() -> Task[None]:
+            yield lambda: self.unwritten[0] is task
             yield from self.try_to(what, work, self.for_files())
-            self.unwritten -= 1
+            del self.unwritten[0]
 
-        self.unwritten += 1
-        self.tasks.start(run())
+        self.unwritten.append(task := run())
+        self.tasks.start(task)
 
     def waiting_for(self, trouble: str) -> None:
         self.port.record("waiting", why=trouble)

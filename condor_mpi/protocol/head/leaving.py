@@ -79,17 +79,13 @@ class Leaving:
         if attempt.options.checkpoint:
             attributes["CondorMpiRequeue"] = requeue
         fields = {"attempt": attempt.number, "requeue": requeue, "usage": self._job_usage.total}
-
-        def announce() -> None:
-            for text in texts:
-                store.announce(text)
-
+        # The ledger comes first, as a busy schedd can hold up the attributes for long.
         attempt.in_background("note the end", partial(store.note, "ended", **fields))
         attempt.in_background("set the job's attributes", partial(store.publish, attributes))
         if len(attempt.nodes.members) < attempt.facts.nodes:
             attempt.in_background("close the meeting", partial(store.close_meeting, exit_code))
-        if texts:
-            attempt.in_background("write to the job's log", announce)
+        for text in texts:
+            attempt.in_background("write to the job's log", partial(store.announce, text))
         yield from attempt.tasks.until(
             lambda: (not attempt.unwritten and port.flushed()) or self._release_by.passed,
             _LAST_WRITES,
