@@ -7,6 +7,7 @@ from support.simulation.faults import Faults
 from support.simulation.rank import Rank
 from support.simulation.scenario import AGAIN
 
+from condor_mpi.protocol.requests import Inspect
 from condor_mpi.protocol.tasks import never
 
 
@@ -56,3 +57,23 @@ def test_a_late_answer_does_not_make_a_silence_out_of_two_nodes_that_wrote_in_tu
     world.after(9.2, Faults(world).strike, Event("cable", node=1, seconds=10))
     world.run()
     assert world.exit_code == 0
+
+
+def test_a_job_that_is_suspended_while_it_is_inspected_is_not_inspected_again(monkeypatch):
+    monkeypatch.setattr(Rank, "be_heard", lambda *_: None)
+    world = Job(Scenario(options=OPTIONS._replace(silence_limit=5), lifetime=300)).next_attempt()
+    node = world.nodes[1]
+
+    def inspections():
+        return sum(isinstance(request, Inspect) for request in node.asked)
+
+    def suspend_before_the_answer():
+        yield inspections
+        yield from node.tasks.until(never, 1)
+        world.owner.command(Event("suspend", seconds=60))
+
+    for number in (0, 1):
+        world.after(4, Faults(world).strike, Event("hang", node=number, seconds=5))
+    node.tasks.start(suspend_before_the_answer())
+    world.run()
+    assert world.exit_code == 124 and inspections() == 2

@@ -26,6 +26,7 @@ def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
     while (yield from attempt.run_for(max(attempt.last_output, last_write) + limit)):
         if watch.read() < attempt.last_output + limit:
             continue
+        yield from attempt.while_undecided(lambda: watch.running)
         asked_at = watch.read()  # a quick answer says nothing of the time until the slowest
         round_ = attempt.nodes.ask_all(requests.Inspect(), attempt.for_files())
         yield from round_.wait(attempt.decided)
