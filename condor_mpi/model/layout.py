@@ -1,4 +1,4 @@
-"""How many ranks run on which node."""
+"""How many ranks run on which node, and how the MPI's launcher is told so."""
 
 from __future__ import annotations
 
@@ -27,6 +27,23 @@ class Layout(NamedTuple):
             f"({self.counts[0] if even else some(self.counts)} per node), "
             f"{plural(self.threads, 'thread')} each"
         )
+
+
+class LauncherArguments(NamedTuple):
+    counts: Sequence[int]  # ranks on each node
+    programs: Sequence[int]  # ranks of each program, as in `mpirun -n 1 a : -n 3 b`
+    interfaces: Sequence[str]  # those of all nodes
+    extra: Sequence[str]
+    # Node 0 fills these in.
+    agent: str = ""
+    hostfile: str = ""
+    shim: Sequence[str] = ()
+
+    def segments(self, wdir_option: str) -> list[str]:
+        words: list[str] = []
+        for ranks in self.programs:
+            words += [":", wdir_option, "/", "-n", str(ranks), *self.shim]
+        return words[1:]
 
 
 def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Callable
 
 from condor_mpi.model.installation import OPEN_MPI, Installation
+from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.model.tuples import NamedTuple
 
 Environment = Mapping[str, str]
@@ -29,22 +30,6 @@ class Place(NamedTuple):
     shared_memory: str  # a folder for this node's segments
     # Given node 0's address and a port that is open on its 127.0.0.1, one that leads there on ours.
     relay: Callable[[str, int], int]
-
-
-class LauncherArguments(NamedTuple):
-    counts: Sequence[int]  # ranks on each node
-    programs: Sequence[int]  # ranks of each program, as in `mpirun -n 1 a : -n 3 b`
-    interfaces: Sequence[str]  # those of all nodes
-    agent: str
-    hostfile: str
-    shim: Sequence[str]
-    extra: Sequence[str]
-
-    def segments(self, wdir_option: str) -> list[str]:
-        words: list[str] = []
-        for ranks in self.programs:
-            words += [":", wdir_option, "/", "-n", str(ranks), *self.shim]
-        return words[1:]
 
 
 class Adapter:

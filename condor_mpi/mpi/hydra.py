@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from condor_mpi.mpi.adapter import Adapter, Environment, LauncherArguments
+from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.mpi.adapter import Adapter, Environment
 
 
 class Hydra(Adapter):

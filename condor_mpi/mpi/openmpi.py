@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from condor_mpi.mpi.adapter import Adapter, Environment, LauncherArguments, alias
+from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.mpi.adapter import Adapter, Environment, alias
 
 _FEW_PAIRS = 256
 

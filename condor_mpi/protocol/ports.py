@@ -7,7 +7,7 @@ from typing import Callable, Protocol, TypeVar
 
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.manifest import Entry
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.protocol.tasks import Task
 
 T = TypeVar("T")
@@ -83,15 +83,7 @@ class HeadPort(Protocol):
 
     def record(self, event: str, **fields: object) -> None: ...
 
-    def start_launcher(
-        self,
-        launch: int,
-        mpi: Installation,
-        counts: Sequence[int],
-        programs: Sequence[int],
-        interfaces: Sequence[str],
-        extra: Sequence[str],
-    ) -> None: ...
+    def start_launcher(self, launch: int, arguments: LauncherArguments) -> None: ...
 
     def spare_port(self) -> int:
         """A port on node 0 that nothing listens on."""

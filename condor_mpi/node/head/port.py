@@ -6,14 +6,14 @@ import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.paths import RecordPaths
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.version import VERSION
 from condor_mpi.node.boot.leaving import end_loop, message_bytes
@@ -28,7 +28,6 @@ from condor_mpi.protocol.head.attempt import Facts
 from condor_mpi.protocol.head.head import Head
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
-T = TypeVar("T")
 _STREAM_NAMES = {messages.STDOUT: "stdout", messages.STDERR: "stderr"}
 
 
@@ -53,9 +52,7 @@ class HeadPort:
         self._to_own_worker: Callable[[Any], object] = lambda message: None
         self._processes: NodeProcesses
         self._listener: link.Listener | None = None
-        self.job_output = JobOutput(
-            self._loop, {1: 1, 2: 2}, options.label, self.written, self._copy
-        )
+        self.job_output = JobOutput(loop, {1: 1, 2: 2}, options.label, self.written, self._copy)
         self.launch_outputs: dict[int, JobOutput] = {}  # of the launches that a script has started
         self.record(
             "attempt",
@@ -176,27 +173,12 @@ class HeadPort:
         self.job_output.put(0, messages.Output(0, messages.SUPERVISOR, messages.STDERR, data))
         self.record("message", text=text)
 
-    def start_launcher(
-        self,
-        launch: int,
-        mpi: Installation,
-        counts: Sequence[int],
-        programs: Sequence[int],
-        interfaces: Sequence[str],
-        extra: Sequence[str],
-    ) -> None:
+    def start_launcher(self, launch: int, arguments: LauncherArguments) -> None:
         def start() -> None:
             watcher = self.head.running.launches.get(launch)
             if watcher and (ranks := self._processes.launches.get(launch)):
-                given = (
-                    counts,
-                    programs,
-                    interfaces,
-                    extra,
-                    watcher.agent_called,
-                    watcher.launcher_ended,
-                )
-                ranks.with_launcher(lambda launcher: launcher.start_launcher(*given))
+                callbacks = watcher.agent_called, watcher.launcher_ended
+                ranks.with_launcher(lambda launcher: launcher.start_launcher(arguments, *callbacks))
 
         self._loop.post(start)  # after our own worker has had its Start
 

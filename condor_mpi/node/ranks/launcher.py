@@ -14,7 +14,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Callable, Optional
 
-from condor_mpi.mpi.adapter import Adapter, LauncherArguments
+from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import bind_in
 from condor_mpi.node.ranks.reaper import Reaper
@@ -102,26 +103,18 @@ class Launcher:
         self._loop.watch(self._descriptors.fileno(), self._receive_descriptor)
 
     def start_launcher(
-        self,
-        counts: Sequence[int],
-        programs: Sequence[int],
-        interfaces: Sequence[str],
-        extra: Sequence[str],
-        on_agent: Callable[[int, str], object],
-        on_end: Ended,
+        self, given: LauncherArguments, on_agent: Callable[[int, str], object], on_end: Ended
     ) -> Task[None]:
         self._on_agent = on_agent
         agent = f"{self.folder}/condor-mpi-agent"
         try:
-            hosts = self._adapter.hostfile(counts)
+            hosts = self._adapter.hostfile(given.counts)
             hostfile = yield from self._loop.in_thread(lambda: self._write("hosts", hosts))
         except OSError as error:
             on_end(1, f"{self.folder}/hosts: {error.strerror}")
             return
         shim = ["/bin/sh", "-c", '. "$CONDOR_MPI_LAUNCH/shim"']
-        argv = self._adapter.command(
-            LauncherArguments(counts, programs, interfaces, agent, hostfile, shim, extra)
-        )
+        argv = self._adapter.command(given._replace(agent=agent, hostfile=hostfile, shim=shim))
         hidden = self._adapter.daemon_environment()
         environment = {name: v for name, v in self._environment.items() if name not in hidden}
         self._start(argv, {**environment, **self._adapter.launcher_environment()}, on_end)

@@ -211,7 +211,7 @@ class NodeProcesses:
     def any_left(self) -> bool:
         return children.has_children()
 
-    def signal_strays(self, kill: bool, patience: float) -> Task[Sequence[str]]:
+    def signal_strays(self, kill: bool) -> Task[Sequence[str]]:
         def send() -> Sequence[str]:
             from condor_mpi.process import tree
 

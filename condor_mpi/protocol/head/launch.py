@@ -11,15 +11,8 @@ from collections.abc import Sequence
 
 from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.installation import MVAPICH, OPEN_MPI, Installation
-from condor_mpi.model.layout import Layout
-from condor_mpi.model.outcome import (
-    FAILED,
-    FINISHED,
-    LOST,
-    Outcome,
-    RankEnd,
-    describe_status,
-)
+from condor_mpi.model.layout import LauncherArguments, Layout
+from condor_mpi.model.outcome import FAILED, FINISHED, LOST, Outcome, RankEnd, describe_status
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import messages, requests
@@ -54,7 +47,7 @@ class Launch:
         self._running: dict[int, int] = {}  # ranks by node
         self._unlaunched: set[int] = set()
         self._causes: list[tuple[int, Outcome]] = []
-        self._failures: list[RankEnd] = []
+        self.failures: list[RankEnd] = []
         self._left: list[RankEnd] = []  # exited with 0, but the others may be waiting for them
         self._undismissed: set[int] = set()
         self._dismissed: RankEnd | None = None
@@ -99,7 +92,7 @@ class Launch:
         if end.initialized and end.finalized is None:
             self._undismissed.add(node)
         if end.failed:
-            self._failures.append(end)
+            self.failures.append(end)
             self._causes.append((self._suspicion(end), self._blame(end)))
         elif self._plan.mpi and not end.finalized:
             self._left.append(end)
@@ -183,9 +176,8 @@ class Launch:
             interfaces = sorted({self._nodes.members[node].interface for node in self._running})
             sizes = [program.ranks for program in plan.programs]
             extra = [*self._attempt.options.mpi_arg, *plan.extra]
-            self._attempt.port.start_launcher(
-                self.number, plan.mpi, plan.layout.counts, sizes, interfaces, extra
-            )
+            arguments = LauncherArguments(plan.layout.counts, sizes, interfaces, extra)
+            self._attempt.port.start_launcher(self.number, arguments)
 
     def _suspect(self) -> bool:
         return bool(self._left) and self._initializing
@@ -214,7 +206,7 @@ class Launch:
         if leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
             rating, outcome = _CLEAR, self._deserted(leaver)
         others = [
-            f"rank {end.rank} {end.how()}" for end in self._failures if end.rank != outcome.rank
+            f"rank {end.rank} {end.how()}" for end in self.failures if end.rank != outcome.rank
         ]
         if others and outcome.rank is not None:
             outcome = outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
@@ -236,7 +228,7 @@ class Launch:
 
     def linger(self, outcome: Outcome) -> Task[None]:
         """After a rank's failure, give the others the time in which they may still end well."""
-        first = next((end for end in self._failures if end.rank == outcome.rank), None)
+        first = next((end for end in self.failures if end.rank == outcome.rank), None)
         if not first or first.status < 0 or first.aborted:
             return
         options, seconds = self._attempt.options, min(_LINGER, self._attempt.options.grace)
@@ -246,13 +238,8 @@ class Launch:
             self._dismiss()
             seconds = options.grace
         yield from self._tasks.until(
-            lambda: not self._running or self._launcher_gone or self._attempt.hurried,
-            seconds,
+            lambda: not self._running or self._launcher_gone or self._attempt.hurried, seconds
         )
-
-    @property
-    def failures(self) -> Sequence[RankEnd]:
-        return self._failures
 
     @property
     def running(self) -> bool:

@@ -34,7 +34,7 @@ class Processes(Protocol):
 
     def any_left(self) -> bool: ...
 
-    def signal_strays(self, kill: bool, patience: float) -> Task[Sequence[str]]:
+    def signal_strays(self, kill: bool) -> Task[Sequence[str]]:
         """TERM, once, or KILL for whatever still runs. Returns what that was."""
 
 
@@ -83,11 +83,11 @@ class Stopping:
 
         if (yield from self._tasks.until(gone, 5 * _POLL)):
             return ()
-        yield from processes.signal_strays(False, self._at_most(_TO_LOOK))
+        yield from processes.signal_strays(False)
         yield from self._tasks.until(lambda: gone() or self.kill_by.passed, max(deadline.left, 0.5))
         last = Deadline(self._tasks.clock, self._at_most(_AFTER_KILL))
         while not gone():
-            survivors = yield from processes.signal_strays(True, self._at_most(_TO_LOOK))
+            survivors = yield from processes.signal_strays(True)
             if last.passed:
                 return survivors
             yield from self._tasks.until(gone, _POLL)

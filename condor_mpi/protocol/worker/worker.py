@@ -123,14 +123,11 @@ class Worker:
             self._port.send(messages.Answer(id_, (yield from self._perform(id_, request))))
         except GaveUp:
             self._port.send(messages.Answer(id_, None, Problem("it was cancelled"), OUR_FAILURE))
+        except CondorMpiError as error:
+            self._port.send(messages.Answer(id_, None, error.problem, error.exit_code))
         except Exception as error:
-            ours = (
-                error
-                if isinstance(error, CondorMpiError)
-                else CondorMpiError(str(error) or repr(error))
-            )
-            problem = Problem(ours.message, ours.next_step)
-            self._port.send(messages.Answer(id_, None, problem, ours.exit_code))
+            problem = Problem(str(error) or repr(error))
+            self._port.send(messages.Answer(id_, None, problem, OUR_FAILURE))
         self._awaited.discard(id_)
 
     def _perform(self, id_: int, request: Any) -> Task[object]:

@@ -136,7 +136,7 @@ def test_an_openmpiscript_submit_file_needs_only_its_executable_changed(pool, jo
     assert (result.exit_code, result.stdout.count("of 6 sum 15")) == (0, 6)
 
 
-@pytest.mark.parametrize("form", ["./say", "{home}/say", "tools/say", "no-hash-bang", "echo"])
+@pytest.mark.parametrize("form", ["./say", "{job_dir}/say", "tools/say", "no-hash-bang", "echo"])
 def test_program_is_found_however_it_is_named(pool, job_dir, form):
     (job_dir / "tools").mkdir()
     for name in ("say", "tools/say"):

@@ -98,7 +98,7 @@ class Processes:
     def any_left(self):
         return bool(self.stray)
 
-    def signal_strays(self, kill, patience):
+    def signal_strays(self, kill):
         if kill or self.stray == signal.SIGTERM:
             self._node.after(0.01, setattr, self, "stray", None)
         self._world.reach("stray")
