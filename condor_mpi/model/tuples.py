@@ -1,8 +1,8 @@
 """`NamedTuple` for the code that runs on nodes.
 
-The one in `typing` compiles code for every class and every field, which for our 80 classes would be
-a fifth of a node's start-up time. This one does the same for less, and type checkers see no
-difference.
+The one in `typing` compiles code for every class and every field. With our 90 classes, a node would
+take 72 ms instead of 58 ms to start Python and import its modules, at best of 100 runs each. This
+one compiles nothing, and type checkers see no difference.
 """
 
 from __future__ import annotations

@@ -7,6 +7,17 @@ from support.jobs.diaries import recorded, wait_for_record
 
 SAVE_OR_SHOW = """[ -e state ] && exec sha256sum state
 head -c {megabytes}M /dev/urandom >state; sleep 1; touch ready; sleep 999"""
+READ_AT = """
+import os, sys
+sys.path.insert(0, "code.zip")
+from condor_mpi.chirp import client, wire
+chirp = client.Chirp(wire.Connection.from_config(os.environ["_CONDOR_CHIRP_CONFIG"]).exchange)
+for offset in sys.argv[1:]:
+    file = chirp.open("sparse", "r")
+    file.seek(int(offset))
+    print(file.read(12).decode())
+    file.close()
+"""
 
 
 def held_with_a_checkpoint(pool, job_dir, megabytes):
@@ -47,3 +58,22 @@ def test_a_restore_goes_on_from_where_it_broke(pool, job_dir):
             result = job.wait()
             assert hashlib.sha256(begun.read()).hexdigest() == saved
     assert (result.exit_code, result.stdout) == (0, f"{saved}  state\n")
+
+
+def test_a_download_can_resume_beyond_chirps_32_bits(pool, job_dir):
+    offsets = [2**31 - 20, 2**31 + 5, 2**32 + 5, 5 * 2**30]
+    with open(job_dir / "sparse", "wb") as file:
+        for offset in offsets:
+            file.seek(offset)
+            file.write(b"%12d" % offset)
+    (job_dir / "seek.py").write_text(READ_AT)
+    pool.cli("wrapper", "-o", "code.zip", cwd=job_dir)
+    job = pool.submit(
+        job_dir,
+        ["seek.py", *offsets],
+        nodes=1,
+        executable="/usr/bin/python3",
+        transfer_executable=False,
+        transfer_input_files=["seek.py", "code.zip"],
+    )
+    assert job.wait().stdout.split() == [str(offset) for offset in offsets]

@@ -3,26 +3,7 @@
 import shutil
 
 from support import MPIS
-
-OLD = """\
-# A job for the café's cluster
-Universe   = parallel
-prog=hello
-  executable = /usr/share/doc/condor/examples/openmpiscript
-transfer_executable = false
-args = $(prog) one \\
-    two
-GetEnv = True
-RequestCpus = 1
-should_transfer_files = ALWAYS
-transfer_input_file = hello
-when_to_transfer_output = on_exit_or_evict
-output = out.$(NODE)
-error  = err.$(NODE)
-+ParallelShutdownPolicy = "WAIT_FOR_ALL"
-periodic_hold = NoSuchAttribute > 1
-machine_count = 3
-queue"""
+from support.jobs.submit_file import OLD
 
 
 def test_imported_file_runs_with_as_many_ranks_as_before(pool, job_dir):

@@ -12,6 +12,26 @@ DEFAULTS = {
     "should_transfer_files": "YES",
     "when_to_transfer_output": "ON_EXIT",
 }
+# One for `openmpiscript`, written as untidily as real ones are.
+OLD = """\
+# A job for the café's cluster
+Universe   = parallel
+prog=hello
+  executable = /usr/share/doc/condor/examples/openmpiscript
+transfer_executable = false
+args = $(prog) one \\
+    two
+GetEnv = True
+RequestCpus = 1
+should_transfer_files = ALWAYS
+transfer_input_file = hello
+when_to_transfer_output = on_exit_or_evict
+output = out.$(NODE)
+error  = err.$(NODE)
++ParallelShutdownPolicy = "WAIT_FOR_ALL"
+periodic_hold = NoSuchAttribute > 1
+machine_count = 3
+queue"""
 
 
 def quote_arguments(arguments: Sequence[object]) -> str:

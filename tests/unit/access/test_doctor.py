@@ -1,18 +1,8 @@
 """`condor-mpi doctor`, on pools that are healthy and pools that are not."""
 
-import json
-
 import pytest
 
 from condor_mpi.access.doctor.checks import known_faults
-
-
-def doctor(pool, *words):
-    job_dir = pool.workdir()
-    done = pool.cli("doctor", "--json", *words, cwd=job_dir, check=False)
-    result = json.loads(done.stdout)
-    assert done.returncode == (not result["ok"]) and not list(job_dir.iterdir())
-    return result["findings"]
 
 
 @pytest.mark.parametrize(

@@ -6,31 +6,13 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.jobs.submit_file import OLD
 
 from condor_mpi.access.submit_file.importing import convert
 from condor_mpi.access.submit_file.syntax import statements
 from condor_mpi.cli import main
 from condor_mpi.model.errors import UsageError
 
-OLD = """\
-# A job for the café's cluster
-Universe   = parallel
-prog=hello
-  executable = /usr/share/doc/condor/examples/openmpiscript
-transfer_executable = false
-args = $(prog) one \\
-    two
-GetEnv = True
-RequestCpus = 1
-should_transfer_files = ALWAYS
-transfer_input_file = hello
-when_to_transfer_output = on_exit_or_evict
-output = out.$(NODE)
-error  = err.$(NODE)
-+ParallelShutdownPolicy = "WAIT_FOR_ALL"
-periodic_hold = NoSuchAttribute > 1
-machine_count = 3
-queue"""
 BASE = "universe = parallel\nexecutable = openmpiscript\narguments = a\nmachine_count = 2\n"
 
 
