@@ -41,6 +41,7 @@ class RunOptions(NamedTuple):
     silence_limit: float | None = None
     output_files: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    overwrite: bool = False
     transfer_timeout: float | None = None
     max_uploads: int = 4
     keep_dir: str | None = None
@@ -161,6 +162,7 @@ OPTIONS = (
     Option("--silence-limit", "TIME", _limit, "stop with 124 if nothing is printed or written"),
     Option("--output-files", "GLOB", _glob, "deliver only these (default: all that changed)"),
     Option("--exclude", "GLOB", _glob, "do not deliver these"),
+    Option("--overwrite", "", bool, "do not keep the older files that output replaces"),
     Option("--transfer-timeout", "TIME", _limit, "keep delivering (default: run time, 30m to 24h)"),
     Option("--max-uploads", "N", parse_count, "nodes that upload at once (default: 4)"),
     Option("--keep-dir", "DIR", _absolute, "keep output here on the nodes until it is home"),
