@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from condor_mpi.access.follow.restarts import Restart
     from condor_mpi.access.follow.status import Delivery, NodeStatus, Status
     from condor_mpi.access.job import Job
+    from condor_mpi.access.records.recovery import Recovery
     from condor_mpi.access.submit.submission import (
         NeverFitsError,
         Submission,
@@ -59,6 +60,7 @@ __all__ = [
     "NodeStatus",
     "Output",
     "RankReport",
+    "Recovery",
     "Report",
     "Restart",
     "ScheddError",

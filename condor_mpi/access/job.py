@@ -19,6 +19,7 @@ from condor_mpi.access.follow.report import Report, report_of
 from condor_mpi.access.follow.status import Status, current_attempt, status_of
 from condor_mpi.access.follow.watching import final_code, watch
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.records.recovery import Recovery, recover
 from condor_mpi.access.why.explanation import Explanation, explain
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
@@ -139,6 +140,10 @@ class Job:
                 f"job {self.id} is in no queue that can be reached from here.",
                 next_step=f"`condor-mpi stop {self.id}`.",
             )
+
+    def recover(self) -> Recovery:
+        """Put the output that waits in the run record into the job's directory."""
+        return recover(self._info.refresh())
 
     def ls(self, *paths: str, node: int = 0) -> list[NodeFile]:
         """List files, or what folders hold, in a running node's working directory."""

@@ -31,7 +31,7 @@ def _stat(line: bytes) -> Stat:
     fields = line.split()
     if len(fields) != 13 or not all(field.lstrip(b"-").isdigit() for field in fields):
         raise OSError(errno.EIO, "The access point could not describe the file")
-    return Stat(mode=int(fields[2]), size=int(fields[7]), mtime=int(fields[11]))
+    return Stat(*(int(fields[place]) for place in (2, 7, 11, 0, 1, 5)))
 
 
 class Chirp:
@@ -107,6 +107,9 @@ class Chirp:
         names = self.request("getdir", self._at(path), follows=wire.BYTES)[1].split(b"\n")
         return [os.fsdecode(name) for name in names if name]
 
+    def readlink(self, path: str) -> str:
+        return os.fsdecode(self.request("readlink", self._at(path), 4096, follows=wire.BYTES)[1])
+
     def rename(self, old: str, new: str) -> None:
         self.request("rename", self._at(old), posixpath.join(self.root, new))
 
@@ -150,6 +153,7 @@ class Chirp:
 class ChirpFile:
     def __init__(self, chirp: Chirp, descriptor: int, path: str, opened: Stat) -> None:
         self._chirp, self.descriptor, self.path, self.opened = chirp, descriptor, path, opened
+        self._position = 0
 
     def write(self, data: bytes) -> None:
         """Writes nothing for no data: a `write` of 0 bytes kills the starter."""
@@ -160,11 +164,13 @@ class ChirpFile:
             )
             if count == 0:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
-            data = data[count:]
+            data, self._position = data[count:], self._position + count
 
     def read(self, size: int) -> bytes:
         size = max(1, min(size, LARGEST_PIECE))
-        return self._chirp.request("read", self.descriptor, size, follows=wire.BYTES, file=self)[1]
+        data = self._chirp.request("read", self.descriptor, size, follows=wire.BYTES, file=self)[1]
+        self._position += len(data)
+        return data
 
     def seek(self, offset: int) -> None:
         """Chirp's numbers have 32 bits, so this moves on in steps.
@@ -174,8 +180,12 @@ class ChirpFile:
         """
         for at in range(0, offset, _LONGEST_STEP):
             step = min(offset - at, _LONGEST_STEP)
-            wraps = bool((at + step) & 1 << 31)
+            self._position += step
+            wraps = bool(self._position & 1 << 31)
             self._chirp.request("lseek", self.descriptor, step, 1, file=self, unchecked=wraps)
+
+    def sync(self) -> None:
+        self._chirp.request("fsync", self.descriptor, file=self)
 
     def close(self) -> None:
         self._chirp.request("close", self.descriptor, file=self)

@@ -41,6 +41,7 @@ class WorkerPort:
         self.commands = RankCommands(node, attempt)
         self.processes = NodeProcesses(loop, self.commands, reaper, files.folder, send)
         self._on_threads: dict[type, Callable[..., object]] = {
+            requests.HashInputs: self._hash_inputs,
             requests.Prepare: self._prepare,
             requests.Identify: node.identify,
             requests.Diagnose: self._diagnose,
@@ -96,6 +97,10 @@ class WorkerPort:
         if isinstance(request, requests.Inspect):
             return (yield from self.processes.inspect())
         return (yield from self._loop.in_thread(partial(self._on_threads[type(request)], *request)))
+
+    def _hash_inputs(self) -> list[str]:
+        self._files.folder.hash_inputs()
+        return list(self._node.site.transferred)
 
     def _prepare(self, command: list[str], note_inputs: bool) -> requests.Prepared:
         self._files.check_keep_dir()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Callable, Protocol, TypeVar
 
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.files.commit_rules import Committed, Merged, Plan, Survey
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.protocol.tasks import Task
@@ -14,8 +15,43 @@ T = TypeVar("T")
 OnRetry = Callable[[str], object]  # is told why a try has failed
 
 
+class JobDirectory(Protocol):
+    """The user's files on the access point. These calls block, like those of `Store`."""
+
+    def survey(self, entries: Sequence[Entry]) -> Survey: ...
+
+    def choose_staging(self, attempt: int, entries: Sequence[Entry], final: bool) -> list[Entry]:
+        """Give each entry its `staged` path."""
+
+    def open_staging(self) -> None:
+        """Make the record's folder for staged files, which is closed to others."""
+
+    def still_staged(self, entries: Sequence[Entry]) -> list[Entry]: ...
+
+    def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Those that seem to have their names already."""
+
+    def remove_partials(self, entries: Sequence[Entry]) -> None: ...
+
+    def changes_inputs(self, plan: Plan) -> bool:
+        """Whether a restart after this commit would be sent other inputs."""
+
+    def merge(self, entries: Sequence[Entry], done: Committed) -> Merged: ...
+
+    def discard(self, staged: Iterable[str]) -> None: ...
+
+    def commit(self, plan: Plan, done: Committed) -> None:
+        """Raises OSError if a file could not be placed, once all the others are."""
+
+    def replaced(self) -> str:
+        """A line about the older files that this job has set aside, if there are any."""
+
+
 class Store(Protocol):
     """The access point. These calls block, so they run only inside `HeadPort.in_thread`."""
+
+    @property
+    def directory(self) -> JobDirectory: ...
 
     def note(self, event: str, **fields: object) -> None:
         """Append to the ledger."""
@@ -26,26 +62,12 @@ class Store(Protocol):
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Keep this statement and the one before it, in place of all earlier ones."""
 
-    def save_manifest(self, entries: Sequence[Entry]) -> None: ...
+    def save_manifest(self, attempt: int, entries: Sequence[Entry]) -> None: ...
 
     def secure_result(self, entries: Sequence[Entry]) -> Mapping[str, int]:
         """Store the manifest and the ranks' output so far. Returns each stream's length."""
 
     def load_manifest(self, attempt: int) -> Sequence[Entry] | None: ...
-
-    def remove_partials(self, entries: Sequence[Entry]) -> None: ...
-
-    def delivered(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """Those that are in the job's directory already."""
-
-    def in_the_way(self, entries: Sequence[Entry]) -> Collection[str]:
-        """Where the job's directory has a folder and `entries` need a file, or the reverse."""
-
-    def unlock_folders(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """Open the folders that an earlier delivery left read-only, and return them."""
-
-    def finish_folders(self, entries: Sequence[Entry]) -> None:
-        """Give folders their modes and times."""
 
     def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
         """Complete an earlier attempt's recorded output. Returns whether it is whole."""

@@ -11,6 +11,10 @@ from condor_mpi.model.tuples import NamedTuple
 EVERY_LAUNCH = 0
 
 
+class HashInputs(NamedTuple):
+    """Note what the node was sent. Answered with where on the access point that came from."""
+
+
 class Prepare(NamedTuple):
     """Run the setup scripts, and find the MPI and the program."""
 
@@ -91,6 +95,7 @@ class Listed(NamedTuple):
     # What the submit file says for this node, which `$(Node)` makes differ.
     expected: Sequence[str] = ()
     remaps: Sequence[tuple[str, str]] = ()
+    left_out: Sequence[str] = ()  # each path that cannot be delivered, and why
 
 
 class ListFiles(NamedTuple):
@@ -107,7 +112,7 @@ class Checksum(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """From each entry's `source` on the node to its `name` on the access point."""
+    """From each entry's `source` on the node to its `staged` path or `name` on the access point."""
 
     entries: Sequence[Entry]
     is_output: bool = False
@@ -125,6 +130,7 @@ class Download(NamedTuple):
 class Transferred(NamedTuple):
     checksums: Mapping[str, str]  # of what has arrived, by name
     problem: str  # why the rest has not
+    unreadable: Sequence[str] = ()  # the names of those that no waiting will bring
 
 
 class FindKept(NamedTuple):

@@ -10,7 +10,8 @@ _FLAGS = {"r": os.O_RDONLY, "w": os.O_WRONLY, "a": os.O_APPEND, "c": os.O_CREAT,
 
 
 def _stat(found: os.stat_result) -> Stat:
-    return Stat(found.st_mode, found.st_size, int(found.st_mtime))
+    mtime = int(found.st_mtime)
+    return Stat(found.st_mode, found.st_size, mtime, found.st_dev, found.st_ino, found.st_gid)
 
 
 class LocalFile:
@@ -26,7 +27,10 @@ class LocalFile:
         return os.read(self._descriptor, size)
 
     def seek(self, offset: int) -> None:
-        os.lseek(self._descriptor, offset, os.SEEK_SET)
+        os.lseek(self._descriptor, offset, os.SEEK_CUR)
+
+    def sync(self) -> None:
+        os.fsync(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -34,10 +38,10 @@ class LocalFile:
 
 class LocalFiles:
     def __init__(self, root: str) -> None:
-        self._root = root
+        self.root = root
 
     def _at(self, path: str) -> str:
-        return os.path.join(self._root, path)
+        return os.path.join(self.root, path)
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> LocalFile:
         return LocalFile(os.open(self._at(path), sum(_FLAGS[flag] for flag in flags), mode))
@@ -47,6 +51,9 @@ class LocalFiles:
 
     def listdir(self, path: str) -> list[str]:
         return os.listdir(self._at(path))
+
+    def readlink(self, path: str) -> str:
+        return os.readlink(self._at(path))
 
     def rename(self, old: str, new: str) -> None:
         os.rename(self._at(old), self._at(new))

@@ -79,10 +79,10 @@ class _Source:
 
 
 class Mover:
-    """Takes each entry from its `source` to its `name`, and checks its `sha256` if it has one.
+    """Takes each entry from its `source` to its `staged` path, or else to its `name`.
 
-    The preferred route comes first. `partial` starts temporary names. Each pass is made inside
-    `turn`. `saved` are files that the target has already, under their own names.
+    A `sha256` is checked. The preferred route comes first. `partial` starts temporary names. Each
+    pass is made inside `turn`. `saved` are files that the target has already, by their own names.
     """
 
     def __init__(
@@ -103,17 +103,20 @@ class Mover:
         self._bytes_done = self._sent_of_current = 0
         self.checksums: dict[str, str] = {}  # of all that has arrived, by name
         self.trouble = ""  # what it is waiting for
-        self.unreadable = ""
+        self.unreadable: dict[str, str] = {}  # why each will never arrive, by name
         self.over = False
 
     @property
     def bytes_sent(self) -> int:
         return self._bytes_done + self._sent_of_current
 
-    def run(self) -> None:
-        """Blocks until all that can be read has arrived, or until its thread is cancelled."""
+    def run(self, patient: bool = True) -> None:
+        """Blocks until all that can be read has arrived, or until its thread is cancelled.
+
+        Unless `patient`, it raises at the first trouble.
+        """
         try:
-            persist(self._try_each_route)
+            persist(self._try_each_route) if patient else self._try_each_route()
         finally:
             for path in self._begun.values():
                 with suppress(OSError):
@@ -139,7 +142,7 @@ class Mover:
         last: set[int] = set()
         for _ in range(len(self._owed)):
             number, entry = self._owed[0]
-            folder = posixpath.dirname(entry.name)
+            folder = posixpath.dirname(entry.staged or entry.name)
             if failed[folder] == _FAILURES_IN_A_FOLDER:
                 self._owed.rotate(-1)
                 continue
@@ -153,7 +156,7 @@ class Mover:
                 self._bytes_done, self._sent_of_current = self._bytes_done + entry.size, 0
                 in_a_row = failed[folder] = 0
             except _Unreadable as error:
-                self.unreadable = f"cannot read {shown(entry.source)}: {error}"
+                self.unreadable[entry.name] = f"cannot read {shown(entry.source)}: {error}"
             except OSError as error:
                 self.trouble = f"{whole_files.describe(error)} ({shown(entry.name)})"
                 if isinstance(error, ConnectionError):
@@ -174,6 +177,7 @@ class Mover:
     def _move(self, route: Route, number: int, entry: Entry, partial: str) -> str:
         """Returns a file's checksum."""
         target, checksum = route.target, ""
+        entry = entry._replace(name=entry.staged) if entry.staged else entry
         if entry.kind == FOLDER:
             whole_files.make_folder(target, entry.name, entry.mode | 0o700)
             return checksum
@@ -193,9 +197,6 @@ class Mover:
             self._copy(route, source, entry, partial, first_try)
             if entry.sha256 not in ("", checksum := source.digest.hexdigest()):
                 raise _Unreadable("it has changed")
-        if entry.displaces and not whole_files.stat_or_none(target, entry.displaces):
-            with suppress(FileNotFoundError):
-                target.rename(entry.name, entry.displaces)
         target.rename(partial, entry.name)
         if linked:
             with suppress(OSError):  # a rename onto the very same file leaves both names
@@ -207,7 +208,7 @@ class Mover:
         if saved := self._saved.pop(entry.source, None):
             with suppress(OSError):  # the two places may be on different file systems
                 wanted = stat.S_IFREG | entry.mode, entry.size, entry.mtime
-                alike = entry.kind == FILE and route.target.stat(saved.name) == wanted
+                alike = entry.kind == FILE and route.target.stat(saved.name)[:3] == wanted
                 if alike and whole_files.checksum(route.source, entry.source) == saved.sha256:
                     whole_files.make_folder(route.target, posixpath.dirname(entry.name) or ".")
                     route.target.link(saved.name, partial)
@@ -219,9 +220,10 @@ class Mover:
     ) -> None:
         target = route.target
         # Closed to others no later than the finished file, and open to us for resuming.
-        with whole_files.closing(
-            whole_files.create(target, partial, "wca", entry.mode | 0o600)
-        ) as to:
+        to = whole_files.create(target, partial, "wc" if entry.holes else "wca", entry.mode | 0o600)
+        with whole_files.closing(to):
+            if entry.holes:
+                to.seek(to.opened.size)
             self._sent_of_current = to.opened.size
             ours = to.opened.size <= source.seen
             with closing(
@@ -229,8 +231,12 @@ class Mover:
             ) as pieces:
                 for piece in pieces:
                     threads.check()
-                    to.write(piece)
-                    self._sent_of_current += len(piece)
+                    end = self._sent_of_current + len(piece)
+                    if entry.holes:
+                        whole_files.write_sparse(to, piece, is_last=end == entry.size)
+                    else:
+                        to.write(piece)
+                    self._sent_of_current = end
                     self.trouble = ""
         # A first try in one piece has left no time for meddling, and no earlier write to land late.
         simple = first_try and entry.size <= whole_files.PIECE

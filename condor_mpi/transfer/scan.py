@@ -9,11 +9,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, MOST_FILES, Entry, OutputRules
 from condor_mpi.model.options import RunOptions
+from condor_mpi.model.values import shown
 from condor_mpi.process import threads
+from condor_mpi.transfer import changes
 
 Found = tuple[str, os.stat_result]
 
@@ -22,7 +23,7 @@ def version(found: os.stat_result) -> tuple[int, ...]:
     """Differs once a file has been written to or replaced."""
     if stat.S_ISDIR(found.st_mode):
         return ()
-    return found.st_size, found.st_mtime_ns, found.st_ino
+    return found.st_size, found.st_mtime_ns, found.st_ino, found.st_mode, found.st_ctime_ns
 
 
 class Folder:
@@ -32,6 +33,9 @@ class Folder:
         self.root, self.node, self._ignored = root, node, ignored
         self._disposable = disposable  # a sandbox, whose permissions we may change
         self._inputs: dict[str, tuple[int, ...]] = {}
+        self._unreadable: dict[str, str] = {}
+        self._sent: dict[str, changes.Sent] = {}
+        self.left_out: list[str] = []  # by the latest `owed`: each path, and why
 
     def walk(self, top: str = "", deep: bool = True, only: Sequence[str] = ()) -> Iterator[Found]:
         """Everything below `top`, parents first. Links are not followed.
@@ -43,19 +47,26 @@ class Folder:
             folder = folders.pop()
             try:
                 names = sorted(os.listdir(os.path.join(self.root, folder)))
-            except OSError:
-                if self._disposable and os.path.isdir(os.path.join(self.root, folder)):
-                    raise
-                continue  # it went away, or is someone else's
+            except OSError as error:
+                self._leave_out(folder or ".", error)
+                continue
             for path in (posixpath.join(folder, name) for name in names):
                 threads.check()
                 if path in self._ignored or (only and not globs.matches(path, only, or_above=True)):
                     continue
-                with suppress(FileNotFoundError):
+                try:
                     found = self._look(path)
-                    yield path, found
-                    if deep and stat.S_ISDIR(found.st_mode):
-                        folders.append(path)
+                except OSError as error:
+                    self._leave_out(path, error)
+                    continue
+                yield path, found
+                if deep and stat.S_ISDIR(found.st_mode):
+                    folders.append(path)
+
+    def _leave_out(self, path: str, error: OSError) -> None:
+        """One that has gone is no loss, nor is someone else's folder in the job's directory."""
+        if self._disposable and not isinstance(error, (FileNotFoundError, NotADirectoryError)):
+            self._unreadable[path] = error.strerror or str(error)
 
     def _look(self, path: str, follow: bool = False) -> os.stat_result:
         found = os.stat(os.path.join(self.root, path), follow_symlinks=follow)
@@ -64,6 +75,12 @@ class Folder:
             with suppress(PermissionError):
                 os.chmod(os.path.join(self.root, path), found.st_mode | needed)
         return found
+
+    def hash_inputs(self) -> None:
+        for path, found in self.walk():
+            if stat.S_ISREG(found.st_mode):
+                with suppress(OSError):  # then it counts as a file that was not sent
+                    self._sent[path] = changes.as_sent(self.root, path, found)
 
     def note_inputs(self) -> None:
         self._inputs = {path: version(found) for path, found in self.walk()}
@@ -74,7 +91,12 @@ class Folder:
 
     def changed(self) -> Iterator[Found]:
         for path, found in self.walk():
-            if self._inputs.get(path) != version(found):
+            before, now, sent = self._inputs.get(path), version(found), self._sent.get(path)
+            # A new hard link moves the change time too, so that alone proves no write.
+            if before and before != now and before[:-1] == now[:-1] and sent:
+                with suppress(OSError):
+                    now = before if changes.as_sent(self.root, path, found) == sent else now
+            if before != now:
                 yield path, found
 
     def entry(self, path: str, found: os.stat_result, name: str | None = None) -> Entry | None:
@@ -86,7 +108,9 @@ class Folder:
             return None
         size, mode = found.st_size if kind == FILE else 0, found.st_mode & 0o777
         entry = Entry(path, name or path, kind, size, mode, int(found.st_mtime), self.node)
-        if kind != LINK:
+        if kind == FILE:
+            return changes.described(entry, self.root, found, self._sent.get(path))
+        if kind == FOLDER:
             return entry
         target = os.readlink(whole := os.path.join(self.root, path))
         if f"{target}/".startswith(f"{self.root}/"):  # the sandbox's path means nothing elsewhere
@@ -110,6 +134,12 @@ class Folder:
             return self.entry(entry.source, found, entry.name) or entry
         return entry
 
+    def _counted(self, entry: Entry) -> Entry:
+        """A listed input is sent back even if this node has not written to it."""
+        if entry.base and self._inputs.get(entry.source) == version(self._look(entry.source)):
+            return entry._replace(copies=0)
+        return entry
+
     def _asked_back(self, patterns: Sequence[str]) -> Iterator[Found]:
         """A program's own `tmp/` is also the job's /tmp, and counts only if a pattern names it."""
         for folder in self._ignored:
@@ -120,6 +150,7 @@ class Folder:
         """The output, and which of the names and patterns that the user gave found something."""
         entries: list[Entry] = []
         found = []
+        self._unreadable.clear()
         for listed in rules.listed or ():
             path = posixpath.normpath(listed)
             name = posixpath.basename(path)
@@ -127,9 +158,13 @@ class Folder:
                 name = path
             elif listed.endswith("/") and os.path.isdir(os.path.join(self.root, path)):
                 name = ""
-            with suppress(FileNotFoundError, NotADirectoryError):
-                entries += map(self._followed, self.named(path, "" if path == "." else name))
-                found.append(listed)
+            try:
+                named = self.named(path, "" if path == "." else name)
+            except OSError as error:
+                self._leave_out(path, error)
+                continue
+            entries += (self._counted(self._followed(entry)) for entry in named)
+            found.append(listed)
         if rules.listed is None or options.output_files:
             covered = {entry.source for entry in entries}
             items = chain(self.changed(), self._asked_back(options.output_files))
@@ -141,14 +176,27 @@ class Folder:
                 found.append(pattern)
         if options.exclude:
             entries = [e for e in entries if not globs.matches(e.source, options.exclude)]
-        if len(entries) > MOST_FILES:
-            raise CondorMpiError(
-                f"its {len(entries):,} files are more than the {MOST_FILES:,} that a node can "
-                "deliver.",
-                next_step="have the job pack them into an archive, or use --exclude.",
-            )
+        self.left_out = [
+            f"{_abridged(path)}: {why}"
+            for path, why in self._unreadable.items()
+            if not globs.matches(path, options.exclude)
+            and (rules.listed or _may_match(path, options.output_files))
+        ]
+        if len(entries) > MOST_FILES:  # those near the top are the likeliest to be results
+            entries.sort(key=lambda entry: entry.source.count("/"))
+            rest = f"{_abridged(entries[MOST_FILES].source)} and {len(entries) - MOST_FILES - 1:,}"
+            self.left_out.append(f"{rest} more: a node can deliver {MOST_FILES:,} files")
+            del entries[MOST_FILES:]
         return list({(e.source, e.name): e for e in entries}.values()), found
 
 
 def _matching(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
     return [e for e in entries if globs.matches(e.source, patterns)] if patterns else entries
+
+
+def _may_match(path: str, patterns: Sequence[str]) -> bool:
+    return not patterns or globs.matches(path, patterns, or_above=True)
+
+
+def _abridged(path: str) -> str:
+    return shown(path if len(path) < 200 else f"{path[:100]}...{path[-80:]}")

@@ -5,13 +5,16 @@ from __future__ import annotations
 import hashlib
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 
 from condor_mpi.model.files.file_system import FileSystem, OpenFile, Stat
 from condor_mpi.process import threads
 
 PIECE = 4 << 20
+_HOLE = 64 << 10
+_ZEROS = bytes(_HOLE)
 
 
 def describe(error: OSError) -> str:
@@ -28,18 +31,21 @@ def stat_or_none(files: FileSystem, path: str) -> Stat | None:
 
 def make_folder(files: FileSystem, path: str, mode: int = 0o777) -> bool:
     """Make a folder and those above it. Returns whether it is new."""
-    try:
-        files.mkdir(path, mode)
-    except FileExistsError:
-        return False
-    except FileNotFoundError:
-        parent = posixpath.dirname(path)
-        if not parent.strip("/"):
-            raise
-        make_folder(files, parent)
+    missing, is_new = [path], False
+    while True:
+        try:
+            with suppress(FileExistsError):
+                files.mkdir(missing[-1], 0o777 if missing[1:] else mode)
+                is_new = True
+            break
+        except FileNotFoundError:
+            missing.append(posixpath.dirname(missing[-1]))
+            if not missing[-1].strip("/"):
+                raise
+    for folder in missing[-2::-1]:
         with suppress(FileExistsError):
-            files.mkdir(path, mode)
-    return True
+            files.mkdir(folder, mode if folder == path else 0o777)
+    return is_new
 
 
 def create(files: FileSystem, path: str, flags: str, mode: int = 0o666) -> OpenFile:
@@ -84,9 +90,28 @@ def read_file(files: FileSystem, path: str) -> bytes:
     return b"".join(read_pieces(files, path)) if stat_or_none(files, path) else b""
 
 
-def replace_file(files: FileSystem, path: str, data: bytes) -> None:
+def write_sparse(file: OpenFile, piece: bytes, is_last: bool) -> None:
+    """Leave holes for long runs of zeros. The last bytes are written, as they set the size."""
+    starts = range(0, len(piece), _HOLE)
+
+    def is_hole(at: int) -> bool:
+        return piece.startswith(_ZEROS, at) and not (is_last and at == starts[-1])
+
+    for hole, run in groupby(starts, is_hole):
+        first, *rest = run
+        length = (len(rest) + 1) * _HOLE
+        file.seek(length) if hole else file.write(piece[first : first + length])
+
+
+def replace_file(files: FileSystem, path: str, data: bytes | Iterable[bytes]) -> None:
     with closing(create(files, f"{path}.part", "wct")) as file:
-        file.write(data)
+        gathered = bytearray()
+        for piece in [data] if isinstance(data, bytes) else data:
+            gathered += piece
+            if len(gathered) >= PIECE:
+                file.write(bytes(gathered))
+                gathered.clear()
+        file.write(bytes(gathered))
     files.rename(f"{path}.part", path)
 
 
@@ -96,11 +121,25 @@ def append_line(files: FileSystem, path: str, line: bytes) -> None:
         file.write(b"\n" + line)
 
 
-def remove_tree(files: FileSystem, path: str) -> None:
-    found = stat_or_none(files, path)
-    if found and stat.S_ISDIR(found.mode):
-        for name in files.listdir(path):
-            remove_tree(files, f"{path}/{name}")
-        files.rmdir(path)
-    elif found:
-        files.unlink(path)
+def names_in(files: FileSystem, folder: str) -> set[str]:
+    """A folder that is missing or closed to us counts as empty."""
+    threads.check()
+    try:
+        return set(files.listdir(folder or "."))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return set()
+
+
+def walk(files: FileSystem, top: str) -> Iterator[tuple[str, Stat]]:
+    """`top` and all below it, parents first."""
+    paths = [top]
+    while paths:
+        if found := stat_or_none(files, path := paths.pop()):
+            yield path, found
+            if stat.S_ISDIR(found.mode):
+                paths += (f"{path}/{name}" for name in sorted(names_in(files, path), reverse=True))
+
+
+def remove_tree(files: FileSystem, top: str) -> None:
+    for path, found in reversed(list(walk(files, top))):
+        files.rmdir(path) if stat.S_ISDIR(found.mode) else files.unlink(path)

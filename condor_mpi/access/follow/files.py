@@ -197,13 +197,16 @@ class FileTail:
     def _from_job_directory(self) -> Iterator[Output]:
         info, name = self._info, self._path
         if not _in_place(info, self._node):
-            manifest = info.record.stream(self._attempt, "manifest.json")
+            computed_in = info.last_attempt().last("resumed").get("computed_in", self._attempt)
+            manifest = info.record.stream(computed_in, "manifest.json")
             try:
                 entries = decode_manifest(read_from(manifest, 0))
             except ValueError:
                 entries = []
             wanted = self._node, self._path
-            name = next((e.name for e in entries if (e.node, e.source) == wanted), "")
+            found = [e for e in entries if (e.node, e.source) == wanted]
+            places = (path for e in found for path in (e.staged, e.name))
+            name = next((p for p in places if (_job_directory(info) / p).is_file()), "")
         if (copy := _job_directory(info) / name).is_file():
             yield from self._pieces(copy, self._offset)
         elif not self._offset:

@@ -10,6 +10,7 @@ from condor_mpi.access.follow.record import Attempt, program_cpu
 from condor_mpi.access.follow.restarts import Restart, restarts_of
 from condor_mpi.access.follow.status import current_attempt, status_of
 from condor_mpi.access.htcondor.event_log import EventLog
+from condor_mpi.access.records.undelivered import waiting_names
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.outcome import FINISHED
 
@@ -95,7 +96,10 @@ class AttemptReport(Used):
 
 @dataclass(frozen=True)
 class Report(Used):
-    """Usage is over all attempts. `outcome` and `failure` are the last attempt's."""
+    """Usage is over all attempts. `outcome` and `failure` are the last attempt's.
+
+    `waiting` are the files that are in the run record, and not in the job's directory.
+    """
 
     job: str
     state: str
@@ -108,6 +112,7 @@ class Report(Used):
     cpu_efficiency: float | None
     imbalance: float | None
     attempts: list[AttemptReport]
+    waiting: list[str]
 
 
 def _used(line: Line) -> Line:
@@ -243,4 +248,5 @@ def report_of(info: JobInfo, fresh_usage: Line | None) -> Report:
         cpu_efficiency=_efficiency(sum(busy), sum(offered)),
         imbalance=next((a.imbalance for a in attempts[::-1] if a.imbalance is not None), None),
         attempts=attempts,
+        waiting=[] if running else waiting_names(info.record),
     )

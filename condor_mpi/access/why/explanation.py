@@ -16,6 +16,7 @@ from condor_mpi.access.follow.status import Status, current_attempt, describe, s
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
 from condor_mpi.access.htcondor.event_log import EventLog, host_of
 from condor_mpi.access.why.idle import why_idle
+from condor_mpi.access.why.undelivered import with_undelivered
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, WAITING
 from condor_mpi.model.values import format_duration, plural, some
@@ -75,6 +76,8 @@ def explain(info: JobInfo) -> Explanation:
         restarts = [one for one in restarts if one.time < info.parallel_shadow_began]
     if restarts and not step and reason != "succeeded":
         step = _after(restarts, status)
+    if status.state != "running":
+        text, step = with_undelivered(info, Problem(text, step))
     return Explanation(info.id, status.state, reason, text, step or None, restarts)
 
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from condor_mpi.access.follow.report import AttemptReport, NodeReport, Report
 from condor_mpi.cli.display.text import clock, decorated, printable
 from condor_mpi.cli.display.timeline import Timeline, legend
-from condor_mpi.model.values import format_duration, format_size, plural
+from condor_mpi.model.values import format_duration, format_size, plural, shown, some
 
 _MOST_NODES, _MOST_ATTEMPTS = 16, 3
 
@@ -88,6 +88,9 @@ def _facts(report: Report) -> list[tuple[str, str]]:
     if last and last.files_delivered:
         delivered = f"{plural(last.files_delivered, 'file')}, {format_size(last.bytes_delivered)}"
         facts.append(("Delivered", delivered))
+    if report.waiting:
+        names = f"{plural(len(report.waiting), 'file')}: {some(map(shown, report.waiting), 5)}"
+        facts.append(("Waiting", f"{names}; see `condor-mpi recover --help`"))
     return [(label, text) for label, text in facts if text]
 
 

@@ -15,6 +15,9 @@ class Stat(NamedTuple):
     mode: int
     size: int
     mtime: int
+    device: int
+    inode: int
+    group: int
 
 
 class OpenFile(Protocol):
@@ -23,12 +26,15 @@ class OpenFile(Protocol):
     def write(self, data: bytes) -> None: ...
     def read(self, size: int) -> bytes: ...
     def seek(self, offset: int) -> None:
-        """Only for a file that has just been opened."""
+        """Move on by so many bytes."""
 
+    def sync(self) -> None: ...
     def close(self) -> None: ...
 
 
 class FileSystem(Protocol):
+    root: str
+
     def open(self, path: str, flags: str, mode: int = 0o666) -> OpenFile:
         """`flags` are letters: read, write, append, create, truncate."""
 
@@ -36,6 +42,7 @@ class FileSystem(Protocol):
         """Does not follow a link."""
 
     def listdir(self, path: str) -> list[str]: ...
+    def readlink(self, path: str) -> str: ...
     def rename(self, old: str, new: str) -> None: ...
     def unlink(self, path: str) -> None: ...
     def mkdir(self, path: str, mode: int = 0o777) -> None: ...

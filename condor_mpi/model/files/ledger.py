@@ -1,11 +1,12 @@
 """What earlier attempts left in the spool, and what that means for this one.
 
 started     attempt, completions
-checkpoint  attempt, number, digest
+checkpoint  attempt, number, digest, since   `since` is the first attempt that led to it
 armed       attempt, requeue             a set exists, so a sudden end requeues the job
 used        attempt, usage               so far
 listed      attempt                      its manifest may exist, and files may have arrived
 final       attempt, completions, outcome, digest, streams, ran_for, kept
+staged      attempt, digest, complaints, inputs   all has arrived, and may have its name
 stopped     attempt                      it was stopped by a signal
 ended       attempt, requeue             it reached its end
 """

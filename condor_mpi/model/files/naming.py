@@ -9,9 +9,10 @@ import hashlib
 import os
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
-from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.files.paths import RECORDS, RecordPaths
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
 
@@ -83,18 +84,45 @@ def need_checksums(
     return [e for (_, size), same in rivals.items() if len(same) > 1 or size in sizes for e in same]
 
 
+def staged_in_record(paths: RecordPaths, attempt: int, number: int, entry: Entry) -> str:
+    root, name = paths.staged(attempt), entry.shares or entry.name
+    if carriable(name) != name:  # it leads out of the job's directory
+        return f"{root}.outside/{number}"
+    return f"{root}.node-{entry.node}/{name}" if entry.shares else f"{root}/{name}"
+
+
+def renamed(name: str, entry: Entry) -> str:
+    return f"{shown(name)} is taken, so node {entry.node}'s arrives as {shown(entry.name)}"
+
+
+def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
+    """Of the entries that want one name, those that are identical become one."""
+    distinct: dict[object, Entry] = {}
+    rivals = list(rivals)
+    written = {entry.source for entry in rivals if entry.copies}
+    for number, entry in enumerate(e for e in rivals if e.copies or e.source not in written):
+        unread = entry.kind == FILE and entry.size and not entry.sha256
+        content = (entry.kind, entry.size, entry.size and entry.sha256, entry.target)
+        first = distinct.setdefault(number if unread else content, entry)
+        if first is not entry and entry.kind == FILE:
+            keep = first.keep or bool(first.base)
+            distinct[content] = first._replace(copies=first.copies + entry.copies, keep=keep)
+    return list(distinct.values())
+
+
 def assign_names(
     entries: Sequence[Entry],
     rules: OutputRules,
     earlier: Mapping[str, tuple[int, Entry]],
     in_place: Iterable[str] = (),
     in_the_way: Collection[str] = (),
+    links: Mapping[str, str] | None = None,
 ) -> Naming:
     """Name `entries`.
 
     `earlier` maps names to the attempt that delivered them and what it delivered. `in_place` are
     names that nodes wrote straight into the job's directory. `in_the_way` are names at which it
-    has a folder where a file is wanted, or the reverse.
+    has something that must stay. `links` has where its links lead, for files to be written there.
     """
     remaps, warnings = _remaps(rules, entries), []
     wanted = []
@@ -108,8 +136,10 @@ def assign_names(
             entry = entry._replace(target=carriable(entry.target)[-250:])
             warnings.append(f"the link {shown(entry.name)} now points to {shown(entry.target)}")
         name = delivered_name(name, remaps[entry.node])
+        if links and name in links and entry.kind == FILE and not entry.renewed:
+            name, entry = links[name], entry._replace(keep=True)
         if not f"{name}/".startswith(f"{os.devnull}/"):
-            wanted.append(entry._replace(name=name))
+            wanted.append(entry if name == entry.name else entry._replace(name=name))
 
     folders = {path for entry in wanted for path in parents(entry.name)}
     folders.update(entry.name for entry in wanted if entry.kind == FOLDER)
@@ -141,22 +171,22 @@ def assign_names(
     taken.update(inside, (entry.name for entry in wanted))
 
     named: list[Entry] = []
-    seen: set[tuple[object, ...]] = set()
-    for entry in wanted:
-        unread = entry.kind == FILE and entry.size and not entry.sha256
-        content = (entry.name, entry.kind, entry.size, entry.size and entry.sha256, entry.target)
-        if not unread and content in seen:
-            continue
-        seen.add(content)
-        if entry.kind != FOLDER:
-            if entry.name in barred:
-                name = unused(entry.name, f".node-{entry.node}")
-                warnings.append(
-                    f"{shown(entry.name)} is taken, so node {entry.node}'s arrives as {shown(name)}"
-                )
-                entry = entry._replace(name=name)
-            barred.add(entry.name)
-        named.append(entry)
+    wanted.sort(key=lambda entry: entry.name)
+    for name, rivals in groupby(wanted, lambda entry: entry.name):
+        distinct = _distinct(rivals)
+        for at, entry in enumerate(distinct):
+            if entry.kind != FOLDER and name in barred:
+                distinct[at] = entry._replace(name=unused(name, f".node-{entry.node}"))
+            barred.add(name)
+        first = distinct[0]
+        if distinct[1:] and all((e.kind, e.source) == (FILE, first.source) for e in distinct):
+            distinct = [entry._replace(shares=first.name) for entry in distinct]
+        warnings += (
+            renamed(name, e)
+            for e in distinct[: 1 if distinct[0].shares else None]
+            if e.name != name
+        )
+        named += distinct
 
     taken.update(earlier)
     for at, entry in enumerate(named):

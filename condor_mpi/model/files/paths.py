@@ -38,6 +38,18 @@ class RecordPaths(NamedTuple):
     def rescued(self, attempt: int, node: int) -> str:
         return f"{self.folder}/rescued/attempt-{attempt}/node-{node}"
 
+    @property
+    def staging(self) -> str:
+        return f"{self.folder}/staged"
+
+    def staged(self, attempt: int) -> str:
+        """Mirrors the job's directory."""
+        return f"{self.staging}/attempt-{attempt}"
+
+    @property
+    def replaced(self) -> str:
+        return f"{self.folder}/replaced"
+
     def exchange(self, command_id: str) -> str:
         return f"{self.folder}/exchange/{command_id}"
 

@@ -48,7 +48,8 @@ class FileHandlers:
                 kept = keep.keep(keep_dir, site.global_id, self._attempt, site.workdir, entries)
             except OSError as error:
                 problem = f"could not keep a copy of its output in {keep_dir}: {error.strerror}."
-        return Listed(entries, found, kept, problem, site.rules.listed or (), site.rules.remaps)
+        asked = site.rules.listed or (), site.rules.remaps
+        return Listed(entries, found, kept, problem, *asked, self.folder.left_out)
 
     def checksum(self, sources: list[str]) -> dict[str, str]:
         sums = {}

@@ -18,7 +18,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import FILE, OutputRules
 from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RecordPaths
-from condor_mpi.model.values import plural
+from condor_mpi.model.values import plural, some
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.scratch import Scratch, remove_folder
 from condor_mpi.process import threads
@@ -93,7 +93,7 @@ class Transfers:
         held = LocalFiles((yield from self._loop.in_thread(empty_folder)))
         files = [e._replace(name=str(n)) for n, e in enumerate(request.entries) if e.kind == FILE]
         mover = Mover(files, [Route(self._site.job_dir, held)], f".part-{id_}-")
-        sums, problem = yield from self._run(id_, mover, cancelled)
+        sums, problem, _ = yield from self._run(id_, mover, cancelled)
         arrived = (e for n, e in enumerate(request.entries) if e.kind != FILE or str(n) in sums)
         return Transferred({entry.name: entry.sha256 for entry in arrived}, problem)
 
@@ -112,7 +112,8 @@ class Transfers:
             return Transferred(mover.checksums, repr(error))
         yield from until(lambda: mover.over, _TO_TIDY_UP)  # the thread may be stuck in a write
         self._send(messages.Progress(id_, mover.bytes_sent, ""))
-        return Transferred(dict(mover.checksums), mover.trouble or mover.unreadable)
+        problem = mover.trouble or some(mover.unreadable.values())
+        return Transferred(dict(mover.checksums), problem, list(mover.unreadable))
 
     def rescue(self, listed: Listed) -> Task[str]:
         """Without node 0 there are no agreed names, so the files go to a folder of our own."""
@@ -121,7 +122,7 @@ class Transfers:
             lambda: assign_names(listed.entries, OutputRules(), {})
         )
         entries = [entry._replace(name=f"{folder}/{entry.name}") for entry in named.entries]
-        arrived, problem = yield from self.upload(0, Upload(entries), never)
+        arrived, problem, _ = yield from self.upload(0, Upload(entries), never)
         if problem:
             raise CondorMpiError(f"{problem}. The rest is in {folder}/")
         if listed.kept:

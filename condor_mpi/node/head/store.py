@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import errno
 import posixpath
-import stat
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Callable
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.lines import decode_lines, encode_line
-from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, decode_manifest, encode_manifest
-from condor_mpi.model.files.naming import parents
+from condor_mpi.model.files.manifest import Entry, decode_manifest, encode_manifest
 from condor_mpi.model.files.paths import STREAMS, RecordPaths
 from condor_mpi.node.head.job_output import write_all
 from condor_mpi.node.net import rendezvous
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.journal import Journal
+
+if TYPE_CHECKING:
+    from condor_mpi.transfer.commit.job_directory import JobDirectory
 
 _LARGEST_SPARE = 16 << 20  # HTCondor copies the spool to every node on a restart
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
@@ -73,18 +75,27 @@ class Store:
     def close_meeting(self, exit_code: int) -> None:
         rendezvous.close(self._site, exit_code)
 
-    def save_manifest(self, entries: Sequence[Entry]) -> None:
-        path = self._paths.manifest(self._attempt)
-        whole_files.replace_file(self._job_dir, path, encode_manifest(entries))
+    @cached_property
+    def directory(self) -> JobDirectory:
+        from condor_mpi.transfer.commit.job_directory import JobDirectory
+
+        return JobDirectory(self._job_dir, self._paths, self._site.transferred)
+
+    def save_manifest(self, attempt: int, entries: Sequence[Entry]) -> None:
+        spare = self._site.spool.spare(attempt, "manifest.json")
+        try:
+            path = self._paths.manifest(attempt)
+            whole_files.replace_file(self._job_dir, path, encode_manifest(entries))
+        except OSError:
+            whole_files.replace_file(self._job_dir, spare, encode_manifest(entries))
+        else:
+            with suppress(FileNotFoundError):
+                self._job_dir.unlink(spare)
 
     def secure_result(self, entries: Sequence[Entry]) -> Mapping[str, int]:
         """What the job's directory will not take goes to the spool."""
         spool = self._site.spool
-        try:
-            self.save_manifest(entries)
-        except OSError:
-            spare = spool.spare(self._attempt, "manifest.json")
-            whole_files.replace_file(self._job_dir, spare, encode_manifest(entries))
+        self.save_manifest(self._attempt, entries)
         lengths = {name: self.streams[name].written for name in ("stdout", "stderr")}
         for name in lengths:
             if self.streams[name].pending:
@@ -102,64 +113,8 @@ class Store:
 
     def load_manifest(self, attempt: int) -> Sequence[Entry] | None:
         return self._load(
-            self._paths.manifest(attempt), self._site.spool.spare(attempt, "manifest.json")
+            self._site.spool.spare(attempt, "manifest.json"), self._paths.manifest(attempt)
         )
-
-    def remove_partials(self, entries: Sequence[Entry]) -> None:
-        for folder in {posixpath.dirname(entry.name) or "." for entry in entries}:
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                for name in self._job_dir.listdir(folder):
-                    if name.startswith(self._paths.partial_prefix):
-                        self._job_dir.unlink(f"{folder}/{name}")
-
-    def delivered(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """A file gets its time just before its name, so size and time tell that it is ours."""
-
-        def is_there(entry: Entry) -> bool:
-            if not (found := whole_files.stat_or_none(self._job_dir, entry.name)):
-                return False
-            if entry.kind == FILE:
-                return stat.S_ISREG(found.mode) and found[1:] == (entry.size, entry.mtime)
-            return stat.S_ISLNK(found.mode) or (entry.kind == FOLDER and stat.S_ISDIR(found.mode))
-
-        return [entry for entry in entries if is_there(entry)]
-
-    def in_the_way(self, entries: Sequence[Entry]) -> Collection[str]:
-        is_folder = {entry.name: entry.kind == FOLDER for entry in entries}
-        is_folder.update((path, True) for entry in entries for path in parents(entry.name))
-        present: dict[str, Collection[str]] = {}
-        blocked = []
-        for path in sorted(is_folder):
-            folder, name = posixpath.split(path)
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                if folder not in present:
-                    present[folder] = ()
-                    present[folder] = set(self._job_dir.listdir(folder or "."))
-                if name not in present[folder]:
-                    present[path] = ()
-                    continue
-                mode = self._job_dir.stat(path).mode
-                if not stat.S_ISLNK(mode) and stat.S_ISDIR(mode) != is_folder[path]:
-                    blocked.append(path)
-        return blocked
-
-    def unlock_folders(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        unlocked = []
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.kind == FOLDER and entry.mode & 0o700 != 0o700:
-                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    mode = self._job_dir.stat(entry.name).mode
-                    if stat.S_ISDIR(mode) and mode & 0o777 == entry.mode:
-                        self._job_dir.chmod(entry.name, stat.S_IMODE(mode) | 0o700)
-                        unlocked.append(entry)
-        return unlocked
-
-    def finish_folders(self, entries: Sequence[Entry]) -> None:
-        for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                if stat.S_ISDIR((found := self._job_dir.stat(entry.name)).mode):
-                    self._job_dir.utime(entry.name, entry.mtime)
-                    self._job_dir.chmod(entry.name, entry.mode | found.mode & stat.S_ISGID)
 
     def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
         for name, length in lengths.items():

@@ -61,6 +61,8 @@ class Attempt:
         self.answers_due = Deadline(tasks.clock)  # after a stop signal
         self.signals: dict[int, Signalled] = {}  # by node
         self.saved: Sequence[Entry] = ()  # the files of the newest checkpoint
+        self.since = self.number  # the first of the attempts that this one continues
+        self.inputs: set[str] = set()  # the paths from which the nodes get theirs
         self.unwritten: list[object] = []  # the tasks of `in_background`, the oldest first
         self._announced: set[str] = set()
 

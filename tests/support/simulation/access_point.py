@@ -3,6 +3,8 @@
 import errno
 from typing import NamedTuple
 
+from condor_mpi.model.files import commit_rules as rules
+from condor_mpi.model.files.naming import staged_in_record
 from condor_mpi.model.files.paths import RecordPaths
 
 PATHS = RecordPaths("1.0")
@@ -36,11 +38,13 @@ class AccessPoint:
         file = self.files.get(entry.name)
         return bool(file) and (len(file.text), file.mtime) == (entry.size, entry.mtime)
 
-    def holds(self, name, text):
+    def holds(self, name, text, or_staged=False):
         """Under this name, or under one with a suffix such as `.node-1`."""
-        if name in self.files and self.files[name].text == text:
-            return True
-        return any(f.text == text and n.startswith(name) for n, f in self.files.items())
+        return any(
+            path.startswith(name) or (or_staged and path.startswith(PATHS.staging) and name in path)
+            for path, file in self.files.items()
+            if file.text == text
+        )
 
     def stored_set(self, number):
         entries = self.checkpoint_lists.get(number)
@@ -57,11 +61,66 @@ def _remote(method):
     return call
 
 
+class JobDirectory:
+    """The rules for what may replace what are the real ones."""
+
+    def __init__(self, world, reach):
+        self._world, self._stored, self.reach = world, world.job.access_point, reach
+
+    @_remote
+    def survey(self, entries):
+        return rules.Survey()
+
+    @_remote
+    def choose_staging(self, attempt, entries, final):
+        places = (staged_in_record(PATHS, attempt, n, entry) for n, entry in enumerate(entries))
+        return [entry._replace(staged=place) for entry, place in zip(entries, places)]
+
+    @_remote
+    def still_staged(self, entries):
+        return [entry for entry in entries if entry.staged in self._stored.files]
+
+    @_remote
+    def delivered(self, entries):
+        return list(filter(self._stored.has, entries))
+
+    @_remote
+    def merge(self, entries, done):
+        return rules.Merged([entry._replace(shares="") for entry in entries])
+
+    def commit(self, plan, done):
+        """It can break between any two files."""
+        files = self._stored.files
+        self._world.restart_rules.commit_begins(plan)
+        for entry in plan.entries:
+            self.reach("commit")
+            if new := files.get(entry.staged):
+                old = files.get(entry.name)
+                found = (
+                    (rules.SAME if old.text == new.text else rules.OTHER) if old else rules.NOTHING
+                )
+                action = rules.decide(entry, found, plan, is_input=False)
+                if action == rules.WAIT:
+                    done.waiting.add(entry.name)
+                    self._world.reach("file that waits")
+                    continue
+                if action in (rules.DISPLACE, rules.KEEP):
+                    files[entry.displaces or f"{PATHS.replaced}/{entry.name}"] = old
+                files[entry.name] = files.pop(entry.staged)
+            done.placed.add(entry.name)
+
+    def _nothing(self, *arguments):
+        return ()
+
+    open_staging = remove_partials = discard = changes_inputs = replaced = _remote(_nothing)
+
+
 class Store:
     def __init__(self, world):
         self._world, self._stored = world, world.job.access_point
         self.calls = []  # the time and name of each, also of those that failed
         self.replays = 0
+        self.directory = JobDirectory(world, self.reach)
 
     def reach(self, name):
         world = self._world
@@ -83,8 +142,8 @@ class Store:
         pass
 
     @_remote
-    def save_manifest(self, entries):
-        self._stored.manifests[self._world.number] = list(entries)
+    def save_manifest(self, attempt, entries):
+        self._stored.manifests[attempt] = list(entries)
 
     @_remote
     def secure_result(self, entries):
@@ -94,10 +153,6 @@ class Store:
     @_remote
     def load_manifest(self, attempt):
         return self._stored.manifests.get(attempt)
-
-    @_remote
-    def delivered(self, entries):
-        return list(filter(self._stored.has, entries))
 
     @_remote
     def mend_streams(self, attempt, lengths):
@@ -131,5 +186,4 @@ class Store:
     def _nothing(self, *arguments):
         return ()
 
-    close_meeting = remove_partials = in_the_way = _remote(_nothing)
-    unlock_folders = finish_folders = check_room = announce = _remote(_nothing)
+    close_meeting = check_room = announce = _remote(_nothing)

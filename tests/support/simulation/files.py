@@ -61,6 +61,12 @@ class Files:
         mpi = Installation(self._world.scenario.family, "5", "/", "mpirun")
         return requests.Prepared("same", mpi)
 
+    def _hash_inputs(self):
+        return []
+
+    def _list_files(self, paths, deep):
+        return entries_of({path: file for path in paths if (file := self.read(path))}, 0)
+
     def _diagnose(self):
         return None
 
@@ -135,6 +141,8 @@ def _copy_path(attempt, node):
 
 _HANDLERS = {
     requests.Prepare: Files._prepare,
+    requests.HashInputs: Files._hash_inputs,
+    requests.ListFiles: Files._list_files,
     requests.Diagnose: Files._diagnose,
     requests.Inspect: Files._inspect,
     requests.ListOutput: Files._list_output,

@@ -92,9 +92,8 @@ class Transfers:
             require(known or world.faults, "an upload before the ledger knew")
             own = self._node.in_place and entry.source in files
             require(not own, "a node in the job's directory uploaded its output")
-        if entry.displaces and entry.name in files:
-            files[entry.displaces] = files[entry.name]
-        files[entry.name] = File(file.text, entry.mtime)
+            require(entry.staged, "output was uploaded straight to its name")
+        files[entry.staged or entry.name] = File(file.text, entry.mtime)
         transfer.checksums[entry.name] = file.text
         return ""
 

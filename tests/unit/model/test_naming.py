@@ -110,7 +110,7 @@ def test_lowest_node_keeps_the_name_and_identical_files_become_one():
 
 @given(st.lists(st.builds(entry, ANY_PATH, st.integers(0, 9)), max_size=3), st.data())
 def test_manifest_is_read_back_whole_or_not_at_all(entries, choose):
-    data = encode_manifest(entries)
+    data = b"".join(encode_manifest(entries))
     assert decode_manifest(data) == entries
     with pytest.raises(ValueError):
         decode_manifest(data[: choose.draw(st.integers(0, len(data) - 2))])

@@ -87,10 +87,8 @@ def test_file_that_is_gone_or_has_shrunk_is_reported_and_holds_nothing_up():
         (node / "f 0").unlink()
         os.truncate(node / "f 1", 40)
         upload = run(entries, node, starter)
-        assert (list(upload.checksums), upload.unreadable) == (
-            ["f 2"],
-            "cannot read 'f 1': it has shrunk",
-        )
+        assert (list(upload.checksums), list(upload.unreadable)) == (["f 2"], ["f 0", "f 1"])
+        assert upload.unreadable["f 1"] == "cannot read 'f 1': it has shrunk"
         assert sorted(os.listdir(job_dir)) == ["f 0", "f 1", "f 2"]
         assert (job_dir / "f 1").read_bytes() == b"older"
 
@@ -152,7 +150,7 @@ def test_a_file_with_another_checksum_than_listed_replaces_nothing(download):
             listed = [entry._replace(sha256=true) for entry in entries]
             mover = run(listed, local, starter, download=download)
         assert mover.checksums == {"f 0": true}
-        assert mover.unreadable == "cannot read 'f 1': it has changed"
+        assert mover.unreadable == {"f 1": "cannot read 'f 1': it has changed"}
         assert sorted(os.listdir(target)) == ["f 0", "f 1"]
         assert (target / "f 1").read_bytes() == b"older"
 

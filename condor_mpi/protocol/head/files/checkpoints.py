@@ -40,6 +40,7 @@ class Checkpoints:
         self._attempt, self._nodes, self._store = attempt, attempt.nodes, attempt.store
         lines = attempt.facts.ledger.all("checkpoint")
         self._digests: dict[int, str] = {line["number"]: line["digest"] for line in lines}
+        self._since = {line["number"]: line.get("since") or line["attempt"] for line in lines}
         self._last_number = max(self._digests, default=0)
         self._versions: Mapping[int, object] = {}  # of the files as last saved or restored
         self._busy = self._requeue_asked = False
@@ -66,6 +67,7 @@ class Checkpoints:
                     attempt.port.say(f"warning: checkpoint {number} cannot be used: {why}.")
                 del self._digests[number]
             else:
+                attempt.since = self._since[number]
                 attempt.port.say(f"continuing from checkpoint {number}.")
                 attempt.port.record("restored", number=number)
                 yield from self._ask_for_requeue(deadline)
@@ -211,7 +213,8 @@ class Checkpoints:
 
         def commit() -> None:
             self._store.save_checkpoint(number, entries)
-            self._store.note("checkpoint", attempt=attempt.number, number=number, digest=digest)
+            fields = {"number": number, "digest": digest, "since": attempt.since}
+            self._store.note("checkpoint", attempt=attempt.number, **fields)
 
         deadline = attempt.for_delivery(0)
         yield from attempt.on_access_point(commit, deadline)

@@ -1,4 +1,4 @@
-"""Deliver the output of all nodes: list, name, record the result, upload, account for the rest."""
+"""Deliver the output of all nodes: list, plan, record the result, stage, commit."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from condor_mpi.model.errors import CondorMpiError, Problem
-from condor_mpi.model.files import globs, naming
-from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, manifest_digest
+from condor_mpi.model.files import globs
+from condor_mpi.model.files.commit_rules import Plan
+from condor_mpi.model.files.manifest import Entry, manifest_digest
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files.transfers import by_node, transfer
+from condor_mpi.protocol.head.files.transfers import Result, by_node, transfer
 from condor_mpi.protocol.head.nodes import Round
 from condor_mpi.protocol.messages import Patience
-from condor_mpi.protocol.tasks import NEVER, Deadline, Task
+from condor_mpi.protocol.tasks import NEVER, Task
 
 _NAMED_IN_MESSAGE = 100
 _BRIEFLY = 10  # for what is worth a try but not the wait
@@ -32,6 +33,7 @@ class Delivery:
         self.complaints: list[Problem] = []  # each makes a success into a failure
         self._kept: dict[int, str] = {}
         self._listing: Round | None = None
+        self._recording = False  # the result is not in the ledger yet
         self._whole = True  # every node has listed its files
 
     def be_patient(self) -> None:
@@ -64,10 +66,26 @@ class Delivery:
         if whole and outcome.final and not any(member.in_place for member in members.values()):
             self._check_named(listed)
 
-        entries = yield from self._name(listed, outcome)
-        yield from self._write_down(entries, outcome if whole and outcome.final else None)
-        shares = {**{node: [] for node in listed}, **by_node(entries)}
-        yield from self.send(entries, shares, attempt.number)
+        for node, answer in listed.items():
+            if answer.left_out:
+                self.complain(
+                    f"on {self._nodes.name(node)}, these cannot be delivered: "
+                    f"{some(answer.left_out)}.",
+                    "have the program pack them into an archive, or leave them out with --exclude.",
+                )
+
+        final = whole and outcome.final
+        entries: list[Entry] = []
+        carried: list[Entry] = []
+        if any(answer.entries for answer in listed.values()) or attempt.facts.ledger.all("listed"):
+            from condor_mpi.protocol.head.files.planning import plan_output
+
+            entries, carried = yield from plan_output(attempt, listed, final, self.deadline)
+        shares = {**{node: [] for node in listed}, **by_node([e for e in entries if e.staged])}
+        entries += carried
+        yield from self._write_down(entries, outcome if final else None)
+        plan = Plan(attempt.number, entries, final, attempt.options.overwrite, attempt.inputs)
+        yield from self.send(plan, shares)
 
     def complain(self, text: str, next_step: str = "") -> None:
         self.complaints.append(Problem(text, next_step))
@@ -88,69 +106,6 @@ class Delivery:
                 self._attempt.port.say(f"warning: nothing matches --output-files {shown(pattern)}.")
             elif pattern not in found:
                 self.complain(f"no node wrote {shown(pattern)} (--output-files).")
-
-    def _name(self, listed: Mapping[int, requests.Listed], outcome: Outcome) -> Task[list[Entry]]:
-        attempt, members = self._attempt, self._nodes.members
-        entries = [e for n, a in listed.items() if not members[n].in_place for e in a.entries]
-        in_place = [e.name for n, a in listed.items() if members[n].in_place for e in a.entries]
-        reserved = {name for member in members.values() for name in member.reserved}
-        remaps = [(node, answer.remaps) for node, answer in listed.items()]
-        rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=remaps)
-        earlier: Mapping[str, tuple[int, Entry]] = {}
-        if attempt.facts.ledger.all("listed"):
-            what, retry = "look at earlier output", attempt.waiting_for
-            earlier = (
-                yield from attempt.try_to(what, self._earlier_output, self.deadline, retry)
-            ) or {}
-        # Other checksums are taken during the upload. A kept copy needs its own beforehand.
-        in_thread = attempt.port.in_thread  # a million names take seconds
-        unread = yield from in_thread(partial(naming.need_checksums, entries, rules, earlier))
-        if outcome.final and self._kept:
-            unread = [entry for entry in entries if entry.kind == FILE]
-        if unread:
-            entries = yield from self._with_checksums(entries, unread)
-        assign = partial(naming.assign_names, entries, rules, earlier, in_place)
-        named = yield from in_thread(assign)
-        if entries and not attempt.hurried:
-            look = partial(self._store.in_the_way, named.entries)
-            if blocked := (
-                yield from attempt.try_to("look for clashes", look, self._worth_a_try())
-            ):
-                named = yield from in_thread(partial(assign, blocked))
-        displaced = [
-            f"an earlier attempt's {shown(e.name)} becomes {shown(e.displaces)}"
-            for e in named.entries
-            if e.displaces
-        ]
-        for warnings in (named.warnings, displaced):
-            if warnings:
-                attempt.port.say(f"warning: {some(warnings, 5)}.")
-        patterns = attempt.options.checkpoint
-        return sorted(named.entries, key=lambda e: not globs.matches(e.source, patterns))
-
-    def _with_checksums(self, entries: list[Entry], unread: list[Entry]) -> Task[list[Entry]]:
-        asked = {n: requests.Checksum([e.source for e in s]) for n, s in by_node(unread).items()}
-        round_ = self._nodes.ask(asked, self.deadline)
-        sums = yield from round_.wait(lambda: self._attempt.answers_due.passed)
-        return [e._replace(sha256=sums.get(e.node, {}).get(e.source, "")) for e in entries]
-
-    def _worth_a_try(self) -> Deadline:
-        """For what must never use up the time that the uploads need."""
-        return self._attempt.after(min(self.deadline.left / 4, 120))
-
-    def _earlier_output(self) -> dict[str, tuple[int, Entry]]:
-        earlier = {}
-        for number in sorted(
-            {line["attempt"] for line in self._attempt.facts.ledger.all("listed")}
-        ):
-            entries = self._store.load_manifest(number) or ()
-            self._store.remove_partials(entries)
-            moved = [e._replace(name=e.displaces) for e in entries if e.displaces]
-            earlier.update({entry.name: (number, entry) for entry in moved})
-            earlier.update(
-                {entry.name: (number, entry) for entry in self._store.delivered(entries)}
-            )
-        return earlier
 
     def _write_down(self, entries: Sequence[Entry], final: Outcome | None) -> Task[None]:
         """Before any upload, so that a restart knows what is done. Trouble here delays nothing."""
@@ -177,62 +132,68 @@ class Delivery:
                 "record the result", write, attempt.after(NEVER), tries.append
             )
             tries.append("")
+            self._recording = False
 
         tries: list[str] = []  # why each has failed, if it has
         complaints, kept = list(self.complaints), list(self._kept.items())
         yield lambda: attempt.port.flushed() or self.deadline.passed or attempt.answers_due.passed
+        self._recording = True
         attempt.tasks.start(keep_trying())
         yield lambda: tries or self.deadline.passed or attempt.nodes.cutoff.passed
 
     def send(
-        self,
-        entries: Sequence[Entry],
-        shares: Mapping[int, Sequence[Entry]],
-        computed_in: int,
-        kept: Sequence[str] = (),
+        self, plan: Plan, shares: Mapping[int, Sequence[Entry]], kept: Sequence[str] = ()
     ) -> Task[None]:
-        """Upload `shares`. The rest of `entries` has arrived already."""
+        """Stage `shares`, which is all that has not arrived yet, and then commit the plan."""
         attempt = self._attempt
-        owed = [entry for share in shares.values() for entry in share]
-        attempt.port.record("listed", files=len(entries), bytes=sum(e.size for e in entries))
-
-        def our_folders() -> list[Entry]:
-            """One that the user made keeps its own mode and time."""
-            folders = [entry for entry in owed if entry.kind == FOLDER]
-            old = set(self._store.delivered(folders))
-            return [*self._store.unlock_folders(entries), *(e for e in folders if e not in old)]
-
-        folders: list[Entry] = []
-        if any(entry.kind == FOLDER for entry in entries):
-            what, retry = "unlock the folders", attempt.waiting_for
-            folders = (
-                yield from attempt.try_to(what, our_folders, self._worth_a_try(), retry)
-            ) or []
-        saved = by_node(attempt.saved)
-        asked = {n: requests.Upload(s, True, saved=saved.get(n, ())) for n, s in shares.items()}
-        result = yield from transfer(attempt, asked, self.deadline)
-        missing = [entry for entry in owed if entry.name not in result.checksums]
-        entries = [e._replace(sha256=result.checksums.get(e.name, e.sha256)) for e in entries]
-
-        def finish() -> None:
-            self._store.finish_folders(folders)
-            self._store.save_manifest(entries)
-
-        if entries:
-            deadline = attempt.after(self.deadline.left + _BRIEFLY)
-            yield from attempt.try_to("finish the folders and the manifest", finish, deadline)
+        attempt.port.record("listed", files=len(plan.entries), bytes=_size(plan.entries))
+        result = yield from self._stage(shares)
+        missing = [e for share in shares.values() for e in share if e.name not in result.checksums]
         kept = [*kept, *(f"{self._nodes.members[n].host}:{path}" for n, path in self._kept.items())]
+        complaints = [self._shortfall(missing, result.problems, kept)] if missing else []
+        self.complaints += complaints
+        sums = result.checksums
+        entries = [e._replace(sha256=sums.get(e.name, e.sha256)) for e in plan.entries]
+        placed: Sequence[Entry] = ()
+        safe = not missing
+        if entries and result.unreadable.issuperset(entry.name for entry in missing):
+            from condor_mpi.protocol.head.files.committing import Committing
+
+            # A restart that found no result recorded would compute on the replaced inputs.
+            yield lambda: not self._recording or self.deadline.passed or self._nodes.cutoff.passed
+            plan = plan._replace(entries=[e for e in entries if e.name not in result.unreadable])
+            committing = Committing(attempt, plan, self.deadline, complaints)
+            self.complaints += yield from committing.run(recorded=not self._recording)
+            placed, safe = committing.placed, safe and committing.is_complete
+        elif entries:
+            save = partial(self._store.save_manifest, plan.attempt, entries)
+            yield from attempt.try_to("finish the manifest", save, attempt.after(_BRIEFLY))
+            if sums:
+                self.complain(
+                    "No file takes its name until all have arrived, so the others wait in "
+                    f"{attempt.facts.paths.staging}/.",
+                    f"`condor-mpi recover {attempt.facts.paths.job}` puts them in place.",
+                )
         attempt.port.record(
             "delivered",
-            files=len(entries) - len(missing),
-            bytes=sum(e.size for e in entries) - sum(e.size for e in missing),
+            files=len(placed),
+            bytes=_size(placed),
             missing=[entry.name for entry in missing],
-            kept=kept if missing else [],
+            kept=[] if safe else kept,
         )
-        if missing:
-            self.complaints.append(self._shortfall(missing, result.problems, kept))
-        elif kept and self._whole:  # a node drops every copy that it can read, a lost node's too
-            yield from self._nodes.ask_all(requests.DropKept(computed_in), attempt.after(60)).wait()
+        if safe and kept and self._whole:  # a node drops every copy it can read, a lost node's too
+            yield from self._nodes.ask_all(
+                requests.DropKept(plan.attempt), attempt.after(60)
+            ).wait()
+
+    def _stage(self, shares: Mapping[int, Sequence[Entry]]) -> Task[Result]:
+        attempt, staging = self._attempt, f"{self._attempt.facts.paths.staging}/"
+        if any(e.staged.startswith(staging) for share in shares.values() for e in share):
+            what, open_ = "make the staging folder", self._store.directory.open_staging
+            yield from attempt.try_to(what, open_, self.deadline, attempt.waiting_for)
+        saved = by_node(attempt.saved)
+        asked = {n: requests.Upload(s, True, saved=saved.get(n, ())) for n, s in shares.items()}
+        return (yield from transfer(attempt, asked, self.deadline))
 
     def _shortfall(
         self, missing: Sequence[Entry], problems: Mapping[int, str], kept: Sequence[str]
@@ -251,3 +212,7 @@ class Delivery:
             )
         step = "ask the administrator to recover them (condor-mpi kept --help)."
         return Problem("\n".join((*lines, f"Kept copies: {some(kept, 64)}")), step)
+
+
+def _size(entries: Sequence[Entry]) -> int:
+    return sum(entry.size for entry in entries)

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from condor_mpi.model.errors import CondorMpiError, Problem
+from condor_mpi.model.files.commit_rules import Plan
 from condor_mpi.model.files.lines import Line
-from condor_mpi.model.files.manifest import FILE, LINK, Entry, manifest_digest
+from condor_mpi.model.files.manifest import FILE, Entry, manifest_digest
 from condor_mpi.model.files.paths import kept_path
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.files.delivery import Delivery
+from condor_mpi.protocol.ports import Store
 from condor_mpi.protocol.tasks import Deadline, Task
 
 
@@ -26,16 +28,15 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
     number, store = final["attempt"], attempt.store
     delivery = Delivery(attempt, final["ran_for"])
 
+    staged = [line for line in attempt.facts.ledger.all("staged") if line["attempt"] == number]
+
     def take_stock() -> tuple[Sequence[Entry], list[Entry]]:
-        entries = store.load_manifest(number)
-        if entries is None or manifest_digest(entries) != final["digest"]:
+        entries, digests = store.load_manifest(number), [line["digest"] for line in staged]
+        if entries is None or manifest_digest(entries) not in (final["digest"], *digests):
             raise _Incomplete("its list of files is gone from the run record")
-        store.remove_partials(entries)
         if not store.mend_streams(number, final["streams"]):
             raise _Incomplete("its stdout or stderr is not whole in the run record")
-        # A link of that name may be an older one, and costs nothing to send again.
-        there = set(store.delivered([entry for entry in entries if entry.kind != LINK]))
-        return entries, [entry for entry in entries if entry not in there]
+        return _what_is_owed(store, number, entries, committing=bool(staged))
 
     try:
         entries, owed = yield from attempt.on_access_point(
@@ -43,10 +44,20 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
         )
         shares = yield from _find_kept(attempt, number, owed, delivery.deadline)
     except (_Incomplete, StoreError) as missing:
-        if not attempt.outcome:
-            text = f"attempt {number} had finished, but the program must run again: {missing}."
-            if final["kept"]:
-                text += f"\nKept copies of its output: {some(final['kept'].values(), 64)}"
+        kept = f"\nKept copies of its output: {some(final['kept'].values(), 64)}" * bool(
+            final["kept"]
+        )
+        if any(line["inputs"] for line in staged):
+            text = (
+                f"attempt {number} had finished, but its result cannot be confirmed: {missing}.\n"
+                f"The program is not run again, as its output has replaced inputs.{kept}"
+            )
+            step = f"`condor-mpi recover {attempt.facts.paths.job}` places what is still staged."
+            attempt.refuse(CondorMpiError(text, next_step=step))
+        elif not attempt.outcome:
+            text = (
+                f"attempt {number} had finished, but the program must run again: {missing}.{kept}"
+            )
             attempt.port.say(text)
             attempt.announce(text)
         return None
@@ -59,6 +70,7 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
     attempt.announce(f"attempt {number} had finished, so the program is not run again.")
     delivery.be_patient()
     delivery.complaints += map(Problem, final["complaints"])
+    delivery.complaints += map(Problem, {text: 0 for line in staged for text in line["complaints"]})
     try:
         replay = partial(store.replay, number, final["streams"])
         yield from attempt.on_access_point(replay, delivery.deadline, attempt.waiting_for)
@@ -66,8 +78,26 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
         where = attempt.facts.paths.stream(number, "stdout")
         delivery.complain(f"the program's output could not be repeated; see {where}.")
     attempt.port.say(f"the job was restarted; this is the result of attempt {number}.")
-    yield from delivery.send(entries, shares, number, list(final["kept"].values()))
+    plan = Plan(number, entries, True, attempt.options.overwrite)
+    yield from delivery.send(plan, shares, list(final["kept"].values()))
     return delivery
+
+
+def _what_is_owed(
+    store: Store, number: int, entries: Sequence[Entry], committing: bool
+) -> tuple[Sequence[Entry], list[Entry]]:
+    """Returns the entries, each with its place for staging, and those that have not arrived."""
+    if not entries:
+        return entries, []
+    directory = store.directory
+    directory.remove_partials(entries)
+    if not any(entry.staged for entry in entries):  # format 1 gave files their names at once
+        entries, committing = directory.choose_staging(number, entries, True), True
+    there = {entry.name for entry in directory.still_staged(entries)}
+    owed = [entry for entry in entries if entry.staged and entry.name not in there]
+    if committing:  # until then, a file with the same size and time is an older one
+        there.update(entry.name for entry in directory.delivered(owed))
+    return entries, [entry for entry in owed if entry.name not in there]
 
 
 def _find_kept(
@@ -91,15 +121,15 @@ def _find_kept(
         if entry.node in readers:
             reader, path = readers[entry.node]
             kept.setdefault(reader, []).append(entry._replace(source=kept_path(path, entry.source)))
-    checks = {n: requests.Checksum([e.source for e in share]) for n, share in kept.items()}
+    checks = {n: requests.ListFiles([e.source for e in s], False) for n, s in kept.items()}
     checked = yield from attempt.drop_late_nodes(attempt.nodes.ask(checks, deadline))
     true: set[str] = set()
     for reader, share in kept.items():
-        sums = checked.get(reader, {})
-        true.update(entry.name for entry in share if sums.get(entry.source) == entry.sha256)
+        seen = {copy.source: (copy.size, copy.mtime) for copy in checked.get(reader, ())}
+        true.update(e.name for e in share if seen.get(e.source) == (e.size, e.mtime))
         shares.setdefault(reader, []).extend(share)
     if lacking := [shown(entry.name) for entry in files if entry.name not in true]:
         raise _Incomplete(
-            f"not at home, nor in a kept copy that its nodes can read: {some(lacking)}"
+            f"not on the access point, nor in a kept copy that its nodes can read: {some(lacking)}"
         )
     return shares

@@ -17,6 +17,7 @@ _LAST_WORDS = 1.0
 class Result(NamedTuple):
     checksums: dict[str, str]  # of all that has arrived, by name
     problems: dict[int, str]  # why the rest has not, by node
+    unreadable: set[str]  # the names of those that no waiting would have brought
 
     def check(self, attempt: Attempt) -> None:
         for node, problem in self.problems.items():
@@ -68,10 +69,11 @@ def transfer(
         round_.cancel()
     yield from tasks.until(lambda: not round_.waiting, _LAST_WORDS)
 
-    result = Result({}, {})
+    result = Result({}, {}, set())
     for node, request in asked.items():
         answer = round_.answers.get(node)
         result.checksums.update(answer.checksums if answer else {})
+        result.unreadable.update(answer.unreadable if answer else ())
         if request.entries and (not answer or len(answer.checksums) < len(request.entries)):
             silence = str(round_.errors.get(node) or nodes.lost.get(node, "it does not answer"))
             result.problems[node] = (answer.problem or "time ran out") if answer else silence

@@ -36,13 +36,13 @@ def node_left(world, node):
         require(all(each.gone for each in world.nodes), "node 0 was not the last")
 
 
-def undelivered(world, nodes=None):
+def undelivered(world, nodes=None, or_staged=False):
     """Which of the files that this attempt wrote are not in the job's directory."""
     return [
         name
         for node in nodes or world.nodes
         for name, file in node.directory.new().items()
-        if not world.job.access_point.holds(name, file.text)
+        if not world.job.access_point.holds(name, file.text, or_staged)
     ]
 
 
@@ -65,7 +65,8 @@ def check(world):
         if world.owner.stopped_at is not None:
             require(world.exit_code == 143, "a stopped job did not end with 143")
     if not world.faults and world.ranks:
-        require(not undelivered(world), "work was lost")
+        lost = undelivered(world, or_staged=not stored.lines("final", world.number))
+        require(not lost, "work was lost")
         spoiled = any("may be unfinished" in text for text in world.said)
         require(stored.lines("final", world.number) or spoiled, "a restart would compute again")
         _check_cause(world)

@@ -29,13 +29,15 @@ class RestartRules:
     def _find_result(self, attempt):
         """Returns "delivered", "kept", or None if a file is in neither place."""
         world, computing = self._world, self._job.attempts[attempt - 1]
-        missing = [e for e in self._stored.manifests[attempt] if not self._stored.has(e)]
+        stored, begun = self._stored, self._stored.lines("staged", attempt)
+        unstaged = [e for e in stored.manifests[attempt] if e.staged not in stored.files]
+        missing = [entry for entry in unstaged if not (begun and stored.has(entry))]
         hosts = {node.host for node in world.nodes}
         for entry in missing:
             host, files = self._job.kept.get((attempt, entry.node), (None, {}))
             original = computing.nodes[entry.node].directory.files[entry.source]
             readable = world.scenario.shared_keep_dir or host in hosts
-            if not (readable and original in files.values() and entry.sha256):
+            if not (readable and original in files.values()):
                 return None
         return "kept" if missing else "delivered"
 
@@ -55,9 +57,16 @@ class RestartRules:
             require(any("must run again" in text for text in world.said), "a silent recomputation")
             world.reach("computed again")
 
+    def commit_begins(self, plan):
+        stored = self._stored
+        there = all(e.staged in stored.files or e.name in stored.files for e in plan.entries)
+        require(there, "a file took its name before all had been staged")
+        recorded = stored.lines("final", plan.attempt) and stored.lines("staged", plan.attempt)
+        require(recorded or not plan.final, "files were replaced before the ledger knew")
+
     def copy_dropped(self, attempt, maker):
         computing = self._job.attempts[attempt - 1]
-        missing = undelivered(computing, [computing.nodes[maker]])
+        missing = undelivered(computing, [computing.nodes[maker]], or_staged=True)
         require(not missing, "a kept copy was dropped before its files were delivered")
 
     def attempt_ended(self):

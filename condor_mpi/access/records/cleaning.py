@@ -1,0 +1,179 @@
+"""Remove what ended jobs have left in a directory's `.condor-mpi/`."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from condor_mpi.access.errors import CommandError
+from condor_mpi.access.follow.lookup import JobInfo, look_up
+from condor_mpi.access.follow.record import Record
+from condor_mpi.access.follow.status import status_of
+from condor_mpi.access.records.undelivered import undelivered
+from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, REFUSED, STOPPED
+from condor_mpi.model.values import shown
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.local_files import LocalFiles
+
+RECORD, REPLACED, UNDELIVERED, NAMED = "record", "replaced", "undelivered", "named"
+_SHARED = ("files", "spool")  # the folders in .condor-mpi/ that are no job's record
+_ROOT = LocalFiles("/")
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """One kind of file that one job has left. `kept` says why it stays, if it does."""
+
+    job: str
+    kind: str
+    files: int
+    bytes: int
+    kept: str | None
+    paths: list[str]
+
+
+def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> list[Leftover]:
+    """`names` are jobs, or paths inside their records. Records always go, other `kinds` if given."""
+    records, found, wanted = directory / RECORDS, [], {RECORD, *kinds}
+    if not names:
+        for name in sorted(whole_files.names_in(_ROOT, str(records)), key=_by_number):
+            if name not in _SHARED and (records / name).is_dir():
+                found += _of_job(_job_of(records / name), wanted)
+        found += _submitted_files(records / "files")
+    for name in names:
+        path = Path(os.path.abspath(name))
+        if record := next((above for above in path.parents if above.parent.name == RECORDS), None):
+            found.append(_named(_job_of(record), path))
+        else:
+            found += _of_job(look_up(name), wanted)
+    return found
+
+
+def remove(leftover: Leftover) -> None:
+    for top in leftover.paths:
+        for path, found in whole_files.walk(_ROOT, top):
+            if stat.S_ISDIR(found.mode) and found.mode & 0o700 != 0o700:
+                os.chmod(path, found.mode | 0o700)
+        whole_files.remove_tree(_ROOT, top)
+        for above in Path(top).parents:
+            if RECORDS in above.parent.parts:
+                with suppress(OSError):
+                    above.rmdir()
+
+
+def _by_number(name: str) -> list[str]:
+    return [part.zfill(20) for part in name.split(".")]
+
+
+def _job_of(folder: Path) -> JobInfo:
+    """A job that has just started, or whose disk was full, has a folder but no events."""
+    with suppress(CondorMpiError, OSError):
+        if Record(folder).exists():
+            return look_up(str(folder))
+        if (info := look_up(folder.name)).record.folder == folder:
+            return info
+    return JobInfo(folder.name, Record(folder), None, False)
+
+
+def _in_use(info: JobInfo) -> str | None:
+    folder = info.record.folder
+    if folder.parent.name != RECORDS:
+        raise UsageError(f"{folder} is not in a folder {RECORDS}/, so it is left alone.")
+    if folder.is_symlink() or folder.stat().st_uid != os.getuid():
+        return "it is someone else's"
+    if info.queued or (info.record.exists() and not status_of(info).ended):
+        return "the job has not ended"
+    last = info.last_attempt()
+    paused = not last.last("ended") or last.was_signalled or last.last("ended")["requeue"]
+    if info.ad is None and paused and "#" in info.header().get("global_id", ""):
+        return "its queue cannot be asked whether it has ended; name its files to remove them"
+    return None
+
+
+def _measured(job: str, kind: str, paths: Iterable[Path], kept: str | None) -> Leftover:
+    tops = sorted(map(str, paths))
+    below = (found for top in tops for _, found in whole_files.walk(_ROOT, top))
+    sizes = [found.size for found in below if not stat.S_ISDIR(found.mode)]
+    return Leftover(job, kind, len(sizes), sum(sizes), kept, tops)
+
+
+def _named(info: JobInfo, path: Path) -> Leftover:
+    if not os.path.lexists(path):
+        raise UsageError(f"there is no file {shown(str(path))}.")
+    if not path.parent.resolve().is_relative_to(info.record.folder.resolve()):
+        raise UsageError(f"{shown(str(path))} lies behind a link that leads out of the record.")
+    if info.record.folder.name in _SHARED:
+        raise CommandError(f"{path} may be in use; it goes with the jobs that use it.")
+    return _measured(
+        info.record.folder.name, NAMED, [path], "the job has not ended" * info.queued or None
+    )
+
+
+def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
+    folder = info.record.folder
+    if not folder.is_dir():
+        return
+    if in_use := _in_use(info):
+        yield _measured(folder.name, RECORD, [folder], in_use)
+        return
+    parts = {REPLACED: {folder / "replaced"}, UNDELIVERED: _undelivered_paths(info)}
+    stays = None
+    for kind, paths in parts.items():
+        kept = None if kind in wanted else f"--{kind} removes them"
+        if (leftover := _measured(folder.name, kind, paths, kept)).files:
+            stays = stays or (kept and f"it goes with the {kind} files")
+            yield leftover
+        else:
+            paths.clear()
+    rest = set(folder.iterdir()).difference(*parts.values())
+    yield _measured(folder.name, RECORD, rest or [folder], stays)
+
+
+def _undelivered_paths(info: JobInfo) -> set[Path]:
+    folder, last = info.record.folder, info.last_attempt()
+    paths = {folder / "staged", folder / "rescued"}
+    for attempt in undelivered(info.record):
+        staged = (entry.staged for entry in (*attempt.waiting, *attempt.superseded))
+        beside = (path for path in staged if os.path.basename(path).startswith(".staged-"))
+        paths.update(folder.parent.parent / path for path in beside if RECORDS not in path)
+    outcome = last.last("outcome").get("kind")
+    if outcome != FINISHED or last.last("ended").get("exit_code") != 0:
+        paths.add(folder / "checkpoints")  # which may be all that is left of the work
+    if outcome not in (FINISHED, FAILED, LIMIT, STOPPED, REFUSED) or not last.last("ended"):
+        paths.add(info.record.stream(last.number, "stdout"))  # HTCondor has not sent it
+    return paths
+
+
+def _submitted_files(folder: Path) -> Iterator[Leftover]:
+    """Wrappers and carried MPIs are shared. Each job's copy of its submit file names its own."""
+    ended, used, needed = [], set(), set()
+    for copy in folder.glob("*.sub"):
+        with suppress(OSError):
+            named = re.findall(rb"%b/files/([\w.-]+)" % RECORDS.encode(), copy.read_bytes())
+            paths = {folder / os.fsdecode(name) for name in named}
+            if _has_ended(copy):
+                ended.append(copy)
+                used |= paths
+            else:
+                needed |= paths
+    if ended:
+        yield _measured("-", "submit files", [*ended, *(used - needed)], None)
+
+
+def _has_ended(copy: Path) -> bool:
+    if copy.stat().st_uid != os.getuid():
+        return False
+    record = copy.parent.parent / f"{copy.stem}.0"
+    with suppress(CondorMpiError):
+        info = _job_of(record) if record.is_dir() else look_up(copy.stem)
+        return info.record.folder == record and not (
+            _in_use(info) if record.is_dir() else info.queued
+        )
+    return False

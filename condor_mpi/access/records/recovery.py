@@ -1,0 +1,99 @@
+"""Put the output that waits in a run record into the job's directory."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+
+from condor_mpi.access.errors import CommandError
+from condor_mpi.access.follow.early_release import is_still_leaving
+from condor_mpi.access.follow.lookup import JobInfo
+from condor_mpi.access.follow.status import status_of
+from condor_mpi.access.records.undelivered import Undelivered, place_of, undelivered
+from condor_mpi.model.files.commit_rules import Committed, Plan
+from condor_mpi.model.files.lines import encode_line
+from condor_mpi.model.files.manifest import FOLDER, encode_manifest, manifest_digest
+from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.values import plural, shown, some
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit.job_directory import JobDirectory
+
+
+@dataclass
+class Recovery:
+    """`placed` are the files that now have their names. `problems` say why others have not."""
+
+    placed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def recover(info: JobInfo) -> Recovery:
+    folder, status = info.record.folder, status_of(info)
+    if status.state in ("running", "removing") or is_still_leaving(info):
+        raise CommandError(
+            f"job {info.id} still has its nodes, which deliver its output themselves.",
+            next_step="wait until they have left.",
+        )
+    if folder.exists() and folder.parent.name != RECORDS:
+        raise CommandError(f"{folder} is not in a job's directory, so its files have no place.")
+    if folder.exists() and folder.stat().st_uid != os.getuid():
+        raise CommandError(f"only the owner of {folder} can recover its files.")
+    result = Recovery()
+    for attempt in undelivered(info.record):
+        if attempt.waiting:
+            _commit(info, attempt, result)
+        if attempt.missing:
+            result.problems.append(
+                f"{plural(len(attempt.missing), 'file')} of attempt {attempt.attempt} never reached "
+                f"the access point: {some(shown(entry.name) for entry in attempt.missing)}."
+            )
+    if result.placed:
+        result.notes += filter(None, [JobDirectory(*place_of(info.record)).replaced()])
+        if info.queued:
+            result.notes.append(
+                f"warning: job {info.id} is still in the queue. If its program runs again, it is "
+                "sent those of these files that are among its inputs."
+            )
+    return result
+
+
+def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
+    """Whatever it replaces is kept, since the user may have worked on in the directory."""
+    files, paths = place_of(info.record)
+    directory, done = JobDirectory(files, paths), Committed()
+    lacking = Counter(entry.shares for entry in attempt.manifest if entry.shares)
+    lacking.subtract(entry.shares for entry in attempt.waiting if entry.shares)
+    result.problems += [
+        f"{shown(name)} cannot be merged, as not every node's part is in {paths.staging}/."
+        for name in +lacking
+        if any(entry.shares == name for entry in attempt.waiting)
+    ]
+    entries = [entry for entry in attempt.waiting if not lacking[entry.shares]]
+    directory.remove_partials(entries)
+    merged = directory.merge(entries, done)
+    parts = {entry.shares for entry in entries if entry.shares}
+    names = {entry.name for entry in entries if entry.shares}
+    manifest = attempt.manifest
+    if parts:
+        manifest = [entry for entry in manifest if entry.shares not in parts]
+        manifest += (entry for entry in merged.entries if entry.name in names)
+    if info.queued and (spool := info.spool()) and os.path.exists(spool.ledger):
+        # A restart then knows that it must finish this result, and not compute on it.
+        fields = {"digest": manifest_digest(manifest), "complaints": [], "inputs": True}
+        line = encode_line("staged", attempt=attempt.attempt, **fields)
+        whole_files.append_line(files, spool.ledger, line)
+    if parts:
+        whole_files.replace_file(files, paths.manifest(attempt.attempt), encode_manifest(manifest))
+    directory.discard(merged.spent)
+    entries = [entry._replace(keep=True) for entry in merged.entries]
+    try:
+        directory.commit(Plan(attempt.attempt, entries, final=True), done)
+    except OSError as error:
+        result.problems.append(f"not all could be put in place: {whole_files.describe(error)}.")
+    result.placed += sorted(e.name for e in entries if e.name in done.placed and e.kind != FOLDER)
+    result.notes += (*merged.notes, *done.notes)
+    result.problems += merged.clashes
+    if done.waiting:
+        result.problems.append(f"folders have these names: {some(map(shown, done.waiting))}.")

@@ -1,0 +1,120 @@
+"""Find the output that is in a run record, but not in the job's directory."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from condor_mpi.access.follow.record import Record, read_from
+from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry, OutputRules, decode_manifest
+from condor_mpi.model.files.naming import assign_names
+from condor_mpi.model.files.paths import RECORDS, RecordPaths
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit import staging
+from condor_mpi.transfer.local_files import LocalFiles
+
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
+
+
+class Undelivered(NamedTuple):
+    """One attempt's files."""
+
+    attempt: int
+    manifest: list[Entry]  # all that it owed; empty if that is not known
+    waiting: list[Entry]
+    superseded: list[Entry]  # a later attempt has written the same names
+    missing: list[Entry]  # these never reached the access point
+
+
+def place_of(record: Record) -> tuple[LocalFiles, RecordPaths]:
+    return LocalFiles(str(record.folder.parent.parent)), RecordPaths(record.folder.name)
+
+
+def undelivered(record: Record) -> list[Undelivered]:
+    """The latest attempt first. A record that was moved out of its job's directory has none."""
+    if record.folder.parent.name != RECORDS:
+        return []
+    files, paths = place_of(record)
+    folders = (paths.folder, paths.staging, f"{paths.folder}/rescued")
+    names = " ".join(name for folder in folders for name in whole_files.names_in(files, folder))
+    numbers = {int(number) for number in re.findall(r"\battempt-([0-9]{1,9})\b", names)}
+    found, later = [], set[str]()
+    for number in sorted(numbers, reverse=True):
+        manifest = _manifest(record, number)
+        if manifest is None:
+            manifest, staged = [], _below(files, paths, paths.staged(number), 0)
+        else:
+            staged = staging.still_staged(files, manifest)
+        there = {entry.name for entry in staged}
+        absent = [e for e in manifest if e.kind == FILE and e.staged and e.name not in there]
+        # A manifest gets all its checksums once its files are staged.
+        missing = [e for e in absent if not (e.sha256 or staging.is_delivered(files, e))]
+        staged += _rescued(files, paths, number, staged)
+        there = {entry.name for entry in staged}
+        found.append(
+            Undelivered(
+                number,
+                manifest,
+                [entry for entry in staged if entry.name not in later],
+                [entry for entry in staged if entry.name in later],
+                [entry for entry in missing if entry.name not in later and entry.name not in there],
+            )
+        )
+        later |= there | ({entry.name for entry in manifest} - {entry.name for entry in missing})
+    return found
+
+
+def waiting_names(record: Record) -> list[str]:
+    """For reports, which go on without them if the record is closed to us."""
+    with suppress(OSError):
+        entries = (entry for each in undelivered(record) for entry in each.waiting)
+        return sorted({entry.shares or entry.name for entry in entries if entry.kind != FOLDER})
+    return []
+
+
+def _manifest(record: Record, attempt: int) -> list[Entry] | None:
+    """A record may have been renamed, when its job's number came round again."""
+    try:
+        entries = decode_manifest(read_from(record.stream(attempt, "manifest.json"), 0))
+    except ValueError:
+        return None
+    own = f"{RECORDS}/{record.folder.name}/"
+    return [
+        entry._replace(staged=own + entry.staged.split("/", 2)[-1])
+        if entry.staged.startswith(f"{RECORDS}/")
+        else entry
+        for entry in entries
+    ]
+
+
+def _rescued(
+    files: LocalFiles, paths: RecordPaths, attempt: int, staged: list[Entry]
+) -> list[Entry]:
+    """What nodes sent by themselves after they had lost node 0, unless it is staged too."""
+    above = Path(paths.rescued(attempt, 0)).parent
+    nodes = re.findall(r"\bnode-([0-9]{1,9})\b", " ".join(whole_files.names_in(files, str(above))))
+    known = {(entry.node, entry.source) for entry in staged}
+    entries = [
+        entry
+        for node in map(int, nodes)
+        for entry in _below(files, paths, paths.rescued(attempt, node), node)
+        if (node, entry.source) not in known
+    ]
+    taken = [entry.name for entry in staged if entry.kind != FOLDER]
+    named = assign_names(entries, OutputRules(), {}, taken).entries
+    return [entry._replace(shares="") for entry in named]  # node 0's part is not among them
+
+
+def _below(files: LocalFiles, paths: RecordPaths, top: str, node: int) -> list[Entry]:
+    entries = []
+    for path, found in whole_files.walk(files, top):
+        name, kind = path[len(top) + 1 :], _KINDS.get(stat.S_IFMT(found.mode))
+        if name and kind and not os.path.basename(name).startswith(".part-"):
+            size, mode = found.size * (kind == FILE), found.mode & 0o777
+            entry = Entry(name, name, kind, size, mode, found.mtime, node, staged=path)
+            entries.append(entry._replace(target=files.readlink(path)) if kind == LINK else entry)
+    return entries

@@ -1,0 +1,45 @@
+"""Say which of a job's files are not in its directory, and where they are."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from condor_mpi.access.follow.lookup import JobInfo
+from condor_mpi.access.records.undelivered import undelivered
+from condor_mpi.model.errors import Problem
+from condor_mpi.model.files.manifest import FOLDER
+from condor_mpi.model.values import plural, shown, some
+
+
+def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
+    text, step = problem
+    last, attempts = info.last_attempt(), []
+    with suppress(OSError):
+        attempts = undelivered(info.record)
+    entries = [e for attempt in attempts for e in attempt.waiting if e.kind != FOLDER]
+    if waiting := sorted({shown(entry.shares or entry.name) for entry in entries}):
+        if "condor-mpi recover" not in text + step:
+            verb = "wait" if waiting[1:] else "waits"
+            text += (
+                f"\n{plural(len(waiting), 'file')} {verb} in its run record: {some(waiting, 5)}."
+            )
+        if "condor-mpi recover" not in step and not all(entry.shares for entry in entries):
+            when = "If it will not run again, " * info.queued
+            step = f"{step}\n{when}`condor-mpi recover {info.id}` puts them in place.".lstrip()
+    missing = [shown(entry.name) for attempt in attempts for entry in attempt.missing]
+    if missing and not any(
+        "did not come" in one.text and one.text in text for one in last.problems
+    ):
+        text += (
+            f"\n{plural(len(missing), 'file')} did not reach the access point: {some(missing, 5)}."
+        )
+    ran = any(phase == "running" for phase, _ in last.phases())
+    in_place = all(member.get("in_place") for member in last.members.values())
+    listed = last.all("listed") or any(a.manifest and a.attempt == last.number for a in attempts)
+    if ran and not in_place and not listed:
+        rest = "any other files" if waiting else "the files"
+        text += (
+            f"\nAttempt {last.number} ended before node 0 could list its output, so {rest} "
+            "that it wrote were not delivered."
+        )
+    return Problem(text, step)

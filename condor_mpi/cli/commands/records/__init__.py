@@ -1,0 +1,1 @@
+"""Commands for what jobs leave in `.condor-mpi/`."""

@@ -1,0 +1,139 @@
+"""What it means that several nodes have written different bytes to one file.
+
+Each node's copy is a *part*. The *base* is the file that they were all sent. Where the parts can
+be read in two ways with different results, they clash.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Callable
+
+from condor_mpi.model.files.manifest import Entry
+
+SEPARATE = "each wrote the whole file"
+TAILS = "each appended to the file"
+ON_BASE = "each changed other bytes of the file"
+ON_ZEROS = "each wrote other bytes of a new file"
+OVERLAP = "they wrote different bytes to the same place"
+TRUNCATED = "one truncated it while another wrote into it"
+ZEROED = "they may have truncated it, or have written zeros into it"
+NO_BASE = "the file that they were sent has changed meanwhile"
+MERGES = (TAILS, ON_BASE, ON_ZEROS)
+
+_NONZERO = bytes([0, *[255] * 255])
+
+
+def _number(data: bytes) -> int:
+    """Python has no faster way to work on all bytes at once than as one number."""
+    return int.from_bytes(data, "little")
+
+
+def _nonzero(number: int, size: int) -> int:
+    return _number(number.to_bytes(size, "little").translate(_NONZERO))
+
+
+def _span(start: int, end: int, size: int) -> int:
+    start, end = max(0, start), min(end, size)
+    return (1 << 8 * end) - (1 << 8 * start) if start < end else 0
+
+
+def holes_of(part: Entry) -> Iterable[tuple[int, int]]:
+    return zip(part.holes[::2], part.holes[1::2])
+
+
+class Overlay:
+    """Lays the parts' changes over the base, block by block, and notes what that shows.
+
+    Beyond the base's end, and where there is no base, a change is a byte that is not zero.
+    """
+
+    def __init__(self, parts: Sequence[Entry], base_size: int = 0) -> None:
+        self._parts, self._base_size = parts, base_size
+        self._still_zero = set(range(len(parts)))  # from the base's end up to here
+        self.clash = False
+        self.changed: set[int] = set()  # the parts that differ from the base within its length
+        self.zeroed: set[int] = set()  # those with a zero in place of its data, or at their start
+        # Beyond the base's end:
+        self.gaps = any(part.holes and part.holes[-1] > base_size for part in parts)
+        self.data_in_hole = False  # one has data where another has a hole
+        self.data_in_lead = False  # or where another has only had zeros so far
+
+    @property
+    def shared(self) -> bool:
+        """Whether the nodes plainly wrote at offsets, and not each from the start."""
+        return self.data_in_hole or self.data_in_lead
+
+    @property
+    def settled(self) -> bool:
+        """Whether later blocks can no longer change the verdict on a new file."""
+        open_ = self._still_zero or any(part.holes for part in self._parts)
+        return not self._base_size and self.clash and (self.shared or not open_)
+
+    def add(self, offset: int, size: int, base: bytes, blocks: Iterable[bytes]) -> bytes:
+        """Returns the merged block. A part's block may lack zeros at its end."""
+        old, beyond = _number(base), _span(self._base_size - offset, size, size)
+        old_data = _nonzero(old, size) if old else 0
+        changes = changed = zeros = holes = lead = 0
+        for number, (part, block) in enumerate(zip(self._parts, blocks)):
+            new, extent = _number(block), _span(0, part.size - offset, size)
+            data, own = _nonzero(new, size) if new else 0, (new ^ old) & extent
+            mask = _nonzero(own, size) if old else data
+            self.clash = self.clash or bool((changes ^ own) & changed & mask)
+            changes, changed = changes | own, changed | mask
+            blank = extent ^ data
+            zeros |= blank
+            if mask & beyond != mask:
+                self.changed.add(number)
+            if blank & old_data or (not offset and blank & 255):
+                self.zeroed.add(number)
+            for start, end in holes_of(part):
+                holes |= _span(start - offset, end - offset, size)
+            if number in self._still_zero:
+                first = data & beyond & -(data & beyond)
+                lead |= (first - 1 if first else extent) & beyond
+                if first or part.size <= offset + size:
+                    self._still_zero.remove(number)
+        self.gaps = self.gaps or bool(lead or zeros & changed & beyond)
+        self.data_in_hole = self.data_in_hole or bool(holes & changed & beyond)
+        self.data_in_lead = self.data_in_lead or bool(lead & changed)
+        return (old ^ changes).to_bytes(size, "little")
+
+
+def judge(
+    parts: Sequence[Entry],
+    on_zeros: Callable[[], Overlay],
+    on_base: Callable[[], Overlay | None],
+    were_separate: bool,
+) -> str:
+    """The two functions read the parts. `on_base` gives None if the base is not to be had.
+
+    `were_separate` says that an earlier job has left such parts under names of their own.
+    """
+    if len({part.base for part in parts}) > 1:  # the nodes were sent different files
+        return SEPARATE
+    if not parts[0].base or all(part.truncated and not part.renewed for part in parts):
+        return _judge_new(on_zeros())
+    base = on_base()
+    if base and not base.changed and all(part.renewed or not part.truncated for part in parts):
+        if base.gaps and not base.clash:
+            return ON_BASE
+        return OVERLAP if base.shared else TAILS
+    truncated = {number for number, part in enumerate(parts) if part.truncated}
+    if len(truncated) == len(parts):
+        return _judge_new(on_zeros())
+    if base and len(truncated | base.zeroed) == len(parts) and _judge_new(on_zeros()) == ON_ZEROS:
+        if truncated or base.clash:
+            return ON_ZEROS
+        return ZEROED
+    if were_separate:
+        return SEPARATE
+    if not base or truncated:
+        return TRUNCATED if base else NO_BASE
+    return OVERLAP if base.clash else ON_BASE
+
+
+def _judge_new(overlay: Overlay) -> str:
+    if overlay.gaps and not overlay.clash:
+        return ON_ZEROS
+    return OVERLAP if overlay.shared else SEPARATE

@@ -1,0 +1,111 @@
+"""Decide the name of every file that the nodes have listed, and where it is staged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from condor_mpi.model.files import globs, naming
+from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.values import shown, some
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.files.transfers import by_node
+from condor_mpi.protocol.tasks import Deadline, Task
+
+_Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered it, and what
+
+
+def plan_output(
+    attempt: Attempt, listed: Mapping[int, requests.Listed], final: bool, deadline: Deadline
+) -> Task[tuple[list[Entry], list[Entry]]]:
+    """Returns what the nodes must stage, and what the result takes in from earlier attempts."""
+    earlier: _Earlier = {}
+    waiting: list[Entry] = []
+    if attempt.facts.ledger.all("listed"):
+        look = partial(_earlier_output, attempt)
+        found = yield from attempt.try_to(
+            "look at earlier output", look, deadline, attempt.waiting_for
+        )
+        earlier, waiting = found or (earlier, waiting)
+    entries = yield from _name(attempt, listed, earlier, deadline)
+    names = {entry.name for entry in entries}
+    carried = [entry for entry in waiting if final and entry.name not in names]
+    if not entries:
+        return entries, carried
+
+    patterns = attempt.options.checkpoint
+    entries.sort(key=lambda entry: not globs.matches(entry.source, patterns))
+    choose = partial(attempt.store.directory.choose_staging, attempt.number, entries, final)
+    staged = yield from attempt.try_to(
+        "look where to stage", choose, _worth_a_try(attempt, deadline)
+    )
+    in_record = partial(naming.staged_in_record, attempt.facts.paths, attempt.number)
+    return staged or [e._replace(staged=in_record(n, e)) for n, e in enumerate(entries)], carried
+
+
+def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
+    """For what must never use up the time that the uploads need."""
+    return attempt.after(min(deadline.left / 4, attempt.nodes.cutoff.left / 4, 120))
+
+
+def _earlier_output(attempt: Attempt) -> tuple[_Earlier, list[Entry]]:
+    """What earlier attempts have delivered, and what those that this one continues left staged."""
+    directory, earlier = attempt.store.directory, {}
+    waiting: dict[str, Entry] = {}
+    for number in sorted({line["attempt"] for line in attempt.facts.ledger.all("listed")}):
+        entries = attempt.store.load_manifest(number) or ()
+        directory.remove_partials(entries)
+        staged = {entry.name: entry for entry in directory.still_staged(entries)}
+        gone = [entry for entry in entries if entry.name not in staged]
+        moved = [entry._replace(name=entry.displaces) for entry in gone if entry.displaces]
+        delivered = directory.delivered(gone)
+        earlier.update({entry.name: (number, entry) for entry in (*moved, *delivered)})
+        for entry in delivered:
+            waiting.pop(entry.name, None)
+        if number >= attempt.since:
+            waiting.update(staged)
+    return earlier, [entry for entry in waiting.values() if not entry.shares]
+
+
+def _name(
+    attempt: Attempt, listed: Mapping[int, requests.Listed], earlier: _Earlier, deadline: Deadline
+) -> Task[list[Entry]]:
+    members = attempt.nodes.members
+    entries = [e for n, a in listed.items() if not members[n].in_place for e in a.entries]
+    if not entries:
+        return []
+    in_place = [e.name for n, a in listed.items() if members[n].in_place for e in a.entries]
+    reserved = {name for member in members.values() for name in member.reserved}
+    remaps = [(node, answer.remaps) for node, answer in listed.items()]
+    rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=remaps)
+    in_thread = attempt.port.in_thread  # a million names take seconds
+    # Other checksums are taken during the upload.
+    if unread := (yield from in_thread(partial(naming.need_checksums, entries, rules, earlier))):
+        entries = yield from _with_checksums(attempt, entries, unread, deadline)
+    assign = partial(naming.assign_names, entries, rules, earlier, in_place)
+    named = yield from in_thread(assign)
+    look = partial(attempt.store.directory.survey, named.entries)
+    survey = yield from attempt.try_to("look for clashes", look, _worth_a_try(attempt, deadline))
+    if survey and (survey.in_the_way or survey.links):
+        named = yield from in_thread(partial(assign, survey.in_the_way, survey.links))
+    displaced = [
+        f"an earlier attempt's {shown(e.name)} becomes {shown(e.displaces)}"
+        for e in named.entries
+        if e.displaces
+    ]
+    dangling = [
+        f"the link {shown(n)} leads to nothing" for n in (survey.dangling if survey else ())
+    ]
+    for warnings in (named.warnings, displaced, sorted(dangling)):
+        if warnings:
+            attempt.port.say(f"warning: {some(warnings, 5)}.")
+    return named.entries
+
+
+def _with_checksums(
+    attempt: Attempt, entries: Sequence[Entry], unread: Sequence[Entry], deadline: Deadline
+) -> Task[list[Entry]]:
+    asked = {n: requests.Checksum([e.source for e in s]) for n, s in by_node(unread).items()}
+    sums = yield from attempt.nodes.ask(asked, deadline).wait(lambda: attempt.answers_due.passed)
+    return [e._replace(sha256=sums.get(e.node, {}).get(e.source, "")) for e in entries]

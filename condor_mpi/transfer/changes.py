@@ -1,0 +1,56 @@
+"""How a node's file differs from the one that it was sent."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.tuples import NamedTuple
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.local_files import LocalFiles
+
+_MOST_HOLES = 1000
+_ORDINARY_MODES = (0o644, 0o664, 0o666)  # of a new file, under the usual umasks
+
+
+class Sent(NamedTuple):
+    sha256: str
+    size: int
+    inode: int
+    mode: int
+    dense: bool  # so that a hole in it later shows that it was truncated
+
+
+def as_sent(root: str, path: str, found: os.stat_result) -> Sent:
+    sha256 = whole_files.checksum(LocalFiles(root), path)
+    dense = not _holes(os.path.join(root, path), found)
+    return Sent(sha256, found.st_size, found.st_ino, found.st_mode & 0o777, dense)
+
+
+def described(entry: Entry, root: str, found: os.stat_result, sent: Sent | None) -> Entry:
+    holes = _holes(os.path.join(root, entry.source), found)
+    if not sent:
+        return entry._replace(holes=holes, own_mode=entry.mode not in _ORDINARY_MODES)
+    renewed = found.st_ino != sent.inode
+    emptied = sent.dense and bool(holes) and holes[0] < sent.size
+    return entry._replace(
+        holes=holes,
+        base=sent.sha256,
+        renewed=renewed,
+        truncated=renewed or emptied or entry.size < sent.size,
+        own_mode=entry.mode != sent.mode and not (renewed and entry.mode in _ORDINARY_MODES),
+    )
+
+
+def _holes(path: str, found: os.stat_result) -> tuple[int, ...]:
+    holes, end = [], 0
+    if found.st_blocks * 512 < found.st_size:
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            while end < found.st_size and (start := file.seek(end, os.SEEK_HOLE)) < found.st_size:
+                end = found.st_size
+                with suppress(OSError):  # no data follows
+                    end = file.seek(start, os.SEEK_DATA)
+                holes.append((start, end))
+    longest = sorted(holes, key=lambda hole: hole[0] - hole[1])[:_MOST_HOLES]
+    return tuple(offset for hole in sorted(longest) for offset in hole)

@@ -1,0 +1,61 @@
+"""The job's directory, as the head and `recover` use it. Every call blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+
+from condor_mpi.model.files.commit_rules import Committed, Merged, Plan, Survey
+from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit import replaced, staging, survey
+from condor_mpi.transfer.commit.placing import Commit
+
+
+class JobDirectory:
+    """`protocol.ports.JobDirectory` says what each method does."""
+
+    def __init__(self, files: FileSystem, paths: RecordPaths, inputs: Collection[str] = ()) -> None:
+        self._files, self._paths, self._inputs = files, paths, inputs
+
+    def survey(self, entries: Sequence[Entry]) -> Survey:
+        return survey.survey(self._files, entries)
+
+    def choose_staging(self, attempt: int, entries: Sequence[Entry], final: bool) -> list[Entry]:
+        return staging.choose(self._files, self._paths, attempt, entries, final)
+
+    def open_staging(self) -> None:
+        whole_files.make_folder(self._files, self._paths.staging, 0o700)
+
+    def still_staged(self, entries: Sequence[Entry]) -> list[Entry]:
+        return staging.still_staged(self._files, entries)
+
+    def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
+        return [entry for entry in entries if staging.is_delivered(self._files, entry)]
+
+    def remove_partials(self, entries: Sequence[Entry]) -> None:
+        staging.remove_partials(self._files, self._paths, entries)
+
+    def changes_inputs(self, plan: Plan) -> bool:
+        inputs = survey.Inputs(self._files, {*self._inputs, *plan.inputs})
+        return any(entry.base or inputs.cover(entry.name) for entry in plan.entries)
+
+    def merge(self, entries: Sequence[Entry], done: Committed) -> Merged:
+        from condor_mpi.transfer.commit.merging import merge_all
+
+        return merge_all(self._files, self._paths, entries, done.step)
+
+    def discard(self, staged: Iterable[str]) -> None:
+        for path in staged:
+            with suppress(FileNotFoundError):
+                self._files.unlink(path)
+            staging.prune(self._files, self._paths, [path])
+
+    def commit(self, plan: Plan, done: Committed) -> None:
+        plan = plan._replace(inputs={*self._inputs, *plan.inputs})
+        Commit(self._files, self._paths, plan, done).run()
+
+    def replaced(self) -> str:
+        return replaced.summary(self._files, self._paths)

@@ -1,0 +1,162 @@
+"""Make one staged file of the staged parts that several nodes wrote."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import Callable
+
+from condor_mpi.model.files import merge_rules
+from condor_mpi.model.files.commit_rules import Merged
+from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.merge_rules import Overlay
+from condor_mpi.model.files.naming import renamed
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.values import shown, some
+from condor_mpi.process import threads
+from condor_mpi.transfer import whole_files
+
+_BLOCK = 1 << 20
+
+
+def merge_all(
+    files: FileSystem, paths: RecordPaths, entries: Sequence[Entry], step: Callable[[], None]
+) -> Merged:
+    """Touches no part, so it can be repeated. Parts that clash keep their `shares`."""
+    shared: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if entry.shares:
+            shared.setdefault(entry.shares, []).append(entry)
+    result = [entry for entry in entries if not entry.shares]
+    separate: list[str] = []
+    spent: list[str] = []
+    notes, clashes = [], []
+    for name, parts in shared.items():
+        file = _SharedFile(files, parts, step)
+        verdict, nodes = file.judge(), some(part.node for part in parts)
+        where = f"Each node's part is in the run record: {some(shown(p.staged) for p in parts)}"
+        if verdict == merge_rules.SEPARATE:
+            result += (
+                part._replace(shares="", keep=part.keep or bool(part.base)) for part in parts
+            )
+            separate += (renamed(name, part) for part in parts[1:])
+        elif verdict in merge_rules.MERGES:
+            result.append(file.write(verdict, paths.partial_prefix))
+            notes.append(f"{shown(name)} was merged from nodes {nodes}, as {verdict}.")
+            if verdict == merge_rules.ON_ZEROS and not file.on_zeros().data_in_hole:
+                notes[-1] += f" {where}."
+            else:
+                spent += (part.staged for part in parts)
+        else:
+            result += parts
+            text = f"{shown(name)} was written on nodes {nodes}, and cannot be merged: {verdict}."
+            clashes.append(f"{text}\n{where}.")
+    if len(notes) > 5:
+        notes[5:] = [f"{len(notes) - 5} more files were merged; the manifest names them."]
+    notes += [f"warning: {some(separate, 5)}."] if separate else []
+    return Merged(result, notes, clashes, spent)
+
+
+class _SharedFile:
+    def __init__(self, files: FileSystem, parts: Sequence[Entry], step: Callable[[], None]) -> None:
+        self._files, self._parts, self._step, self._name = files, parts, step, parts[0].shares
+        self._size = max(part.size for part in parts)
+        self.on_zeros = cache(lambda: self._overlay(0))
+
+    def judge(self) -> str:
+        def on_base() -> Overlay | None:
+            return None if self._base_size is None else self._overlay(self._base_size)
+
+        siblings = (whole_files.stat_or_none(self._files, part.name) for part in self._parts[1:])
+        return merge_rules.judge(self._parts, self.on_zeros, on_base, any(siblings))
+
+    @cached_property
+    def _base_size(self) -> int | None:
+        """The nodes keep no copy of the base, so it is read from the job's directory."""
+        with suppress(FileNotFoundError, PermissionError):
+            with whole_files.closing(self._files.open(self._name, "r")) as file:
+                found = file.opened
+            regular = stat.S_ISREG(found.mode)
+            if regular and whole_files.checksum(self._files, self._name) == self._parts[0].base:
+                return found.size
+        return None
+
+    def _read(self, path: str, start: int, end: int) -> bytes:
+        """Opens the file anew, since thousands of parts cannot all stay open."""
+        threads.check()
+        self._step()
+        data = b""
+        if start < end:
+            with whole_files.closing(self._files.open(path, "r")) as file:
+                file.seek(start)
+                while len(data) < end - start:
+                    if not (piece := file.read(end - start - len(data))):
+                        raise OSError(0, f"{shown(path)} has shrunk")
+                    data += piece
+        return data
+
+    def _block(self, part: Entry, offset: int) -> bytes:
+        end = min(offset + _BLOCK, part.size)
+        hollow = any(start <= offset and end <= stop for start, stop in merge_rules.holes_of(part))
+        return b"" if hollow else self._read(part.staged, offset, end)
+
+    def _blocks(self, overlay: Overlay, base_size: int) -> Iterator[bytes]:
+        for offset in range(0, self._size, _BLOCK):
+            base = self._read(self._name, offset, min(offset + _BLOCK, base_size))
+            size = max(len(base), min(_BLOCK, self._size - offset))
+            yield overlay.add(offset, size, base, (self._block(p, offset) for p in self._parts))
+
+    def _overlay(self, base_size: int) -> Overlay:
+        overlay = Overlay(self._parts, base_size)
+        for _ in self._blocks(overlay, base_size):
+            if overlay.settled:
+                break
+        return overlay
+
+    def _tails(self, base_size: int) -> Iterator[bytes]:
+        spans = [(self._parts[0].staged, 0, base_size)]
+        spans += ((p.staged, base_size, p.size) for p in self._parts for _ in range(p.copies))
+        for path, start, end in spans:
+            for offset in range(start, end, _BLOCK):
+                yield self._read(path, offset, min(offset + _BLOCK, end))
+
+    def write(self, verdict: str, partial_prefix: str) -> Entry:
+        first, files = self._parts[0], self._files
+        base_size = 0 if verdict == merge_rules.ON_ZEROS else self._base_size or 0
+        size, pieces = self._size, self._blocks(Overlay(self._parts, base_size), base_size)
+        if verdict == merge_rules.TAILS:
+            size = base_size + sum((part.size - base_size) * part.copies for part in self._parts)
+            pieces = self._tails(base_size)
+        folder = posixpath.dirname(first.staged)
+        label = hashlib.sha256(shown(self._name).encode()).hexdigest()[:16]
+        partial = posixpath.join(folder, f"{partial_prefix}{label}")
+        digest, written = hashlib.sha256(), 0
+        with whole_files.closing(files.open(partial, "wct", first.mode | 0o600)) as file:
+            for piece in pieces:
+                digest.update(piece)
+                written += len(piece)
+                whole_files.write_sparse(file, piece, is_last=written == size)
+                if not written % (64 * _BLOCK):  # a descriptor that lies idle goes stale
+                    files.stat(partial)
+        merged = first._replace(
+            size=size,
+            mtime=max(part.mtime for part in self._parts),
+            sha256=digest.hexdigest(),
+            staged=posixpath.join(folder, f".merged-{label}"),
+            holes=(),
+            copies=sum(part.copies for part in self._parts),
+            shares="",
+            keep=True,
+        )
+        if files.stat(partial).size != size:
+            raise OSError(0, f"{shown(self._name)} was changed while it was being merged")
+        with suppress(PermissionError):  # some file systems take neither times nor modes
+            files.utime(partial, merged.mtime)
+            files.chmod(partial, merged.mode)
+        files.rename(partial, merged.staged)
+        return merged

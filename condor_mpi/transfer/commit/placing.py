@@ -1,0 +1,267 @@
+"""The commit: give staged output its names. It can be cut short at any step, and be repeated."""
+
+from __future__ import annotations
+
+import errno
+import posixpath
+import re
+import stat
+from contextlib import suppress
+from functools import cached_property
+from typing import Callable
+
+from condor_mpi.model.files import commit_rules as rules
+from condor_mpi.model.files.commit_rules import Committed, Plan
+from condor_mpi.model.files.file_system import FileSystem, Stat
+from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
+from condor_mpi.model.files.naming import parents
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.values import shown
+from condor_mpi.process import threads
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit import replaced, staging
+from condor_mpi.transfer.commit.survey import Inputs
+
+_PEEK = 1 << 16
+
+
+class Commit:
+    def __init__(self, files: FileSystem, paths: RecordPaths, plan: Plan, done: Committed) -> None:
+        self._files, self._paths, self._plan, self._done = files, paths, plan, done
+        self._moved: dict[str, str] = {}  # the folders that were renamed whole, and from where
+        self._failure: OSError | None = None
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self._files, self._plan.inputs)
+
+    def run(self) -> None:
+        """Does all that it can, and then raises the OSError of a file that it could not place."""
+        done = self._done
+        entries = sorted((e for e in self._plan.entries if not e.shares), key=lambda e: e.name)
+        folders = [entry for entry in entries if entry.kind == FOLDER]
+        self._unlock(folders)
+        left = [e for e in entries if e.name not in done.placed and e.name not in done.waiting]
+        # Names that are free come first, as comparing files takes time that may run out.
+        for step in (self._arrive, self._compare):
+            left = [entry for entry in left if not self._try(step, entry)]
+        if self._plan.final:
+            self._remove_stale_parts(entries)
+        self._finish([folder for folder in folders if folder.name in done.folders])
+        placed = (e for e in entries if e.name in done.placed and not self._came_along(e))
+        staging.prune(
+            self._files, self._paths, (e.staged + "/" * (e.kind == FOLDER) for e in placed)
+        )
+        if self._failure:
+            raise self._failure
+
+    def _try(self, step: Callable[[Entry], bool], entry: Entry) -> bool:
+        """Returns False if the entry is left for the next step."""
+        threads.check()
+        self._done.step()
+        try:
+            if not step(entry):
+                return False
+            if entry.name not in self._done.waiting:
+                self._done.placed.add(entry.name)
+        except ConnectionError:
+            raise
+        except OSError as error:
+            why = f"{whole_files.describe(error)} ({shown(entry.name)})"
+            self._failure = self._failure or OSError(error.errno, why)
+        return True
+
+    def _came_along(self, entry: Entry) -> bool:
+        """Whether it was inside a folder that was renamed whole."""
+        return any(
+            entry.staged == self._moved[folder] + entry.name[len(folder) :]
+            for folder in (parents(entry.name) if self._moved else ())
+            if folder in self._moved
+        )
+
+    def _decide(self, entry: Entry, found: str) -> str:
+        is_input = not self._plan.final and self._inputs.cover(entry.name)
+        action = rules.decide(entry, found, self._plan, is_input)
+        if action == rules.WAIT:
+            self._done.waiting.add(entry.name)
+        return action
+
+    def _arrive(self, entry: Entry) -> bool:
+        """Returns False if the name is taken."""
+        files = self._files
+        if entry.kind == FOLDER:
+            return self._make_folder(entry)
+        if self._came_along(entry):
+            return True
+        if not self._plan.final and self._inputs.cover(entry.name):
+            return False
+        try:
+            return self._take_free_name(entry)
+        except FileNotFoundError:
+            if not whole_files.stat_or_none(files, entry.staged):
+                return self._was_placed(entry)
+            whole_files.make_folder(files, posixpath.dirname(entry.name) or ".")
+            return self._take_free_name(entry)
+
+    def _was_placed(self, entry: Entry) -> bool:
+        if not staging.is_delivered(self._files, entry):
+            raise OSError(errno.ENOENT, "Its staged copy has gone")
+        return True
+
+    def _take_free_name(self, entry: Entry) -> bool:
+        """Unlike a rename, a new link never replaces what another job has just delivered."""
+        try:
+            if entry.kind == LINK:
+                self._files.symlink(entry.target, entry.name)
+            else:
+                self._files.link(entry.staged, entry.name)
+        except FileExistsError:
+            return False
+        except (FileNotFoundError, ConnectionError):
+            raise
+        except OSError:  # not every file system has hard links
+            if whole_files.stat_or_none(self._files, entry.name):
+                return False
+            self._rename(entry)
+            return True
+        self._drop(entry)
+        return True
+
+    def _drop(self, entry: Entry) -> None:
+        with suppress(FileNotFoundError):
+            self._files.unlink(entry.staged)
+
+    def _rename(self, entry: Entry) -> None:
+        try:
+            self._files.rename(entry.staged, entry.name)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            replaced.copy(self._files, self._paths, entry.staged, entry.name)
+            self._drop(entry)
+
+    def _make_folder(self, entry: Entry) -> bool:
+        files, name = self._files, entry.name
+        if not self._came_along(entry):
+            if whole_files.stat_or_none(files, name):
+                return True  # one that the user made keeps its own mode and time
+            if self._decide(entry, rules.NOTHING) == rules.WAIT:
+                return True
+            try:
+                if not entry.staged.endswith(f"/{name}"):
+                    raise FileNotFoundError
+                files.rename(entry.staged, name)
+                self._moved[name] = entry.staged
+            except ConnectionError:
+                raise
+            except OSError:  # then its files go one by one
+                whole_files.make_folder(files, name, entry.mode | 0o700)
+        self._done.folders.add(name)
+        return True
+
+    def _compare(self, entry: Entry) -> bool:
+        """Goes round again if someone else has changed the name's file meanwhile."""
+        files, name = self._files, entry.name
+        if not whole_files.stat_or_none(files, entry.staged):
+            return self._was_placed(entry)
+        while True:
+            old = whole_files.stat_or_none(files, name)
+            if old and not (stat.S_ISREG(old.mode) or stat.S_ISLNK(old.mode)):
+                self._done.waiting.add(name)  # a folder has appeared there since the names were set
+                return True
+            action = self._decide(entry, self._what_is(old, entry) if old else rules.NOTHING)
+            if action == rules.WAIT:
+                return True
+            if whole_files.stat_or_none(files, name) != old:
+                continue
+            if old and action == rules.STAY:
+                self._touch(entry)
+                return True
+            if old and self._replace(entry, old, action):
+                return True
+            whole_files.make_folder(files, posixpath.dirname(name) or ".")
+            if self._take_free_name(entry):
+                return True
+
+    def _what_is(self, old: Stat, entry: Entry) -> str:
+        files, name = self._files, entry.name
+        if entry.kind == LINK or stat.S_ISLNK(old.mode):
+            same = stat.S_ISLNK(old.mode) and files.readlink(name) == entry.target
+            return rules.SAME if same else rules.OTHER
+        if self._plan.final and self._plan.overwrite and not (entry.keep or entry.displaces):
+            return rules.OTHER
+        with suppress(PermissionError):
+            alike = old.size == entry.size and self._start(name) == self._start(entry.staged)
+            if alike or (entry.base and self._plan.final and not entry.keep):
+                checksum = whole_files.checksum(files, name)
+                if alike and checksum == (
+                    entry.sha256 or whole_files.checksum(files, entry.staged)
+                ):
+                    return rules.SAME
+                return rules.BASE if checksum == entry.base else rules.OTHER
+        return rules.OTHER
+
+    def _start(self, path: str) -> bytes:
+        with whole_files.closing(self._files.open(path, "r")) as file:
+            return file.read(_PEEK)
+
+    def _touch(self, entry: Entry) -> None:
+        if entry.kind == FILE and entry.copies and self._plan.final:
+            with suppress(PermissionError):
+                self._files.utime(entry.name, entry.mtime)
+                if entry.own_mode:
+                    self._files.chmod(entry.name, entry.mode)
+        self._drop(entry)
+
+    def _replace(self, entry: Entry, old: Stat, action: str) -> bool:
+        """Returns False if the name is only vacated so far."""
+        files, paths, vacate = self._files, self._paths, not entry.base
+        if entry.kind == FILE and stat.S_ISREG(old.mode):
+            with suppress(PermissionError):
+                if action == rules.REPLACE:  # or a power cut could lose both versions
+                    with whole_files.closing(files.open(entry.staged, "r")) as file:
+                        file.sync()
+                if not entry.own_mode and old.mode & 0o777 != entry.mode:
+                    files.chmod(entry.staged, old.mode & 0o777)
+        if action == rules.DISPLACE:
+            replaced.set_aside(files, paths, entry.name, entry.displaces, vacate)
+        elif action == rules.KEEP:
+            self._done.notes += filter(None, [replaced.keep(files, paths, entry.name, vacate)])
+        if vacate and action != rules.REPLACE:
+            return False
+        self._rename(entry)
+        return True
+
+    def _remove_stale_parts(self, entries: list[Entry]) -> None:
+        """An earlier job's `NAME.node-1` would pass for a part of this one's `NAME`."""
+        written = {e.name for e in entries if e.kind == FILE and e.name in self._done.placed}
+        ours = {entry.name for entry in self._plan.entries}
+        for folder in {posixpath.dirname(name) for name in written} - self._done.folders:
+            for name in whole_files.names_in(self._files, folder):
+                path = posixpath.join(folder, name)
+                whose = re.fullmatch(r"(?s)(.*)\.node-\d+", path)
+                if not whose or whose[1] not in written or path in ours:
+                    continue
+                if self._inputs.names(path):
+                    note = f"warning: {shown(path)} is from an earlier job, and stays as an input."
+                    self._done.notes.append(note)
+                elif stat.S_ISREG(self._files.stat(path).mode):
+                    note = replaced.keep(self._files, self._paths, path, vacate=True)
+                    self._done.notes += filter(None, [note])
+
+    def _unlock(self, folders: list[Entry]) -> None:
+        """Open the folders that an earlier delivery left read-only."""
+        for entry in folders:
+            if entry.mode & 0o700 != 0o700:
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    mode = self._files.stat(entry.name).mode
+                    if stat.S_ISDIR(mode) and mode & 0o777 in (entry.mode, entry.mode | 0o700):
+                        self._done.folders.add(entry.name)
+                        self._files.chmod(entry.name, stat.S_IMODE(mode) | 0o700)
+
+    def _finish(self, folders: list[Entry]) -> None:
+        for entry in reversed(folders):
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if stat.S_ISDIR((found := self._files.stat(entry.name)).mode):
+                    self._files.utime(entry.name, entry.mtime)
+                    self._files.chmod(entry.name, entry.mode | found.mode & stat.S_ISGID)

@@ -1,0 +1,85 @@
+"""Where output waits on the access point until all of it is there."""
+
+from __future__ import annotations
+
+import posixpath
+import stat
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
+from condor_mpi.model.files.naming import parents, staged_in_record
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit.survey import View
+
+
+def choose(
+    files: FileSystem, paths: RecordPaths, attempt: int, entries: Sequence[Entry], final: bool
+) -> list[Entry]:
+    """Stage in the run record, or else beside the target.
+
+    That is for a record that we may not write, and for a final result that belongs on another file
+    system or to another group. An unfinished one must not add to a folder that is an input.
+    """
+    closed = False
+    try:
+        whole_files.make_folder(files, paths.staging, 0o700)
+    except OSError as error:  # any other trouble is waited out before the upload
+        closed = isinstance(error, PermissionError)
+    view = View(files)
+
+    def nearest(path: str) -> tuple[str, object]:
+        """The first folder above that exists, and what a new file there inherits from it."""
+        for folder in (*parents(path), "/" if path.startswith("/") else ""):
+            found = view.stat(posixpath.join(folder, "."))
+            if found and stat.S_ISDIR(found.mode):
+                return folder, (found.device, found.mode & stat.S_ISGID and found.group)
+        return "", None
+
+    record = nearest(paths.staged(attempt))[1]
+    staged = []
+    for number, entry in enumerate(entries):
+        folder, kind_of_place = nearest(entry.name)
+        path = staged_in_record(paths, attempt, number, entry)
+        if closed or (final and kind_of_place not in (record, None)):
+            beside = posixpath.join(folder, f".staged-{paths.job}-{attempt}-{number}")
+            path = "" if entry.kind == FOLDER else beside
+        staged.append(entry._replace(staged=path))
+    return staged
+
+
+def still_staged(files: FileSystem, entries: Iterable[Entry]) -> list[Entry]:
+    """A file gets its staged name only when it is whole, and loses it in the commit."""
+    view = View(files)
+    return [entry for entry in entries if entry.staged and view.has(entry.staged)]
+
+
+def is_delivered(files: FileSystem, entry: Entry) -> bool:
+    """A file gets its time before its name, so size and time tell that it is ours."""
+    if not (found := whole_files.stat_or_none(files, entry.name)):
+        return False
+    if entry.kind == FILE:
+        return stat.S_ISREG(found.mode) and (found.size, found.mtime) == (entry.size, entry.mtime)
+    if stat.S_ISLNK(found.mode):
+        return entry.kind == FOLDER or files.readlink(entry.name) == entry.target
+    return entry.kind == FOLDER and stat.S_ISDIR(found.mode)
+
+
+def remove_partials(files: FileSystem, paths: RecordPaths, entries: Iterable[Entry]) -> None:
+    for folder in {posixpath.dirname(entry.staged or entry.name) for entry in entries}:
+        for name in whole_files.names_in(files, folder):
+            if name.startswith(paths.partial_prefix):
+                with suppress(FileNotFoundError, PermissionError):
+                    files.unlink(posixpath.join(folder, name))
+
+
+def prune(files: FileSystem, paths: RecordPaths, gone: Iterable[str]) -> None:
+    """Remove the staging folders that these paths have left empty."""
+    lowest = {posixpath.dirname(path) for path in gone}
+    folders = lowest.union(*map(parents, lowest))
+    for folder in sorted(folders, reverse=True):
+        if f"{folder}/".startswith(f"{paths.staging}/"):
+            with suppress(OSError):
+                files.rmdir(folder)

@@ -1,0 +1,127 @@
+"""Look at what the job's directory holds, before output is named."""
+
+from __future__ import annotations
+
+import posixpath
+import stat
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from condor_mpi.model.files.commit_rules import Survey
+from condor_mpi.model.files.file_system import FileSystem, Stat
+from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
+from condor_mpi.model.files.naming import parents
+from condor_mpi.transfer import whole_files
+
+_MOST_LINKS = 40
+
+
+class View:
+    """Asks each question once, so it suits one short piece of work."""
+
+    def __init__(self, files: FileSystem) -> None:
+        self._files = files
+        self._stats: dict[str, Stat | None] = {}
+        self._names: dict[str, set[str]] = {}
+        self._real: dict[str, str] = {}
+
+    def stat(self, path: str) -> Stat | None:
+        if path not in self._stats:
+            self._stats[path] = None
+            with suppress(PermissionError):
+                self._stats[path] = whole_files.stat_or_none(self._files, path)
+        return self._stats[path]
+
+    def has(self, path: str) -> bool:
+        """One question for each folder, instead of one for each file."""
+        folder, name = posixpath.split(path)
+        if folder not in self._names:
+            self._names[folder] = whole_files.names_in(self._files, folder)
+        return name in self._names[folder]
+
+    def real(self, path: str) -> str:
+        """The absolute path, with every link followed."""
+        if path not in self._real:
+            reached, followed = "/", 0
+            ahead = posixpath.join(self._files.root, path).split("/")[::-1]
+            while ahead:
+                step = posixpath.normpath(posixpath.join(reached, ahead.pop()))
+                found = self.stat(step)
+                if found and stat.S_ISLNK(found.mode) and (followed := followed + 1) < _MOST_LINKS:
+                    target = self._files.readlink(step)
+                    ahead += target.split("/")[::-1]
+                    step = "/" if target.startswith("/") else reached
+                reached = step
+            self._real[path] = reached
+        return self._real[path]
+
+    def place(self, path: str) -> str:
+        """Like `real`, but the last name is not followed."""
+        folder, name = posixpath.split(path)
+        return posixpath.normpath(posixpath.join(self.real(folder), name))
+
+
+class Inputs:
+    """Tells what a restart would be sent."""
+
+    def __init__(self, files: FileSystem, paths: Collection[str]) -> None:
+        self._view = view = View(files)
+        self._places = {place for path in paths for place in (view.place(path), view.real(path))}
+
+    def names(self, path: str) -> bool:
+        return bool(self._places) and self._view.place(path) in self._places
+
+    def cover(self, path: str) -> bool:
+        if not self._places:
+            return False
+        place = self._view.place(path)
+        return not self._places.isdisjoint((place, *parents(place)))
+
+
+def survey(files: FileSystem, entries: Sequence[Entry]) -> Survey:
+    view, blocked, links = View(files), [], {}
+    folders = {path for entry in entries for path in parents(entry.name)}
+    folders.update(entry.name for entry in entries if entry.kind == FOLDER)
+    for path in sorted(folders):
+        if view.has(path) and not _is(stat.S_IFDIR, view.stat(view.real(path))):
+            blocked.append(path)
+    dangling = _dangling(view, entries)
+    for entry in entries:
+        name = entry.name
+        if entry.kind == FOLDER or not view.has(name) or not (found := view.stat(name)):
+            continue
+        if stat.S_ISLNK(found.mode) and entry.kind == FILE and not entry.renewed:
+            real, root = view.real(name), view.real("")
+            name = links[name] = real.removeprefix(f"{root}/")
+            found = view.stat(real) or found
+        if _must_stay(found, entry, entry.name in dangling):
+            blocked.append(name)
+    return Survey(blocked, links, dangling)
+
+
+def _is(kind: int, found: Stat | None) -> bool:
+    return found is not None and stat.S_IFMT(found.mode) == kind
+
+
+def _must_stay(found: Stat, entry: Entry, dangles: bool) -> bool:
+    if stat.S_ISLNK(found.mode):
+        return False
+    if not stat.S_ISREG(found.mode) or dangles:
+        return True
+    # A program can remove a read-only file and make a new one, as one that writes such files does.
+    remade = entry.renewed or entry.kind == LINK or not entry.mode & 0o200 or entry.base
+    return not (found.mode & 0o200 or remade)
+
+
+def _dangling(view: View, entries: Sequence[Entry]) -> set[str]:
+    links = [entry for entry in entries if entry.kind == LINK]
+    coming = {view.place(entry.name) for entry in entries} if links else set()
+    coming.update(path for place in list(coming) for path in parents(place))
+    new_links = {view.place(link.name) for link in links}
+
+    def leads_somewhere(link: Entry) -> bool:
+        target = view.real(posixpath.join(posixpath.dirname(link.name), link.target))
+        through_new = not new_links.isdisjoint(parents(target))
+        return target in coming or through_new or view.stat(target) is not None
+
+    return {link.name for link in links if not leads_somewhere(link)}
