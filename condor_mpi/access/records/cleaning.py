@@ -40,8 +40,9 @@ class Leftover:
 
 
 def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> list[Leftover]:
-    """`names` are jobs, or paths inside their records. Records always go, other `kinds` if given."""
-    records, found, wanted = directory / RECORDS, [], {RECORD, *kinds}
+    """`names` are jobs, or paths in their records. Records always go, other `kinds` if given."""
+    records, wanted = directory / RECORDS, {RECORD, *kinds}
+    found: list[Leftover] = []
     if not names:
         for name in sorted(whole_files.names_in(_ROOT, str(records)), key=_by_number):
             if name not in _SHARED and (records / name).is_dir():

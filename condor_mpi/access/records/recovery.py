@@ -46,8 +46,8 @@ def recover(info: JobInfo) -> Recovery:
             _commit(info, attempt, result)
         if attempt.missing:
             result.problems.append(
-                f"{plural(len(attempt.missing), 'file')} of attempt {attempt.attempt} never reached "
-                f"the access point: {some(shown(entry.name) for entry in attempt.missing)}."
+                f"{plural(len(attempt.missing), 'file')} of attempt {attempt.attempt} never "
+                f"reached the access point: {some(shown(entry.name) for entry in attempt.missing)}."
             )
     if result.placed:
         result.notes += filter(None, [JobDirectory(*place_of(info.record)).replaced()])

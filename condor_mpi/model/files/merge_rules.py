@@ -49,7 +49,7 @@ class Overlay:
     """
 
     def __init__(self, parts: Sequence[Entry], base_size: int = 0) -> None:
-        self._parts, self._base_size = parts, base_size
+        self._parts, self.base_size = parts, base_size
         self._still_zero = set(range(len(parts)))  # from the base's end up to here
         self.clash = False
         self.changed: set[int] = set()  # the parts that differ from the base within its length
@@ -68,11 +68,11 @@ class Overlay:
     def settled(self) -> bool:
         """Whether later blocks can no longer change the verdict on a new file."""
         open_ = self._still_zero or any(part.holes for part in self._parts)
-        return not self._base_size and self.clash and (self.shared or not open_)
+        return not self.base_size and self.clash and (self.shared or not open_)
 
     def add(self, offset: int, size: int, base: bytes, blocks: Iterable[bytes]) -> bytes:
         """Returns the merged block. A part's block may lack zeros at its end."""
-        old, beyond = _number(base), _span(self._base_size - offset, size, size)
+        old, beyond = _number(base), _span(self.base_size - offset, size, size)
         old_data = _nonzero(old, size) if old else 0
         changes = changed = zeros = holes = lead = 0
         for number, (part, block) in enumerate(zip(self._parts, blocks)):
@@ -118,6 +118,8 @@ def judge(
     if base and not base.changed and all(part.renewed or not part.truncated for part in parts):
         if base.gaps and not base.clash:
             return ON_BASE
+        if were_separate and any(part.size == base.base_size for part in parts):
+            return SEPARATE
         return OVERLAP if base.shared else TAILS
     truncated = {number for number, part in enumerate(parts) if part.truncated}
     if len(truncated) == len(parts):

@@ -13,6 +13,7 @@ from condor_mpi.model.files.naming import carriable
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
 from condor_mpi.model.values import format_size, plural, shown, some
 from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit import staging
 
 _MOST_COUNTED = 2000
 
@@ -24,7 +25,8 @@ def copy(files: FileSystem, paths: RecordPaths, old: str, new: str) -> None:
     entry = Entry(old, new, FILE, found.size, stat.S_IMODE(found.mode), found.mtime, 0)
     if stat.S_ISLNK(found.mode):
         entry = entry._replace(kind=LINK, target=files.readlink(old))
-    mover = Mover([entry], [Route(files, files)], f"{paths.partial_prefix}{found.inode}-")
+    staging.remove_partials(files, paths, [entry])
+    mover = Mover([entry], [Route(files, files)], paths.partial_prefix)
     mover.run(patient=False)
     for why in mover.unreadable.values():
         raise OSError(errno.EIO, why)

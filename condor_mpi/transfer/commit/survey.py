@@ -92,7 +92,7 @@ def survey(files: FileSystem, entries: Sequence[Entry]) -> Survey:
             continue
         if stat.S_ISLNK(found.mode) and entry.kind == FILE and not entry.renewed:
             real, root = view.real(name), view.real("")
-            name = links[name] = real.removeprefix(f"{root}/")
+            name = links[entry.name] = real.removeprefix(f"{root}/")
             found = view.stat(real) or found
         if _must_stay(found, entry, entry.name in dangling):
             blocked.append(name)

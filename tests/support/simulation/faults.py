@@ -67,4 +67,4 @@ class Faults:
 
     def disk(self, node, _):
         """One of the node's next few requests about files fails."""
-        node.files.fails_in = self._world.die.randint(1, 3)
+        node.files.fails_in = self._world.die.randint(1, 4)

@@ -103,9 +103,9 @@ def test_names_step_aside_for_what_is_in_the_way_at_home(entries, in_the_way):
 
 def test_lowest_node_keeps_the_name_and_identical_files_become_one():
     entries = [entry("r", 3, content="y"), entry("r", 2), entry("r", 1)]
-    named, [warning] = assign_names(entries, OutputRules(), {})
-    assert [(e.node, e.name) for e in named] == [(1, "r"), (3, "r.node-3")]
-    assert "r.node-3" in warning
+    named = assign_names(entries, OutputRules(), {}).entries
+    assert [(e.node, e.name, e.copies) for e in named] == [(1, "r", 2), (3, "r.node-3", 1)]
+    assert {e.shares for e in named} == {"r"}
 
 
 @given(st.lists(st.builds(entry, ANY_PATH, st.integers(0, 9)), max_size=3), st.data())

@@ -1,0 +1,192 @@
+"""The job's directory ends up as after a bare mpirun, or the job fails and nothing is lost."""
+
+import os
+import stat
+
+import pytest
+from support.jobs.work import Work, sha256
+from support.sandboxes import contents, write
+
+
+def cli(pool, work, *words, **how):
+    return pool.cli(*words, work.job.id, cwd=work.job_dir, **how)
+
+
+def until_left(work):
+    work.job.wait_until(lambda: not work.job.processes(), what="the nodes to leave")
+
+
+@pytest.mark.parametrize("how", ["vacate", "hold"])
+def test_a_restart_begins_from_what_was_submitted(pool, job_dir, how):
+    write(job_dir, **{"state.dat": b"4\n", "in/given": b""})
+    script = """
+        echo $(($(cat state.dat) + 6)) >state.dat; ls in >listing
+        echo half >in/half; echo run $(wc -l <$notes/runs.0) >new
+    """
+    work = Work(pool, job_dir, script, nodes=1, gated=True, inputs=["state.dat", "in"])
+    work.wait_until_written()
+    getattr(work.job, how)()
+    if how == "hold":
+        until_left(work)
+        assert "in/half, state.dat" in cli(pool, work, "why").stdout
+        assert (job_dir / "state.dat").read_text() == "4\n"
+        work.job.release()
+    work.wait_until_written(2)
+    work.finish()
+    assert work.job.wait().exit_code == 0
+    found = contents(job_dir)
+    assert [found[name] for name in ("state.dat", "listing")] == [b"10\n", b"given\n"]
+    assert [found[name] for name in ("new", "new.attempt-1")] == [b"run 2\n", b"run 1\n"]
+    assert "wait" not in cli(pool, work, "why").stdout
+
+
+def test_a_removed_rerun_replaces_nothing_until_its_owner_recovers_it(pool, job_dir):
+    write(job_dir, **{"result.dat": b"finished"})
+    script = "[ $N = 0 ] || echo header >result.dat; produce new.$N 10"
+    work = Work(pool, job_dir, script, nodes=2, gated=True)
+    work.wait_until_written()
+    assert "still has its nodes" in cli(pool, work, "recover", check=False).stderr
+    work.job.remove()
+    work.job.wait()
+    work.assert_whole()
+    assert (job_dir / "result.dat").read_text() == "finished"
+    for command in ("why", "report"):
+        assert "condor-mpi recover" in cli(pool, work, command).stdout
+    assert "kept: --undelivered removes them" in cli(pool, work, "clean").stdout
+    assert cli(pool, work, "recover").stdout == "result.dat\n"
+    assert (job_dir / "result.dat").read_text() == "header\n"
+    assert contents(work.record / "replaced") == {"result.dat": b"finished"}
+    pool.cli("clean", "--replaced", "--undelivered", cwd=job_dir)
+    assert not work.record.exists()
+
+
+def test_nothing_that_the_job_never_saw_is_destroyed(pool, job_dir):
+    inputs = ["sent", "edited", "linked", "same-time"]
+    others = ["traj.dat", "private", "locked", "store/target", "log.txt.node-1"]
+    write(job_dir, **dict.fromkeys((*inputs, *others), b"old\n"))
+    (job_dir / "private").chmod(0o600)
+    (job_dir / "locked").chmod(0o444)
+    (job_dir / "through").symlink_to("store/target")
+    script = """
+        echo new | tee -a traj.dat | tee sent private locked through log.txt; touch edited
+        mv linked $TMPDIR; ln -s $TMPDIR/linked linked
+        touch -r same-time $TMPDIR/time; echo new >same-time; touch -r $TMPDIR/time same-time
+    """
+    work = Work(pool, job_dir, script, nodes=1, gated=True, inputs=inputs)
+    work.wait_until_written()
+    (job_dir / "edited").write_text("edit\n")
+    work.finish()
+    result, found = work.job.wait(), contents(job_dir)
+    assert result.exit_code == 0
+    new = ["traj.dat", "sent", "private", "locked.node-0", "store/target", "log.txt", "same-time"]
+    assert {found[name] for name in new} == {b"new\n"}
+    assert {found[name] for name in ("locked", "linked")} == {b"old\n"}
+    assert (found["through"], "log.txt.node-1" in found) == ("store/target", False)
+    assert stat.S_IMODE((job_dir / "private").stat().st_mode) == 0o600
+    kept = dict.fromkeys(set(others) - {"locked"}, b"old\n")
+    assert contents(work.record / "replaced") == {**kept, "edited": b"edit\n"}
+    assert f"5 older files moved to .condor-mpi/{work.job.id}/replaced/" in result.stderr
+    assert "arrives as linked.node-0" in result.stderr
+
+
+def test_one_file_from_three_nodes_arrives_as_one_and_the_job_works_again(pool, job_dir):
+    write(job_dir, appended=b"base\n", patched=b"...")
+    script = """
+        head -c 100000 <(yes $N) | dd of=shared bs=100000 seek=$N iflag=fullblock conv=notrunc
+        printf $N | dd of=patched bs=1 seek=$N conv=notrunc
+        echo $N >>appended; echo rank $N >log.txt
+    """
+    inputs, tails = ["appended", "patched"], b"0\n1\n2\n"
+    for run in (1, 2):
+        result = Work(pool, job_dir, script, inputs=inputs, error=f"err.{run}.$(Node)").job.wait()
+        found = contents(job_dir)
+        assert result.exit_code == 0
+        assert found["shared"] == b"".join(b"%d\n" % node * 50000 for node in range(3))
+        assert (found["patched"], found["appended"]) == (b"012", b"base\n" + tails * run)
+        logs = [found[f"log.txt{suffix}"] for suffix in ("", ".node-1", ".node-2")]
+        assert logs == [b"rank 0\n", b"rank 1\n", b"rank 2\n"]
+        assert "appended was merged from nodes 0, 1, 2" in result.stderr
+        inputs = [*inputs, "shared", "log.txt"]
+
+
+def test_a_clash_or_a_bad_path_costs_only_itself(pool, job_dir):
+    write(job_dir, shared=b"....")
+    script = """
+        printf $N$N$N | dd of=shared bs=1 seek=$N conv=notrunc; produce fine.$N 10
+        [ $N = 0 ] || (for _ in $(seq 22); do d=$(printf 'd%.0s' {1..200}); mkdir $d; cd $d; done)
+    """
+    work = Work(pool, job_dir, script, nodes=2, inputs=["shared"])
+    said = work.assert_delivered(125).stderr
+    assert "shared was written on nodes 0, 1, and cannot be merged" in said
+    assert "these cannot be delivered: ddd" in said and "File name too long" in said
+    assert (job_dir / "shared").read_text() == "...."
+    assert set(contents(work.record / "staged").values()) == {b"000.", b".111"}
+
+
+def test_parts_beyond_4_gib_are_merged_on_a_disk_with_no_room_for_their_holes(pool):
+    job_dir, apart = pool.small_disk(megabytes=16).job_dir, (2 << 30) + 5
+    script = f"printf part$N | dd of=huge bs=1 seek=$((N * {apart}))"
+    assert Work(pool, job_dir, script).job.wait(timeout=600).exit_code == 0
+    with open(job_dir / "huge", "rb") as file:
+        parts = [os.pread(file.fileno(), 6, node * apart) for node in range(3)]
+    assert parts == [b"part0\0", b"part1\0", b"part2"]
+
+
+def test_a_hold_during_delivery_gives_no_file_its_name_and_why_says_so(make_pool):
+    pool = make_pool(hosts=1, config="KILLING_TIMEOUT = 10")
+    disk = pool.small_disk(megabytes=32)
+    script = "for n in 1 2 3 4; do produce out/$n 1000000; done"
+    work = Work(pool, disk.job_dir, script, nodes=1, gated=True, log=pool.workdir() / "log")
+    work.wait_until_written()
+    with disk.full(leave=2500000):
+        work.finish()
+        work.wait_for_log("No space left on device (out/3")
+        work.job.hold()
+        until_left(work)
+    assert work.results() == set()
+    said = cli(pool, work, "why").stdout
+    assert "out/1, out/2" in said and "out/3, out/4" in said and "condor-mpi recover" in said
+
+
+def test_a_commit_that_was_cut_short_is_finished_by_the_next_attempt(pool, job_dir):
+    write(job_dir, state=b"1\n", **{"closed/other": b""})
+    script = "echo $(($(cat state) + 1)) >state; produce closed/r 10"
+    work = Work(pool, job_dir, script, nodes=1, gated=True, inputs=["state"])
+    work.wait_until_written()
+    (job_dir / "closed").chmod(0o555)
+    work.finish()
+    work.wait_for_log("Permission denied (closed/r)")
+    pool.reset_connections()
+    work.wait_for_log("attempt 1 had finished")
+    (job_dir / "closed").chmod(0o755)
+    work.assert_delivered(starts=2)
+    assert (job_dir / "state").read_text() == "2\n"
+
+
+def test_a_resumed_attempt_takes_in_what_the_earlier_one_left_waiting(pool, job_dir):
+    write(job_dir, early=b"older")
+    script = "[ ! -e state ] || exit 0; produce early 10; touch state"
+    work = Work(pool, job_dir, script, "--checkpoint=state", nodes=1, gated=True)
+    work.wait_until_written()
+    written = work.written()
+    work.job.vacate()
+    assert work.job.wait().exit_code == 0
+    assert sha256(job_dir / "early") == written["early"]
+    assert contents(work.record / "replaced") == {"early": b"older"}
+
+
+def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(pool, job_dir):
+    other = pool.small_disk().job_dir
+    write(other, r=b"older")
+    pool.as_user("ln", "-s", other, "far", cwd=job_dir)
+    work = Work(pool, job_dir, "produce far/r 10; produce far/new/r 10", nodes=1)
+    work.job.wait()
+    work.assert_whole()
+    assert contents(work.record / "replaced") == {"far/r": b"older"}
+    assert sorted(os.listdir(other)) == ["new", "r"]
+
+    work = Work(pool, job_dir, "produce far/r 20; produce new/r 10", nodes=1, gated=True)
+    work.wait_until_written()
+    work.record.chmod(0o555)
+    work.finish()
+    assert f"the older far/r is now far/r.replaced-{work.job.id}" in work.assert_delivered().stderr

@@ -1,0 +1,134 @@
+"""`recover` and `clean`, on records of jobs that no queue knows."""
+
+import json
+
+import pytest
+from support.sandboxes import Sandboxes, contents, write
+
+from condor_mpi.cli import main
+from condor_mpi.model.files.lines import encode_line
+
+
+@pytest.fixture(autouse=True)
+def in_the_jobs_directory(tmp_path, monkeypatch):
+    write(tmp_path / "job", state=b"0")
+    monkeypatch.chdir(tmp_path / "job")
+
+
+def attempt(root, kind, name="run-1", number=1, nodes=1, **files):
+    job = Sandboxes(root, nodes, ["state"], name, number)
+    write(job.nodes[0], **files)
+    job.deliver(final=kind == "finished")
+    end(job, kind)
+    return job
+
+
+def end(job, kind):
+    code, spool = 143 * (kind != "finished"), str(job.job_dir / "no-spool")
+    header = {"job": job.paths.job, "global_id": "x", "command": ["a"], "nodes": 1, "slots": []}
+    outcome = {"kind": kind, "message": "", "stderr_tail": "", "out_of_memory": False}
+    events = {
+        "attempt": {**header, "spool": spool},
+        "outcome": {**outcome, "exit_code": code},
+        "ended": {"exit_code": code, "complaints": [], "requeue": False},
+    }
+    job.record.mkdir(parents=True, exist_ok=True)
+    with open(job.record / "events.jsonl", "ab") as file:
+        for event, fields in events.items():
+            file.write(encode_line(event, attempt=job.attempt, time=1.0, **fields))
+
+
+def test_recover_places_what_waits_and_keeps_what_it_replaces(tmp_path, capsys):
+    job = attempt(tmp_path, "signalled", state=b"1")
+    for command in ("why", "report"):
+        assert main([command, "run-1"]) == 0
+        said = capsys.readouterr().out
+        assert "1 file" in said and "state" in said and "condor-mpi recover" in said
+    assert main(["recover", "run-1"]) == 0
+    assert capsys.readouterr().out == "state\n"
+    assert (contents(job.job_dir), job.replaced) == ({"state": b"1"}, {"state": b"0"})
+    assert main(["recover", "run-1"]) == main(["why", "run-1"]) == 0
+    said = capsys.readouterr()
+    assert "no file of job run-1 is waiting" in said.err and "recover" not in said.out
+
+
+def test_recover_never_replaces_what_a_later_attempt_delivered(tmp_path):
+    write(tmp_path / "job", other=b"0")
+    attempt(tmp_path, "signalled", state=b"1", other=b"1")
+    job = attempt(tmp_path, "finished", number=2, state=b"2")
+    write(job.job_dir, state=b"edited")
+    assert main(["recover", "run-1"]) == 0
+    assert contents(job.job_dir) == {"state": b"edited", "other": b"1"}
+
+
+def test_recover_merges_parts_and_takes_in_rescued_files_from_a_renamed_record(tmp_path):
+    job = Sandboxes(tmp_path, 2, ["state"], "run-1")
+    for node, text in zip(job.nodes, (b"0a", b"0b")):
+        write(node, state=text)
+    job.stage()
+    end(job, "lost")
+    write(job.record / "rescued/attempt-1", **{"node-1/state": b"0b", "node-2/out/r": b"r"})
+    record = job.record.rename(f"{job.record}.before-1")
+    assert main(["recover", str(record)]) == 0
+    assert contents(job.job_dir) == {"state": b"0ab", "out/r": b"r"}
+
+
+def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
+    job = Sandboxes(tmp_path, job="run-1")
+    write(job.nodes[0], **{"out/a": b"a", "out/b": b"b"})
+    job.stage()
+    end(job, "signalled")
+    manifest = json.loads((path := job.record / "attempt-1.manifest.json").read_text())
+    for entry in manifest["entries"]:
+        entry["sha256"] = ""
+    path.write_text(json.dumps(manifest))
+    staged = job.record / "staged/attempt-1/out"
+    (staged / "b").rename(staged / ".part-run-1-7")
+    assert main(["recover", "run-1"]) == 125
+    assert "never reached the access point: out/b" in capsys.readouterr().err
+    assert contents(job.job_dir) == {"state": b"0", "out/a": b"a"}
+
+
+@pytest.mark.parametrize(
+    "damage", [b"", b"[" * 100_000, b'{"format": 2, "entries": [{"kind": 1}]}']
+)
+def test_staged_files_are_found_even_if_the_manifest_is_damaged(tmp_path, damage):
+    job = attempt(tmp_path, "signalled", state=b"1")
+    (job.record / "attempt-1.manifest.json").write_bytes(damage)
+    assert main(["recover", "run-1"]) == 0
+    assert contents(job.job_dir) == {"state": b"1"}
+
+
+def test_clean_removes_results_only_when_asked_by_flag_or_by_name(tmp_path, capsys):
+    write(tmp_path / "job", a=b"older", b=b"older")
+    plain = attempt(tmp_path, "finished", "run-1", new=b"1")
+    replacing = attempt(tmp_path, "finished", "run-2", a=b"2", b=b"2")
+    waiting = attempt(tmp_path, "signalled", "run-3", state=b"3")
+    before = contents(plain.job_dir)
+    assert main(["clean", "--dry-run", "--replaced", "--undelivered"]) == 0
+    assert plain.record.exists()
+    for names in ([], ["run-2", "run-3"]):
+        assert main(["clean", *names]) == 0
+    assert "kept: --replaced removes them" in capsys.readouterr().out
+    assert not plain.record.exists()
+    assert main(["clean", ".condor-mpi/run-2/replaced/a"]) == 0
+    assert replacing.replaced == {"b": b"older"}
+    assert main(["clean", "--replaced"]) == 0
+    assert not replacing.record.exists()
+    assert contents(waiting.record / "staged") == {"attempt-1/state": b"3"}
+    assert main(["clean", "--undelivered", "run-3"]) == 0
+    assert list((plain.job_dir / ".condor-mpi").iterdir()) == []
+    assert contents(plain.job_dir) == before
+
+
+def test_clean_leaves_a_running_job_and_anything_outside_the_records_alone(tmp_path, capsys):
+    job = attempt(tmp_path, "finished", new=b"1")
+    events = job.record / "events.jsonl"
+    events.write_bytes(events.read_bytes().splitlines(keepends=True)[0])
+    (job.job_dir / "no-spool").mkdir()
+    (job.record / "out").symlink_to(job.job_dir)
+    assert main(["clean", "--replaced", "--undelivered"]) == 0
+    assert "the job has not ended" in capsys.readouterr().out
+    assert main(["recover", "run-1"]) == main(["clean", "state"]) == 125
+    assert main(["clean", ".condor-mpi/run-1/out/state"]) == 125
+    assert events.exists() and (job.job_dir / "state").exists()

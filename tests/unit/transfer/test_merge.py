@@ -1,0 +1,159 @@
+"""A file that several nodes write is what it would be in one directory, or the merge is refused."""
+
+import os
+import random
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.sandboxes import Sandboxes, contents, write
+
+from condor_mpi.transfer.commit import merging
+
+
+def write_at(path, offset, data, flags=0):
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o644)
+    os.pwrite(descriptor, data, offset)
+    os.close(descriptor)
+
+
+def append(path, data):
+    write_at(path, 0, data, os.O_APPEND)
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 2), st.sampled_from([1, 7, 5000, 9000])), min_size=2, max_size=7
+    ),
+    st.sampled_from(["new", "in place", "truncated", "truncated, the same again"]),
+    st.integers(0, 99),
+)
+def test_disjoint_writes_give_the_whole_file_or_a_clash(pieces, start, seed):
+    die = random.Random(seed)
+    data = bytes(die.choices(range(1, 256), k=sum(size for _, size in pieces)))
+    base = {"new": None, "truncated, the same again": data}.get(start, die.randbytes(len(data)))
+    with tempfile.TemporaryDirectory() as root, mock.patch.object(merging, "_BLOCK", 4096):
+        write(Path(root, "job"), **({"f": base} if base else {}))
+        job, offset = Sandboxes(root, 3, ["f"] * bool(base)), 0
+        for node in {node for node, _ in pieces} if start.startswith("truncated") else ():
+            os.truncate(job.nodes[node] / "f", 0)
+        for node, size in pieces:
+            write_at(job.nodes[node] / "f", offset, data[offset : offset + size])
+            offset += size
+        job.deliver()
+        assert not job.merged.clashes
+        assert contents(job.job_dir) == {"f": data}
+
+
+def two_nodes(root, base=None, **more):
+    write(root / "job", **({} if base is None else {"f": base}), **more)
+    job = Sandboxes(root, 2, [] if base is None else ["f"])
+    return job, job.nodes[0] / "f", job.nodes[1] / "f"
+
+
+def test_tails_follow_the_base_in_the_order_of_the_nodes(tmp_path):
+    write(tmp_path / "job", f=b"base\n")
+    job = Sandboxes(tmp_path, 3, ["f"])
+    for node, tail in zip(job.nodes, (b"same\n", b"same\n", b"other\n")):
+        append(node / "f", tail)
+    job.deliver(overwrite=True)
+    assert contents(job.job_dir) == {"f": b"base\nsame\nsame\nother\n"}
+    assert job.replaced == {"f": b"base\n"}
+    assert job.merged.notes == ["f was merged from nodes 0, 2, as each appended to the file."]
+    assert not (job.record / "staged").exists()
+
+
+def test_writes_at_offsets_beyond_the_base_are_no_tails(tmp_path):
+    job, first, second = two_nodes(tmp_path, b"head")
+    write_at(first, 4, b"aaaa")
+    write_at(second, 8, b"bbbb")
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"headaaaabbbb"}
+
+
+def test_a_block_of_zeros_is_a_part_too_and_unproven_parts_stay(tmp_path):
+    job, first, second = two_nodes(tmp_path)
+    write_at(first, 0, bytes(4))
+    write_at(second, 4, b"bbbb")
+    job.deliver()
+    assert contents(job.job_dir) == {"f": bytes(4) + b"bbbb"}
+    assert len(contents(job.record / "staged")) == 2
+    assert "staged/attempt-1.node-1/f" in job.merged.notes[0]
+
+
+@pytest.mark.parametrize("texts", [(b"rank 0\n", b"rank 1\n"), (b"start\n", b"start\ndone\n")])
+def test_logs_stay_separate_also_when_they_are_the_next_jobs_inputs(tmp_path, texts):
+    for job in ("1.0", "2.0"):
+        job = Sandboxes(tmp_path, 2, ["f"] * (job == "2.0"), job)
+        for node, text in zip(job.nodes, texts):
+            write(node, f=text)
+        job.deliver()
+        assert contents(job.job_dir) == {"f": texts[0], "f.node-1": texts[1]}
+        assert not job.merged.clashes
+
+
+def overlap_in_a_new_file(first, second):
+    write_at(first, 0, b"aaaaaa")
+    write_at(second, 4, b"bbbb")
+
+
+def overlap_in_place(first, second):
+    write_at(first, 0, b"aaaaa")
+    write_at(second, 4, b"bbbb")
+
+
+def truncate_beside_a_write(first, second):
+    write_at(first, 0, b"aa", os.O_TRUNC)
+    write_at(second, 4, b"bbbb")
+
+
+def zero_each_half(first, second):
+    write_at(first, 0, bytes(4))
+    write_at(second, 4, bytes(4))
+
+
+def edit_meanwhile(first, second):
+    write_at(first, 0, b"a")
+    write_at(second, 4, b"b")
+    write_at(first.parent.parent / "job/f", 7, b"e")
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        (overlap_in_a_new_file, "the same place"),
+        (overlap_in_place, "the same place"),
+        (truncate_beside_a_write, "one truncated it"),
+        (zero_each_half, "written zeros"),
+        (edit_meanwhile, "changed meanwhile"),
+    ],
+)
+def test_a_clash_replaces_nothing_and_keeps_every_part(tmp_path, program, cause):
+    job, *copies = two_nodes(tmp_path, None if program is overlap_in_a_new_file else b"01234567")
+    program(*copies)
+    before = contents(job.job_dir)
+    write(job.nodes[1], other=b"fine")
+    job.deliver()
+    [clash] = job.merged.clashes
+    assert cause in clash
+    assert contents(job.job_dir) == {**before, "other": b"fine"}
+    parts = {f"attempt-1.node-{node}/f": copy.read_bytes() for node, copy in enumerate(copies)}
+    assert contents(job.record / "staged") == parts
+
+
+def test_holes_are_neither_staged_nor_delivered(tmp_path):
+    job, first, second = two_nodes(tmp_path)
+    write_at(first, 0, b"a")
+    write_at(second, 20 << 20, b"b")
+    write_at(job.nodes[0] / "ends in a hole", 0, b"c")
+    os.truncate(job.nodes[0] / "ends in a hole", 10 << 20)
+    job.deliver()
+    assert contents(job.job_dir) == {
+        "f": b"a" + bytes((20 << 20) - 1) + b"b",
+        "ends in a hole": b"c" + bytes((10 << 20) - 1),
+    }
+    assert sum(path.stat().st_blocks for path in job.job_dir.iterdir()) * 512 < 1 << 20
