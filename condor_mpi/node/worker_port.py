@@ -99,7 +99,7 @@ class WorkerPort:
         return (yield from self._loop.in_thread(partial(self._on_threads[type(request)], *request)))
 
     def _hash_inputs(self) -> list[str]:
-        self._files.folder.hash_inputs()
+        self._files.folder.hash_inputs(self._node.options.checkpoint)
         return list(self._node.site.transferred)
 
     def _prepare(self, command: list[str], note_inputs: bool) -> requests.Prepared:

@@ -18,7 +18,7 @@ OnRetry = Callable[[str], object]  # is told why a try has failed
 class JobDirectory(Protocol):
     """The user's files on the access point. These calls block, like those of `Store`."""
 
-    def survey(self, entries: Sequence[Entry]) -> Survey: ...
+    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey: ...
 
     def choose_staging(self, attempt: int, entries: Sequence[Entry], final: bool) -> list[Entry]:
         """Give each entry its `staged` path."""

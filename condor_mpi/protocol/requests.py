@@ -118,6 +118,7 @@ class Upload(NamedTuple):
     is_output: bool = False
     skip: int = 0  # bytes at the start of each file that are not wanted
     saved: Sequence[Entry] = ()  # this node's part of the newest checkpoint
+    protect_saved: bool = False  # a restart needs them, so their second names are read-only
 
 
 class Download(NamedTuple):

@@ -93,10 +93,12 @@ class Mover:
         turn: Callable[[], AbstractContextManager[object]] = nullcontext,
         skip: int = 0,
         saved: Sequence[Entry] = (),
+        protect_saved: bool = False,
     ) -> None:
         self._owed = deque(enumerate(e._replace(size=max(0, e.size - skip)) for e in entries))
         self._partial, self._turn, self._skip = partial, turn, skip
         self._saved = {entry.source: entry for entry in saved if entry.size}
+        self._shared_mode = 0o555 if protect_saved else 0o777
         self._routes = deque(enumerate(routes))
         self._begun: dict[int, str] = {}  # temporary files that may exist, by entry
         self._sources: dict[int, _Source] = {}  # of files that are under way
@@ -207,10 +209,13 @@ class Mover:
         """A file that has been sent before needs only a second name. Returns its checksum if so."""
         if saved := self._saved.pop(entry.source, None):
             with suppress(OSError):  # the two places may be on different file systems
-                wanted = stat.S_IFREG | entry.mode, entry.size, entry.mtime
-                alike = entry.kind == FILE and route.target.stat(saved.name)[:3] == wanted
+                alike = entry.kind == FILE and route.target.stat(saved.name)[1:3] == (
+                    entry.size,
+                    entry.mtime,
+                )
                 if alike and whole_files.checksum(route.source, entry.source) == saved.sha256:
                     whole_files.make_folder(route.target, posixpath.dirname(entry.name) or ".")
+                    route.target.chmod(saved.name, entry.mode & self._shared_mode)
                     route.target.link(saved.name, partial)
                     return saved.sha256
         return ""

@@ -76,10 +76,14 @@ class Folder:
                 os.chmod(os.path.join(self.root, path), found.st_mode | needed)
         return found
 
-    def hash_inputs(self) -> None:
+    def hash_inputs(self, checkpoint: Sequence[str] = ()) -> None:
+        """An earlier job may have left `checkpoint` files read-only, and this one writes them."""
         for path, found in self.walk():
             if stat.S_ISREG(found.st_mode):
                 with suppress(OSError):  # then it counts as a file that was not sent
+                    if not found.st_mode & 0o200 and globs.matches(path, checkpoint):
+                        os.chmod(os.path.join(self.root, path), found.st_mode | 0o200)
+                        found = self._look(path)
                     self._sent[path] = changes.as_sent(self.root, path, found)
 
     def note_inputs(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import posixpath
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
@@ -78,10 +79,12 @@ def read_pieces(files: FileSystem, path: str) -> Iterator[bytes]:
             threads.check()
 
 
-def checksum(files: FileSystem, path: str) -> str:
+def checksum(files: FileSystem, path: str, most: int = sys.maxsize) -> str:
     digest = hashlib.sha256()
     for piece in read_pieces(files, path):
-        digest.update(piece)
+        digest.update(piece[:most])
+        if (most := most - len(piece)) <= 0:
+            break
     return digest.hexdigest()
 
 

@@ -5,11 +5,11 @@ import signal
 import pytest
 from support.simulation import OPTIONS, Job, Scenario, draw
 from support.simulation.faults import Faults
-from support.simulation.scenario import FAULTS
+from support.simulation.scenario import AGAIN, FAULTS
 
 from condor_mpi.model.installation import MPICH, MVAPICH
 from condor_mpi.model.outcome import RankEnd
-from condor_mpi.protocol import messages
+from condor_mpi.protocol import messages, requests
 
 ONCE_BROKEN = (12907,)
 SEEDS = (*range(900), *ONCE_BROKEN)
@@ -19,7 +19,7 @@ FEATURES = {
     *("regular save", "save after a stop", "save after a checkpoint exit", "set refused"),
     *("restore", "older set restored", "no set usable", "barren exits", "unfinished after an exit"),
     *("redelivery of what was delivered", "redelivery of what was kept", "computed again"),
-    *("requeue", "rerun", "too many restarts"),
+    *("file that waits", "requeue", "rerun", "too many restarts"),
     *("launch", "concurrent launches", "cancelled launch", "broadcast", "gather"),
     *("time limit", "time limit after a suspension", "warning"),
     *("silence limit", "silence limit after a suspension"),
@@ -49,6 +49,25 @@ def test_the_die_reaches_every_ending_and_every_feature(played):
     ends, reached, _ = played
     assert ends == {None, 0, 7, 124, 125, 139, 143}
     assert reached == FEATURES
+
+
+def test_a_stop_signal_shortens_the_grace_of_a_checkpoint_exit_that_is_under_way():
+    options = OPTIONS._replace(checkpoint=("state.*",), checkpoint_exit_code=AGAIN)
+    world = _sound_world(options=options, killing_timeout=10)
+    head, halts = world.head.protocol, []
+
+    def signal_node_1():
+        head.received(1, messages.Signalled(signal.SIGTERM, True, 10))
+
+    def ask_all(request, deadline, real=head.attempt.nodes.ask_all):
+        halts.extend([(head.attempt.phase, request.grace)] * isinstance(request, requests.Halt))
+        return real(request, deadline)
+
+    head.attempt.nodes.ask_all = ask_all
+    world.faults.append("evict")
+    world.nodes[0].after(5, signal_node_1)
+    world.run()
+    assert halts[0] == ("running", 6.5)
 
 
 def _sound_world(**details):

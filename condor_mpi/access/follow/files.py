@@ -137,7 +137,8 @@ def put_files(info: JobInfo, node: int, paths: Sequence[Path], to: str) -> int:
 
 
 def _checksum(entry: Entry) -> str:
-    return checksum(LocalFiles("/"), entry.source) if entry.kind == FILE else ""
+    """A file that grows is sent as far as it went when it was listed."""
+    return checksum(LocalFiles("/"), entry.source, entry.size) if entry.kind == FILE else ""
 
 
 class FileTail:

@@ -68,3 +68,8 @@ def decide(entry: Entry, found: str, plan: Plan, is_input: bool) -> str:
     if not plan.final:
         return WAIT
     return REPLACE if (plan.overwrite or found == BASE) and not entry.keep else KEEP
+
+
+def mode_after(entry: Entry, old_mode: int) -> int:
+    """As after `open(name, "w")`, which keeps the mode and needs the file to be writable."""
+    return entry.mode if entry.own_mode else old_mode & 0o777 | entry.mode & 0o200

@@ -79,7 +79,13 @@ class Transfers:
     def upload(self, id_: int, request: Upload, cancelled: Condition) -> Task[Transferred]:
         partial = f"{self._paths.partial_prefix}{self._attempt}-{self._site.node}-{id_}-"
         mover = Mover(
-            request.entries, self._routes, partial, self._turn, request.skip, request.saved
+            request.entries,
+            self._routes,
+            partial,
+            self._turn,
+            request.skip,
+            request.saved,
+            request.protect_saved,
         )
         return self._run(id_, mover, cancelled)
 

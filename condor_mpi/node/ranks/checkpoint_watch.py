@@ -48,10 +48,13 @@ class CheckpointWatch:
             # The node and the head may both order a kill, and the second finds nothing open.
             self.writing[number] = self.writing.get(number) or self._list(_SETTLE).busy
 
-    def judge(self, ranks: Sequence[Rank]) -> tuple[str, bool]:
-        """Why the files cannot be trusted, if so, and whether a rank has saved as it was told."""
-        obeyed = any(rank.told_to_stop and not rank.killed for rank in ranks)
-        return next(filter(None, map(self._torn_by, ranks)), ""), obeyed and self._changed()
+    def torn(self, ranks: Sequence[Rank]) -> str:
+        """Why the files cannot be trusted, if so."""
+        return next(filter(None, map(self._torn_by, ranks)), "")
+
+    def saved(self, ranks: Sequence[Rank]) -> bool:
+        """Whether a rank has saved as it was told."""
+        return any(rank.told_to_stop and not rank.killed for rank in ranks) and self._changed()
 
     def _changed(self, earlier: float = 0) -> bool:
         """Since the stop began, or since so many seconds earlier."""

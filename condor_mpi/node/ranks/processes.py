@@ -20,7 +20,7 @@ from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.process import children, memory
 from condor_mpi.protocol.messages import Start
 from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted, Inspected
-from condor_mpi.protocol.tasks import GaveUp, Task
+from condor_mpi.protocol.tasks import Deadline, GaveUp, Task, unless
 from condor_mpi.transfer.scan import Folder
 
 if TYPE_CHECKING:
@@ -176,14 +176,16 @@ class NodeProcesses:
                 children.send(member.pid, signal.SIGKILL)
 
     def halted(self, launch: int, patience: float) -> Task[Halted]:
-        ranks, verdict = self._ranks(launch), ("", False)
+        ranks, torn, saved = self._ranks(launch), "", False
         if watch := self.checkpoints:
-            try:
-                judging = self._loop.in_thread(lambda: watch.judge(ranks))
-                verdict = yield from self._loop.tasks.within(patience, judging)
-            except GaveUp:
-                verdict = f"on node {self._folder.node}, {_TOO_SLOW}", False
-        return Halted([rank.number for rank in ranks if rank.killed], *verdict)
+            # If a look takes too long, the careful answer stands.
+            torn, saved = f"on node {self._folder.node}, {_TOO_SLOW}", True
+            deadline = Deadline(self._loop.tasks.clock, patience)
+            with suppress(GaveUp):
+                look = self._loop.in_thread
+                torn = yield from unless(lambda: deadline.passed, look(lambda: watch.torn(ranks)))
+                saved = yield from unless(lambda: deadline.passed, look(lambda: watch.saved(ranks)))
+        return Halted([rank.number for rank in ranks if rank.killed], torn, saved)
 
     def output_open(self, launch: int) -> bool:
         return any(ranks.streams.ranks_may_write for ranks in self._chosen(launch))

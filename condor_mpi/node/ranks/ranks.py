@@ -209,10 +209,11 @@ class Ranks:
         if end.failed and (family := proxy.foreign_family(tail)):
             problem = (
                 f"runs a program that was built for {family}, but the job's MPI is "
-                f"{self._start.family} {self._start.version} (choose one with --mpi-prefix)"
+                f"{self._start.family} {self._start.version}"
             )
-            end = RankEnd(rank.number, OUR_FAILURE, problem=problem)
-        if end.failed:
+            step = "name the program's own MPI with --mpi-prefix, or build it with the job's."
+            end = RankEnd(rank.number, OUR_FAILURE, problem=problem, next_step=step)
+        elif end.failed:
             end = end._replace(stderr_tail=tail.decode(errors="replace"))
         self._send(messages.RankEnded(self._start.launch, end))
 

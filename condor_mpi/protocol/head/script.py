@@ -102,7 +102,10 @@ class Script:
         yield from self._ask(
             {n: requests.NoteShared([e.source for e in listed[n]]) for n in nodes if n}
         )
-        return [*named.warnings, *(yield from self._unmatched(paths, entries, nodes))]
+        rivals = [
+            naming.renamed(e.shares, e) for e in named.entries if e.shares not in ("", e.name)
+        ]
+        return [*named.warnings, *rivals, *(yield from self._unmatched(paths, entries, nodes))]
 
     def _unmatched(
         self, paths: Sequence[str], new: Sequence[Entry], nodes: Sequence[int]

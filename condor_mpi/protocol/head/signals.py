@@ -38,7 +38,7 @@ class Signalling:
         attempt, first = self._attempt, not self._attempt.signals
         attempt.signals.setdefault(node, message)
         times = StopDeadlines.of(message.seconds_left, attempt.grace)
-        if times.grace < attempt.grace and attempt.phase == "stopping":
+        if times.grace < attempt.grace and attempt.phase in ("running", "stopping"):
             halt = requests.Halt(requests.EVERY_LAUNCH, message.number, times.grace)
             attempt.tell_nodes("shorten the grace", halt)
         attempt.grace = times.grace

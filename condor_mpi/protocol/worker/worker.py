@@ -141,6 +141,9 @@ class Worker:
             elif id_ == self._delivery:
                 self._undelivered = done.problem or self._undelivered
             return done
+        if isinstance(request, (requests.Pause, requests.Signal)):
+            # Each must reach the ranks, and in order, or a late one could leave them frozen.
+            return (yield from self._port.perform(request))
         return (yield from unless(cancelled, self._port.perform(request)))
 
     def _keep_in_touch(self) -> Task[None]:

@@ -20,8 +20,8 @@ class JobDirectory:
     def __init__(self, files: FileSystem, paths: RecordPaths, inputs: Collection[str] = ()) -> None:
         self._files, self._paths, self._inputs = files, paths, inputs
 
-    def survey(self, entries: Sequence[Entry]) -> Survey:
-        return survey.survey(self._files, entries)
+    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
+        return survey.survey(self._files, entries, checkpoint)
 
     def choose_staging(self, attempt: int, entries: Sequence[Entry], final: bool) -> list[Entry]:
         return staging.choose(self._files, self._paths, attempt, entries, final)

@@ -62,6 +62,13 @@ def merge_all(
     return Merged(result, notes, clashes, spent)
 
 
+def _end_of_data(part: Entry, offset: int) -> int:
+    """Up to where the block at `offset` must be read."""
+    end = min(offset + _BLOCK, part.size)
+    hollow = any(start <= offset and end <= stop for start, stop in merge_rules.holes_of(part))
+    return offset if hollow else end
+
+
 class _SharedFile:
     def __init__(self, files: FileSystem, parts: Sequence[Entry], step: Callable[[], None]) -> None:
         self._files, self._parts, self._step, self._name = files, parts, step, parts[0].shares
@@ -100,16 +107,16 @@ class _SharedFile:
                     data += piece
         return data
 
-    def _block(self, part: Entry, offset: int) -> bytes:
-        end = min(offset + _BLOCK, part.size)
-        hollow = any(start <= offset and end <= stop for start, stop in merge_rules.holes_of(part))
-        return b"" if hollow else self._read(part.staged, offset, end)
-
     def _blocks(self, overlay: Overlay, base_size: int) -> Iterator[bytes]:
         for offset in range(0, self._size, _BLOCK):
             base = self._read(self._name, offset, min(offset + _BLOCK, base_size))
             size = max(len(base), min(_BLOCK, self._size - offset))
-            yield overlay.add(offset, size, base, (self._block(p, offset) for p in self._parts))
+            ends = [_end_of_data(part, offset) for part in self._parts]
+            if base or max(ends) > offset:
+                blocks = (self._read(p.staged, offset, end) for p, end in zip(self._parts, ends))
+                yield overlay.add(offset, size, base, blocks)
+            else:
+                yield bytes(size)
 
     def _overlay(self, base_size: int) -> Overlay:
         overlay = Overlay(self._parts, base_size)
@@ -141,8 +148,6 @@ class _SharedFile:
                 digest.update(piece)
                 written += len(piece)
                 whole_files.write_sparse(file, piece, is_last=written == size)
-                if not written % (64 * _BLOCK):  # a descriptor that lies idle goes stale
-                    files.stat(partial)
         merged = first._replace(
             size=size,
             mtime=max(part.mtime for part in self._parts),

@@ -175,7 +175,7 @@ class Commit:
             if whole_files.stat_or_none(files, name) != old:
                 continue
             if old and action == rules.STAY:
-                self._touch(entry)
+                self._touch(entry, old)
                 return True
             if old and self._replace(entry, old, action):
                 return True
@@ -205,12 +205,12 @@ class Commit:
         with whole_files.closing(self._files.open(path, "r")) as file:
             return file.read(_PEEK)
 
-    def _touch(self, entry: Entry) -> None:
+    def _touch(self, entry: Entry, old: Stat) -> None:
         if entry.kind == FILE and entry.copies and self._plan.final:
             with suppress(PermissionError):
                 self._files.utime(entry.name, entry.mtime)
-                if entry.own_mode:
-                    self._files.chmod(entry.name, entry.mode)
+                if (mode := rules.mode_after(entry, old.mode)) != old.mode & 0o777:
+                    self._files.chmod(entry.name, mode)
         self._drop(entry)
 
     def _replace(self, entry: Entry, old: Stat, action: str) -> bool:
@@ -221,8 +221,9 @@ class Commit:
                 if action == rules.REPLACE:  # or a power cut could lose both versions
                     with whole_files.closing(files.open(entry.staged, "r")) as file:
                         file.sync()
-                if not entry.own_mode and old.mode & 0o777 != entry.mode:
-                    files.chmod(entry.staged, old.mode & 0o777)
+                mode = rules.mode_after(entry, old.mode)
+                if self._plan.final and mode != entry.mode:
+                    files.chmod(entry.staged, mode)
         if action == rules.DISPLACE:
             replaced.set_aside(files, paths, entry.name, entry.displaces, vacate)
         elif action == rules.KEEP:

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
@@ -78,7 +79,8 @@ class Inputs:
         return not self._places.isdisjoint((place, *parents(place)))
 
 
-def survey(files: FileSystem, entries: Sequence[Entry]) -> Survey:
+def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
+    """A file that matches `checkpoint` may be read-only only because we have protected it."""
     view, blocked, links = View(files), [], {}
     folders = {path for entry in entries for path in parents(entry.name)}
     folders.update(entry.name for entry in entries if entry.kind == FOLDER)
@@ -94,7 +96,9 @@ def survey(files: FileSystem, entries: Sequence[Entry]) -> Survey:
             real, root = view.real(name), view.real("")
             name = links[entry.name] = real.removeprefix(f"{root}/")
             found = view.stat(real) or found
-        if _must_stay(found, entry, entry.name in dangling):
+        if _must_stay(
+            found, entry, entry.name in dangling, globs.matches(entry.source, checkpoint)
+        ):
             blocked.append(name)
     return Survey(blocked, links, dangling)
 
@@ -103,14 +107,14 @@ def _is(kind: int, found: Stat | None) -> bool:
     return found is not None and stat.S_IFMT(found.mode) == kind
 
 
-def _must_stay(found: Stat, entry: Entry, dangles: bool) -> bool:
+def _must_stay(found: Stat, entry: Entry, dangles: bool, is_checkpoint: bool) -> bool:
     if stat.S_ISLNK(found.mode):
         return False
     if not stat.S_ISREG(found.mode) or dangles:
         return True
     # A program can remove a read-only file and make a new one, as one that writes such files does.
     remade = entry.renewed or entry.kind == LINK or not entry.mode & 0o200 or entry.base
-    return not (found.mode & 0o200 or remade)
+    return not (found.mode & 0o200 or remade or is_checkpoint)
 
 
 def _dangling(view: View, entries: Sequence[Entry]) -> set[str]:

@@ -37,10 +37,12 @@ def test_a_checkpoint_is_not_sent_again_as_output(pool):
     job = held_with_a_checkpoint(pool, job_dir, 10)
     assert recorded(job, "delivered")[0]["missing"] == []
     saved = hashlib.sha256((job_dir / "state").read_bytes()).hexdigest()
+    assert pool.as_user("sh", "-c", "echo edit >state", cwd=job_dir, check=False).returncode
     job.release()
     result = job.wait()
     assert (result.exit_code, result.stdout) == (0, f"{saved}  state\n")
     assert sorted(path.name for path in job_dir.glob("*state*")) == ["state"]
+    assert (job_dir / "state").stat().st_mode & 0o200
 
 
 def test_a_restore_goes_on_from_where_it_broke(pool, job_dir):

@@ -140,7 +140,7 @@ def test_a_hold_during_delivery_gives_no_file_its_name_and_why_says_so(make_pool
     work.wait_until_written()
     with disk.full(leave=2500000):
         work.finish()
-        work.wait_for_log("No space left on device (out/3")
+        work.wait_for_log("No space left on device (out/")
         work.job.hold()
         until_left(work)
     assert work.results() == set()
@@ -165,7 +165,7 @@ def test_a_commit_that_was_cut_short_is_finished_by_the_next_attempt(pool, job_d
 
 def test_a_resumed_attempt_takes_in_what_the_earlier_one_left_waiting(pool, job_dir):
     write(job_dir, early=b"older")
-    script = "[ ! -e state ] || exit 0; produce early 10; touch state"
+    script = "[ ! -e state ] || exit 0; produce early 10; echo >state; touch -d @9 state"
     work = Work(pool, job_dir, script, "--checkpoint=state", nodes=1, gated=True)
     work.wait_until_written()
     written = work.written()
@@ -178,14 +178,14 @@ def test_a_resumed_attempt_takes_in_what_the_earlier_one_left_waiting(pool, job_
 def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(pool, job_dir):
     other = pool.small_disk().job_dir
     write(other, r=b"older")
-    pool.as_user("ln", "-s", other, "far", cwd=job_dir)
-    work = Work(pool, job_dir, "produce far/r 10; produce far/new/r 10", nodes=1)
+    pool.as_user("ln", "-s", pool.inside(other), "far", cwd=job_dir)
+    work = Work(pool, job_dir, "produce far/r 10 r; produce far/new/r 10 new/r", nodes=1)
     work.job.wait()
-    work.assert_whole()
+    work.assert_whole(under=other)
     assert contents(work.record / "replaced") == {"far/r": b"older"}
     assert sorted(os.listdir(other)) == ["new", "r"]
 
-    work = Work(pool, job_dir, "produce far/r 20; produce new/r 10", nodes=1, gated=True)
+    work = Work(pool, job_dir, "echo newer >far/r; produce new/r 10", nodes=1, gated=True)
     work.wait_until_written()
     work.record.chmod(0o555)
     work.finish()

@@ -217,3 +217,12 @@ def test_every_command_in_the_guide_works(pool, job_dir):
         ).stdout
     assert "it ended with 143" in said
     assert re.search(r"(?m)^up$", said)
+
+
+def test_a_suspend_and_a_resume_that_reach_a_node_late_leave_its_ranks_running(pool, job_dir):
+    job = submit(pool, job_dir, "echo up; exec sleep 999", nodes=2)
+    await_lines(job, 4)
+    with pool.cable_pulled(job.host_of(1)):
+        assert all("no answer" in refusal(job, verb) for verb in ("suspend", "resume"))
+    job.wait_until(lambda: not ask(job, "signal", "WINCH", check=False).returncode, what="node 1")
+    assert "T" not in [rank.state for rank in ranks(job)]

@@ -112,3 +112,4 @@ def test_mpi4py_built_for_another_mpi_is_refused(pool, job_dir):
     result = pool.submit(job_dir, command, nodes=2, mpi=FAST, transfer_input_files="fail.py").wait()
     assert result.exit_code == 125
     assert "built for Open MPI, but the job's MPI is MPICH 4" in result.stderr
+    assert result.stderr.endswith("or build it with the job's.\n")

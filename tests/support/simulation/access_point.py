@@ -68,7 +68,7 @@ class JobDirectory:
         self._world, self._stored, self.reach = world, world.job.access_point, reach
 
     @_remote
-    def survey(self, entries):
+    def survey(self, entries, checkpoint):
         return rules.Survey()
 
     @_remote

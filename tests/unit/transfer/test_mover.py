@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.chirp_server import Starter
 
+from condor_mpi.access.follow.files import _checksum
 from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
@@ -181,3 +182,12 @@ def test_a_file_that_is_in_a_checkpoint_is_not_sent_again_unless_it_has_changed(
         assert sorted(os.listdir(job_dir)) == ["checkpoint", "f 0"]
     assert mover.checksums == {"f 0": hashlib.sha256(wanted).hexdigest()}
     assert starter.stored == (150 if changed else 50)
+
+
+def test_a_growing_file_is_sent_as_far_as_it_was_listed():
+    with node_and_job_dir([40]) as (source, target, [entry]), Starter(source) as starter:
+        listed = (source / "f 0").read_bytes()
+        (source / "f 0").write_bytes(listed + b"more")
+        sha256 = _checksum(entry._replace(source=str(source / "f 0")))
+        run([entry._replace(sha256=sha256)], target, starter, download=True)
+        assert (target / "f 0").read_bytes() == listed

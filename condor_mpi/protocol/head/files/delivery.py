@@ -147,7 +147,7 @@ class Delivery:
         """Stage `shares`, which is all that has not arrived yet, and then commit the plan."""
         attempt = self._attempt
         attempt.port.record("listed", files=len(plan.entries), bytes=_size(plan.entries))
-        result = yield from self._stage(shares)
+        result = yield from self._stage(shares, plan.final)
         missing = [e for share in shares.values() for e in share if e.name not in result.checksums]
         kept = [*kept, *(f"{self._nodes.members[n].host}:{path}" for n, path in self._kept.items())]
         complaints = [self._shortfall(missing, result.problems, kept)] if missing else []
@@ -186,13 +186,15 @@ class Delivery:
                 requests.DropKept(plan.attempt), attempt.after(60)
             ).wait()
 
-    def _stage(self, shares: Mapping[int, Sequence[Entry]]) -> Task[Result]:
+    def _stage(self, shares: Mapping[int, Sequence[Entry]], final: bool) -> Task[Result]:
         attempt, staging = self._attempt, f"{self._attempt.facts.paths.staging}/"
         if any(e.staged.startswith(staging) for share in shares.values() for e in share):
             what, open_ = "make the staging folder", self._store.directory.open_staging
             yield from attempt.try_to(what, open_, self.deadline, attempt.waiting_for)
         saved = by_node(attempt.saved)
-        asked = {n: requests.Upload(s, True, saved=saved.get(n, ())) for n, s in shares.items()}
+        asked = {
+            n: requests.Upload(s, True, 0, saved.get(n, ()), not final) for n, s in shares.items()
+        }
         return (yield from transfer(attempt, asked, self.deadline))
 
     def _shortfall(

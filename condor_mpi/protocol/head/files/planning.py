@@ -85,7 +85,7 @@ def _name(
         entries = yield from _with_checksums(attempt, entries, unread, deadline)
     assign = partial(naming.assign_names, entries, rules, earlier, in_place)
     named = yield from in_thread(assign)
-    look = partial(attempt.store.directory.survey, named.entries)
+    look = partial(attempt.store.directory.survey, named.entries, attempt.options.checkpoint)
     survey = yield from attempt.try_to("look for clashes", look, _worth_a_try(attempt, deadline))
     if survey and (survey.in_the_way or survey.links):
         named = yield from in_thread(partial(assign, survey.in_the_way, survey.links))
