@@ -91,6 +91,7 @@ def run_setup(
         next_step = "see why it hangs, or raise --rendezvous-timeout."
     said = _read(f"{folder}/log")[-_MOST_PRINTED:].decode(errors="replace").strip()
     said = re.sub(rf"{re.escape(folder)}/\d+/", "", said)
+    said = re.sub(r"(?m)\n.*: line \d+: `.*'$", "", said)  # bash's quote of a line may be a secret
     if not (after := parse_environment(_read(f"{folder}/environment"))):
         name = scripts[int(_read(f"{folder}/current") or 0)][0]
         evidence = f":\n{said}" if said else "."
