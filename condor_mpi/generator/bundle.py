@@ -16,6 +16,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from condor_mpi.generator import privacy
 from condor_mpi.generator.bytecode import compile_all
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.generator.shipped import shipped
@@ -37,7 +38,7 @@ def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> byte
     if rest:
         raise UsageError(f"{shown(rest[0])} is not an option; the program is named in `arguments`.")
     setups = [(path, _setup(path)) for path in run_options.resolve(given).setup]
-    words = [word for one in given for word in one.words()]
+    words = [word for one in given for word in privacy.without_value(one).words()]
     files = dict(_carried())
     settings = {
         "format": FORMAT,
@@ -61,16 +62,22 @@ def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> byte
 
 
 def write_wrapper(
-    path: str | os.PathLike[str], options: Sequence[str] = (), python: str | None = None
-) -> None:
-    data, target = make_wrapper(options, python), Path(os.path.realpath(path))
+    path: str | os.PathLike[str],
+    options: Sequence[str] = (),
+    python: str | None = None,
+    of_site: Sequence[str] = (),
+) -> list[str]:
+    """`of_site` are the site's options, which come first. Returns what made the wrapper private."""
+    data, target = make_wrapper([*of_site, *options], python), Path(os.path.realpath(path))
     try:
+        secrets = privacy.secrets(of_site, options, target)
         if target.exists() and not target.is_file():
             raise UsageError(f"cannot write the wrapper to {path}: it is not a plain file.")
-        with replacing(target, executable=True) as file:
+        with replacing(target, 0o700 if secrets else 0o777) as file:
             file.write(data)
     except OSError as error:
         raise UsageError(f"cannot write the wrapper to {path}: {error.strerror}.") from error
+    return secrets
 
 
 def _setup(path: str) -> str:

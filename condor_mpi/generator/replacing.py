@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(target: Path, executable: bool) -> Iterator[BinaryIO]:
-    mode = 0o777 if executable else 0o666
+def replacing(target: Path, mode: int) -> Iterator[BinaryIO]:
+    """The umask applies to `mode`."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".condor-mpi-") as folder:
         with open(os.open(f"{folder}/new", os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             yield file

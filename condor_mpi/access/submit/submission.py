@@ -162,9 +162,9 @@ class Submission:
 
     def queue(self, force: bool = False) -> Job:
         """Raises `NeverFitsError` for a job that could never run here, unless `force` is set."""
-        wrapper = f"{_FILES}/{hashlib.sha256(self._wrapper).hexdigest()[:16]}.wrapper"
-        archive = f"{_FILES}/{self._mpi.digest}{carried_mpi.SUFFIX}" if self._mpi else ""
         (self.directory / _FILES).mkdir(parents=True, exist_ok=True)
+        wrapper = self._stored(self._wrapper, ".wrapper")
+        archive = self._stored(self._mpi.digest.encode(), carried_mpi.SUFFIX) if self._mpi else ""
         # Named by their content and never replaced, as other jobs may be reading them.
         if not (self.directory / wrapper).exists():
             self._save(wrapper, self._wrapper)
@@ -187,6 +187,17 @@ class Submission:
                 f"job {cluster}.0 was queued, but then {error.message}", next_step=error.next_step
             ) from error
 
+    def _stored(self, content: bytes, suffix: str) -> str:
+        """Everyone sees this name, so it must not let them test a guess at the content.
+
+        Each user has a salt, and so has files of their own in a directory that several share.
+        """
+        salt = f"{_FILES}/salt-{os.getuid()}"
+        if not (self.directory / salt).exists():
+            self._save(salt, os.urandom(16))
+        digest = hashlib.sha256((self.directory / salt).read_bytes() + content).hexdigest()
+        return f"{_FILES}/{digest[:16]}{suffix}"
+
     def _misfit(self, text: str, ask_pool: bool = True) -> Problem | None:
         ad, warnings = condor_submit.preview(text, self.directory)
         self.notes += [f"condor_submit says: {warnings}"] if warnings else []
@@ -199,7 +210,9 @@ class Submission:
         return slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
 
     def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:
-        with replacing(self.directory / name, executable=name.endswith(".wrapper")) as file:
+        """All is private but the submit file, which says no more than the job's ad does."""
+        mode = {".sub": 0o666, ".wrapper": 0o700}.get(os.path.splitext(name)[1], 0o600)
+        with replacing(self.directory / name, mode) as file:
             file.write(data) if isinstance(data, bytes) else data(file)
 
 
@@ -236,4 +249,4 @@ def submit(command: Sequence[StrPath], *, force: bool = False, **request: Unpack
 def write_wrapper(path: StrPath, options: Sequence[str] = (), python: str | None = None) -> None:
     """Write a wrapper whose defaults are the site's run options and then `options`."""
     check_types((), {"options": options})
-    bundle.write_wrapper(path, [*site_options(), *options], python)
+    bundle.write_wrapper(path, options, python, site_options())

@@ -62,7 +62,7 @@ class HeadPort:
             completions=ledger.completions,
             version=VERSION,
             command=command,
-            options=options._asdict(),
+            options={**options._asdict(), "env": [one.partition("=")[0] for one in options.env]},
             nodes=site.nodes,
             slots=site.slots(),
             spool=site.spool.folder,

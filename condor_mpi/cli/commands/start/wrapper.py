@@ -5,8 +5,10 @@ become the wrapper's defaults.
 
 from __future__ import annotations
 
+from condor_mpi.cli.display.text import note, printable
 from condor_mpi.cli.parser import Parser
 from condor_mpi.cli.run_options import parse_with_run_options
+from condor_mpi.model.values import shown, some
 
 
 def main(argv: list[str]) -> int:
@@ -23,5 +25,12 @@ def main(argv: list[str]) -> int:
     from condor_mpi.access.htcondor.site_options import site_options
     from condor_mpi.generator.bundle import write_wrapper
 
-    write_wrapper(arguments.output, [*site_options(), *options, *rest], arguments.python)
+    path = arguments.output
+    if secrets := write_wrapper(path, [*options, *rest], arguments.python, site_options()):
+        note(
+            printable(
+                f"only you can read {shown(path)}, because it holds {some(secrets)}. "
+                "`chmod a+rx` shares it."
+            )
+        )
     return 0
