@@ -21,8 +21,8 @@ class Ad:
         value = self._values.get(name.lower(), "")
         return float(value) if re.fullmatch(r"-?\d{1,18}(\.\d+)?", value, re.ASCII) else None
 
-    def flag(self, name: str) -> bool:
-        return self._values.get(name.lower(), "").lower() == "true"
+    def flag(self, name: str, default: bool = False) -> bool:
+        return self._values.get(name.lower(), str(default)).lower() == "true"
 
 
 def quote(text: str) -> str:

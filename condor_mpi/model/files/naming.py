@@ -53,12 +53,15 @@ def parents(path: str) -> Iterator[str]:
 
 
 def delivered_name(name: str, remaps: Mapping[str, str]) -> str:
-    """Apply `transfer_output_remaps`, which alone may lead out of the job's directory."""
+    """Apply `transfer_output_remaps`, which alone may lead out of the job's directory.
+
+    A remap of `.` takes all that no other one does.
+    """
     name = carriable(name)
     for path in (name, *parents(name)) if remaps else ():
         if path in remaps:
             return posixpath.normpath(remaps[path] + name[len(path) :])
-    return name
+    return posixpath.normpath(f"{remaps['.']}/{name}") if "." in remaps else name
 
 
 def _remaps(rules: OutputRules, entries: Iterable[Entry]) -> dict[int, dict[str, str]]:
