@@ -9,13 +9,18 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from condor_mpi.batch import htcondor_output
-from condor_mpi.batch.site import Site
+from condor_mpi.batch import htcondor_inputs, htcondor_output
+from condor_mpi.batch.htcondor_sandbox import Sandbox
+from condor_mpi.batch.htcondor_script import ScriptCall, runs_a_script
+from condor_mpi.batch.site import Ignored, Site
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection, ShadowGone
 from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import parse_signal
 from condor_mpi.process import threads
 from condor_mpi.process.children import capture
@@ -57,12 +62,17 @@ class HTCondor(Site):
         proc = 0 if "_CONDOR_PROCNO" in environment else int(job.number("ProcId") or 0)
         self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"
         self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
-        self.rules = htcondor_output.rules(job)
-        self.ignored = htcondor_output.own_files(self.workdir)
-        if not self.in_place:
-            inputs = ads.split_list(job.text("TransferInput") or "")
-            origin = job.text("OrigIwd") or ""
-            self.transferred = [*inputs, *(os.path.join(origin, path) for path in inputs)]
+        self.rules = htcondor_output.rules(job, self.in_place)
+        self._script = None
+        if runs_a_script(job, self.workdir):
+            self._script = ScriptCall(self.scratch, self.workdir)
+            self.call, self.script_goes_on = self._script.number, not self._script.is_last
+        inputs = [] if self.in_place else htcondor_inputs.sources(job)
+        origin = job.text("OrigIwd") or ""
+        self.transferred = [*inputs, *(os.path.join(origin, path) for path in inputs)]
+        names = None if self.in_place or self._script else htcondor_inputs.top_names(inputs)
+        self._sandbox = Sandbox(self.workdir, job, environment, names)
+        self._freed: list[str] = []
         given = job.text("Environment") or job.text("Env") or ""
         self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
@@ -78,6 +88,25 @@ class HTCondor(Site):
                 numbers.append(parse_signal(name))
         return [number for number in numbers if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
+    def arrange(self, options: RunOptions) -> Mapping[str, str]:
+        if self.in_place:
+            return {}
+        sandbox = self._sandbox
+        try:
+            if self._script:
+                htcondor_output.remove_placeholders(self.workdir, self.rules)
+                others = Ignored(sandbox.mounted, sandbox.is_htcondors)
+                self.made_by_script = list(self._script.undelivered(others))
+            asked_back = (*options.output_files, *(self.rules.listed or ()))
+            self._freed = sandbox.free_mounted_names(asked_back)
+            htcondor_inputs.put_in_place(self._job, self.workdir)
+            self.ignored = Ignored([*sandbox.mounted, *sandbox.brought], sandbox.is_htcondors)
+            if self.node == 0 and self.call <= 1:
+                self.warnings = [*sandbox.warnings, *htcondor_inputs.records_warnings(self.workdir)]
+            return sandbox.cache_variables()
+        except OSError as error:
+            raise CondorMpiError(f"the sandbox cannot be made ready: {error}.") from error
+
     def connect(self) -> None:
         try:
             if not self.exchange:
@@ -87,6 +116,8 @@ class HTCondor(Site):
             self._chirp.stat("/")
             self.spool = SpoolPaths(self._spool_folder())
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
+            if "tmp" in self._freed and self._job_directory_has("tmp"):
+                os.makedirs(f"{self.workdir}/tmp", exist_ok=True)
             if self.node:
                 self._shared_streams = [
                     file
@@ -106,6 +137,11 @@ class HTCondor(Site):
                 "on for this host.",
             ) from error
 
+    def _job_directory_has(self, folder: str) -> bool:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            return bool(self._chirp.stat(f"{folder}/."))
+        return False
+
     def _spool_folder(self) -> str:
         if spool := self._environment.get("_CONDOR_REMOTE_SPOOL_DIR"):
             return f"{spool}/{SPOOL_FOLDER}"
@@ -118,6 +154,8 @@ class HTCondor(Site):
 
     def check(self, keep_dir: str | None) -> None:
         htcondor_output.refuse_unsupported(self._job, self.rules)
+        if self._script:
+            self._script.refuse_other_directory()
         if keep_dir:
             htcondor_output.refuse_vanishing(keep_dir, self.scratch)
 
@@ -136,6 +174,10 @@ class HTCondor(Site):
         ):
             return count
         return 0
+
+    def history(self, lines: Sequence[Line]) -> list[Line]:
+        earlier = super().history(lines)
+        return self._script.history(earlier) if self._script else earlier
 
     def slots(self) -> Sequence[str]:
         return ads.split_list(self._job.text("AllRemoteHosts") or "")
@@ -189,12 +231,38 @@ class HTCondor(Site):
 
     def check_streams(self) -> None:
         for name, file in htcondor_output.STREAMS.items():
-            path = self._job.text(f"Original{name}")
+            path = htcondor_output.stream_path(self._job, name)
             if path and not self.in_place and os.path.isfile(local := f"{self.workdir}/{file}"):
+                if htcondor_output.output_directory(self._job):  # HTCondor would make it too
+                    whole_files.make_folder(self.job_dir, os.path.dirname(path) or ".")
                 probe = os.path.join(os.path.dirname(path), f".part-{self.job}-room")
                 htcondor_output.check_room(self.job_dir, path, probe, os.path.getsize(local))
 
     def seal(self, streams: bool) -> None:
-        if not self.in_place:
-            hidden = list(htcondor_output.STREAMS.values()) if streams else self._shared_streams
-            htcondor_output.seal(self.workdir, self.rules, hidden)
+        if self.in_place:
+            return
+        hidden = list(htcondor_output.STREAMS.values()) if streams else self._shared_streams
+        if not (self._script and self.script_goes_on):
+            htcondor_output.seal(self.workdir, self.rules, hidden, self._sandbox)
+            return
+        entries: list[Entry] = []
+
+        def unwritten(path: str) -> bool:
+            """Node 0's script may yet write what no node has, unless the job is giving up."""
+            below = f"{os.path.normpath(path)}/"
+            return (
+                bool(self.node) or streams or any(f"{e.source}/".startswith(below) for e in entries)
+            )
+
+        try:
+            if self.exchange and (entries := self._script.manifest(self)):
+                self._script.catch_up(self.job_dir, entries, self.rules.listed)
+                self._script.note_delivered()
+        except OSError as error:
+            raise CondorMpiError(
+                "the sandbox could not be brought up to date with the job's directory: "
+                f"{whole_files.describe(error)}. When the script ends, HTCondor may put this "
+                "node's copy of a file in the place of what was delivered."
+            ) from error
+        finally:
+            htcondor_output.seal_for_script(self.workdir, self.rules, hidden, unwritten)

@@ -8,47 +8,50 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Collection
+import stat
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import Callable
 
+from condor_mpi.batch import htcondor_inputs
+from condor_mpi.batch.htcondor_sandbox import Sandbox, is_mounted_from
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.naming import parents
-from condor_mpi.model.files.paths import SPOOL_FOLDER
 from condor_mpi.transfer.whole_files import closing
 
 STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
-_STARTER_FILES = (
-    ".job.ad", ".machine.ad", ".update.ad", ".chirp.config", ".execution_overlay.ad",
-    ".condor_creds", ".docker_sock", ".docker_stderror", ".docker_stdout", "condor_exec.exe",
-)  # fmt: skip
 _SEALED = ".condor-mpi-sealed"
+_NEEDED_AT_EXIT = ".condor_container_launched"  # without it the starter aborts
 
 
-def rules(job: ads.Ad) -> OutputRules:
+def rules(job: ads.Ad, in_place: bool) -> OutputRules:
     listed = job.text("TransferOutput")
     origin = job.text("OrigIwd") or "/"
-    written = (job.text(name) for name in ("OriginalOut", "OriginalErr", "UserLog"))
+    written = (*(stream_path(job, name) for name in STREAMS), job.text("UserLog"))
+    remaps = ads.split_remaps(job.text("TransferOutputRemaps") or "")
+    if folder := "" if in_place else output_directory(job):
+        remaps = [*((old, os.path.join(folder, new)) for old, new in remaps), (".", folder)]
     return OutputRules(
         listed=None if listed is None else ads.split_list(listed.strip('"')),
         keep_paths=job.flag("PreserveRelativePaths"),
-        remaps=ads.split_remaps(job.text("TransferOutputRemaps") or ""),
+        remaps=[*htcondor_inputs.origins(job), *remaps],
         reserved=[os.path.relpath(os.path.join(origin, path), origin) for path in written if path],
     )
 
 
-def _mounted_from(scratch: str, path: str) -> bool:
-    """Whether `path` is really a folder in the sandbox, as /tmp is by default."""
-    with suppress(OSError):
-        return os.path.samefile(path, scratch + path)
-    return False
+def output_directory(job: ads.Ad) -> str:
+    """Relative if it is in the job's directory, and empty if there is none."""
+    folder = job.text("OutputDirectory")
+    return os.path.normpath(folder).removeprefix(f"{job.text('OrigIwd')}/") if folder else ""
 
 
-def own_files(workdir: str) -> set[str]:
-    temporary = (path[1:] for path in ("/tmp", "/var/tmp") if _mounted_from(workdir, path))
-    return {*_STARTER_FILES, *STREAMS.values(), SPOOL_FOLDER, *temporary}
+def stream_path(job: ads.Ad, name: str) -> str:
+    """Where HTCondor's transfer puts `Out` or `Err`; empty if it does not."""
+    path = job.text(f"Original{name}")
+    return os.path.join(output_directory(job), path) if path else ""
 
 
 def refuse_unsupported(job: ads.Ad, output: OutputRules) -> None:
@@ -85,7 +88,7 @@ def refuse_unsupported(job: ads.Ad, output: OutputRules) -> None:
 def refuse_vanishing(keep_dir: str, scratch: str) -> None:
     real = os.path.realpath(keep_dir)
     for path in (real, *parents(real)):
-        if path in (os.path.realpath(scratch), "/dev/shm") or _mounted_from(scratch, path):
+        if path in (os.path.realpath(scratch), "/dev/shm") or is_mounted_from(scratch, path):
             raise UsageError(
                 f"--keep-dir {keep_dir} would vanish with the job: HTCondor gives each job its "
                 f"own {path}.",
@@ -105,21 +108,56 @@ def check_room(job_dir: FileSystem, path: str, probe: str, size: int) -> None:
                     job_dir.unlink(probe)
 
 
-def seal(workdir: str, output: OutputRules, streams: Collection[str]) -> None:
-    """Leave HTCondor nothing to send and nothing to miss."""
+def seal(workdir: str, output: OutputRules, streams: Collection[str], sandbox: Sandbox) -> None:
+    """Leave HTCondor nothing to send and nothing to miss. Its own files stay, if it skips them."""
     os.chdir(workdir)
-    listed = [path for path in output.listed or () if os.path.normpath(path) != "."]
-    everything = len(listed) < len(output.listed or ())
+    listed = _named(output)
     present = [name for name in streams if os.path.exists(name)]
-    spared = {*STREAMS.values(), _SEALED, *(() if everything else _STARTER_FILES)}
-    top = (name for name in os.listdir() if name not in spared)
-    doomed = [name for name in top if everything or not os.path.isdir(name)]
-    for number, path in enumerate((*doomed, *present, *listed)):
+    names = set(os.listdir()) - {*STREAMS.values()}
+    if len(listed) == len(output.listed or ()):
+        doomed = [name for name in names if not (sandbox.is_htcondors(name) or os.path.isdir(name))]
+        _replace([*doomed, *_sent_if_renewed(sandbox)], [*present, *listed])
+        return
+    # With `.` in the list HTCondor sends all that is left, even its own files and a login's keys.
+    from shutil import rmtree
+
+    _replace(list(names), [*present, *listed, *names & {_NEEDED_AT_EXIT}])
+    rmtree(_SEALED, ignore_errors=True)
+
+
+def seal_for_script(
+    workdir: str, output: OutputRules, streams: Collection[str], unwritten: Callable[[str], bool]
+) -> None:
+    """Remove nothing of the script's. `unwritten` tells a listed file that it will not write."""
+    os.chdir(workdir)
+    missing = [path for path in _named(output) if not os.path.lexists(path) and unwritten(path)]
+    _replace([], [*filter(os.path.exists, streams), *missing])
+
+
+def remove_placeholders(workdir: str, output: OutputRules) -> None:
+    """Those that an earlier call of the wrapper has left."""
+    for path in (os.path.join(workdir, name) for name in _named(output)):
+        with suppress(OSError):
+            if stat.S_ISSOCK(os.lstat(path).st_mode):
+                os.unlink(path)
+
+
+def _named(output: OutputRules) -> list[str]:
+    return [path for path in output.listed or () if os.path.normpath(path) != "."]
+
+
+def _sent_if_renewed(sandbox: Sandbox) -> set[str]:
+    """HTCondor's transfer knows the job's proxy, but takes any other credential for output."""
+    return sandbox.credentials - {sandbox.proxy}
+
+
+def _replace(doomed: Sequence[str], by_placeholders: Sequence[str]) -> None:
+    for number, path in enumerate((*doomed, *by_placeholders)):
         folder = os.path.realpath(os.path.dirname(path.rstrip("/")))
         if f"{folder}/".startswith(f"{os.getcwd()}/"):  # not through a link to somewhere else
             with suppress(OSError):
                 _discard(path.rstrip("/"), number)
-    for path in sorted((*present, *listed), key=len, reverse=True):
+    for path in sorted(by_placeholders, key=len, reverse=True):
         with suppress(OSError):
             _placeholder(path)
 

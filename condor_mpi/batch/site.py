@@ -3,12 +3,36 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Callable
 
 from condor_mpi.chirp.client import Exchange
 from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.paths import SpoolPaths
+from condor_mpi.model.options import RunOptions
+
+
+class Ignored(Collection[str]):
+    """Paths that are never output. `rule` tells those that cannot be listed beforehand."""
+
+    def __init__(
+        self, paths: Collection[str] = (), rule: Callable[[str], bool] = lambda path: False
+    ) -> None:
+        self._paths, self._rule = set(paths), rule
+
+    def plus(self, *paths: str) -> Ignored:
+        return Ignored({*self._paths, *paths}, self._rule)
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._paths or (isinstance(path, str) and self._rule(path))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
 
 
 class Site:
@@ -29,8 +53,12 @@ class Site:
     job: str
     global_id: str
     rules = OutputRules()
-    ignored: Collection[str] = ()  # paths in the working directory that are never output
-    transferred: Sequence[str] = ()  # where the inputs came from
+    ignored = Ignored()  # in the working directory
+    transferred: Sequence[str] = ()  # where the inputs, the executable and stdin's file came from
+    warnings: Sequence[str] = ()  # for node 0 to pass on
+    call = 0  # which call of the wrapper this is, if the job's executable is the user's own script
+    made_by_script: Collection[str] = ()  # paths that are there at the start, and yet are output
+    script_goes_on = False  # after this call, and may yet write the files that the job must return
     chosen_variables: Collection[str] = ()  # those that the user set, not the batch system
     stop_signals: Collection[int] = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -43,6 +71,15 @@ class Site:
     spool: SpoolPaths
     token: str  # the same on all nodes, and new for each attempt
 
+    @property
+    def meeting(self) -> str:
+        """The same on all nodes, and new each time that they have to meet."""
+        return f"{self.token}-{self.call}" if self.call > 1 else self.token
+
+    def arrange(self, options: RunOptions) -> Mapping[str, str]:
+        """Make the working directory ready. Returns the variables that the job must get instead."""
+        return {}
+
     def connect(self) -> None:
         """Raises OSError if that is worth trying again."""
         raise NotImplementedError
@@ -53,6 +90,11 @@ class Site:
     def completions(self) -> int:
         """How often the batch system has seen this job end."""
         return 0
+
+    def history(self, lines: Sequence[Line]) -> list[Line]:
+        """The lines of the ledger that this attempt must go by."""
+        this = self.token, self.call
+        return [line for line in lines if (line.get("token"), line.get("call", 0)) != this]
 
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from condor_mpi.batch.site import Site
+from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process import children
 
@@ -46,5 +47,8 @@ def leave(site: Site, scratch: Scratch, exit_code: int, seal_streams: bool) -> N
     finally:
         try:
             site.seal(seal_streams)
+        except CondorMpiError as error:
+            tell(f"on node {site.node}, {error}")
+            exit_code = exit_code or error.exit_code
         finally:
             os._exit(exit_code)

@@ -117,6 +117,7 @@ class Supervisor:
         site = self._site
         self._options, command = read_command(self._origin.defaults, words)
         site.check(None if site.in_place else self._options.keep_dir)
+        self._environment = {**self._environment, **site.arrange(self._options)}
         self._network = interfaces.choose(
             interfaces.addresses(),
             self._options.interface,
@@ -244,6 +245,8 @@ class Supervisor:
         self._disconnect = port.dismiss_nodes
         if options.script:
             ScriptServer(loop, calls, port, own.processes, own.commands)
+        for warning in site.warnings:
+            port.say(warning)
         if refusal:
             port.head.attempt.refuse(refusal)
         elif site.nodes > 1:

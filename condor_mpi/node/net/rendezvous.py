@@ -47,18 +47,18 @@ class Closed(CondorMpiError):
 
 def publish(site: Site, contact: Contact) -> None:
     line = encode_line("contact", **contact._asdict())
-    whole_files.append_line(site.job_dir, site.spool.contact(site.token), line)
+    whole_files.append_line(site.job_dir, site.spool.contact(site.meeting), line)
 
 
 def close(site: Site, exit_code: int) -> None:
     line = encode_line("closed", exit_code=exit_code)
-    whole_files.append_line(site.job_dir, site.spool.contact(site.token), line)
+    whole_files.append_line(site.job_dir, site.spool.contact(site.meeting), line)
 
 
 def leave_note(site: Site, node: int, problem: Problem, exit_code: int | None) -> None:
     """With an exit code, the node has given up. One node may speak for another."""
     line = encode_line("note", node=node, **problem._asdict(), exit_code=exit_code)
-    whole_files.append_line(site.job_dir, site.spool.notes(site.token), line)
+    whole_files.append_line(site.job_dir, site.spool.notes(site.meeting), line)
 
 
 def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[Problem, int | None]]:
@@ -71,7 +71,7 @@ def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[Problem, int
             "A node on which chirp is switched off ends like this.",
         )
         news[node] = problem, OUR_FAILURE
-    for note in decode_lines(whole_files.read_file(site.job_dir, site.spool.notes(site.token))):
+    for note in decode_lines(whole_files.read_file(site.job_dir, site.spool.notes(site.meeting))):
         if note["exit_code"] is not None or note["node"] not in news:
             news[note["node"]] = Problem(note["text"], note.get("next_step", "")), note["exit_code"]
     return news
@@ -113,7 +113,7 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
         began, contact = time.monotonic(), None
         try:
             contact = read_contact(
-                whole_files.read_file(site.job_dir, site.spool.contact(site.token))
+                whole_files.read_file(site.job_dir, site.spool.contact(site.meeting))
             )
             in_touch_at = waited
             if contact:

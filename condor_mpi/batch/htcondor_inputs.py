@@ -1,0 +1,83 @@
+"""Where an HTCondor job's inputs came from, and where they belong in the sandbox.
+
+HTCondor puts an input from outside the job's directory at the top of the sandbox. `submit` writes
+two attributes that say where such a file goes from there, and where output under its name returns.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from condor_mpi.model import ads
+from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.values import shown, some
+
+ORIGINS = "CondorMpiOrigins"  # PLACE=PATH for each place on the nodes that stands for a path
+PLACES = "CondorMpiPlaces"  # folders to make, which end in a slash, and where to move inputs
+
+
+def encode(origins: Mapping[str, str], places: Iterable[str]) -> dict[str, str]:
+    """The attributes that are needed, as literals with nothing that a submit file would expand."""
+
+    def escaped(path: str) -> str:
+        return re.sub(
+            rb"[^\w./+-]", lambda byte: b"%%%02X" % ord(byte[0]), os.fsencode(path)
+        ).decode()
+
+    pairs = (f"{escaped(place)}={escaped(path)}" for place, path in origins.items())
+    texts = {ORIGINS: " ".join(pairs), PLACES: " ".join(map(escaped, places))}
+    return {name: f'"{text}"' for name, text in texts.items() if text}
+
+
+def _decoded(word: str) -> str:
+    raw = re.sub(rb"%([0-9A-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(word))
+    return os.fsdecode(raw)
+
+
+def origins(job: ads.Ad) -> list[tuple[str, str]]:
+    pairs = (word.partition("=") for word in (job.text(ORIGINS) or "").split())
+    return [(_decoded(place), _decoded(path)) for place, _, path in pairs if path]
+
+
+def put_in_place(job: ads.Ad, workdir: str) -> None:
+    """Doing it again changes nothing."""
+    places = [_decoded(word) for word in (job.text(PLACES) or "").split()]
+    for place in sorted(places, key=lambda place: (place.endswith("/"), len(place))):
+        target, arrived = f"{workdir}/{place}", f"{workdir}/{os.path.basename(place)}"
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if not os.path.lexists(target) and os.path.lexists(arrived):
+            os.rename(arrived, target)
+
+
+def sources(job: ads.Ad) -> list[str]:
+    """All that HTCondor reads on the access point at each start, as the submit file names it."""
+    found = ads.split_list(job.text("TransferInput") or "")
+    for name, switch in (("Cmd", "TransferExecutable"), ("In", "TransferIn")):
+        path = job.text(f"Orig{name}") or job.text(name)
+        if path and path != os.devnull and job.flag(switch, default=True):
+            found.append(path)
+    return found
+
+
+def top_names(paths: Sequence[str]) -> set[str] | None:
+    """What inputs may be called at the top of the sandbox. None if only the access point knows."""
+    if any(os.path.basename(path) in ("", ".", "..") or "$" in path for path in paths):
+        return None
+    parts = (os.path.normpath(path.partition("?")[0] or path).split("/") for path in paths)
+    return {*map(os.path.basename, paths), *(n for names in parts for n in (names[0], names[-1]))}
+
+
+def records_warnings(workdir: str) -> list[str]:
+    """A submit file that sends a whole folder sends the run records in it too."""
+    found = []
+    for folder, folders, _ in os.walk(workdir):
+        if RECORDS in folders and set(os.listdir(f"{folder}/{RECORDS}")) - {"files"}:
+            found.append(shown(os.path.relpath(f"{folder}/{RECORDS}", workdir)))
+        folders[:] = [name for name in folders if not name.startswith(RECORDS)]
+    return [
+        f"warning: the job's inputs hold {some(sorted(found))}, with the records of earlier jobs. "
+        "Every node is sent a copy.\n"
+        "Next: in transfer_input_files, name what is needed in place of the whole folder."
+    ] * bool(found)

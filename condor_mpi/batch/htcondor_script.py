@@ -1,0 +1,158 @@
+"""A job whose executable is the user's own script, which calls the wrapper on every node.
+
+The sandbox is the script's, and it may call again. When it ends, HTCondor sends the files at the
+top of each node's sandbox, whether we have delivered them or not.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Collection, Container, Iterator, Sequence
+from contextlib import suppress
+
+from condor_mpi.batch.htcondor_sandbox import OURS
+from condor_mpi.batch.site import Site
+from condor_mpi.model import ads
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.lines import Line, decode_lines
+from condor_mpi.model.files.manifest import FILE, Entry, decode_manifest
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.values import shown
+from condor_mpi.process import procfs
+from condor_mpi.process.program import start_of
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.local_files import LocalFiles
+
+_CLOCK_TICKS = 20_000_000  # nanoseconds by which the times of files and processes may lag
+
+
+def runs_a_script(job: ads.Ad, workdir: str) -> bool:
+    """Whether the job's executable is anything but a wrapper."""
+    path = job.text("OrigCmd") or job.text("Cmd") or ""
+    copies = (
+        "condor_exec.exe",
+        os.path.basename(path),
+        path.removeprefix(f"{job.text('OrigIwd')}/"),
+    )
+    names = (*copies, path) if job.flag("TransferExecutable", default=True) else (path,)
+    starts = (start_of(os.path.join(workdir, name), 200) for name in names)
+    return not any(b"made by condor-mpi" in start for start in starts)
+
+
+def _first_process(scratch: str) -> int:
+    """The process that HTCondor started."""
+    pid = os.getpid()
+    while parent := int((procfs.status(pid) or [b"", b"0"])[1]):
+        if procfs.environment(parent).get("_CONDOR_SCRATCH_DIR") != scratch:
+            break
+        pid = parent
+    return pid
+
+
+class ScriptCall:
+    """One call of the wrapper. Each node counts the calls for itself."""
+
+    def __init__(self, scratch: str, workdir: str) -> None:
+        self._folder, self._workdir = f"{scratch}/{OURS}", workdir
+        self.number = 1
+        with suppress(OSError):
+            os.makedirs(self._folder, exist_ok=True)
+            self.number += sum(name.startswith("call-") for name in os.listdir(self._folder))
+            os.mkdir(f"{self._folder}/call-{self.number}")
+        first = _first_process(scratch)
+        self.is_last = first == os.getpid()  # the script has used `exec`
+        began = int(procfs.status(first)[19]) * 10**9 // os.sysconf("SC_CLK_TCK")
+        age = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - began
+        self._delivered_until = time.time_ns() - age - _CLOCK_TICKS
+        with suppress(OSError):
+            self._delivered_until = os.stat(f"{self._folder}/delivered").st_ctime_ns
+
+    def refuse_other_directory(self) -> None:
+        """The ranks start in the job's working directory, where mpirun would use the script's."""
+        with suppress(OSError):
+            if not os.path.samefile(".", self._workdir):
+                raise UsageError(
+                    f"the job's script calls the wrapper in {shown(os.getcwd())}, but the ranks "
+                    f"would start in {shown(self._workdir)}.",
+                    next_step="call it there, and let the command change the directory: "
+                    "`sh -c 'cd DIR && exec ./solver'`.",
+                )
+
+    def undelivered(self, ignored: Container[str]) -> Iterator[str]:
+        """What the script has made or changed since it began, or since a call last delivered."""
+        for folder, folders, files in os.walk(self._workdir):
+            prefix = f"{folder}/"[len(self._workdir) + 1 :]
+            folders[:] = [name for name in folders if prefix + name not in ignored]
+            for path in (prefix + name for name in (*folders, *files)):
+                with suppress(OSError):
+                    changed = os.lstat(f"{self._workdir}/{path}").st_ctime_ns
+                    if changed > self._delivered_until and path not in ignored:
+                        yield path
+
+    def history(self, lines: Sequence[Line]) -> list[Line]:
+        """The ledger as this call must see it.
+
+        Other calls count only for the attempts' numbers and usage. A finished call runs again
+        after a restart, because the rest of the script needs its files in the new sandbox.
+        """
+        starts = {line["attempt"]: line for line in lines if line["event"] == "started"}
+        own = {number for number, line in starts.items() if line.get("call", 1) == self.number}
+        progress = (line for line in lines if line["event"] in ("stopped", "checkpoint"))
+        fruitful = {starts.get(line["attempt"], {}).get("token") for line in progress}
+        kept = [
+            line
+            for line in lines
+            if line["event"] in ("started", "used", "ended")
+            or (line.get("attempt") in own and (line["event"] != "final" or self.is_last))
+        ]
+        excused = (n for n, line in starts.items() if n not in own or line["token"] in fruitful)
+        return [*kept, *({"event": "stopped", "attempt": number} for number in excused)]
+
+    def manifest(self, site: Site) -> list[Entry]:
+        """What this call owed. It owed nothing if it was refused."""
+        lines = decode_lines(whole_files.read_file(site.job_dir, site.spool.ledger))
+        for line in lines:
+            if (line.get("token"), line.get("call")) == (site.token, self.number):
+                path = RecordPaths(site.job).manifest(line["attempt"])
+                with suppress(ValueError):
+                    return decode_manifest(whole_files.read_file(site.job_dir, path))
+        return []
+
+    def catch_up(
+        self, job_dir: FileSystem, entries: Sequence[Entry], listed: Collection[str] | None
+    ) -> None:
+        """Make each file that HTCondor will send again the same as in the job's directory.
+
+        Otherwise one node's part of a file would take the place of the whole.
+        """
+        local, names = LocalFiles(self._workdir), {}
+        tops = [f"{os.path.normpath(path)}/".removeprefix("./") for path in listed or ()]
+        for entry in sorted(entries, key=lambda entry: -entry.node):
+            sent = f"{entry.source}/".startswith(tuple(tops))
+            if entry.kind == FILE and ("/" not in entry.source if listed is None else sent):
+                names[entry.source] = entry.name
+        for source, name in names.items():
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                here, there = local.stat(source), job_dir.stat(name)
+                if stat.S_ISREG(here.mode) and (
+                    here.size != there.size
+                    or whole_files.checksum(local, source) != whole_files.checksum(job_dir, name)
+                ):
+                    with open(fetched := f"{self._folder}/fetched", "wb") as file:
+                        file.writelines(whole_files.read_pieces(job_dir, name))
+                    os.chmod(fetched, stat.S_IMODE(here.mode))
+                    os.replace(fetched, f"{self._workdir}/{source}")
+
+    def note_delivered(self) -> None:
+        """Waits for the files' clock to move on, so that all that the script does next is later."""
+        times = []
+        for name in ("delivered", *["tick"] * 1000):
+            with open(f"{self._folder}/{name}", "wb") as file:
+                os.utime(file.fileno())
+                times.append(os.fstat(file.fileno()).st_ctime_ns)
+            if times[-1] > times[0]:
+                return
+            time.sleep(0.002)
