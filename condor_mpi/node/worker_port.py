@@ -102,6 +102,8 @@ class WorkerPort:
         prepared = self._node.prepare(command)
         if note_inputs:
             self._files.folder.note_inputs()
+            for path in self._node.site.made_by_script:
+                self._files.folder.disown(path, (-1,))  # no version is this one, so it is output
         if self._node.options.checkpoint:
             from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
 

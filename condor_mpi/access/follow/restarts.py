@@ -51,7 +51,8 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
             runs.remove(run)
             run.end = run.end if run.how else max(run.end, attempt.last_seen)
         over = state in ("idle", "running") and attempt is not current_attempt(info)
-        if run or attempt is not attempts[-1] or over:
+        called_again = begin == until  # by the user's script, within one run
+        if not called_again and (run or attempt is not attempts[-1] or over):
             pairs.append((attempt, run or Run(end=attempt.last_seen)))
     previous = info.get("JobLastStartDate")  # all that is left of a run that logged nothing
     ends = [run.end for run in (*runs, *(run for _, run in pairs))]

@@ -24,7 +24,7 @@ class FileHandlers:
 
     def __init__(self, site: Site, options: RunOptions, scratch: Scratch, attempt: int) -> None:
         self._site, self._options, self._scratch, self._attempt = site, options, scratch, attempt
-        ignored = {*site.ignored, NAME, *((RECORDS, *site.rules.reserved) if site.in_place else ())}
+        ignored = site.ignored.plus(NAME, *(RECORDS, *site.rules.reserved) * site.in_place)
         self.folder = SharingFolder(site.workdir, site.node, ignored, disposable=not site.in_place)
         self._keep_dir = None if site.in_place else options.keep_dir
 
@@ -48,7 +48,8 @@ class FileHandlers:
                 kept = keep.keep(keep_dir, site.global_id, self._attempt, site.workdir, entries)
             except OSError as error:
                 problem = f"could not keep a copy of its output in {keep_dir}: {error.strerror}."
-        return Listed(entries, found, kept, problem, site.rules.listed or (), site.rules.remaps)
+        expected = () if site.script_goes_on else site.rules.listed or ()
+        return Listed(entries, found, kept, problem, expected, site.rules.remaps)
 
     def checksum(self, sources: list[str]) -> dict[str, str]:
         sums = {}

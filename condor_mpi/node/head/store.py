@@ -30,12 +30,13 @@ def open_attempt(site: Site) -> Ledger:
     job_dir, folder = site.job_dir, RecordPaths(site.job).folder
     whole_files.make_folder(job_dir, site.spool.folder, 0o700)
     lines = decode_lines(whole_files.read_file(job_dir, site.spool.ledger))
-    ledger = Ledger([line for line in lines if line.get("token") != site.token], site.completions())
+    ledger = Ledger(site.history(lines), site.completions())
     if ledger.attempt == 1:  # job numbers come round again, on another schedd or a new pool
         with suppress(OSError):
             job_dir.rename(folder, f"{folder}.before-{int(time.time())}")
     fields = {"attempt": ledger.attempt, "completions": ledger.completions, "token": site.token}
-    whole_files.append_line(job_dir, site.spool.ledger, encode_line("started", **fields))
+    line = encode_line("started", **fields, call=site.call)
+    whole_files.append_line(job_dir, site.spool.ledger, line)
     return ledger
 
 

@@ -1,0 +1,78 @@
+"""The job's executable is the user's own script, which calls the wrapper on every node."""
+
+import json
+
+from support.jobs.common import FAST
+
+
+def submit(pool, job_dir, text, inputs=(), **lines):
+    pool.cli(
+        "wrapper", "--mpi-prefix", FAST.prefix, "--ranks-per-node", 1, "-o", "mpi", cwd=job_dir
+    )
+    (job_dir / "own.sh").write_text(f"#!/bin/sh\nN=$_CONDOR_PROCNO\n{text}\n")
+    files = ["mpi", *inputs]
+    return pool.submit(job_dir, nodes=2, executable="own.sh", transfer_input_files=files, **lines)
+
+
+def test_two_calls_both_run_and_all_files_arrive(pool, job_dir):
+    (job_dir / "given").write_text("given\n")
+    before = (job_dir / "given").stat()
+    text = """
+        mkdir made; echo before | tee before.$N > made/before.$N
+        ./mpi sh -c 'cat given before.$CONDOR_MPI_NODE > first.$CONDOR_MPI_NODE
+                     echo $CONDOR_MPI_NODE > log; echo one' || exit 99
+        cat first.$N made/before.$N | tee between.$N > made/between.$N
+        ./mpi sh -c 'cp between.$CONDOR_MPI_NODE second.$CONDOR_MPI_NODE; echo two; exit 7'
+        code=$?
+        [ $N = 0 ] || exit 0
+        cat given second.0 > after
+        exit $code
+    """
+    job = submit(pool, job_dir, text, ["given"], **{"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'})
+    result = job.wait()
+    assert (result.exit_code, result.starts, result.stdout) == (7, 1, "one\none\ntwo\ntwo\n")
+    both = "given\nbefore\nbefore\n"
+    expected = {"before": "before\n", "made/before": "before\n", "first": "given\nbefore\n"}
+    expected.update({"between": both, "made/between": both, "second": both})
+    for name, content in expected.items():
+        assert [(job_dir / f"{name}.{node}").read_text() for node in (0, 1)] == [content] * 2
+    assert (job_dir / "after").read_text() == f"given\n{both}"
+    assert (job_dir / "given").stat().st_ino == before.st_ino
+    assert not list(job_dir.rglob("*.attempt-*")) and not list(job_dir.glob(".condor-mpi-*"))
+    assert pool.cli("logs", job.id, cwd=job_dir).stdout == result.stdout
+    assert json.loads(pool.cli("status", "--json", job.id).stdout)["exit_code"] == 7
+    assert "restart" not in pool.cli("why", job.id).stdout
+
+
+def test_htcondors_own_transfer_undoes_no_delivery_and_misses_no_listed_file(pool, job_dir):
+    gate = pool.shared_dir() / "node-0-has-left"
+    text = f"""
+        ./mpi sh -c 'echo $CONDOR_MPI_NODE > same; [ $CONDOR_MPI_NODE = 0 ] || echo 1 > of-one'
+        mkdir below; (cd below; ../mpi true); [ $? = 125 ] || exit 98
+        [ $N = 0 ] || until [ -e {gate} ]; do sleep 0.05; done
+        [ $N = 1 ] || cp same packed
+    """
+    lines = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
+    job = submit(pool, job_dir, text, transfer_output_files="same, of-one, packed", **lines)
+    job.wait_until((job_dir / "packed").exists, what="node 0's transfer")
+    gate.touch()
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (0, 1) and "no node wrote" not in result.stderr
+    assert "but the ranks would start in" in result.stderr
+    names = ("same", "same.node-1", "of-one", "packed")
+    assert [(job_dir / name).read_text() for name in names] == ["0\n", "1\n", "1\n", "0\n"]
+
+
+def test_after_a_restart_a_finished_call_runs_again_for_the_rest_of_the_script(pool, job_dir):
+    flag = pool.shared_dir() / "first-start"
+    text = f"""
+        ./mpi sh -c 'echo made > first.$CONDOR_MPI_NODE' || exit 99
+        [ -e {flag}.$N ] || {{ touch {flag}.$N; exec sleep 300; }}
+        mkdir last; cp first.$N last/$N && exec ./mpi true
+    """
+    job = submit(pool, job_dir, text)
+    job.wait_until(lambda: len(list(flag.parent.glob("first-start.*"))) == 2, what="both nodes")
+    job.vacate()
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (0, 2)
+    assert [(job_dir / f"last/{node}").read_text() for node in (0, 1)] == ["made\n"] * 2
