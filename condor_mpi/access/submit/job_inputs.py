@@ -1,6 +1,7 @@
 """Decide which local files a job takes along, and what its command calls them on the nodes.
 
-A path inside the job's directory keeps its place. Any other lands at the top, under its own name.
+A path inside the job's directory keeps its place. An argument that leads out of it gets its whole
+path below a folder that stands for the root. Any other input lands at the top, under its own name.
 What HTCondor could not send is refused here, since it would restart the job instead of saying so.
 """
 
@@ -13,9 +14,13 @@ from pathlib import Path
 from typing import Callable
 
 from condor_mpi.access.follow.record import read_from
+from condor_mpi.batch import htcondor_inputs
 from condor_mpi.model.errors import NOT_FOUND, UsageError
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import shown
+
+_OUTSIDE = ".condor-mpi-outside"
+_PRIVATE_TO_A_JOB = ("/tmp", "/var/tmp")  # so no path in them means the nodes' own
 
 
 class Inputs:
@@ -24,16 +29,26 @@ class Inputs:
         self._places: dict[str, str] = {}  # by source, as it is written in the submit file
         self._first_at: dict[str, str] = {}  # the first source that lands under each top name
         self._sizes: dict[Path, int] = {}
+        self._split: set[str] = set()  # folders that travel as their entries
+        self._beside_top: set[str] = set()  # the folders from which inputs land at the top
+        self._layout: dict[str, None] = {}  # folders to make, and the places to move inputs to
+        self.origins: dict[str, str] = {}  # where output goes back to, by its place on the nodes
         self.notes: list[str] = []
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """For the job's ad, from which the nodes learn all this."""
+        return htcondor_inputs.encode(self.origins, self._layout)
 
     @property
     def sources(self) -> list[str]:
         """Without those that travel inside a folder."""
-        inside = {source for source, place in self._places.items() if source == place}
+        inside = {source for source, place in self._places.items() if source == place} - self._split
         return [
             source
             for source in self._places
-            if source not in inside or inside.isdisjoint(map(str, Path(source).parents))
+            if source not in self._split
+            and (source not in inside or inside.isdisjoint(map(str, Path(source).parents)))
         ]
 
     @property
@@ -63,9 +78,10 @@ class Inputs:
         program = command[0]
         if not may_appear:
             require_command(self._directory, command, self._is_on_the_nodes)
-        if os.path.isdir(self._directory / program) and "/" not in program:
-            return [program, *map(self._argument, command[1:])]  # a command on PATH is meant
-        return [self._word(program), *map(self._argument, command[1:])]
+        if "/" in program or not os.path.isdir(self._directory / program):  # else it is on PATH
+            program = self._word(program, at_top=True)
+        script = script_of(command)
+        return [program, *(self._argument(word, word == script) for word in command[1:])]
 
     def _is_on_the_nodes(self, word: str) -> bool:
         if os.path.isabs(word):
@@ -78,17 +94,21 @@ class Inputs:
         """Absolute paths outside the user's own folders, such as /usr/bin/env, are the nodes'."""
         if not os.path.isabs(word) or self._source(word) in self._places:
             return True
-        own = (self._directory, Path(os.path.realpath(os.path.expanduser("~"))))
+        names = (self._directory, os.path.expanduser("~"), *_PRIVATE_TO_A_JOB)
+        own = (Path(os.path.realpath(name)) for name in names)
         path = self._directory / self._source(word)
         return any(folder in path.parents for folder in own if folder != Path("/"))
 
-    def _argument(self, word: str) -> str:
+    def _argument(self, word: str, at_top: bool) -> str:
         key, equals, rest = word.partition("=")
-        if equals and not os.path.exists(self._directory / word):
-            return key + equals + self._word(rest)
-        return self._word(word)
+        is_path = word.startswith(("/", "./", "../")) and not rest.startswith(("/", "../"))
+        if equals and not is_path and not os.path.exists(self._directory / word):
+            return key + equals + self._argument(rest, at_top)
+        if word and not at_top and not os.path.exists(self._directory / word):
+            return self._to_be_written(word)
+        return self._word(word, at_top)
 
-    def _word(self, word: str) -> str:
+    def _word(self, word: str, at_top: bool) -> str:
         path = self._directory / word
         if not word or not (os.path.isfile(path) or os.path.isdir(path)):
             return word
@@ -100,26 +120,94 @@ class Inputs:
         if not self._is_local(word):
             self.notes.append(f"{shown(word)} is not sent: the nodes must have it, or add --input.")
             return word
-        place = self._send(word)
-        if place == os.path.normpath(word):
+        return _spelled(word, self._send(word, at_top))
+
+    def _to_be_written(self, word: str) -> str:
+        """A word that names nothing yet is a path if a folder in it exists."""
+        folders = (one for one in Path(word).parents if os.path.isdir(self._directory / one))
+        folder = next(folders, Path())
+        rest = Path(word).relative_to(folder) if folder.parts else Path("..")
+        if ".." in rest.parts:
             return word
-        return place + "/" * word.endswith("/")
+        if os.path.isfile(self._directory / folder / re.split(r"[\s:;,|&<>]", str(rest))[0]):
+            return word  # a command line or a list, which only starts with a path
+        source = self._source(str(folder))
+        if not self._is_local(str(folder / rest.parts[0])):
+            if os.access(source, os.W_OK) and source != "/":
+                self.notes.append(f"{shown(word)} is on the nodes, and does not come back.")
+            return word
+        place = self._place_of_folder(source)
+        if place != ".":
+            self._layout[f"{place}/"] = None
+        return self._noted(word, _spelled(word, os.path.normpath(f"{place}/{rest}")))
+
+    def _place_of_folder(self, source: str) -> str:
+        if not os.path.isabs(source):
+            return source
+        return self._within_sent(source) or self._stand_in(source)
+
+    def _stand_in(self, source: str) -> str:
+        top = "/" + source.split("/")[1]
+        self.origins[_OUTSIDE + top] = top
+        return _OUTSIDE + source
+
+    def _within_sent(self, source: str) -> str | None:
+        """The place of an outside path that travels already, by itself or in a folder."""
+        for path in map(str, (Path(source), *Path(source).parents)):
+            if path in self._places:
+                return self._places[path] + source[len(path) :]
+        return None
 
     def _source(self, name: str) -> str:
         """Relative if it is inside the job's directory. HTCondor follows no link to a folder."""
         path = self._directory / name
-        real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        real = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
         inside = real.is_relative_to(self._directory)
         return str(real.relative_to(self._directory) if inside else real)
 
-    def _send(self, name: str) -> str:
-        source = self._source(name)
-        place = os.path.basename(source) if os.path.isabs(source) else source
+    def _send(self, name: str, at_top: bool = True) -> str:
+        """An argument joins its neighbours at the top, since one may refer to another."""
+        source = place = self._source(name)
+        if RECORDS in Path(os.path.relpath(self._directory / source, self._directory)).parts:
+            raise UsageError(
+                f"{shown(name)} cannot be sent: {RECORDS} holds the records of jobs, which change.",
+                next_step="copy what you need out of it. Nothing was queued.",
+            )
+        if os.path.isabs(source):
+            folder, place = os.path.split(source)
+            if not at_top and (sent := self._within_sent(source)):
+                return self._noted(name, sent)
+            if at_top or folder in self._beside_top:
+                self._beside_top.add(folder)
+                self.origins[place] = source
+            else:
+                place = self._stand_in(source)
         if source not in self._places:
-            self._claim(source, place)
-            self._check(self._directory / source)
-            if place != os.path.normpath(name):
-                self.notes.append(f"{shown(name)} is called {shown(place)} on the nodes.")
+            self._take(source, place)
+            self._noted(name, place)
+        return self._places[source]
+
+    def _take(self, source: str, place: str) -> None:
+        """A folder that holds run records travels as its other entries."""
+        path = self._directory / source
+        if self._check(path):
+            if "/" not in place or place == source:
+                self._claim(source, place)
+            self._places[source] = place
+            self._split.add(source)
+            self._layout[f"{place}/"] = None
+            for entry in sorted(set(os.listdir(path)) - {RECORDS}):
+                self._take(f"{source}/{entry}", f"{place}/{entry}")
+            return
+        arrives_as = os.path.basename(source) if os.path.isabs(source) else source
+        self._claim(source, arrives_as)
+        self._places[source] = place
+        if place != arrives_as:
+            self._layout[place] = None
+
+    def _noted(self, name: str, place: str) -> str:
+        if os.path.normpath(place) != os.path.normpath(name):
+            self.notes.append(f"{shown(name)} is called {shown(place)} on the nodes.")
         return place
 
     def _claim(self, source: str, place: str) -> None:
@@ -133,7 +221,8 @@ class Inputs:
             )
         self._places[source] = place
 
-    def _check(self, path: Path) -> None:
+    def _check(self, path: Path) -> bool:
+        """Returns whether it holds run records, at any depth."""
         problem = None
         if not path.exists():
             problem = "it is a link to nothing"
@@ -150,9 +239,14 @@ class Inputs:
             )
         if path.is_file():
             self._sizes[path] = path.stat().st_size
-        else:
-            for entry in path.iterdir():
-                self._check(entry)
+            return False
+        found = [entry.name == RECORDS or self._check(entry) for entry in path.iterdir()]
+        return any(found)
+
+
+def _spelled(word: str, place: str) -> str:
+    """A word is changed only if it must be."""
+    return word if place == os.path.normpath(word) else place + "/" * word.endswith("/")
 
 
 def script_of(command: Sequence[str]) -> str | None:

@@ -97,6 +97,7 @@ class Submission:
             require_command(self.directory, words, is_on_the_nodes=os.path.isabs)
         self.command = words
         self.inputs, self.notes = inputs.sources, inputs.notes
+        self._attributes = inputs.attributes
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 
     def _text(self, wrapper: str, archive: str) -> str:
@@ -125,6 +126,7 @@ class Submission:
             "should_transfer_files": "NO" if request.get("shared_fs") else "YES",
             "transfer_input_files": submit_text.quote_files(sources),
             "preserve_relative_paths": "true" if sources else "",
+            **{f"MY.{name}": text for name, text in self._attributes.items()},
         }
         streams = {key: name for key, name in self._streams.items() if key not in own}
         sections = [

@@ -10,12 +10,15 @@ import re
 import textwrap
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.access.submit_file.import_traps import SLURM_WORDS, TRAPS
 from condor_mpi.access.submit_file.syntax import QUEUE, Statement, expand, statements
+from condor_mpi.model.ads import split_list
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.options import split_command
 from condor_mpi.model.values import shown, some
 
@@ -136,6 +139,8 @@ class _Conversion:
                 self._note(one, "retype this line: it has a word processor's blank, dash or quote.")
             if one.key in ("output", "error", "log"):
                 self._folder(one)
+            elif one.key in ("transfer_input_files", "transfer_input_file"):
+                self._records(one)
             elif re.match(r"\s*#(SBATCH|PBS)\b", one.lines[0]):
                 self._note(one, "to HTCondor this is only a comment.")
             elif not one.key and re.match(r"(?i)\s*include\b", one.lines[0]):
@@ -153,6 +158,23 @@ class _Conversion:
         path = os.path.join(os.path.dirname(self._source), start, folder)
         if folder and "$" not in start + folder and not os.path.isdir(path):
             self._note(one, f"make the folder {folder} first; HTCondor does not.")
+
+    def _records(self, one: Statement) -> None:
+        """The job's own directory will hold records, even if it has none yet."""
+        start = expand(self._macros.get("initialdir", ""), self._macros)
+        directory = Path(os.path.realpath(os.path.join(os.path.dirname(self._source), start)))
+        for name in split_list(self._value(one)):
+            path = Path(os.path.realpath(directory / name))
+            if (
+                RECORDS in Path(name).parts
+                or (path in (directory, *directory.parents) and "$" not in start + name)
+                or any(RECORDS in folders for _, folders, _ in os.walk(path))
+            ):
+                self._note(
+                    one,
+                    f"{shown(name)} takes {RECORDS}/ along, with the records of all jobs there. "
+                    "Name what the job needs in its place.",
+                )
 
     def _arguments(self, one: Statement, script: str | None) -> None:
         value = self._value(one)

@@ -66,7 +66,10 @@ def test_files_that_the_command_names_are_there_on_every_node(pool, job_dir):
     far = f"../{elsewhere.name}/far"
     arguments = [job_dir / names[0], *names[1:3], "case", "--in=opt.dat", far, "link", "/etc/hosts"]
     job, said = submit(pool, job_dir, "-N", 2, "--per-node", "-i", "extra", "./show", *arguments)
-    assert f"{far} is called far on the nodes" in said and "/etc/hosts is not sent" in said
+    assert (
+        f"{far} is called .condor-mpi-outside{elsewhere}/far on" in said
+        and "/etc/hosts is not sent" in said
+    )
     assert job.wait().exit_code == 0
     assert not list(job_dir.glob("**/__pycache__"))
     for node in (0, 1):
