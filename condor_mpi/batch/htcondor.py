@@ -53,6 +53,7 @@ class HTCondor(Site):
         self.scratch = environment["_CONDOR_SCRATCH_DIR"]
         self.workdir = os.path.normpath(environment.get("_CONDOR_JOB_IWD", self.scratch))
         self.in_place = not f"{self.workdir}/".startswith(f"{os.path.normpath(self.scratch)}/")
+        self.encrypted = job.flag("EncryptExecuteDirectory")
         # Each queue statement of a parallel job has a number, and node 0 may come from any.
         proc = 0 if "_CONDOR_PROCNO" in environment else int(job.number("ProcId") or 0)
         self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"

@@ -26,6 +26,7 @@ class Site:
     scratch: str  # where our own temporary files may go
     more_scratch = "make room there, or name another folder in TMPDIR"
     in_place: bool  # the working directory is the job's own directory
+    encrypted = False  # the job has asked for an encrypted working directory
     job: str
     global_id: str
     rules = OutputRules()
