@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from condor_mpi.pool.handle import Pool
+from condor_mpi.transfer.keep_places import BELOW_STATE
 
 _CONFIG = """\
 # condor-mpi's embedded pool. Each start writes this file anew.
@@ -68,6 +69,9 @@ UNUSED_CLAIM_TIMEOUT = 5
 START = State != "Claimed" || Activity != "Idle" || $(ActivityTimer) < 15
 MASTER_BACKOFF_CONSTANT = 1
 
+# Jobs keep their output under the user's folder for state until it is delivered.
+STARTER_JOB_ENVIRONMENT = "XDG_STATE_HOME={state}"
+
 # Start and match at once, and skip the probes for what the pool does not offer.
 RUNBENCHMARKS = false
 ENABLE_URL_TRANSFERS = false
@@ -88,10 +92,17 @@ def configure(pool: Pool) -> None:
     for name in ("bin", "execute", "lock", "log", "passwords.d", "spool", "tokens.d"):
         (pool.folder / name).mkdir(mode=0o700)
         _hand_over(pool, pool.folder / name)
+    state = pool.folder.parents[2]  # above condor-mpi/HOST/POOL
+    (state / BELOW_STATE).mkdir(mode=0o700, exist_ok=True)
+    _hand_over(pool, state / BELOW_STATE)
     memory = max(psutil.virtual_memory().total >> 20, plan.nodes * _LEAST_MEMORY_PER_NODE)
     pool.config.write_text(
         _CONFIG.format(
-            plan=plan, folder=pool.folder, total_cpus=plan.nodes * plan.cpus, total_memory=memory
+            plan=plan,
+            folder=pool.folder,
+            state=state,
+            total_cpus=plan.nodes * plan.cpus,
+            total_memory=memory,
         )
     )
     for tool in plan.htcondor.tools():

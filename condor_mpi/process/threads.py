@@ -19,7 +19,7 @@ _current, _NEVER = threading.local(), threading.Event()
 
 
 def start(work: Callable[[], object]) -> Callable[[], None]:
-    """Returns the function that cancels it. Only `Loop.in_thread` should call this."""
+    """Returns the function that cancels it. On the loop, use `Loop.in_thread` instead."""
     cancelled = threading.Event()
 
     def run() -> None:

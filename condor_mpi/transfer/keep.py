@@ -6,6 +6,7 @@ under `files/`, by the paths they had in the sandbox.
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -13,17 +14,21 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.files.manifest import FOLDER, LINK, Entry
+from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.paths import kept_path
 from condor_mpi.model.tuples import NamedTuple
+from condor_mpi.process import threads
 
 FORMAT = 1
 EXPIRY_DAYS = 14
 _NAME = r"(.+)\.attempt-(\d+)\.node-(\d+)\.\w+"
+_DEEPEST = 200  # Python's own functions for whole trees call themselves for each level
+_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS)
+_ONLY_THIS_PATH = (errno.ENOENT, errno.ENAMETOOLONG, errno.EACCES, errno.EEXIST, errno.ENOTDIR)
 
 
 class KeptCopy(NamedTuple):
@@ -52,32 +57,56 @@ def check_keep_dir(folder: str) -> None:
         )
 
 
-def keep(folder: str, global_id: str, attempt: int, root: str, entries: Iterable[Entry]) -> str:
-    """Make a kept copy, of hard links where the file system allows, and return its path."""
-    entries = list(entries)
-    prefix = f"{job_key(global_id)}.attempt-{attempt}.node-{entries[0].node}."
-    copy = tempfile.mkdtemp(prefix=prefix, dir=folder)
+def begin(folder: str, global_id: str, attempt: int, node: int) -> str:
+    """Make an empty kept copy, and return its path."""
+    copy = tempfile.mkdtemp(
+        prefix=f"{job_key(global_id)}.attempt-{attempt}.node-{node}.", dir=folder
+    )
     try:
-        about = {"format": FORMAT, "job": global_id, "attempt": attempt, "node": entries[0].node}
         with open(f"{copy}/about.json", "w", encoding="ascii") as file:
-            json.dump(about, file)
-        for entry in {entry.source: entry for entry in entries}.values():
-            _keep_one(entry, os.path.join(root, entry.source), kept_path(copy, entry.source))
+            json.dump({"format": FORMAT, "job": global_id, "attempt": attempt, "node": node}, file)
     except OSError:
         remove(copy)
         raise
     return copy
 
 
-def _keep_one(entry: Entry, source: str, target: str) -> None:
-    os.makedirs(target if entry.kind == FOLDER else os.path.dirname(target), exist_ok=True)
-    if entry.kind == LINK:
-        os.symlink(entry.target, target)
-    elif entry.kind != FOLDER:
+def link_files(copy: str, root: str, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Fill a kept copy with hard links, and yield the files that can only be copied."""
+    made = {copy}
+    for entry in {entry.source: entry for entry in entries}.values():
+        threads.check()
+        if entry.source.count("/") > _DEEPEST:
+            continue
+        source, target = os.path.join(root, entry.source), kept_path(copy, entry.source)
         try:
-            os.link(os.path.realpath(source), target)
-        except OSError:
-            shutil.copy2(source, target)
+            if (folder := target if entry.kind == FOLDER else os.path.dirname(target)) not in made:
+                os.makedirs(folder, exist_ok=True)
+                made.add(folder)
+            if entry.kind == LINK:
+                os.symlink(entry.target, target)
+            elif entry.kind != FOLDER:
+                os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
+        except OSError as error:
+            if error.errno in _NO_LINK and entry.kind == FILE:
+                yield entry
+            elif error.errno not in _ONLY_THIS_PATH:
+                raise
+
+
+def copy_file(copy: str, root: str, entry: Entry) -> None:
+    """The file gets its name only when it is whole, and has the time by which it is checked."""
+    source, partial = os.path.join(root, entry.source), f"{copy}/partial"
+    try:
+        with open(source, "rb") as old, open(partial, "wb") as new:
+            while piece := old.read(1 << 20):
+                threads.check()
+                new.write(piece)
+        shutil.copystat(source, partial)
+        os.rename(partial, kept_path(copy, entry.source))
+    except OSError as error:
+        if error.errno not in _ONLY_THIS_PATH:
+            raise
 
 
 def copies(folder: str) -> list[KeptCopy]:
@@ -100,4 +129,11 @@ def own_copies(folder: str) -> list[KeptCopy]:
 
 
 def remove(copy: str) -> None:
-    shutil.rmtree(copy, ignore_errors=True)
+    with suppress(RecursionError):
+        shutil.rmtree(copy, ignore_errors=True)
+
+
+def expire(found: Iterable[KeptCopy]) -> None:
+    for copy in found:
+        if copy.expired:
+            remove(copy.path)

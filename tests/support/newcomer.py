@@ -88,6 +88,7 @@ class User:
     def use_checkout(self):
         """Give another account a copy of the product: it may be unable to read the checkout."""
         if not self.ids:
+            self.env["PYTHONPATH"] = str(CLONE)  # our Python may have another clone installed
             return
         site = self.home / "site"
         for name in ("condor_mpi", "wrappers", "submit_templates"):

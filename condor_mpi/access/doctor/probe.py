@@ -23,6 +23,7 @@ from condor_mpi.generator.bundle import write_wrapper
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.options import Given, RunOptions, resolve, split_command
 from condor_mpi.model.values import format_duration, format_size, some
+from condor_mpi.transfer.keep_places import HOST_PLACE, MAKE_HOST_PLACE
 
 Facts = dict[str, Any]
 _FOR_THE_WRAPPER = {"--setup", "--interface", "--port-range", "--rendezvous-timeout"}
@@ -131,18 +132,7 @@ def _host(facts: Facts, options: RunOptions) -> Iterator[Finding]:
     else:
         yield Finding(PROBLEM, "MPI", *facts["mpi_problem"])
 
-    if "keep_problem" in facts:
-        yield Finding(PROBLEM, "keep directory", *facts["keep_problem"])
-    elif options.keep_dir:
-        yield Finding(OK, "keep directory", f"{options.keep_dir} can be written.")
-    else:
-        yield Finding(
-            WARNING,
-            "keep directory",
-            "there is none, so a job that is restarted while it delivers computes again.",
-            "run `install -d -m 1777 /var/lib/condor-mpi` on each host, and add "
-            "--keep-dir /var/lib/condor-mpi to CONDOR_MPI_OPTIONS on the access point.",
-        )
+    yield _keep_directory(facts, options)
 
     limit = facts["locked_memory"]
     if limit < 0:
@@ -166,6 +156,30 @@ def _host(facts: Facts, options: RunOptions) -> Iterator[Finding]:
             "ask the administrator for this line on those hosts.",
             configuration=f"KILLING_TIMEOUT = {max(120, int(needed))}\n",
         )
+
+
+def _keep_directory(facts: Facts, options: RunOptions) -> Finding:
+    check, place = "keep directory", facts.get("keep_dir")
+    again = "a job that is restarted while it delivers computes again."
+    if "keep_problem" in facts:
+        return Finding(PROBLEM, check, *facts["keep_problem"])
+    if not place:
+        text = f"jobs can write neither {HOST_PLACE} nor a home directory that lasts, so {again}"
+        return Finding(PROBLEM, check, text, f"as root on those hosts, run `{MAKE_HOST_PLACE}`.")
+    if facts["encrypted"] and not facts["keep_links"]:
+        text = f"sandboxes are encrypted, so nothing is copied out of them, and {again}"
+        return Finding(WARNING, check, text, "use --checkpoint for long jobs.")
+    if options.keep_dir or facts["keep_links"]:
+        return Finding(OK, check, f"{place} can be written.")
+    most = facts.get("keep_bytes", 0)
+    takes = f"takes only {format_size(most)} from a node" if most else "has no room to spare"
+    return Finding(
+        WARNING,
+        check,
+        f"{place} is on another file system than the sandboxes, and {takes}. Beyond that, {again}",
+        f"as root on those hosts, make a folder of mode 1777 beside HTCondor's EXECUTE, and make "
+        f"{HOST_PLACE} a symbolic link to it.",
+    )
 
 
 def _network(facts: Facts, seen: dict[str, Facts]) -> Iterator[Finding]:

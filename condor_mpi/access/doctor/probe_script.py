@@ -12,6 +12,7 @@ import platform
 import resource
 import socket
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -71,10 +72,12 @@ def _software(words: list[str]) -> dict[str, Any]:
     from condor_mpi.batch.htcondor import HTCondor
     from condor_mpi.model.errors import CondorMpiError
     from condor_mpi.model.options import RunOptions, resolve, split_command
+    from condor_mpi.node.files.keeper import Keeper
     from condor_mpi.node.net.interfaces import LOOPBACK
     from condor_mpi.node.prepare import preparation
     from condor_mpi.node.scratch import Scratch
     from condor_mpi.transfer.keep import check_keep_dir
+    from condor_mpi.transfer.keep_places import most_copied
 
     options, site = resolve(split_command(words)[0]), HTCondor(os.environ)
     facts: dict[str, Any] = {"host": site.host, "killing_timeout": site.killing_timeout()}
@@ -92,7 +95,20 @@ def _software(words: list[str]) -> dict[str, Any]:
             check_keep_dir(options.keep_dir)
     except CondorMpiError as error:
         facts["keep_problem"] = error.message, error.next_step
+    keeper = Keeper(site, None, 0)
+    if place := options.keep_dir or next(keeper.places(), ""):
+        with suppress(OSError):
+            facts.update(keep_dir=place, keep_links=_can_link(place), encrypted=keeper.encrypted)
+            facts["keep_bytes"] = most_copied(place, site.nodes)
     return facts
+
+
+def _can_link(place: str) -> bool:
+    with suppress(OSError), tempfile.TemporaryDirectory(dir=place) as folder:
+        with tempfile.NamedTemporaryFile(dir=".") as file:
+            os.link(file.name, f"{folder}/link")
+        return True
+    return False
 
 
 def main(library: str, *words: str) -> None:

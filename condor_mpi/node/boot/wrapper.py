@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _ENVIRONMENT_DESCRIPTOR = 9
 _HELP = """\
 usage: {name} [RUN OPTIONS] [--] PROGRAM [ARG...]
-       {name} --kept KEEP_DIR ...    (as `condor-mpi kept`)
+       {name} --kept [KEEP_DIR] ...  (as `condor-mpi kept`)
 
 Runs an MPI program on the nodes of an HTCondor job. In a submit file:
 

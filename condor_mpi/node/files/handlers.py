@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
@@ -18,6 +20,9 @@ from condor_mpi.protocol.requests import Listed
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.local_files import LocalFiles
 
+if TYPE_CHECKING:
+    from condor_mpi.node.files.keeper import Keeper
+
 
 class FileHandlers:
     """Each method takes the fields of the request that it answers."""
@@ -26,28 +31,22 @@ class FileHandlers:
         self._site, self._options, self._scratch, self._attempt = site, options, scratch, attempt
         ignored = {*site.ignored, NAME, *((RECORDS, *site.rules.reserved) if site.in_place else ())}
         self.folder = SharingFolder(site.workdir, site.node, ignored, disposable=not site.in_place)
-        self._keep_dir = None if site.in_place else options.keep_dir
+
+    @cached_property
+    def _keeper(self) -> Keeper:
+        from condor_mpi.node.files.keeper import Keeper
+
+        return Keeper(self._site, self._options.keep_dir, self._attempt)
 
     def check_keep_dir(self) -> None:
-        if self._keep_dir:
-            from condor_mpi.transfer import keep
-
-            keep.check_keep_dir(self._keep_dir)
-            for copy in keep.own_copies(self._keep_dir):
-                if copy.expired:
-                    keep.remove(copy.path)
+        if self._options.keep_dir and not self._site.in_place:
+            self._keeper.check()
 
     def list_output(self) -> Listed:
-        site, keep_dir = self._site, self._keep_dir
+        site = self._site
         entries, found = self.folder.owed(site.rules, self._options)
-        kept = problem = ""
-        if keep_dir and entries:
-            from condor_mpi.transfer import keep
-
-            try:
-                kept = keep.keep(keep_dir, site.global_id, self._attempt, site.workdir, entries)
-            except OSError as error:
-                problem = f"could not keep a copy of its output in {keep_dir}: {error.strerror}."
+        # Keeping comes last, as a hard link changes the time by which a written file is known.
+        kept, problem = self._keeper.keep(entries) if entries and not site.in_place else ("", "")
         return Listed(entries, found, kept, problem, site.rules.listed or (), site.rules.remaps)
 
     def checksum(self, sources: list[str]) -> dict[str, str]:
@@ -58,17 +57,10 @@ class FileHandlers:
         return sums
 
     def find_kept(self, attempt: int) -> list[tuple[int, str]]:
-        from condor_mpi.transfer import keep
-
-        wanted = keep.job_key(self._site.global_id), attempt
-        copies = keep.own_copies(self._options.keep_dir) if self._options.keep_dir else ()
-        return [(copy.node, copy.path) for copy in copies if (copy.job, copy.attempt) == wanted]
+        return self._keeper.find(attempt)
 
     def drop_kept(self, attempt: int) -> None:
-        from condor_mpi.transfer import keep
-
-        for _, path in self.find_kept(attempt):
-            keep.remove(path)
+        self._keeper.drop(attempt)
 
     def list_files(self, paths: list[str], deep: bool) -> list[Entry]:
         entries = []

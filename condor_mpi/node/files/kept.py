@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from condor_mpi.model.errors import UsageError
-from condor_mpi.transfer import keep
+from condor_mpi.transfer import keep, keep_places
 
 _EXAMPLE = """example:
-  {0} /var/lib/condor-mpi
-  {0} /var/lib/condor-mpi --recover 412.0 --to /home/ada/rescued
+  {0}
+  {0} --recover 412.0 --to /home/ada/rescued
 """
 
 
@@ -46,12 +46,17 @@ def _is_of(copy: keep.KeptCopy, job: str) -> bool:
 def manage(program: str, words: Sequence[str]) -> int:
     parser = _Parser(
         program,
-        description="Output that jobs kept on this host because it did not get home.",
+        description="Output that jobs kept on this host because it was not delivered.",
         epilog=_EXAMPLE.format(program),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("folder", metavar="KEEP_DIR")
+    parser.add_argument(
+        "folder",
+        metavar="KEEP_DIR",
+        nargs="?",
+        help=f"default: {keep_places.HOST_PLACE} and your own ~/.local/state/condor-mpi/kept",
+    )
     parser.add_argument("--recover", metavar="JOB", help="copy this job's files out")
     parser.add_argument("--to", metavar="DIR", default=".", help="where to (default: here)")
     parser.add_argument(
@@ -60,13 +65,16 @@ def manage(program: str, words: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="list as JSON")
     arguments = parser.parse_args(words)
     try:
-        copies = keep.copies(arguments.folder)
+        folders = (
+            [arguments.folder]
+            if arguments.folder
+            else filter(os.path.isdir, keep_places.default_places())
+        )
+        copies = [copy for folder in folders for copy in keep.copies(folder)]
         if arguments.recover:
             _recover([c for c in copies if _is_of(c, arguments.recover)], arguments.to)
         elif arguments.expire:
-            for copy in copies:
-                if copy.expired:
-                    keep.remove(copy.path)
+            keep.expire(copies)
         else:
             _list(copies, arguments.json)
     except OSError as error:
@@ -75,6 +83,8 @@ def manage(program: str, words: Sequence[str]) -> int:
             FileExistsError: " Nothing is overwritten: name another folder with --to.",
         }
         raise UsageError(f"{error}.{advice.get(type(error), '')}") from error
+    except RecursionError:
+        raise UsageError("a copy's folders are nested too deeply; copy it with `cp -a`.") from None
     return 0
 
 

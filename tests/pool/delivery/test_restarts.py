@@ -1,34 +1,12 @@
 """HTCondor can restart a job at any time; finished work is not computed again."""
 
+import json
 import os
-import time
+import shutil
 
 from support.jobs import events
+from support.jobs.stuck import RESULTS, restart, stuck_in_delivery
 from support.jobs.work import Work, sha256
-
-RESULTS = """
-    produce first.$N 1000; produce results/r.$N 3000000; mkdir -p hollow; ln -sf first.0 link
-    seq -f "node $N line %g" 2000; echo "complaint $N" >&2
-"""
-
-
-def stuck_in_delivery(pool, *options, script=RESULTS, **lines):
-    """Return a finished job whose uploads have filled the disk halfway through a file."""
-    disk = pool.small_disk(megabytes=32)
-    work = Work(
-        pool, disk.job_dir, script, *options, gated=True, log=pool.workdir() / "log", **lines
-    )
-    work.wait_until_written()
-    disk.fill(leave=1500000)
-    work.finish()
-    work.wait_for_log("No space left on device (results/r.")
-    return work, disk
-
-
-def restart(pool, work):
-    before = work.job.starts
-    pool.reset_connections()
-    work.job.wait_until(lambda: work.job.starts > before, what="the restart")
 
 
 def assert_streams_whole(result):
@@ -37,24 +15,18 @@ def assert_streams_whole(result):
     assert [result.stderr.count(f"complaint {node}\n") for node in range(3)] == [1, 1, 1]
 
 
-def kept_copies(pool, keep_dir):
-    return [copy for host in pool.execute_hosts for copy in pool.path(host, keep_dir).iterdir()]
-
-
 def test_reset_in_mid_delivery_does_not_run_the_program_again(pool):
-    keep_dir = pool.local_dir()
-    expired = pool.path("ep1", keep_dir / "old-job.attempt-1.node-0.abc")
-    expired.mkdir()
-    os.chown(expired, 65534, 65534)
-    os.utime(expired, (0, time.time() - 15 * 86400))
-    work, disk = stuck_in_delivery(pool, "--keep-dir", keep_dir)
-    assert len(kept_copies(pool, keep_dir)) == 3
+    work, disk = stuck_in_delivery(pool)
+    assert len(pool.kept_copies()) == 3
+    wrapper = shutil.copy(disk.job_dir / "wrapper", pool.shared_dir())
+    [listed] = json.loads(pool.on("ep1", wrapper, "--kept", "--json").stdout)
+    assert (listed["job"], listed["owner"]) == (work.job.id, "nobody")
     restart(pool, work)
     work.wait_for_log("attempt 1 had finished")
     disk.free()
     assert_streams_whole(work.assert_delivered(starts=2))
     assert work.results() == {*work.written(), "results", "hollow", "link"}
-    assert kept_copies(pool, keep_dir) == []
+    assert pool.kept_copies() == []
     assert [(e["attempt"], e["computed_in"]) for e in work.recorded("resumed")] == [(2, 1)]
     assert sorted(e["attempt"] for e in work.recorded("joined")) == [1, 1, 1, 2, 2, 2]
 

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.jobs.submit_file import DEFAULTS, quote_arguments, render
 from support.newcomer import (
     IS_ROOT,
+    SYSTEM_PYTHON,
     assert_pi_from_three_nodes,
     finish,
     new_user,
@@ -69,6 +71,7 @@ def test_pool_runs_a_job_from_a_shell_on_loopback_only_and_leaves_nothing(anyone
     for node in range(3):
         output = (anyone.home / f"out.{node}").read_text()
         assert output.startswith(f"node {node} has {anyone.cache}/mpich")
+    assert_jobs_keep_their_output(anyone)
     script = 'printf "<%s>" "$@"; [ "$(id -u)" != 0 ] && exit 7'
     ran = anyone.run("pool", "run", "--", "sh", "-c", script, "-", "", "a b", "--json", expect=7)
     assert ran.stdout == "<><a b><--json>"
@@ -77,6 +80,17 @@ def test_pool_runs_a_job_from_a_shell_on_loopback_only_and_leaves_nothing(anyone
 
     assert anyone.json("pool", "down") == {"up": False, "was_up": True}
     anyone.assert_nothing_left()
+
+
+def assert_jobs_keep_their_output(user):
+    user.run("wrapper", "--per-node", "--transfer-timeout=1", "--python", SYSTEM_PYTHON, "-o", "w")
+    lines = {"executable": "w", "arguments": quote_arguments(["sh", "-c", "echo 42 >result"])}
+    undeliverable = {"transfer_output_remaps": '"result=/proc/result"', "machine_count": 1}
+    (user.home / "lost.sub").write_text(render({**DEFAULTS, **lines, **undeliverable}, [{}]))
+    user.run("pool", "run", "sh", "-c", "condor_submit lost.sub && condor_wait -wait 90 log")
+    [copy] = user.json("kept")
+    assert Path(copy["path"], "files/result").read_text() == "42\n"
+    shutil.rmtree(copy["path"])
 
 
 def connections(process):

@@ -19,14 +19,26 @@ def about(findings, check, level):
 
 
 def test_probe_reports_each_hosts_own_software(pool):
-    findings = doctor(
-        pool, "--probe", "--mpi-prefix", MPIS["mpich"].prefix, "--keep-dir", pool.local_dir()
-    )
+    findings = doctor(pool, "--probe", "--mpi-prefix", MPIS["mpich"].prefix)
     assert [one["check"] for one in findings if one["level"] != "ok"] == ["version"]
     pythons = {one["hosts"][0]: one["text"] for one in about(findings, "Python", "ok")}
     assert pythons["ep1"].startswith("3.9.") and pythons["ep3"].startswith("3.13.")
     (mpi,) = about(findings, "MPI", "ok")
     assert mpi["text"].startswith("MPICH 5") and mpi["hosts"] == pool.execute_hosts
+
+
+def test_probe_reports_a_host_with_no_place_for_kept_copies_and_its_line_mends_it(pool):
+    pool.remove_keep_dir("ep2")
+    findings = doctor(pool, "--probe")
+    (found,) = about(findings, "keep directory", "problem")
+    assert found["hosts"] == ["ep2"] and "computes again" in found["text"]
+    assert about(findings, "keep directory", "ok")[0]["hosts"] == ["ep1", "ep3"]
+
+    pool.on("ep2", "sh", "-c", found["fix"].split("`")[1])
+    findings = doctor(pool, "--probe", "--host", "ep2")
+    assert not about(findings, "keep directory", "problem")
+    # On these hosts the sandboxes are not on the root's file system.
+    assert "takes only 256 MiB" in about(findings, "keep directory", "warning")[0]["text"]
 
 
 def test_probe_names_the_host_of_each_fault_with_its_fix(make_pool):

@@ -85,7 +85,7 @@ def test_site_examples_are_valid(pool, job_dir):
     (setting,) = (
         one for one in statements((shipped("wrappers") / "site.conf").read_text()) if one.key
     )
-    assert resolve(split_command(shlex.split(setting.value))[0]).keep_dir
+    assert resolve(split_command(shlex.split(setting.value))[0]).port_range
     shutil.copy(shipped("wrappers") / "site-setup.sh", job_dir)
     done = pool.cli(
         "submit", "-N", 1, "--setup", "site-setup.sh", "--wait", "echo", "hi", cwd=job_dir

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from support.software.image import SLOT_USERS, USERS
 from support.software.product import SOURCE, VENV, WATCH_LOOP, product_venv
 from support.waiting import WaitTimeout, wait_until
 
+KEEP_DIR = "/var/lib/condor-mpi"
+_BESIDE_SANDBOXES = "/scratch/kept"
 _DEFAULT_PYTHONS = {"ep1": "oldest", "ep2": "newest"}
 _JOB_UIDS = {65534, *USERS.values(), *SLOT_USERS.values()}
 _DAEMONS = {f"condor_{name}"[:15] for name in ("collector", "negotiator", "schedd", "startd")}
@@ -118,6 +121,12 @@ class Pool(Commands, Submitting, Faults):
             source = Path(blocking.__file__).read_text()
             call = f"watch_commands({source!r}, {str(self._blocked)!r})"
             host.preinstall(WATCH_LOOP).write_text(f"{source}\n{call}\n")
+        if host.name != "ap":
+            # Hard links need the sandboxes' file system, which is not the root's here.
+            kept = host.folder / _BESIDE_SANDBOXES.lstrip("/")
+            kept.mkdir()
+            kept.chmod(0o1777)
+            host.preinstall(KEEP_DIR).symlink_to(_BESIDE_SANDBOXES)
         if age := self._pythons.get(host.name):
             # HTCondor puts /usr/bin first on a job's PATH.
             host.preinstall("/usr/bin/python3").symlink_to(conda.python(age))
@@ -176,6 +185,18 @@ class Pool(Commands, Submitting, Faults):
             self.path(host, path).chmod(0o1777)
         return path
 
+    def kept_copies(self) -> list[Path]:
+        """List what all execute hosts hold in the /var/lib/condor-mpi that they booted with."""
+        folders = (self.path(host, _BESIDE_SANDBOXES) for host in self.execute_hosts)
+        return [copy for folder in folders for copy in folder.iterdir()]
+
+    def remove_keep_dir(self, *hosts: str) -> None:
+        """Take /var/lib/condor-mpi from the named hosts, or from all, until `reset`."""
+        for host in hosts or self.execute_hosts:
+            self.path(host, KEEP_DIR).unlink()
+            self.undo.callback(self.path(host, KEEP_DIR).symlink_to, _BESIDE_SANDBOXES)
+            self.undo.callback(self.on, host, "rm", "-rf", KEEP_DIR)
+
     def processes(self, *hosts: str) -> list[Process]:
         """List every process on the named hosts, or on all execute hosts."""
         names = hosts or self.execute_hosts
@@ -206,6 +227,8 @@ class Pool(Commands, Submitting, Faults):
                 self.damaged = True
         self.undo.close()
         self.jobs.clear()
+        for copy in [] if self.damaged else self.kept_copies():
+            shutil.rmtree(copy, ignore_errors=True)
         self.check_no_loop_blocked()
 
     def _is_idle(self) -> bool:

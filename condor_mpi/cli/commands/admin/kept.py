@@ -1,4 +1,4 @@
-"""List or recover the output that jobs left in a --keep-dir."""
+"""List or recover the output that jobs kept on this host."""
 
 from __future__ import annotations
 

@@ -1,0 +1,69 @@
+"""Output is kept until it is delivered, with no option, wherever that costs little."""
+
+import os
+import time
+
+from support.hosts.pool import KEEP_DIR
+from support.jobs.stuck import RESULTS, restart, stuck_in_delivery
+from support.jobs.work import Work
+
+
+def test_without_the_hosts_place_a_home_directory_spares_the_second_run(make_pool):
+    pool = make_pool(shared_filesystem=True)
+    pool.remove_keep_dir()
+    home = pool.folder / "home/submitter"
+    for host in pool.execute_hosts:
+        pool.on(host, "usermod", "--home", home, "submitter")
+    place = home / ".local/state/condor-mpi/kept"
+    work, disk = stuck_in_delivery(pool)
+    assert len(pool.cli("kept").stdout.splitlines()) == 3
+    assert place.stat().st_mode & 0o077 == 0
+    restart(pool, work)
+    work.wait_for_log("attempt 1 had finished")
+    disk.free()
+    work.assert_delivered(starts=2)
+    assert list(place.iterdir()) == []
+
+
+def test_output_that_would_cost_much_to_copy_is_not_kept_and_the_rest_is(pool):
+    pool.remove_keep_dir()
+    for host in pool.execute_hosts:  # not on the sandboxes' file system
+        pool.on(host, "install", "-d", "-m", "1777", KEEP_DIR)
+    script = f"{RESULTS}\n[ $N != 1 ] || truncate -s 300M zeros"
+    work, _ = stuck_in_delivery(pool, script=script)
+    places = [pool.path(work.job.host_of(node), KEEP_DIR) for node in range(3)]
+    assert [len(list(place.iterdir())) for place in places] == [1, 0, 1]
+    work.job.wait_until(lambda: list(places[2].glob("*/files/results/r.2")), what="the copy")
+
+
+def test_default_place_that_cannot_be_used_is_passed_over_in_silence(pool, job_dir):
+    pool.remove_keep_dir("ep1", "ep2")
+    pool.on("ep1", "install", "-d", "-m", "755", KEEP_DIR)
+    pool.on("ep2", "mkdir", KEEP_DIR)
+    pool.on("ep2", "mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", KEEP_DIR)
+    pool.undo.callback(pool.on, "ep2", "umount", "--lazy", KEEP_DIR)
+    expired = pool.path("ep3", "/scratch/kept/old-job.attempt-1.node-0.abc")
+    expired.mkdir()
+    os.chown(expired, 65534, 65534)
+    os.utime(expired, (0, time.time() - 15 * 86400))
+    assert Work(pool, job_dir, "produce r.$N 100000").assert_delivered().stderr == ""
+    assert os.listdir(pool.path("ep2", KEEP_DIR)) == pool.kept_copies() == []
+
+
+def test_nothing_is_copied_out_of_an_encrypted_sandbox(make_pool):
+    # The starter of a test host dies when it is to encrypt. So this tells the job that it has: by
+    # the job's ad on ep1, and by the site's setting on the others.
+    pool = make_pool(config="USER_JOB_WRAPPER = /etc/condor/pretend")
+    ad = "/tmp/job.ad"
+    by_ad = (
+        f"(cat $_CONDOR_JOB_AD; echo 'EncryptExecuteDirectory = true') >{ad}; _CONDOR_JOB_AD={ad}"
+    )
+    for host in pool.execute_hosts:
+        how = by_ad if host == "ep1" else "export _CONDOR_ENCRYPT_EXECUTE_DIRECTORY=true"
+        pool.path(host, "/etc/condor/pretend").write_text(f'#!/bin/sh\n{how}\nexec "$@"\n')
+        pool.path(host, "/etc/condor/pretend").chmod(0o755)
+    keep_dir = pool.shared_dir()
+    work, disk = stuck_in_delivery(pool, "--keep-dir", keep_dir)
+    assert list(keep_dir.iterdir()) == []
+    disk.free()
+    assert work.assert_delivered().stderr.count("the sandbox is encrypted") == 3
