@@ -47,6 +47,7 @@ class WorkerPort:
             requests.ListOutput: files.list_output,
             requests.ListFiles: files.list_files,
             requests.Checksum: files.checksum,
+            requests.FindUnsent: files.find_unsent,
             requests.FindKept: files.find_kept,
             requests.DropKept: files.drop_kept,
             requests.Snapshot: files.snapshot,

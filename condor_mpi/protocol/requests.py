@@ -70,6 +70,12 @@ class Diagnose(NamedTuple):
     """Answered with a Problem of the node that may have caused a failure, or with None."""
 
 
+class FindUnsent(NamedTuple):
+    """Answered with the paths that the node was not sent, each with its relative name."""
+
+    paths: Sequence[str]
+
+
 class Inspect(NamedTuple):
     """Is anything happening?"""
 

@@ -62,6 +62,11 @@ class FileHandlers:
     def drop_kept(self, attempt: int) -> None:
         self._keeper.drop(attempt)
 
+    def find_unsent(self, paths: list[str]) -> dict[str, str]:
+        from condor_mpi.node.files.unsent import find_unsent
+
+        return find_unsent(self._site, paths)
+
     def list_files(self, paths: list[str], deep: bool) -> list[Entry]:
         entries = []
         for given in paths:

@@ -7,7 +7,7 @@ from typing import Any
 
 from condor_mpi.model.errors import CondorMpiError, Problem
 from condor_mpi.model.layout import plan_layout
-from condor_mpi.model.outcome import LOST, REFUSED, SIGNALLED, STOPPED, Outcome
+from condor_mpi.model.outcome import FAILED, LOST, REFUSED, SIGNALLED, STOPPED, Outcome
 from condor_mpi.model.values import plural
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head import meeting, preparing
@@ -20,6 +20,8 @@ from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.ports import HeadPort
 from condor_mpi.protocol.tasks import Task, Tasks
 
+_LAST_WORDS = 1 << 14  # bytes of each stream
+
 
 class Head:
     def __init__(self, facts: Facts, port: HeadPort, tasks: Tasks) -> None:
@@ -30,6 +32,7 @@ class Head:
         self._checkpoints = Checkpoints(self.attempt)
         self.running = Running(self.attempt, self.job_usage, self._checkpoints)
         self._remarks: dict[int, str] = {}
+        self._last_words = {messages.STDOUT: b"", messages.STDERR: b""}
         self._signalling = Signalling(self.attempt)
         self._leaving = Leaving(self.attempt, self.job_usage, self._signalling.release_by)
         tasks.start(self._life())
@@ -75,6 +78,8 @@ class Head:
                     self._port.record("uploaded", node=node, began=round(began, 3))
         elif isinstance(message, messages.Output):
             attempt.last_output = attempt.stopwatch.read()
+            words = self._last_words[message.stream] + message.data[-_LAST_WORDS:]
+            self._last_words[message.stream] = words[-_LAST_WORDS:]
         elif isinstance(message, messages.Heartbeat):
             if message.usage and attempt.phase in ("running", "stopping"):
                 self.job_usage.latest[node] = message.usage
@@ -137,12 +142,22 @@ class Head:
         if not attempt.outcome and attempt.options.checkpoint:
             yield from self._checkpoints.restore()
 
+    def _may_lack_a_file(self, outcome: Outcome) -> bool:
+        unready = outcome.kind == REFUSED and self.attempt.phase == "preparing"
+        failed = outcome.kind == FAILED and not outcome.out_of_memory
+        return (failed or unready) and not self._nodes.all_in_place
+
     def _verdict(self, told: bool = False) -> Task[Outcome]:
         """Settle the outcome and tell the user, now that the ranks have had their say."""
         attempt = self.attempt
         assert attempt.outcome
         if attempt.outcome.kind == SIGNALLED:
             attempt.outcome = yield from self._signalling.judge(self._checkpoints.exist)
+        elif not told and self._may_lack_a_file(attempt.outcome):
+            from condor_mpi.protocol.head.unsent import with_unsent
+
+            words = self._last_words.values()
+            attempt.outcome = yield from with_unsent(attempt, attempt.outcome, *words)
         outcome = attempt.outcome
         fields = {**outcome._asdict(), "message": str(outcome.problem), "cause": outcome.message}
         self._port.record("outcome", **fields)

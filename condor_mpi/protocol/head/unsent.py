@@ -1,0 +1,56 @@
+"""Tell the user when a failed program has named a file that stayed in the job's directory."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from condor_mpi.model.files.mentions import mentioned_paths
+from condor_mpi.model.outcome import FAILED, Outcome
+from condor_mpi.model.values import shown, some
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.tasks import Task
+
+_TO_LOOK = 5
+_MOST_NAMED = 8
+
+
+def with_unsent(attempt: Attempt, outcome: Outcome, stdout: bytes, stderr: bytes) -> Task[Outcome]:
+    """`stdout` and `stderr` are the ends of what all ranks have printed."""
+    if outcome.kind == FAILED:
+        paths = mentioned_paths(
+            f"{os.fsdecode(stderr)}\n{outcome.stderr_tail}", os.fsdecode(stdout)
+        )
+    else:  # the program was not found, or a setup script failed
+        paths = mentioned_paths("", outcome.message)
+    if not paths:
+        return outcome
+    round_ = attempt.nodes.ask_all(requests.FindUnsent(paths), attempt.after(_TO_LOOK))
+    answers = yield from round_.wait(lambda: attempt.hurried)
+    unsent = {
+        path: name
+        for path, name in answers.get(0, {}).items()
+        if all(path in answer for answer in answers.values())
+    }
+    found = dict.fromkeys(unsent.values())
+    names = [name for name in found if not any(other.startswith(f"{name}/") for other in found)]
+    if not names:
+        return outcome
+    names = sorted(names[:_MOST_NAMED])
+    it, are, were = ("them", "are", "were") if names[1:] else ("it", "is", "was")
+    text = (
+        f"{some(map(shown, names))} {are} in the job's directory, but {were} not sent to the nodes."
+    )
+    flags = " ".join(f"-i {shlex.quote('./' * name.startswith('-') + name)}" for name in names)
+    step = (
+        f"if the program needs {it}, add `{flags}` to `condor-mpi submit`. "
+        f"In a submit file, add {it} to `transfer_input_files`"
+    )
+    if any("/" in name for name in names):
+        step += ", and set `preserve_relative_paths = true`"
+    if any(os.path.isabs(path) for path in unsent):
+        step += f". The program must name {it} by a relative path"
+    if outcome.kind == FAILED and outcome.next_step:
+        step += f". Otherwise, {outcome.next_step.rstrip('.')}"
+    return outcome._replace(message=f"{outcome.message}\n{text}", next_step=f"{step}.")
