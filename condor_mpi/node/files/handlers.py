@@ -47,7 +47,8 @@ class FileHandlers:
         entries, found = self.folder.owed(site.rules, self._options)
         # Keeping comes last, as a hard link changes the time by which a written file is known.
         kept, problem = self._keeper.keep(entries) if entries and not site.in_place else ("", "")
-        return Listed(entries, found, kept, problem, site.rules.listed or (), site.rules.remaps)
+        asked = site.rules.listed or (), site.rules.remaps
+        return Listed(entries, found, kept, problem, *asked, self.folder.left_out)
 
     def checksum(self, sources: list[str]) -> dict[str, str]:
         sums = {}
