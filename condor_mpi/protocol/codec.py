@@ -6,6 +6,7 @@ import json
 import struct
 from typing import Any
 
+from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
@@ -18,7 +19,7 @@ _TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *vars(messages).values(), *vars(requests).values(),
-        Installation, Entry, NodeUsage, Problem, RankEnd, Usage,
+        Deed, Installation, Entry, NodeUsage, Problem, RankEnd, Usage,
     )
     if isinstance(kind, type) and hasattr(kind, "_fields")
 }  # fmt: skip

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.outcome import NodeUsage, RankEnd
 from condor_mpi.model.tuples import NamedTuple
@@ -80,6 +81,14 @@ class Output(NamedTuple):
     data: bytes
 
 
+class FileNews(NamedTuple):
+    """What the node's ranks have done to its files. The head replies with NewsPassedOn."""
+
+    number: int
+    deeds: Sequence[Deed]
+    mpi_io: bool  # the job is known to use it
+
+
 class Turn(NamedTuple):
     """Asks for a turn to upload, or gives it back. From the head, it grants one."""
 
@@ -141,6 +150,8 @@ class Start(NamedTuple):
     version: str
     origin: str  # node 0's working directory, if paths in it stand for each node's own
     window: int  # bytes of output that may be on their way
+    watch_copies: bool = False  # the job's nodes do not all share one directory
+    route_mpi_io: bool = False  # nor do those of this launch
 
 
 class StartDaemon(NamedTuple):

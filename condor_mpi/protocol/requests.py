@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from condor_mpi.model.copies import Deed
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.tuples import NamedTuple
@@ -68,6 +69,18 @@ class Pause(NamedTuple):
 
 class Diagnose(NamedTuple):
     """Answered with a Problem of the node that may have caused a failure, or with None."""
+
+
+class WatchMpiIo(NamedTuple):
+    """The job uses MPI-IO. Answered with a Deed for each file that the node has made so far."""
+
+
+class TakeInChanges(NamedTuple):
+    deeds: Sequence[Deed]
+
+
+class NewsPassedOn(NamedTuple):
+    number: int  # of the node's latest FileNews that all others have taken in
 
 
 class Inspect(NamedTuple):

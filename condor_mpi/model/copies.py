@@ -1,0 +1,27 @@
+"""What nodes tell each other of their copies of the job's files while the program runs."""
+
+from __future__ import annotations
+
+from condor_mpi.model.tuples import NamedTuple
+
+# What a node did to its copy. The other nodes are told.
+WROTE_WHOLE = "wrote whole"  # it made the file from nothing
+WROTE_MORE = "wrote more"  # into a file that it had made
+WROTE_PART = "wrote part"  # it wrote into what was sent, or into what another node began
+EMPTIED = "emptied"  # it threw the content away, and its first rank waits until all know
+REMOVED = "removed"
+MADE_FOLDER = "made folder"  # MPI_File_open fails unless every node has the file's folder
+CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, REMOVED, MADE_FOLDER)
+
+# What cannot work without a shared directory. The head judges it.
+READ_STALE, RENAMED_STALE = "read", "renamed"
+SHARED_POINTER, APPENDED = "shared pointer", "appended"
+OMPIO_FIRST, OMPIO_OTHER = "ompio first", "ompio other"  # by the rank among those that open a file
+UNWATCHED = "unwatched"  # the node used MPI-IO, but the kernel would not report on its files
+
+
+class Deed(NamedTuple):
+    kind: str
+    path: str
+    node: int
+    writer: int = 0  # the node whose change made the copy stale
