@@ -20,6 +20,7 @@ class RunOptions(NamedTuple):
     mpi_prefix: str | None = None
     mpi_arg: tuple[str, ...] = ()
     mpi_check: bool = True
+    route_mpi_io: bool = True
     ranks: int | None = None
     ranks_per_node: int | None = None
     threads_per_rank: int | None = None
@@ -141,6 +142,7 @@ OPTIONS = (
     Option("--mpi-prefix", "DIR", _text, "the MPI whose launcher is DIR/bin/mpirun"),
     Option("--mpi-arg", "ARG", str, "one more word for the launcher's command line"),
     Option("--mpi-check", "", bool, "refuse a program built for another MPI (default: on)"),
+    Option("--route-mpi-io", "", bool, "make MPI-IO work with no shared directory (default: on)"),
     Option("--ranks", "N", parse_count, "ranks in all (default: one per CPU)", "-n"),
     Option("--ranks-per-node", "N", parse_count, "ranks on each node"),
     Option("--threads-per-rank", "N", parse_count, "CPUs and threads for each rank (default: 1)"),

@@ -8,13 +8,13 @@ import signal
 import struct
 from collections.abc import Collection
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # the same on every architecture
 _SIGINFO = struct.Struct("=I8xI112x")
 
 
-def _checked(result: int) -> int:
+def checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
@@ -22,11 +22,11 @@ def _checked(result: int) -> int:
 
 def adopt_orphans() -> None:
     """Become the parent of every descendant whose own parent ends, so that none can escape."""
-    _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0))
+    checked(libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0))
 
 
 def signal_when_parent_dies(number: int) -> None:
-    _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0))
+    checked(libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0))
 
 
 def signal_descriptor(numbers: Collection[int]) -> int:
@@ -34,8 +34,8 @@ def signal_descriptor(numbers: Collection[int]) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     mask = ctypes.create_string_buffer(128)
     for number in numbers:
-        _libc.sigaddset(mask, int(number))
-    return _checked(_libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
+        libc.sigaddset(mask, int(number))
+    return checked(libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
 
 
 def read_signals(descriptor: int) -> list[tuple[int, int]]:
@@ -45,8 +45,8 @@ def read_signals(descriptor: int) -> list[tuple[int, int]]:
 
 def copy_descriptor(pid: int, descriptor: int) -> int:
     """Duplicate a descendant's descriptor. Needs Linux 5.6, and fails in some containers."""
-    process = _checked(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+    process = checked(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
     try:
-        return _checked(_libc.syscall(_SYS_PIDFD_GETFD, process, descriptor, 0))
+        return checked(libc.syscall(_SYS_PIDFD_GETFD, process, descriptor, 0))
     finally:
         os.close(process)

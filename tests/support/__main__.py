@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support.batch.gridengine import gridengine_layer
 from support.software.cache import CACHE
 from support.software.conda import PYTHONS, python
+from support.software.hdf5 import BUILDS, hdf5_prefix
 from support.software.image import image
 from support.software.mpis import CONDA_MPIS
 from support.software.product import product_venv
@@ -16,4 +17,6 @@ with ThreadPoolExecutor() as threads:
         python(age)
     for mpi in CONDA_MPIS:
         assert mpi.prefix.is_dir()
+    for family in BUILDS:
+        hdf5_prefix(family)
     debian.result()

@@ -9,7 +9,7 @@ from typing import Callable
 
 from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
 from condor_mpi.model.values import shown
-from condor_mpi.mpi import containers, detect
+from condor_mpi.mpi import containers, detect, mpi_io
 from condor_mpi.mpi.adapter import Adapter, Place
 from condor_mpi.node.net import interfaces
 from condor_mpi.node.prepare import python_hook
@@ -63,6 +63,8 @@ class RankCommands:
             self.script_environment = environment
         if adapter and containers.COMMANDS.intersection(map(os.path.basename, argv)):
             environment = {**containers.RANK_DEFAULTS, **environment}
+        if start.route_mpi_io:
+            environment = mpi_io.with_settings(environment, cwd, node.scratch.subfolder("mpi-io"))
         if cwd != node.site.workdir:
             environment["PWD"] = cwd
             try:

@@ -10,6 +10,7 @@ import signal
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import Callable
 
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown, signal_name
@@ -28,6 +29,7 @@ class CheckpointWatch:
     def __init__(self, folder: Folder, options: RunOptions) -> None:
         self._folder, self._options = folder, options
         self._cut_short: set[str] = set()  # files whose writers we have ended
+        self.is_stand_in: Callable[[str], bool] = lambda path: False
         self.forget_stop()
 
     def forget_stop(self) -> None:
@@ -76,6 +78,7 @@ class CheckpointWatch:
 
     def list_files(self, settle: float) -> CheckpointListed:
         found, root = self._list(settle), os.path.realpath(self._folder.root)
+        found = found._replace(entries=[e for e in found.entries if not self.is_stand_in(e.source)])
         for entry in found.entries:
             if f"{root}/{entry.source}" in self._cut_short:
                 return found._replace(busy=f"the writer of {shown(entry.source)} was killed")

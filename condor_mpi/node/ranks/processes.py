@@ -11,7 +11,7 @@ import signal
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.rank_commands import RankCommands
@@ -25,6 +25,7 @@ from condor_mpi.transfer.scan import Folder
 
 if TYPE_CHECKING:
     from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
+    from condor_mpi.node.ranks.copies.watch import CopyWatch
     from condor_mpi.process.tree import Member
 
 T = TypeVar("T")
@@ -46,7 +47,8 @@ class NodeProcesses:
         self.inputs: dict[int, int] = {}  # stdin of the launches that a script has started
         self.paused = False
         self.checkpoints: CheckpointWatch | None = None  # only with --checkpoint
-        self._signalling = False
+        self._signalling = self._frozen = False
+        self._copies: CopyWatch | None = None  # only where the nodes share no directory
         self._told: dict[int, Rank] = {}  # the processes that got a stop signal, by pid
         self._segments: set[str] = set()  # of ranks that we gave no chance to remove them
 
@@ -55,9 +57,28 @@ class NodeProcesses:
         if not stdin and start.launch > 1:  # a program that is started again reads it from the top
             with suppress(OSError):
                 os.lseek(0, 0, os.SEEK_SET)
-        self.launches[start.launch] = Ranks(
-            start, self._loop, self._commands, self._reaper, self._send, stdin, lambda: self.paused
-        )
+        given = start, self._loop, self._commands, self._reaper, self._send, stdin
+        copies = self.copies if start.watch_copies else None
+        self.launches[start.launch] = Ranks(*given, lambda: self.paused, copies)
+
+    @property
+    def copies(self) -> CopyWatch:
+        from condor_mpi.node.ranks.copies.watch import CopyWatch
+
+        if not self._copies:
+            self._copies = CopyWatch(self._loop, self._commands.node, self._send, self._go_on)
+            if self.checkpoints:
+                self.checkpoints.is_stand_in = self._copies.is_stand_in
+        return self._copies
+
+    def _go_on(self, group: int) -> Task[None]:
+        yield lambda: not self._signalling
+        if not self._frozen and any(rank.pid == group and rank.running for rank in self._ranks()):
+            children.send_group(group, signal.SIGCONT)
+
+    def unwatched(self, request: Any, work: Task[T]) -> Task[T]:
+        """Carry out a request. What it does to files is not taken for a rank's doing."""
+        return self._copies.excusing(request, work) if self._copies else work
 
     def _chosen(self, launch: int) -> list[Ranks]:
         return [ranks for n, ranks in self.launches.items() if launch in (n, EVERY_LAUNCH)]
@@ -92,7 +113,7 @@ class NodeProcesses:
 
             return trees.set_frozen(tags, on)
 
-        tags = {rank.tag for rank in self._ranks() if rank.pid}
+        tags, self._frozen = {rank.tag for rank in self._ranks() if rank.pid}, on
         return self._in_turn(self._loop.in_thread(change))
 
     def inspect(self) -> Task[Inspected]:
@@ -107,6 +128,8 @@ class NodeProcesses:
     def stop(self, launch: int, number: int, patience: float) -> Task[None]:
         for ranks in self._chosen(launch):
             ranks.closed = True
+        if self._copies and launch == EVERY_LAUNCH:  # the ranks need their grace for saving
+            self._copies.hold(0)
         if self.checkpoints:
             self.checkpoints.stopping_since = self.checkpoints.stopping_since or time.time()
         return self._in_turn(self._stop(launch, number, patience))
@@ -206,7 +229,9 @@ class NodeProcesses:
             segments, self._segments = self._segments, segments
             if self.checkpoints:
                 self.checkpoints.forget_stop()
-        return self._loop.in_thread(remove_files)
+        if self._copies and not any(ranks.has_mpi for ranks in self.launches.values()):
+            yield from self._copies.end(last=launch == EVERY_LAUNCH)
+        yield from self._loop.in_thread(remove_files)
 
     def any_left(self) -> bool:
         return children.has_children()

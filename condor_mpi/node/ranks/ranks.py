@@ -26,6 +26,7 @@ from condor_mpi.protocol.tasks import Task
 
 if TYPE_CHECKING:
     from condor_mpi.node.net.ipv6_relay import Relay
+    from condor_mpi.node.ranks.copies.watch import CopyWatch
 
 _AFTER_ABORT = 0.5
 
@@ -57,9 +58,11 @@ class Ranks:
         send: Callable[[object], None],
         stdin: int,
         paused: Callable[[], bool],
+        copies: CopyWatch | None,
     ) -> None:
         self._start, self._loop, self._commands, self._reaper = start, loop, commands, reaper
         self._send, self._stdin, self._paused = send, stdin, paused
+        self._copies, self.has_mpi = copies, bool(start.family)
         self.streams = Streams(loop, start.launch, start.window, send)
         self.all: list[Rank] = []
         self.closed = False  # no more ranks are started
@@ -71,6 +74,8 @@ class Ranks:
 
     def _begin(self) -> Task[None]:
         try:
+            if self._copies:
+                yield from self._copies.begin(self.has_mpi)
             self.launcher = yield from self._loop.in_thread(self._set_up)
         except (OSError, CondorMpiError) as error:
             self.closed, problem = True, f"could not be started: {error}"
@@ -180,6 +185,9 @@ class Ranks:
         if not self._initializing:
             self._initializing = True
             self._send(messages.Initializing(self._start.launch))
+        first = rank.number == self._start.ranks[0] and rank.running and not self.closed
+        if self._copies and self._start.route_mpi_io and first:
+            self._copies.hold(rank.pid)
         if rank.proxy.abort_code is not None and rank.running:
             self._loop.tasks.start(self._finish_abort(rank))
 

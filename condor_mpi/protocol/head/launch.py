@@ -163,6 +163,10 @@ class Launch:
         plan, rank = self._plan, self._plan.first_rank
         window = max(1 << 15, min(1 << 20, (8 << 20) // len(plan.layout.counts)))
         family, version = plan.mpi[:2] if plan.mpi else ("", "")
+        watchers = set(self._nodes.one_per_directory)
+        used = [self._nodes.members[n] for n, count in enumerate(plan.layout.counts) if count]
+        apart = len(used) > 1 and not all(member.in_place for member in used)
+        route = apart and bool(plan.mpi) and self._attempt.options.route_mpi_io
         for node, count in enumerate(plan.layout.counts):
             if count:
                 ranks = list(range(rank, rank + count))
@@ -170,7 +174,8 @@ class Launch:
                 self._node_of.update(dict.fromkeys(ranks, node))
                 self._running[node] = count
                 details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
-                self._nodes.send(node, messages.Start(self.number, ranks, *details))
+                watch = len(watchers) > 1 and node in watchers
+                self._nodes.send(node, messages.Start(self.number, ranks, *details, watch, route))
         self._unlaunched = set(self._running)
         if plan.mpi:
             interfaces = sorted({self._nodes.members[node].interface for node in self._running})

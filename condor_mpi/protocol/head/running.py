@@ -12,6 +12,7 @@ from condor_mpi.model.values import format_duration, plural, signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head import limits
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.copies import Copies
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
 from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.head.launch import Launch, Plan
@@ -28,6 +29,7 @@ class Running:
         self._attempt, self._job_usage, self._checkpoints = attempt, job_usage, checkpoints
         self.launches: dict[int, Launch] = {}
         self._last_launch = 0
+        self.copies = Copies(attempt)
         self.layout = Layout((), 1)
         self.mpi: Installation | None = None
         self.remarks: list[str] = []  # on how the ranks were stopped
@@ -52,6 +54,7 @@ class Running:
         attempt.enter("running")
         attempt.stopwatch.run(True)
         attempt.tasks.start(self._job_usage.record_regularly())
+        attempt.tasks.start(self.copies.pass_on())
         if options.time_limit:
             attempt.tasks.start(limits.limit_time(attempt, options.time_limit))
         if options.silence_limit:
@@ -135,6 +138,7 @@ class Running:
         delivery.be_patient()
         attempt.enter("delivering")
         yield from self.clear(requests.EVERY_LAUNCH, False, delivery.deadline)
+        self.remarks += self.copies.settle()
         measuring = attempt.nodes.ask_all(requests.Measure(), delivery.deadline)
         self._job_usage.latest.update((yield from attempt.drop_late_nodes(measuring)))
         attempt.port.record("usage", **self._job_usage.statement())

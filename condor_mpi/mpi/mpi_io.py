@@ -1,0 +1,48 @@
+"""MPI-IO on nodes that each have their own copy of the job's directory.
+
+ROMIO is the MPI-IO of MPICH and its kin, and one of Open MPI's two. It can be told to leave all
+collective reads and writes to one rank. Open MPI's other one, ompio, cannot.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+
+_SITE_HINTS = "/etc/romio-hints"
+# Data sieving would read the gaps between a rank's pieces, and write them back.
+_HINTS = b"romio_no_indep_rw true\ncb_nodes 1\nromio_ds_write disable\n"
+# ROMIO has 10. A priority leaves ompio to those who choose it, or have nothing else.
+_PREFER_ROMIO = {"OMPI_MCA_io_ompio_priority": "1", "OMPI_MCA_io_ompio_delete_priority": "1"}
+
+
+def with_settings(environment: Mapping[str, str], cwd: str, folder: str) -> dict[str, str]:
+    """ROMIO reads its hints from `folder`, even if they are the user's or the site's.
+
+    It does so in the first MPI_File_open, which is how a node learns that the job uses MPI-IO.
+    """
+    hints = _HINTS
+    for chosen in _SITE_HINTS, environment.get("ROMIO_HINTS", ""):
+        with suppress(OSError), open(os.path.join(cwd, chosen), "rb") as file:
+            hints = file.read(4096) or b"\n"
+    path = f"{folder}/hints-{zlib.crc32(hints):x}"
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
+        copy.write(hints)
+    return {**_PREFER_ROMIO, **environment, "ROMIO_HINTS": path}
+
+
+def file_of_shared_pointer(path: str) -> str:
+    """ROMIO keeps a shared file pointer beside its file. Returns that file, if this is one."""
+    folder, name = posixpath.split(path)
+    found = re.fullmatch(r"\.(.+)\.shfp\.[\w.]+", name)
+    return posixpath.join(folder, found[1]) if found else ""
+
+
+def file_opened_by_ompio(path: str) -> tuple[str, int] | None:
+    """Each rank tries a lock beside the file that it opens. Returns that file, and the rank."""
+    found = re.fullmatch(r"(.+)\.locktest\.(\d+)", path)
+    return (found[1], int(found[2])) if found else None

@@ -1,0 +1,113 @@
+"""This node's directory, as one copy among several. Its methods block, and must not overlap."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from condor_mpi.batch.site import Site
+from condor_mpi.model import copies
+from condor_mpi.model.copies import Deed
+from condor_mpi.node.ranks.copies.own_changes import OwnChanges
+from condor_mpi.node.ranks.copies.stale_reads import StaleReads
+from condor_mpi.node.ranks.copies.stand_ins import StandIns
+
+
+class Directory:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.changes = OwnChanges(site.workdir, {*site.ignored, *site.rules.reserved})
+        self.stand_ins = StandIns(self.changes)
+        self.reads: StaleReads | None = None  # most jobs never need it
+        self.excused: Counter[str] = Counter()  # files that we are reading or replacing ourselves
+        self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
+        self._put_off: dict[str, Deed] = {}
+        self._seen: list[Deed] = []
+
+    def _look(self) -> None:
+        node, excused = self._site.node, self.excused
+        changed = [seen for seen in self.changes.look() if seen[1] not in excused]
+        self._seen += [Deed(kind, path, node) for kind, path in changed]
+        if reads := self.reads:
+            for kind, path, writer in reads.look():
+                if path not in excused:
+                    reads.unmark(path)
+                    self._seen.append(Deed(kind, path, node, writer))
+            for kind, path in changed:
+                if kind in (copies.WROTE_WHOLE, copies.EMPTIED, copies.REMOVED):
+                    reads.unmark(path)
+
+    def news(self) -> list[Deed]:
+        self._look()
+        seen, self._seen = self._seen, []
+        return seen
+
+    def watch_closely(self) -> list[Deed]:
+        self._look()
+        return [Deed(kind, path, self._site.node) for kind, path in self.changes.watch_closely()]
+
+    def take_in(self, deeds: Sequence[Deed]) -> None:
+        """Act on what the other nodes have done."""
+        self._look()
+        for deed in deeds:
+            if deed.node != self._site.node:
+                self._take_in(deed)
+
+    def _take_in(self, deed: Deed) -> None:
+        kind, path, changes = deed.kind, deed.path, self.changes
+        if kind == copies.MADE_FOLDER:
+            if self._in_use and not self._site.in_place:
+                self.stand_ins.place_folder(path)
+            return
+        if kind == copies.REMOVED:
+            self._put_off.pop(path, None)
+            if self.stand_ins.withdraw(path) and self.reads:
+                self.reads.unmark(path)
+            return
+        if path in changes.own and kind != copies.WROTE_PART:
+            return  # each has a whole file of its own
+        if changes.closely and not self._site.in_place:
+            if self._in_use:
+                self.stand_ins.place(path, empty=kind == copies.EMPTIED)
+            elif changes.size(path) < 0:
+                self._put_off[path] = deed._replace(kind=copies.WROTE_WHOLE)
+        if changes.size(path) >= 0:
+            with suppress(OSError):
+                self.reads = self.reads or StaleReads(self._site.workdir)
+                self.reads.mark(path, deed.node, changes.closely)
+
+    def set_in_use(self, on: bool) -> None:
+        self._look()
+        self._in_use = on
+        if on:
+            put_off, self._put_off = self._put_off, {}
+            self.take_in(list(put_off.values()))
+            return
+        while self.changes.pointers:
+            with suppress(OSError):
+                os.unlink(os.path.join(self._site.workdir, self.changes.pointers.pop()))
+        for path in self.stand_ins.withdraw_all():
+            if self.reads and path in self.reads.writers:
+                self._put_off[path] = Deed(copies.WROTE_WHOLE, path, self.reads.writers[path])
+                self.reads.unmark(path)
+
+    def excuse(self, paths: Collection[str]) -> None:
+        self._look()
+        self.excused.update(paths)
+
+    def end_excuse(self, paths: Collection[str], agreed: bool) -> None:
+        """With `agreed`, a script has just copied these files between the nodes."""
+        self._look()
+        self.excused -= Counter(paths)
+        for path in paths:
+            if self.reads and (writer := self.reads.writers.get(path)) is not None:
+                self.reads.unmark(path)
+                if not agreed:
+                    self.reads.mark(path, writer, self.changes.closely)
+            if agreed:
+                self._put_off.pop(path, None)
+                self.changes.own.discard(path)
+                self.changes.blank.discard(path)
+                self.changes.expect_write(path)

@@ -1,0 +1,64 @@
+"""Notice a rank reading a file after another node has changed its copy. Every method may block.
+
+A file is watched only from the moment at which the news arrives. So no clocks are compared, and a
+read that came before the change is never blamed.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from condor_mpi.model.copies import READ_STALE, RENAMED_STALE
+from condor_mpi.process import inotify
+
+_CLOSELY = inotify.OPEN | inotify.CLOSE_NOWRITE | inotify.CLOSE_WRITE | inotify.MOVE_SELF
+
+
+class StaleReads:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.notices = inotify.Inotify(root)
+        self.writers: dict[str, int] = {}  # for each stale file, a node that has changed it
+        self._read_at: dict[str, int] = {}  # its access time when it became stale
+        self.opened: set[str] = set()  # since then, and not closed again
+
+    def mark(self, path: str, writer: int, closely: bool) -> None:
+        with suppress(OSError):
+            self._read_at.setdefault(path, os.lstat(os.path.join(self._root, path)).st_atime_ns)
+            self.writers[path] = writer
+            self.notices.watch(path, inotify.ACCESS | (_CLOSELY if closely else 0))
+
+    def unmark(self, path: str) -> None:
+        self.notices.forget(path)
+        self.writers.pop(path, None)
+        self._read_at.pop(path, None)
+        self.opened.discard(path)
+
+    def look(self) -> list[tuple[str, str, int]]:
+        """Returns a kind of deed, the path and the writer. Each file is reported once.
+
+        A read beyond the end of a file is no event. It shows in the access time, where the file
+        system keeps that, and otherwise in a file that was opened for nothing but reading.
+        """
+        found: dict[str, str] = {}
+        closed = set()
+        for path, event in self.notices.events():
+            if event & inotify.ACCESS or (event & inotify.CLOSE_NOWRITE and path in self.opened):
+                found.setdefault(path, READ_STALE)
+            elif event & inotify.MOVE_SELF:
+                found.setdefault(path, RENAMED_STALE)
+            elif event & inotify.OPEN:
+                self.opened.add(path)
+                closed.discard(path)
+            elif event & inotify.CLOSE_WRITE:
+                closed.add(path)
+        found.update((path, READ_STALE) for path in self.opened if self._was_read(path))
+        self.opened -= closed
+        return [(kind, path, self.writers[path]) for path, kind in found.items()]
+
+    def _was_read(self, path: str) -> bool:
+        with suppress(OSError):
+            now = os.lstat(os.path.join(self._root, path))
+            return now.st_atime_ns not in (self._read_at[path], now.st_mtime_ns)  # or `touch`
+        return False

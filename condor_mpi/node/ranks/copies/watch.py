@@ -1,0 +1,206 @@
+"""Tell the head what the ranks do to this node's files, and hold them until the others know.
+
+A rank can write a file, pass a barrier and have another node read it, all before we have heard of
+the write. So from MPI_Init on, the kernel stops the node's first rank at each event, and we
+continue it when every node has taken the news in. No collective call can end without that rank.
+The time for these holds is limited, and tightly so until the job uses MPI-IO.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Callable, TypeVar
+
+from condor_mpi.model import copies
+from condor_mpi.model.copies import Deed
+from condor_mpi.node.loop import Loop
+from condor_mpi.node.prepare.preparation import Preparation
+from condor_mpi.node.ranks.copies.directory import Directory
+from condor_mpi.process import inotify
+from condor_mpi.protocol import messages, requests
+from condor_mpi.protocol.tasks import NEVER, Task, never
+
+T = TypeVar("T")
+_LONGEST_WAIT = 10.0
+# All holds together may take so many seconds, and with MPI-IO also this share of the job's time.
+_WITHOUT_MPI_IO, _WITH_MPI_IO, _SHARE = 0.5, 10.0, 0.05
+_LOOK_AGAIN, _LATE_LOOKS, _REST = 0.5, 10, 0.02
+
+
+class CopyWatch:
+    """`go_on` continues a process group, unless the ranks are meant to stand still."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        node: Preparation,
+        send: Callable[[object], None],
+        go_on: Callable[[int], Task[None]],
+    ) -> None:
+        self._loop, self._node, self._send, self._go_on = loop, node, send, go_on
+        self._lock = threading.Lock()
+        self._directory: Directory | None = None
+        self._hints: inotify.Inotify | None = None
+        self._ready = self._rung = self._mpi_io = self._holding = self._over = False
+        self._group = 0
+        self._told = self._passed_on = 0  # how many of our messages
+        self._held_for = 0.0
+        loop.tasks.start(self._run())
+
+    def _locked(self, work: Callable[[Directory], T]) -> Task[T | None]:
+        def run() -> T | None:
+            with self._lock:
+                if not self._ready:
+                    self._ready = True
+                    with suppress(OSError):
+                        self._directory = Directory(self._node.site)
+                        self._hints = inotify.Inotify(self._node.scratch.subfolder("mpi-io"))
+                        self._hints.watch("", inotify.ACCESS)
+                    self._loop.post(self._ring)
+                return work(self._directory) if self._directory is not None else None
+
+        return self._loop.in_thread(run)
+
+    def _notices(self) -> list[inotify.Inotify]:
+        if not (directory := self._directory):
+            return []
+        reads = directory.reads.notices if directory.reads else None
+        return list(filter(None, (self._hints, directory.changes.notices, reads)))
+
+    def _ring(self) -> None:
+        self._rung = True
+        for notices in self._notices():
+            self._loop.watch(notices.descriptor, None)
+
+    def begin(self, has_mpi: bool) -> Task[None]:
+        """Before a launch starts any rank."""
+        yield from self._locked(lambda it: it.set_in_use(True) if has_mpi else None)
+        self._over = False
+
+    def hold(self, group: int) -> None:
+        """Name the process group that is stopped at each event, or 0 for none."""
+        if self._group:
+            self._loop.tasks.start(self._go_on(self._group))
+        self._group = group
+        self._set_holding()
+        self._ring()
+
+    def _set_holding(self) -> None:
+        if not (self._directory and self._hints):
+            return
+        closely = self._directory.changes.closely
+        allowed = _WITH_MPI_IO + _SHARE * self._loop.now() if closely else _WITHOUT_MPI_IO
+        self._holding = bool(self._group) and self._held_for < allowed
+        self._hints.stop_on_events(0 if closely else self._group)
+        self._directory.changes.notices.stop_on_events(self._group if self._holding else 0)
+
+    def _run(self) -> Task[None]:
+        tasks, looks = self._loop.tasks, 0
+        while True:
+            reads = self._directory.reads if self._directory else None
+            again = looks > 0 or (self._mpi_io and reads and reads.opened)
+            rung = yield from tasks.until(lambda: self._rung, _LOOK_AGAIN if again else NEVER)
+            began, self._rung, held = self._loop.now(), False, self._holding
+            yield from self._tell()
+            if held or self._mpi_io:
+                yield from self.settled(_LONGEST_WAIT if self._mpi_io else _WITHOUT_MPI_IO)
+                self._held_for += self._loop.now() - began if held and rung else 0
+                self._set_holding()
+            # The kernel sends its signal after the event, and so perhaps after we have answered.
+            looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
+            if looks > 0:
+                yield from self._go_on(self._group)
+            if not self._holding:
+                yield from tasks.until(never, _REST)
+            for notices in self._notices():
+                self._loop.watch(notices.descriptor, self._ring)
+
+    def _tell(self) -> Task[None]:
+        def look(directory: Directory) -> tuple[list[Deed], bool]:
+            return directory.news(), self._hints is not None and bool(list(self._hints.events()))
+
+        deeds, hints_read = (yield from self._locked(look)) or ([], False)
+        first_use, self._mpi_io = hints_read and not self._mpi_io, self._mpi_io or hints_read
+        if not self._holding:  # another node may have written since, and must not lose that
+            whole = {copies.EMPTIED: copies.WROTE_WHOLE}
+            deeds = [deed._replace(kind=whole.get(deed.kind, deed.kind)) for deed in deeds]
+        if not self._group:  # folders are passed on only for a program that may call MPI-IO
+            deeds = [deed for deed in deeds if deed.kind != copies.MADE_FOLDER]
+        if not self._over and (deeds or first_use):
+            self._told += 1
+            self._send(messages.FileNews(self._told, deeds, self._mpi_io))
+
+    def settled(self, patience: float = _LONGEST_WAIT) -> Task[None]:
+        """Wait until the other nodes know what we have told."""
+        told = self._told
+        if not (yield from self._loop.tasks.until(lambda: self._passed_on >= told, patience)):
+            self._passed_on = told
+
+    def perform(self, request: Any) -> Task[Sequence[Deed]]:
+        if isinstance(request, requests.WatchMpiIo):
+            self._mpi_io = True
+            made = yield from self._locked(Directory.watch_closely)
+            self._set_holding()
+            return [Deed(copies.UNWATCHED, "", self._node.site.node)] if made is None else made
+        if isinstance(request, requests.TakeInChanges):
+            yield from self._locked(lambda it: it.take_in(request.deeds))
+            self._ring()
+        else:
+            self._passed_on = max(self._passed_on, request.number)
+        return []
+
+    def excusing(self, request: Any, work: Task[T]) -> Task[T]:
+        """Carry out a request, whose work on files would look like a rank's."""
+
+        def end() -> Task[None]:
+            yield from self._locked(lambda it: it.end_excuse(paths, agreed))
+
+        paths = [] if self._over else _files_of(request)
+        agreed = isinstance(request, requests.NoteShared)
+        if not paths:
+            return (yield from work)
+        yield from self._locked(lambda it: it.excuse(paths))
+        try:
+            yield from self._tell()
+            yield from self.settled()
+            result = yield from work
+        except BaseException:
+            self._loop.tasks.start(end())
+            raise
+        yield from end()
+        return result
+
+    def is_stand_in(self, path: str) -> bool:
+        """Blocks."""
+        return bool(self._directory and self._directory.stand_ins.is_one(path))
+
+    def end(self, last: bool) -> Task[None]:
+        """After the last launch of an MPI that runs here. `last` if nothing else runs either."""
+        self.hold(0)
+        yield from self._locked(lambda it: it.set_in_use(False))
+        yield from self._tell()
+        if self._hints is None and (yield from self._loop.in_thread(self._hints_were_read)):
+            self._send(
+                messages.FileNews(0, [Deed(copies.UNWATCHED, "", self._node.site.node)], True)
+            )
+        self._over = last
+
+    def _hints_were_read(self) -> bool:
+        with suppress(OSError), os.scandir(self._node.scratch.subfolder("mpi-io")) as items:
+            return any(item.stat().st_atime_ns > item.stat().st_mtime_ns for item in items)
+        return False
+
+
+def _files_of(request: Any) -> list[str]:
+    if isinstance(request, (requests.Upload, requests.Snapshot)):
+        return [entry.source for entry in request.entries]
+    if isinstance(request, requests.MoveIntoPlace):
+        return [entry.name for entry in request.entries]
+    if isinstance(request, requests.Checksum):
+        return list(request.sources)
+    if isinstance(request, requests.NoteShared):
+        return list(request.paths)
+    return [request.path] if isinstance(request, requests.ReadFile) else []

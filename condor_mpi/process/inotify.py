@@ -1,0 +1,77 @@
+"""Linux's notices of what is done to files. They do not say which process did it."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import signal
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+
+from condor_mpi.process.linux import checked, libc
+
+ACCESS, MODIFY, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x8, 0x10, 0x20
+MOVED_FROM, MOVED_TO, CREATE, DELETE, MOVE_SELF = 0x40, 0x80, 0x100, 0x200, 0x800
+IS_FOLDER, ONCE = 0x40000000, 0x80000000
+_WATCH_ENDED, _DONT_FOLLOW = 0x8000, 0x2000000
+_EVENT = struct.Struct("=iIII")
+
+
+class Inotify:
+    """All paths start from `root`."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.descriptor = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._paths: dict[int, str] = {}
+        self._watches: dict[str, int] = {}
+
+    def count(self) -> int:
+        return len(self._paths)
+
+    def watch(self, path: str, events: int) -> None:
+        """A path that has gone is passed over, and so is one beyond the kernel's limit."""
+        whole, mask = os.path.join(self._root, path), ctypes.c_uint32(events | _DONT_FOLLOW)
+        if (number := libc.inotify_add_watch(self.descriptor, os.fsencode(whole), mask)) >= 0:
+            if self._watches.get(path, number) != number:
+                self.forget(path)
+            self._paths[number], self._watches[path] = path, number
+
+    def forget(self, path: str) -> None:
+        """Its events that have not been read yet are dropped too."""
+        if self._paths.get(number := self._watches.pop(path, -1)) == path:
+            del self._paths[number]
+            libc.inotify_rm_watch(self.descriptor, number)
+
+    def events(self) -> Iterator[tuple[str, int]]:
+        """Those that are waiting now."""
+        data = b""
+        with suppress(BlockingIOError):
+            data = os.read(self.descriptor, 1 << 20)
+        at = 0
+        while at < len(data):
+            number, event, _, size = _EVENT.unpack_from(data, at)
+            at += _EVENT.size + size
+            if (path := self._paths.get(number)) is None:
+                continue
+            if event & _WATCH_ENDED:
+                del self._paths[number]
+                if self._watches.get(path) == number:
+                    del self._watches[path]
+            else:
+                name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
+                yield os.path.join(path, name) if name else path, event
+
+    def stop_on_events(self, group: int) -> None:
+        """Have the kernel stop this process group before the call that causes an event returns.
+
+        The group 0 ends that.
+        """
+        # The signal is a harmless one until it is sure to go to that group.
+        fcntl.fcntl(self.descriptor, fcntl.F_SETSIG, signal.SIGCONT)
+        fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_NONBLOCK | (os.O_ASYNC if group else 0))
+        with suppress(ProcessLookupError):
+            fcntl.fcntl(self.descriptor, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(self.descriptor, fcntl.F_SETSIG, signal.SIGSTOP)

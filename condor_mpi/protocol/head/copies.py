@@ -1,0 +1,131 @@
+"""Tell each node which files the others have changed, and judge what cannot work on copies.
+
+A stale read is a warning in most jobs. In a job that uses MPI-IO it ends the job, because MPI-IO
+promises that all ranks see one file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from condor_mpi.model import copies
+from condor_mpi.model.copies import Deed
+from condor_mpi.model.errors import OUR_FAILURE, Problem
+from condor_mpi.model.outcome import FAILED, FINISHED, Outcome
+from condor_mpi.model.values import shown
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.messages import FileNews
+from condor_mpi.protocol.tasks import Task
+
+_MOST_WARNINGS = 5
+_SHARE = "run on one node, or in a directory that all nodes share (--shared-fs)."
+
+
+class Copies:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._nodes = attempt, attempt.nodes
+        self._changes: list[Deed] = []
+        self._waiting: dict[int, int] = {}  # the number of each node's latest news
+        self._mpi_io = self._over = False
+        self._users: dict[tuple[bool, str], dict[int, str]] = {}  # of ompio, or a shared pointer
+        self._warned: set[str] = set()
+        self._failure: Outcome | None = None
+
+    def receive(self, node: int, news: FileNews) -> None:
+        self._mpi_io = self._mpi_io or news.mpi_io
+        self._waiting[node] = news.number
+        self._take(news.deeds)
+
+    def _take(self, deeds: Sequence[Deed]) -> None:
+        for deed in () if self._over else deeds:
+            if deed.kind in copies.CHANGES:
+                self._changes.append(deed)
+            elif (problem := self._judge(deed)) and not self._failure:
+                text, step = problem
+                self._failure = Outcome(FAILED, OUR_FAILURE, text, deed.node, next_step=step)
+                self._attempt.conclude(self._failure)
+
+    def pass_on(self) -> Task[None]:
+        attempt, nodes, closely = self._attempt, self._nodes, False
+
+        def ask(asked: dict[int, object]) -> Task[dict[int, Sequence[Deed]]]:
+            return nodes.ask(asked, attempt.after(attempt.options.node_timeout)).wait()
+
+        while True:
+            yield lambda: self._waiting
+            if self._mpi_io and not closely:
+                closely = True
+                attempt.port.record("mpi-io")
+                made = yield from ask(dict.fromkeys(nodes.one_per_directory, requests.WatchMpiIo()))
+                self._take([deed for deeds in made.values() for deed in deeds])
+            waiting, changes = self._waiting, _without_repeats(self._changes)
+            self._waiting, self._changes = {}, []
+            if changes:
+                request = requests.TakeInChanges(changes)
+                yield from ask(dict.fromkeys(nodes.one_per_directory, request))
+            yield from ask({node: requests.NewsPassedOn(last) for node, last in waiting.items()})
+
+    def _judge(self, deed: Deed) -> Problem | None:
+        here, file = self._nodes.name(deed.node), shown(deed.path)
+        if deed.kind == copies.UNWATCHED:
+            return Problem(
+                f"the program uses MPI-IO, but {here} cannot watch its copies of the files.",
+                f"ask the administrator to raise fs.inotify.max_user_instances, or {_SHARE}",
+            )
+        if deed.kind in (copies.READ_STALE, copies.RENAMED_STALE):
+            text = (
+                f"{here} {deed.kind} its own copy of {file}, which lacks what "
+                f"{self._nodes.name(deed.writer)} had written to that file."
+            )
+            if self._mpi_io:
+                return Problem(
+                    f"{text} With no shared file system, MPI-IO can read back only what was "
+                    "written collectively, and only with a collective read.",
+                    f"use calls such as MPI_File_write_all and MPI_File_read_all, or {_SHARE}",
+                )
+            if deed.path not in self._warned and len(self._warned) < _MOST_WARNINGS:
+                self._warned.add(deed.path)
+                self._attempt.port.record("stale-read", path=deed.path, node=deed.node)
+                self._attempt.port.say(f"warning: {text} If that matters, {_SHARE}")
+            return None
+        ompio = deed.kind in (copies.OMPIO_FIRST, copies.OMPIO_OTHER)
+        users = self._users.setdefault((ompio, deed.path), {})
+        if users.get(deed.node) != copies.OMPIO_OTHER:
+            users[deed.node] = deed.kind
+        if ompio and len(users) > 1 and copies.OMPIO_OTHER in users.values():
+            return Problem(
+                f"ranks on several nodes opened {file} through ompio. That form of Open MPI's "
+                "MPI-IO needs a shared file system.",
+                f"let Open MPI use ROMIO if it has that, or use another MPI, or {_SHARE}",
+            )
+        if not ompio and (len(users) > 1 or (self._mpi_io and deed.kind == copies.APPENDED)):
+            return Problem(
+                f"the program used MPI-IO's shared file pointer, or MPI_MODE_APPEND, on {file}. "
+                "That needs a shared file system.",
+                f"give each rank its offset, as with MPI_File_write_at_all, or {_SHARE}",
+            )
+        return None
+
+    def settle(self) -> list[str]:
+        """Once no rank is left. A stale read explains more than the exit code that it led to.
+
+        Returns what must be said besides the outcome.
+        """
+        self._over, failure, outcome = True, self._failure, self._attempt.outcome
+        if not failure or not outcome or outcome is failure:
+            return []
+        if outcome.kind not in (FINISHED, FAILED):
+            return [str(failure.problem)]
+        message = f"{failure.message}\nAfter it: {outcome.message}" if outcome.message else ""
+        self._attempt.outcome = failure._replace(message=message or failure.message)
+        return []
+
+
+def _without_repeats(changes: Sequence[Deed]) -> list[Deed]:
+    """Two nodes that did the same are enough for every node to hear of another."""
+    kept: dict[tuple[str, str], list[Deed]] = {}
+    for deed in changes:
+        same = kept.pop(deed[:2], [])
+        kept[deed[:2]] = same if deed in same else [*same[-1:], deed]
+    return [deed for same in kept.values() for deed in same]
