@@ -95,7 +95,12 @@ class WorkerPort:
             return (yield from self.processes.pause(request.on))
         if isinstance(request, requests.Inspect):
             return (yield from self.processes.inspect())
-        return (yield from self._loop.in_thread(partial(self._on_threads[type(request)], *request)))
+        if isinstance(
+            request, (requests.WatchMpiIo, requests.TakeInChanges, requests.NewsPassedOn)
+        ):
+            return (yield from self.processes.copies.perform(request))
+        work = self._loop.in_thread(partial(self._on_threads[type(request)], *request))
+        return (yield from self.processes.unwatched(request, work))
 
     def _prepare(self, command: list[str], note_inputs: bool) -> requests.Prepared:
         self._files.check_keep_dir()
@@ -120,7 +125,8 @@ class WorkerPort:
         if not request.entries:
             return requests.Transferred({}, "")
         if isinstance(request, requests.Upload):
-            return (yield from self._transfers.upload(id_, request, cancelled))
+            upload = self._transfers.upload(id_, request, cancelled)
+            return (yield from self.processes.unwatched(request, upload))
         return (yield from self._transfers.download(id_, request, cancelled))
 
     def usage(self) -> NodeUsage | None:

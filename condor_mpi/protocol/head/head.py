@@ -86,6 +86,8 @@ class Head:
             self._signalling.signalled(node, message)
         elif isinstance(message, messages.Warned):
             self._signalling.warned(node, message.number)
+        elif isinstance(message, messages.FileNews):
+            self.running.copies.receive(node, message)
         elif launch := self.running.launches.get(message.launch):
             launch.receive(node, message)
 
