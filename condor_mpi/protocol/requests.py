@@ -12,6 +12,10 @@ from condor_mpi.model.tuples import NamedTuple
 EVERY_LAUNCH = 0
 
 
+class HashInputs(NamedTuple):
+    """Note what the node was sent. Answered with where on the access point that came from."""
+
+
 class Prepare(NamedTuple):
     """Run the setup scripts, and find the MPI and the program."""
 
@@ -104,6 +108,7 @@ class Listed(NamedTuple):
     # What the submit file says for this node, which `$(Node)` makes differ.
     expected: Sequence[str] = ()
     remaps: Sequence[tuple[str, str]] = ()
+    left_out: Sequence[str] = ()  # each path that cannot be delivered, and why
 
 
 class ListFiles(NamedTuple):
@@ -120,12 +125,13 @@ class Checksum(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """From each entry's `source` on the node to its `name` on the access point."""
+    """From each entry's `source` on the node to its `staged` path or `name` on the access point."""
 
     entries: Sequence[Entry]
     is_output: bool = False
     skip: int = 0  # bytes at the start of each file that are not wanted
     saved: Sequence[Entry] = ()  # this node's part of the newest checkpoint
+    protect_saved: bool = False  # a restart needs them, so their second names are read-only
 
 
 class Download(NamedTuple):
@@ -138,6 +144,7 @@ class Download(NamedTuple):
 class Transferred(NamedTuple):
     checksums: Mapping[str, str]  # of what has arrived, by name
     problem: str  # why the rest has not
+    unreadable: Sequence[str] = ()  # the names of those that no waiting will bring
 
 
 class FindKept(NamedTuple):

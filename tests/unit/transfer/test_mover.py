@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.chirp_server import Starter
 
+from condor_mpi.access.follow.files import _checksum
 from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
@@ -87,10 +88,8 @@ def test_file_that_is_gone_or_has_shrunk_is_reported_and_holds_nothing_up():
         (node / "f 0").unlink()
         os.truncate(node / "f 1", 40)
         upload = run(entries, node, starter)
-        assert (list(upload.checksums), upload.unreadable) == (
-            ["f 2"],
-            "cannot read 'f 1': it has shrunk",
-        )
+        assert (list(upload.checksums), list(upload.unreadable)) == (["f 2"], ["f 0", "f 1"])
+        assert upload.unreadable["f 1"] == "cannot read 'f 1': it has shrunk"
         assert sorted(os.listdir(job_dir)) == ["f 0", "f 1", "f 2"]
         assert (job_dir / "f 1").read_bytes() == b"older"
 
@@ -152,7 +151,7 @@ def test_a_file_with_another_checksum_than_listed_replaces_nothing(download):
             listed = [entry._replace(sha256=true) for entry in entries]
             mover = run(listed, local, starter, download=download)
         assert mover.checksums == {"f 0": true}
-        assert mover.unreadable == "cannot read 'f 1': it has changed"
+        assert mover.unreadable == {"f 1": "cannot read 'f 1': it has changed"}
         assert sorted(os.listdir(target)) == ["f 0", "f 1"]
         assert (target / "f 1").read_bytes() == b"older"
 
@@ -183,3 +182,12 @@ def test_a_file_that_is_in_a_checkpoint_is_not_sent_again_unless_it_has_changed(
         assert sorted(os.listdir(job_dir)) == ["checkpoint", "f 0"]
     assert mover.checksums == {"f 0": hashlib.sha256(wanted).hexdigest()}
     assert starter.stored == (150 if changed else 50)
+
+
+def test_a_growing_file_is_sent_as_far_as_it_was_listed():
+    with node_and_job_dir([40]) as (source, target, [entry]), Starter(source) as starter:
+        listed = (source / "f 0").read_bytes()
+        (source / "f 0").write_bytes(listed + b"more")
+        sha256 = _checksum(entry._replace(source=str(source / "f 0")))
+        run([entry._replace(sha256=sha256)], target, starter, download=True)
+        assert (target / "f 0").read_bytes() == listed
