@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from condor_mpi.model.copies import Deed
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.tuples import NamedTuple
@@ -78,6 +79,18 @@ class FindUnsent(NamedTuple):
     """Answered with the paths that the node was not sent, each with its relative name."""
 
     paths: Sequence[str]
+
+
+class WatchMpiIo(NamedTuple):
+    """The job uses MPI-IO. Answered with a Deed for each file that the node has made so far."""
+
+
+class TakeInChanges(NamedTuple):
+    deeds: Sequence[Deed]
+
+
+class NewsPassedOn(NamedTuple):
+    number: int  # of the node's latest FileNews that all others have taken in
 
 
 class Inspect(NamedTuple):
