@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from condor_mpi.model.tuples import NamedTuple
 
+# Files or folders of each sort. All jobs of one account share the kernel's limit on watches.
+MOST_WATCHED = 1000
+
 # What a node did to its copy. The other nodes are told.
 WROTE_WHOLE = "wrote whole"  # it made the file from nothing
 WROTE_MORE = "wrote more"  # into a file that it had made
@@ -11,13 +14,16 @@ WROTE_PART = "wrote part"  # it wrote into what was sent, or into what another n
 EMPTIED = "emptied"  # it threw the content away, and its first rank waits until all know
 REMOVED = "removed"
 MADE_FOLDER = "made folder"  # MPI_File_open fails unless every node has the file's folder
-CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, REMOVED, MADE_FOLDER)
+REMOVED_FOLDER = "removed folder"
+OF_FOLDERS = (MADE_FOLDER, REMOVED_FOLDER)
+CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, REMOVED, *OF_FOLDERS)
 
 # What cannot work without a shared directory. The head judges it.
 READ_STALE, RENAMED_STALE = "read", "renamed"
 SHARED_POINTER, APPENDED = "shared pointer", "appended"
 OMPIO_FIRST, OMPIO_OTHER = "ompio first", "ompio other"  # by the rank among those that open a file
 UNWATCHED = "unwatched"  # the node used MPI-IO, but the kernel would not report on its files
+FELL_BEHIND = "fell behind"  # or it has missed some changes, or no longer holds its ranks for them
 
 
 class Deed(NamedTuple):

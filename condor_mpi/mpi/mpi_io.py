@@ -18,6 +18,18 @@ _SITE_HINTS = "/etc/romio-hints"
 _HINTS = b"romio_no_indep_rw true\ncb_nodes 1\nromio_ds_write disable\n"
 # ROMIO has 10. A priority leaves ompio to those who choose it, or have nothing else.
 _PREFER_ROMIO = {"OMPI_MCA_io_ompio_priority": "1", "OMPI_MCA_io_ompio_delete_priority": "1"}
+# How a compiled program begins to use MPI-IO, itself or through HDF5 or netCDF.
+_CALLS = (b"mpi_file_open", b"h5pset_fapl_mpio", b"ncmpi_create", b"nc_create_par")
+_IMPORTS_END = 1 << 20  # the linker puts the names of a program's imports near its start
+
+
+def is_called_by(program: str) -> bool:
+    """Says nothing of scripts, or of what the program's libraries do."""
+    with suppress(OSError), open(program, "rb") as file:
+        if file.read(4) == b"\x7fELF":
+            start = file.read(_IMPORTS_END).lower()
+            return any(call in start for call in _CALLS)
+    return False
 
 
 def with_settings(environment: Mapping[str, str], cwd: str, folder: str) -> dict[str, str]:

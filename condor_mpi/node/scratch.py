@@ -35,6 +35,11 @@ class Scratch:
             return path
         return self.subfolder("shm")
 
+    def hints_folders(self) -> tuple[str, str]:
+        """One that a program misses when it copies its directory, and one that containers see."""
+        os.makedirs(path := f"{self.shared_memory()}/mpi-io", exist_ok=True)
+        return path, self.subfolder("mpi-io")
+
     def remove(self) -> None:
         remove_folder(f"{memory.SHARED}/{NAME}")
         try:

@@ -45,7 +45,7 @@ class WorkerPort:
             requests.Prepare: self._prepare,
             requests.Identify: node.identify,
             requests.Diagnose: self._diagnose,
-            requests.ListOutput: files.list_output,
+            requests.ListOutput: lambda: self.processes.with_joined(files.list_output()),
             requests.ListFiles: files.list_files,
             requests.Checksum: files.checksum,
             requests.FindUnsent: files.find_unsent,

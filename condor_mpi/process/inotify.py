@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
 import os
 import signal
@@ -15,7 +16,7 @@ from condor_mpi.process.linux import checked, libc
 ACCESS, MODIFY, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x8, 0x10, 0x20
 MOVED_FROM, MOVED_TO, CREATE, DELETE, MOVE_SELF = 0x40, 0x80, 0x100, 0x200, 0x800
 IS_FOLDER, ONCE = 0x40000000, 0x80000000
-_WATCH_ENDED, _DONT_FOLLOW = 0x8000, 0x2000000
+_OVERFLOW, _WATCH_ENDED, _DONT_FOLLOW = 0x4000, 0x8000, 0x2000000
 _EVENT = struct.Struct("=iIII")
 
 
@@ -27,9 +28,8 @@ class Inotify:
         self.descriptor = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self._paths: dict[int, str] = {}
         self._watches: dict[str, int] = {}
-
-    def count(self) -> int:
-        return len(self._paths)
+        self._group = 0
+        self.missed = False  # the kernel has dropped events, or refused a watch
 
     def watch(self, path: str, events: int) -> None:
         """A path that has gone is passed over, and so is one beyond the kernel's limit."""
@@ -38,6 +38,8 @@ class Inotify:
             if self._watches.get(path, number) != number:
                 self.forget(path)
             self._paths[number], self._watches[path] = path, number
+        elif ctypes.get_errno() in (errno.ENOSPC, errno.ENOMEM):
+            self.missed = True
 
     def forget(self, path: str) -> None:
         """Its events that have not been read yet are dropped too."""
@@ -54,6 +56,7 @@ class Inotify:
         while at < len(data):
             number, event, _, size = _EVENT.unpack_from(data, at)
             at += _EVENT.size + size
+            self.missed = self.missed or bool(event & _OVERFLOW)
             if (path := self._paths.get(number)) is None:
                 continue
             if event & _WATCH_ENDED:
@@ -69,6 +72,9 @@ class Inotify:
 
         The group 0 ends that.
         """
+        if group == self._group:
+            return
+        self._group = group
         # The signal is a harmless one until it is sure to go to that group.
         fcntl.fcntl(self.descriptor, fcntl.F_SETSIG, signal.SIGCONT)
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_NONBLOCK | (os.O_ASYNC if group else 0))

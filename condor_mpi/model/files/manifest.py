@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     copies: int = 1  # how many nodes wrote these very bytes; 0 for an input that is only listed
     shares: str = ""  # the name of a file that several nodes wrote, if this is one's part
     keep: bool = False  # the file that it replaces is always kept
+    joined: bool = False  # in a job that uses MPI-IO, the node wrote into a file that another began
 
     def same_content(self, other: Entry) -> bool:
         if self.kind != other.kind:

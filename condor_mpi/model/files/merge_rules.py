@@ -22,6 +22,7 @@ NO_BASE = "the file that they were sent has changed meanwhile"
 MERGES = (TAILS, ON_BASE, ON_ZEROS)
 
 _NONZERO = bytes([0, *[255] * 255])
+_TEXT = bytes(range(7, 256))
 
 
 def _number(data: bytes) -> int:
@@ -56,13 +57,15 @@ class Overlay:
         self.zeroed: set[int] = set()  # those with a zero in place of its data, or at their start
         # Beyond the base's end:
         self.gaps = any(part.holes and part.holes[-1] > base_size for part in parts)
+        self.gaps = self.gaps or any(part.joined for part in parts)
+        self.joined_data = False  # one wrote more than a log into a file that another began
         self.data_in_hole = False  # one has data where another has a hole
         self.data_in_lead = False  # or where another has only had zeros so far
 
     @property
     def shared(self) -> bool:
         """Whether the nodes plainly wrote at offsets, and not each from the start."""
-        return self.data_in_hole or self.data_in_lead
+        return self.data_in_hole or self.data_in_lead or self.joined_data
 
     @property
     def settled(self) -> bool:
@@ -81,6 +84,8 @@ class Overlay:
             mask = _nonzero(own, size) if old else data
             self.clash = self.clash or bool((changes ^ own) & changed & mask)
             changes, changed = changes | own, changed | mask
+            if part.joined and not self.joined_data:
+                self.joined_data = bool(block.translate(None, _TEXT))
             blank = extent ^ data
             zeros |= blank
             if mask & beyond != mask:

@@ -61,10 +61,13 @@ class RankCommands:
         )
         if rank == DRIVER:
             self.script_environment = environment
-        if adapter and containers.COMMANDS.intersection(map(os.path.basename, argv)):
+        contained = bool(containers.COMMANDS.intersection(map(os.path.basename, argv)))
+        if adapter and contained:
             environment = {**containers.RANK_DEFAULTS, **environment}
         if start.route_mpi_io:
-            environment = mpi_io.with_settings(environment, cwd, node.scratch.subfolder("mpi-io"))
+            environment = mpi_io.with_settings(
+                environment, cwd, node.scratch.hints_folders()[contained]
+            )
         if cwd != node.site.workdir:
             environment["PWD"] = cwd
             try:

@@ -19,7 +19,7 @@ from condor_mpi.node.ranks.ranks import Rank, Ranks
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.process import children, memory
 from condor_mpi.protocol.messages import Start
-from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted, Inspected
+from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted, Inspected, Listed
 from condor_mpi.protocol.tasks import Deadline, GaveUp, Task, unless
 from condor_mpi.transfer.scan import Folder
 
@@ -73,12 +73,15 @@ class NodeProcesses:
 
     def _go_on(self, group: int) -> Task[None]:
         yield lambda: not self._signalling
-        if not self._frozen and any(rank.pid == group and rank.running for rank in self._ranks()):
+        if not self._frozen and any(rank.pid == group for rank in self._ranks()):
             children.send_group(group, signal.SIGCONT)
 
     def unwatched(self, request: Any, work: Task[T]) -> Task[T]:
         """Carry out a request. What it does to files is not taken for a rank's doing."""
         return self._copies.excusing(request, work) if self._copies else work
+
+    def with_joined(self, listed: Listed) -> Listed:
+        return self._copies.with_joined(listed) if self._copies else listed
 
     def _chosen(self, launch: int) -> list[Ranks]:
         return [ranks for n, ranks in self.launches.items() if launch in (n, EVERY_LAUNCH)]

@@ -75,7 +75,7 @@ class Ranks:
     def _begin(self) -> Task[None]:
         try:
             if self._copies:
-                yield from self._copies.begin(self.has_mpi)
+                yield from self._copies.begin(self.has_mpi, self._start.route_mpi_io)
             self.launcher = yield from self._loop.in_thread(self._set_up)
         except (OSError, CondorMpiError) as error:
             self.closed, problem = True, f"could not be started: {error}"
@@ -139,6 +139,8 @@ class Ranks:
         given = start, number, self._adapter, from_launcher, rank.proxy.variables
         try:
             command = yield from loop.in_thread(lambda: self._commands.command(*given))
+            if self._copies and start.route_mpi_io and number == start.ranks[0]:
+                yield from self._copies.note_program(command.path)
             if self.closed:
                 rank.proxy.close()
                 return

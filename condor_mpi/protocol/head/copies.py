@@ -12,6 +12,7 @@ from condor_mpi.model import copies
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.outcome import FAILED, FINISHED, Outcome
+from condor_mpi.model.recent import Recent
 from condor_mpi.model.values import shown
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
@@ -27,8 +28,9 @@ class Copies:
         self._attempt, self._nodes = attempt, attempt.nodes
         self._changes: list[Deed] = []
         self._waiting: dict[int, int] = {}  # the number of each node's latest news
-        self._mpi_io = self._over = False
-        self._users: dict[tuple[bool, str], dict[int, str]] = {}  # of ompio, or a shared pointer
+        self._mpi_io = self._over = self._fell_behind = False
+        # Of ompio, or of a shared pointer.
+        self._users: Recent[tuple[bool, str], dict[int, str]] = Recent(copies.MOST_WATCHED)
         self._warned: set[str] = set()
         self._failure: Outcome | None = None
 
@@ -73,6 +75,16 @@ class Copies:
                 f"the program uses MPI-IO, but {here} cannot watch its copies of the files.",
                 f"ask the administrator to raise fs.inotify.max_user_instances, or {_SHARE}",
             )
+        if deed.kind == copies.FELL_BEHIND:
+            if not self._fell_behind:
+                self._fell_behind = True
+                self._attempt.port.record("watch-behind", node=deed.node)
+                self._attempt.port.say(
+                    f"warning: files change too fast on {here} for it to follow them all. A rank "
+                    "that reads what another node wrote may go unnoticed. "
+                    f"If the program does that, {_SHARE}"
+                )
+            return None
         if deed.kind in (copies.READ_STALE, copies.RENAMED_STALE):
             text = (
                 f"{here} {deed.kind} its own copy of {file}, which lacks what "
@@ -90,7 +102,7 @@ class Copies:
                 self._attempt.port.say(f"warning: {text} If that matters, {_SHARE}")
             return None
         ompio = deed.kind in (copies.OMPIO_FIRST, copies.OMPIO_OTHER)
-        users = self._users.setdefault((ompio, deed.path), {})
+        users = self._users[ompio, deed.path] = self._users.get((ompio, deed.path), {})
         if users.get(deed.node) != copies.OMPIO_OTHER:
             users[deed.node] = deed.kind
         if ompio and len(users) > 1 and copies.OMPIO_OTHER in users.values():

@@ -9,8 +9,9 @@ from contextlib import suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model import copies
-from condor_mpi.model.copies import Deed
-from condor_mpi.node.ranks.copies.own_changes import OwnChanges
+from condor_mpi.model.copies import MOST_WATCHED, Deed
+from condor_mpi.model.recent import Recent
+from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, OwnChanges
 from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
 
@@ -18,12 +19,12 @@ from condor_mpi.node.ranks.copies.stand_ins import StandIns
 class Directory:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self.changes = OwnChanges(site.workdir, {*site.ignored, *site.rules.reserved})
+        self.changes = OwnChanges(site.workdir, site.ignored.plus(*site.rules.reserved))
         self.stand_ins = StandIns(self.changes)
         self.reads: StaleReads | None = None  # most jobs never need it
         self.excused: Counter[str] = Counter()  # files that we are reading or replacing ourselves
         self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
-        self._put_off: dict[str, Deed] = {}
+        self._put_off: Recent[str, Deed] = Recent(MOST_WATCHED)
         self._seen: list[Deed] = []
 
     def _look(self) -> None:
@@ -44,6 +45,10 @@ class Directory:
         seen, self._seen = self._seen, []
         return seen
 
+    @property
+    def missed(self) -> bool:
+        return self.changes.notices.missed or bool(self.reads and self.reads.notices.missed)
+
     def watch_closely(self) -> list[Deed]:
         self._look()
         return [Deed(kind, path, self._site.node) for kind, path in self.changes.watch_closely()]
@@ -61,12 +66,15 @@ class Directory:
             if self._in_use and not self._site.in_place:
                 self.stand_ins.place_folder(path)
             return
+        if kind == copies.REMOVED_FOLDER:
+            self.stand_ins.withdraw_folder(path)
+            return
         if kind == copies.REMOVED:
             self._put_off.pop(path, None)
             if self.stand_ins.withdraw(path) and self.reads:
                 self.reads.unmark(path)
             return
-        if path in changes.own and kind != copies.WROTE_PART:
+        if changes.files.get(path) == OWN and kind != copies.WROTE_PART:
             return  # each has a whole file of its own
         if changes.closely and not self._site.in_place:
             if self._in_use:
@@ -74,20 +82,23 @@ class Directory:
             elif changes.size(path) < 0:
                 self._put_off[path] = deed._replace(kind=copies.WROTE_WHOLE)
         if changes.size(path) >= 0:
-            with suppress(OSError):
+            try:
                 self.reads = self.reads or StaleReads(self._site.workdir)
                 self.reads.mark(path, deed.node, changes.closely)
+            except OSError:
+                changes.notices.missed = True
 
     def set_in_use(self, on: bool) -> None:
         self._look()
         self._in_use = on
         if on:
-            put_off, self._put_off = self._put_off, {}
-            self.take_in(list(put_off.values()))
+            put_off = list(self._put_off.values())
+            self._put_off.clear()
+            self.take_in(put_off)
             return
         while self.changes.pointers:
             with suppress(OSError):
-                os.unlink(os.path.join(self._site.workdir, self.changes.pointers.pop()))
+                os.unlink(os.path.join(self._site.workdir, self.changes.pointers.popitem()[0]))
         for path in self.stand_ins.withdraw_all():
             if self.reads and path in self.reads.writers:
                 self._put_off[path] = Deed(copies.WROTE_WHOLE, path, self.reads.writers[path])
@@ -108,6 +119,5 @@ class Directory:
                     self.reads.mark(path, writer, self.changes.closely)
             if agreed:
                 self._put_off.pop(path, None)
-                self.changes.own.discard(path)
-                self.changes.blank.discard(path)
-                self.changes.expect_write(path)
+                self.changes.joined.discard(path)
+                self.changes.expect_write(path, FILLED)

@@ -6,129 +6,168 @@ MPI-IO, only changes to inputs are worth telling.
 
 from __future__ import annotations
 
+import heapq
 import os
+import stat
+import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from condor_mpi.model import copies
+from condor_mpi.model.copies import MOST_WATCHED
+from condor_mpi.model.files.manifest import MOST_FILES
+from condor_mpi.model.recent import Recent
 from condor_mpi.mpi import mpi_io
 from condor_mpi.process import inotify
 
-MOST_FILES = 2000  # of each sort. All jobs of one account share the kernel's limit on watches.
+# What we know of a name on this node.
+FILLED = "filled"  # it has or had content that began elsewhere, or that has been removed
+OWN = "own"  # its content began here
+BLANK = "blank"  # we made or emptied the file, and no rank has written it
+
+_MOST_EXPLORED = 20_000  # names, each time
 _NEW_NAME = inotify.CREATE | inotify.MOVED_TO
 _LOST_NAME = inotify.DELETE | inotify.MOVED_FROM
 Seen = tuple[str, str]  # a kind of deed, and a path
 
 
 class OwnChanges:
-    def __init__(self, root: str, ignored: Collection[str]) -> None:
-        self.root, self._ignored = root, ignored
+    def __init__(self, root: str, ignored: Container[str]) -> None:
+        self.root, self._ignored, self._began = root, ignored, time.time_ns()
         self.notices = inotify.Inotify(root)
         self.closely = False  # as for a job that uses MPI-IO
-        self.own: set[str] = set()  # files whose content began on this node
-        self.blank: set[str] = set()  # files that we made or emptied, and no rank has written
+        self.files: Recent[str, str] = Recent(MOST_WATCHED, self.notices.forget)
         self.lent: set[str] = set()  # folders that we made
-        self.pointers: set[str] = set()  # ROMIO's files, which it removes only if it gets that far
-        self._filled: set[str] = set()  # names that have had content here
-        self._folders: list[str] = []
-        self._untold: deque[str] = deque(maxlen=MOST_FILES)
-        for path in self._explore(""):
-            if len(self._filled) < MOST_FILES:
-                self.expect_write(path)
+        self.joined: set[str] = set()  # files that another node began, and a rank here wrote into
+        # ROMIO's files, which it removes only if it gets that far.
+        self.pointers: Recent[str, None] = Recent(MOST_WATCHED)
+        # For each folder below the top, whether a rank here made it.
+        self._folders: Recent[str, bool] = Recent(MOST_WATCHED, self.notices.forget)
+        for path, is_folder in self._explore("", new=False):
+            if not is_folder and len(self.files) < MOST_WATCHED:
+                self.expect_write(path, FILLED)
+
+    def _stat(self, path: str) -> os.stat_result | None:
+        try:
+            return os.lstat(os.path.join(self.root, path))
+        except OSError:
+            return None
 
     def size(self, path: str) -> int:
-        """It is -1 where there is no such file."""
-        try:
-            return os.lstat(os.path.join(self.root, path)).st_size
-        except OSError:
-            return -1
+        """It is -1 where there is no regular file."""
+        found = self._stat(path)
+        return found.st_size if found and stat.S_ISREG(found.st_mode) else -1
 
-    def expect_write(self, path: str) -> None:
-        self._filled.add(path)
+    def expect_write(self, path: str, state: str) -> None:
+        self.files[path] = state
         self.notices.watch(path, inotify.MODIFY | inotify.ONCE)
 
-    def _watch_folder(self, path: str) -> None:
-        closely = _LOST_NAME | inotify.CLOSE_WRITE
-        self.notices.watch(path, _NEW_NAME | (closely if self.closely else 0))
+    def _explore(self, top: str, new: bool) -> Iterator[tuple[str, bool]]:
+        """Watch the folders from `top` down. Yields each path, and whether it is a folder.
 
-    def _explore(self, top: str) -> Iterator[str]:
-        """Watch the folders from `top` down, and yield their files. Caches are a node's own."""
-        waiting = deque([top])
-        while waiting and len(self._folders) < MOST_FILES:
+        Hidden folders and caches are a node's own.
+        """
+        events = _NEW_NAME | _LOST_NAME | (inotify.CLOSE_WRITE if self.closely else 0)
+        waiting, names_left = deque([top]), _MOST_EXPLORED
+        for _ in range(MOST_WATCHED):
+            if not waiting:
+                return
             name = os.path.basename(folder := waiting.popleft())
             if name.startswith(".") or name == "__pycache__" or folder in self._ignored:
                 continue
-            self._folders.append(folder)
-            self._watch_folder(folder)
+            self.notices.watch(folder, events)
+            if folder:
+                self._folders[folder] = self._folders.get(folder, new) and folder not in self.lent
+                yield folder, True
             with suppress(OSError), os.scandir(os.path.join(self.root, folder)) as items:
-                for item in items:
-                    path = os.path.join(folder, item.name)
+                for _, item in zip(range(names_left), items):
+                    path, names_left = os.path.join(folder, item.name), names_left - 1
                     if item.is_dir(follow_symlinks=False):
                         waiting.append(path)
                     elif item.is_file(follow_symlinks=False) and path not in self._ignored:
-                        yield path
+                        yield path, False
+        self.notices.missed = self.notices.missed or bool(waiting)
 
     def watch_closely(self) -> list[Seen]:
-        """Returns the files that were made before."""
-        self.closely = True
-        for folder in self._folders:
-            self._watch_folder(folder)
-        made = [path for path in dict.fromkeys(self._untold) if self._is_file(path)]
-        self._filled.update(made)
-        self.own.update(made)
-        return [(copies.WROTE_WHOLE, path) for path in made]
-
-    def _is_file(self, path: str) -> bool:
-        whole = os.path.join(self.root, path)
-        return os.path.isfile(whole) and not os.path.islink(whole)
+        """Returns what was made before. It looks afresh, as events may have been dropped."""
+        self.closely, self.notices.missed = True, False
+        folders, made = [], []
+        for path, is_folder in self._explore("", new=True):
+            if is_folder:
+                folders += [(copies.MADE_FOLDER, path)] * self._folders[path]
+            elif path not in self.files and (found := self._stat(path)):
+                made += [(found.st_ctime_ns, path)] * (found.st_ctime_ns > self._began)
+        newest = [path for _, path in reversed(heapq.nlargest(MOST_WATCHED // 2, made))]
+        for path in newest:
+            self.expect_write(path, OWN)
+        return [*folders, *((copies.WROTE_WHOLE, path) for path in newest)]
 
     def look(self) -> list[Seen]:
         seen: list[Seen] = []
         for path, event in self.notices.events():
             if event & inotify.IS_FOLDER:
-                known = len(self._folders)
-                for inner in self._explore(path) if event & _NEW_NAME else ():
-                    seen += self._appeared(inner, inotify.MOVED_TO)
-                new = self._folders[known:]
-                seen += [(copies.MADE_FOLDER, name) for name in new if name not in self.lent]
+                seen += self._folder_changed(path, event)
             elif path.removesuffix(".tmp") in self._ignored:  # HTCondor rewrites some of its own
                 continue
             elif event & _NEW_NAME:
                 seen += self._appeared(path, event)
             elif event & inotify.MODIFY:
                 seen.append((self._written(path), path))
-            elif event & _LOST_NAME and path in self.own:
-                self.own.remove(path)
-                seen.append((copies.REMOVED, path))
-            elif event & inotify.CLOSE_WRITE and self.notices.count() < 3 * MOST_FILES:
-                self.notices.watch(path, inotify.MODIFY | inotify.ONCE)
-        return list(dict.fromkeys(seen))
+            elif event & _LOST_NAME:
+                seen += self._lost(path)
+            elif event & inotify.CLOSE_WRITE and path in self.files:
+                self.expect_write(path, self.files[path])
+        return list(reversed(dict.fromkeys(reversed(seen))))  # the last of each, for the order
+
+    def _folder_changed(self, top: str, event: int) -> list[Seen]:
+        if event & _LOST_NAME:
+            self.notices.forget(top)
+            return [(copies.REMOVED_FOLDER, top)] * self._folders.pop(top, False)
+        seen: list[Seen] = []
+        for path, is_folder in self._explore(top, new=True) if event & _NEW_NAME else ():
+            if is_folder:
+                seen += [(copies.MADE_FOLDER, path)] * self._folders[path]
+            elif self.files.get(path) != BLANK:
+                seen += self._appeared(path, inotify.MOVED_TO)
+        return seen
+
+    def _lost(self, path: str) -> list[Seen]:
+        self.joined.discard(path)
+        state = self.files.get(path)
+        if state == BLANK and not self._stat(path):
+            del self.files[path]
+        elif state == OWN and self.closely:
+            self.files[path] = FILLED
+            return [(copies.REMOVED, path)]
+        return []
 
     def _appeared(self, path: str, event: int) -> list[Seen]:
         if opened := mpi_io.file_opened_by_ompio(path):
             return [(copies.OMPIO_OTHER if opened[1] else copies.OMPIO_FIRST, opened[0])]
         if file := mpi_io.file_of_shared_pointer(path):
-            self.pointers.add(path)
+            self.pointers[path] = None
             return [(copies.APPENDED if self.size(file) > 0 else copies.SHARED_POINTER, file)]
-        if path in self.blank and self.size(path) == 0:
+        state = self.files.get(path)
+        if not (self.closely or state == FILLED):
             return []
-        again = path in self._filled and path not in self.blank
-        if not (self.closely or again):
-            self._untold.append(path)
-            return []
-        if self.size(path) >= 0 and not self._is_file(path):
-            return []
-        self.blank.discard(path)
-        self._filled.add(path)
-        self.own.add(path)
-        emptied = again and self.closely and event & inotify.CREATE
+        if state == BLANK and event & inotify.CREATE:
+            return []  # our own doing; a rank's write is an event of its own
+        if self.size(path) < 0 and self._stat(path):
+            return []  # a link, a pipe or the like
+        self.files[path] = OWN
+        emptied = self.closely and state in (FILLED, OWN) and event & inotify.CREATE
         return [(copies.EMPTIED if emptied else copies.WROTE_WHOLE, path)]
 
     def _written(self, path: str) -> str:
-        was_blank = path in self.blank
-        self.blank.discard(path)
-        if self.closely and self.size(path):
-            return copies.WROTE_MORE if path in self.own else copies.WROTE_PART
-        self.own.add(path)
-        return copies.EMPTIED if self.closely and not was_blank else copies.WROTE_WHOLE
+        state = self.files.get(path)
+        if not (self.closely and self.size(path)):
+            self.files[path] = OWN
+            self.joined.discard(path)
+            return copies.EMPTIED if self.closely and state != BLANK else copies.WROTE_WHOLE
+        if state == OWN:
+            return copies.WROTE_MORE
+        if state == BLANK and len(self.joined) < MOST_FILES:
+            self.joined.add(path)
+        self.files[path] = FILLED
+        return copies.WROTE_PART

@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from condor_mpi.model.copies import READ_STALE, RENAMED_STALE
+from condor_mpi.model.copies import MOST_WATCHED, READ_STALE, RENAMED_STALE
+from condor_mpi.model.recent import Recent
 from condor_mpi.process import inotify
 
 _CLOSELY = inotify.OPEN | inotify.CLOSE_NOWRITE | inotify.CLOSE_WRITE | inotify.MOVE_SELF
@@ -19,7 +20,8 @@ class StaleReads:
     def __init__(self, root: str) -> None:
         self._root = root
         self.notices = inotify.Inotify(root)
-        self.writers: dict[str, int] = {}  # for each stale file, a node that has changed it
+        # For each stale file, a node that has changed it.
+        self.writers: Recent[str, int] = Recent(MOST_WATCHED, self.unmark)
         self._read_at: dict[str, int] = {}  # its access time when it became stale
         self.opened: set[str] = set()  # since then, and not closed again
 
@@ -44,6 +46,8 @@ class StaleReads:
         found: dict[str, str] = {}
         closed = set()
         for path, event in self.notices.events():
+            if path not in self.writers:  # a folder has taken the file's name
+                continue
             if event & inotify.ACCESS or (event & inotify.CLOSE_NOWRITE and path in self.opened):
                 found.setdefault(path, READ_STALE)
             elif event & inotify.MOVE_SELF:

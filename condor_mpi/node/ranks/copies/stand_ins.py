@@ -10,13 +10,16 @@ import os
 import time
 from contextlib import suppress
 
-from condor_mpi.node.ranks.copies.own_changes import MOST_FILES, OwnChanges
+from condor_mpi.model.copies import MOST_WATCHED
+from condor_mpi.model.recent import Recent
+from condor_mpi.node.ranks.copies.own_changes import BLANK, FILLED, OwnChanges
 
 
 class StandIns:
     def __init__(self, changes: OwnChanges) -> None:
         self._changes = changes
-        self._made: dict[str, tuple[int, int]] = {}  # each one's inode and time, the oldest first
+        # Each one's inode and time.
+        self._made: Recent[str, tuple[int, int]] = Recent(MOST_WATCHED, self.withdraw)
 
     def place(self, path: str, empty: bool) -> None:
         """Without `empty`, a file that is there stays as it is."""
@@ -24,6 +27,7 @@ class StandIns:
         if not empty and changes.size(path) >= 0:
             return
         changes.notices.forget(path)
+        state = FILLED
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         with suppress(OSError):
             self.place_folder(os.path.dirname(path))
@@ -34,16 +38,12 @@ class StandIns:
                 found = os.fstat(descriptor)
             finally:
                 os.close(descriptor)
-            self._made[path] = found.st_ino, found.st_mtime_ns
-            changes.blank.add(path)
-            changes.own.discard(path)
-        changes.expect_write(path)
-        if len(self._made) > MOST_FILES:
-            self.withdraw(next(iter(self._made)))
+            self._made[path], state = (found.st_ino, found.st_mtime_ns), BLANK
+        changes.expect_write(path, state)
 
     def place_folder(self, path: str) -> None:
         names, lent = path.split("/"), self._changes.lent
-        for depth in range(len(names)) if path and len(lent) < MOST_FILES else ():
+        for depth in range(len(names)) if path and len(lent) < MOST_WATCHED else ():
             with suppress(OSError):
                 os.mkdir(os.path.join(self._changes.root, *names[: depth + 1]))
                 lent.add("/".join(names[: depth + 1]))
@@ -62,11 +62,17 @@ class StandIns:
         self._made.pop(path, None)
         return untouched
 
+    def withdraw_folder(self, path: str) -> None:
+        """It stays if a rank here has made it, or has put something into it."""
+        if path in self._changes.lent:
+            with suppress(OSError):
+                os.rmdir(os.path.join(self._changes.root, path))
+                self._changes.lent.remove(path)
+
     def withdraw_all(self) -> list[str]:
-        """Returns the files. A folder goes unless a rank has put something into it."""
+        """Returns the files."""
         withdrawn = [path for path in list(self._made) if self.withdraw(path)]
         for folder in sorted(self._changes.lent, reverse=True):
-            with suppress(OSError):
-                os.rmdir(os.path.join(self._changes.root, folder))
+            self.withdraw_folder(folder)
         self._changes.lent.clear()
         return withdrawn

@@ -1,9 +1,12 @@
 """Tell the head what the ranks do to this node's files, and hold them until the others know.
 
 A rank can write a file, pass a barrier and have another node read it, all before we have heard of
-the write. So from MPI_Init on, the kernel stops the node's first rank at each event, and we
+the write. So once the job uses MPI-IO, the kernel stops the node's first rank at each event, and we
 continue it when every node has taken the news in. No collective call can end without that rank.
-The time for these holds is limited, and tightly so until the job uses MPI-IO.
+The time for these holds is limited.
+
+Any other job is only observed, with one exception. MPI_File_open fails unseen on a node that lacks
+the file's folder. So a program that is linked to call it is briefly held for new folders too.
 """
 
 from __future__ import annotations
@@ -16,18 +19,19 @@ from typing import Any, Callable, TypeVar
 
 from condor_mpi.model import copies
 from condor_mpi.model.copies import Deed
+from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.copies.directory import Directory
 from condor_mpi.process import inotify
 from condor_mpi.protocol import messages, requests
-from condor_mpi.protocol.tasks import NEVER, Task, never
+from condor_mpi.protocol.tasks import NEVER, Task
 
 T = TypeVar("T")
 _LONGEST_WAIT = 10.0
 # All holds together may take so many seconds, and with MPI-IO also this share of the job's time.
 _WITHOUT_MPI_IO, _WITH_MPI_IO, _SHARE = 0.5, 10.0, 0.05
-_LOOK_AGAIN, _LATE_LOOKS, _REST = 0.5, 10, 0.02
+_LOOK_AGAIN, _LATE_LOOKS, _SHORTEST_REST, _LONGEST_REST = 0.5, 10, 0.02, 5.0
 
 
 class CopyWatch:
@@ -45,6 +49,7 @@ class CopyWatch:
         self._directory: Directory | None = None
         self._hints: inotify.Inotify | None = None
         self._ready = self._rung = self._mpi_io = self._holding = self._over = False
+        self._routed = self._linked = self._fell_behind = False
         self._group = 0
         self._told = self._passed_on = 0  # how many of our messages
         self._held_for = 0.0
@@ -57,10 +62,13 @@ class CopyWatch:
                     self._ready = True
                     with suppress(OSError):
                         self._directory = Directory(self._node.site)
-                        self._hints = inotify.Inotify(self._node.scratch.subfolder("mpi-io"))
-                        self._hints.watch("", inotify.ACCESS)
                     self._loop.post(self._ring)
-                return work(self._directory) if self._directory is not None else None
+                try:
+                    return work(self._directory) if self._directory is not None else None
+                except Exception:  # a fault of ours must not end a job that has no need of us
+                    if self._mpi_io:
+                        raise
+                    return None
 
         return self._loop.in_thread(run)
 
@@ -75,10 +83,25 @@ class CopyWatch:
         for notices in self._notices():
             self._loop.watch(notices.descriptor, None)
 
-    def begin(self, has_mpi: bool) -> Task[None]:
+    def begin(self, has_mpi: bool, routed: bool) -> Task[None]:
         """Before a launch starts any rank."""
-        yield from self._locked(lambda it: it.set_in_use(True) if has_mpi else None)
-        self._over = False
+
+        def begin(directory: Directory) -> None:
+            if has_mpi:
+                directory.set_in_use(True)
+            if routed and not self._hints:
+                with suppress(OSError):
+                    hints = inotify.Inotify("/")
+                    for folder in self._node.scratch.hints_folders():
+                        hints.watch(folder, inotify.ACCESS)
+                    self._hints = None if hints.missed else hints
+
+        yield from self._locked(begin)
+        self._over, self._routed = False, self._routed or routed
+        self._ring()
+
+    def note_program(self, path: str) -> Task[None]:
+        self._linked = yield from self._loop.in_thread(lambda: mpi_io.is_called_by(path))
 
     def hold(self, group: int) -> None:
         """Name the process group that is stopped at each event, or 0 for none."""
@@ -91,9 +114,8 @@ class CopyWatch:
     def _set_holding(self) -> None:
         if not (self._directory and self._hints):
             return
-        closely = self._directory.changes.closely
-        allowed = _WITH_MPI_IO + _SHARE * self._loop.now() if closely else _WITHOUT_MPI_IO
-        self._holding = bool(self._group) and self._held_for < allowed
+        closely, allowed = self._directory.changes.closely, self._time_for_holds()
+        self._holding = bool(self._group) and (closely or self._linked) and self._held_for < allowed
         self._hints.stop_on_events(0 if closely else self._group)
         self._directory.changes.notices.stop_on_events(self._group if self._holding else 0)
 
@@ -104,9 +126,9 @@ class CopyWatch:
             again = looks > 0 or (self._mpi_io and reads and reads.opened)
             rung = yield from tasks.until(lambda: self._rung, _LOOK_AGAIN if again else NEVER)
             began, self._rung, held = self._loop.now(), False, self._holding
-            yield from self._tell()
+            held = (yield from self._tell()) or held
             if held or self._mpi_io:
-                yield from self.settled(_LONGEST_WAIT if self._mpi_io else _WITHOUT_MPI_IO)
+                yield from self._settled()
                 self._held_for += self._loop.now() - began if held and rung else 0
                 self._set_holding()
             # The kernel sends its signal after the event, and so perhaps after we have answered.
@@ -114,28 +136,49 @@ class CopyWatch:
             if looks > 0:
                 yield from self._go_on(self._group)
             if not self._holding:
-                yield from tasks.until(never, _REST)
+                yield from self._rest(0 if self._mpi_io else self._loop.now() - began)
             for notices in self._notices():
                 self._loop.watch(notices.descriptor, self._ring)
 
-    def _tell(self) -> Task[None]:
-        def look(directory: Directory) -> tuple[list[Deed], bool]:
-            return directory.news(), self._hints is not None and bool(list(self._hints.events()))
+    def _rest(self, worked: float) -> Task[None]:
+        """However many files a job makes, we take only a small share of a CPU."""
+        if self._hints:  # a rank that has read them is waiting for us
+            self._loop.watch(self._hints.descriptor, self._ring)
+        seconds = min(max(worked / _SHARE, _SHORTEST_REST), _LONGEST_REST)
+        yield from self._loop.tasks.until(lambda: self._rung, seconds)
 
-        deeds, hints_read = (yield from self._locked(look)) or ([], False)
+    def _tell(self) -> Task[bool]:
+        """Returns whether a look at the hints has stopped a rank."""
+        # The hints come first: whatever the rank did before it read them is then among the news.
+        looks = [event for _, event in self._hints.events()] if self._hints else []
+        hints_read = any(not event & inotify.IS_FOLDER for event in looks)
+        deeds = (yield from self._locked(Directory.news)) or []
         first_use, self._mpi_io = hints_read and not self._mpi_io, self._mpi_io or hints_read
         if not self._holding:  # another node may have written since, and must not lose that
             whole = {copies.EMPTIED: copies.WROTE_WHOLE}
             deeds = [deed._replace(kind=whole.get(deed.kind, deed.kind)) for deed in deeds]
-        if not self._group:  # folders are passed on only for a program that may call MPI-IO
-            deeds = [deed for deed in deeds if deed.kind != copies.MADE_FOLDER]
+        if not (self._mpi_io or self._linked):
+            deeds = [deed for deed in deeds if deed.kind not in copies.OF_FOLDERS]
+        if not self._fell_behind and self._is_behind():
+            self._fell_behind = True
+            deeds.append(Deed(copies.FELL_BEHIND, "", self._node.site.node))
         if not self._over and (deeds or first_use):
             self._told += 1
             self._send(messages.FileNews(self._told, deeds, self._mpi_io))
+        return bool(looks)
 
-    def settled(self, patience: float = _LONGEST_WAIT) -> Task[None]:
+    def _is_behind(self) -> bool:
+        if not (self._directory and self._directory.changes.closely):
+            return False
+        return self._directory.missed or self._held_for >= self._time_for_holds()
+
+    def _time_for_holds(self) -> float:
+        closely = self._directory and self._directory.changes.closely
+        return _WITH_MPI_IO + _SHARE * self._loop.now() if closely else _WITHOUT_MPI_IO
+
+    def _settled(self) -> Task[None]:
         """Wait until the other nodes know what we have told."""
-        told = self._told
+        told, patience = self._told, _LONGEST_WAIT if self._mpi_io else _WITHOUT_MPI_IO
         if not (yield from self._loop.tasks.until(lambda: self._passed_on >= told, patience)):
             self._passed_on = told
 
@@ -144,7 +187,10 @@ class CopyWatch:
             self._mpi_io = True
             made = yield from self._locked(Directory.watch_closely)
             self._set_holding()
-            return [Deed(copies.UNWATCHED, "", self._node.site.node)] if made is None else made
+            self._ring()
+            if made is None or (self._routed and not self._hints):
+                return [Deed(copies.UNWATCHED, "", self._node.site.node)]
+            return made
         if isinstance(request, requests.TakeInChanges):
             yield from self._locked(lambda it: it.take_in(request.deeds))
             self._ring()
@@ -165,7 +211,7 @@ class CopyWatch:
         yield from self._locked(lambda it: it.excuse(paths))
         try:
             yield from self._tell()
-            yield from self.settled()
+            yield from self._settled()
             result = yield from work
         except BaseException:
             self._loop.tasks.start(end())
@@ -177,20 +223,29 @@ class CopyWatch:
         """Blocks."""
         return bool(self._directory and self._directory.stand_ins.is_one(path))
 
+    def with_joined(self, listed: requests.Listed) -> requests.Listed:
+        if not (joined := self._directory and self._directory.changes.joined):
+            return listed
+        entries = [e._replace(joined=True) if e.source in joined else e for e in listed.entries]
+        return listed._replace(entries=entries)
+
     def end(self, last: bool) -> Task[None]:
         """After the last launch of an MPI that runs here. `last` if nothing else runs either."""
         self.hold(0)
         yield from self._locked(lambda it: it.set_in_use(False))
         yield from self._tell()
-        if self._hints is None and (yield from self._loop.in_thread(self._hints_were_read)):
+        unwatched = self._routed and not self._hints
+        if unwatched and (yield from self._loop.in_thread(self._hints_were_read)):
             self._send(
                 messages.FileNews(0, [Deed(copies.UNWATCHED, "", self._node.site.node)], True)
             )
         self._over = last
 
     def _hints_were_read(self) -> bool:
-        with suppress(OSError), os.scandir(self._node.scratch.subfolder("mpi-io")) as items:
-            return any(item.stat().st_atime_ns > item.stat().st_mtime_ns for item in items)
+        with suppress(OSError):
+            folders = self._node.scratch.hints_folders()
+            found = [item.stat() for folder in folders for item in list(os.scandir(folder))]
+            return any(one.st_atime_ns > one.st_mtime_ns for one in found)
         return False
 
 
