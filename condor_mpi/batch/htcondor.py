@@ -72,6 +72,7 @@ class HTCondor(Site):
         origin = job.text("OrigIwd") or ""
         self.transferred = [*inputs, *(os.path.join(origin, path) for path in inputs)]
         names = None if self.in_place or self._script else htcondor_inputs.top_names(inputs)
+        self.input_names = () if self._script else names
         self._sandbox = Sandbox(self.workdir, job, environment, names)
         self._freed: list[str] = []
         given = job.text("Environment") or job.text("Env") or ""

@@ -41,7 +41,8 @@ class WorkerPort:
         self.commands = RankCommands(node, attempt)
         self.processes = NodeProcesses(loop, self.commands, reaper, files.folder, send)
         self._on_threads: dict[type, Callable[..., object]] = {
-            requests.HashInputs: self._hash_inputs,
+            requests.HashInputs: files.hash_inputs,
+            requests.InputChecksums: files.input_checksums,
             requests.Prepare: self._prepare,
             requests.Identify: node.identify,
             requests.Diagnose: self._diagnose,
@@ -103,10 +104,6 @@ class WorkerPort:
             return (yield from self.processes.copies.perform(request))
         work = self._loop.in_thread(partial(self._on_threads[type(request)], *request))
         return (yield from self.processes.unwatched(request, work))
-
-    def _hash_inputs(self) -> list[str]:
-        self._files.folder.hash_inputs(self._node.options.checkpoint)
-        return list(self._node.site.transferred)
 
     def _prepare(self, command: list[str], note_inputs: bool) -> requests.Prepared:
         self._files.check_keep_dir()

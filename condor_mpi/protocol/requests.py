@@ -13,7 +13,16 @@ EVERY_LAUNCH = 0
 
 
 class HashInputs(NamedTuple):
-    """Note what the node was sent. Answered with where on the access point that came from."""
+    """Note what the node was sent."""
+
+
+class InputsHashed(NamedTuple):
+    origins: Sequence[str]  # where on the access point it came from
+    digest: str  # of what InputChecksums would answer
+
+
+class InputChecksums(NamedTuple):
+    """Answered with the SHA-256 of each of the user's input files as it was sent, by path."""
 
 
 class Prepare(NamedTuple):

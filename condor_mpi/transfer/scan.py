@@ -34,7 +34,7 @@ class Folder:
         self._disposable = disposable  # a sandbox, whose permissions we may change
         self._inputs: dict[str, tuple[int, ...]] = {}
         self._unreadable: dict[str, str] = {}
-        self._sent: dict[str, changes.Sent] = {}
+        self.sent: dict[str, changes.Sent] = {}
         self.left_out: list[str] = []  # by the latest `owed`: each path, and why
 
     def walk(self, top: str = "", deep: bool = True, only: Sequence[str] = ()) -> Iterator[Found]:
@@ -84,7 +84,7 @@ class Folder:
                     if not found.st_mode & 0o200 and globs.matches(path, checkpoint):
                         os.chmod(os.path.join(self.root, path), found.st_mode | 0o200)
                         found = self._look(path)
-                    self._sent[path] = changes.as_sent(self.root, path, found)
+                    self.sent[path] = changes.as_sent(self.root, path, found)
 
     def note_inputs(self) -> None:
         self._inputs = {path: version(found) for path, found in self.walk()}
@@ -95,7 +95,7 @@ class Folder:
 
     def changed(self) -> Iterator[Found]:
         for path, found in self.walk():
-            before, now, sent = self._inputs.get(path), version(found), self._sent.get(path)
+            before, now, sent = self._inputs.get(path), version(found), self.sent.get(path)
             # A new hard link moves the change time too, so that alone proves no write.
             if before and before != now and before[:-1] == now[:-1] and sent:
                 with suppress(OSError):
@@ -113,7 +113,7 @@ class Folder:
         size, mode = found.st_size if kind == FILE else 0, found.st_mode & 0o777
         entry = Entry(path, name or path, kind, size, mode, int(found.st_mtime), self.node)
         if kind == FILE:
-            return changes.described(entry, self.root, found, self._sent.get(path))
+            return changes.described(entry, self.root, found, self.sent.get(path))
         if kind == FOLDER:
             return entry
         target = os.readlink(whole := os.path.join(self.root, path))

@@ -10,6 +10,7 @@ from support.simulation.scenario import AGAIN, FAULTS
 from condor_mpi.model.installation import MPICH, MVAPICH
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.protocol import messages, requests
+from condor_mpi.protocol.stop_deadlines import StopDeadlines
 
 ONCE_BROKEN = (12907,)
 SEEDS = (*range(900), *ONCE_BROKEN)
@@ -57,17 +58,19 @@ def test_a_stop_signal_shortens_the_grace_of_a_checkpoint_exit_that_is_under_way
     head, halts = world.head.protocol, []
 
     def signal_node_1():
+        world.nodes[1].signalled_at = world.time
         head.received(1, messages.Signalled(signal.SIGTERM, True, 10))
 
     def ask_all(request, deadline, real=head.attempt.nodes.ask_all):
-        halts.extend([(head.attempt.phase, request.grace)] * isinstance(request, requests.Halt))
+        if isinstance(request, requests.Halt):
+            halts.append((head.attempt.phase, request.grace))
         return real(request, deadline)
 
     head.attempt.nodes.ask_all = ask_all
     world.faults.append("evict")
     world.nodes[0].after(5, signal_node_1)
     world.run()
-    assert halts[0] == ("running", 6.5)
+    assert halts[0] == ("running", StopDeadlines.of(10, OPTIONS.grace).grace)
 
 
 def _sound_world(**details):

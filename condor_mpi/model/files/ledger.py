@@ -1,6 +1,7 @@
 """What earlier attempts left in the spool, and what that means for this one.
 
 started     attempt, completions
+inputs      attempt, completions, digest   what its nodes were sent
 checkpoint  attempt, number, digest, since   `since` is the first attempt that led to it
 armed       attempt, requeue             a set exists, so a sudden end requeues the job
 used        attempt, usage               so far

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import posixpath
 from contextlib import suppress
@@ -16,7 +17,7 @@ from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 from condor_mpi.node.files.sharing import SharingFolder
 from condor_mpi.node.scratch import NAME, Scratch
-from condor_mpi.protocol.requests import Listed
+from condor_mpi.protocol.requests import InputsHashed, Listed
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.local_files import LocalFiles
 
@@ -41,6 +42,23 @@ class FileHandlers:
     def check_keep_dir(self) -> None:
         if self._options.keep_dir and not self._site.in_place:
             self._keeper.check()
+
+    def hash_inputs(self) -> InputsHashed:
+        self.folder.hash_inputs(self._options.checkpoint)
+        digest = hashlib.sha256(repr(sorted(self.input_checksums().items())).encode())
+        return InputsHashed(self._site.transferred, digest.hexdigest())
+
+    def input_checksums(self) -> dict[str, str]:
+        """Run records and the job's own log grow all the time, so they do not count."""
+        site = self._site
+        logs = {posixpath.basename(path) for path in site.rules.reserved}
+        return {
+            path: sent.sha256
+            for path, sent in self.folder.sent.items()
+            if (names := path.split("/"))[-1] not in logs
+            and RECORDS not in names
+            and (site.input_names is None or names[0] in site.input_names)
+        }
 
     def list_output(self) -> Listed:
         site = self._site

@@ -10,14 +10,14 @@ from condor_mpi.model.installation import Installation
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.files.inputs import check_inputs
 from condor_mpi.protocol.head.meeting import refuse
-from condor_mpi.protocol.head.nodes import NodeError
 from condor_mpi.protocol.tasks import Task
 
 
 def prepare(attempt: Attempt) -> Task[Installation | None]:
     """Returns node 0's MPI, if the job uses one."""
-    yield from _hash_inputs(attempt)
+    yield from check_inputs(attempt)
     if attempt.outcome:
         return None
     # Where all nodes share the job's directory, nothing is sent and so nothing is compared.
@@ -45,18 +45,6 @@ def prepare(attempt: Attempt) -> Task[Installation | None]:
                 CondorMpiError(f"the nodes have different MPIs: {where}.", next_step=step)
             )
     return mpi
-
-
-def _hash_inputs(attempt: Attempt) -> Task[None]:
-    """Before the setup scripts, which may change what was sent."""
-    nodes = attempt.nodes
-    asked = {n: requests.HashInputs() for n, member in nodes.members.items() if not member.in_place}
-    try:
-        answers = yield from nodes.ask(asked, attempt.for_files()).results(attempt.decided)
-    except NodeError as error:
-        attempt.refuse(CondorMpiError(f"the inputs could not be read: {error.message}."))
-    else:
-        attempt.inputs.update(*answers.values())
 
 
 def _pass_on(printed: Mapping[int, str], attempt: Attempt) -> None:

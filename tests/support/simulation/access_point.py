@@ -18,6 +18,9 @@ class File(NamedTuple):
     mtime: int
 
 
+EARLIER_RESULT = File("the result of an earlier job", 0)
+
+
 class Blocked(BaseException):
     """The call does not return for now. It has done nothing, so its thread starts afresh later."""
 

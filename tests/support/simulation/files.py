@@ -62,7 +62,7 @@ class Files:
         return requests.Prepared("same", mpi)
 
     def _hash_inputs(self):
-        return []
+        return requests.InputsHashed([], "")
 
     def _list_files(self, paths, deep):
         return entries_of({path: file for path in paths if (file := self.read(path))}, 0)

@@ -3,7 +3,7 @@
 import random
 from itertools import count
 
-from support.simulation.access_point import AccessPoint, File
+from support.simulation.access_point import EARLIER_RESULT, AccessPoint, File
 from support.simulation.world import World
 
 
@@ -11,6 +11,8 @@ class Job:
     def __init__(self, scenario):
         self.scenario, self.die = scenario, random.Random(f"job {scenario.seed}")
         self.access_point = AccessPoint()
+        if scenario.earlier_result:
+            self.access_point.files["f0"] = EARLIER_RESULT
         self.attempts = []
         self.completions = 0
         self.checkpoint_exits = 0

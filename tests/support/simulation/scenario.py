@@ -56,6 +56,7 @@ class Scenario:
     script: tuple = ()  # methods of `Driver`
     damage: float = 0  # the chance that a stored set or a kept copy is damaged between attempts
     shared_keep_dir: bool = False
+    earlier_result: bool = False  # an earlier job has left a file that rank 0 writes too
     latest_end: float = 900  # of an attempt
 
 
@@ -74,6 +75,7 @@ def draw(seed):
     scenario.commands = [_commands(scenario, die) for _ in range(scenario.attempts)]
     if scenario.attempts > 1 and die.random() < 0.3:
         _leave_something_behind(scenario, die)
+    scenario.earlier_result = not scenario.in_place and die.random() < 0.3
     return scenario
 
 

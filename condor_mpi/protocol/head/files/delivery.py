@@ -209,9 +209,8 @@ class Delivery:
             lines.append(f"All are named in {self._attempt.facts.paths.events}.")
         lines.append("Cause: " + some(f"{self._nodes.name(n)}: {w}" for n, w in problems.items()))
         if not kept:
-            return Problem(
-                "\n".join((*lines, "No copy was kept; with --keep-dir there would be one."))
-            )
+            step = "`condor-mpi doctor --probe` shows which hosts can keep one; see --keep-dir."
+            return Problem("\n".join((*lines, "No copy was kept.")), step)
         step = "ask the administrator to recover them (condor-mpi kept --help)."
         return Problem("\n".join((*lines, f"Kept copies: {some(kept, 64)}")), step)
 

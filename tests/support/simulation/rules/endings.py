@@ -2,6 +2,7 @@
 
 from condor_mpi.model.outcome import LIMIT, exit_code_of
 from condor_mpi.protocol import requests
+from support.simulation.access_point import EARLIER_RESULT
 from support.simulation.agenda import require
 from support.simulation.scenario import AGAIN
 
@@ -54,6 +55,10 @@ def _last_run(world):
 def check(world):
     first, stored = world.nodes[0], world.job.access_point
     computing = world.job.attempts[world.restart_rules.computed_in - 1]
+    if world.scenario.earlier_result:
+        require(EARLIER_RESULT in stored.files.values(), "an earlier result was destroyed")
+        untouched = stored.files["f0"] == EARLIER_RESULT
+        require(untouched or stored.lines("final"), "an unfinished attempt replaced a file")
     if world.exit_code == 0:
         ranks, scenario = _last_run(computing), world.scenario
         size = 1 if world.options.script else scenario.cpus * scenario.nodes
