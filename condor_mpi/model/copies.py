@@ -6,6 +6,7 @@ from condor_mpi.model.tuples import NamedTuple
 
 # Files or folders of each sort. All jobs of one account share the kernel's limit on watches.
 MOST_WATCHED = 1000
+START_SIZE = 4096  # how much of a file the nodes compare while the program runs
 
 # What a node did to its copy. The other nodes are told.
 WROTE_WHOLE = "wrote whole"  # it made the file from nothing

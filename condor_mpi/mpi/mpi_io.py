@@ -18,6 +18,8 @@ _SITE_HINTS = "/etc/romio-hints"
 _HINTS = b"romio_no_indep_rw true\ncb_nodes 1\nromio_ds_write disable\n"
 # ROMIO has 10. A priority leaves ompio to those who choose it, or have nothing else.
 _PREFER_ROMIO = {"OMPI_MCA_io_ompio_priority": "1", "OMPI_MCA_io_ompio_delete_priority": "1"}
+# Otherwise Intel MPI takes every disk for NFS, where each rank does its own reading and writing.
+_DETECT_FILE_SYSTEM = {"I_MPI_EXTRA_FILESYSTEM": "on"}
 # How a compiled program begins to use MPI-IO, itself or through HDF5 or netCDF.
 _CALLS = (b"mpi_file_open", b"h5pset_fapl_mpio", b"ncmpi_create", b"nc_create_par")
 _IMPORTS_END = 1 << 20  # the linker puts the names of a program's imports near its start
@@ -44,7 +46,7 @@ def with_settings(environment: Mapping[str, str], cwd: str, folder: str) -> dict
     path = f"{folder}/hints-{zlib.crc32(hints):x}"
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
         copy.write(hints)
-    return {**_PREFER_ROMIO, **environment, "ROMIO_HINTS": path}
+    return {**_PREFER_ROMIO, **_DETECT_FILE_SYSTEM, **environment, "ROMIO_HINTS": path}
 
 
 def file_of_shared_pointer(path: str) -> str:

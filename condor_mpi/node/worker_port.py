@@ -98,9 +98,7 @@ class WorkerPort:
             return (yield from self.processes.pause(request.on))
         if isinstance(request, requests.Inspect):
             return (yield from self.processes.inspect())
-        if isinstance(
-            request, (requests.WatchMpiIo, requests.TakeInChanges, requests.NewsPassedOn)
-        ):
+        if isinstance(request, requests.ABOUT_COPIES):
             return (yield from self.processes.copies.perform(request))
         work = self._loop.in_thread(partial(self._on_threads[type(request)], *request))
         return (yield from self.processes.unwatched(request, work))

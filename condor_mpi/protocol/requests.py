@@ -98,8 +98,22 @@ class TakeInChanges(NamedTuple):
     deeds: Sequence[Deed]
 
 
+class ReadStarts(NamedTuple):
+    """Answered with a FileStart for each path at which the node began or joined a file."""
+
+    paths: Sequence[str]
+
+
+class FileStart(NamedTuple):
+    data: bytes
+    joined: bool  # as in an Entry
+
+
 class NewsPassedOn(NamedTuple):
     number: int  # of the node's latest FileNews that all others have taken in
+
+
+ABOUT_COPIES = (WatchMpiIo, TakeInChanges, ReadStarts, NewsPassedOn)
 
 
 class Inspect(NamedTuple):

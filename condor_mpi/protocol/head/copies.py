@@ -13,9 +13,10 @@ from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.outcome import FAILED, FINISHED, Outcome
 from condor_mpi.model.recent import Recent
-from condor_mpi.model.values import shown
+from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.early_clash import EarlyClash
 from condor_mpi.protocol.messages import FileNews
 from condor_mpi.protocol.tasks import Task
 
@@ -33,6 +34,7 @@ class Copies:
         self._users: Recent[tuple[bool, str], dict[int, str]] = Recent(copies.MOST_WATCHED)
         self._warned: set[str] = set()
         self._failure: Outcome | None = None
+        self._early_clash = EarlyClash(attempt)
 
     def receive(self, node: int, news: FileNews) -> None:
         self._mpi_io = self._mpi_io or news.mpi_io
@@ -43,10 +45,24 @@ class Copies:
         for deed in () if self._over else deeds:
             if deed.kind in copies.CHANGES:
                 self._changes.append(deed)
-            elif (problem := self._judge(deed)) and not self._failure:
-                text, step = problem
-                self._failure = Outcome(FAILED, OUR_FAILURE, text, deed.node, next_step=step)
-                self._attempt.conclude(self._failure)
+                self._early_clash.note(deed)
+            elif problem := self._judge(deed):
+                self._fail(problem, deed.node)
+
+    def _fail(self, problem: Problem, node: int | None) -> None:
+        if not self._failure:
+            text, step = problem
+            self._failure = Outcome(FAILED, OUR_FAILURE, text, node, next_step=step)
+            self._attempt.conclude(self._failure)
+
+    def _end_at_a_clash(self) -> Task[None]:
+        if (found := (yield from self._early_clash.find())) and not self._attempt.outcome:
+            text = (
+                f"nodes {some(found[1])} wrote different bytes to the same place in "
+                f"{shown(found[0])}, so their copies cannot be merged."
+            )
+            step = f"in parallel HDF5, do not flush or reopen the file; or {_SHARE}"
+            self._fail(Problem(text, step), None)
 
     def pass_on(self) -> Task[None]:
         attempt, nodes, closely = self._attempt, self._nodes, False
@@ -59,6 +75,7 @@ class Copies:
             if self._mpi_io and not closely:
                 closely = True
                 attempt.port.record("mpi-io")
+                attempt.tasks.start(self._end_at_a_clash())
                 made = yield from ask(dict.fromkeys(nodes.one_per_directory, requests.WatchMpiIo()))
                 self._take([deed for deeds in made.values() for deed in deeds])
             waiting, changes = self._waiting, _without_repeats(self._changes)

@@ -85,6 +85,8 @@ int main(int argc, char **argv) {
                       MPI_INFO_NULL, &file);
         if (IS("write_all") || IS("sync_read"))
             MPI_File_write_at_all(file, at, mine, SIZE, MPI_BYTE, &status);
+        if (IS("last") && rank == ranks - 1)
+            MPI_File_write_at(file, 0, mine, SIZE, MPI_BYTE, &status);
         if (IS("write") || IS("own")) MPI_File_write_at(file, at, mine, SIZE, MPI_BYTE, &status);
         if (IS("update")) MPI_File_write_at(file, at + 6, mine, SIZE, MPI_BYTE, &status);
         if (IS("shorter")) {

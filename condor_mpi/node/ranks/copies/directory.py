@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model import copies
@@ -14,6 +14,7 @@ from condor_mpi.model.recent import Recent
 from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, OwnChanges
 from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
+from condor_mpi.protocol.requests import FileStart
 
 
 class Directory:
@@ -87,6 +88,21 @@ class Directory:
                 self.reads.mark(path, deed.node, changes.closely)
             except OSError:
                 changes.notices.missed = True
+
+    def read_starts(self, paths: Sequence[str]) -> dict[str, FileStart]:
+        starts, flags = {}, os.O_NOATIME | os.O_NOFOLLOW | os.O_NONBLOCK
+        for path in paths:
+            self._look()
+            joined = path in self.changes.joined
+            if joined or self.changes.files.get(path) == OWN:
+                unseen = self.reads.looking_away(path) if self.reads else nullcontext()
+                with suppress(OSError), unseen:
+                    descriptor = os.open(os.path.join(self._site.workdir, path), flags)
+                    try:
+                        starts[path] = FileStart(os.read(descriptor, copies.START_SIZE), joined)
+                    finally:
+                        os.close(descriptor)
+        return starts
 
     def set_in_use(self, on: bool) -> None:
         self._look()

@@ -7,7 +7,8 @@ read that came before the change is never blamed.
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from condor_mpi.model.copies import MOST_WATCHED, READ_STALE, RENAMED_STALE
 from condor_mpi.model.recent import Recent
@@ -36,6 +37,15 @@ class StaleReads:
         self.writers.pop(path, None)
         self._read_at.pop(path, None)
         self.opened.discard(path)
+
+    @contextmanager
+    def looking_away(self, path: str) -> Iterator[None]:
+        self.notices.forget(path)
+        try:
+            yield
+        finally:
+            if path in self.writers:
+                self.mark(path, self.writers[path], closely=True)
 
     def look(self) -> list[tuple[str, str, int]]:
         """Returns a kind of deed, the path and the writer. Each file is reported once.

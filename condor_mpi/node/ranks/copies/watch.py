@@ -182,7 +182,11 @@ class CopyWatch:
         if not (yield from self._loop.tasks.until(lambda: self._passed_on >= told, patience)):
             self._passed_on = told
 
-    def perform(self, request: Any) -> Task[Sequence[Deed]]:
+    def perform(self, request: Any) -> Task[object]:
+        if isinstance(request, requests.ReadStarts):
+            starts = yield from self._locked(lambda it: it.read_starts(request.paths))
+            self._ring()
+            return starts or {}
         if isinstance(request, requests.WatchMpiIo):
             self._mpi_io = True
             made = yield from self._locked(Directory.watch_closely)
