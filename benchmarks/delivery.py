@@ -3,8 +3,9 @@
     PYTHONPATH=tests .venv/bin/python benchmarks/delivery.py
     PYTHONPATH=tests .venv/bin/python benchmarks/delivery.py --mib 4200 --files 10000 100000
 
-A time runs from the program's last instruction to the job's "terminated" event, and is the best
-of `--repeat` jobs, which take turns. Every delivered file is compared with what was written.
+A time runs from the program's last instruction to the job's "terminated" event. It is the median of
+`--repeat` jobs, which take turns. Ours are a plain submit file and `condor-mpi submit`.
+Every delivered file is compared with what was written.
 CPU time is that of the whole job on both hosts, less the program's; a busy machine moves it less.
 """
 
@@ -15,6 +16,7 @@ import hashlib
 import os
 import shutil
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from measuring import Supervisor
@@ -23,11 +25,11 @@ from support.jobs import events
 
 WRITER = """#!/usr/bin/python3
 import hashlib, os, sys, time
-count, size = map(int, sys.argv[1:])
+folder, count, size = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 digest, block = hashlib.sha256(), os.urandom(min(size, 1 << 20))
-os.mkdir("data")
+os.makedirs(folder, exist_ok=True)
 for number in range(count):
-    with open(f"data/{number:07}", "wb") as file:
+    with open(f"{folder}/{number:07}", "wb") as file:
         for offset in range(0, size, len(block)):
             piece = b"%016d" % (number + offset) + block[16:]
             file.write(piece)
@@ -37,6 +39,7 @@ for number in range(count):
 print(time.time(), time.process_time(), digest.hexdigest())
 """
 SMALL = 1024
+THEIRS, PLAIN, SUBMIT = "HTCondor", "a plain submit file", "condor-mpi submit"
 
 
 class Figure(NamedTuple):
@@ -54,51 +57,54 @@ def cpu_of_ended_jobs(pool: Pool) -> float:
         return (int(fields[15]) + int(fields[16])) / os.sysconf("SC_CLK_TCK")
 
     wait_until(lambda: not table("condor_shadow", "condor_starter"), 600)
+    wait_until(lambda: not pool.as_user("condor_q", "-af", "ClusterId").stdout, 600)
     return sum(children(each.host, each.pid) for each in table("condor_schedd", "condor_startd"))
 
 
 def checksum(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.glob("[0-9]" * 7)):
         with open(path, "rb") as file:
             while piece := file.read(1 << 20):
                 digest.update(piece)
     return digest.hexdigest()
 
 
-def measure(pool: Pool, ours: bool, count: int, size: int) -> Figure:
+def measure(pool: Pool, how: str, folder: str, count: int, size: int) -> Figure:
     job_dir, before = pool.workdir(), cpu_of_ended_jobs(pool)
     (job_dir / "write").write_text(WRITER)
     (job_dir / "write").chmod(0o755)
-    if ours:
-        words = ["--per-node", "./write", count, size]
+    words = ["--per-node", "./write", folder, count, size]
+    if how == SUBMIT:
+        job = pool.job(pool.cli("submit", "-N", 1, *words, cwd=job_dir).stdout.strip(), job_dir)
+    elif how == PLAIN:
         job = pool.submit(job_dir, words, nodes=1, transfer_input_files="write")
     else:
-        lines = {"executable": "write", "transfer_output_files": "data"}
-        job = pool.submit(job_dir, [count, size], nodes=1, **lines)
-    peak = Supervisor(job, 0).follow_peak() if ours and count == 1 else 0
+        lines = {"executable": "write", "transfer_output_files": folder.strip(".") or None}
+        job = pool.submit(job_dir, words[2:], nodes=1, **lines)
+    peak = 0 if how == THEIRS else Supervisor(job, 0).follow_peak()
     result = job.wait(3600)
     written, own_cpu, expected = result.stdout.split()
-    assert (result.exit_code, result.starts, checksum(job_dir / "data")) == (0, 1, expected)
-    shutil.rmtree(job_dir / "data")
+    assert (result.exit_code, result.starts, checksum(job_dir / folder)) == (0, 1, expected)
     seconds = job.events(events.TERMINATED)[0].time - float(written)
-    return Figure(seconds, cpu_of_ended_jobs(pool) - before - float(own_cpu), peak)
+    cpu_seconds = cpu_of_ended_jobs(pool) - before - float(own_cpu)
+    shutil.rmtree(job_dir)
+    return Figure(seconds, cpu_seconds, peak)
 
 
-def compare(pool: Pool, title: str, count: int, size: int, repeat: int) -> None:
-    pairs = [[measure(pool, ours, count, size) for ours in (False, True)] for _ in range(repeat)]
-    theirs, ours = (min(figures) for figures in zip(*pairs))
-    extra = f"{ours.seconds / count * 1000:.2f} ms a file"
-    if count == 1:
-        extra = (
-            f"throughput x{theirs.seconds / ours.seconds:.2f}, peak {ours.peak_megabytes:.0f} MB"
-        )
-    print(
-        f"{title:>14}  HTCondor {theirs.seconds:6.2f} s  condor-mpi {ours.seconds:6.2f} s  "
-        f"time x{ours.seconds / theirs.seconds:.2f}, {extra}; "
-        f"CPU {theirs.cpu_seconds:.1f} s and {ours.cpu_seconds:.1f} s",
-        flush=True,
-    )
+def compare(pool: Pool, title: str, repeat: int, *output: object) -> None:
+    ways = THEIRS, PLAIN, SUBMIT
+    rounds = [[measure(pool, how, *output) for how in ways] for _ in range(repeat)]
+    print(title)
+    for number, how in enumerate(ways):
+        figures = [each[number] for each in rounds]
+        seconds, cpu_seconds, _ = map(median, zip(*figures))
+        line = f"  {how:<20}{seconds:7.2f} s, CPU {cpu_seconds:5.1f} s"
+        if how != THEIRS:
+            ratios = [each[number].seconds / each[0].seconds for each in rounds]
+            line += f", time x{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            line += f", peak {max(figure.peak_megabytes for figure in figures):.0f} MB"
+        print(line, flush=True)
 
 
 def main() -> None:
@@ -108,12 +114,14 @@ def main() -> None:
     parser.add_argument("--mib", type=int, nargs="*", default=[200, 2048], help="one file each")
     parser.add_argument("--files", type=int, nargs="*", default=[10_000], help="of 1 KiB each")
     parser.add_argument("--repeat", type=int, default=1)
+    parser.add_argument("--flat", action="store_true", help="write into no folder of their own")
     arguments = parser.parse_args()
+    folder = "." if arguments.flat else "data"
     with Pool(hosts=1, pythons={}) as pool:
         for mib in arguments.mib:
-            compare(pool, f"{mib} MiB", 1, mib << 20, arguments.repeat)
+            compare(pool, f"{mib} MiB", arguments.repeat, folder, 1, mib << 20)
         for count in arguments.files:
-            compare(pool, f"{count} files", count, SMALL, arguments.repeat)
+            compare(pool, f"{count} files", arguments.repeat, folder, count, SMALL)
 
 
 if __name__ == "__main__":

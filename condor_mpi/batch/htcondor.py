@@ -64,6 +64,7 @@ class HTCondor(Site):
         self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"
         self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
         self.rules = htcondor_output.rules(job, self.in_place)
+        self.companion = htcondor_inputs.companion(job)
         self._script = None
         if runs_a_script(job, self.workdir):
             self._script = ScriptCall(self.scratch, self.workdir)

@@ -16,16 +16,15 @@ from condor_mpi.model.values import shown, some
 
 ORIGINS = "CondorMpiOrigins"  # PLACE=PATH for each place on the nodes that stands for a path
 PLACES = "CondorMpiPlaces"  # folders to make, which end in a slash, and where to move inputs
+COMPANION = "CondorMpiCompanion"  # the inbox of the job's companion on the access point
+
+
+def escaped(path: str) -> str:
+    return re.sub(rb"[^\w./+-]", lambda byte: b"%%%02X" % ord(byte[0]), os.fsencode(path)).decode()
 
 
 def encode(origins: Mapping[str, str], places: Iterable[str]) -> dict[str, str]:
     """The attributes that are needed, as literals with nothing that a submit file would expand."""
-
-    def escaped(path: str) -> str:
-        return re.sub(
-            rb"[^\w./+-]", lambda byte: b"%%%02X" % ord(byte[0]), os.fsencode(path)
-        ).decode()
-
     pairs = (f"{escaped(place)}={escaped(path)}" for place, path in origins.items())
     texts = {ORIGINS: " ".join(pairs), PLACES: " ".join(map(escaped, places))}
     return {name: f'"{text}"' for name, text in texts.items() if text}
@@ -34,6 +33,10 @@ def encode(origins: Mapping[str, str], places: Iterable[str]) -> dict[str, str]:
 def _decoded(word: str) -> str:
     raw = re.sub(rb"%([0-9A-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(word))
     return os.fsdecode(raw)
+
+
+def companion(job: ads.Ad) -> str:
+    return _decoded(job.text(COMPANION) or "")
 
 
 def origins(job: ads.Ad) -> list[tuple[str, str]]:

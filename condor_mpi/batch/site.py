@@ -58,6 +58,7 @@ class Site:
     transferred: Sequence[str] = ()  # where the inputs, the executable and stdin's file came from
     # The names at the top of the working directory that surely are inputs. None stands for all.
     input_names: Collection[str] | None = ()
+    companion = ""  # its inbox on the access point, if the job has one
     warnings: Sequence[str] = ()  # for node 0 to pass on
     call = 0  # which call of the wrapper this is, if the job's executable is the user's own script
     made_by_script: Collection[str] = ()  # paths that are there at the start, and yet are output

@@ -20,11 +20,16 @@ else:
         def __init_subclass__(cls):
             cls._fields = tuple(getattr(cls, "__annotations__", ()))
             cls._field_defaults = {n: vars(cls)[n] for n in cls._fields if n in vars(cls)}
-            for place, name in enumerate(cls._fields):
+            cls._defaults = tuple(cls._field_defaults.values())
+            cls._places = {name: place for place, name in enumerate(cls._fields)}
+            for name, place in cls._places.items():
                 setattr(cls, name, property(itemgetter(place)))
 
         def __new__(cls, /, *values, **named):
-            if named or len(values) != len(cls._fields):
+            missing = len(cls._fields) - len(values)
+            if not named and 0 < missing <= len(cls._defaults):
+                values += cls._defaults[-missing:]
+            elif named or missing:
                 rest, given = cls._fields[len(values) :], {**cls._field_defaults, **named}
                 if not rest or not named.keys() <= set(rest) <= given.keys():
                     raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields) or 'nothing'}")
@@ -42,7 +47,10 @@ else:
             return dict(zip(self._fields, self))
 
         def _replace(self, /, **named):
-            values = tuple(map(named.pop, self._fields, self))
-            if named:
-                raise TypeError(f"{type(self).__name__} has no {', '.join(named)}")
+            values = list(self)
+            try:
+                for name, value in named.items():
+                    values[self._places[name]] = value
+            except KeyError as error:
+                raise TypeError(f"{type(self).__name__} has no {error.args[0]}") from None
             return tuple.__new__(type(self), values)

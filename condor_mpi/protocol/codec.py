@@ -8,6 +8,7 @@ from typing import Any
 
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.files.entries import PackedEntries
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
@@ -22,7 +23,7 @@ _TYPES: dict[str, Any] = {
         Deed, Installation, Entry, NodeUsage, Problem, RankEnd, Usage,
     )
     if isinstance(kind, type) and hasattr(kind, "_fields")
-}  # fmt: skip
+} | {"PackedEntries": PackedEntries}  # fmt: skip
 
 
 def encode(message: object) -> bytes:
@@ -32,6 +33,8 @@ def encode(message: object) -> bytes:
         if isinstance(value, (list, tuple)):
             items = [item if isinstance(item, (str, int)) else plain(item) for item in value]
             return items if type(value) in (list, tuple) else {type(value).__name__: items}
+        if isinstance(value, PackedEntries):
+            return {"PackedEntries": [len(value), plain(value.blocks)]}
         if isinstance(value, dict):
             return {"dict": plain(list(value.items()))}
         if isinstance(value, bytes):

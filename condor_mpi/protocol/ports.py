@@ -20,7 +20,9 @@ class JobDirectory(Protocol):
 
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey: ...
 
-    def choose_staging(self, attempt: int, entries: Sequence[Entry], final: bool) -> list[Entry]:
+    def choose_staging(
+        self, attempt: int, entries: Sequence[Entry], final: bool
+    ) -> Sequence[Entry]:
         """Give each entry its `staged` path."""
 
     def open_staging(self) -> None:

@@ -24,14 +24,15 @@ class Sent(NamedTuple):
 
 def as_sent(root: str, path: str, found: os.stat_result) -> Sent:
     sha256 = whole_files.checksum(LocalFiles(root), path)
-    dense = not _holes(os.path.join(root, path), found)
+    dense = not _holes(root, path, found)
     return Sent(sha256, found.st_size, found.st_ino, found.st_mode & 0o777, dense)
 
 
 def described(entry: Entry, root: str, found: os.stat_result, sent: Sent | None) -> Entry:
-    holes = _holes(os.path.join(root, entry.source), found)
+    holes = _holes(root, entry.source, found)
     if not sent:
-        return entry._replace(holes=holes, own_mode=entry.mode not in _ORDINARY_MODES)
+        own_mode = entry.mode not in _ORDINARY_MODES
+        return entry._replace(holes=holes, own_mode=own_mode) if holes or own_mode else entry
     renewed = found.st_ino != sent.inode
     emptied = sent.dense and bool(holes) and holes[0] < sent.size
     return entry._replace(
@@ -43,14 +44,15 @@ def described(entry: Entry, root: str, found: os.stat_result, sent: Sent | None)
     )
 
 
-def _holes(path: str, found: os.stat_result) -> tuple[int, ...]:
+def _holes(root: str, path: str, found: os.stat_result) -> tuple[int, ...]:
+    if found.st_blocks * 512 >= found.st_size:
+        return ()
     holes, end = [], 0
-    if found.st_blocks * 512 < found.st_size:
-        with suppress(OSError), open(path, "rb", buffering=0) as file:
-            while end < found.st_size and (start := file.seek(end, os.SEEK_HOLE)) < found.st_size:
-                end = found.st_size
-                with suppress(OSError):  # no data follows
-                    end = file.seek(start, os.SEEK_DATA)
-                holes.append((start, end))
+    with suppress(OSError), open(os.path.join(root, path), "rb", buffering=0) as file:
+        while end < found.st_size and (start := file.seek(end, os.SEEK_HOLE)) < found.st_size:
+            end = found.st_size
+            with suppress(OSError):  # no data follows
+                end = file.seek(start, os.SEEK_DATA)
+            holes.append((start, end))
     longest = sorted(holes, key=lambda hole: hole[0] - hole[1])[:_MOST_HOLES]
     return tuple(offset for hole in sorted(longest) for offset in hole)

@@ -74,7 +74,7 @@ def begin(folder: str, global_id: str, attempt: int, node: int) -> str:
 def link_files(copy: str, root: str, entries: Iterable[Entry]) -> Iterator[Entry]:
     """Fill a kept copy with hard links, and yield the files that can only be copied."""
     made = {copy}
-    for entry in {entry.source: entry for entry in entries}.values():
+    for entry in entries:
         threads.check()
         if entry.source.count("/") > _DEEPEST:
             continue

@@ -12,7 +12,7 @@ import hashlib
 import posixpath
 import stat
 from collections import Counter, deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Callable
 
@@ -83,6 +83,7 @@ class Mover:
 
     A `sha256` is checked. The preferred route comes first. `partial` starts temporary names. Each
     pass is made inside `turn`. `saved` are files that the target has already, by their own names.
+    `in_bulk` is tried before the first pass, and yields the entries that it has moved.
     """
 
     def __init__(
@@ -94,8 +95,10 @@ class Mover:
         skip: int = 0,
         saved: Sequence[Entry] = (),
         protect_saved: bool = False,
+        in_bulk: Callable[[], Iterable[tuple[int, Entry, str]]] | None = None,
     ) -> None:
-        self._owed = deque(enumerate(e._replace(size=max(0, e.size - skip)) for e in entries))
+        self._entries, self._in_bulk = entries, in_bulk
+        self._owed = deque(range(len(entries)))
         self._partial, self._turn, self._skip = partial, turn, skip
         self._saved = {entry.source: entry for entry in saved if entry.size}
         self._shared_mode = 0o555 if protect_saved else 0o777
@@ -129,6 +132,7 @@ class Mover:
         if not self._owed:
             return
         with self._turn():
+            self._move_in_bulk()
             for untried in reversed(range(len(self._routes))):
                 try:
                     self._pass(*self._routes[0])
@@ -138,12 +142,23 @@ class Mover:
                     if not untried:
                         raise
 
+    def _move_in_bulk(self) -> None:
+        in_bulk, self._in_bulk = self._in_bulk, None
+        if in_bulk:
+            moved = bytearray(len(self._entries))
+            for number, entry, checksum in in_bulk():
+                self.checksums[entry.name], moved[number] = checksum, True
+                self._bytes_done += entry.size
+            self._owed = deque(number for number in self._owed if not moved[number])
+
     def _pass(self, route_number: int, route: Route) -> None:
         failure, in_a_row = None, 0
         failed: Counter[str] = Counter()  # by folder, since the last success there
         last: set[int] = set()
         for _ in range(len(self._owed)):
-            number, entry = self._owed[0]
+            entry = self._entries[number := self._owed[0]]
+            if self._skip:
+                entry = entry._replace(size=max(0, entry.size - self._skip))
             folder = posixpath.dirname(entry.staged or entry.name)
             if failed[folder] == _FAILURES_IN_A_FOLDER:
                 self._owed.rotate(-1)
@@ -172,7 +187,7 @@ class Mover:
             if in_a_row == _FAILURES_IN_A_ROW:
                 break
         if failure:
-            self._owed = deque(sorted(self._owed, key=lambda owed: owed[0] in last))
+            self._owed = deque(sorted(self._owed, key=last.__contains__))
             raise failure
         self.trouble = ""
 

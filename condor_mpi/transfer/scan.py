@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from condor_mpi.model.files import globs
+from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, MOST_FILES, Entry, OutputRules
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
@@ -17,6 +18,7 @@ from condor_mpi.process import threads
 from condor_mpi.transfer import changes
 
 Found = tuple[str, os.stat_result]
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 
 
 def version(found: os.stat_result) -> tuple[int, ...]:
@@ -50,7 +52,8 @@ class Folder:
             except OSError as error:
                 self._leave_out(folder or ".", error)
                 continue
-            for path in (posixpath.join(folder, name) for name in names):
+            above = posixpath.join(folder, "")
+            for path in (above + name for name in names):
                 threads.check()
                 if path in self._ignored or (only and not globs.matches(path, only, or_above=True)):
                     continue
@@ -105,10 +108,7 @@ class Folder:
 
     def entry(self, path: str, found: os.stat_result, name: str | None = None) -> Entry | None:
         """None for a socket, pipe or device, which mean nothing elsewhere."""
-        kind = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}.get(
-            stat.S_IFMT(found.st_mode)
-        )
-        if kind is None:
+        if not (kind := _KINDS.get(stat.S_IFMT(found.st_mode))):
             return None
         size, mode = found.st_size if kind == FILE else 0, found.st_mode & 0o777
         entry = Entry(path, name or path, kind, size, mode, int(found.st_mtime), self.node)
@@ -121,15 +121,16 @@ class Folder:
             target = os.path.relpath(target, os.path.dirname(whole))
         return entry._replace(target=target)
 
-    def named(self, path: str, name: str, deep: bool = True) -> list[Entry]:
+    def named(self, path: str, name: str, deep: bool = True) -> Iterator[Entry]:
         """A path that the user named, with all below it. With no `name`, only the contents."""
         top = self.entry(path, self._look(path, follow=True), name)
-        below = self.walk("" if path == "." else path, deep) if top and top.kind == FOLDER else ()
-        entries = [
-            self.entry(inner, found, posixpath.join(name, posixpath.relpath(inner, path)))
-            for inner, found in below
-        ]
-        return [entry for entry in (top if name else None, *entries) if entry]
+        if top and name:
+            yield top
+        if top and top.kind == FOLDER:
+            above, named = "" if path == "." else posixpath.join(path, ""), posixpath.join(name, "")
+            for inner, found in self.walk(above, deep):
+                if entry := self.entry(inner, found, named + inner[len(above) :]):
+                    yield entry
 
     def _followed(self, entry: Entry) -> Entry:
         """HTCondor sends the file that a listed link leads to, which may not be listed itself."""
@@ -150,12 +151,9 @@ class Folder:
             if any(f"{posixpath.normpath(p)}/".startswith(f"{folder}/") for p in patterns):
                 yield from self.walk(folder)
 
-    def owed(self, rules: OutputRules, options: RunOptions) -> tuple[list[Entry], list[str]]:
-        """The output, and which of the names and patterns that the user gave found something."""
-        entries: list[Entry] = []
-        found = []
-        self._unreadable.clear()
-        for listed in rules.listed or ():
+    def _listed(self, rules: OutputRules, found: list[str]) -> Iterator[Entry]:
+        seen: set[tuple[str, str]] = set()
+        for listed in (names := rules.listed or ()):
             path = posixpath.normpath(listed)
             name = posixpath.basename(path)
             if rules.keep_paths and not path.startswith(("/", "..")):
@@ -163,23 +161,39 @@ class Folder:
             elif listed.endswith("/") and os.path.isdir(os.path.join(self.root, path)):
                 name = ""
             try:
-                named = self.named(path, "" if path == "." else name)
+                for entry in self.named(path, "" if path == "." else name):
+                    if entry[:2] not in seen:
+                        yield self._counted(self._followed(entry))
+                    if names[1:]:
+                        seen.add((entry.source, entry.name))
+                found.append(listed)
             except OSError as error:
                 self._leave_out(path, error)
-                continue
-            entries += (self._counted(self._followed(entry)) for entry in named)
-            found.append(listed)
-        if rules.listed is None or options.output_files:
-            covered = {entry.source for entry in entries}
-            items = chain(self.changed(), self._asked_back(options.output_files))
-            changed = (self.entry(*item) for item in items if item[0] not in covered)
-            entries += _matching(list(filter(None, changed)), options.output_files)
-        for pattern in options.output_files:
-            paths = (*(entry.source for entry in entries), *self._inputs)
-            if any(globs.matches(path, [pattern]) for path in paths):
-                found.append(pattern)
-        if options.exclude:
-            entries = [e for e in entries if not globs.matches(e.source, options.exclude)]
+
+    def _chosen(
+        self, rules: OutputRules, patterns: Sequence[str], found: list[str]
+    ) -> Iterator[Entry]:
+        covered: set[str] = set()
+        for listed in self._listed(rules, found):
+            yield listed
+            if patterns:
+                covered.add(listed.source)
+        if rules.listed is not None and not patterns:
+            return
+        for path, about in chain(self.changed(), self._asked_back(patterns)):
+            wanted = path not in covered and (not patterns or globs.matches(path, patterns))
+            if wanted and (entry := self.entry(path, about)):
+                yield entry
+                if patterns:
+                    covered.add(path)
+        found += (p for p in patterns if _any_matches(chain(covered, self._inputs), p))
+
+    def owed(self, rules: OutputRules, options: RunOptions) -> tuple[Sequence[Entry], list[str]]:
+        """The output, and which of the names and patterns that the user gave found something."""
+        found: list[str] = []
+        self._unreadable.clear()
+        chosen = self._chosen(rules, options.output_files, found)
+        entries = gather(e for e in chosen if not globs.matches(e.source, options.exclude))
         self.left_out = [
             f"{_abridged(path)}: {why}"
             for path, why in self._unreadable.items()
@@ -187,15 +201,15 @@ class Folder:
             and (rules.listed or _may_match(path, options.output_files))
         ]
         if len(entries) > MOST_FILES:  # those near the top are the likeliest to be results
-            entries.sort(key=lambda entry: entry.source.count("/"))
+            entries = sorted(entries, key=lambda entry: entry.source.count("/"))
             rest = f"{_abridged(entries[MOST_FILES].source)} and {len(entries) - MOST_FILES - 1:,}"
             self.left_out.append(f"{rest} more: a node can deliver {MOST_FILES:,} files")
-            del entries[MOST_FILES:]
-        return list({(e.source, e.name): e for e in entries}.values()), found
+            entries = gather(entries[:MOST_FILES])
+        return entries, found
 
 
-def _matching(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
-    return [e for e in entries if globs.matches(e.source, patterns)] if patterns else entries
+def _any_matches(paths: Iterable[str], pattern: str) -> bool:
+    return any(globs.matches(path, [pattern]) for path in paths)
 
 
 def _may_match(path: str, patterns: Sequence[str]) -> bool:

@@ -113,7 +113,7 @@ def get_files(info: JobInfo, node: int, paths: Sequence[str], to: Path) -> list[
 
 
 def put_files(info: JobInfo, node: int, paths: Sequence[Path], to: str) -> int:
-    entries = []
+    entries: list[Entry] = []
     for path in map(os.path.abspath, paths):
         name = posixpath.normpath(posixpath.join(to, os.path.basename(path)))
         try:

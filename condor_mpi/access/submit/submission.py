@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Callable
 
+from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.htcondor import condor_submit, slots
 from condor_mpi.access.htcondor.schedd import value
@@ -100,7 +101,7 @@ class Submission:
         self._attributes = inputs.attributes
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 
-    def _text(self, wrapper: str, archive: str) -> str:
+    def _text(self, wrapper: str, archive: str, inbox: Path | None = None) -> str:
         request, own = self._request, dict(self._own)
         wanted = [request.get("requirements"), submit_lines.take(own, "requirements")]
         clauses = [" ".join(clause.splitlines()) for clause in wanted if clause]
@@ -122,11 +123,12 @@ class Submission:
             "request_gpus": str(request.get("gpus") or ""),
             "requirements": " && ".join(f"({clause})" for clause in clauses),
         }
+        attributes = {**self._attributes, **(companion.attribute(inbox) if inbox else {})}
         files = {
             "should_transfer_files": "NO" if request.get("shared_fs") else "YES",
             "transfer_input_files": submit_text.quote_files(sources),
             "preserve_relative_paths": "true" if sources else "",
-            **{f"MY.{name}": text for name, text in self._attributes.items()},
+            **{f"MY.{name}": text for name, text in attributes.items()},
         }
         streams = {key: name for key, name in self._streams.items() if key not in own}
         sections = [
@@ -172,7 +174,8 @@ class Submission:
             self._save(wrapper, self._wrapper)
         if self._mpi and not (self.directory / archive).exists():
             self._save(archive, self._mpi.pack)
-        text = self._text(wrapper, archive)
+        inbox = None if self._request.get("shared_fs") else companion.inbox()
+        text = self._text(wrapper, archive, inbox)
         if misfit := self._misfit(text, ask_pool=not force):
             raise NeverFitsError(
                 f"this job can never run here: {misfit.text}\n"
@@ -180,6 +183,8 @@ class Submission:
                 next_step=misfit.next_step,
             )
         cluster = condor_submit.queue(text, self.directory)
+        if inbox:
+            companion.ensure_running(inbox)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
             self._save(f"{_FILES}/{cluster}.sub", os.fsencode(text))
         try:

@@ -7,6 +7,7 @@ gives each file its name, by these rules.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Callable
 
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.tuples import NamedTuple
@@ -45,7 +46,8 @@ class Merged(NamedTuple):
 class Committed:
     """How far a commit has come. It is filled in as the work goes, which may be cut short."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_step: Callable[[], None] = lambda: None) -> None:
+        self._on_step = on_step
         self.placed: set[str] = set()
         self.waiting: set[str] = set()  # because the rules say so
         self.folders: set[str] = set()  # those whose mode and time are ours to set
@@ -54,6 +56,7 @@ class Committed:
 
     def step(self) -> None:
         self.steps += 1
+        self._on_step()
 
 
 def decide(entry: Entry, found: str, plan: Plan, is_input: bool) -> str:

@@ -16,11 +16,10 @@ def has_wildcard(pattern: str) -> bool:
 
 def matches(path: str, patterns: Iterable[str], or_above: bool = False) -> bool:
     """With `or_above`, also true of a folder in which something may match."""
-    names = path.split("/")
     for pattern in patterns:
         parts = [part for part in pattern.split("/") if part not in ("", ".")]
         anchored = "/" in pattern.rstrip("/")
-        if _starts_with(names, parts if anchored else ["**", *parts], or_above):
+        if _starts_with(path.split("/"), parts if anchored else ["**", *parts], or_above):
             return True
     return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from condor_mpi.model.tuples import NamedTuple
@@ -12,7 +13,6 @@ from condor_mpi.model.tuples import NamedTuple
 FORMAT = 2
 FILE, FOLDER, LINK = "file", "folder", "link"
 MOST_FILES = 1_000_000  # on one node
-_FIELDS_OF_FORMAT_1 = 10
 
 
 class Entry(NamedTuple):
@@ -44,6 +44,10 @@ class Entry(NamedTuple):
         return self.size == other.size and (not self.size or self.sha256 == other.sha256 != "")
 
 
+_FORMAT_1 = Entry._fields[:10]
+_LATER = [(Entry._fields.index(f), f, Entry._field_defaults[f]) for f in Entry._fields[10:]]
+
+
 class OutputRules(NamedTuple):
     """What the submit file says about output."""
 
@@ -57,14 +61,24 @@ class OutputRules(NamedTuple):
 def encode_manifest(entries: Iterable[Entry]) -> Iterator[bytes]:
     """In pieces, as a whole one can be large."""
     yield b'{"format": %d, "entries": [' % FORMAT
-    later = list(Entry._field_defaults.items())[_FIELDS_OF_FORMAT_1 - len(Entry._fields) :]
-    for number, entry in enumerate(entries):
-        row = entry._asdict()
-        for field, default in later:
-            if row[field] in (default, []):
-                del row[field]
-        yield b",\n"[not number :] + json.dumps(row).encode()
+    for number, block in enumerate(_in_blocks(map(_row, entries))):
+        # Inside a JSON string a quote is escaped, so this finds only the starts of rows.
+        yield b",\n"[not number :] + block.replace(b'}, {"source"', b'},\n{"source"')
     yield b"\n]}\n"
+
+
+def _row(entry: Entry) -> dict[str, object]:
+    row = dict(zip(_FORMAT_1, entry))
+    for place, field, default in _LATER:
+        if entry[place] != default and entry[place] != []:
+            row[field] = entry[place]
+    return row
+
+
+def _in_blocks(rows: Iterator[object]) -> Iterator[bytes]:
+    """JSON for many rows at a time, which is much faster than for each."""
+    while block := list(islice(rows, 500)):
+        yield json.dumps(block)[1:-1].encode()
 
 
 def decode_manifest(data: bytes) -> list[Entry]:
@@ -91,8 +105,8 @@ def _entry(row: dict[str, Any]) -> Entry:
 def manifest_digest(entries: Iterable[Entry]) -> str:
     """Identifies a manifest. Checksums are left out, as most are learnt during the upload."""
     digest = hashlib.sha256(b"[")
-    for number, entry in enumerate(entries):
-        row = entry._replace(sha256="")[:_FIELDS_OF_FORMAT_1]
-        digest.update(b", " * bool(number) + json.dumps(row).encode())
+    rows = ((*entry[:7], "", entry.target, entry.displaces) for entry in entries)
+    for number, block in enumerate(_in_blocks(rows)):
+        digest.update(b", " * bool(number) + block)
     digest.update(b"]")
     return digest.hexdigest()

@@ -8,9 +8,12 @@ from __future__ import annotations
 import hashlib
 import os
 import posixpath
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from operator import attrgetter
 
+from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
 from condor_mpi.model.tuples import NamedTuple
@@ -20,15 +23,18 @@ _LONGEST_NAME = 255
 # Two paths must fit one chirp line of 5120 bytes, in which a space or backslash takes two.
 # The rest is for the job's directory in front of each.
 _LONGEST_PATH = 2000
+_PLAIN = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", re.ASCII)
 
 
 class Naming(NamedTuple):
-    entries: list[Entry]
+    entries: Sequence[Entry]
     warnings: list[str]
 
 
 def carriable(path: str) -> str:
     """The nearest name that chirp can carry and that stays below the job's directory."""
+    if len(path) <= _LONGEST_NAME and _PLAIN.fullmatch(path):
+        return path
     names = [name for name in path.replace("\n", "%0A").split("/") if name not in ("", ".")]
     path = "/".join(_shortened("%2E%2E" if name == ".." else name) for name in names)
     raw = os.fsencode(path)
@@ -49,7 +55,7 @@ def _shortened(name: str, suffix: str = "") -> str:
 
 
 def parents(path: str) -> Iterator[str]:
-    while (path := posixpath.dirname(path)).strip("/"):
+    while path := path.rpartition("/")[0].rstrip("/"):
         yield path
 
 
@@ -77,14 +83,20 @@ def need_checksums(
     entries: Sequence[Entry], rules: OutputRules, earlier: Mapping[str, tuple[int, Entry]]
 ) -> list[Entry]:
     """The files that might be identical to another one that wants the same name."""
-    rivals: dict[tuple[str, int], list[Entry]] = {}
     remaps = _remaps(rules, entries)
-    for entry in entries:
-        if entry.kind == FILE and entry.size:
-            name = delivered_name(entry.name, remaps[entry.node])
-            rivals.setdefault((name, entry.size), []).append(entry)
+
+    def keyed() -> Iterator[tuple[int, Entry]]:
+        """A hash takes less room than a name, and a chance match costs only a checksum."""
+        for entry in entries:
+            if entry.kind == FILE and entry.size:
+                yield hash((delivered_name(entry.name, remaps[entry.node]), entry.size)), entry
+
+    keys = sorted(key for key, _ in keyed())
+    repeated = {key for key, following in zip(keys, keys[1:]) if key == following}
     sizes = {entry.size for _, entry in earlier.values()}
-    return [e for (_, size), same in rivals.items() if len(same) > 1 or size in sizes for e in same]
+    return (
+        [e for key, e in keyed() if key in repeated or e.size in sizes] if repeated or sizes else []
+    )
 
 
 def staged_in_record(paths: RecordPaths, attempt: int, number: int, entry: Entry) -> str:
@@ -101,7 +113,8 @@ def renamed(name: str, entry: Entry) -> str:
 def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
     """Of the entries that want one name, those that are identical become one."""
     distinct: dict[object, Entry] = {}
-    rivals = list(rivals)
+    if len(rivals := list(rivals)) == 1:
+        return rivals
     written = {entry.source for entry in rivals if entry.copies}
     for number, entry in enumerate(e for e in rivals if e.copies or e.source not in written):
         unread = entry.kind == FILE and entry.size and not entry.sha256
@@ -111,6 +124,30 @@ def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
             keep = first.keep or bool(first.base)
             distinct[content] = first._replace(copies=first.copies + entry.copies, keep=keep)
     return list(distinct.values())
+
+
+def _as_wanted(
+    entry: Entry, remaps: Mapping[str, str], links: Mapping[str, str], warnings: list[str]
+) -> Entry:
+    """Under the name that it gets if nothing else has or wants that name."""
+    name = entry.name
+    if name.partition("/")[0] == RECORDS:
+        name = f"{RECORDS}.node-{entry.node}{name[len(RECORDS) :]}"
+    if carriable(name) != entry.name:
+        warnings.append(f"{shown(entry.name)} arrives as {shown(carriable(name))}")
+    if "\n" in entry.target or len(os.fsencode(entry.target)) > _LONGEST_PATH // 2:
+        entry = entry._replace(target=carriable(entry.target)[-250:])
+        warnings.append(f"the link {shown(entry.name)} now points to {shown(entry.target)}")
+    name = delivered_name(name, remaps)
+    if name in links and entry.kind == FILE and not entry.renewed:
+        name, entry = links[name], entry._replace(keep=True)
+    return entry if name == entry.name else entry._replace(name=name)
+
+
+def folders_of(entries: Iterable[Entry]) -> set[str]:
+    """The folders that must exist for all of these to have their names."""
+    lowest = {e.name if e.kind == FOLDER else e.name.rpartition("/")[0] for e in entries}
+    return lowest.union(*map(parents, lowest)) - {""}
 
 
 def assign_names(
@@ -127,29 +164,18 @@ def assign_names(
     names that nodes wrote straight into the job's directory. `in_the_way` are names at which it
     has something that must stay. `links` has where its links lead, for files to be written there.
     """
-    remaps, warnings = _remaps(rules, entries), []
-    wanted = []
-    for entry in sorted(entries, key=lambda entry: (entry.node, entry.name, entry.source)):
-        name = entry.name
-        if name.split("/")[0] == RECORDS:
-            name = f"{RECORDS}.node-{entry.node}{name[len(RECORDS) :]}"
-        if carriable(name) != entry.name:
-            warnings.append(f"{shown(entry.name)} arrives as {shown(carriable(name))}")
-        if "\n" in entry.target or len(os.fsencode(entry.target)) > _LONGEST_PATH // 2:
-            entry = entry._replace(target=carriable(entry.target)[-250:])
-            warnings.append(f"the link {shown(entry.name)} now points to {shown(entry.target)}")
-        name = delivered_name(name, remaps[entry.node])
-        if links and name in links and entry.kind == FILE and not entry.renewed:
-            name, entry = links[name], entry._replace(keep=True)
-        if not f"{name}/".startswith(f"{os.devnull}/"):
-            wanted.append(entry if name == entry.name else entry._replace(name=name))
-
-    folders = {path for entry in wanted for path in parents(entry.name)}
-    folders.update(entry.name for entry in wanted if entry.kind == FOLDER)
+    remaps = _remaps(rules, entries)
+    warnings: list[str] = []
+    ordered = in_order(entries, attrgetter("node", "name", "source"))
+    wishes = (_as_wanted(entry, remaps[entry.node], links or {}, warnings) for entry in ordered)
+    wanted = gather(e for e in wishes if not f"{e.name}/".startswith(f"{os.devnull}/"))
+    folders = folders_of(wanted)
     barred = {*folders, *rules.reserved, *in_place, *in_the_way}
-    taken = {*barred, *(entry.name for entry in wanted)}
+    taken: set[str] = set()
 
     def unused(path: str, suffix: str) -> str:
+        if not taken:
+            taken.update(barred, (entry.name for entry in wanted))
         folder, name = posixpath.split(path)
         copy = 1
         while (free := posixpath.join(folder, _shortened(name, suffix))) in taken:
@@ -160,40 +186,45 @@ def assign_names(
 
     moved: dict[str, str] = {}
     blocked = folders.intersection(in_the_way)
-    for at, entry in enumerate(wanted if blocked else ()):
-        for path in blocked.intersection((entry.name, *parents(entry.name))):
+
+    def unblocked(entry: Entry) -> Entry:
+        name = entry.name
+        for path in blocked.intersection((name, *parents(name))):
             if path not in moved:
                 moved[path] = unused(path, f".node-{entry.node}")
-                barred.add(moved[path])
                 warnings.append(
                     f"{shown(path)} is a file, so the folder arrives as {shown(moved[path])}"
                 )
-            wanted[at] = entry._replace(name=moved[path] + entry.name[len(path) :])
-    inside = {path for entry in wanted for path in parents(entry.name)} if moved else ()
-    barred.update(inside)
-    taken.update(inside, (entry.name for entry in wanted))
+            entry = entry._replace(name=moved[path] + name[len(path) :])
+        return entry
 
-    named: list[Entry] = []
-    wanted.sort(key=lambda entry: entry.name)
-    for name, rivals in groupby(wanted, lambda entry: entry.name):
+    if blocked:
+        wanted = gather(map(unblocked, wanted))
+        barred.update(moved.values(), folders_of(wanted))
+        taken.update(barred, (entry.name for entry in wanted))
+
+    def settled(name: str, rivals: Iterable[Entry]) -> list[Entry]:
         distinct = _distinct(rivals)
         for at, entry in enumerate(distinct):
-            if entry.kind != FOLDER and name in barred:
+            if entry.kind != FOLDER and (at or name in barred):
                 distinct[at] = entry._replace(name=unused(name, f".node-{entry.node}"))
-            barred.add(name)
         first = distinct[0]
         if distinct[1:] and all((e.kind, e.source) == (FILE, first.source) for e in distinct):
             distinct = [entry._replace(shares=first.name) for entry in distinct]
-        warnings += (
-            renamed(name, e)
-            for e in distinct[: 1 if distinct[0].shares else None]
-            if e.name != name
-        )
-        named += distinct
+        for entry in distinct[: 1 if distinct[0].shares else None]:
+            if entry.name != name:
+                warnings.append(renamed(name, entry))
+        return distinct
 
-    taken.update(earlier)
-    for at, entry in enumerate(named):
+    def displacing(entry: Entry) -> Entry:
         attempt, old = earlier.get(entry.name, (0, None))
         if old and old.kind != FOLDER and not entry.same_content(old):
-            named[at] = entry._replace(displaces=unused(entry.name, f".attempt-{attempt}"))
+            return entry._replace(displaces=unused(entry.name, f".attempt-{attempt}"))
+        return entry
+
+    by_name = groupby(in_order(wanted, attrgetter("name")), attrgetter("name"))
+    named = gather(entry for name, rivals in by_name for entry in settled(name, rivals))
+    if earlier:
+        taken.update(barred, earlier, (entry.name for entry in wanted))
+        named = gather(map(displacing, named))
     return Naming(named, warnings)

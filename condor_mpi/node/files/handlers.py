@@ -88,7 +88,7 @@ class FileHandlers:
         return find_unsent(self._site, paths)
 
     def list_files(self, paths: list[str], deep: bool) -> list[Entry]:
-        entries = []
+        entries: list[Entry] = []
         for given in paths:
             path = posixpath.normpath(given)
             folder = os.path.isdir(os.path.join(self._site.workdir, path))

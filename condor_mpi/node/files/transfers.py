@@ -15,7 +15,7 @@ from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.files.manifest import FILE, OutputRules
+from condor_mpi.model.files.manifest import FILE, Entry, OutputRules
 from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.values import plural, some
@@ -78,6 +78,15 @@ class Transfers:
 
     def upload(self, id_: int, request: Upload, cancelled: Condition) -> Task[Transferred]:
         partial = f"{self._paths.partial_prefix}{self._attempt}-{self._site.node}-{id_}-"
+
+        def in_archives() -> Iterator[tuple[int, Entry, str]]:
+            from condor_mpi.transfer.companion import archives
+            from condor_mpi.transfer.companion.client import Companion
+
+            companion = Companion(self._site.job_dir, self._site.companion)
+            saved = {entry.source for entry in request.saved}
+            return archives.send(companion, self._site.workdir, request.entries, partial, saved)
+
         mover = Mover(
             request.entries,
             self._routes,
@@ -86,6 +95,7 @@ class Transfers:
             request.skip,
             request.saved,
             request.protect_saved,
+            in_archives if self._site.companion and request.entries and not request.skip else None,
         )
         return self._run(id_, mover, cancelled)
 
@@ -119,7 +129,11 @@ class Transfers:
         yield from until(lambda: mover.over, _TO_TIDY_UP)  # the thread may be stuck in a write
         self._send(messages.Progress(id_, mover.bytes_sent, ""))
         problem = mover.trouble or some(mover.unreadable.values())
-        return Transferred(dict(mover.checksums), problem, list(mover.unreadable))
+        return Transferred(
+            mover.checksums if mover.over else dict(mover.checksums),
+            problem,
+            list(mover.unreadable),
+        )
 
     def rescue(self, listed: Listed) -> Task[str]:
         """Without node 0 there are no agreed names, so the files go to a folder of our own."""

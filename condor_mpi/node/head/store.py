@@ -78,9 +78,11 @@ class Store:
 
     @cached_property
     def directory(self) -> JobDirectory:
-        from condor_mpi.transfer.commit.job_directory import JobDirectory
+        from condor_mpi.transfer.companion.client import Companion
+        from condor_mpi.transfer.companion.directory import CompanionDirectory
 
-        return JobDirectory(self._job_dir, self._paths, self._site.transferred)
+        companion = Companion(self._job_dir, self._site.companion)
+        return CompanionDirectory(self._job_dir, self._paths, self._site.transferred, companion)
 
     def save_manifest(self, attempt: int, entries: Sequence[Entry]) -> None:
         spare = self._site.spool.spare(attempt, "manifest.json")

@@ -9,6 +9,7 @@ from typing import Any
 
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
+from condor_mpi.model.files.entries import by_node
 from condor_mpi.model.files.manifest import FILE, Entry, OutputRules
 from condor_mpi.model.layout import Layout, plan_layout
 from condor_mpi.model.mpirun_line import MpirunLine
@@ -91,12 +92,12 @@ class Script:
         nodes = self._nodes.one_per_directory
         listed = yield from self._ask(dict.fromkeys(nodes, requests.ListToShare(paths, True)))
         entries = [entry for share in listed.values() for entry in share]
-        unread = transfers.by_node(naming.need_checksums(entries, OutputRules(), {}))
+        unread = by_node(naming.need_checksums(entries, OutputRules(), {}))
         asked = {n: requests.Checksum([e.source for e in share]) for n, share in unread.items()}
         sums = yield from self._ask(asked)
         entries = [e._replace(sha256=sums.get(e.node, {}).get(e.source, "")) for e in entries]
         named = naming.assign_names(entries, OutputRules(), {})
-        for node, share in transfers.by_node(named.entries).items():
+        for node, share in by_node(named.entries).items():
             if node:
                 yield from self._copy(node, share, [0])
         yield from self._ask(

@@ -23,7 +23,9 @@ class JobDirectory:
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
         return survey.survey(self._files, entries, checkpoint)
 
-    def choose_staging(self, attempt: int, entries: Sequence[Entry], final: bool) -> list[Entry]:
+    def choose_staging(
+        self, attempt: int, entries: Sequence[Entry], final: bool
+    ) -> Sequence[Entry]:
         return staging.choose(self._files, self._paths, attempt, entries, final)
 
     def open_staging(self) -> None:

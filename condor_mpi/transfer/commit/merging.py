@@ -8,10 +8,12 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import chain
 from typing import Callable
 
 from condor_mpi.model.files import merge_rules
 from condor_mpi.model.files.commit_rules import Merged
+from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.merge_rules import Overlay
@@ -32,7 +34,7 @@ def merge_all(
     for entry in entries:
         if entry.shares:
             shared.setdefault(entry.shares, []).append(entry)
-    result = [entry for entry in entries if not entry.shares]
+    result: list[Entry] = []
     separate: list[str] = []
     spent: list[str] = []
     notes, clashes = [], []
@@ -59,7 +61,8 @@ def merge_all(
     if len(notes) > 5:
         notes[5:] = [f"{len(notes) - 5} more files were merged; the manifest names them."]
     notes += [f"warning: {some(separate, 5)}."] if separate else []
-    return Merged(result, notes, clashes, spent)
+    unshared = (entry for entry in entries if not entry.shares)
+    return Merged(gather(chain(unshared, result)), notes, clashes, spent)
 
 
 def _end_of_data(part: Entry, offset: int) -> int:

@@ -6,12 +6,14 @@ import errno
 import posixpath
 import re
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Callable
 
 from condor_mpi.model.files import commit_rules as rules
 from condor_mpi.model.files.commit_rules import Committed, Plan
+from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.naming import parents
@@ -23,6 +25,7 @@ from condor_mpi.transfer.commit import replaced, staging
 from condor_mpi.transfer.commit.survey import Inputs
 
 _PEEK = 1 << 16
+_PART = re.compile(r"(?s)(.*)\.node-\d+")
 
 
 class Commit:
@@ -38,13 +41,13 @@ class Commit:
     def run(self) -> None:
         """Does all that it can, and then raises the OSError of a file that it could not place."""
         done = self._done
-        entries = sorted((e for e in self._plan.entries if not e.shares), key=lambda e: e.name)
+        entries = in_order(gather(e for e in self._plan.entries if not e.shares), lambda e: e.name)
         folders = [entry for entry in entries if entry.kind == FOLDER]
         self._unlock(folders)
-        left = [e for e in entries if e.name not in done.placed and e.name not in done.waiting]
+        left = (e for e in entries if e.name not in done.placed and e.name not in done.waiting)
         # Names that are free come first, as comparing files takes time that may run out.
-        for step in (self._arrive, self._compare):
-            left = [entry for entry in left if not self._try(step, entry)]
+        for entry in gather(entry for entry in left if not self._try(self._arrive, entry)):
+            self._try(self._compare, entry)
         if self._plan.final:
             self._remove_stale_parts(entries)
         self._finish([folder for folder in folders if folder.name in done.folders])
@@ -233,22 +236,25 @@ class Commit:
         self._rename(entry)
         return True
 
-    def _remove_stale_parts(self, entries: list[Entry]) -> None:
+    def _remove_stale_parts(self, entries: Sequence[Entry]) -> None:
         """An earlier job's `NAME.node-1` would pass for a part of this one's `NAME`."""
-        written = {e.name for e in entries if e.kind == FILE and e.name in self._done.placed}
-        ours = {entry.name for entry in self._plan.entries}
+        written = (e.name for e in entries if e.kind == FILE and e.name in self._done.placed)
+        wholes = {}  # of all that is named like a part
         for folder in {posixpath.dirname(name) for name in written} - self._done.folders:
             for name in whole_files.names_in(self._files, folder):
-                path = posixpath.join(folder, name)
-                whose = re.fullmatch(r"(?s)(.*)\.node-\d+", path)
-                if not whose or whose[1] not in written or path in ours:
-                    continue
-                if self._inputs.names(path):
-                    note = f"warning: {shown(path)} is from an earlier job, and stays as an input."
-                    self._done.notes.append(note)
-                elif stat.S_ISREG(self._files.stat(path).mode):
-                    note = replaced.keep(self._files, self._paths, path, vacate=True)
-                    self._done.notes += filter(None, [note])
+                if whose := _PART.fullmatch(name):
+                    wholes[posixpath.join(folder, name)] = posixpath.join(folder, whose[1])
+        named = {*wholes, *wholes.values()}
+        ours = {e.name: e for e in self._plan.entries if e.name in named} if named else {}
+        for path, whole in wholes.items():
+            if path in ours or whole not in self._done.placed or ours[whole].kind != FILE:
+                continue
+            if self._inputs.names(path):
+                note = f"warning: {shown(path)} is from an earlier job, and stays as an input."
+                self._done.notes.append(note)
+            elif stat.S_ISREG(self._files.stat(path).mode):
+                note = replaced.keep(self._files, self._paths, path, vacate=True)
+                self._done.notes += filter(None, [note])
 
     def _unlock(self, folders: list[Entry]) -> None:
         """Open the folders that an earlier delivery left read-only."""

@@ -6,7 +6,9 @@ import posixpath
 import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 
+from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
 from condor_mpi.model.files.naming import parents, staged_in_record
@@ -17,7 +19,7 @@ from condor_mpi.transfer.commit.survey import View
 
 def choose(
     files: FileSystem, paths: RecordPaths, attempt: int, entries: Sequence[Entry], final: bool
-) -> list[Entry]:
+) -> Sequence[Entry]:
     """Stage in the run record, or else beside the target.
 
     That is for a record that we may not write, and for a final result that belongs on another file
@@ -30,24 +32,25 @@ def choose(
         closed = isinstance(error, PermissionError)
     view = View(files)
 
+    @cache
     def nearest(path: str) -> tuple[str, object]:
-        """The first folder above that exists, and what a new file there inherits from it."""
-        for folder in (*parents(path), "/" if path.startswith("/") else ""):
+        """This folder or the first above that exists, and what a new file there inherits."""
+        for folder in (path, *parents(path), "/" if path.startswith("/") else ""):
             found = view.stat(posixpath.join(folder, "."))
             if found and stat.S_ISDIR(found.mode):
                 return folder, (found.device, found.mode & stat.S_ISGID and found.group)
         return "", None
 
-    record = nearest(paths.staged(attempt))[1]
-    staged = []
-    for number, entry in enumerate(entries):
-        folder, kind_of_place = nearest(entry.name)
+    def staged(number: int, entry: Entry) -> Entry:
+        folder, kind_of_place = nearest(posixpath.dirname(entry.name))
         path = staged_in_record(paths, attempt, number, entry)
         if closed or (final and kind_of_place not in (record, None)):
             beside = posixpath.join(folder, f".staged-{paths.job}-{attempt}-{number}")
             path = "" if entry.kind == FOLDER else beside
-        staged.append(entry._replace(staged=path))
-    return staged
+        return entry._replace(staged=path)
+
+    record = nearest(posixpath.dirname(paths.staged(attempt)))[1]
+    return gather(staged(number, entry) for number, entry in enumerate(entries))
 
 
 def still_staged(files: FileSystem, entries: Iterable[Entry]) -> list[Entry]:

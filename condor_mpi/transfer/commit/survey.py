@@ -11,7 +11,7 @@ from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.naming import parents
+from condor_mpi.model.files.naming import folders_of, parents
 from condor_mpi.transfer import whole_files
 
 _MOST_LINKS = 40
@@ -82,9 +82,7 @@ class Inputs:
 def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
     """A file that matches `checkpoint` may be read-only only because we have protected it."""
     view, blocked, links = View(files), [], {}
-    folders = {path for entry in entries for path in parents(entry.name)}
-    folders.update(entry.name for entry in entries if entry.kind == FOLDER)
-    for path in sorted(folders):
+    for path in sorted(folders_of(entries)):
         if view.has(path) and not _is(stat.S_IFDIR, view.stat(view.real(path))):
             blocked.append(path)
     dangling = _dangling(view, entries)

@@ -8,6 +8,7 @@ from typing import Callable, TypeVar
 
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.commit_rules import Committed, Merged, Plan
+from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.manifest import FOLDER, Entry, manifest_digest
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
@@ -35,8 +36,10 @@ class Committing:
         self.is_complete = False  # every file is where the rules want it
 
     @property
-    def placed(self) -> list[Entry]:
-        return [entry for entry in self._plan.entries if entry.name in self._done.placed]
+    def placed(self) -> Sequence[Entry]:
+        if len(self._done.placed) == len(self._plan.entries):
+            return self._plan.entries
+        return gather(entry for entry in self._plan.entries if entry.name in self._done.placed)
 
     def run(self, recorded: bool) -> Task[list[Problem]]:
         """Returns what turns a success into a failure."""

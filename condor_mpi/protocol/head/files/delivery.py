@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from condor_mpi.model.errors import CondorMpiError, Problem
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Plan
+from condor_mpi.model.files.entries import by_node, gather
 from condor_mpi.model.files.manifest import Entry, manifest_digest
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files.transfers import Result, by_node, transfer
+from condor_mpi.protocol.head.files.transfers import Result, transfer
 from condor_mpi.protocol.head.nodes import Round
 from condor_mpi.protocol.messages import Patience
 from condor_mpi.protocol.tasks import NEVER, Task
@@ -75,14 +77,15 @@ class Delivery:
                 )
 
         final = whole and outcome.final
-        entries: list[Entry] = []
-        carried: list[Entry] = []
+        entries: Sequence[Entry] = ()
+        carried: Sequence[Entry] = ()
         if any(answer.entries for answer in listed.values()) or attempt.facts.ledger.all("listed"):
             from condor_mpi.protocol.head.files.planning import plan_output
 
             entries, carried = yield from plan_output(attempt, listed, final, self.deadline)
-        shares = {**{node: [] for node in listed}, **by_node([e for e in entries if e.staged])}
-        entries += carried
+        shares = yield from attempt.port.in_thread(lambda: by_node(e for e in entries if e.staged))
+        shares = {**dict.fromkeys(listed, ()), **shares}
+        entries = gather(chain(entries, carried)) if carried else entries
         yield from self._write_down(entries, outcome if final else None)
         plan = Plan(attempt.number, entries, final, attempt.options.overwrite, attempt.inputs)
         yield from self.send(plan, shares)
@@ -153,7 +156,9 @@ class Delivery:
         complaints = [self._shortfall(missing, result.problems, kept)] if missing else []
         self.complaints += complaints
         sums = result.checksums
-        entries = [e._replace(sha256=sums.get(e.name, e.sha256)) for e in plan.entries]
+        entries = yield from attempt.port.in_thread(
+            lambda: gather(e._replace(sha256=sums.get(e.name, e.sha256)) for e in plan.entries)
+        )
         placed: Sequence[Entry] = ()
         safe = not missing
         if entries and result.unreadable.issuperset(entry.name for entry in missing):
@@ -161,7 +166,9 @@ class Delivery:
 
             # A restart that found no result recorded would compute on the replaced inputs.
             yield lambda: not self._recording or self.deadline.passed or self._nodes.cutoff.passed
-            plan = plan._replace(entries=[e for e in entries if e.name not in result.unreadable])
+            if result.unreadable:
+                entries = gather(e for e in entries if e.name not in result.unreadable)
+            plan = plan._replace(entries=entries)
             committing = Committing(attempt, plan, self.deadline, complaints)
             self.complaints += yield from committing.run(recorded=not self._recording)
             placed, safe = committing.placed, safe and committing.is_complete

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from condor_mpi.model.files import globs, naming
+from condor_mpi.model.files.entries import by_node, gather, in_order
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files.transfers import by_node
 from condor_mpi.protocol.tasks import Deadline, Task
 
 _Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered it, and what
@@ -18,7 +19,7 @@ _Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered i
 
 def plan_output(
     attempt: Attempt, listed: Mapping[int, requests.Listed], final: bool, deadline: Deadline
-) -> Task[tuple[list[Entry], list[Entry]]]:
+) -> Task[tuple[Sequence[Entry], list[Entry]]]:
     """Returns what the nodes must stage, and what the result takes in from earlier attempts."""
     earlier: _Earlier = {}
     waiting: list[Entry] = []
@@ -29,19 +30,22 @@ def plan_output(
         )
         earlier, waiting = found or (earlier, waiting)
     entries = yield from _name(attempt, listed, earlier, deadline)
-    names = {entry.name for entry in entries}
+    names = {entry.name for entry in entries} if waiting else ()
     carried = [entry for entry in waiting if final and entry.name not in names]
     if not entries:
         return entries, carried
 
-    patterns = attempt.options.checkpoint
-    entries.sort(key=lambda entry: not globs.matches(entry.source, patterns))
+    if patterns := attempt.options.checkpoint:
+        entries = yield from attempt.port.in_thread(
+            partial(in_order, entries, lambda entry: not globs.matches(entry.source, patterns))
+        )
     choose = partial(attempt.store.directory.choose_staging, attempt.number, entries, final)
     staged = yield from attempt.try_to(
         "look where to stage", choose, _worth_a_try(attempt, deadline)
     )
     in_record = partial(naming.staged_in_record, attempt.facts.paths, attempt.number)
-    return staged or [e._replace(staged=in_record(n, e)) for n, e in enumerate(entries)], carried
+    otherwise = (e._replace(staged=in_record(n, e)) for n, e in enumerate(entries))
+    return staged or gather(otherwise), carried
 
 
 def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
@@ -70,16 +74,16 @@ def _earlier_output(attempt: Attempt) -> tuple[_Earlier, list[Entry]]:
 
 def _name(
     attempt: Attempt, listed: Mapping[int, requests.Listed], earlier: _Earlier, deadline: Deadline
-) -> Task[list[Entry]]:
-    members = attempt.nodes.members
-    entries = [e for n, a in listed.items() if not members[n].in_place for e in a.entries]
+) -> Task[Sequence[Entry]]:
+    members, in_thread = attempt.nodes.members, attempt.port.in_thread  # a million take seconds
+    lists = [answer.entries for node, answer in listed.items() if not members[node].in_place]
+    entries = yield from in_thread(partial(gather, chain.from_iterable(lists)))
     if not entries:
         return []
     in_place = [e.name for n, a in listed.items() if members[n].in_place for e in a.entries]
     reserved = {name for member in members.values() for name in member.reserved}
     remaps = [(node, answer.remaps) for node, answer in listed.items()]
     rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=remaps)
-    in_thread = attempt.port.in_thread  # a million names take seconds
     # Other checksums are taken during the upload.
     if unread := (yield from in_thread(partial(naming.need_checksums, entries, rules, earlier))):
         entries = yield from _with_checksums(attempt, entries, unread, deadline)
@@ -91,7 +95,7 @@ def _name(
         named = yield from in_thread(partial(assign, survey.in_the_way, survey.links))
     displaced = [
         f"an earlier attempt's {shown(e.name)} becomes {shown(e.displaces)}"
-        for e in named.entries
+        for e in (named.entries if earlier else ())
         if e.displaces
     ]
     dangling = [
@@ -105,7 +109,7 @@ def _name(
 
 def _with_checksums(
     attempt: Attempt, entries: Sequence[Entry], unread: Sequence[Entry], deadline: Deadline
-) -> Task[list[Entry]]:
+) -> Task[Sequence[Entry]]:
     asked = {n: requests.Checksum([e.source for e in s]) for n, s in by_node(unread).items()}
     sums = yield from attempt.nodes.ask(asked, deadline).wait(lambda: attempt.answers_due.passed)
-    return [e._replace(sha256=sums.get(e.node, {}).get(e.source, "")) for e in entries]
+    return gather(e._replace(sha256=sums.get(e.node, {}).get(e.source, "")) for e in entries)

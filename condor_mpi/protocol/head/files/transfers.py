@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from condor_mpi.model.files.entries import by_node
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.head.attempt import Attempt
@@ -22,13 +23,6 @@ class Result(NamedTuple):
     def check(self, attempt: Attempt) -> None:
         for node, problem in self.problems.items():
             raise NodeError(f"on {attempt.nodes.name(node)}: {problem}")
-
-
-def by_node(entries: Sequence[Entry]) -> dict[int, list[Entry]]:
-    shares: dict[int, list[Entry]] = {}
-    for entry in entries:
-        shares.setdefault(entry.node, []).append(entry)
-    return shares
 
 
 def transfer(

@@ -1,0 +1,73 @@
+"""Queue a companion, unless the user has one. A job never depends on it, so nothing here fails."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import condor_mpi
+from condor_mpi.access.companion import serving
+from condor_mpi.access.htcondor import condor_submit
+from condor_mpi.access.htcondor.schedd import bindings
+from condor_mpi.access.submit_file import submit_text
+from condor_mpi.batch.htcondor_inputs import COMPANION, escaped
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.version import VERSION
+
+SETTING = "CONDOR_MPI_COMPANION"
+_TO_START = 60
+_SOURCE = Path(condor_mpi.__file__).parent.parent
+
+
+def inbox() -> Path | None:
+    """Each pool and each installation has its own. None if there is to be no companion."""
+    if str(bindings().param.get(SETTING, "")).strip().lower() in ("false", "no", "0"):
+        return None
+    key = repr((os.uname().nodename, os.environ.get("CONDOR_CONFIG"), _SOURCE, VERSION))
+    name = hashlib.sha256(key.encode()).hexdigest()[:16]
+    with suppress(OSError, RuntimeError):
+        folder = Path.home() / ".local/state/condor-mpi/companion" / name
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        return folder if folder.stat().st_uid == os.geteuid() else None
+    return None
+
+
+def attribute(folder: Path) -> dict[str, str]:
+    """By this a job's nodes find the inbox, and the companion finds its jobs."""
+    return {COMPANION: f'"{escaped(str(folder))}"'}
+
+
+def ensure_running(folder: Path) -> None:
+    """Call it after the job is queued, so that a companion that is about to leave stays."""
+    with suppress(OSError, CondorMpiError):
+        with open(folder / serving.LOCK, "a+") as lock:
+            if serving.is_held(lock):
+                return
+        marker = folder / serving.QUEUED
+        if not marker.exists() or time.time() - marker.stat().st_mtime > _TO_START:
+            marker.touch()
+            condor_submit.queue(_submit_file(folder), folder)
+
+
+def _submit_file(folder: Path) -> str:
+    [(name, text)] = attribute(folder).items()
+    query = [shutil.which("condor_q") or "condor_q", "-json", "-attributes", "Iwd,UserLog"]
+    query += ["-constraint", f"{name} =?= {text} && JobStatus != 3 && JobStatus != 4"]
+    variables = {k: v for k, v in os.environ.items() if k.upper().startswith("_CONDOR_")}
+    variables.update({k: os.environ[k] for k in ("CONDOR_CONFIG", "HOME") if k in os.environ})
+    words = [f"{key}={value}" for key, value in {**variables, "PYTHONPATH": _SOURCE}.items()]
+    lines = {
+        "universe": "scheduler",
+        "batch_name": "condor-mpi companion",
+        "executable": submit_text.quote_value("the Python", sys.executable),
+        "arguments": submit_text.quote_arguments(["-m", serving.__name__, str(folder), *query]),
+        "environment": submit_text.quote_arguments(words),
+        "notification": "never",
+        "periodic_remove": f"JobStatus != 2 && time() - EnteredCurrentStatus > {_TO_START}",
+    }
+    return submit_text.render([("Unpacks and commits the output of MPI jobs.", lines)]) + "queue\n"

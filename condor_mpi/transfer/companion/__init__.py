@@ -1,0 +1,1 @@
+"""A node's use of the companion: a job on the access point that handles many files at once."""

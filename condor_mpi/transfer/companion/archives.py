@@ -1,0 +1,113 @@
+"""Stage small files many at a time, since chirp takes five calls for each one.
+
+An archive is a list of members. The node packs it, and the companion unpacks it. Whatever fails
+here is left to the mover, which waits out trouble and explains it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Callable, Optional
+
+from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
+from condor_mpi.process import threads
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.companion.client import FEWEST_FILES, Companion, Unavailable
+from condor_mpi.transfer.local_files import LocalFiles
+
+Member = tuple[str, int, int, Optional[bytes]]  # path, mode, time, and the bytes unless a folder
+Packed = tuple[int, Entry, str]  # an entry's number, the entry and its checksum
+_LARGEST_FILE = 256 << 10
+_MOST_BYTES, _MOST_MEMBERS = 2 << 20, 2000
+
+
+def send(
+    companion: Companion, root: str, entries: Sequence[Entry], partial: str, but: Collection[str]
+) -> Iterator[Packed]:
+    """Yields what has been staged. `partial` starts temporary names; `but` are sources to skip."""
+    if len(entries) < FEWEST_FILES or not companion.is_there():
+        return
+    with suppress(Unavailable):
+        for members, packed in _archives(root, entries, but):
+            unpacked = companion.ask("unpack", members, f"{partial}unpacked")
+            yield from packed[:unpacked]
+            if unpacked < len(members):
+                return
+
+
+def _archives(
+    root: str, entries: Sequence[Entry], but: Collection[str]
+) -> Iterator[tuple[list[Member], list[Packed]]]:
+    members: list[Member] = []
+    packed: list[Packed] = []
+    size = 0
+    for number, entry in enumerate(entries):
+        threads.check()
+        data, checksum = None, ""
+        if entry.kind == FILE and entry.size <= _LARGEST_FILE and not entry.holes:
+            data = None if entry.source in but else _read(os.path.join(root, entry.source), entry)
+        if data is not None:
+            checksum = hashlib.sha256(data).hexdigest()
+        if entry.kind == FOLDER or (checksum and entry.sha256 in ("", checksum)):
+            members.append((entry.staged or entry.name, entry.mode, entry.mtime, data))
+            packed.append((number, entry, checksum))
+            size += entry.size
+        if size >= _MOST_BYTES or len(members) == _MOST_MEMBERS:
+            yield members, packed
+            members, packed, size = [], [], 0
+    if members:
+        yield members, packed
+
+
+def _read(path: str, entry: Entry) -> bytes | None:
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, entry.size)
+        finally:
+            os.close(descriptor)
+        return data if len(data) == entry.size else None
+    return None
+
+
+def unpack(root: str, step: Callable[[], None], members: Sequence[Member], partial: str) -> int:
+    """Returns how many members, from the first on, are whole under their paths."""
+    done, made = 0, ""
+    with suppress(OSError):
+        for path, mode, mtime, data in members:
+            step()
+            target = os.path.join(root, path)
+            if (folder := target.rpartition("/")[0]) != made:
+                _make_below(root, made := folder)
+            if data is None:
+                with suppress(FileExistsError):
+                    os.mkdir(target, mode | 0o700)
+            else:
+                _write(f"{folder}/{partial}", target, mode, mtime, data)
+            done += 1
+    return done
+
+
+def _make_below(root: str, folder: str) -> None:
+    """A job's directory that has been moved away must not be made anew."""
+    os.stat(root)
+    whole_files.make_folder(LocalFiles(root), folder)
+
+
+def _write(partial: str, target: str, mode: int, mtime: int, data: bytes) -> None:
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode | 0o600)
+    try:
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+            os.fchmod(descriptor, mode)
+            os.utime(descriptor, (mtime, mtime))
+        finally:
+            os.close(descriptor)
+        os.rename(partial, target)
+    except OSError:
+        os.unlink(partial)
+        raise

@@ -1,0 +1,72 @@
+"""Have the companion survey and commit many files. Each pair here is the two ends of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, Callable
+
+from condor_mpi.model.files.commit_rules import Committed, Plan, Survey
+from condor_mpi.model.files.entries import PackedEntries
+from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.transfer.commit import survey as surveying
+from condor_mpi.transfer.commit.job_directory import JobDirectory
+from condor_mpi.transfer.commit.placing import Commit
+from condor_mpi.transfer.companion.client import FEWEST_FILES, Companion, Unavailable
+from condor_mpi.transfer.local_files import LocalFiles
+
+Blocks = tuple[int, Sequence[bytes]]
+
+
+class CompanionDirectory(JobDirectory):
+    """Without a companion, or for a few files, it works like any job's directory."""
+
+    def __init__(
+        self, files: FileSystem, paths: RecordPaths, inputs: Collection[str], companion: Companion
+    ) -> None:
+        super().__init__(files, paths, inputs)
+        self._companion = companion
+
+    def _blocks(self, entries: Sequence[Entry]) -> Blocks:
+        if len(entries) < FEWEST_FILES or not self._companion.is_there():
+            raise Unavailable
+        return len(entries), PackedEntries.of(entries).blocks
+
+    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
+        with suppress(Unavailable):
+            return Survey(*self._companion.ask("survey", self._blocks(entries), list(checkpoint)))
+        return super().survey(entries, checkpoint)
+
+    def commit(self, plan: Plan, done: Committed) -> None:
+        rules = plan.attempt, plan.final, plan.overwrite, {*self._inputs, *plan.inputs}
+        state = done.placed, done.waiting, done.folders
+        try:
+            arguments = self._paths.job, self._blocks(plan.entries), rules, state
+            reply = self._companion.ask("commit", *arguments, progress=done.step)
+        except Unavailable:
+            super().commit(plan, done)
+            return
+        unplaced, done.waiting, done.folders, notes, failure = reply
+        done.placed.update(entry.name for entry in plan.entries if entry.name not in unplaced)
+        done.notes += notes
+        if failure:
+            raise OSError(*failure)
+
+
+def survey(root: str, _: Callable[[], None], blocks: Blocks, checkpoint: Sequence[str]) -> object:
+    return tuple(surveying.survey(LocalFiles(root), PackedEntries(*blocks), checkpoint))
+
+
+def commit(
+    root: str, step: Callable[[], None], job: str, blocks: Blocks, rules: Any, state: Any
+) -> object:
+    plan, done, failure = Plan(rules[0], PackedEntries(*blocks), *rules[1:]), Committed(step), None
+    done.placed, done.waiting, done.folders = state
+    try:
+        Commit(LocalFiles(root), RecordPaths(job), plan, done).run()
+    except OSError as error:
+        failure = error.errno, error.strerror
+    unplaced = {entry.name for entry in plan.entries if entry.name not in done.placed}
+    return unplaced, done.waiting, done.folders, done.notes, failure
