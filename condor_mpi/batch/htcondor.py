@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from condor_mpi.batch import htcondor_inputs, htcondor_output
+from condor_mpi.batch import htcondor_inputs, htcondor_output, htcondor_stdout
 from condor_mpi.batch.htcondor_sandbox import Sandbox
 from condor_mpi.batch.htcondor_script import ScriptCall, runs_a_script
 from condor_mpi.batch.site import Ignored, Site
@@ -81,7 +81,7 @@ class HTCondor(Site):
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
         # A vanilla job gets chirp only by asking for it.
         self.has_chirp = "_CONDOR_PROCNO" in environment or job.flag("WantIOProxy")
-        self._shared_streams: list[str] = []
+        self._unsent_streams: list[str] = []  # those that HTCondor is to leave behind
         self._log_size = 0
 
     def _kill_signals(self) -> list[int]:
@@ -122,7 +122,7 @@ class HTCondor(Site):
             if "tmp" in self._freed and self._job_directory_has("tmp"):
                 os.makedirs(f"{self.workdir}/tmp", exist_ok=True)
             if self.node:
-                self._shared_streams = [
+                self._unsent_streams = [
                     file
                     for name, file in htcondor_output.STREAMS.items()
                     if self._attributes(name).text("value") == self._job.text(f"Original{name}")
@@ -232,7 +232,25 @@ class HTCondor(Site):
             text = ads.quote(value[:1000]) if isinstance(value, str) else str(value).lower()
             self._chirp.set_attribute(name, text)
 
+    def link_stdout(self, recorded: str) -> bool:
+        output, file = htcondor_output.stream_path(self._job, "Out"), htcondor_output.STREAMS["Out"]
+        shared = self._script or output == htcondor_output.stream_path(self._job, "Err")
+        if output and not (self.in_place or shared):
+            with suppress(OSError):
+                size = os.path.getsize(f"{self.workdir}/{file}")
+                if size >= htcondor_stdout.LONG and htcondor_stdout.link(
+                    self.job_dir, recorded, output, f".part-{self.job}-stdout", size
+                ):
+                    self._unsent_streams.append(file)
+                    return True
+        return False
+
+    def unlink_stdout(self) -> None:
+        if not self.in_place and (output := htcondor_output.stream_path(self._job, "Out")):
+            htcondor_stdout.unlink(self.job_dir, output)
+
     def check_streams(self) -> None:
+        self.unlink_stdout()
         for name, file in htcondor_output.STREAMS.items():
             path = htcondor_output.stream_path(self._job, name)
             if path and not self.in_place and os.path.isfile(local := f"{self.workdir}/{file}"):
@@ -244,7 +262,7 @@ class HTCondor(Site):
     def seal(self, streams: bool) -> None:
         if self.in_place:
             return
-        hidden = list(htcondor_output.STREAMS.values()) if streams else self._shared_streams
+        hidden = list(htcondor_output.STREAMS.values()) if streams else self._unsent_streams
         if not (self._script and self.script_goes_on):
             htcondor_output.seal(self.workdir, self.rules, hidden, self._sandbox)
             return

@@ -136,5 +136,12 @@ class Site:
     def check_streams(self) -> None:
         """Raise OSError if the batch system would now fail to deliver our stdout or stderr."""
 
+    def link_stdout(self, recorded: str) -> bool:
+        """Deliver our stdout as a hard link to this whole copy of it, if that is worth while."""
+        return False
+
+    def unlink_stdout(self) -> None:
+        """Keep the batch system from writing through such a link."""
+
     def seal(self, streams: bool) -> None:
         """Keep the batch system from sending any file, and perhaps our stdout and stderr too."""

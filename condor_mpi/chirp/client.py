@@ -31,7 +31,7 @@ def _stat(line: bytes) -> Stat:
     fields = line.split()
     if len(fields) != 13 or not all(field.lstrip(b"-").isdigit() for field in fields):
         raise OSError(errno.EIO, "The access point could not describe the file")
-    return Stat(*(int(fields[place]) for place in (2, 7, 11, 0, 1, 5)))
+    return Stat(*(int(fields[place]) for place in (2, 7, 11, 0, 1, 5, 3)))
 
 
 class Chirp:

@@ -82,6 +82,9 @@ class Store(Protocol):
 
     def remove_checkpoints(self, but: Collection[int]) -> None: ...
 
+    def link_stdout(self) -> None:
+        """Where it saves room, make the record's stdout and the job's own the same file."""
+
     def check_room(self) -> None:
         """Raise unless the batch system will be able to write the job's stdout and stderr."""
 

@@ -10,8 +10,8 @@ _FLAGS = {"r": os.O_RDONLY, "w": os.O_WRONLY, "a": os.O_APPEND, "c": os.O_CREAT,
 
 
 def _stat(found: os.stat_result) -> Stat:
-    mtime = int(found.st_mtime)
-    return Stat(found.st_mode, found.st_size, mtime, found.st_dev, found.st_ino, found.st_gid)
+    identity = found.st_dev, found.st_ino, found.st_gid, found.st_nlink
+    return Stat(found.st_mode, found.st_size, int(found.st_mtime), *identity)
 
 
 class LocalFile:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from condor_mpi.access.follow.lookup import JobInfo
-from condor_mpi.access.follow.record import Record, read_from
+from condor_mpi.access.follow.record import Attempt, Record, read_from
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.follow.watching import final_code, watch
 from condor_mpi.model.errors import CondorMpiError, UsageError
@@ -88,6 +88,17 @@ class OutputTail:
                 yield from tail.rest() if over else tail.indexed(complete=False)
 
 
+def _refuse_overwritten(info: JobInfo, attempt: Attempt) -> None:
+    """A long stdout is one file with the job's `output`, which other programs may write to."""
+    path, linked = info.record.stream(attempt.number, "stdout"), attempt.last("stdout-linked")
+    if linked and path.exists() and path.stat().st_size != linked["bytes"]:
+        raise CondorMpiError(
+            f"the stdout of job {info.id} was stored only as its `output` file, "
+            "and that file has been changed since.",
+            next_step=f"its stderr is in {info.record.stream(attempt.number, 'stderr')}.",
+        )
+
+
 def select_output(
     info: JobInfo, follow: bool, node: int | None, rank: int | None, attempt: int | None
 ) -> Iterator[Output]:
@@ -109,6 +120,9 @@ def select_output(
             raise UsageError(
                 f"job {info.id} has no {name} {wanted}; it has {count}, counted from {first}."
             )
+    for each in info.attempts():
+        if attempt in (None, each.number):
+            _refuse_overwritten(info, each)
     for now in watch(info) if follow else [status]:
         for piece in tail.more(last=now.ended or not (follow or now.phase)):
             if node in (None, piece.node) and rank in (None, piece.rank):

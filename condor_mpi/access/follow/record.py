@@ -80,6 +80,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "waiting": {"why": str},
     "uploaded": {"node": int, "began": float},
     "delivered": {"files": int, "bytes": int, "missing": [str], "kept": [str]},
+    "stdout-linked": {"bytes": int},
     "ended": {
         "exit_code": int,
         "complaints": [str],

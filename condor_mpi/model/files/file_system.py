@@ -18,6 +18,7 @@ class Stat(NamedTuple):
     device: int
     inode: int
     group: int
+    links: int
 
 
 class OpenFile(Protocol):

@@ -36,6 +36,9 @@ def open_attempt(site: Site) -> Ledger:
     if ledger.attempt == 1:  # job numbers come round again, on another schedd or a new pool
         with suppress(OSError):
             job_dir.rename(folder, f"{folder}.before-{int(time.time())}")
+    if ledger.all("final"):
+        with suppress(OSError):
+            site.unlink_stdout()
     fields = {"attempt": ledger.attempt, "completions": ledger.completions, "token": site.token}
     line = encode_line("started", **fields, call=site.call)
     whole_files.append_line(job_dir, site.spool.ledger, line)
@@ -162,6 +165,11 @@ class Store:
         if error and self.journal.pending and error.errno in _PASSING:
             raise error
         self._site.check_streams()
+
+    def link_stdout(self) -> None:
+        stdout = self.streams["stdout"]
+        if self._site.link_stdout(stdout.path):
+            self.record("stdout-linked", bytes=stdout.written)
 
     def publish(self, attributes: Mapping[str, bool | float | str]) -> None:
         self._site.publish(attributes)

@@ -17,7 +17,6 @@ from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files import transfers
 from condor_mpi.protocol.head.launch import Launch, Plan
 from condor_mpi.protocol.head.running import Running
 from condor_mpi.protocol.messages import Program
