@@ -58,6 +58,7 @@ class Site:
     transferred: Sequence[str] = ()  # where the inputs, the executable and stdin's file came from
     # The names at the top of the working directory that surely are inputs. None stands for all.
     input_names: Collection[str] | None = ()
+    companion = ""  # its inbox on the access point, if the job has one
     warnings: Sequence[str] = ()  # for node 0 to pass on
     call = 0  # which call of the wrapper this is, if the job's executable is the user's own script
     made_by_script: Collection[str] = ()  # paths that are there at the start, and yet are output
@@ -134,6 +135,13 @@ class Site:
 
     def check_streams(self) -> None:
         """Raise OSError if the batch system would now fail to deliver our stdout or stderr."""
+
+    def link_stdout(self, recorded: str) -> bool:
+        """Deliver our stdout as a hard link to this whole copy of it, if that is worth while."""
+        return False
+
+    def unlink_stdout(self) -> None:
+        """Keep the batch system from writing through such a link."""
 
     def seal(self, streams: bool) -> None:
         """Keep the batch system from sending any file, and perhaps our stdout and stderr too."""

@@ -20,7 +20,9 @@ class JobDirectory(Protocol):
 
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey: ...
 
-    def choose_staging(self, attempt: int, entries: Sequence[Entry], final: bool) -> list[Entry]:
+    def choose_staging(
+        self, attempt: int, entries: Sequence[Entry], final: bool
+    ) -> Sequence[Entry]:
         """Give each entry its `staged` path."""
 
     def open_staging(self) -> None:
@@ -79,6 +81,9 @@ class Store(Protocol):
     def load_checkpoint(self, number: int) -> Sequence[Entry] | None: ...
 
     def remove_checkpoints(self, but: Collection[int]) -> None: ...
+
+    def link_stdout(self) -> None:
+        """Where it saves room, make the record's stdout and the job's own the same file."""
 
     def check_room(self) -> None:
         """Raise unless the batch system will be able to write the job's stdout and stderr."""
