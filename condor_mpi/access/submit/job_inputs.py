@@ -20,6 +20,7 @@ from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import shown
 
 _OUTSIDE = ".condor-mpi-outside"
+_DEEPEST = 300  # counted from the root
 _PRIVATE_TO_A_JOB = ("/tmp", "/var/tmp")  # so no path in them means the nodes' own
 
 
@@ -232,6 +233,12 @@ class Inputs:
             problem = "it is neither a file nor a folder"
         elif not os.access(path, os.R_OK | (os.X_OK if path.is_dir() else 0)):
             problem = "you may not read it"
+        elif len(path.parts) > _DEEPEST:
+            raise UsageError(
+                f"{shown(os.path.relpath(path, self._directory)[:40])}... cannot be sent: "
+                f"it has folders more than {_DEEPEST} deep.",
+                next_step="pack it into an archive. Nothing was queued.",
+            )
         if problem:
             raise UsageError(
                 f"{shown(os.path.relpath(path, self._directory))} cannot be sent: {problem}.",

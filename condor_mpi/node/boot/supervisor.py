@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -27,6 +28,7 @@ from condor_mpi.protocol.worker.worker import Worker
 
 T = TypeVar("T")
 _LAST_WORDS = 5
+_DEEPEST_CALL = 3000  # `os.walk` and `rmtree` recurse, and a path can have 2,048 folders
 
 
 class Origin(NamedTuple):
@@ -58,6 +60,7 @@ class Supervisor:
 
     def run(self, words: Sequence[str]) -> NoReturn:
         ending = OUR_FAILURE, False
+        sys.setrecursionlimit(_DEEPEST_CALL)
         try:
             try:
                 self._loop.tasks.start(self._start(words))

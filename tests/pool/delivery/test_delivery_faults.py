@@ -27,7 +27,7 @@ def test_full_disk_is_waited_out_and_the_older_result_stays_until_then(pool):
         work.finish()
         work.wait_for_log("No space left on device (results/r.")
         assert [path.read_text() for path in older] == ["older"] * 3
-        assert any(path.stat().st_size for path in disk.job_dir.glob("results/.part-*"))
+        assert any(path.stat().st_size for path in work.record.glob("staged/*/results/.part-*"))
     assert_said_once(work.assert_delivered())
 
 

@@ -190,3 +190,39 @@ def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(
     work.record.chmod(0o555)
     work.finish()
     assert f"the older far/r is now far/r.replaced-{work.job.id}" in work.assert_delivered().stderr
+
+
+def test_an_input_that_was_edited_between_attempts_is_used_with_a_warning(pool, job_dir):
+    write(job_dir, given=b"first")
+    work = Work(pool, job_dir, "cp given seen", nodes=1, gated=True, inputs=["given"])
+    work.wait_until_written()
+    write(job_dir, given=b"second")
+    work.job.vacate()
+    work.wait_until_written(2)
+    work.finish()
+    assert "the job's inputs have changed since attempt 1" in work.job.wait().stderr
+    assert (job_dir / "seen").read_text() == "second"
+
+
+def test_nodes_that_were_sent_different_versions_run_nothing(make_pool):
+    """The hosts' own job wrapper stands in for an edit between two nodes' transfers."""
+    pool = make_pool(hosts=2, config="USER_JOB_WRAPPER = /usr/local/bin/site-wrapper")
+    for host in ("ep1", "ep2"):
+        wrapper = pool.path(host, "/usr/local/bin/site-wrapper")
+        wrapper.write_text(f'#!/bin/sh\necho {host} >>given\nexec "$@"\n')
+        wrapper.chmod(0o755)
+    write(job_dir := pool.workdir(), given=b"", other=b"")
+    work = Work(pool, job_dir, "produce r.$N 1", nodes=2, inputs=["given", "other"])
+    result = work.job.wait()
+    assert (result.exit_code, work.runs, (job_dir / "given").read_text()) == (125, 0, "")
+    assert "were sent different versions of given:" in result.stderr
+
+
+def test_a_very_deep_input_folder_is_no_fault(pool, job_dir):
+    pool.as_user("mkdir", "-p", "/".join("d" * 1100), cwd=job_dir)
+    Work(pool, job_dir, "produce r.$N 1", nodes=1, inputs=["d"]).job.wait()
+    said = (job_dir / "err.0").read_text()
+    refused = pool.cli("submit", "-i", "d", "hostname", cwd=job_dir, check=False)
+    pool.as_user("rm", "-r", "d", cwd=job_dir)
+    assert (said, (job_dir / "r.0").exists()) == ("", True)
+    assert "it has folders more than 300 deep" in refused.stderr

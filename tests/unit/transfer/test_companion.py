@@ -1,0 +1,117 @@
+"""Packed entries, archives, and both ends of a call to the companion."""
+
+import hashlib
+import os
+import threading
+from operator import attrgetter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import wait_until
+from support.sandboxes import contents, write
+
+from condor_mpi.access.companion.inbox import Inbox
+from condor_mpi.model.files import entries as packing
+from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.protocol import codec, requests
+from condor_mpi.transfer.companion import archives, client
+from condor_mpi.transfer.local_files import LocalFiles
+from condor_mpi.transfer.mover import Mover, Route
+from condor_mpi.transfer.scan import Folder
+
+NAMES = st.binary(min_size=1, max_size=6).map(os.fsdecode)
+ENTRIES = st.builds(
+    lambda name, size, node: Entry(name, name, FILE, size, 0o644, 7, node),
+    NAMES,
+    st.integers(0, 1 << 50),
+    st.integers(0, 3),
+)
+FILES = {f"folder {n % 3}/é{n}": b"%d" % n * n for n in range(2 * client.FEWEST_FILES)}
+
+
+@given(st.lists(ENTRIES, max_size=30))
+def test_packed_entries_behave_like_a_list(entries):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packing, "LONGEST_PLAIN", 5)
+        patch.setattr(packing, "_IN_A_BLOCK", 3)
+        packed, key = packing.gather(entries), attrgetter("size")
+        assert isinstance(packed, packing.PackedEntries) == (len(entries) > 5)
+        assert [packed[n] for n in reversed(range(len(packed)))] == entries[::-1]
+        assert list(packing.in_order(packed, key)) == sorted(entries, key=key)
+        assert {node: list(share) for node, share in packing.by_node(packed).items()} == {
+            entry.node: [e for e in entries if e.node == entry.node] for entry in entries
+        }
+        assert list(codec.decode(codec.encode(requests.Upload(packed))).entries) == entries
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    write(tmp_path, **{f"inbox/{client.SERVING}": b""})
+    write(tmp_path / "node", **FILES)
+    (tmp_path / "job").mkdir()
+    return tmp_path / "inbox"
+
+
+@pytest.fixture
+def served(inbox):
+    done, attendant = threading.Event(), Inbox(inbox)
+
+    def serve():
+        while attendant.attend() | (not done.wait(0.001)):
+            pass
+
+    (thread := threading.Thread(target=serve)).start()
+    yield inbox
+    done.set()
+    thread.join()
+
+
+def upload(inbox, change=lambda: None):
+    """Returns the mover, and how many entries the companion took off it."""
+    node, job = inbox.with_name("node"), LocalFiles(str(inbox.with_name("job")))
+    entries, taken = list(Folder(str(node), 0, (), disposable=False).named(".", "")), []
+    change()
+
+    def in_bulk():
+        taken.extend(archives.send(client.Companion(job, str(inbox)), str(node), entries, ".p", ()))
+        return taken
+
+    mover = Mover(entries, [Route(LocalFiles(str(node)), job)], ".p", in_bulk=in_bulk)
+    mover.run(patient=False)
+    return mover, len(taken)
+
+
+def test_an_archive_keeps_bytes_modes_and_times(served, tmp_path):
+    (tmp_path / "node/folder 1/é1").chmod(0o400)
+    os.utime(tmp_path / "node/folder 1/é1", (5, 5))
+    mover, taken = upload(served)
+    assert (contents(tmp_path / "job"), taken) == (FILES, len(FILES) + 3)
+    found = (tmp_path / "job/folder 1/é1").stat()
+    assert (found.st_mode & 0o777, found.st_mtime) == (0o400, 5)
+    assert all(mover.checksums[n] == hashlib.sha256(FILES[n]).hexdigest() for n in FILES)
+    wait_until(lambda: os.listdir(served) == [client.SERVING])
+
+
+def test_a_file_that_has_shrunk_is_left_to_the_mover_which_names_it(served, tmp_path):
+    mover, taken = upload(served, lambda: os.truncate(tmp_path / "node/folder 0/é9", 1))
+    assert (list(mover.unreadable), taken) == (["folder 0/é9"], len(FILES) + 2)
+
+
+def test_what_a_companion_leaves_halfway_is_finished_by_the_mover(served, tmp_path, monkeypatch):
+    write_one, room = archives._write, iter(range(10))
+
+    def until_full(*arguments):
+        if next(room, None) is None:
+            raise OSError(28, "No space left on device")
+        write_one(*arguments)
+
+    monkeypatch.setattr(archives, "_write", until_full)
+    assert 10 <= upload(served)[1] <= 13
+    assert contents(tmp_path / "job") == FILES
+
+
+def test_a_request_that_nobody_claims_is_taken_back(inbox, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_TO_CLAIM", 0)
+    assert upload(inbox)[1] == 0
+    assert (contents(tmp_path / "job"), os.listdir(inbox)) == (FILES, [client.SERVING])
