@@ -15,7 +15,9 @@ from contextlib import suppress
 
 _SITE_HINTS = "/etc/romio-hints"
 # Data sieving would read the gaps between a rank's pieces, and write them back.
-_HINTS = b"romio_no_indep_rw true\ncb_nodes 1\nromio_ds_write disable\n"
+# Without `striping_unit`, ROMIO reports that hint only on the ranks that have not opened the file.
+# A program that hands the reported hints back, as HDF5 does, would then hang.
+_HINTS = b"romio_no_indep_rw true\ncb_nodes 1\nromio_ds_write disable\nstriping_unit 0\n"
 # ROMIO has 10. A priority leaves ompio to those who choose it, or have nothing else.
 _PREFER_ROMIO = {"OMPI_MCA_io_ompio_priority": "1", "OMPI_MCA_io_ompio_delete_priority": "1"}
 # Otherwise Intel MPI takes every disk for NFS, where each rank does its own reading and writing.

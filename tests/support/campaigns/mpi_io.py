@@ -37,6 +37,7 @@ USES = {
     "read an input": Use("read:in read_all:in", earlier="write_all:in"),
     "write collectively": Use("write_all:all"),
     "write independently": Use("write:each"),
+    "hand the hints back": Use("hints:hinted"),
     "write in stripes": Use("strided:stripes"),
     "write from the last rank": Use("last:last"),
     "write after a header": Use("header:headed update:headed"),

@@ -47,6 +47,17 @@ static void use_hdf5(const char *step, const char *name) {
     H5Fclose(file);
 }
 
+static void write_many(int count) {
+    char name[100];
+    mkdir("many", 0777);
+    for (int i = 0; i < count; i++) {
+        snprintf(name, sizeof name, "many/%d", i);
+        FILE *plain = fopen(name, "w");
+        fputs(name, plain);
+        fclose(plain);
+    }
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -73,6 +84,10 @@ int main(int argc, char **argv) {
             fputs("header", plain);
             fclose(plain);
         }
+        if (IS("many")) {
+            if (rank == 0) write_many(atoi(name));
+            continue;
+        }
         if (IS("mkdir") || IS("delete") || IS("rename") || IS("header")) continue;
 
         int reads = strncmp(step, "read", 4) == 0, mode = MPI_MODE_RDWR | MPI_MODE_CREATE;
@@ -83,7 +98,12 @@ int main(int argc, char **argv) {
         snprintf(own, sizeof own, "%s.%d", name, rank);
         MPI_File_open(IS("own") ? MPI_COMM_SELF : MPI_COMM_WORLD, IS("own") ? own : name, mode,
                       MPI_INFO_NULL, &file);
-        if (IS("write_all") || IS("sync_read"))
+        if (IS("hints")) {
+            MPI_Info hints;
+            MPI_File_get_info(file, &hints);
+            MPI_File_set_view(file, 0, MPI_BYTE, MPI_BYTE, "native", hints);
+        }
+        if (IS("write_all") || IS("sync_read") || IS("hints"))
             MPI_File_write_at_all(file, at, mine, SIZE, MPI_BYTE, &status);
         if (IS("last") && rank == ranks - 1)
             MPI_File_write_at(file, 0, mine, SIZE, MPI_BYTE, &status);
