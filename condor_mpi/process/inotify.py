@@ -8,6 +8,7 @@ import fcntl
 import os
 import signal
 import struct
+import termios
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -29,6 +30,7 @@ class Inotify:
         self._paths: dict[int, str] = {}
         self._watches: dict[str, int] = {}
         self._group = 0
+        self.taken = 0  # how many bytes of events have been read
         self.missed = False  # the kernel has dropped events, or refused a watch
 
     def watch(self, path: str, events: int) -> None:
@@ -47,12 +49,17 @@ class Inotify:
             del self._paths[number]
             libc.inotify_rm_watch(self.descriptor, number)
 
+    @property
+    def waiting(self) -> bool:
+        """Whether there are events. It does not block."""
+        return any(fcntl.ioctl(self.descriptor, termios.FIONREAD, bytes(4)))
+
     def events(self) -> Iterator[tuple[str, int]]:
         """Those that are waiting now."""
         data = b""
         with suppress(BlockingIOError):
             data = os.read(self.descriptor, 1 << 20)
-        at = 0
+        at, self.taken = 0, self.taken + len(data)
         while at < len(data):
             number, event, _, size = _EVENT.unpack_from(data, at)
             at += _EVENT.size + size

@@ -71,9 +71,9 @@ class NodeProcesses:
                 self.checkpoints.is_stand_in = self._copies.is_stand_in
         return self._copies
 
-    def _go_on(self, group: int) -> Task[None]:
+    def _go_on(self, group: int, is_due: Callable[[], bool]) -> Task[None]:
         yield lambda: not self._signalling
-        if not self._frozen and any(rank.pid == group for rank in self._ranks()):
+        if not self._frozen and any(rank.pid == group for rank in self._ranks()) and is_due():
             children.send_group(group, signal.SIGCONT)
 
     def unwatched(self, request: Any, work: Task[T]) -> Task[T]:

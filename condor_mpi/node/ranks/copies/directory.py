@@ -47,6 +47,11 @@ class Directory:
         return seen
 
     @property
+    def has_news(self) -> bool:
+        """Whether a look has found some. It does not block."""
+        return bool(self._seen)
+
+    @property
     def missed(self) -> bool:
         return self.changes.notices.missed or bool(self.reads and self.reads.notices.missed)
 

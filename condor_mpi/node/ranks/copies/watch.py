@@ -35,14 +35,17 @@ _LOOK_AGAIN, _LATE_LOOKS, _SHORTEST_REST, _LONGEST_REST = 0.5, 10, 0.02, 5.0
 
 
 class CopyWatch:
-    """`go_on` continues a process group, unless the ranks are meant to stand still."""
+    """`go_on` continues a process group, unless the ranks are meant to stand still.
+
+    It calls its second argument at the last moment, and does nothing if that gives False.
+    """
 
     def __init__(
         self,
         loop: Loop,
         node: Preparation,
         send: Callable[[object], None],
-        go_on: Callable[[int], Task[None]],
+        go_on: Callable[[int, Callable[[], bool]], Task[None]],
     ) -> None:
         self._loop, self._node, self._send, self._go_on = loop, node, send, go_on
         self._lock = threading.Lock()
@@ -52,7 +55,8 @@ class CopyWatch:
         self._routed = self._linked = self._fell_behind = False
         self._group = 0
         self._told = self._passed_on = 0  # how many of our messages
-        self._held_for = 0.0
+        self._held_for = self._continued_at = 0.0
+        self._continued_after = 0  # how many bytes of events
         loop.tasks.start(self._run())
 
     def _locked(self, work: Callable[[Directory], T]) -> Task[T | None]:
@@ -105,10 +109,10 @@ class CopyWatch:
 
     def hold(self, group: int) -> None:
         """Name the process group that is stopped at each event, or 0 for none."""
-        if self._group:
-            self._loop.tasks.start(self._go_on(self._group))
-        self._group = group
+        before, self._group = self._group, group
         self._set_holding()
+        if before:
+            self._loop.tasks.start(self._go_on(before, lambda: True))
         self._ring()
 
     def _set_holding(self) -> None:
@@ -134,11 +138,31 @@ class CopyWatch:
             # The kernel sends its signal after the event, and so perhaps after we have answered.
             looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
             if looks > 0:
-                yield from self._go_on(self._group)
+                yield from self._go_on(self._group, self._is_due)
             if not self._holding:
                 yield from self._rest(0 if self._mpi_io else self._loop.now() - began)
             for notices in self._notices():
                 self._loop.watch(notices.descriptor, self._ring)
+
+    def _is_due(self) -> bool:
+        """A signal that comes too early, or for no reason, may end the next event's hold."""
+        directory, now = self._directory, self._loop.now()
+        if not (self._holding and directory and self._hints):
+            return True
+        notices = self._hints, directory.changes.notices
+        if (
+            any(one.waiting for one in notices)
+            or self._lock.locked()
+            or directory.has_news
+            or self._passed_on < self._told
+        ):
+            self._ring()
+            return False
+        taken = sum(one.taken for one in notices)
+        if taken == self._continued_after and now < self._continued_at + _LOOK_AGAIN:
+            return False
+        self._continued_after, self._continued_at = taken, now
+        return True
 
     def _rest(self, worked: float) -> Task[None]:
         """However many files a job makes, we take only a small share of a CPU."""
