@@ -156,7 +156,8 @@ class Mover:
         failed: Counter[str] = Counter()  # by folder, since the last success there
         last: set[int] = set()
         for _ in range(len(self._owed)):
-            entry = self._entries[number := self._owed[0]]
+            number = self._owed[0]
+            entry = self._entries[number]
             if self._skip:
                 entry = entry._replace(size=max(0, entry.size - self._skip))
             folder = posixpath.dirname(entry.staged or entry.name)

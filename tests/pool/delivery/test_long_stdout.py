@@ -1,4 +1,4 @@
-"""A long stdout is stored once, and nothing that HTCondor writes later reaches the record's copy."""
+"""A long stdout is stored once, and HTCondor never writes through to the record's copy."""
 
 from support.jobs.work import Work
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 SUBMITTED = 0
+EXECUTING = 1
 EVICTED = 4
 TERMINATED = 5
 SHADOW_EXCEPTION = 7
@@ -34,6 +35,8 @@ class Event:
 
     @property
     def node(self) -> int | None:
+        if self.code == EXECUTING and "SlotName" in self.text:
+            return 0  # of a vanilla job
         number = self.find(r"^Node (\d+) ")
         return None if number is None else int(number)
 

@@ -60,6 +60,10 @@ class Job:
         found = events.parse_events(log, self.cluster)
         return [event for event in found if not codes or event.code in codes]
 
+    def _node_starts(self) -> list[Event]:
+        starts = self.events(events.NODE_STARTED, events.EXECUTING)
+        return [event for event in starts if event.node is not None]
+
     def attribute(self, name: str) -> str:
         """Return an attribute of the job's ad as text, from the queue or else the history."""
 
@@ -72,7 +76,7 @@ class Job:
     @property
     def starts(self) -> int:
         """How often HTCondor has started node 0."""
-        return sum(event.node == 0 for event in self.events(events.NODE_STARTED))
+        return sum(event.node == 0 for event in self._node_starts())
 
     @property
     def ended(self) -> bool:
@@ -109,7 +113,7 @@ class Job:
 
         [end] = self.wait_until(last_event, timeout, f"job {self.id} to end")
         assert end.code != events.HELD, f"job {self.id} is held\n{self.describe()}"
-        started = self.events(events.NODE_STARTED)
+        started = self._node_starts()
         code, signal = end.find(r"\(return value (\d+)\)"), end.find(r"\(signal (\d+)\)")
         return Result(
             exit_code=None if code is None else int(code),
@@ -141,7 +145,7 @@ class Job:
 
     def _start_of(self, node: int) -> Event:
         def starts() -> list[Event]:
-            return [event for event in self.events(events.NODE_STARTED) if event.node == node]
+            return [event for event in self._node_starts() if event.node == node]
 
         return self.wait_until(starts, what=f"node {node} to start")[-1]
 
@@ -169,7 +173,7 @@ class Job:
 
     def processes(self, node: int | None = None) -> list[Process]:
         """List the live processes of one node or of all, orphans included; this never waits."""
-        latest = {event.node: event for event in self.events(events.NODE_STARTED)}
+        latest = {event.node: event for event in self._node_starts()}
         found = []
         for number, start in sorted(latest.items()):
             if node in (None, number):
@@ -206,7 +210,7 @@ class Job:
         parts = [f"== job {self.id} in {self.job_dir}, at {time.strftime('%T', time.gmtime())}"]
         parts += [_without_usage(str(event)) for event in self.events()]
         parts += [str(process)[:300] for process in self.processes()]
-        for node in sorted({event.node for event in self.events(events.NODE_STARTED)}):
+        for node in sorted({event.node for event in self._node_starts()}):
             running = self.sandbox(node) / "_condor_stderr"
             try:
                 stderr = running.read_bytes()
