@@ -89,6 +89,7 @@ def _serve(folder: Path, jobs: _Jobs) -> None:
     inbox, busy_until = Inbox(folder), 0.0
     watch.start()
     try:
+        (folder / QUEUED).unlink(missing_ok=True)
         (folder / SERVING).touch()
         while watch.is_alive():
             if inbox.attend():

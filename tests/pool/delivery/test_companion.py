@@ -1,5 +1,6 @@
 """A job from `submit` delivers many files through the companion, and never depends on it."""
 
+import os
 import re
 
 import pytest
@@ -33,9 +34,12 @@ def queued_companions(pool):
 
 
 def serving_pid(pool, job):
-    wait_until(pool.path("ap", job.attribute("CondorMpiCompanion") + "/serving").exists)
-    table = [each for each in pool.processes("ap") if "companion.serving" in str(each)]
-    return min(each.pid for each in table)
+    def pids():
+        return [each.pid for each in pool.processes("ap") if inbox in each.argv]
+
+    inbox = job.attribute("CondorMpiCompanion")
+    wait_until(lambda: pids() and set(os.listdir(pool.path("ap", inbox))) == {"lock", "serving"})
+    return min(pids())
 
 
 def assert_delivered(job):

@@ -109,22 +109,24 @@ def test_after_a_schedd_crash_files_travel_through_node_0(pool, job_dir):
 def test_past_the_deadline_files_are_named_and_the_admin_recovers_the_kept_copies(make_pool):
     pool = make_pool(hosts=2, slot_users=True)
     job_dir, keep_dir = pool.workdir(), pool.local_dir()
-    (job_dir / "results").mkdir(0o555)
     options = ["--keep-dir", keep_dir, "--transfer-timeout=6"]
     script = f"{RESULTS}; echo fine >fine.$N; ls -i results/r.$N >$notes/inode.$N"
-    works = [
-        Work(
-            pool, job_dir, f"{script}; code={code}", *options, nodes=2, error=f"err.{code}.$(Node)"
-        )
-        for code in (0, 9)
-    ]
+    works = []
+    for code in (0, 9):
+        how = {"nodes": 2, "gated": True, "error": f"err.{code}.$(Node)"}
+        works.append(work := Work(pool, job_dir, f"{script}; code={code}", *options, **how))
+        work.wait_until_written()
+        pool.as_user("mkdir", "-pm", "555", "staged/attempt-1/results", cwd=work.record)
+    for work in works:
+        work.finish()
     for work, code in zip(works, (125, 9)):
         result = work.job.wait()
         assert (result.exit_code, result.starts, work.runs) == (code, 1, 1)
         assert "2 files did not come home within 6 s" in result.stderr
         assert "results/r.0, results/r.1" in result.stderr
         assert "Permission denied" in result.stderr
-    assert work.results() == {"results", "fine.0", "fine.1"}
+    assert work.results() == set()
+    assert {path.name for path in work.record.glob("staged/*/fine.*")} == {"fine.0", "fine.1"}
 
     work = works[0]
     host, wrapper = work.job.host_of(1), shutil.copy(job_dir / "wrapper", pool.shared_dir())

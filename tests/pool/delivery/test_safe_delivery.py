@@ -218,11 +218,13 @@ def test_nodes_that_were_sent_different_versions_run_nothing(make_pool):
     assert "were sent different versions of given:" in result.stderr
 
 
-def test_a_very_deep_input_folder_is_no_fault(pool, job_dir):
-    pool.as_user("mkdir", "-p", "/".join("d" * 1100), cwd=job_dir)
-    Work(pool, job_dir, "produce r.$N 1", nodes=1, inputs=["d"]).job.wait()
-    said = (job_dir / "err.0").read_text()
-    refused = pool.cli("submit", "-i", "d", "hostname", cwd=job_dir, check=False)
-    pool.as_user("rm", "-r", "d", cwd=job_dir)
-    assert (said, (job_dir / "r.0").exists()) == ("", True)
-    assert "it has folders more than 300 deep" in refused.stderr
+def test_a_very_deep_input_folder_is_sent_or_refused_in_words(pool, job_dir):
+    deep = pool.inside(pool.workdir()) / "d"
+    pool.as_user("mkdir", "-p", f"{deep}{'/d' * 1100}")
+    try:
+        work = Work(pool, job_dir, "produce r.$N 1", nodes=1, inputs=[str(deep)])
+        assert work.assert_delivered().stderr == ""
+        refused = pool.cli("submit", "-i", deep, "hostname", cwd=job_dir, check=False)
+        assert "it has folders more than 300 deep" in refused.stderr
+    finally:
+        pool.as_user("rm", "-r", deep)

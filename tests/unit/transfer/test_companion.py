@@ -42,7 +42,7 @@ def test_packed_entries_behave_like_a_list(entries):
         assert {node: list(share) for node, share in packing.by_node(packed).items()} == {
             entry.node: [e for e in entries if e.node == entry.node] for entry in entries
         }
-        assert list(codec.decode(codec.encode(requests.Upload(packed))).entries) == entries
+        assert list(codec.take(bytearray(codec.encode(requests.Upload(packed)))).entries) == entries
 
 
 @pytest.fixture
