@@ -34,6 +34,7 @@ def test_a_rerun_leaves_the_earlier_attempts_whole(pool, job_dir):
 
 
 def test_an_output_that_is_a_link_stays_one(pool, job_dir):
+    (job_dir / "elsewhere").touch()
     pool.as_user("ln", "-s", "elsewhere", "out.0", cwd=job_dir)
     assert Work(pool, job_dir, f"seq {LINES}", nodes=1).job.wait().exit_code == 0
     assert (job_dir / "out.0").is_symlink()

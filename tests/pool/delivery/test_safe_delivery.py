@@ -185,7 +185,8 @@ def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(
     assert contents(work.record / "replaced") == {"far/r": b"older"}
     assert sorted(os.listdir(other)) == ["new", "r"]
 
-    work = Work(pool, job_dir, "echo newer >far/r; produce new/r 10", nodes=1, gated=True)
+    script = "mkdir far; echo newer >far/r; produce new/r 10"
+    work = Work(pool, job_dir, script, nodes=1, gated=True)
     work.wait_until_written()
     work.record.chmod(0o555)
     work.finish()

@@ -42,7 +42,8 @@ def test_packed_entries_behave_like_a_list(entries):
         assert {node: list(share) for node, share in packing.by_node(packed).items()} == {
             entry.node: [e for e in entries if e.node == entry.node] for entry in entries
         }
-        assert list(codec.take(bytearray(codec.encode(requests.Upload(packed)))).entries) == entries
+        sent = codec.take(bytearray(codec.encode(requests.Upload(packed)))).entries
+        assert [entry._replace(holes=tuple(entry.holes)) for entry in sent] == entries
 
 
 @pytest.fixture
