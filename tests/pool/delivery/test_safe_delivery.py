@@ -185,7 +185,8 @@ def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(
     assert contents(work.record / "replaced") == {"far/r": b"older"}
     assert sorted(os.listdir(other)) == ["new", "r"]
 
-    work = Work(pool, job_dir, "echo newer >far/r; produce new/r 10", nodes=1, gated=True)
+    script = "mkdir far; echo newer >far/r; produce new/r 10"
+    work = Work(pool, job_dir, script, nodes=1, gated=True)
     work.wait_until_written()
     work.record.chmod(0o555)
     work.finish()
@@ -218,11 +219,13 @@ def test_nodes_that_were_sent_different_versions_run_nothing(make_pool):
     assert "were sent different versions of given:" in result.stderr
 
 
-def test_a_very_deep_input_folder_is_no_fault(pool, job_dir):
-    pool.as_user("mkdir", "-p", "/".join("d" * 1100), cwd=job_dir)
-    Work(pool, job_dir, "produce r.$N 1", nodes=1, inputs=["d"]).job.wait()
-    said = (job_dir / "err.0").read_text()
-    refused = pool.cli("submit", "-i", "d", "hostname", cwd=job_dir, check=False)
-    pool.as_user("rm", "-r", "d", cwd=job_dir)
-    assert (said, (job_dir / "r.0").exists()) == ("", True)
-    assert "it has folders more than 300 deep" in refused.stderr
+def test_a_very_deep_input_folder_is_sent_or_refused_in_words(pool, job_dir):
+    deep = pool.inside(pool.workdir()) / "d"
+    pool.as_user("mkdir", "-p", f"{deep}{'/d' * 1100}")
+    try:
+        work = Work(pool, job_dir, "produce r.$N 1", nodes=1, inputs=[str(deep)])
+        assert work.assert_delivered().stderr == ""
+        refused = pool.cli("submit", "-i", deep, "hostname", cwd=job_dir, check=False)
+        assert "it has folders more than 300 deep" in refused.stderr
+    finally:
+        pool.as_user("rm", "-r", deep)
