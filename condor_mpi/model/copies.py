@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from condor_mpi.model.tuples import NamedTuple
 
 # Files or folders of each sort. All jobs of one account share the kernel's limit on watches.
@@ -32,3 +34,11 @@ class Deed(NamedTuple):
     path: str
     node: int
     writer: int = 0  # the node whose change made the copy stale
+
+
+def newest(deeds: Sequence[Deed]) -> list[Deed]:
+    """Leaves out the oldest news of nodes' own files, where there are more than can be watched."""
+    own = (WROTE_WHOLE, WROTE_MORE, REMOVED)
+    paths = dict.fromkeys(deed.path for deed in reversed(deeds) if deed.kind in own)
+    kept = set(list(paths)[:MOST_WATCHED])
+    return [deed for deed in deeds if deed.kind not in own or deed.path in kept]

@@ -78,7 +78,7 @@ class Copies:
                 attempt.tasks.start(self._end_at_a_clash())
                 made = yield from ask(dict.fromkeys(nodes.one_per_directory, requests.WatchMpiIo()))
                 self._take([deed for deeds in made.values() for deed in deeds])
-            waiting, changes = self._waiting, _without_repeats(self._changes)
+            waiting, changes = self._waiting, _without_repeats(copies.newest(self._changes))
             self._waiting, self._changes = {}, []
             if changes:
                 request = requests.TakeInChanges(changes)

@@ -44,7 +44,9 @@ class Directory:
     def news(self) -> list[Deed]:
         self._look()
         seen, self._seen = self._seen, []
-        return seen
+        if len(told := copies.newest(seen)) < len(seen):
+            self.changes.notices.missed = True
+        return told
 
     @property
     def has_news(self) -> bool:

@@ -140,7 +140,8 @@ class CopyWatch:
             if looks > 0:
                 yield from self._go_on(self._group, self._is_due)
             if not self._holding:
-                yield from self._rest(0 if self._mpi_io else self._loop.now() - began)
+                keeping_up = self._mpi_io and not self._fell_behind
+                yield from self._rest(0 if keeping_up else self._loop.now() - began)
             for notices in self._notices():
                 self._loop.watch(notices.descriptor, self._ring)
 
@@ -169,7 +170,9 @@ class CopyWatch:
         if self._hints:  # a rank that has read them is waiting for us
             self._loop.watch(self._hints.descriptor, self._ring)
         seconds = min(max(worked / _SHARE, _SHORTEST_REST), _LONGEST_REST)
+        rung, self._rung = self._rung, False  # our own news comes back to us, and rings
         yield from self._loop.tasks.until(lambda: self._rung, seconds)
+        self._rung = self._rung or rung
 
     def _tell(self) -> Task[bool]:
         """Returns whether a look at the hints has stopped a rank."""
