@@ -26,7 +26,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mpis", nargs="+", choices=MPIS, default=[m.name for m in CONDA_MPIS])
     parser.add_argument("--uses", nargs="+", default=[""], help="those whose names contain these")
-    parser.add_argument("--per-node", type=int, choices=(1, 2), default=1, help="ranks on each node")
+    parser.add_argument(
+        "--per-node", type=int, choices=(1, 2), default=1, help="ranks on each node"
+    )
     parser.add_argument(
         "--to-the-end", action="store_true", help="a program that cannot work exits, and not waits"
     )

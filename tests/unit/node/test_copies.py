@@ -1,0 +1,179 @@
+"""A node notices what its ranks do to its copies of the job's files, at a bounded cost."""
+
+import contextlib
+import os
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from support.loops import turn_until
+from support.sandboxes import contents, write
+
+from condor_mpi.batch.site import Ignored, Site
+from condor_mpi.model import copies
+from condor_mpi.model.copies import MOST_WATCHED, Deed
+from condor_mpi.model.recent import Recent
+from condor_mpi.mpi import mpi_io
+from condor_mpi.node.loop import Loop
+from condor_mpi.node.ranks.copies.directory import Directory
+from condor_mpi.node.ranks.copies.watch import CopyWatch
+from condor_mpi.process import inotify
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.early_clash import starts_clash
+
+
+@pytest.fixture(autouse=True)
+def _close_descriptors(monkeypatch):
+    """A node keeps them until it exits, and an account may have only a few."""
+    make = inotify.Inotify.__init__
+
+    def made(self, root):
+        make(self, root)
+        stack.callback(os.close, self.descriptor)
+
+    monkeypatch.setattr(inotify.Inotify, "__init__", made)
+    with contextlib.ExitStack() as stack:
+        yield
+
+
+def site_in(folder, **facts):
+    site = Site()
+    vars(site).update(workdir=str(folder), node=1, in_place=False, **facts)
+    return site
+
+
+def directory_in(folder, uses_mpi_io=True, **facts):
+    directory = Directory(site_in(folder, **facts))
+    directory.set_in_use(True)
+    if uses_mpi_io:
+        directory.watch_closely()
+    return directory
+
+
+def news(directory):
+    return [deed[:2] for deed in directory.news()]
+
+
+def test_without_mpi_io_only_a_changed_input_is_news_and_nothing_is_touched(tmp_path):
+    write(tmp_path, changed=b"old", other=b"old")
+    directory = directory_in(tmp_path, uses_mpi_io=False)
+    write(tmp_path, changed=b"new", made=b"new")
+    assert news(directory) == [(copies.WROTE_WHOLE, "changed")]
+    directory.take_in([Deed(copies.WROTE_WHOLE, "theirs", 0), Deed(copies.EMPTIED, "other", 0)])
+    assert contents(tmp_path) == {"changed": b"new", "made": b"new", "other": b"old"}
+
+
+def test_what_the_site_ignores_by_name_or_by_rule_is_no_news(tmp_path):
+    write(tmp_path, _ruled_input=b"old")
+    ignored = Ignored(["listed"], lambda path: path.startswith("_ruled"))
+    directory = directory_in(tmp_path, ignored=ignored)
+    names = "listed", "_ruled_input", "_ruled_new", "_ruled_folder/file", "output"
+    write(tmp_path, **dict.fromkeys(names, b"new"))
+    assert news(directory) == [(copies.WROTE_WHOLE, "output")]
+
+
+def test_only_a_read_after_another_nodes_change_is_stale(tmp_path):
+    write(tmp_path, given=b"old")
+    directory = directory_in(tmp_path)
+    (tmp_path / "given").read_bytes()
+    directory.take_in([Deed(copies.WROTE_PART, "given", 2)])
+    assert directory.news() == []
+    (tmp_path / "given").read_bytes()
+    assert directory.news() == [Deed(copies.READ_STALE, "given", 1, writer=2)]
+
+
+def test_a_stand_in_shows_a_read_and_stays_only_if_it_was_written(tmp_path):
+    directory = directory_in(tmp_path)
+    directory.take_in([Deed(copies.WROTE_WHOLE, path, 0) for path in ("a/read", "written")])
+    directory.news()
+    (tmp_path / "a/read").read_bytes()
+    with open(tmp_path / "written", "r+b") as file:
+        file.write(b"part")
+    assert news(directory) == [(copies.WROTE_PART, "written"), (copies.READ_STALE, "a/read")]
+    directory.set_in_use(False)
+    assert (os.listdir(tmp_path), directory.changes.joined) == (["written"], {"written"})
+
+
+def test_many_files_make_only_so_much_news_and_so_many_stand_ins(tmp_path):
+    names = [str(number) for number in range(MOST_WATCHED + 200)]
+    write(tmp_path, **{"writer/input": b"old", "reader/input": b"old"})
+    writer, reader = directory_in(tmp_path / "writer"), directory_in(tmp_path / "reader")
+    with open(tmp_path / "writer/input", "ab") as file:
+        file.write(b"more")
+    write(tmp_path / "writer", **dict.fromkeys(names, b"new"))
+    assert [path for _, path in news(writer)] == ["input", *names[200:]]
+    assert writer.missed
+    reader.take_in([Deed(copies.WROTE_WHOLE, name, 0) for name in names])
+    assert set(os.listdir(tmp_path / "reader")) == {"input", *names[200:]}
+
+
+def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_heard_of(tmp_path):
+    def go_on(group, is_due):
+        if not (tmp_path / "job/new").exists():
+            (tmp_path / "job/new").mkdir()  # at the very last moment
+        if is_due():
+            heard.append([deed[:2] for message in sent for deed in message.deeds])
+        yield from ()
+
+    def send(message):
+        sent.append(message)
+        loop.tasks.start(watch.perform(requests.NewsPassedOn(message.number)))
+
+    def run():
+        yield from watch.begin(has_mpi=True, routed=True)
+        yield from watch.perform(requests.WatchMpiIo())
+        watch.hold(rank.pid)
+
+    write(tmp_path, **{"job/input": b"", "hints/hints": b""})
+    scratch = SimpleNamespace(hints_folders=lambda: [str(tmp_path / "hints")])
+    node = SimpleNamespace(site=site_in(tmp_path / "job"), scratch=scratch)
+    loop, sent, heard = Loop(), [], []
+    with subprocess.Popen(["sleep", "100"], start_new_session=True) as rank:
+        try:
+            watch = CopyWatch(loop, node, send, go_on)
+            loop.tasks.start(run())
+            turn_until(loop, lambda: heard)
+        finally:
+            rank.kill()
+    assert heard[0] == [(copies.MADE_FOLDER, "new")]
+
+
+def test_a_recent_table_drops_what_was_set_longest_ago():
+    dropped = []
+    table = Recent(2, dropped.append)
+    for key in "abac":
+        table[key] = None
+    assert (list(table), dropped) == (["a", "c"], ["b"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "clash"),
+    [(b"\1\2\0\0", b"\0\0\3\4", False), (b"\1\2", b"\1\3", True), (b"log 0\n", b"log 1\n", False)],
+)
+def test_parts_clash_early_if_they_differ_in_one_place_and_are_no_logs(first, second, clash):
+    starts = requests.FileStart(first, joined=False), requests.FileStart(second, joined=True)
+    assert starts_clash(starts) == clash
+
+
+def test_the_users_settings_win_over_ours(tmp_path):
+    write(tmp_path, mine=b"cb_nodes 4\n")
+    chosen = {"ROMIO_HINTS": "mine", "I_MPI_EXTRA_FILESYSTEM": "off"}
+    found = mpi_io.with_settings(chosen, str(tmp_path), str(tmp_path))
+    assert (tmp_path / found["ROMIO_HINTS"]).read_bytes() == b"cb_nodes 4\n"
+    assert found["I_MPI_EXTRA_FILESYSTEM"] == "off"
+
+
+def test_the_files_that_an_mpi_leaves_name_the_programs_file():
+    assert mpi_io.file_of_shared_pointer("out/.a.dat.shfp.123.45") == "out/a.dat"
+    assert mpi_io.file_opened_by_ompio("out/a.dat.locktest.3") == ("out/a.dat", 3)
+    assert not mpi_io.file_of_shared_pointer("a.shfp.1")
+    assert not mpi_io.file_opened_by_ompio("a.locktest.txt")
+
+
+@pytest.mark.parametrize(
+    ("content", "calls"),
+    [(b"\x7fELF MPI_File_open", True), (b"\x7fELF MPI_Init", False), (b"# MPI_File_open", False)],
+)
+def test_only_a_compiled_program_is_known_to_call_mpi_io(tmp_path, content, calls):
+    write(tmp_path, program=content)
+    assert mpi_io.is_called_by(str(tmp_path / "program")) == calls
