@@ -109,9 +109,9 @@ def test_many_files_make_only_so_much_news_and_so_many_stand_ins(tmp_path):
 
 def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_heard_of(tmp_path):
     def go_on(group, is_due):
-        if not (tmp_path / "job/new").exists():
+        if group and not (tmp_path / "job/new").exists():
             (tmp_path / "job/new").mkdir()  # at the very last moment
-        if is_due():
+        if group and is_due():
             heard.append([deed[:2] for message in sent for deed in message.deeds])
         yield from ()
 
