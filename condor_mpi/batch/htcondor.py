@@ -276,7 +276,10 @@ class HTCondor(Site):
             )
 
         try:
-            if self.exchange and (entries := self._script.manifest(self)):
+            entries, is_earlier = self._script.manifest(self) if self.exchange else ([], False)
+            if is_earlier:
+                self._script.restore(self, entries)
+            if entries:
                 self._script.catch_up(self.job_dir, entries, self.rules.listed)
                 self._script.note_delivered()
         except OSError as error:

@@ -6,6 +6,7 @@ top of each node's sandbox, whether we have delivered them or not.
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import time
@@ -17,6 +18,7 @@ from condor_mpi.batch.site import Site
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.lines import Line, decode_lines
 from condor_mpi.model.files.manifest import FILE, Entry, decode_manifest
 from condor_mpi.model.files.paths import RecordPaths
@@ -95,8 +97,7 @@ class ScriptCall:
     def history(self, lines: Sequence[Line]) -> list[Line]:
         """The ledger as this call must see it.
 
-        Other calls count only for the attempts' numbers and usage. A finished call runs again
-        after a restart, because the rest of the script needs its files in the new sandbox.
+        Other calls count only for the attempts' numbers and usage.
         """
         starts = {line["attempt"]: line for line in lines if line["event"] == "started"}
         own = {number for number, line in starts.items() if line.get("call", 1) == self.number}
@@ -105,21 +106,38 @@ class ScriptCall:
         kept = [
             line
             for line in lines
-            if line["event"] in ("started", "used", "ended")
-            or (line.get("attempt") in own and (line["event"] != "final" or self.is_last))
+            if line["event"] in ("started", "used", "ended") or line.get("attempt") in own
         ]
         excused = (n for n, line in starts.items() if n not in own or line["token"] in fruitful)
         return [*kept, *({"event": "stopped", "attempt": number} for number in excused)]
 
-    def manifest(self, site: Site) -> list[Entry]:
-        """What this call owed. It owed nothing if it was refused."""
-        lines = decode_lines(whole_files.read_file(site.job_dir, site.spool.ledger))
-        for line in lines:
-            if (line.get("token"), line.get("call")) == (site.token, self.number):
-                path = RecordPaths(site.job).manifest(line["attempt"])
-                with suppress(ValueError):
-                    return decode_manifest(whole_files.read_file(site.job_dir, path))
-        return []
+    def manifest(self, site: Site) -> tuple[list[Entry], bool]:
+        """What this call owed, and whether that was computed before a restart."""
+        ledger = Ledger(decode_lines(whole_files.read_file(site.job_dir, site.spool.ledger)), 0)
+        own = [line for line in ledger.all("started") if line.get("call") == self.number]
+        now = [line["attempt"] for line in own if line.get("token") == site.token]
+        finished = {line["attempt"] for line in ledger.all("final")}
+        earlier = [line["attempt"] for line in own if line["attempt"] in finished]
+        for attempt in (*now, *earlier[-1:]):
+            with suppress(ValueError):
+                path = RecordPaths(site.job).manifest(attempt)
+                entries = decode_manifest(whole_files.read_file(site.job_dir, path))
+                return entries, attempt not in now
+        return [], False
+
+    def restore(self, site: Site, entries: Sequence[Entry]) -> None:
+        """The rest of the script needs the files of a call that was not run again."""
+        from condor_mpi.transfer.mover import Mover, Route
+
+        own = [
+            entry._replace(source=entry.name, name=entry.source, staged="")
+            for entry in sorted(entries, key=lambda entry: entry.node == site.node)
+            if not entry.shares and (entry.node == site.node or entry.copies > 1 or not entry.size)
+        ]
+        mover = Mover(own, [Route(site.job_dir, LocalFiles(self._workdir))], ".part-restored-")
+        mover.run(patient=False)
+        for problem in mover.unreadable.values():
+            raise OSError(errno.EIO, problem)
 
     def catch_up(
         self, job_dir: FileSystem, entries: Sequence[Entry], listed: Collection[str] | None

@@ -22,7 +22,7 @@ from condor_mpi.transfer.companion.client import SERVING
 
 LOCK, QUEUED = "lock", "queued"
 _BUSY, _IDLE, _BUSY_FOR = 0.002, 0.05, 3.0
-_LOG_CHECK, _RARELY = 0.2, 60.0
+_LOG_CHECK, _LONGEST_REST, _RARELY = 0.2, 10.0, 60.0
 _MOST_FAILURES = 5
 
 
@@ -78,7 +78,7 @@ class _Jobs:
             if not self.remain():
                 return
             asked = time.monotonic()
-            time.sleep(min(5 * (asked - began), _RARELY))  # a busy schedd is spared
+            time.sleep(min(5 * (asked - began), _LONGEST_REST))  # a busy schedd is spared
             while (now := self._state()) == state and time.monotonic() - asked < pause:
                 time.sleep(_LOG_CHECK)
             pause, state = min(2 * pause, _RARELY) if now == state else _LOG_CHECK, now

@@ -1,5 +1,6 @@
 """A later attempt goes on from the last whole set of checkpoint files, and from no other."""
 
+import json
 import re
 import signal
 import time
@@ -114,11 +115,12 @@ def test_files_at_rest_count_and_come_home_first_although_a_rank_went_down(pool,
     job = run_script(pool, job_dir, script)
     hold_once_ready(job)
     assert [saved["files"] for saved in recorded(job, "checkpoint")] == [2]
+    record = job_dir / ".condor-mpi" / job.id
+    in_order_of_upload = json.loads((record / "attempt-1.manifest.json").read_text())["entries"]
+    assert [entry["name"] for entry in in_order_of_upload[:2]] == ["state.0", "state.1"]
     for rank in (0, 1):
-        saved = job_dir / ".condor-mpi" / job.id / f"checkpoints/1/node-{rank}/state.{rank}"
-        files = [saved, job_dir / saved.name, *job_dir.glob(f"other.{rank}.*")]
-        in_set, as_output, *others = (path.stat().st_ctime_ns for path in files)
-        assert in_set <= as_output <= min(others)
+        assert (record / f"checkpoints/1/node-{rank}/state.{rank}").exists()
+        assert (job_dir / f"state.{rank}").exists()
 
 
 def test_the_checkpoint_exit_code_saves_and_starts_the_program_again(pool, job_dir):

@@ -217,15 +217,3 @@ def test_nodes_that_were_sent_different_versions_run_nothing(make_pool):
     result = work.job.wait()
     assert (result.exit_code, work.runs, (job_dir / "given").read_text()) == (125, 0, "")
     assert "were sent different versions of given:" in result.stderr
-
-
-def test_a_very_deep_input_folder_is_sent_or_refused_in_words(pool, job_dir):
-    deep = pool.inside(pool.workdir()) / "d"
-    pool.as_user("mkdir", "-p", f"{deep}{'/d' * 1100}")
-    try:
-        work = Work(pool, job_dir, "produce r.$N 1", nodes=1, inputs=[str(deep)])
-        assert work.assert_delivered().stderr == ""
-        refused = pool.cli("submit", "-i", deep, "hostname", cwd=job_dir, check=False)
-        assert "it has folders more than 300 deep" in refused.stderr
-    finally:
-        pool.as_user("rm", "-r", deep)

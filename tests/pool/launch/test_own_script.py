@@ -63,16 +63,23 @@ def test_htcondors_own_transfer_undoes_no_delivery_and_misses_no_listed_file(poo
     assert [(job_dir / name).read_text() for name in names] == ["0\n", "1\n", "1\n", "0\n"]
 
 
-def test_after_a_restart_a_finished_call_runs_again_for_the_rest_of_the_script(pool, job_dir):
-    flag = pool.shared_dir() / "first-start"
+def test_after_a_restart_a_finished_call_is_not_run_again_and_its_files_are_back(pool, job_dir):
+    flag, runs = pool.shared_dir() / "first-start", pool.shared_dir()
     text = f"""
-        ./mpi sh -c 'echo made > first.$CONDOR_MPI_NODE' || exit 99
+        ./mpi sh -c 'mktemp {runs}/XXX; echo made | tee same own.$CONDOR_MPI_NODE' || exit 99
         [ -e {flag}.$N ] || {{ touch {flag}.$N; exec sleep 300; }}
-        mkdir last; cp first.$N last/$N && exec ./mpi true
+        mkdir last; cat same own.$N >last/$N && exec ./mpi true
     """
     job = submit(pool, job_dir, text)
     job.wait_until(lambda: len(list(flag.parent.glob("first-start.*"))) == 2, what="both nodes")
     job.vacate()
     result = job.wait()
     assert (result.exit_code, result.starts) == (0, 2)
-    assert [(job_dir / f"last/{node}").read_text() for node in (0, 1)] == ["made\n"] * 2
+    assert [(job_dir / f"last/{node}").read_text() for node in (0, 1)] == ["made\n" * 2] * 2
+    assert len(list(runs.iterdir())) == 2
+
+
+def test_a_very_deep_folder_in_the_sandbox_is_no_fault(pool, job_dir):
+    text = f"mkdir -p deep{'/d' * 1100}; exec ./mpi --exclude deep touch made"
+    result = submit(pool, job_dir, text).wait()
+    assert (result.exit_code, result.stderr, (job_dir / "made").exists()) == (0, "", True)

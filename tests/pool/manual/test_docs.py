@@ -48,7 +48,9 @@ def test_users_guide_works(pool, project):
 
 def test_administrators_guide_works(pool, project):
     assert dedicated_configuration("ap.example.org") in blocks("admin-guide.md", "ini")
-    for block in blocks("admin-guide.md", "sh"):
+    probe, as_root, *others = blocks("admin-guide.md", "sh")
+    pool.on("ep1", "bash", "-ec", as_root)
+    for block in (probe, *others):
         assert "Open MPI" in pool.as_user("bash", "-ec", block, cwd=project).stdout
 
 

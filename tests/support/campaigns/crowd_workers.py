@@ -63,6 +63,7 @@ class Worker:
         return {
             requests.Prepare: requests.Prepared("unlike node 0's", None),
             requests.Identify: Installation(*mpi, "", ""),
+            requests.HashInputs: requests.InputsHashed([], ""),
             requests.Diagnose: None,
             requests.Halt: requests.Halted([], ""),
             requests.CleanUp: [],

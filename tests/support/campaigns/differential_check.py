@@ -136,6 +136,8 @@ class Comparison:
         named = any(self._reported(name) for name in self._names(story))
         base_is_gone = story.edited and self.fault == "edit" and story.state == "sent"
         unmergeable = base_is_gone and self._written_by_several(story, *_WRITES)
+        truncates_an_input = story.kind == "slabs-after-truncate" and story.path not in self.unseen
+        unmergeable |= truncates_an_input and story.path in self.start
         return (story.kind in _MAY_CLASH or unmergeable) and named
 
     def deleted_file_stays(self, path):

@@ -82,3 +82,9 @@ def test_work_grows_linearly_with_the_inputs(job_dir, folder):
     for name in names:
         (job_dir / name).touch()
     assert 0 < lines_run_for(job_dir, names) <= 4 * lines_run_for(job_dir, names[:100])
+
+
+def test_a_very_deep_folder_is_refused_in_words(job_dir):
+    job_dir.joinpath(*"d" * 600).mkdir(parents=True)
+    with pytest.raises(UsageError, match="it has folders more than 300 deep"):
+        add_all(job_dir, ["d"])
