@@ -139,8 +139,8 @@ class Ranks:
         given = start, number, self._adapter, from_launcher, rank.proxy.variables
         try:
             command = yield from loop.in_thread(lambda: self._commands.command(*given))
-            if self._copies and start.route_mpi_io and number == start.ranks[0]:
-                yield from self._copies.note_program(command.path)
+            if self._copies and start.route_mpi_io:
+                yield from self._copies.note_rank(command, number == start.ranks[0])
             if self.closed:
                 rank.proxy.close()
                 return

@@ -42,5 +42,6 @@ def contact_of(job):
 def play(job, nodes, launcher):
     """Be the workers until node 0 has released them all. Returns what they saw."""
     given = json.dumps([nodes, *contact_of(job)[:3], *LAUNCHERS[launcher]])
-    done = job.pool.as_user("python3", "-c", _WORKERS.read_text(), input=given, timeout=1800)
+    how = {"input": given, "timeout": 1800, "cwd": job.job_dir}
+    done = job.pool.as_user("python3", "-c", _WORKERS.read_text(), **how)
     return json.loads(done.stdout)

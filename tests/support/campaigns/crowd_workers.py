@@ -50,6 +50,10 @@ class Worker:
                 send(messages.Answer(message.id, self.answer(message.request)))
         elif isinstance(message, messages.Turn):
             sums = {entry.name: entry.sha256 for entry in self.upload.request.entries}
+            for entry in self.upload.request.entries:
+                os.makedirs(os.path.dirname(entry.staged), exist_ok=True)
+                with open(entry.staged, "w") as file:
+                    print(f"{self.node:07}", file=file)
             seen["files"] += len(sums)
             send(messages.Turn(False))
             send(messages.Answer(self.upload.id, requests.Transferred(sums, "")))
@@ -65,6 +69,7 @@ class Worker:
             requests.Identify: Installation(*mpi, "", ""),
             requests.HashInputs: requests.InputsHashed([], ""),
             requests.Diagnose: None,
+            requests.DropKept: None,
             requests.Halt: requests.Halted([], ""),
             requests.CleanUp: [],
             requests.Measure: self.usage(),

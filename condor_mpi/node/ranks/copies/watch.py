@@ -14,6 +14,7 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any, Callable, TypeVar
 
 from condor_mpi.model import copies
@@ -23,6 +24,7 @@ from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.copies.directory import Directory
 from condor_mpi.process import inotify
+from condor_mpi.process.children import Command
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.tasks import NEVER, Task
 
@@ -94,23 +96,30 @@ class CopyWatch:
                 directory.set_in_use(True)
             if routed and not self._hints:
                 with suppress(OSError):
-                    hints = inotify.Inotify("/")
-                    for folder in self._node.scratch.hints_folders():
-                        hints.watch(folder, inotify.ACCESS)
-                    self._hints = None if hints.missed else hints
+                    self._hints = inotify.Inotify("/")
 
         yield from self._locked(begin)
         self._over, self._routed = False, self._routed or routed
         self._ring()
 
-    def note_program(self, path: str) -> Task[None]:
-        self._linked = yield from self._loop.in_thread(lambda: mpi_io.is_called_by(path))
+    def note_rank(self, command: Command, is_first: bool) -> Task[None]:
+        """Before it starts. A watch on the hints' folder would stop it at every listing."""
+        if self._hints:
+            self._hints.watch(command.environment["ROMIO_HINTS"], inotify.ACCESS)
+        if is_first:
+            self._linked = yield from self._loop.in_thread(
+                partial(mpi_io.is_called_by, command.path)
+            )
+
+    @property
+    def _hints_unwatched(self) -> bool:
+        return self._routed and (not self._hints or self._hints.missed)
 
     def hold(self, group: int) -> None:
         """Name the process group that is stopped at each event, or 0 for none."""
         before, self._group = self._group, group
         self._set_holding()
-        if before:
+        if before not in (0, group):
             self._loop.tasks.start(self._go_on(before, lambda: True))
         self._ring()
 
@@ -174,10 +183,9 @@ class CopyWatch:
         self._rung = self._rung or rung
 
     def _tell(self) -> Task[bool]:
-        """Returns whether a look at the hints has stopped a rank."""
+        """Returns whether reading the hints has stopped a rank."""
         # The hints come first: whatever the rank did before it read them is then among the news.
-        looks = [event for _, event in self._hints.events()] if self._hints else []
-        hints_read = any(not event & inotify.IS_FOLDER for event in looks)
+        hints_read = bool(self._hints and list(self._hints.events()))
         deeds = (yield from self._locked(Directory.news)) or []
         first_use, self._mpi_io = hints_read and not self._mpi_io, self._mpi_io or hints_read
         if not self._holding:  # another node may have written since, and must not lose that
@@ -191,7 +199,7 @@ class CopyWatch:
         if not self._over and (deeds or first_use):
             self._told += 1
             self._send(messages.FileNews(self._told, deeds, self._mpi_io))
-        return bool(looks)
+        return hints_read
 
     def _is_behind(self) -> bool:
         if not (self._directory and self._directory.changes.closely):
@@ -218,7 +226,7 @@ class CopyWatch:
             made = yield from self._locked(Directory.watch_closely)
             self._set_holding()
             self._ring()
-            if made is None or (self._routed and not self._hints):
+            if made is None or self._hints_unwatched:
                 return [Deed(copies.UNWATCHED, "", self._node.site.node)]
             return made
         if isinstance(request, requests.TakeInChanges):
@@ -264,8 +272,7 @@ class CopyWatch:
         self.hold(0)
         yield from self._locked(lambda it: it.set_in_use(False))
         yield from self._tell()
-        unwatched = self._routed and not self._hints
-        if unwatched and (yield from self._loop.in_thread(self._hints_were_read)):
+        if self._hints_unwatched and (yield from self._loop.in_thread(self._hints_were_read)):
             self._send(
                 messages.FileNews(0, [Deed(copies.UNWATCHED, "", self._node.site.node)], True)
             )
