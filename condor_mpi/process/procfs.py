@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 from contextlib import suppress
 
 from condor_mpi.model.outcome import Usage
@@ -33,6 +34,13 @@ def environment(pid: int) -> dict[str, str]:
 def status(pid: int) -> list[bytes]:
     """The fields of `stat` after the name: the state, the parent, the group..."""
     return read(f"{pid}/stat").rpartition(b") ")[2].split()
+
+
+def is_stopping(pid: int) -> bool:
+    """Whether it has stopped, or will before it runs any more of its program."""
+    lines = dict(line.partition(b":\t")[::2] for line in read(f"{pid}/status").splitlines())
+    pending = int(lines.get(b"ShdPnd", b"0"), 16) >> (signal.SIGSTOP - 1) & 1
+    return bool(pending) or lines.get(b"State", b"")[:1] in (b"T", b"t")
 
 
 def children(pid: int) -> list[int]:

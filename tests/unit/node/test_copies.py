@@ -17,7 +17,7 @@ from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.copies.directory import Directory
 from condor_mpi.node.ranks.copies.watch import CopyWatch
-from condor_mpi.process import inotify
+from condor_mpi.process import inotify, procfs
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.early_clash import starts_clash
 
@@ -109,6 +109,7 @@ def test_many_files_make_only_so_much_news_and_so_many_stand_ins(tmp_path):
 
 def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_heard_of(tmp_path):
     def go_on(group, is_due):
+        states.extend(procfs.status(group)[:1])
         if group and not (tmp_path / "job/new").exists():
             (tmp_path / "job/new").mkdir()  # at the very last moment
         if group and is_due():
@@ -123,11 +124,13 @@ def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_hea
         yield from watch.begin(has_mpi=True, routed=True)
         yield from watch.perform(requests.WatchMpiIo())
         watch.hold(rank.pid)
+        yield from loop.tasks.until(lambda: False, 0.6)  # so that it looks at the running rank
+        (tmp_path / "job/input").write_text("stops the rank")
 
     write(tmp_path, **{"job/input": b"", "hints/hints": b""})
     scratch = SimpleNamespace(hints_folders=lambda: [str(tmp_path / "hints")])
     node = SimpleNamespace(site=site_in(tmp_path / "job"), scratch=scratch)
-    loop, sent, heard = Loop(), [], []
+    loop, sent, heard, states = Loop(), [], [], []
     with subprocess.Popen(["sleep", "100"], start_new_session=True) as rank:
         try:
             watch = CopyWatch(loop, node, send, go_on)
@@ -135,7 +138,8 @@ def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_hea
             turn_until(loop, lambda: heard)
         finally:
             rank.kill()
-    assert heard[0] == [(copies.MADE_FOLDER, "new")]
+    assert heard[0][-1] == (copies.MADE_FOLDER, "new")
+    assert b"S" not in states, "a rank that was not held has been continued"
 
 
 def test_a_recent_table_drops_what_was_set_longest_ago():

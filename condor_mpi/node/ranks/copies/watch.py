@@ -23,7 +23,7 @@ from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.copies.directory import Directory
-from condor_mpi.process import inotify
+from condor_mpi.process import inotify, procfs
 from condor_mpi.process.children import Command
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.tasks import NEVER, Task
@@ -145,7 +145,9 @@ class CopyWatch:
                 self._set_holding()
             # The kernel sends its signal after the event, and so perhaps after we have answered.
             looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
-            if looks > 0:
+            # To a running rank, the signal could come just after its next event, and end that hold.
+            is_held = partial(procfs.is_stopping, self._group)
+            if looks == 1 or (looks > 0 and (yield from self._loop.in_thread(is_held))):
                 yield from self._go_on(self._group, self._is_due)
             if not self._holding:
                 keeping_up = self._mpi_io and not self._fell_behind
