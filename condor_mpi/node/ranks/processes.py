@@ -74,7 +74,7 @@ class NodeProcesses:
     def _go_on(self, group: int, is_due: Callable[[], bool]) -> Task[None]:
         yield lambda: not self._signalling
         if not self._frozen and any(rank.pid == group for rank in self._ranks()) and is_due():
-            children.send_group(group, signal.SIGCONT)
+            children.send(-group, signal.SIGCONT)  # a second signal could end the next hold
 
     def unwatched(self, request: Any, work: Task[T]) -> Task[T]:
         """Carry out a request. What it does to files is not taken for a rank's doing."""

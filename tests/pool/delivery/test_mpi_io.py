@@ -20,6 +20,11 @@ def test_two_ranks_on_each_node_write_into_a_folder_that_comes_before_any_mpi_io
     Trial(pool, MPIS["openmpi5"], together([USES[name] for name in names]), per_node=2).check()
 
 
+def test_no_hold_is_lost_when_hdf5_empties_one_input_after_another(pool):
+    uses = [Use(f"h5_write:{n}.h5", earlier=f"h5_write_all:{n}.h5") for n in range(30)]
+    Trial(pool, MPIS["openmpi4"], together(uses)).check()
+
+
 @pytest.mark.parametrize(
     ("name", "use"),
     [
