@@ -209,6 +209,7 @@ class MoveIntoPlace(NamedTuple):
 
     entries: Sequence[Entry]
     holding: str
+    restoring: bool = False  # they are this node's own files, as an earlier attempt left them
 
 
 class ReadFile(NamedTuple):

@@ -40,7 +40,7 @@ def described(entry: Entry, root: str, found: os.stat_result, sent: Sent | None)
         base=sent.sha256,
         renewed=renewed,
         truncated=renewed or emptied or entry.size < sent.size,
-        own_mode=entry.mode != sent.mode and not (renewed and entry.mode in _ORDINARY_MODES),
+        own_mode=renewed or entry.mode != sent.mode,
     )
 
 

@@ -8,13 +8,15 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.protocol.requests import CheckpointListed
+from condor_mpi.transfer import changes
 from condor_mpi.transfer.scan import Folder
 
 
@@ -60,10 +62,32 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
     return copies
 
 
-def move_into_place(entries: Iterable[Entry], held_in: str, root: str) -> None:
+def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
+    """At delivery, an input must look as the program left it: untouched, or changed in place."""
+
+    def is_untouched(entry: Entry) -> bool:
+        with suppress(OSError):
+            now = changes.as_sent(folder.root, entry.name, os.lstat(f"{folder.root}/{entry.name}"))
+            return (now.sha256, now.mode) == (entry.sha256, entry.mode)
+        return False
+
+    inputs = [e for e in entries if e.kind == FILE and e.name in folder.sent and not e.renewed]
+    untouched = {entry.name for entry in inputs if is_untouched(entry)}
+    move_into_place(entries, held_in, folder.root, but=untouched)
+    for name in (entry.name for entry in inputs):
+        inode = os.lstat(f"{folder.root}/{name}").st_ino
+        folder.sent[name] = folder.sent[name]._replace(inode=inode)
+
+
+def move_into_place(
+    entries: Iterable[Entry], held_in: str, root: str, but: Collection[str] = ()
+) -> None:
     """Give each entry its `name`. A file is taken from `held_in`, by its number."""
     for number, entry in enumerate(entries):
         held, path = f"{held_in}/{number}", os.path.join(root, entry.name)
+        if entry.name in but:
+            os.unlink(held)
+            continue
         os.makedirs(path if entry.kind == FOLDER else os.path.dirname(path), exist_ok=True)
         if entry.kind == LINK:
             os.symlink(entry.target, held)

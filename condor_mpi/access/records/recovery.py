@@ -88,8 +88,9 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
         whole_files.replace_file(files, paths.manifest(attempt.attempt), encode_manifest(manifest))
     directory.discard(merged.spent)
     entries = [entry._replace(keep=True) for entry in merged.entries]
+    arrived = {entry.name for entry in manifest}
     try:
-        directory.commit(Plan(attempt.attempt, entries, final=True), done)
+        directory.commit(Plan(attempt.attempt, entries, final=True, arrived=arrived), done)
     except OSError as error:
         result.problems.append(f"not all could be put in place: {whole_files.describe(error)}.")
     result.placed += sorted(e.name for e in entries if e.name in done.placed and e.kind != FOLDER)

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     final: bool  # no restart will run the program again
     overwrite: bool = False
     inputs: Collection[str] = ()  # the paths from which a restart would get its inputs
+    arrived: Collection[str] = ()  # the attempt's other names, which need no commit
 
 
 class Survey(NamedTuple):

@@ -104,10 +104,13 @@ class FileHandlers:
 
         return checkpoint.snapshot(self._site.workdir, entries, self._scratch.subfolder("snapshot"))
 
-    def move_into_place(self, entries: list[Entry], holding: str) -> None:
+    def move_into_place(self, entries: list[Entry], holding: str, restoring: bool) -> None:
         from condor_mpi.transfer import checkpoint
 
-        checkpoint.move_into_place(entries, self._scratch.subfolder(holding), self._site.workdir)
+        if restoring:
+            checkpoint.restore(self.folder, entries, self._scratch.subfolder(holding))
+        else:
+            checkpoint.move_into_place(entries, self._scratch.subfolder(holding), self.folder.root)
 
     def read_file(self, path: str, offset: int, size: int) -> bytes:
         with open(os.path.join(self._site.workdir, path), "rb") as file:

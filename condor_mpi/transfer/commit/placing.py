@@ -242,8 +242,9 @@ class Commit:
         wholes = {}  # of all that is named like a part
         for folder in {posixpath.dirname(name) for name in written} - self._done.folders:
             for name in whole_files.names_in(self._files, folder):
-                if whose := _PART.fullmatch(name):
-                    wholes[posixpath.join(folder, name)] = posixpath.join(folder, whose[1])
+                path = posixpath.join(folder, name)
+                if (whose := _PART.fullmatch(name)) and path not in self._plan.arrived:
+                    wholes[path] = posixpath.join(folder, whose[1])
         named = {*wholes, *wholes.values()}
         ours = {e.name: e for e in self._plan.entries if e.name in named} if named else {}
         for path, whole in wholes.items():

@@ -4,8 +4,17 @@ import pytest
 from support.campaigns.differential import Case
 from support.campaigns.differential_draw import FAULTS
 
+SEEDS = {
+    **{f"{fault}-{seed}": seed for seed, fault in enumerate(FAULTS)},
+    "an input that a checkpoint lacks": 12,
+    "the mode of a renewed input": 26,
+    "an input in a checkpoint, shared": 60,
+    "separate parts and recover": 67,
+    "an input in a checkpoint, changed on one node": 68,
+}
 
-@pytest.mark.parametrize("seed", range(len(FAULTS)))  # the first seeds have each fault
+
+@pytest.mark.parametrize("seed", SEEDS.values(), ids=list(SEEDS))
 def test_directory_is_as_after_a_bare_mpirun(pool, seed):
     case = Case(seed)
     assert case.run(pool) == [], "\n".join([case.title, *case.evidence])

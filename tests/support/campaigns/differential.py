@@ -73,9 +73,10 @@ class Case:
         ours = read_tree(job_dir)
         blind = cache(partial(self._bare, only_inputs, {}))
         sides = before, bare, self._without_streams(ours), blind, before.keys() - seen
-        listed, others = Comparison(draw, *sides, said, failed, self._fault).run()
+        comparison = Comparison(draw, *sides, said, failed, self._fault)
+        listed, others = comparison.run()
         self.listed |= listed
-        return broken + lost_bytes(start, bare, ours) + others
+        return broken + lost_bytes(start, bare, ours, comparison.unsaved_file_starts_again) + others
 
     def _copy(self, inputs=None):
         """Copy the job's directory, or only its inputs as HTCondor sends them, links followed."""

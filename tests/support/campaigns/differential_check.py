@@ -61,7 +61,7 @@ def records_in(items):
     return {record for item in files for record in _split(item.data)} - {bytes(RECORD)}
 
 
-def lost_bytes(start: Tree, bare: Tree, ours: Tree) -> list[str]:
+def lost_bytes(start: Tree, bare: Tree, ours: Tree, excused: Callable[[str], bool]) -> list[str]:
     """What the bare run kept or wrote must be somewhere, and so must what was set aside before."""
     found = records_in(ours.values())
     set_aside = {path: item for path, item in start.items() if "/replaced/" in path}
@@ -69,7 +69,7 @@ def lost_bytes(start: Tree, bare: Tree, ours: Tree) -> list[str]:
     return [
         f"{'old' if gone & old else 'new'} bytes are lost: {len(gone)} records of {path}"
         for path, item in {**bare, **set_aside}.items()
-        if (gone := records_in([item]) - found)
+        if (gone := records_in([item]) - found) and (gone & old or not excused(path))
     ]
 
 
@@ -90,7 +90,8 @@ class Comparison:
         rules = (
             self.deleted_file_stays, self.earlier_attempts_file, self.older_part_is_set_aside,
             self.unseen_file_is_replaced, self.separate_logs, self.tails_in_node_order,
-            self.clash_fails_the_job, self.read_only_file_stays, self.folder_of_a_difference,
+            self.clash_fails_the_job, self.read_only_file_stays, self.linked_input_is_a_file,
+            self.unsaved_file_starts_again, self.folder_of_a_difference,
         )  # fmt: skip
         listed, others = set(), []
         for path in sorted({*self.bare, *self.ours}):
@@ -136,12 +137,15 @@ class Comparison:
         named = any(self._reported(name) for name in self._names(story))
         base_is_gone = story.edited and self.fault == "edit" and story.state == "sent"
         unmergeable = base_is_gone and self._written_by_several(story, *_WRITES)
-        truncates_an_input = story.kind == "slabs-after-truncate" and story.path not in self.unseen
-        unmergeable |= truncates_an_input and story.path in self.start
+        if story.path in self.start and story.path not in self.unseen:
+            unmergeable |= story.kind == "slabs-after-truncate"
+            # A copy that is no shorter than the input shows no sign of its truncation.
+            size = len((self._resolved(self.start, story.path) or Item("")).data)
+            unmergeable |= story.kind == "logs" and story.ops[0].records * RECORD >= size
         return (story.kind in _MAY_CLASH or unmergeable) and named
 
     def deleted_file_stays(self, path):
-        """The one difference that the job need not report."""
+        """The job need not report this."""
         ops = story.ops if (story := self._story(path)) else ()
         gone = {op.path if op.verb == "remove" else op.other for op in ops if op.verb != "derive"}
         from_an_earlier_attempt = path not in self.start and self._restarted
@@ -203,7 +207,8 @@ class Comparison:
 
     def clash_fails_the_job(self, path):
         story = self._story(path)
-        untouched = self.ours.get(path) == self.start.get(path)
+        earlier_attempts = self._restarted and path not in self.start
+        untouched = earlier_attempts or self.ours.get(path) == self.start.get(path)
         return self.failed and path in self._names(story) and self._may_fail(story) and untouched
 
     def read_only_file_stays(self, path):
@@ -216,6 +221,21 @@ class Comparison:
         if path in self._names(story):
             return any(self._reported(name) for name in self._names(story))
         return beside and self._reported(path)
+
+    def linked_input_is_a_file(self, path):
+        """HTCondor sends the file, so a new name for the link names a file. It is not reported."""
+        story, bare = self._story(path), self.bare.get(path)
+        if not (story and story.linked and bare and bare.kind == "link") or path == story.path:
+            return False
+        return self.ours.get(path) == self.blind().get(path)
+
+    def unsaved_file_starts_again(self, path):
+        """It was written both before and after a checkpoint that does not hold it."""
+        story = self._story(path)
+        if self.fault != "checkpoint" or not story or story.saved:
+            return False
+        words = "--checkpoint does not name", "an earlier attempt's"
+        return any(self._reported(name, word) for name in self._names(story) for word in words)
 
     def folder_of_a_difference(self, path):
         """Only one side has the folder, and so each file in it is judged as a difference."""

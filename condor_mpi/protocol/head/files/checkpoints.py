@@ -96,6 +96,7 @@ class Checkpoints:
             raise _NotSaved("its list of files is gone or has changed")
         wanted = [entry for entry in entries if not self._in_place(entry.node)]
         moves = yield from hold(attempt, wanted, _HOLDING, deadline, attempt.decided)
+        moves = {node: move._replace(restoring=True) for node, move in moves.items()}
         try:
             yield from self._nodes.ask(moves, attempt.for_files()).results(attempt.decided)
             self._versions = _versions((yield from self._list(0, deadline, attempt.decided)))

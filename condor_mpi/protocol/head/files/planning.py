@@ -8,7 +8,7 @@ from itertools import chain
 
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node, gather, in_order
-from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
@@ -32,12 +32,19 @@ def plan_output(
     entries = yield from _name(attempt, listed, earlier, deadline)
     names = {entry.name for entry in entries} if waiting else ()
     carried = [entry for entry in waiting if final and entry.name not in names]
+    saved = attempt.options.checkpoint
+    lost = (e for e in waiting if e.kind == FILE and e.name in names)
+    if unsaved := [shown(e.name) for e in lost if not globs.matches(e.source, saved)]:
+        attempt.port.say(
+            f"warning: --checkpoint does not name {some(unsaved, 5)}. What the program wrote "
+            "there before the restart is not part of the result."
+        )
     if not entries:
         return entries, carried
 
-    if patterns := attempt.options.checkpoint:
+    if saved:
         entries = yield from attempt.port.in_thread(
-            partial(in_order, entries, lambda entry: not globs.matches(entry.source, patterns))
+            partial(in_order, entries, lambda entry: not globs.matches(entry.source, saved))
         )
     choose = partial(attempt.store.directory.choose_staging, attempt.number, entries, final)
     staged = yield from attempt.try_to(
