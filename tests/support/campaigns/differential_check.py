@@ -91,7 +91,8 @@ class Comparison:
             self.deleted_file_stays, self.earlier_attempts_file, self.older_part_is_set_aside,
             self.unseen_file_is_replaced, self.separate_logs, self.tails_in_node_order,
             self.clash_fails_the_job, self.read_only_file_stays, self.linked_input_is_a_file,
-            self.unsaved_file_starts_again, self.folder_of_a_difference,
+            self.unsaved_file_starts_again, self.replaced_file_keeps_its_mode,
+            self.folder_of_a_difference,
         )  # fmt: skip
         listed, others = set(), []
         for path in sorted({*self.bare, *self.ours}):
@@ -177,6 +178,13 @@ class Comparison:
         before = self._resolved(self.start, story.path) or blind
         modes = (blind.mode, before.mode) if blind else ()
         return now and blind and now.data == blind.data and now.mode in modes
+
+    def replaced_file_keeps_its_mode(self, path):
+        """A node cannot tell a rename onto a file that it was not sent from a write to it."""
+        old, bare = self.start.get(path), self.bare.get(path)
+        if not (old and bare and path in self.unseen and self._reported(path, "replaced")):
+            return False
+        return self.ours.get(path) == bare._replace(mode=old.mode)
 
     def separate_logs(self, path):
         """Each node wrote the file from its start. One that it was not sent starts empty."""
