@@ -10,7 +10,7 @@ from functools import cache
 
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
-from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
+from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.naming import parents, staged_in_record
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.transfer import whole_files
@@ -56,7 +56,12 @@ def choose(
 def still_staged(files: FileSystem, entries: Iterable[Entry]) -> list[Entry]:
     """A file gets its staged name only when it is whole, and loses it in the commit."""
     view = View(files)
-    return [entry for entry in entries if entry.staged and view.has(entry.staged)]
+    # Chirp lists no link that leads to nothing, as a staged one may.
+    return [
+        entry
+        for entry in entries
+        if entry.staged and (view.stat if entry.kind == LINK else view.has)(entry.staged)
+    ]
 
 
 def is_delivered(files: FileSystem, entry: Entry) -> bool:

@@ -164,15 +164,19 @@ def test_a_commit_that_was_cut_short_is_finished_by_the_next_attempt(pool, job_d
 
 
 def test_a_resumed_attempt_takes_in_what_the_earlier_one_left_waiting(pool, job_dir):
-    write(job_dir, early=b"older")
-    script = "[ ! -e state ] || exit 0; produce early 10; echo >state; touch -d @9 state"
+    write(job_dir, early=b"older", latest=b"older")
+    script = """
+        [ ! -e state ] || exit 0
+        produce early 10; ln -s state latest; echo >state; touch -d @9 state
+    """
     work = Work(pool, job_dir, script, "--checkpoint=state", nodes=1, gated=True)
     work.wait_until_written()
     written = work.written()
     work.job.vacate()
     assert work.job.wait().exit_code == 0
     assert sha256(job_dir / "early") == written["early"]
-    assert contents(work.record / "replaced") == {"early": b"older"}
+    assert contents(work.record / "replaced") == {"early": b"older", "latest": b"older"}
+    assert os.readlink(job_dir / "latest") == "state"
 
 
 def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(pool, job_dir):

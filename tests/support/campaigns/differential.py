@@ -62,7 +62,9 @@ class Case:
         job, gate = self._submit(inputs)
         self._disturb(job, gate)
         result = job.wait()
-        said, broken = result.stderr, []
+        attempts = sorted((job_dir / RECORDS / job.id).glob("attempt-*.stderr"))
+        continued = attempts[:-1] if "continuing from checkpoint" in result.stderr else []
+        said, broken = "".join(path.read_text() for path in continued) + result.stderr, []
         failed = result.exit_code == 125
         if self._fault == "removal":
             said, failed, broken = self._recover(job, before)

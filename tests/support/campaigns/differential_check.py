@@ -136,7 +136,7 @@ class Comparison:
 
     def _may_fail(self, story):
         named = any(self._reported(name) for name in self._names(story))
-        base_is_gone = story.edited and self.fault == "edit" and story.state == "sent"
+        base_is_gone = story.edited and self.fault == "edit" and story.path in self.start
         unmergeable = base_is_gone and self._written_by_several(story, *_WRITES)
         if story.path in self.start and story.path not in self.unseen:
             unmergeable |= story.kind == "slabs-after-truncate"
@@ -222,13 +222,16 @@ class Comparison:
     def read_only_file_stays(self, path):
         """It is not replaced, and the new one arrives under another name."""
         story = self._story(path)
-        old = story and self._resolved(self.start, story.path)
-        if not old or old.mode & 0o200 or self._resolved(self.ours, story.path) != old:
-            return False
-        beside = any(path.startswith(f"{name}.") for name in self._names(story))
-        if path in self._names(story):
-            return any(self._reported(name) for name in self._names(story))
-        return beside and self._reported(path)
+        for whole in (story.path, re.sub(r"\.node-\d+$", "", path)) if story else ():
+            old = self._resolved(self.start, whole)
+            if not old or old.mode & 0o200 or self._resolved(self.ours, whole) != old:
+                continue
+            names = self._names(story) if whole == story.path else (whole,)
+            if path in names:
+                return any(self._reported(name) for name in names)
+            if any(path.startswith(f"{name}.") for name in names) and self._reported(path):
+                return True
+        return False
 
     def linked_input_is_a_file(self, path):
         """HTCondor sends the file, so a new name for the link names a file. It is not reported."""
