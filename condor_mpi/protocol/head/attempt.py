@@ -132,7 +132,10 @@ class Attempt:
         if round_.deadline.passed:
             round_.deadline = self.after(self.options.node_timeout)
         was_due = self.answers_due.passed
-        yield from round_.wait(lambda: self.answers_due.passed and not was_due)
+        # A question that comes just before the answers are due gets its share of the time too.
+        left = self.nodes.cutoff.left
+        fair = self.after(0.4 * left if left < NEVER else 0)
+        yield from round_.wait(lambda: self.answers_due.passed and fair.passed and not was_due)
         for node in round_.waiting - {0}:
             self.nodes.lose(node, "it did not answer in time")
         return round_.answers

@@ -109,7 +109,7 @@ class Files:
         self._snapshot = {f"snapshot/{e.source}": self._directory.files[e.source] for e in entries}
         return [entry._replace(source=f"snapshot/{entry.source}") for entry in entries]
 
-    def _move_into_place(self, entries, holding):
+    def _move_into_place(self, entries, holding, restoring):
         held = self.holdings.pop(holding, {})
         for number, entry in enumerate(entries):
             require(number in held, "a file was moved into place before it had arrived")
