@@ -7,6 +7,7 @@ from support.simulation.faults import Faults
 from support.simulation.rank import Rank
 from support.simulation.scenario import AGAIN
 
+from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.requests import Inspect
 from condor_mpi.protocol.tasks import never
 
@@ -77,3 +78,18 @@ def test_a_job_that_is_suspended_while_it_is_inspected_is_not_inspected_again(mo
     node.tasks.start(suspend_before_the_answer())
     world.run()
     assert world.exit_code == 124 and inspections() == 2
+
+
+def test_nodes_that_are_asked_to_list_just_before_answers_are_due_are_not_lost(monkeypatch):
+    def run_late(delivery, outcome, run=Delivery.run):
+        attempt = delivery._attempt
+        yield from attempt.tasks.until(never, attempt.answers_due.left - 1e-6)
+        yield from run(delivery, outcome)
+        complaints.append([problem.text for problem in delivery.complaints])
+
+    complaints = []
+    monkeypatch.setattr(Delivery, "run", run_late)
+    world = Job(Scenario(lifetime=1000)).next_attempt()
+    world.after(5, lambda: Faults(world).strike(Event("remove")))
+    world.run()
+    assert complaints == [[]]
