@@ -49,7 +49,8 @@ class Case:
 
     def run(self, pool):
         """Returns the promises that were broken."""
-        self.pool, self.shared, self.disk = pool, pool.shared_dir(), pool.small_disk(64)
+        self.pool, self.shared = pool, pool.shared_dir()
+        self.disk = pool.small_disk(96)  # a restart stages its output beside the earlier one
         if self.fault == "node-disk":
             self.scratches = {host: pool.small_scratch(host, 64) for host in pool.execute_hosts}
         self.job = self._submit()
