@@ -53,8 +53,10 @@ class World(Agenda):
                 self.faults.append("absent")
             else:
                 node.after(node.number and self.delay(), node.boot)
-        hangs = any((event.kind, event.seconds) == ("hang", FOREVER) for _, event in self._planned)
-        if hangs and (self.options.script or self.job.access_point.sets):  # a copy or a restore
+        hangs = {e.phase for _, e in self._planned if (e.kind, e.seconds) == ("hang", FOREVER)}
+        # Reading the inputs, a copy and a restore have the long deadline of all work on files.
+        early = hangs & {"meeting", "preparing"}
+        if early or (hangs and (self.options.script or self.job.access_point.sets)):
             self._latest_end += _FOR_FILES
 
     @property
