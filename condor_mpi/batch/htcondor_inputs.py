@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from condor_mpi.model import ads
+from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import shown, some
 
@@ -79,8 +80,9 @@ def records_warnings(workdir: str) -> list[str]:
         if RECORDS in folders and set(os.listdir(f"{folder}/{RECORDS}")) - {"files"}:
             found.append(shown(os.path.relpath(f"{folder}/{RECORDS}", workdir)))
         folders[:] = [name for name in folders if not name.startswith(RECORDS)]
-    return [
+    warning = Problem(
         f"warning: the job's inputs hold {some(sorted(found))}, with the records of earlier jobs. "
-        "Every node is sent a copy.\n"
-        "Next: in transfer_input_files, name what is needed in place of the whole folder."
-    ] * bool(found)
+        "Every node is sent a copy.",
+        "in transfer_input_files, name what is needed in place of the whole folder.",
+    )
+    return [str(warning)] if found else []

@@ -6,7 +6,6 @@ top of each node's sandbox, whether we have delivered them or not.
 
 from __future__ import annotations
 
-import errno
 import os
 import stat
 import time
@@ -127,17 +126,17 @@ class ScriptCall:
 
     def restore(self, site: Site, entries: Sequence[Entry]) -> None:
         """The rest of the script needs the files of a call that was not run again."""
-        from condor_mpi.transfer.mover import Mover, Route
-
         own = [
             entry._replace(source=entry.name, name=entry.source, staged="")
             for entry in sorted(entries, key=lambda entry: entry.node == site.node)
             if not entry.shares and (entry.node == site.node or entry.copies > 1 or not entry.size)
         ]
-        mover = Mover(own, [Route(site.job_dir, LocalFiles(self._workdir))], ".part-restored-")
-        mover.run(patient=False)
-        for problem in mover.unreadable.values():
-            raise OSError(errno.EIO, problem)
+        self._fetch(site.job_dir, own)
+
+    def _fetch(self, job_dir: FileSystem, entries: Sequence[Entry]) -> None:
+        from condor_mpi.transfer.mover import move_now
+
+        move_now(entries, job_dir, LocalFiles(self._workdir), ".part-fetched-")
 
     def catch_up(
         self, job_dir: FileSystem, entries: Sequence[Entry], listed: Collection[str] | None
@@ -146,7 +145,7 @@ class ScriptCall:
 
         Otherwise one node's part of a file would take the place of the whole.
         """
-        local, names = LocalFiles(self._workdir), {}
+        local, names, now = LocalFiles(self._workdir), {}, int(time.time())
         tops = [f"{os.path.normpath(path)}/".removeprefix("./") for path in listed or ()]
         for entry in sorted(entries, key=lambda entry: -entry.node):
             sent = f"{entry.source}/".startswith(tuple(tops))
@@ -159,10 +158,8 @@ class ScriptCall:
                     here.size != there.size
                     or whole_files.checksum(local, source) != whole_files.checksum(job_dir, name)
                 ):
-                    with open(fetched := f"{self._folder}/fetched", "wb") as file:
-                        file.writelines(whole_files.read_pieces(job_dir, name))
-                    os.chmod(fetched, stat.S_IMODE(here.mode))
-                    os.replace(fetched, f"{self._workdir}/{source}")
+                    mode = stat.S_IMODE(here.mode)
+                    self._fetch(job_dir, [Entry(name, source, FILE, there.size, mode, now, 0)])
 
     def note_delivered(self) -> None:
         """Waits for the files' clock to move on, so that all that the script does next is later."""

@@ -55,7 +55,6 @@ class WorkerPort:
             requests.Snapshot: files.snapshot,
             requests.MoveIntoPlace: files.move_into_place,
             requests.ReadFile: files.read_file,
-            requests.HoldBytes: files.hold_bytes,
             requests.ListToShare: files.folder.to_share,
             requests.NoteShared: files.folder.note_shared,
         }

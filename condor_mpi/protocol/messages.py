@@ -111,6 +111,15 @@ class Relay(NamedTuple):
     follows: str
 
 
+class Fetch(NamedTuple):
+    """Asks for bytes of another node's file. They come as a Relayed, or else why they cannot."""
+
+    node: int
+    path: str
+    offset: int
+    size: int
+
+
 class Answer(NamedTuple):
     id: int
     value: Any

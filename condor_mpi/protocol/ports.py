@@ -20,6 +20,8 @@ class JobDirectory(Protocol):
 
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey: ...
 
+    def links_among(self, paths: Sequence[str]) -> list[str]: ...
+
     def choose_staging(
         self, attempt: int, entries: Sequence[Entry], final: bool
     ) -> Sequence[Entry]:

@@ -138,6 +138,8 @@ class Listed(NamedTuple):
     expected: Sequence[str] = ()
     remaps: Sequence[tuple[str, str]] = ()
     left_out: Sequence[str] = ()  # each path that cannot be delivered, and why
+    removed: Sequence[str] = ()  # inputs that the program has deleted or renamed
+    new_names: Sequence[tuple[str, str]] = ()  # an input, and another name that it now has
 
 
 class ListFiles(NamedTuple):
@@ -168,6 +170,7 @@ class Download(NamedTuple):
 
     entries: Sequence[Entry]
     holding: str
+    node: int | None = None  # which has the sources, in place of the access point
 
 
 class Transferred(NamedTuple):
@@ -218,14 +221,6 @@ class ReadFile(NamedTuple):
     path: str
     offset: int
     size: int
-
-
-class HoldBytes(NamedTuple):
-    """Add to what a later MoveIntoPlace will find as its entry `number`."""
-
-    holding: str
-    number: int
-    data: bytes
 
 
 class ListToShare(NamedTuple):

@@ -1,4 +1,4 @@
-"""Move files between a node and the access point, in either direction.
+"""Move files between a node and the access point, in either direction, or between two nodes.
 
 A file is streamed under a temporary name, and hashed on the way. After a break it goes on from the
 last byte that arrived. It gets its name once it is whole. Work goes in passes over what is still
@@ -16,7 +16,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Callable
 
-from condor_mpi.model.files.file_system import FileSystem, OpenFile
+from condor_mpi.model.files.file_system import FileSystem, Readable, Reader
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
@@ -30,7 +30,7 @@ _FAILURES_IN_A_FOLDER = 3
 
 
 class Route(NamedTuple):
-    source: FileSystem
+    source: Readable
     target: FileSystem
 
 
@@ -45,7 +45,7 @@ class _Source:
         self._path, self._skip, self._size = path, skip, size
         self.digest, self.seen = hashlib.sha256(), 0
 
-    def pieces(self, files: FileSystem, start: int) -> Generator[bytes, None, None]:
+    def pieces(self, files: Readable, start: int) -> Generator[bytes, None, None]:
         try:
             if start < self._size:
                 with whole_files.closing(files.open(self._path, "r")) as file:
@@ -57,7 +57,7 @@ class _Source:
                 raise _Unreadable(whole_files.describe(error)) from error
             raise
 
-    def _read_ahead(self, file: OpenFile, offset: int) -> Generator[bytes, None, None]:
+    def _read_ahead(self, file: Reader, offset: int) -> Generator[bytes, None, None]:
         """While one piece is on its way, the next is read and hashed."""
         piece = self._read(file, offset)
         if offset + len(piece) < self._size:
@@ -70,12 +70,19 @@ class _Source:
                     piece = ahead.result()
         yield piece
 
-    def _read(self, file: OpenFile, offset: int) -> bytes:
+    def _read(self, file: Reader, offset: int) -> bytes:
         if not (piece := file.read(min(whole_files.PIECE, self._size - offset))):
             raise _Unreadable("it has shrunk")
         self.digest.update(piece[self.seen - offset :])
         self.seen = max(self.seen, offset + len(piece))
         return piece
+
+
+def _checksum(files: Readable, entry: Entry) -> str:
+    source = _Source(entry.source, 0, entry.size)
+    for _ in source.pieces(files, 0):
+        threads.check()
+    return source.digest.hexdigest()
 
 
 class Mover:
@@ -229,7 +236,7 @@ class Mover:
                     entry.size,
                     entry.mtime,
                 )
-                if alike and whole_files.checksum(route.source, entry.source) == saved.sha256:
+                if alike and _checksum(route.source, entry) == saved.sha256:
                     whole_files.make_folder(route.target, posixpath.dirname(entry.name) or ".")
                     route.target.chmod(saved.name, entry.mode & self._shared_mode)
                     route.target.link(saved.name, partial)
@@ -270,3 +277,11 @@ class Mover:
             target.utime(partial, entry.mtime)
             if stat.S_IMODE(to.opened.mode) != entry.mode:
                 target.chmod(partial, entry.mode)
+
+
+def move_now(entries: Sequence[Entry], source: Readable, target: FileSystem, partial: str) -> None:
+    """Raises OSError at the first trouble."""
+    mover = Mover(entries, [Route(source, target)], partial)
+    mover.run(patient=False)
+    for why in mover.unreadable.values():
+        raise OSError(errno.EIO, why)

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import Callable
 
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.entries import gather
@@ -79,12 +80,12 @@ class Folder:
                 os.chmod(os.path.join(self.root, path), found.st_mode | needed)
         return found
 
-    def hash_inputs(self, checkpoint: Sequence[str] = ()) -> None:
-        """An earlier job may have left `checkpoint` files read-only, and this one writes them."""
+    def hash_inputs(self, is_protected: Callable[[str], bool] = lambda path: False) -> None:
+        """A file that is read-only only to protect an earlier job's checkpoint may be written."""
         for path, found in self.walk():
             if stat.S_ISREG(found.st_mode):
                 with suppress(OSError):  # then it counts as a file that was not sent
-                    if not found.st_mode & 0o200 and globs.matches(path, checkpoint):
+                    if not found.st_mode & 0o200 and is_protected(path):
                         os.chmod(os.path.join(self.root, path), found.st_mode | 0o200)
                         found = self._look(path)
                     self.sent[path] = changes.as_sent(self.root, path, found)
@@ -105,6 +106,26 @@ class Folder:
                     now = before if changes.as_sent(self.root, path, found) == sent else now
             if before != now:
                 yield path, found
+
+    def removed(self) -> list[str]:
+        """The inputs that were there when the program began, and are no longer."""
+        there = (path for path in self.sent if path in self._inputs)
+        return [path for path in there if not os.path.lexists(os.path.join(self.root, path))]
+
+    def new_names(self, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+        """Each input that one of these entries is, after a rename or by a hard link."""
+        inputs = {sent.inode: path for path, sent in self.sent.items() if path in self._inputs}
+        sizes = {sent.size for sent in self.sent.values()}
+        changed = {entry.source for entry in entries if entry.base}
+        for entry in entries:
+            if entry.kind == FILE and (changed or entry.size in sizes):
+                with suppress(OSError, KeyError):
+                    found = os.lstat(os.path.join(self.root, entry.source))
+                    path = inputs[found.st_ino]
+                    # A new file may have been given the inode of a deleted one.
+                    same = found.st_nlink > 1 or found.st_mtime_ns == self._inputs[path][1]
+                    if same and path != entry.source:
+                        yield path, entry.source
 
     def entry(self, path: str, found: os.stat_result, name: str | None = None) -> Entry | None:
         """None for a socket, pipe or device, which mean nothing elsewhere."""

@@ -9,10 +9,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
+from typing import TypeVar
 
-from condor_mpi.model.files.file_system import FileSystem, OpenFile, Stat
+from condor_mpi.model.files.file_system import FileSystem, OpenFile, Reader, Stat
 from condor_mpi.process import threads
 
+F = TypeVar("F", bound=Reader)
 PIECE = 4 << 20
 _HOLE = 64 << 10
 _ZEROS = bytes(_HOLE)
@@ -61,7 +63,7 @@ def create(files: FileSystem, path: str, flags: str, mode: int = 0o666) -> OpenF
 
 
 @contextmanager
-def closing(file: OpenFile) -> Iterator[OpenFile]:
+def closing(file: F) -> Iterator[F]:
     """A failed close counts (NFS reports a full disk then), but does not hide an earlier error."""
     try:
         yield file

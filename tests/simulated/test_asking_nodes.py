@@ -52,7 +52,9 @@ def test_a_copy_whose_node_never_answers_ends_with_an_error_that_names_it(copy):
     world = Job(scenario).next_attempt()
     world.run()
     [script] = world.ranks
-    assert script.errors == [f"no answer from node 1 ({world.nodes[1].host})"]
+    node = f"node 1 ({world.nodes[1].host})"
+    said = {"broadcast": f"on {node}: time ran out", "gather": f"no answer from {node}"}
+    assert script.errors == [said[copy]]
     assert (script.ended_at // 60, world.exit_code) == (30, 125)
 
 

@@ -16,6 +16,7 @@ from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.records.undelivered import undelivered
 from condor_mpi.model.errors import CondorMpiError, UsageError
+from condor_mpi.model.files.manifest import FILE, decode_manifest
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, REFUSED, STOPPED
 from condor_mpi.model.values import shown
@@ -59,6 +60,7 @@ def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> li
 
 def remove(leftover: Leftover) -> None:
     for top in leftover.paths:
+        _unprotect(Path(top))
         for path, found in whole_files.walk(_ROOT, top):
             if stat.S_ISDIR(found.mode) and found.mode & 0o700 != 0o700:
                 os.chmod(path, found.mode | 0o700)
@@ -67,6 +69,15 @@ def remove(leftover: Leftover) -> None:
             if RECORDS in above.parent.parts:
                 with suppress(OSError):
                     above.rmdir()
+
+
+def _unprotect(top: Path) -> None:
+    """A delivered file is read-only for as long as it is also part of a checkpoint."""
+    for manifest in top.glob("*/manifest.json") if top.name == "checkpoints" else ():
+        with suppress(ValueError, OSError):
+            for entry in decode_manifest(manifest.read_bytes()):
+                if entry.kind == FILE and (path := top.parents[2] / entry.name).is_relative_to(top):
+                    path.chmod(entry.mode)
 
 
 def _by_number(name: str) -> list[str]:

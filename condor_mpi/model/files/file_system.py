@@ -21,16 +21,25 @@ class Stat(NamedTuple):
     links: int
 
 
-class OpenFile(Protocol):
-    opened: Stat
-
-    def write(self, data: bytes) -> None: ...
+class Reader(Protocol):
     def read(self, size: int) -> bytes: ...
     def seek(self, offset: int) -> None:
         """Move on by so many bytes."""
 
-    def sync(self) -> None: ...
     def close(self) -> None: ...
+
+
+class OpenFile(Reader, Protocol):
+    opened: Stat
+
+    def write(self, data: bytes) -> None: ...
+    def sync(self) -> None: ...
+
+
+class Readable(Protocol):
+    """All that the source of a transfer needs to be."""
+
+    def open(self, path: str, flags: str) -> Reader: ...
 
 
 class FileSystem(Protocol):

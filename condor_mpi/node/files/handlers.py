@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.naming import delivered_name
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
@@ -44,9 +46,17 @@ class FileHandlers:
             self._keeper.check()
 
     def hash_inputs(self) -> InputsHashed:
-        self.folder.hash_inputs(self._options.checkpoint)
+        self.folder.hash_inputs(self._is_protected)
         digest = hashlib.sha256(repr(sorted(self.input_checksums().items())).encode())
         return InputsHashed(self._site.transferred, digest.hexdigest())
+
+    def _is_protected(self, path: str) -> bool:
+        """Whether a read-only input is the second name of a file in an earlier checkpoint."""
+        with suppress(OSError):
+            if globs.matches(path, self._options.checkpoint):
+                name = delivered_name(path, dict(self._site.rules.remaps))
+                return self._site.job_dir.stat(name).links > 1
+        return False
 
     def input_checksums(self) -> dict[str, str]:
         """Run records and the job's own log grow all the time, so they do not count."""
@@ -63,11 +73,12 @@ class FileHandlers:
     def list_output(self) -> Listed:
         site = self._site
         entries, found = self.folder.owed(site.rules, self._options)
+        renamed = self.folder.removed(), list(self.folder.new_names(entries))
         # Keeping comes last, as a hard link changes the time by which a written file is known.
         kept, problem = self._keeper.keep(entries) if entries and not site.in_place else ("", "")
         expected = () if site.script_goes_on else site.rules.listed or ()
         asked = expected, site.rules.remaps
-        return Listed(entries, found, kept, problem, *asked, self.folder.left_out)
+        return Listed(entries, found, kept, problem, *asked, self.folder.left_out, *renamed)
 
     def checksum(self, sources: list[str]) -> dict[str, str]:
         sums = {}
@@ -115,7 +126,3 @@ class FileHandlers:
     def read_file(self, path: str, offset: int, size: int) -> bytes:
         with open(os.path.join(self._site.workdir, path), "rb") as file:
             return os.pread(file.fileno(), size, offset)
-
-    def hold_bytes(self, holding: str, number: int, data: bytes) -> None:
-        with open(f"{self._scratch.subfolder(holding)}/{number}", "ab") as file:
-            file.write(data)

@@ -19,6 +19,7 @@ from condor_mpi.model.files.manifest import FILE, Entry, OutputRules
 from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.values import plural, some
+from condor_mpi.node.files.other_node import OtherNode
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.scratch import Scratch, remove_folder
 from condor_mpi.process import threads
@@ -38,7 +39,7 @@ class Transfers:
     ) -> None:
         self._site, self._loop, self._scratch, self._send = site, loop, scratch, send
         self._attempt, self._paths = attempt, RecordPaths(site.job)
-        self._one_at_a_time = threading.Lock()
+        self._one_at_a_time, self._asking = threading.Lock(), threading.Lock()
         self._granted = threading.Event()
         self._relayed: queue.SimpleQueue[messages.Relayed] = queue.SimpleQueue()
         self._alone = False
@@ -58,11 +59,15 @@ class Transfers:
         self._granted.set()
         self._relayed.put(messages.Relayed(wire.CUT_OFF, b""))
 
+    def _ask_head(self, message: messages.Relay | messages.Fetch) -> messages.Relayed:
+        with self._asking:
+            if self._alone:
+                return messages.Relayed(wire.CUT_OFF, b"")
+            self._loop.post(lambda: self._send(message))
+            return self._relayed.get()
+
     def _through_head(self, line: bytes, payload: bytes, follows: str) -> tuple[int, bytes]:
-        if self._alone:
-            raise wire.cut_off()
-        self._loop.post(lambda: self._send(messages.Relay(line, payload, follows)))
-        return self._relayed.get()
+        return self._ask_head(messages.Relay(line, payload, follows))
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -108,7 +113,11 @@ class Transfers:
 
         held = LocalFiles((yield from self._loop.in_thread(empty_folder)))
         files = [e._replace(name=str(n)) for n, e in enumerate(request.entries) if e.kind == FILE]
-        mover = Mover(files, [Route(self._site.job_dir, held)], f".part-{id_}-")
+        if request.node is None:
+            mover = Mover(files, [Route(self._site.job_dir, held)], f".part-{id_}-")
+        else:  # in turns, as node 0 holds each piece that is on its way
+            route = Route(OtherNode(request.node, self._ask_head), held)
+            mover = Mover(files, [route], f".part-{id_}-", self._turn)
         sums, problem, _ = yield from self._run(id_, mover, cancelled)
         arrived = (e for n, e in enumerate(request.entries) if e.kind != FILE or str(n) in sums)
         return Transferred({entry.name: entry.sha256 for entry in arrived}, problem)

@@ -86,6 +86,9 @@ class Attempt:
     def decided(self) -> bool:
         return self.outcome is not None
 
+    def ranks_are_gone(self) -> bool:
+        return self.phase in ("delivering", "leaving")
+
     def enter(self, phase: str) -> None:
         if phase != self.phase:
             self.phase = phase

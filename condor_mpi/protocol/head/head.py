@@ -13,6 +13,7 @@ from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head import meeting, preparing
 from condor_mpi.protocol.head.attempt import Attempt, Facts
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
+from condor_mpi.protocol.head.files.transfers import pass_on
 from condor_mpi.protocol.head.leaving import Leaving
 from condor_mpi.protocol.head.running import Running
 from condor_mpi.protocol.head.signals import Signalling
@@ -87,6 +88,8 @@ class Head:
             self._nodes.turn(node, message.wanted)
         elif isinstance(message, messages.Progress):
             self._nodes.replied(node, message)
+        elif isinstance(message, messages.Fetch):
+            self._tasks.start(pass_on(attempt, node, message))
         elif isinstance(message, messages.Signalled):
             self._signalling.signalled(node, message)
         elif isinstance(message, messages.Warned):

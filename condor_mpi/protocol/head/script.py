@@ -10,13 +10,14 @@ from typing import Any
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node
-from condor_mpi.model.files.manifest import FILE, Entry, OutputRules
+from condor_mpi.model.files.manifest import Entry, OutputRules
 from condor_mpi.model.layout import Layout, plan_layout
 from condor_mpi.model.mpirun_line import MpirunLine
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.files.transfers import transfer
 from condor_mpi.protocol.head.launch import Launch, Plan
 from condor_mpi.protocol.head.running import Running
 from condor_mpi.protocol.messages import Program
@@ -73,7 +74,7 @@ class Script:
         if outcome:
             yield from launch.linger(outcome)
         if attempt.outcome:  # all ranks are being stopped, and the script may be waiting for them
-            yield lambda: not launch.running or attempt.phase in ("delivering", "leaving")
+            yield lambda: not launch.running or attempt.ranks_are_gone()
         if launch.number in self._running.launches:
             deadline = attempt.after(attempt.grace + 2 * attempt.options.node_timeout)
             yield from self._running.clear(launch.number, launch.running, deadline)
@@ -127,17 +128,10 @@ class Script:
         if not targets:
             return
         self._copies += 1
-        holding, piece = (
-            f"copy-{self._copies}",
-            max(1 << 16, min(4 << 20, (16 << 20) // len(targets))),
-        )
-        for number, entry in enumerate(entries):
-            for offset in range(0, entry.size or 1, piece) if entry.kind == FILE else ():
-                read = yield from self._ask(
-                    {source: requests.ReadFile(entry.source, offset, piece)}
-                )
-                hold = requests.HoldBytes(holding, number, read[source])
-                yield from self._ask(dict.fromkeys(targets, hold))
+        attempt, holding = self._attempt, f"copy-{self._copies}"
+        asked = dict.fromkeys(targets, requests.Download(entries, holding, source))
+        moving = transfer(attempt, asked, attempt.for_files(), attempt.ranks_are_gone, False)
+        (yield from moving).check(attempt)
         yield from self._ask(dict.fromkeys(targets, requests.MoveIntoPlace(entries, holding)))
         noted = dict.fromkeys(targets, requests.NoteShared([entry.name for entry in entries]))
         yield from self._ask({source: requests.NoteShared([e.source for e in entries]), **noted})

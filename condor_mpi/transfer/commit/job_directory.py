@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
@@ -22,6 +23,10 @@ class JobDirectory:
 
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
         return survey.survey(self._files, entries, checkpoint)
+
+    def links_among(self, paths: Sequence[str]) -> list[str]:
+        found = ((path, whole_files.stat_or_none(self._files, path)) for path in paths)
+        return [path for path, about in found if about and stat.S_ISLNK(about.mode)]
 
     def choose_staging(
         self, attempt: int, entries: Sequence[Entry], final: bool

@@ -19,17 +19,14 @@ _MOST_COUNTED = 2000
 
 
 def copy(files: FileSystem, paths: RecordPaths, old: str, new: str) -> None:
-    from condor_mpi.transfer.mover import Mover, Route
+    from condor_mpi.transfer.mover import move_now
 
     found = files.stat(old)
     entry = Entry(old, new, FILE, found.size, stat.S_IMODE(found.mode), found.mtime, 0)
     if stat.S_ISLNK(found.mode):
         entry = entry._replace(kind=LINK, target=files.readlink(old))
     staging.remove_partials(files, paths, [entry])
-    mover = Mover([entry], [Route(files, files)], paths.partial_prefix)
-    mover.run(patient=False)
-    for why in mover.unreadable.values():
-        raise OSError(errno.EIO, why)
+    move_now([entry], files, files, paths.partial_prefix)
 
 
 def set_aside(files: FileSystem, paths: RecordPaths, name: str, to: str, vacate: bool) -> str:

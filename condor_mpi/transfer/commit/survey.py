@@ -112,7 +112,7 @@ def _must_stay(found: Stat, entry: Entry, dangles: bool, is_checkpoint: bool) ->
         return True
     # A program can remove a read-only file and make a new one, as one that writes such files does.
     remade = entry.renewed or entry.kind == LINK or not entry.mode & 0o200 or entry.base
-    return not (found.mode & 0o200 or remade or is_checkpoint)
+    return not (found.mode & 0o200 or remade or (is_checkpoint and found.links > 1))
 
 
 def _dangling(view: View, entries: Sequence[Entry]) -> set[str]:

@@ -45,6 +45,21 @@ def test_a_checkpoint_is_not_sent_again_as_output(pool):
     assert (job_dir / "state").stat().st_mode & 0o200
 
 
+def test_a_removed_jobs_checkpoint_file_is_a_new_jobs_input_and_is_writable_after_clean(
+    pool, job_dir
+):
+    job = held_with_a_checkpoint(pool, job_dir, 1)
+    job.remove()
+    job.wait()
+    pool.as_user("ln", "state", "same", cwd=job_dir)
+    words = "submit", "-N", 1, "--per-node", "--checkpoint", "state", "-i", "state", "--wait"
+    pool.cli(*words, "sh", "-c", "echo more >>state", cwd=job_dir)
+    assert (job_dir / "state").read_bytes() == (job_dir / "same").read_bytes() + b"more\n"
+    assert not (job_dir / "same").stat().st_mode & 0o200
+    pool.cli("clean", "--undelivered", "--replaced", cwd=job_dir)
+    assert (job_dir / "same").stat().st_mode & 0o200
+
+
 def test_a_restore_goes_on_from_where_it_broke(pool, job_dir):
     disk = pool.small_scratch("ep1", 100)
     job = held_with_a_checkpoint(pool, job_dir, 40)

@@ -11,6 +11,8 @@ SEEDS = {
     "an input in a checkpoint, shared": 60,
     "separate parts and recover": 67,
     "an input in a checkpoint, changed on one node": 68,
+    "a new name for a linked input": 206,
+    "a read-only input that --checkpoint names": 220,
 }
 
 

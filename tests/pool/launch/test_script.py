@@ -109,6 +109,15 @@ condor-mpi-bcast nothing || echo $?"""
     assert "there is no nothing on node 0" in result.stderr
 
 
+def test_copies_between_nodes_keep_holes(pool, job_dir):
+    text = """set -e
+truncate -s 40M sparse; echo end >>sparse; condor-mpi-bcast sparse
+mpirun -ppn 1 sh -c '[ $(stat -c %b sparse) -lt 1000 ] && cp sparse back.$CONDOR_MPI_RANK'
+condor-mpi-gather 'back.*'; cmp sparse back.2; [ $(stat -c %b back.2) -lt 1000 ]"""
+    result = _run(pool, job_dir, text).wait()
+    assert (result.exit_code, result.stderr) == (0, "")
+
+
 def test_a_stop_reaches_ranks_and_script_and_both_may_save(pool, job_dir):
     gate = pool.shared_dir()
     rank = f"trap 'echo TERM >>rank.$CONDOR_MPI_RANK; exit' TERM; touch {gate}/$CONDOR_MPI_RANK"

@@ -146,12 +146,13 @@ class Comparison:
         return (story.kind in _MAY_CLASH or unmergeable) and named
 
     def deleted_file_stays(self, path):
-        """The job need not report this."""
+        """A file that the job was not sent is not there to be deleted."""
         ops = story.ops if (story := self._story(path)) else ()
         gone = {op.path if op.verb == "remove" else op.other for op in ops if op.verb != "derive"}
         from_an_earlier_attempt = path not in self.start and self._restarted
         stays = self.ours.get(path) == self.start.get(path) or from_an_earlier_attempt
-        return path in gone and path not in self.bare and stays
+        known = path in self.unseen or from_an_earlier_attempt or self._reported(path, "deleted")
+        return path in gone and path not in self.bare and stays and known
 
     @property
     def _restarted(self):
@@ -231,14 +232,17 @@ class Comparison:
                 return any(self._reported(name) for name in names)
             if any(path.startswith(f"{name}.") for name in names) and self._reported(path):
                 return True
+            if story.kind == "hard-link" and any(map(self._reported, names)):
+                return self.ours.get(path) == self.blind().get(path)  # the new file's other name
         return False
 
     def linked_input_is_a_file(self, path):
-        """HTCondor sends the file, so a new name for the link names a file. It is not reported."""
+        """HTCondor sends the file, so a new name for the link names a file."""
         story, bare = self._story(path), self.bare.get(path)
         if not (story and story.linked and bare and bare.kind == "link") or path == story.path:
             return False
-        return self.ours.get(path) == self.blind().get(path)
+        said = self._reported(path, "symbolic link") or story.path in self.unseen
+        return self.ours.get(path) == self.blind().get(path) and said
 
     def unsaved_file_starts_again(self, path):
         """It was written both before and after a checkpoint that does not hold it."""

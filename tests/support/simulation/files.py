@@ -118,10 +118,6 @@ class Files:
     def _read_file(self, path, offset, size):
         return self._directory.files[path].text[offset : offset + size].encode()
 
-    def _hold_bytes(self, holding, number, data):
-        held = self.holdings.setdefault(holding, {})
-        held[number] = held.get(number, "") + data.decode()
-
     def _list_to_share(self, paths, only_new):
         files = {
             name: file
@@ -153,7 +149,6 @@ _HANDLERS = {
     requests.Snapshot: Files._take_snapshot,
     requests.MoveIntoPlace: Files._move_into_place,
     requests.ReadFile: Files._read_file,
-    requests.HoldBytes: Files._hold_bytes,
     requests.ListToShare: Files._list_to_share,
     requests.NoteShared: Files._note_shared,
 }

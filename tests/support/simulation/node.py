@@ -101,6 +101,8 @@ class Node:
     def follow(self, order):
         if isinstance(order, messages.Turn):
             self.transfers.has_turn = True
+        elif isinstance(order, messages.Relayed):
+            self.transfers.relayed.append(order)
         elif isinstance(order, messages.Start):
             self.transfers.require_none("a download went on while ranks ran", requests.Download)
             self._usage = NodeUsage(Usage(), [(rank, Usage()) for rank in order.ranks], 0)

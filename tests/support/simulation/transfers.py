@@ -19,10 +19,12 @@ class Transfers:
     def __init__(self, world, node):
         self._world, self._node, self._stored = world, node, world.job.access_point
         self._under_way, self._uploading, self.has_turn = [], False, False
+        self.relayed, self._fetching = [], False
 
-    def blocked_for(self):
+    def blocked_for(self, uses_access_point=True):
         world, node = self._world, self._node
-        ends = (world.out_until, world.frozen_until, node.link.plugged_at, node.files.hung_until)
+        ends = (node.link.plugged_at, node.files.hung_until)
+        ends += (world.out_until, world.frozen_until) * uses_access_point
         return max(0, max(ends) - world.time)
 
     def require_none(self, otherwise, kind=object):
@@ -75,9 +77,18 @@ class Transfers:
             if (yield from until(transfer.cancelled, seconds)):
                 yield from until(never, _TO_TIDY_UP * world.die.random())
                 return True
-            if self.blocked_for():
-                transfer.trouble = FULL if world.time < world.out_until else ""
+            source = getattr(transfer.request, "node", None)
+            if self.blocked_for(source is None):
+                transfer.trouble = FULL if world.time < world.out_until and source is None else ""
                 return False
+            if source is not None:
+                yield lambda: not self._fetching
+                self._fetching = True
+                self._node.send(messages.Fetch(source, entry.source, 0, entry.size))
+                yield lambda: self.relayed or self._node.alone
+                self._fetching = False
+                if not self.relayed:
+                    return True
             transfer.trouble = move_one(transfer, number, entry)
             if transfer.trouble:
                 return True
@@ -98,8 +109,14 @@ class Transfers:
         return ""
 
     def _download(self, transfer, number, entry):
-        file = self._stored.files.get(entry.source)
-        if not file or file.text != entry.sha256:
+        if transfer.request.node is not None:
+            code, data = self.relayed.pop(0)
+            if code:
+                return data.decode()
+            file = File(data.decode(), entry.mtime)
+        else:
+            file = self._stored.files.get(entry.source)
+        if not file or entry.sha256 not in ("", file.text):
             return f"{entry.name} is gone or has changed"
         self._node.files.holdings.setdefault(transfer.request.holding, {})[number] = file.text
         transfer.checksums[entry.name] = file.text

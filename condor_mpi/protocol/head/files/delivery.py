@@ -76,6 +76,11 @@ class Delivery:
                     "have the program pack them into an archive, or leave them out with --exclude.",
                 )
 
+        if any(answer.removed or answer.new_names for answer in listed.values()):
+            from condor_mpi.protocol.head.files.inputs import report_renames
+
+            yield from report_renames(attempt, list(listed.values()))
+
         final = whole and outcome.final
         entries: Sequence[Entry] = ()
         carried: Sequence[Entry] = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 
 from condor_mpi.model.files.entries import by_node
@@ -9,7 +10,8 @@ from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.nodes import NodeError
-from condor_mpi.protocol.requests import Download, MoveIntoPlace, Upload
+from condor_mpi.protocol.messages import Fetch, Relayed
+from condor_mpi.protocol.requests import Download, MoveIntoPlace, ReadFile, Upload
 from condor_mpi.protocol.tasks import Condition, Deadline, Task, never
 
 _LAST_WORDS = 1.0
@@ -72,6 +74,17 @@ def transfer(
             silence = str(round_.errors.get(node) or nodes.lost.get(node, "it does not answer"))
             result.problems[node] = (answer.problem or "time ran out") if answer else silence
     return result
+
+
+def pass_on(attempt: Attempt, asker: int, fetch: Fetch) -> Task[None]:
+    """The nodes have no links to each other, so one's download from another goes through us."""
+    deadline = attempt.after(attempt.for_files().left / 2)  # so that the error names the source
+    round_ = attempt.nodes.ask({fetch.node: ReadFile(*fetch[1:])}, deadline)
+    try:
+        reply = Relayed(0, (yield from round_.results(attempt.ranks_are_gone))[fetch.node])
+    except NodeError as error:
+        reply = Relayed(-1, os.fsencode(error.message))
+    attempt.nodes.send(asker, reply)
 
 
 def download(
