@@ -32,9 +32,13 @@ def list_files(
     for path, appends in writers:
         appends_only[path] = appends and appends_only.get(path, True)
     root, entries, busy, versions = os.path.realpath(folder.root), [], "", hashlib.sha256()
+    first_names: dict[tuple[int, int], str] = {}  # by device and inode
     for path, found in folder.walk(only=patterns):
         if not globs.matches(path, patterns) or not (entry := folder.entry(path, found)):
             continue
+        first = first_names.setdefault((found.st_dev, found.st_ino), path)
+        if entry.kind == FILE and first != path:
+            entry = entry._replace(target=first)
         entries.append(entry)
         is_log = appends_only.get(f"{root}/{path}")
         if stat.S_ISDIR(found.st_mode) or is_log:
@@ -72,7 +76,7 @@ def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
         return False
 
     inputs = [e for e in entries if e.kind == FILE and e.name in folder.sent and not e.renewed]
-    untouched = {entry.name for entry in inputs if is_untouched(entry)}
+    untouched = {entry.name for entry in inputs if not entry.target and is_untouched(entry)}
     move_into_place(entries, held_in, folder.root, but=untouched)
     for name in (entry.name for entry in inputs):
         inode = os.lstat(f"{folder.root}/{name}").st_ino
@@ -91,6 +95,9 @@ def move_into_place(
         os.makedirs(path if entry.kind == FOLDER else os.path.dirname(path), exist_ok=True)
         if entry.kind == LINK:
             os.symlink(entry.target, held)
+        elif entry.target:
+            os.unlink(held)
+            os.link(os.path.join(root, entry.target), held)
         elif entry.kind == FILE:
             os.chmod(held, entry.mode)
             os.utime(held, (entry.mtime, entry.mtime))

@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     mtime: int
     node: int
     sha256: str = ""  # empty until the file has been read
-    target: str = ""  # of a link
+    target: str = ""  # of a link; in a checkpoint, also an earlier name of the very same file
     displaces: str = ""  # the name that an earlier attempt's file is given first
     staged: str = ""  # where on the access point it waits for its name
     base: str = ""  # the SHA-256 of the file that the node was sent at this path

@@ -54,14 +54,15 @@ def choose(
 
 
 def still_staged(files: FileSystem, entries: Iterable[Entry]) -> list[Entry]:
-    """A file gets its staged name only when it is whole, and loses it in the commit."""
+    """A file is staged once it has its full size, and until the commit."""
     view = View(files)
-    # Chirp lists no link that leads to nothing, as a staged one may.
-    return [
-        entry
-        for entry in entries
-        if entry.staged and (view.stat if entry.kind == LINK else view.has)(entry.staged)
-    ]
+
+    def is_staged(entry: Entry) -> bool:
+        # Chirp lists no link that leads to nothing, as a staged one may.
+        found = (entry.kind == LINK or view.has(entry.staged)) and view.stat(entry.staged)
+        return bool(found and (entry.kind != FILE or found.size == entry.size))
+
+    return [entry for entry in entries if entry.staged and is_staged(entry)]
 
 
 def is_delivered(files: FileSystem, entry: Entry) -> bool:

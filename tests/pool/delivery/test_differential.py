@@ -13,6 +13,8 @@ SEEDS = {
     "an input in a checkpoint, changed on one node": 68,
     "a new name for a linked input": 206,
     "a read-only input that --checkpoint names": 220,
+    "parts that clashed before a checkpoint": 332,
+    "a hard link in a checkpoint": 380,
 }
 
 

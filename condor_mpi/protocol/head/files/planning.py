@@ -30,11 +30,13 @@ def plan_output(
         )
         earlier, waiting = found or (earlier, waiting)
     entries = yield from _name(attempt, listed, earlier, deadline)
-    names = {entry.name for entry in entries} if waiting else ()
-    carried = [entry for entry in waiting if final and entry.name not in names]
+    names = {entry.name for entry in entries} if waiting else set()
+    carried = [e for e in waiting if final and names.isdisjoint((e.name, e.shares))]
     saved = attempt.options.checkpoint
-    lost = (e for e in waiting if e.kind == FILE and e.name in names)
-    if unsaved := [shown(e.name) for e in lost if not globs.matches(e.source, saved)]:
+    lost = (e for e in waiting if e.kind == FILE and not names.isdisjoint((e.name, e.shares)))
+    if unsaved := {
+        shown(e.shares or e.name): 0 for e in lost if not globs.matches(e.source, saved)
+    }:
         attempt.port.say(
             f"warning: --checkpoint does not name {some(unsaved, 5)}. What the program wrote "
             "there before the restart is not part of the result."
@@ -63,7 +65,7 @@ def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
 def _earlier_output(attempt: Attempt) -> tuple[_Earlier, list[Entry]]:
     """What earlier attempts have delivered, and what those that this one continues left staged."""
     directory, earlier = attempt.store.directory, {}
-    waiting: dict[str, Entry] = {}
+    waiting: dict[str, list[Entry]] = {}  # a file, or all its parts
     for number in sorted({line["attempt"] for line in attempt.facts.ledger.all("listed")}):
         entries = attempt.store.load_manifest(number) or ()
         directory.remove_partials(entries)
@@ -75,8 +77,13 @@ def _earlier_output(attempt: Attempt) -> tuple[_Earlier, list[Entry]]:
         for entry in delivered:
             waiting.pop(entry.name, None)
         if number >= attempt.since:
-            waiting.update(staged)
-    return earlier, [entry for entry in waiting.values() if not entry.shares]
+            incomplete = {entry.shares for entry in gone if entry.shares}
+            latest: dict[str, list[Entry]] = {}
+            for entry in staged.values():
+                if entry.shares not in incomplete:
+                    latest.setdefault(entry.shares or entry.name, []).append(entry)
+            waiting.update(latest)
+    return earlier, list(chain.from_iterable(waiting.values()))
 
 
 def _name(
