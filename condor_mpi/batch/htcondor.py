@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from condor_mpi.batch import htcondor_inputs, htcondor_output, htcondor_stdout
+from condor_mpi.batch import htcondor_inputs, htcondor_output, htcondor_stdout, htcondor_workdir
 from condor_mpi.batch.htcondor_sandbox import Sandbox
 from condor_mpi.batch.htcondor_script import ScriptCall, runs_a_script
 from condor_mpi.batch.site import Ignored, Site
@@ -76,6 +76,9 @@ class HTCondor(Site):
         self.input_names = () if self._script else names
         self._sandbox = Sandbox(self.workdir, job, environment, names)
         self._freed: list[str] = []
+        self._top, self._given_scratch = self.workdir, self.scratch
+        if not (self.in_place or self._script):
+            self.workdir = self.scratch = f"{self._top}/{htcondor_workdir.PATH}"
         given = job.text("Environment") or job.text("Env") or ""
         self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
@@ -92,9 +95,12 @@ class HTCondor(Site):
         return [number for number in numbers if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
     def arrange(self, options: RunOptions) -> Mapping[str, str]:
+        if (umask := self._job.number(htcondor_inputs.UMASK)) is not None:
+            self.umask = int(umask) & 0o077
+            os.umask(self.umask)
         if self.in_place:
             return {}
-        sandbox = self._sandbox
+        sandbox, variables = self._sandbox, {}
         try:
             if self._script:
                 htcondor_output.remove_placeholders(self.workdir, self.rules)
@@ -102,11 +108,16 @@ class HTCondor(Site):
                 self.made_by_script = list(self._script.undelivered(others))
             asked_back = (*options.output_files, *(self.rules.listed or ()))
             self._freed = sandbox.free_mounted_names(asked_back)
-            htcondor_inputs.put_in_place(self._job, self.workdir)
+            htcondor_inputs.put_in_place(self._job, self._top)
+            if not self._script:
+                htcondor_workdir.move_down(self._top, sandbox)
+                htcondor_output.stand_in_for_listed(self._top, self.rules)
+                os.chdir(self.workdir)
+                variables = htcondor_workdir.variables(self._top, self._environment)
             self.ignored = Ignored([*sandbox.mounted, *sandbox.brought], sandbox.is_htcondors)
             if self.node == 0 and self.call <= 1:
                 self.warnings = [*sandbox.warnings, *htcondor_inputs.records_warnings(self.workdir)]
-            return sandbox.cache_variables()
+            return {**variables, **sandbox.cache_variables()}
         except OSError as error:
             raise CondorMpiError(f"the sandbox cannot be made ready: {error}.") from error
 
@@ -160,7 +171,7 @@ class HTCondor(Site):
         if self._script:
             self._script.refuse_other_directory()
         if keep_dir:
-            htcondor_output.refuse_vanishing(keep_dir, self.scratch)
+            htcondor_output.refuse_vanishing(keep_dir, {self._given_scratch, self.scratch})
 
     def completions(self) -> int:
         """HTCondor counts one when node 0 exits, even if it breaks down before the job has ended.
@@ -237,7 +248,7 @@ class HTCondor(Site):
         shared = self._script or output == htcondor_output.stream_path(self._job, "Err")
         if output and not (self.in_place or shared):
             with suppress(OSError):
-                size = os.path.getsize(f"{self.workdir}/{file}")
+                size = os.path.getsize(f"{self._top}/{file}")
                 if size >= htcondor_stdout.LONG and htcondor_stdout.link(
                     self.job_dir, recorded, output, f".part-{self.job}-stdout", size
                 ):
@@ -253,7 +264,7 @@ class HTCondor(Site):
         self.unlink_stdout()
         for name, file in htcondor_output.STREAMS.items():
             path = htcondor_output.stream_path(self._job, name)
-            if path and not self.in_place and os.path.isfile(local := f"{self.workdir}/{file}"):
+            if path and not self.in_place and os.path.isfile(local := f"{self._top}/{file}"):
                 if htcondor_output.output_directory(self._job):  # HTCondor would make it too
                     whole_files.make_folder(self.job_dir, os.path.dirname(path) or ".")
                 probe = os.path.join(os.path.dirname(path), f".part-{self.job}-room")
@@ -264,7 +275,8 @@ class HTCondor(Site):
             return
         hidden = list(htcondor_output.STREAMS.values()) if streams else self._unsent_streams
         if not (self._script and self.script_goes_on):
-            htcondor_output.seal(self.workdir, self.rules, hidden, self._sandbox)
+            htcondor_workdir.unlock(self._top)
+            htcondor_output.seal(self._top, self.rules, hidden, self._sandbox)
             return
         entries: list[Entry] = []
 

@@ -18,6 +18,7 @@ from condor_mpi.model.values import shown, some
 ORIGINS = "CondorMpiOrigins"  # PLACE=PATH for each place on the nodes that stands for a path
 PLACES = "CondorMpiPlaces"  # folders to make, which end in a slash, and where to move inputs
 COMPANION = "CondorMpiCompanion"  # the inbox of the job's companion on the access point
+UMASK = "CondorMpiUmask"  # the submitter's, which the program's files then follow
 
 
 def escaped(path: str) -> str:

@@ -85,10 +85,11 @@ def refuse_unsupported(job: ads.Ad, output: OutputRules) -> None:
             )
 
 
-def refuse_vanishing(keep_dir: str, scratch: str) -> None:
+def refuse_vanishing(keep_dir: str, sandbox: Collection[str]) -> None:
     real = os.path.realpath(keep_dir)
     for path in (real, *parents(real)):
-        if path in (os.path.realpath(scratch), "/dev/shm") or is_mounted_from(scratch, path):
+        inside = (path == os.path.realpath(one) or is_mounted_from(one, path) for one in sandbox)
+        if path == "/dev/shm" or any(inside):
             raise UsageError(
                 f"--keep-dir {keep_dir} would vanish with the job: HTCondor gives each job its "
                 f"own {path}.",
@@ -132,6 +133,13 @@ def seal_for_script(
     os.chdir(workdir)
     missing = [path for path in _named(output) if not os.path.lexists(path) and unwritten(path)]
     _replace([], [*filter(os.path.exists, streams), *missing])
+
+
+def stand_in_for_listed(top: str, output: OutputRules) -> None:
+    """From the start, so that HTCondor misses no listed file even if the wrapper is killed."""
+    seal_for_script(
+        top, output, (), lambda path: not os.path.normpath(path).startswith(("/", ".."))
+    )
 
 
 def remove_placeholders(workdir: str, output: OutputRules) -> None:

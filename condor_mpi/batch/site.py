@@ -13,6 +13,8 @@ from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.paths import SpoolPaths
 from condor_mpi.model.options import RunOptions
 
+USUAL_UMASK = 0o022
+
 
 class Ignored(Collection[str]):
     """Paths that are never output. `rule` tells those that cannot be listed beforehand."""
@@ -51,6 +53,7 @@ class Site:
     more_scratch = "make room there, or name another folder in TMPDIR"
     in_place: bool  # the working directory is the job's own directory
     encrypted = False  # the job has asked for an encrypted working directory
+    umask = USUAL_UMASK
     job: str
     global_id: str
     rules = OutputRules()

@@ -20,6 +20,7 @@ from condor_mpi.protocol.tasks import Condition, Task
 
 if TYPE_CHECKING:
     from condor_mpi.node.files.transfers import Transfers
+from condor_mpi.transfer.scan import NO_VERSION
 
 
 class WorkerPort:
@@ -108,7 +109,7 @@ class WorkerPort:
         if note_inputs:
             self._files.folder.note_inputs()
             for path in self._node.site.made_by_script:
-                self._files.folder.disown(path, (-1,))  # no version is this one, so it is output
+                self._files.folder.disown(path, NO_VERSION)
         if self._node.options.checkpoint:
             from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
 

@@ -11,6 +11,7 @@ from collections.abc import Collection
 libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # the same on every architecture
+_KEEP_SIZE = 1
 _SIGINFO = struct.Struct("=I8xI112x")
 
 
@@ -27,6 +28,11 @@ def adopt_orphans() -> None:
 
 def signal_when_parent_dies(number: int) -> None:
     checked(libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0))
+
+
+def reserve(descriptor: int, offset: int, size: int) -> None:
+    """Give a file room on the disk, without changing its length."""
+    checked(libc.fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(size)))
 
 
 def signal_descriptor(numbers: Collection[int]) -> int:

@@ -68,3 +68,8 @@ def usage(pid: int) -> Usage:
         return Usage()
     user, system, reaped_user, reaped_system = (int(ticks) / _TICK for ticks in fields[11:15])
     return Usage(user + reaped_user, system + reaped_system, int(fields[21]) * _PAGE)
+
+
+def umask() -> int:
+    """Unlike `os.umask`, this does not change it under other threads."""
+    return int(read("self/status").partition(b"Umask:")[2].split()[0], 8)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.files.manifest import Entry
@@ -174,7 +174,7 @@ class Download(NamedTuple):
 
 
 class Transferred(NamedTuple):
-    checksums: Mapping[str, str]  # of what has arrived, by name
+    checksums: dict[str, str]  # of what has arrived, by name
     problem: str  # why the rest has not
     unreadable: Sequence[str] = ()  # the names of those that no waiting will bring
 

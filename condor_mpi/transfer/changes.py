@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.tuples import NamedTuple
-from condor_mpi.transfer import whole_files
+from condor_mpi.transfer import truncation, whole_files
 from condor_mpi.transfer.local_files import LocalFiles
 
 _MOST_HOLES = 1000
@@ -28,14 +28,19 @@ def as_sent(root: str, path: str, found: os.stat_result) -> Sent:
     return Sent(sha256, found.st_size, found.st_ino, found.st_mode & 0o777, dense)
 
 
-def described(entry: Entry, root: str, found: os.stat_result, sent: Sent | None) -> Entry:
-    holes = _holes(root, entry.source, found)
+def described(
+    entry: Entry, root: str, found: os.stat_result, sent: Sent | None, marked: bool, usual_mode: int
+) -> Entry:
+    holes = _holes(root, entry.source, found, marked)
     if not sent:
-        own_mode = entry.mode not in _ORDINARY_MODES
+        own_mode = entry.mode not in (usual_mode, *_ORDINARY_MODES)
         return entry._replace(holes=holes, own_mode=own_mode) if holes or own_mode else entry
     renewed = found.st_ino != sent.inode
     emptied = sent.dense and bool(holes) and holes[0] < sent.size
+    intact = marked and truncation.has_mark(os.path.join(root, entry.source))
     return entry._replace(
+        rewritten=marked and not intact,
+        extended=intact and entry.size > sent.size,
         holes=holes,
         base=sent.sha256,
         renewed=renewed,
@@ -44,8 +49,8 @@ def described(entry: Entry, root: str, found: os.stat_result, sent: Sent | None)
     )
 
 
-def _holes(root: str, path: str, found: os.stat_result) -> tuple[int, ...]:
-    if found.st_blocks * 512 >= found.st_size:
+def _holes(root: str, path: str, found: os.stat_result, marked: bool = False) -> tuple[int, ...]:
+    if found.st_blocks * 512 >= found.st_size and not marked:
         return ()
     holes, end = [], 0
     with suppress(OSError), open(os.path.join(root, path), "rb", buffering=0) as file:

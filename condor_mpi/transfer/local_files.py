@@ -6,7 +6,14 @@ import os
 
 from condor_mpi.model.files.file_system import Stat
 
-_FLAGS = {"r": os.O_RDONLY, "w": os.O_WRONLY, "a": os.O_APPEND, "c": os.O_CREAT, "t": os.O_TRUNC}
+_FLAGS = {
+    "r": os.O_RDONLY,
+    "w": os.O_WRONLY,
+    "a": os.O_APPEND,
+    "c": os.O_CREAT,
+    "t": os.O_TRUNC,
+    "x": os.O_EXCL,
+}
 
 
 def _stat(found: os.stat_result) -> Stat:

@@ -16,9 +16,10 @@ from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, MOST_FILES, Entr
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
-from condor_mpi.transfer import changes
+from condor_mpi.transfer import changes, truncation
 
 Found = tuple[str, os.stat_result]
+NO_VERSION = (-1,)  # a file that is disowned as of this one is always output
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 
 
@@ -37,7 +38,9 @@ class Folder:
         self._disposable = disposable  # a sandbox, whose permissions we may change
         self._inputs: dict[str, tuple[int, ...]] = {}
         self._unreadable: dict[str, str] = {}
+        self.usual_mode = 0o644  # of a new file
         self.sent: dict[str, changes.Sent] = {}
+        self.marked: set[str] = set()  # the inputs whose truncation will show
         self.left_out: list[str] = []  # by the latest `owed`: each path, and why
 
     def walk(self, top: str = "", deep: bool = True, only: Sequence[str] = ()) -> Iterator[Found]:
@@ -80,8 +83,13 @@ class Folder:
                 os.chmod(os.path.join(self.root, path), found.st_mode | needed)
         return found
 
-    def hash_inputs(self, is_protected: Callable[[str], bool] = lambda path: False) -> None:
-        """A file that is read-only only to protect an earlier job's checkpoint may be written."""
+    def hash_inputs(
+        self, is_protected: Callable[[str], bool] = lambda path: False, marked: bool = False
+    ) -> None:
+        """A file that is read-only only to protect an earlier job's checkpoint may be written.
+
+        `marked` is for a job whose nodes may share a file.
+        """
         for path, found in self.walk():
             if stat.S_ISREG(found.st_mode):
                 with suppress(OSError):  # then it counts as a file that was not sent
@@ -89,6 +97,8 @@ class Folder:
                         os.chmod(os.path.join(self.root, path), found.st_mode | 0o200)
                         found = self._look(path)
                     self.sent[path] = changes.as_sent(self.root, path, found)
+                    if marked and truncation.mark(os.path.join(self.root, path), found):
+                        self.marked.add(path)
 
     def note_inputs(self) -> None:
         self._inputs = {path: version(found) for path, found in self.walk()}
@@ -109,12 +119,14 @@ class Folder:
 
     def removed(self) -> list[str]:
         """The inputs that were there when the program began, and are no longer."""
-        there = (path for path in self.sent if path in self._inputs)
-        return [path for path in there if not os.path.lexists(os.path.join(self.root, path))]
+        return [path for path in self._given() if not os.path.lexists(f"{self.root}/{path}")]
+
+    def _given(self) -> Iterator[str]:
+        return (path for path in self.sent if self._inputs.get(path, NO_VERSION) != NO_VERSION)
 
     def new_names(self, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
         """Each input that one of these entries is, after a rename or by a hard link."""
-        inputs = {sent.inode: path for path, sent in self.sent.items() if path in self._inputs}
+        inputs = {self.sent[path].inode: path for path in self._given()}
         sizes = {sent.size for sent in self.sent.values()}
         changed = {entry.source for entry in entries if entry.base}
         for entry in entries:
@@ -134,7 +146,8 @@ class Folder:
         size, mode = found.st_size if kind == FILE else 0, found.st_mode & 0o777
         entry = Entry(path, name or path, kind, size, mode, int(found.st_mtime), self.node)
         if kind == FILE:
-            return changes.described(entry, self.root, found, self.sent.get(path))
+            sent, marked = self.sent.get(path), path in self.marked
+            return changes.described(entry, self.root, found, sent, marked, self.usual_mode)
         if kind == FOLDER:
             return entry
         target = os.readlink(whole := os.path.join(self.root, path))

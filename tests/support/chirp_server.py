@@ -14,7 +14,14 @@ from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection
 
 _CODES = {errno.ENOENT: -3, errno.EEXIST: -4, errno.ENOSPC: -6, errno.EISDIR: -13, errno.EIO: -127}
-_FLAGS = {"r": 0, "w": os.O_WRONLY, "a": os.O_APPEND, "c": os.O_CREAT, "t": os.O_TRUNC}
+_FLAGS = {
+    "r": 0,
+    "w": os.O_WRONLY,
+    "a": os.O_APPEND,
+    "c": os.O_CREAT,
+    "t": os.O_TRUNC,
+    "x": os.O_EXCL,
+}
 
 
 def split_request(line: bytes) -> list[bytes]:

@@ -50,7 +50,7 @@ class Sandboxes:
                     shutil.copymode(self.job_dir / name, path / name)
             for each in path.rglob("*"):  # so that a write in this same tick shows
                 os.utime(each, (1e9, 1e9))
-            folder.hash_inputs()
+            folder.hash_inputs(marked=nodes > 1)
             folder.note_inputs()
 
     def stage(self, final=True, overwrite=False):

@@ -11,11 +11,12 @@ from typing import Any, Callable
 
 from condor_mpi.model.files.entries import MARSHAL_VERSION
 from condor_mpi.process import threads
-from condor_mpi.transfer.companion import archives, directory
+from condor_mpi.transfer import small_files
+from condor_mpi.transfer.companion import directory
 from condor_mpi.transfer.companion.client import CLAIMED, REPLY, REQUEST, SIGN_OF_LIFE, STATUS
 
 _WORK: dict[str, Callable[..., Any]] = {
-    "unpack": archives.unpack,
+    "unpack": small_files.unpack,
     "survey": directory.survey,
     "commit": directory.commit,
 }

@@ -21,6 +21,7 @@ from condor_mpi.model.version import VERSION
 
 SETTING = "CONDOR_MPI_COMPANION"
 _TO_START = 60
+_AFTER_REMOVAL = 60  # a removed job still delivers, and HTCondor kills it after 30 s
 _SOURCE = Path(condor_mpi.__file__).parent.parent
 
 
@@ -57,7 +58,8 @@ def ensure_running(folder: Path) -> None:
 def _submit_file(folder: Path) -> str:
     [(name, text)] = attribute(folder).items()
     query = [shutil.which("condor_q") or "condor_q", "-json", "-attributes", "Iwd,UserLog"]
-    query += ["-constraint", f"{name} =?= {text} && JobStatus != 3 && JobStatus != 4"]
+    delivering = f"JobStatus != 3 || time() - EnteredCurrentStatus < {_AFTER_REMOVAL}"
+    query += ["-constraint", f"{name} =?= {text} && JobStatus != 4 && ({delivering})"]
     variables = {k: v for k, v in os.environ.items() if k.upper().startswith("_CONDOR_")}
     variables.update({k: os.environ[k] for k in ("CONDOR_CONFIG", "HOME") if k in os.environ})
     words = [f"{key}={value}" for key, value in {**variables, "PYTHONPATH": _SOURCE}.items()]

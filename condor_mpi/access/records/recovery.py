@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from condor_mpi.access.errors import CommandError
@@ -13,7 +15,7 @@ from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.records.undelivered import Undelivered, place_of, undelivered
 from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.lines import encode_line
-from condor_mpi.model.files.manifest import FOLDER, encode_manifest, manifest_digest
+from condor_mpi.model.files.manifest import FILE, FOLDER, encode_manifest, manifest_digest
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
@@ -40,6 +42,15 @@ def recover(info: JobInfo) -> Recovery:
         raise CommandError(f"{folder} is not in a job's directory, so its files have no place.")
     if folder.exists() and folder.stat().st_uid != os.getuid():
         raise CommandError(f"only the owner of {folder} can recover its files.")
+    if not folder.exists():
+        return Recovery()
+    with open(folder / "recover.lock", "a") as lock:
+        with suppress(OSError):  # not every file system has locks
+            fcntl.flock(lock, fcntl.LOCK_EX)  # or each would set aside what the other has placed
+        return _recover(info)
+
+
+def _recover(info: JobInfo) -> Recovery:
     result = Recovery()
     for attempt in undelivered(info.record):
         if attempt.waiting:
@@ -94,6 +105,12 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     except OSError as error:
         result.problems.append(f"not all could be put in place: {whole_files.describe(error)}.")
     result.placed += sorted(e.name for e in entries if e.name in done.placed and e.kind != FOLDER)
+    rescued = f"{paths.folder}/rescued/"
+    if own := [e.name for e in entries if e.kind == FILE and e.staged.startswith(rescued)]:
+        result.notes.append(
+            "warning: node 0 was lost, so nothing was merged. Each of these holds only what one "
+            f"node wrote: {some(map(shown, own))}."
+        )
     result.notes += (*merged.notes, *done.notes)
     result.problems += merged.clashes
     if done.waiting:

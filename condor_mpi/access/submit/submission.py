@@ -20,6 +20,8 @@ from condor_mpi.access.submit import carried_mpi, job_size, submit_lines
 from condor_mpi.access.submit.job_inputs import Inputs, require_command, script_of
 from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit_file import submit_text
+from condor_mpi.batch.htcondor_inputs import UMASK
+from condor_mpi.batch.site import USUAL_UMASK
 from condor_mpi.generator import bundle
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
@@ -28,6 +30,7 @@ from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.options import check_complete, resolve, split_command
 from condor_mpi.model.values import shown
 from condor_mpi.model.version import VERSION
+from condor_mpi.process import procfs
 from condor_mpi.process.program import refuse_launcher
 
 if TYPE_CHECKING:
@@ -98,7 +101,9 @@ class Submission:
             require_command(self.directory, words, is_on_the_nodes=os.path.isabs)
         self.command = words
         self.inputs, self.notes = inputs.sources, inputs.notes
-        self._attributes = inputs.attributes
+        self._attributes = dict(inputs.attributes)
+        if (umask := procfs.umask()) != USUAL_UMASK:
+            self._attributes[UMASK] = str(umask)
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 
     def _text(self, wrapper: str, archive: str, inbox: Path | None = None) -> str:

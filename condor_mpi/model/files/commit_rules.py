@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     overwrite: bool = False
     inputs: Collection[str] = ()  # the paths from which a restart would get its inputs
     arrived: Collection[str] = ()  # the attempt's other names, which need no commit
+    own_since: float = float("inf")  # newer files are from the script's earlier calls
 
 
 class Survey(NamedTuple):

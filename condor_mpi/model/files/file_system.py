@@ -46,7 +46,7 @@ class FileSystem(Protocol):
     root: str
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> OpenFile:
-        """`flags` are letters: read, write, append, create, truncate."""
+        """`flags` are letters: read, write, append, create, truncate, x for only a new file."""
 
     def stat(self, path: str) -> Stat:
         """Does not follow a link."""

@@ -36,6 +36,8 @@ class Entry(NamedTuple):
     shares: str = ""  # the name of a file that several nodes wrote, if this is one's part
     keep: bool = False  # the file that it replaces is always kept
     joined: bool = False  # in a job that uses MPI-IO, the node wrote into a file that another began
+    rewritten: bool = False  # an input was truncated, though perhaps only to its own length
+    extended: bool = False  # or it has grown, and surely was never truncated
 
     def same_content(self, other: Entry) -> bool:
         if self.kind != other.kind:

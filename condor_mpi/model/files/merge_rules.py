@@ -18,6 +18,7 @@ ON_ZEROS = "each wrote other bytes of a new file"
 OVERLAP = "they wrote different bytes to the same place"
 TRUNCATED = "one truncated it while another wrote into it"
 ZEROED = "they may have truncated it, or have written zeros into it"
+REWRITTEN = "each may have written the whole text anew"
 NO_BASE = "the file that they were sent has changed meanwhile"
 MERGES = (TAILS, ON_BASE, ON_ZEROS)
 
@@ -55,6 +56,7 @@ class Overlay:
         self.clash = False
         self.changed: set[int] = set()  # the parts that differ from the base within its length
         self.zeroed: set[int] = set()  # those with a zero in place of its data, or at their start
+        self.is_text = False  # the base starts with lines of text
         # Beyond the base's end:
         self.gaps = any(part.holes and part.holes[-1] > base_size for part in parts)
         self.gaps = self.gaps or any(part.joined for part in parts)
@@ -77,7 +79,9 @@ class Overlay:
         """Returns the merged block. A part's block may lack zeros at its end."""
         old, beyond = _number(base), _span(self.base_size - offset, size, size)
         old_data = _nonzero(old, size) if old else 0
-        changes = changed = zeros = holes = lead = 0
+        changes = changed = zeros = holes = lead = last_zeros = 0
+        if not offset:
+            self.is_text = b"\n" in base and not base.translate(None, _TEXT)
         for number, (part, block) in enumerate(zip(self._parts, blocks)):
             new, extent = _number(block), _span(0, part.size - offset, size)
             data, own = _nonzero(new, size) if new else 0, (new ^ old) & extent
@@ -92,6 +96,8 @@ class Overlay:
                 self.changed.add(number)
             if blank & old_data or (not offset and blank & 255):
                 self.zeroed.add(number)
+            if part.joined and part.size not in part.holes[-1:]:  # so it wrote its last byte
+                last_zeros |= blank & _span(part.size - offset - 1, part.size - offset, size)
             for start, end in holes_of(part):
                 holes |= _span(start - offset, end - offset, size)
             if number in self._still_zero:
@@ -99,6 +105,7 @@ class Overlay:
                 lead |= (first - 1 if first else extent) & beyond
                 if first or part.size <= offset + size:
                     self._still_zero.remove(number)
+        self.clash = self.clash or bool(last_zeros & changed)
         self.gaps = self.gaps or bool(lead or zeros & changed & beyond)
         self.data_in_hole = self.data_in_hole or bool(holes & changed & beyond)
         self.data_in_lead = self.data_in_lead or bool(lead & changed)
@@ -117,6 +124,9 @@ def judge(
     """
     if len({part.base for part in parts}) > 1:  # the nodes were sent different files
         return SEPARATE
+    if len(parts) == 1:  # which several nodes have made alike
+        grown = on_base()
+        return TAILS if grown and not (grown.changed or grown.gaps) else SEPARATE
     if not parts[0].base or all(part.truncated and not part.renewed for part in parts):
         return _judge_new(on_zeros())
     base = on_base()
@@ -137,6 +147,8 @@ def judge(
         return SEPARATE
     if not base or truncated:
         return TRUNCATED if base else NO_BASE
+    if base.is_text and all(part.rewritten for part in parts):
+        return REWRITTEN
     return OVERLAP if base.clash else ON_BASE
 
 

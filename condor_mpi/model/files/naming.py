@@ -121,8 +121,11 @@ def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
         content = (entry.kind, entry.size, entry.size and entry.sha256, entry.target)
         first = distinct.setdefault(number if unread else content, entry)
         if first is not entry and entry.kind == FILE:
-            keep = first.keep or bool(first.base)
-            distinct[content] = first._replace(copies=first.copies + entry.copies, keep=keep)
+            distinct[content] = first._replace(
+                copies=first.copies + entry.copies,
+                keep=first.keep or bool(first.base),
+                extended=first.extended and entry.extended,
+            )
     return list(distinct.values())
 
 
@@ -209,7 +212,8 @@ def assign_names(
             if entry.kind != FOLDER and (at or name in barred):
                 distinct[at] = entry._replace(name=unused(name, f".node-{entry.node}"))
         first = distinct[0]
-        if distinct[1:] and all((e.kind, e.source) == (FILE, first.source) for e in distinct):
+        several = distinct[1:] or (first.extended and first.copies > 1)
+        if several and all((e.kind, e.source) == (FILE, first.source) for e in distinct):
             distinct = [entry._replace(shares=first.name) for entry in distinct]
         for entry in distinct[: 1 if distinct[0].shares else None]:
             if entry.name != name:

@@ -34,6 +34,7 @@ class FileHandlers:
         self._site, self._options, self._scratch, self._attempt = site, options, scratch, attempt
         ignored = site.ignored.plus(NAME, *(RECORDS, *site.rules.reserved) * site.in_place)
         self.folder = SharingFolder(site.workdir, site.node, ignored, disposable=not site.in_place)
+        self.folder.usual_mode = 0o666 & ~site.umask
 
     @cached_property
     def _keeper(self) -> Keeper:
@@ -46,7 +47,7 @@ class FileHandlers:
             self._keeper.check()
 
     def hash_inputs(self) -> InputsHashed:
-        self.folder.hash_inputs(self._is_protected)
+        self.folder.hash_inputs(self._is_protected, marked=self._site.nodes > 1)
         digest = hashlib.sha256(repr(sorted(self.input_checksums().items())).encode())
         return InputsHashed(self._site.transferred, digest.hexdigest())
 

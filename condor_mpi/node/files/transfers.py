@@ -26,6 +26,7 @@ from condor_mpi.process import threads
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.requests import Download, Listed, Transferred, Upload
 from condor_mpi.protocol.tasks import Condition, GaveUp, Task, never, unless
+from condor_mpi.transfer.companion.client import FEWEST_FILES
 from condor_mpi.transfer.local_files import LocalFiles
 from condor_mpi.transfer.mover import Mover, Route
 
@@ -84,13 +85,13 @@ class Transfers:
     def upload(self, id_: int, request: Upload, cancelled: Condition) -> Task[Transferred]:
         partial = f"{self._paths.partial_prefix}{self._attempt}-{self._site.node}-{id_}-"
 
-        def in_archives() -> Iterator[tuple[int, Entry, str]]:
-            from condor_mpi.transfer.companion import archives
-            from condor_mpi.transfer.companion.client import Companion
+        def in_bulk() -> Iterator[tuple[int, Entry, str]]:
+            from condor_mpi.transfer import small_files
 
-            companion = Companion(self._site.job_dir, self._site.companion)
-            saved = {entry.source for entry in request.saved}
-            return archives.send(companion, self._site.workdir, request.entries, partial, saved)
+            site, saved = self._site, {entry.source for entry in request.saved}
+            return small_files.send(
+                site.job_dir, site.companion, site.workdir, request.entries, partial, saved
+            )
 
         mover = Mover(
             request.entries,
@@ -100,7 +101,7 @@ class Transfers:
             request.skip,
             request.saved,
             request.protect_saved,
-            in_archives if self._site.companion and request.entries and not request.skip else None,
+            in_bulk if len(request.entries) >= FEWEST_FILES and not request.skip else None,
         )
         return self._run(id_, mover, cancelled)
 

@@ -85,7 +85,10 @@ class Store:
         from condor_mpi.transfer.companion.directory import CompanionDirectory
 
         companion = Companion(self._job_dir, self._site.companion)
-        return CompanionDirectory(self._job_dir, self._paths, self._site.transferred, companion)
+        found = CompanionDirectory(self._job_dir, self._paths, self._site.transferred, companion)
+        if self._site.call > 1:
+            found.own_since = int(self._site.token)
+        return found
 
     def save_manifest(self, attempt: int, entries: Sequence[Entry]) -> None:
         spare = self._site.spool.spare(attempt, "manifest.json")

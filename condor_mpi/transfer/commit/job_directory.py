@@ -20,6 +20,7 @@ class JobDirectory:
 
     def __init__(self, files: FileSystem, paths: RecordPaths, inputs: Collection[str] = ()) -> None:
         self._files, self._paths, self._inputs = files, paths, inputs
+        self.own_since = float("inf")  # as in a Plan
 
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
         return survey.survey(self._files, entries, checkpoint)
@@ -61,7 +62,7 @@ class JobDirectory:
             staging.prune(self._files, self._paths, [path])
 
     def commit(self, plan: Plan, done: Committed) -> None:
-        plan = plan._replace(inputs={*self._inputs, *plan.inputs})
+        plan = plan._replace(inputs={*self._inputs, *plan.inputs}, own_since=self.own_since)
         Commit(self._files, self._paths, plan, done).run()
 
     def replaced(self) -> str:

@@ -41,6 +41,8 @@ def merge_all(
     for name, parts in shared.items():
         file = _SharedFile(files, parts, step)
         verdict, nodes = file.judge(), some(part.node for part in parts)
+        if (more := sum(part.copies - 1 for part in parts)) > 0:
+            nodes += f" and {more} more"
         where = f"Each node's part is in the run record: {some(shown(p.staged) for p in parts)}"
         if verdict == merge_rules.SEPARATE:
             result += (
@@ -57,6 +59,8 @@ def merge_all(
         else:
             result += parts
             text = f"{shown(name)} was written on nodes {nodes}, and cannot be merged: {verdict}."
+            if verdict == merge_rules.TRUNCATED:
+                text += "\nIf the program need not read the older file, move that away first."
             clashes.append(f"{text}\n{where}.")
     if len(notes) > 5:
         notes[5:] = [f"{len(notes) - 5} more files were merged; the manifest names them."]

@@ -22,7 +22,7 @@ from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import replaced, staging
-from condor_mpi.transfer.commit.survey import Inputs
+from condor_mpi.transfer.commit.survey import Inputs, View
 
 _PEEK = 1 << 16
 _PART = re.compile(r"(?s)(.*)\.node-\d+")
@@ -33,6 +33,11 @@ class Commit:
         self._files, self._paths, self._plan, self._done = files, paths, plan, done
         self._moved: dict[str, str] = {}  # the folders that were renamed whole, and from where
         self._failure: OSError | None = None
+
+    @cached_property
+    def _view(self) -> View:
+        """Only for folders that were renamed whole."""
+        return View(self._files)
 
     @cached_property
     def _inputs(self) -> Inputs:
@@ -94,8 +99,8 @@ class Commit:
         files = self._files
         if entry.kind == FOLDER:
             return self._make_folder(entry)
-        if self._came_along(entry):
-            return True
+        if self._came_along(entry):  # unless someone has deleted it from the record
+            return self._view.has(entry.name) or self._was_placed(entry)
         if not self._plan.final and self._inputs.cover(entry.name):
             return False
         try:
@@ -227,6 +232,8 @@ class Commit:
                 mode = rules.mode_after(entry, old.mode)
                 if self._plan.final and mode != entry.mode:
                     files.chmod(entry.staged, mode)
+        if action == rules.REPLACE and entry.base and not entry.renewed and old.links > 1:
+            self._done.notes.append(f"other hard links to {shown(entry.name)} keep its old bytes.")
         if action == rules.DISPLACE:
             replaced.set_aside(files, paths, entry.name, entry.displaces, vacate)
         elif action == rules.KEEP:
@@ -245,15 +252,15 @@ class Commit:
                 path = posixpath.join(folder, name)
                 if (whose := _PART.fullmatch(name)) and path not in self._plan.arrived:
                     wholes[path] = posixpath.join(folder, whose[1])
-        named = {*wholes, *wholes.values()}
+        named, own_since = {*wholes, *wholes.values()}, self._plan.own_since
         ours = {e.name: e for e in self._plan.entries if e.name in named} if named else {}
         for path, whole in wholes.items():
             if path in ours or whole not in self._done.placed or ours[whole].kind != FILE:
                 continue
-            if self._inputs.names(path):
+            if self._inputs.cover(path):
                 note = f"warning: {shown(path)} is from an earlier job, and stays as an input."
                 self._done.notes.append(note)
-            elif stat.S_ISREG(self._files.stat(path).mode):
+            elif stat.S_ISREG((old := self._files.stat(path)).mode) and old.mtime < own_since:
                 note = replaced.keep(self._files, self._paths, path, vacate=True)
                 self._done.notes += filter(None, [note])
 

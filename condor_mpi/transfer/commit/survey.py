@@ -69,9 +69,6 @@ class Inputs:
         self._view = view = View(files)
         self._places = {place for path in paths for place in (view.place(path), view.real(path))}
 
-    def names(self, path: str) -> bool:
-        return bool(self._places) and self._view.place(path) in self._places
-
     def cover(self, path: str) -> bool:
         if not self._places:
             return False

@@ -90,3 +90,17 @@ def test_the_administrator_can_turn_it_off(make_pool):
     assert queued_companions(pool) == []
     gate.touch()
     assert_delivered(job)
+
+
+def test_it_stays_while_a_removed_job_delivers(pool, job_dir):
+    job, _ = submit(pool, job_dir)
+    serving_pid(pool, job)
+    job.wait_until((job.sandbox(1) / "older.1").exists)
+    [query] = {
+        p.argv[p.argv.index("-constraint") + 1]
+        for p in pool.processes("ap")
+        if "-constraint" in p.argv and "-m" in p.argv
+    }
+    with pool.frozen(job.host_of(0), job.wrapper_pid(0)):
+        job.remove()
+        assert pool.as_user("condor_q", "-constraint", query, "-af", "JobStatus").stdout == "3\n"

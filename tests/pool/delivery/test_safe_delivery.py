@@ -192,6 +192,7 @@ def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(
     script = "mkdir far; echo newer >far/r; produce new/r 10"
     work = Work(pool, job_dir, script, nodes=1, gated=True)
     work.wait_until_written()
+    work.job.wait_until((work.record / "events.jsonl").exists)
     work.record.chmod(0o555)
     work.finish()
     assert f"the older far/r is now far/r.replaced-{work.job.id}" in work.assert_delivered().stderr
@@ -221,3 +222,44 @@ def test_nodes_that_were_sent_different_versions_run_nothing(make_pool):
     result = work.job.wait()
     assert (result.exit_code, work.runs, (job_dir / "given").read_text()) == (125, 0, "")
     assert "were sent different versions of given:" in result.stderr
+
+
+@pytest.mark.parametrize(("node", "listed"), [(0, None), (1, None), (0, "sent, earlier")])
+def test_a_wrapper_that_is_killed_replaces_nothing(pool, job_dir, node, listed):
+    """HTCondor's own transfer then runs on a sandbox that nobody has emptied."""
+    write(job_dir, sent=b"sent", earlier=b"finished")
+    script = f"[ $N != {node} ] || echo half | tee sent >earlier"
+    lines = {"transfer_output_files": listed}
+    work = Work(pool, job_dir, script, nodes=2, gated=True, inputs=["sent"], **lines)
+    work.wait_until_written()
+    pool.kill(work.job.host_of(node), work.job.wrapper_pid(node))
+    result = work.job.wait()
+    assert result.exit_code != 0 and result.starts == 1
+    assert [(job_dir / name).read_text() for name in ("sent", "earlier")] == ["sent", "finished"]
+
+
+def test_the_programs_folder_is_the_one_that_htcondors_variables_name(pool, job_dir):
+    (job_dir / "locked").mkdir()
+    write(job_dir, **{"locked/in": b"in"})
+    script = """
+        [ $PWD = $_CONDOR_SCRATCH_DIR ]; [ -s .job.ad ]; [ -s $_CONDOR_JOB_AD ]; [ -s locked/in ]
+        produce $_CONDOR_SCRATCH_DIR/r 10 r
+        for up in .. ../.. ../../..; do if touch $up/lost 2>/dev/null; then exit 1; fi; done
+    """
+    Work(pool, job_dir, script, nodes=1, inputs=["locked"]).assert_delivered()
+
+
+def test_new_files_follow_the_umask_of_the_submitter(pool, job_dir):
+    write(job_dir, older=b"old")
+    submit = "condor-mpi submit --wait -N 1 --per-node sh -c 'mkdir d; echo | tee d/f >older'"
+    pool.as_user("sh", "-c", f"umask 077; {submit}", cwd=job_dir)
+    modes = [stat.S_IMODE((job_dir / name).stat().st_mode) for name in ("d", "d/f", "older")]
+    assert modes == [0o700, 0o600, 0o644]
+
+
+def test_differences_that_nothing_else_would_show_are_reported(pool, job_dir):
+    write(job_dir, gone=b"in")
+    work = Work(pool, job_dir, "rm gone; echo done >>log.txt", nodes=2, inputs=["gone"])
+    said = work.job.wait().stderr
+    assert "deleted or renamed stay in the job's directory: gone." in said
+    assert "one copy arrives: log.txt." in said

@@ -73,7 +73,7 @@ def test_processes_are_found_and_can_be_killed(pool, job_dir):
         return sorted(process.argv for process in job.processes(1))
 
     job.wait_until(lambda: commands() == [["sleep", "600"], ["sleep", "601"]])
-    assert (job.sandbox(1) / "ready").exists()
+    assert (job.scratch(1) / "ready").exists()
     pool.evict(job, 1)
     # If an evicted node is the last to leave, HTCondor restarts the job.
     host, starter = job.host_of(1), job.starter_pid(1)
@@ -126,7 +126,7 @@ def test_small_disk_fills_and_frees(pool):
 
 def test_reset_clears_a_stubborn_job(pool, job_dir):
     job = submit_script(pool, job_dir, "trap '' TERM; touch ready; sleep 600")
-    job.wait_until((job.sandbox(0) / "ready").exists)
+    job.wait_until((job.scratch(0) / "ready").exists)
     pool.reset()
     assert not pool.damaged
     assert pool.surviving_processes() == []

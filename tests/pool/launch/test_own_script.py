@@ -83,3 +83,13 @@ def test_a_very_deep_folder_in_the_sandbox_is_no_fault(pool, job_dir):
     text = f"mkdir -p deep{'/d' * 1100}; exec ./mpi --exclude deep touch made"
     result = submit(pool, job_dir, text).wait()
     assert (result.exit_code, result.stderr, (job_dir / "made").exists()) == (0, "", True)
+
+
+def test_a_later_call_leaves_the_parts_that_an_earlier_one_delivered(pool, job_dir):
+    text = """
+        ./mpi sh -c 'echo one $CONDOR_MPI_NODE >>lg'
+        ./mpi sh -c 'echo two $CONDOR_MPI_NODE >>lg'
+    """
+    assert submit(pool, job_dir, text).wait().exit_code == 0
+    found = [(job_dir / name).read_text() for name in ("lg", "lg.node-1")]
+    assert found == ["one 0\ntwo 0\ntwo 1\n", "one 1\n"]

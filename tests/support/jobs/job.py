@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from condor_mpi.batch import htcondor_workdir
 from support import waiting
 from support.hosts.processes import Process, descendants
 from support.jobs import events
@@ -156,7 +157,11 @@ class Job:
         return self.slot_of(node).partition("@")[2]
 
     def sandbox(self, node: int) -> Path:
-        """Return the node's scratch directory, as a path that the test can use."""
+        """Return the folder in which the node's program runs, as a path that the test can use."""
+        return self.scratch(node) / htcondor_workdir.PATH
+
+    def scratch(self, node: int) -> Path:
+        """Return the directory that HTCondor has made for the node."""
         return self.pool.path(self.host_of(node), _scratch(self._start_of(node)))
 
     def starter_pid(self, node: int) -> int:
@@ -183,7 +188,9 @@ class Job:
                     process
                     for process in table
                     if process.pid in family
-                    or process.environ.get("_CONDOR_SCRATCH_DIR") == _scratch(start)
+                    or f"{process.environ.get('_CONDOR_SCRATCH_DIR')}/".startswith(
+                        f"{_scratch(start)}/"
+                    )
                 ]
         return found
 
@@ -211,7 +218,7 @@ class Job:
         parts += [_without_usage(str(event)) for event in self.events()]
         parts += [str(process)[:300] for process in self.processes()]
         for node in sorted({event.node for event in self._node_starts()}):
-            running = self.sandbox(node) / "_condor_stderr"
+            running = self.scratch(node) / "_condor_stderr"
             try:
                 stderr = running.read_bytes()
             except OSError:

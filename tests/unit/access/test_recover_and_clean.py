@@ -1,6 +1,7 @@
 """`recover` and `clean`, on records of jobs that no queue knows."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.sandboxes import Sandboxes, contents, write
@@ -132,3 +133,13 @@ def test_clean_leaves_a_running_job_and_anything_outside_the_records_alone(tmp_p
     assert main(["recover", "run-1"]) == main(["clean", "state"]) == 125
     assert main(["clean", ".condor-mpi/run-1/out/state"]) == 125
     assert events.exists() and (job.job_dir / "state").exists()
+
+
+def test_two_recoveries_at_once_place_every_file(tmp_path):
+    names = [f"f{number}" for number in range(400)]
+    write(tmp_path / "job", **dict.fromkeys(names, b"old"))
+    job = attempt(tmp_path, "signalled", **dict.fromkeys(names, b"new"))
+    with ThreadPoolExecutor(2) as both:
+        assert list(both.map(main, [["recover", "run-1"]] * 2)) == [0, 0]
+    assert contents(job.job_dir) == {"state": b"0", **dict.fromkeys(names, b"new")}
+    assert job.replaced == dict.fromkeys(names, b"old")

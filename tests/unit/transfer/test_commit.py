@@ -217,3 +217,28 @@ def test_a_deep_tree_is_made_and_removed_without_recursion(tmp_path):
     assert not whole_files.make_folder(files, deep)
     whole_files.remove_tree(files, "d")
     assert not os.listdir(tmp_path)
+
+
+def test_a_staged_file_that_was_deleted_is_missed_even_in_a_new_folder(tmp_path):
+    job = Sandboxes(tmp_path)
+    write(job.nodes[0], **{"out/a": b"a", "out/b": b"b"})
+    plan = job.stage()
+    (job.record / "staged/attempt-1/out/b").unlink()
+    with pytest.raises(OSError, match=r"staged copy has gone \(out/b\)"):
+        JobDirectory(job.files, job.paths).commit(plan, Committed())
+
+
+def test_a_file_in_an_input_folder_stays_though_it_is_named_like_a_part(tmp_path):
+    write(tmp_path / "job", **{"data/mesh": b"0", "data/mesh.node-1": b"1"})
+    job = Sandboxes(tmp_path, inputs=["data"])
+    write(job.nodes[0], **{"data/mesh": b"new"})
+    job.deliver()
+    assert contents(job.job_dir) == {"data/mesh": b"new", "data/mesh.node-1": b"1"}
+
+
+def test_another_hard_link_to_a_changed_input_is_reported(tmp_path):
+    write(tmp_path / "job", f=b"old")
+    os.link(tmp_path / "job/f", tmp_path / "job/g")
+    job = Sandboxes(tmp_path, inputs=["f"])
+    write(job.nodes[0], f=b"new")
+    assert job.deliver().notes == ["other hard links to f keep its old bytes."]

@@ -15,7 +15,8 @@ from condor_mpi.access.companion.inbox import Inbox
 from condor_mpi.model.files import entries as packing
 from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.protocol import codec, requests
-from condor_mpi.transfer.companion import archives, client
+from condor_mpi.transfer import small_files
+from condor_mpi.transfer.companion import client
 from condor_mpi.transfer.local_files import LocalFiles
 from condor_mpi.transfer.mover import Mover, Route
 from condor_mpi.transfer.scan import Folder
@@ -75,7 +76,7 @@ def upload(inbox, change=lambda: None):
     change()
 
     def in_bulk():
-        taken.extend(archives.send(client.Companion(job, str(inbox)), str(node), entries, ".p", ()))
+        taken.extend(small_files.send(job, str(inbox), str(node), entries, ".p", ()))
         return taken
 
     mover = Mover(entries, [Route(LocalFiles(str(node)), job)], ".p", in_bulk=in_bulk)
@@ -100,14 +101,14 @@ def test_a_file_that_has_shrunk_is_left_to_the_mover_which_names_it(served, tmp_
 
 
 def test_what_a_companion_leaves_halfway_is_finished_by_the_mover(served, tmp_path, monkeypatch):
-    write_one, room = archives._write, iter(range(10))
+    write_one, room = small_files._write, iter(range(10))
 
     def until_full(*arguments):
         if next(room, None) is None:
             raise OSError(28, "No space left on device")
         write_one(*arguments)
 
-    monkeypatch.setattr(archives, "_write", until_full)
+    monkeypatch.setattr(small_files, "_write", until_full)
     assert 10 <= upload(served)[1] <= 13
     assert contents(tmp_path / "job") == FILES
 

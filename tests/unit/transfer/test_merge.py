@@ -63,7 +63,9 @@ def test_tails_follow_the_base_in_the_order_of_the_nodes(tmp_path):
     job.deliver(overwrite=True)
     assert contents(job.job_dir) == {"f": b"base\nsame\nsame\nother\n"}
     assert job.replaced == {"f": b"base\n"}
-    assert job.merged.notes == ["f was merged from nodes 0, 2, as each appended to the file."]
+    assert job.merged.notes == [
+        "f was merged from nodes 0, 2 and 1 more, as each appended to the file."
+    ]
     assert not (job.record / "staged").exists()
 
 
@@ -157,3 +159,45 @@ def test_holes_are_neither_staged_nor_delivered(tmp_path):
         "ends in a hole": b"c" + bytes((10 << 20) - 1),
     }
     assert sum(path.stat().st_blocks for path in job.job_dir.iterdir()) * 512 < 1 << 20
+
+
+def test_texts_that_were_written_anew_are_not_mixed(tmp_path):
+    job, first, second = two_nodes(tmp_path, b"best=100\n")
+    first.write_bytes(b"best=200\n")
+    second.write_bytes(b"best=105\n")
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"best=100\n"}
+    assert "the whole text anew" in job.merged.clashes[0]
+
+
+def test_nodes_that_each_set_the_length_of_a_binary_input_still_share_it(tmp_path):
+    job, *copies = two_nodes(tmp_path, b"\1\n\1\1")
+    for offset, copy in zip((0, 2), copies):
+        os.truncate(copy, 4)
+        write_at(copy, offset, b"\2\3")
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"\2\3\2\3"}
+
+
+@pytest.mark.parametrize(
+    ("program", "result"),
+    [
+        (lambda path: append(path, b"done\n"), b"base\ndone\ndone\n"),
+        (lambda path: path.write_bytes(b"base\ndone\n"), b"base\ndone\n"),
+        (lambda path: write_at(path, 0, b"same\nmore\n"), b"same\nmore\n"),
+    ],
+)
+def test_identical_parts_add_up_only_if_they_were_appended(tmp_path, program, result):
+    job, *copies = two_nodes(tmp_path, b"base\n")
+    for copy in copies:
+        program(copy)
+    job.deliver()
+    assert contents(job.job_dir) == {"f": result}
+
+
+def test_zeros_that_mpi_io_wrote_over_another_nodes_data_clash(tmp_path):
+    job, first, second = two_nodes(tmp_path)
+    write_at(first, 0, b"aaaabbbb")
+    write_at(second, 4, bytes(2))
+    entries = [entry._replace(joined=bool(entry.node)) for entry in job.stage().entries]
+    assert merging.merge_all(job.files, job.paths, entries, lambda: None).clashes

@@ -12,11 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.chirp_server import Starter
+from support.sandboxes import contents
 
 from condor_mpi.access.follow.files import _checksum
 from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.process import threads
-from condor_mpi.transfer import whole_files
+from condor_mpi.transfer import small_files, whole_files
+from condor_mpi.transfer.commit import staging
 from condor_mpi.transfer.local_files import LocalFile, LocalFiles
 from condor_mpi.transfer.mover import Mover, Route
 
@@ -191,3 +193,16 @@ def test_a_growing_file_is_sent_as_far_as_it_was_listed():
         sha256 = _checksum(entry._replace(source=str(source / "f 0")))
         run([entry._replace(sha256=sha256)], target, starter, download=True)
         assert (target / "f 0").read_bytes() == listed
+
+
+@given(st.lists(st.integers(0, 40), max_size=8), FAULTS)
+def test_small_files_skip_the_rename_and_half_of_one_never_counts_as_staged(sizes, faults):
+    with node_and_job_dir(sizes) as (node, job_dir, entries), Starter(job_dir, faults) as starter:
+        entries = [entry._replace(staged=f"staged/{entry.name}", mode=0o600) for entry in entries]
+        sent = list(small_files.send(starter.chirp, "", str(node), entries, ".part-", ()))
+        assert "rename" not in starter.commands and (faults or len(sent) == len(entries))
+        for entry in staging.still_staged(LocalFiles(str(job_dir)), entries):
+            assert (job_dir / entry.staged).read_bytes() == (node / entry.source).read_bytes()
+        run(entries, node, starter, in_bulk=lambda: sent)
+        assert contents(job_dir / "staged") == contents(node)
+        assert {(job_dir / entry.staged).stat().st_mtime for entry in entries} <= {1000}

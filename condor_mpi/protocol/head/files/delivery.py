@@ -164,6 +164,8 @@ class Delivery:
         entries = yield from attempt.port.in_thread(
             lambda: gather(e._replace(sha256=sums.get(e.name, e.sha256)) for e in plan.entries)
         )
+        some_arrived = bool(sums)
+        sums.clear()  # the commit needs that memory
         placed: Sequence[Entry] = ()
         safe = not missing
         if entries and result.unreadable.issuperset(entry.name for entry in missing):
@@ -180,7 +182,7 @@ class Delivery:
         elif entries:
             save = partial(self._store.save_manifest, plan.attempt, entries)
             yield from attempt.try_to("finish the manifest", save, attempt.after(_BRIEFLY))
-            if sums:
+            if some_arrived:
                 self.complain(
                     "No file takes its name until all have arrived, so the others wait in "
                     f"{attempt.facts.paths.staging}/.",

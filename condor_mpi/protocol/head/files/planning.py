@@ -118,6 +118,10 @@ def _name(
     for warnings in (named.warnings, displaced, sorted(dangling)):
         if warnings:
             attempt.port.say(f"warning: {some(warnings, 5)}.")
+    if alike := [shown(e.name) for e in named.entries if e.copies > 1 and e.size and not e.shares]:
+        attempt.port.say(
+            f"several nodes wrote the same bytes, of which one copy arrives: {some(alike, 5)}."
+        )
     return named.entries
 
 

@@ -65,15 +65,19 @@ def transfer(
         round_.cancel()
     yield from tasks.until(lambda: not round_.waiting, _LAST_WORDS)
 
-    result = Result({}, {}, set())
+    checksums: list[dict[str, str]] = [{}]
+    problems, unreadable = {}, set()
     for node, request in asked.items():
-        answer = round_.answers.get(node)
-        result.checksums.update(answer.checksums if answer else {})
-        result.unreadable.update(answer.unreadable if answer else ())
+        if answer := round_.answers.get(node):
+            checksums.append(answer.checksums)
+            unreadable.update(answer.unreadable)
         if request.entries and (not answer or len(answer.checksums) < len(request.entries)):
             silence = str(round_.errors.get(node) or nodes.lost.get(node, "it does not answer"))
-            result.problems[node] = (answer.problem or "time ran out") if answer else silence
-    return result
+            problems[node] = (answer.problem or "time ran out") if answer else silence
+    *others, longest = sorted(checksums, key=len)  # a copy of it could take many megabytes
+    for each in others:
+        longest.update(each)
+    return Result(longest, problems, unreadable)
 
 
 def pass_on(attempt: Attempt, asker: int, fetch: Fetch) -> Task[None]:

@@ -1,21 +1,24 @@
-"""Stage small files many at a time, since chirp takes five calls for each one.
+"""Stage many small files faster than the mover can.
 
-An archive is a list of members. The node packs it, and the companion unpacks it. Whatever fails
-here is left to the mover, which waits out trouble and explains it.
+They are read in *archives*, which are lists of members. The companion unpacks each in one go.
+Without one, a file is written straight to its staged path, which saves chirp a rename. Whatever
+fails here is left to the mover, which waits out trouble and explains it.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
+import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Callable, Optional
 
+from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.companion.client import FEWEST_FILES, Companion, Unavailable
+from condor_mpi.transfer.companion.client import Companion, Unavailable
 from condor_mpi.transfer.local_files import LocalFiles
 
 Member = tuple[str, int, int, Optional[bytes]]  # path, mode, time, and the bytes unless a folder
@@ -25,17 +28,44 @@ _MOST_BYTES, _MOST_MEMBERS = 2 << 20, 2000
 
 
 def send(
-    companion: Companion, root: str, entries: Sequence[Entry], partial: str, but: Collection[str]
+    job_dir: FileSystem,
+    inbox: str,
+    root: str,
+    entries: Sequence[Entry],
+    partial: str,
+    but: Collection[str],
 ) -> Iterator[Packed]:
     """Yields what has been staged. `partial` starts temporary names; `but` are sources to skip."""
-    if len(entries) < FEWEST_FILES or not companion.is_there():
-        return
-    with suppress(Unavailable):
+    companion = Companion(job_dir, inbox)
+    with suppress(OSError):
         for members, packed in _archives(root, entries, but):
-            unpacked = companion.ask("unpack", members, f"{partial}unpacked")
+            unpacked = 0
+            with suppress(Unavailable):
+                if companion.is_there():
+                    unpacked = companion.ask("unpack", members, f"{partial}unpacked")
             yield from packed[:unpacked]
-            if unpacked < len(members):
-                return
+            for (path, mode, mtime, data), one in zip(members[unpacked:], packed[unpacked:]):
+                threads.check()
+                if one[1].staged:  # only there is a file that lacks its end known to be unfinished
+                    _stage(job_dir, path, mode, mtime, data)
+                    yield one
+
+
+def _stage(job_dir: FileSystem, path: str, mode: int, mtime: int, data: bytes | None) -> None:
+    if data is None:
+        whole_files.make_folder(job_dir, path, mode | 0o700)
+        return
+    # If this is stuck, the mover may send the file by another route, and then it must not land.
+    file = whole_files.create(job_dir, path, "wcx", mode)
+    try:
+        with whole_files.closing(file):
+            file.write(data)
+        job_dir.utime(path, mtime)
+        if stat.S_IMODE(file.opened.mode) != mode:
+            job_dir.chmod(path, mode)
+    except OSError:
+        job_dir.unlink(path)
+        raise
 
 
 def _archives(

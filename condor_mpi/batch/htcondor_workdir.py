@@ -1,0 +1,64 @@
+"""Run the program in a folder below the top of the sandbox.
+
+When a node's wrapper ends, HTCondor copies each new or changed file at the top of the sandbox over
+the user's file of that name. It does so even if the wrapper was killed, and it skips folders.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from condor_mpi.batch.htcondor_sandbox import Sandbox
+from condor_mpi.model.files.naming import parents
+
+# The folders above it are read-only. So a write to `../NAME` fails, and is not lost in silence.
+PATH = "_condor_mpi/_/_/job"
+_WORKING_DIRECTORIES = ("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD")
+
+
+def move_down(top: str, sandbox: Sandbox) -> None:
+    """HTCondor's own files stay where it looks for them, and get a link."""
+    names, workdir = set(os.listdir(top)) - {PATH.partition("/")[0]}, f"{top}/{PATH}"
+    os.makedirs(workdir, exist_ok=True)
+    for name in names:
+        old, new = f"{top}/{name}", f"{workdir}/{name}"
+        try:
+            os.symlink(old, new) if sandbox.is_htcondors(name) else _move(old, new)
+        except OSError:
+            if not any(f"{path}/".startswith(f"{name}/") for path in sandbox.mounted):
+                raise
+            os.symlink(old, new)
+    _set_modes(top, 0o555)
+
+
+def _move(old: str, new: str) -> None:
+    try:
+        os.rename(old, new)
+    except PermissionError:  # only a writable folder can change its parent
+        mode = os.stat(old).st_mode
+        os.chmod(old, mode | 0o200)
+        os.rename(old, new)
+        os.chmod(new, mode)
+
+
+def unlock(top: str) -> None:
+    with suppress(OSError):
+        _set_modes(top, 0o755)
+
+
+def _set_modes(top: str, mode: int) -> None:
+    for folder in parents(PATH):
+        os.chmod(f"{top}/{folder}", mode)
+
+
+def variables(top: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Those that name the top, with the program's folder in its place."""
+    named = re.compile(rf"(?<![\w/.-]){re.escape(top)}(?![\w.-])")
+    return {
+        name: named.sub(lambda _: f"{top}/{PATH}", value)
+        for name, value in environment.items()
+        if top in value and (name in _WORKING_DIRECTORIES or not name.startswith("_CONDOR_"))
+    }
