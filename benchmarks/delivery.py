@@ -5,6 +5,7 @@
 
 A time runs from the program's last instruction to the job's "terminated" event. It is the median of
 `--repeat` jobs, which take turns. Ours are a plain submit file and `condor-mpi submit`.
+bare_chirp.py shows how much of their time is chirp's own.
 Every delivered file is compared with what was written.
 CPU time is that of the whole job on both hosts, less the program's; a busy machine moves it less.
 """
@@ -39,7 +40,8 @@ for number in range(count):
 print(time.time(), time.process_time(), digest.hexdigest())
 """
 SMALL = 1024
-THEIRS, PLAIN, SUBMIT = "HTCondor", "a plain submit file", "condor-mpi submit"
+THEIRS, BARE = "HTCondor", "bare chirp"
+PLAIN, SUBMIT = "a plain submit file", "condor-mpi submit"
 
 
 class Figure(NamedTuple):
@@ -79,10 +81,14 @@ def measure(pool: Pool, how: str, folder: str, count: int, size: int) -> Figure:
         job = pool.job(pool.cli("submit", "-N", 1, *words, cwd=job_dir).stdout.strip(), job_dir)
     elif how == PLAIN:
         job = pool.submit(job_dir, words, nodes=1, transfer_input_files="write")
+    elif how == BARE:
+        shutil.copy(Path(__file__).with_name("bare_chirp.py"), job_dir)
+        lines = {"transfer_input_files": "write", "transfer_output_files": "write"}
+        job = pool.submit(job_dir, words[1:], nodes=1, executable="bare_chirp.py", **lines)
     else:
         lines = {"executable": "write", "transfer_output_files": folder.strip(".") or None}
         job = pool.submit(job_dir, words[2:], nodes=1, **lines)
-    peak = 0 if how == THEIRS else Supervisor(job, 0).follow_peak()
+    peak = 0 if how in (THEIRS, BARE) else Supervisor(job, 0).follow_peak()
     result = job.wait(3600)
     written, own_cpu, expected = result.stdout.split()
     assert (result.exit_code, result.starts, checksum(job_dir / folder)) == (0, 1, expected)
@@ -93,7 +99,7 @@ def measure(pool: Pool, how: str, folder: str, count: int, size: int) -> Figure:
 
 
 def compare(pool: Pool, title: str, repeat: int, *output: object) -> None:
-    ways = THEIRS, PLAIN, SUBMIT
+    ways = THEIRS, BARE, PLAIN, SUBMIT
     rounds = [[measure(pool, how, *output) for how in ways] for _ in range(repeat)]
     print(title)
     for number, how in enumerate(ways):
@@ -103,6 +109,7 @@ def compare(pool: Pool, title: str, repeat: int, *output: object) -> None:
         if how != THEIRS:
             ratios = [each[number].seconds / each[0].seconds for each in rounds]
             line += f", time x{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        if how in (PLAIN, SUBMIT):
             line += f", peak {max(figure.peak_megabytes for figure in figures):.0f} MB"
         print(line, flush=True)
 

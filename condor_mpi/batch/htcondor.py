@@ -132,6 +132,10 @@ class HTCondor(Site):
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
             if "tmp" in self._freed and self._job_directory_has("tmp"):
                 os.makedirs(f"{self.workdir}/tmp", exist_ok=True)
+            if self._script:
+                self.made_by_script = self._script.without_inputs(
+                    self.made_by_script, self.job_dir, htcondor_inputs.sources(self._job)
+                )
             if self.node:
                 self._unsent_streams = [
                     file

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from condor_mpi.model import ads
 from condor_mpi.model.errors import Problem
@@ -64,6 +64,16 @@ def sources(job: ads.Ad) -> list[str]:
         if path and path != os.devnull and job.flag(switch, default=True):
             found.append(path)
     return found
+
+
+def possible_origins(path: str, inputs: Sequence[str]) -> Iterator[str]:
+    """Where on the access point a file of the sandbox may have come from."""
+    for source in inputs:
+        folder, name = os.path.split(source)
+        if name in ("", path.partition("/")[0]):
+            yield os.path.join(folder, path)
+        elif f"{path}/".startswith(f"{os.path.normpath(source)}/"):  # preserve_relative_paths
+            yield path
 
 
 def top_names(paths: Sequence[str]) -> set[str] | None:

@@ -12,6 +12,7 @@ import time
 from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 
+from condor_mpi.batch import htcondor_inputs
 from condor_mpi.batch.htcondor_sandbox import OURS
 from condor_mpi.batch.site import Site
 from condor_mpi.model import ads
@@ -67,7 +68,8 @@ class ScriptCall:
         self.is_last = first == os.getpid()  # the script has used `exec`
         began = int(procfs.status(first)[19]) * 10**9 // os.sysconf("SC_CLK_TCK")
         age = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - began
-        self._delivered_until = time.time_ns() - age - _CLOCK_TICKS
+        self._began = time.time_ns() - age
+        self._delivered_until = self._began - _CLOCK_TICKS
         with suppress(OSError):
             self._delivered_until = os.stat(f"{self._folder}/delivered").st_ctime_ns
 
@@ -92,6 +94,26 @@ class ScriptCall:
                     changed = os.lstat(f"{self._workdir}/{path}").st_ctime_ns
                     if changed > self._delivered_until and path not in ignored:
                         yield path
+
+    def without_inputs(
+        self, made: Collection[str], job_dir: FileSystem, inputs: Sequence[str]
+    ) -> list[str]:
+        """An input may arrive in the very tick in which the script begins. Then its bytes tell."""
+        local = LocalFiles(self._workdir)
+
+        def is_as_sent(path: str) -> bool:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                here = os.lstat(f"{self._workdir}/{path}")
+                if stat.S_ISREG(here.st_mode) and here.st_ctime_ns < self._began + _CLOCK_TICKS:
+                    return any(
+                        whole_files.checksum(job_dir, origin) == whole_files.checksum(local, path)
+                        for origin in htcondor_inputs.possible_origins(path, inputs)
+                        if (there := whole_files.stat_or_none(job_dir, origin))
+                        and there.size == here.st_size
+                    )
+            return False
+
+        return [path for path in made if not is_as_sent(path)]
 
     def history(self, lines: Sequence[Line]) -> list[Line]:
         """The ledger as this call must see it.

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Callable
 
-from condor_mpi.chirp.client import Exchange
+from condor_mpi.chirp.wire import Exchange
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import OutputRules

@@ -14,12 +14,12 @@ import os
 import posixpath
 import threading
 import time
+from collections.abc import Sequence
 from typing import Callable
 
 from condor_mpi.chirp import wire
 from condor_mpi.model.files.file_system import Stat
 
-Exchange = Callable[[bytes, bytes, str], tuple[int, bytes]]
 LARGEST_PIECE = 16 << 20
 # No shadow is replaced as fast as this, so requests at shorter intervals would notice.
 _UNWATCHED = 4.0
@@ -37,7 +37,7 @@ def _stat(line: bytes) -> Stat:
 class Chirp:
     """`root` is the job's directory. The shadow's own idea of it outlives a move or a remount."""
 
-    def __init__(self, exchange: Exchange, root: str = "") -> None:
+    def __init__(self, exchange: wire.Exchange, root: str = "") -> None:
         self._exchange, self.root = exchange, root
         self._lock = threading.RLock()
         self._last_reply = 0.0
@@ -52,18 +52,24 @@ class Chirp:
         follows: str = wire.NOTHING,
         file: ChirpFile | None = None,
         unchecked: bool = False,
-    ) -> tuple[int, bytes]:
-        line = wire.encode_request(*words)
+        then: Sequence[Sequence[str | int]] = (),
+        sent: Callable[[], object] = lambda: None,
+    ) -> wire.Reply:
+        """`then` are further requests, which go out at once and run even if this one fails."""
+        requests = [(wire.encode_request(*words), payload, follows)]
+        requests += ((wire.encode_request(*more), b"", wire.NOTHING) for more in then)
         with self._lock:
             if time.monotonic() - self._last_reply > _UNWATCHED:
                 self._live.clear()
             if file and self._live.get(file.descriptor) is not file:
                 raise OSError(errno.ESTALE, "The file must be opened again", file.path)
-            if file and words[0] == "close":
+            if file and any(each[0] == "close" for each in (words, *then)):
                 del self._live[file.descriptor]
             try:
-                code, data = self._exchange(line, payload, follows)
-                if code < 0 and not unchecked:
+                replies = self._exchange(requests, sent)
+                codes = [code for code, _ in replies if code < 0]
+                if codes and not unchecked:
+                    code = wire.CUT_OFF if wire.CUT_OFF in codes else codes[0]
                     raise wire.error_for(code, file.path if file else str(words[1]))
             except ConnectionError as error:
                 if isinstance(error, wire.ShadowGone):
@@ -72,14 +78,15 @@ class Chirp:
                 raise
             finally:
                 self._last_reply = time.monotonic()
-        return code, data
+        return replies[0]
 
-    def _at(self, path: str) -> str:
+    def _at(self, path: str, temporary: bool = False) -> str:
         """The starter reads requests byte by byte, so temporary files go by the shorter path.
 
         Their rename has a full path as its target, which no stale idea of the root can mislead.
         """
-        if posixpath.basename(path).startswith(".part-") and self._shadow_is_at_root():
+        temporary = temporary or posixpath.basename(path).startswith(".part-")
+        if temporary and self._shadow_is_at_root():
             return path
         return posixpath.join(self.root, path)
 
@@ -96,8 +103,9 @@ class Chirp:
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> ChirpFile:
         with self._lock:
-            descriptor, line = self.request("open", self._at(path), flags, mode, follows=wire.LINE)
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(line))
+            at = self._at(path, "x" in flags)
+            descriptor, line = self.request("open", at, flags, mode, follows=wire.LINE)
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, at, _stat(line))
         return file
 
     def stat(self, path: str) -> Stat:
@@ -151,20 +159,26 @@ class Chirp:
 
 
 class ChirpFile:
-    def __init__(self, chirp: Chirp, descriptor: int, path: str, opened: Stat) -> None:
+    def __init__(self, chirp: Chirp, descriptor: int, path: str, at: str, opened: Stat) -> None:
         self._chirp, self.descriptor, self.path, self.opened = chirp, descriptor, path, opened
-        self._position = 0
+        self._at, self._position = at, 0
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, sent: Callable[[], object] = lambda: None) -> None:
         """Writes nothing for no data: a `write` of 0 bytes kills the starter."""
         while data:
             piece = data[:LARGEST_PIECE]
             count, _ = self._chirp.request(
-                "write", self.descriptor, len(piece), payload=piece, file=self
+                "write", self.descriptor, len(piece), payload=piece, file=self, sent=sent
             )
             if count == 0:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
             data, self._position = data[count:], self._position + count
+
+    def finish(self, data: bytes, mtime: int) -> None:
+        closing = ("close", self.descriptor), ("utime", self._at, mtime, mtime)
+        first, *rest = (("write", self.descriptor, len(data)), *closing) if data else closing
+        if self._chirp.request(*first, payload=data, file=self, then=rest)[0] < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
 
     def read(self, size: int) -> bytes:
         size = max(1, min(size, LARGEST_PIECE))

@@ -8,7 +8,8 @@ import re
 import socket
 import threading
 import time
-from typing import BinaryIO
+from collections.abc import Sequence
+from typing import BinaryIO, Callable
 
 LONGEST_LINE = 5120
 LONGEST_WORD = 4096
@@ -16,6 +17,10 @@ LARGEST_REPLY = 64 << 20
 CUT_OFF = -17
 # What follows the first line of a successful reply.
 NOTHING, LINE, BYTES = "nothing", "line", "bytes"
+Request = tuple[bytes, bytes, str]  # its line, its payload, and what follows in the reply
+Reply = tuple[int, bytes]
+# Sends the requests, calls the function, and then waits for the replies.
+Exchange = Callable[[Sequence[Request], Callable[[], object]], Sequence[Reply]]
 
 _ERRORS = {
     -1: errno.EACCES, -2: errno.EACCES, -3: errno.ENOENT, -4: errno.EEXIST, -5: errno.EFBIG,
@@ -61,7 +66,7 @@ def encode_request(*words: str | int) -> bytes:
     return line
 
 
-def read_reply(stream: BinaryIO, follows: str) -> tuple[int, bytes]:
+def read_reply(stream: BinaryIO, follows: str) -> Reply:
     line = stream.readline(32)
     if not re.fullmatch(rb"-?\d+\n", line):
         raise cut_off("the starter closed the chirp connection")
@@ -94,31 +99,37 @@ class Connection:
             address, port, cookie = file.read().split()
         return cls(address, int(port), cookie)
 
-    def exchange(self, line: bytes, payload: bytes, follows: str) -> tuple[int, bytes]:
+    def exchange(self, requests: Sequence[Request], sent: Callable[[], object]) -> list[Reply]:
+        """Only the first request may be an `open`, or have a long payload."""
         with self._lock:
             try:
                 # An `open` kills a starter that is cut off; other requests only fail.
-                if line.startswith(b"open ") and time.monotonic() - self._last_success > _FRESH:
-                    code, _ = self._exchange(b"access / 0\n", b"", NOTHING)
+                stale = time.monotonic() - self._last_success > _FRESH
+                if stale and requests[0][0].startswith(b"open "):
+                    [(code, _)] = self._exchange([(b"access / 0\n", b"", NOTHING)], lambda: None)
                     if code == CUT_OFF:
-                        return code, b""
-                return self._exchange(line, payload, follows)
+                        return [(code, b"")] * len(requests)
+                return self._exchange(requests, sent)
             except OSError as error:
                 self.close()
                 raise cut_off(f"chirp failed: {error.strerror or error}") from error
 
-    def _exchange(self, line: bytes, payload: bytes, follows: str) -> tuple[int, bytes]:
+    def _exchange(self, requests: Sequence[Request], sent: Callable[[], object]) -> list[Reply]:
         self._last_success = 0.0
-        channel, replies = self._open or self._connect()
-        if len(payload) > 1 << 16:
-            channel.sendall(line, socket.MSG_MORE)
-            channel.sendall(payload)
-        else:
-            channel.sendall(line + payload)
-        code, data = read_reply(replies, follows)
-        if code != CUT_OFF:
+        channel, stream = self._open or self._connect()
+        parts = [part for request in requests for part in request[:2]]
+        if len(parts[1]) > 1 << 16:  # too long to copy
+            channel.sendall(parts.pop(0), socket.MSG_MORE)
+            channel.sendall(parts.pop(0))
+        if parts:
+            channel.sendall(b"".join(parts))
+        try:
+            sent()
+        finally:
+            replies = [read_reply(stream, follows) for _, _, follows in requests]
+        if all(code != CUT_OFF for code, _ in replies):
             self._last_success = time.monotonic()
-        return code, data
+        return replies
 
     def _connect(self) -> tuple[socket.socket, BinaryIO]:
         channel = socket.socket(socket.AF_INET6 if b":" in self._address[0] else socket.AF_INET)

@@ -17,10 +17,10 @@ from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.signals import Signals
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.tasks import Condition, Task
+from condor_mpi.transfer.scan import NO_VERSION
 
 if TYPE_CHECKING:
     from condor_mpi.node.files.transfers import Transfers
-from condor_mpi.transfer.scan import NO_VERSION
 
 
 class WorkerPort:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import Callable
 
 from condor_mpi.model.files.file_system import Stat
 
@@ -26,9 +27,17 @@ class LocalFile:
         self._descriptor = descriptor
         self.opened = _stat(os.fstat(descriptor))
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, sent: Callable[[], object] = lambda: None) -> None:
+        sent()
         while data:
             data = data[os.write(self._descriptor, data) :]
+
+    def finish(self, data: bytes, mtime: int) -> None:
+        try:
+            self.write(data)
+            os.utime(self._descriptor, (mtime, mtime))
+        finally:
+            self.close()
 
     def read(self, size: int) -> bytes:
         return os.read(self._descriptor, size)

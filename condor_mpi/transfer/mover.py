@@ -8,6 +8,7 @@ owed, so that one file which cannot be written does not hold up the others.
 from __future__ import annotations
 
 import errno
+import functools
 import hashlib
 import posixpath
 import stat
@@ -27,6 +28,9 @@ from condor_mpi.transfer.retry import persist
 
 _FAILURES_IN_A_ROW = 20
 _FAILURES_IN_A_FOLDER = 3
+# After one piece so many times as large, the C library in HTCondor's daemons keeps their buffers.
+# Otherwise it gives them back after each piece, and a transfer takes half as long again.
+_FIRST_PIECE = 4
 
 
 class Route(NamedTuple):
@@ -44,38 +48,34 @@ class _Source:
     def __init__(self, path: str, skip: int, size: int) -> None:
         self._path, self._skip, self._size = path, skip, size
         self.digest, self.seen = hashlib.sha256(), 0
+        self._offset = 0  # of the latest piece
 
     def pieces(self, files: Readable, start: int) -> Generator[bytes, None, None]:
         try:
             if start < self._size:
                 with whole_files.closing(files.open(self._path, "r")) as file:
                     file.seek(self._skip + start)
-                    yield from self._read_ahead(file, start)
+                    self._offset = start
+                    while self._offset < self._size:
+                        yield (piece := self._read(file))
+                        self.hash(piece)
+                        self._offset += len(piece)
         except OSError as error:
             gone = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
             if gone or isinstance(files, LocalFiles):
                 raise _Unreadable(whole_files.describe(error)) from error
             raise
 
-    def _read_ahead(self, file: Reader, offset: int) -> Generator[bytes, None, None]:
-        """While one piece is on its way, the next is read and hashed."""
-        piece = self._read(file, offset)
-        if offset + len(piece) < self._size:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(1) as reader:
-                while (offset := offset + len(piece)) < self._size:
-                    ahead = reader.submit(self._read, file, offset)
-                    yield piece
-                    piece = ahead.result()
-        yield piece
-
-    def _read(self, file: Reader, offset: int) -> bytes:
-        if not (piece := file.read(min(whole_files.PIECE, self._size - offset))):
+    def _read(self, file: Reader) -> bytes:
+        size = whole_files.PIECE * (1 if self._offset else _FIRST_PIECE)
+        if not (piece := file.read(min(size, self._size - self._offset))):
             raise _Unreadable("it has shrunk")
-        self.digest.update(piece[self.seen - offset :])
-        self.seen = max(self.seen, offset + len(piece))
         return piece
+
+    def hash(self, piece: bytes) -> None:
+        """Takes the latest piece. A call while the target is busy with that one saves time."""
+        self.digest.update(piece[self.seen - self._offset :])
+        self.seen = max(self.seen, self._offset + len(piece))
 
 
 def _checksum(files: Readable, entry: Entry) -> str:
@@ -261,9 +261,10 @@ class Mover:
                     threads.check()
                     end = self._sent_of_current + len(piece)
                     if entry.holes:
+                        source.hash(piece)
                         whole_files.write_sparse(to, piece, is_last=end == entry.size)
                     else:
-                        to.write(piece)
+                        to.write(piece, functools.partial(source.hash, piece))
                     self._sent_of_current = end
                     self.trouble = ""
         # A first try in one piece has left no time for meddling, and no earlier write to land late.

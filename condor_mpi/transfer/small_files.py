@@ -58,9 +58,7 @@ def _stage(job_dir: FileSystem, path: str, mode: int, mtime: int, data: bytes | 
     # If this is stuck, the mover may send the file by another route, and then it must not land.
     file = whole_files.create(job_dir, path, "wcx", mode)
     try:
-        with whole_files.closing(file):
-            file.write(data)
-        job_dir.utime(path, mtime)
+        file.finish(data, mtime)
         if stat.S_IMODE(file.opened.mode) != mode:
             job_dir.chmod(path, mode)
     except OSError:

@@ -15,7 +15,7 @@ from condor_mpi.model.files.file_system import FileSystem, OpenFile, Reader, Sta
 from condor_mpi.process import threads
 
 F = TypeVar("F", bound=Reader)
-PIECE = 4 << 20
+PIECE = 2 << 20
 _HOLE = 64 << 10
 _ZEROS = bytes(_HOLE)
 

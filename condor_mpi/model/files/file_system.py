@@ -6,7 +6,7 @@ ConnectionError means that the whole file system is out of reach.
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Callable, Protocol
 
 from condor_mpi.model.tuples import NamedTuple
 
@@ -32,7 +32,12 @@ class Reader(Protocol):
 class OpenFile(Reader, Protocol):
     opened: Stat
 
-    def write(self, data: bytes) -> None: ...
+    def write(self, data: bytes, sent: Callable[[], object] = ...) -> None:
+        """`sent` is called once we have nothing left to do but wait."""
+
+    def finish(self, data: bytes, mtime: int) -> None:
+        """Write a few bytes, close the file even if that fails, and give it its time."""
+
     def sync(self) -> None: ...
 
 

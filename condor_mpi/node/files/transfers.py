@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Callable
 
@@ -67,8 +67,11 @@ class Transfers:
             self._loop.post(lambda: self._send(message))
             return self._relayed.get()
 
-    def _through_head(self, line: bytes, payload: bytes, follows: str) -> tuple[int, bytes]:
-        return self._ask_head(messages.Relay(line, payload, follows))
+    def _through_head(
+        self, requests: Sequence[wire.Request], sent: Callable[[], object]
+    ) -> list[wire.Reply]:
+        sent()
+        return [self._ask_head(messages.Relay(*request)) for request in requests]
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
