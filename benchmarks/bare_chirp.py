@@ -21,9 +21,12 @@ def main():
     channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     replies = channel.makefile("rb")
 
-    def ask(line, payload=b""):
+    def send(line, payload=b""):
         channel.sendall(f"{line}\n".encode(), socket.MSG_MORE if payload else 0)
         channel.sendall(payload)
+
+    def ask(line):
+        send(line)
         return int(replies.readline())
 
     ask(f"cookie {cookie}")
@@ -34,8 +37,12 @@ def main():
             left, size = os.fstat(file.fileno()).st_size, FIRST_PIECE
             while left:
                 piece = file.read(min(left, size))
-                left, size = left - ask(f"write {descriptor} {len(piece)}", piece), PIECE
+                send(f"write {descriptor} {len(piece)}", piece)
+                if size == PIECE:
+                    replies.readline()  # to the piece before, so that one is always on its way
+                left, size = left - len(piece), PIECE
         ask(f"close {descriptor}")
+        replies.readline()
 
 
 if __name__ == "__main__":

@@ -28,10 +28,11 @@ _LONGEST_STEP = 1 << 30
 
 
 def _stat(line: bytes) -> Stat:
-    fields = line.split()
-    if len(fields) != 13 or not all(field.lstrip(b"-").isdigit() for field in fields):
-        raise OSError(errno.EIO, "The access point could not describe the file")
-    return Stat(*(int(fields[place]) for place in (2, 7, 11, 0, 1, 5, 3)))
+    try:
+        device, inode, mode, links, _, group, _, size, _, _, _, mtime, _ = map(int, line.split())
+    except ValueError:
+        raise OSError(errno.EIO, "The access point could not describe the file") from None
+    return Stat(mode, size, mtime, device, inode, group, links)
 
 
 class Chirp:
@@ -57,13 +58,16 @@ class Chirp:
     ) -> wire.Reply:
         """`then` are further requests, which go out at once and run even if this one fails."""
         requests = [(wire.encode_request(*words), payload, follows)]
-        requests += ((wire.encode_request(*more), b"", wire.NOTHING) for more in then)
+        closes = words[0] == "close"
+        for more in then:
+            requests.append((wire.encode_request(*more), b"", wire.NOTHING))
+            closes = closes or more[0] == "close"
         with self._lock:
             if time.monotonic() - self._last_reply > _UNWATCHED:
                 self._live.clear()
             if file and self._live.get(file.descriptor) is not file:
                 raise OSError(errno.ESTALE, "The file must be opened again", file.path)
-            if file and any(each[0] == "close" for each in (words, *then)):
+            if file and closes:
                 del self._live[file.descriptor]
             try:
                 replies = self._exchange(requests, sent)

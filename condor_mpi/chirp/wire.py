@@ -33,8 +33,8 @@ _ERRORS = {
 _PATIENCE = 330
 _FRESH = 0.01
 _SPECIAL = re.compile(rb"[\\\s]")
-# Words, joined by NULs, that need neither escapes nor checks.
-_PLAIN = re.compile(r"(?=.{1,4000}\Z)[!-\[\]-~]+(?:\0[!-\[\]-~]+)*")
+_CODE = re.compile(rb"-?\d+\n")
+_PLAIN = re.compile(r"[ -\[\]-~]{1,4000}")  # needs neither escapes nor checks
 
 
 def cut_off(detail: str = "the node is cut off from the access point") -> ConnectionError:
@@ -55,8 +55,9 @@ def error_for(code: int, path: str | None) -> OSError:
 
 def encode_request(*words: str | int) -> bytes:
     """Refuses what chirp cannot say, and paths so long that they would kill the starter."""
-    if _PLAIN.fullmatch(text := "\0".join(map(str, words))) and text.count("\0") < len(words):
-        return text.replace("\0", " ").encode() + b"\n"
+    text = "%s " * len(words) % words
+    if "" not in words and text.count(" ") == len(words) and _PLAIN.fullmatch(text):
+        return f"{text[:-1]}\n".encode()
     raw = [os.fsencode(str(word)) for word in words]
     if any(not word or b"\n" in word or b"\0" in word for word in raw):
         raise OSError(errno.EINVAL, "chirp cannot carry an empty word, a newline or a NUL")
@@ -68,7 +69,7 @@ def encode_request(*words: str | int) -> bytes:
 
 def read_reply(stream: BinaryIO, follows: str) -> Reply:
     line = stream.readline(32)
-    if not re.fullmatch(rb"-?\d+\n", line):
+    if not _CODE.fullmatch(line):
         raise cut_off("the starter closed the chirp connection")
     code = int(line)
     if code < 0 or follows == NOTHING:

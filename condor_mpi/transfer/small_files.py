@@ -1,8 +1,8 @@
 """Stage many small files faster than the mover can.
 
-They are read in *archives*, which are lists of members. The companion unpacks each in one go.
-Without one, a file is written straight to its staged path, which saves chirp a rename. Whatever
-fails here is left to the mover, which waits out trouble and explains it.
+They are read in *archives*, which are lists of members. The companion unpacks each in one go, if
+there is one. A file is written straight to its staged path, where a short one is known to be
+unfinished. Whatever fails here is left to the mover, which waits out trouble and explains it.
 """
 
 from __future__ import annotations
@@ -42,11 +42,12 @@ def send(
             unpacked = 0
             with suppress(Unavailable):
                 if companion.is_there():
-                    unpacked = companion.ask("unpack", members, f"{partial}unpacked")
+                    staged = all(entry.staged for _, entry, _ in packed)
+                    unpacked = companion.ask("unpack", members, "" if staged else f"{partial}all")
             yield from packed[:unpacked]
             for (path, mode, mtime, data), one in zip(members[unpacked:], packed[unpacked:]):
                 threads.check()
-                if one[1].staged:  # only there is a file that lacks its end known to be unfinished
+                if one[1].staged:
                     _stage(job_dir, path, mode, mtime, data)
                     yield one
 
@@ -114,7 +115,7 @@ def unpack(root: str, step: Callable[[], None], members: Sequence[Member], parti
                 with suppress(FileExistsError):
                     os.mkdir(target, mode | 0o700)
             else:
-                _write(f"{folder}/{partial}", target, mode, mtime, data)
+                _write(f"{folder}/{partial}" if partial else target, target, mode, mtime, data)
             done += 1
     return done
 
@@ -131,11 +132,13 @@ def _write(partial: str, target: str, mode: int, mtime: int, data: bytes) -> Non
         try:
             while data:
                 data = data[os.write(descriptor, data) :]
-            os.fchmod(descriptor, mode)
+            if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
+                os.fchmod(descriptor, mode)
             os.utime(descriptor, (mtime, mtime))
         finally:
             os.close(descriptor)
-        os.rename(partial, target)
+        if partial != target:
+            os.rename(partial, target)
     except OSError:
         os.unlink(partial)
         raise

@@ -49,6 +49,7 @@ class Entry(NamedTuple):
 
 _FORMAT_1 = Entry._fields[:10]
 _LATER = [(Entry._fields.index(f), f, Entry._field_defaults[f]) for f in Entry._fields[10:]]
+_USUAL_END = tuple(default for _, _, default in _LATER[1:])  # all that follows `staged`
 
 
 class OutputRules(NamedTuple):
@@ -72,7 +73,7 @@ def encode_manifest(entries: Iterable[Entry]) -> Iterator[bytes]:
 
 def _row(entry: Entry) -> dict[str, object]:
     row = dict(zip(_FORMAT_1, entry))
-    for place, field, default in _LATER:
+    for place, field, default in _LATER[:1] if entry[11:] == _USUAL_END else _LATER:
         if entry[place] != default and entry[place] != []:
             row[field] = entry[place]
     return row

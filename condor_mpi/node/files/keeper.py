@@ -23,6 +23,7 @@ from condor_mpi.process import threads
 from condor_mpi.transfer import keep, keep_places
 
 _BEFORE_UPLOAD = 1.0  # after this, the keeping goes on beside the upload
+_MANY, _BEFORE_MANY = 1000, 0.02  # so many files leave time for it while they travel
 _TO_BEGIN = 3.0
 _TO_SEARCH = 20.0
 
@@ -88,9 +89,8 @@ class Keeper:
         elif not self._site.encrypted:
             self._stop()
             self._keeping = keeping = _Aside(partial(self._keep_by_default, entries))
-            if not (
-                keeping.wait(_BEFORE_UPLOAD) or self._copy or keeping.wait(_TO_BEGIN) or self._copy
-            ):
+            before = _BEFORE_UPLOAD if len(entries) < _MANY else _BEFORE_MANY
+            if not (keeping.wait(before) or self._copy or keeping.wait(_TO_BEGIN) or self._copy):
                 keeping.cancel()  # node 0 would never learn of the copy, nor have it removed
         return self._copy, ""
 
