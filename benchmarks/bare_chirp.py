@@ -1,9 +1,11 @@
 #!/usr/bin/python3
 """A job for delivery.py: run a command, then send a folder's files as fast as chirp allows.
 
-It takes no checksum, keeps no copy, stages nothing and survives no fault.
+It takes each file's checksum and sets its time. It waits for a reply only around an `open`. It
+records nothing, keeps no copy, stages nothing and survives no fault.
 """
 
+import hashlib
 import os
 import socket
 import subprocess
@@ -32,17 +34,21 @@ def main():
     ask(f"cookie {cookie}")
     ask(f"mkdir {folder} {0o755}")
     for name in filter(str.isdigit, os.listdir(folder)):
-        descriptor, _ = ask(f"open {folder}/{name} wct {0o644}"), replies.readline()
-        with open(f"{folder}/{name}", "rb", buffering=0) as file:
-            left, size = os.fstat(file.fileno()).st_size, FIRST_PIECE
-            while left:
-                piece = file.read(min(left, size))
+        path = f"{folder}/{name}"
+        send(f"open {path} wcx {0o644}")
+        with open(path, "rb", buffering=0) as file:
+            found, digest = os.fstat(file.fileno()), hashlib.sha256()
+            piece = file.read(min(found.st_size, FIRST_PIECE))
+            descriptor, _ = int(replies.readline()), replies.readline()
+            left, writes = found.st_size, 0
+            while piece:
                 send(f"write {descriptor} {len(piece)}", piece)
-                if size == PIECE:
-                    replies.readline()  # to the piece before, so that one is always on its way
-                left, size = left - len(piece), PIECE
-        ask(f"close {descriptor}")
-        replies.readline()
+                digest.update(piece)
+                left, writes = left - len(piece), writes + 1
+                piece = file.read(min(left, PIECE))
+        send(f"close {descriptor}\nutime {path} {int(found.st_mtime)} {int(found.st_mtime)}")
+        for _ in range(writes + 2):
+            replies.readline()
 
 
 if __name__ == "__main__":

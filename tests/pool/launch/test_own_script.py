@@ -85,6 +85,16 @@ def test_a_very_deep_folder_in_the_sandbox_is_no_fault(pool, job_dir):
     assert (result.exit_code, result.stderr, (job_dir / "made").exists()) == (0, "", True)
 
 
+def test_only_what_differs_from_an_input_counts_as_the_scripts_work(pool, job_dir):
+    for name in ("given", "changed"):
+        (job_dir / name).write_text("in\n")
+    text = "[ $N = 1 ] || echo IN >changed; exec ./mpi true"
+    job = submit(pool, job_dir, text, ["changed", "given"])
+    assert (job.wait().exit_code, (job_dir / "changed").read_text()) == (0, "IN\n")
+    manifest = job_dir / f".condor-mpi/{job.id}/attempt-1.manifest.json"
+    assert [entry["name"] for entry in json.loads(manifest.read_text())["entries"]] == ["changed"]
+
+
 def test_a_later_call_leaves_the_parts_that_an_earlier_one_delivered(pool, job_dir):
     text = """
         ./mpi sh -c 'echo one $CONDOR_MPI_NODE >>lg'
