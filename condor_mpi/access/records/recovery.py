@@ -12,7 +12,7 @@ from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow.early_release import is_still_leaving
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.status import status_of
-from condor_mpi.access.records.undelivered import Undelivered, place_of, undelivered
+from condor_mpi.access.records.undelivered import Undelivered, place_of, undelivered, where_to_look
 from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import FILE, FOLDER, encode_manifest, manifest_digest
@@ -59,6 +59,7 @@ def _recover(info: JobInfo) -> Recovery:
             result.problems.append(
                 f"{plural(len(attempt.missing), 'file')} of attempt {attempt.attempt} never "
                 f"reached the access point: {some(shown(entry.name) for entry in attempt.missing)}."
+                f"\n{where_to_look(info.record, attempt)}"
             )
     if result.placed:
         result.notes += filter(None, [JobDirectory(*place_of(info.record)).replaced()])

@@ -13,6 +13,7 @@ from condor_mpi.access.follow.record import Record, read_from
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry, OutputRules, decode_manifest
 from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
+from condor_mpi.model.values import some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import staging
 from condor_mpi.transfer.local_files import LocalFiles
@@ -66,6 +67,14 @@ def undelivered(record: Record) -> list[Undelivered]:
         )
         later |= there | ({entry.name for entry in manifest} - {entry.name for entry in missing})
     return found
+
+
+def where_to_look(record: Record, attempt: Undelivered) -> str:
+    """For the files that are missing."""
+    nodes = {entry.node for entry in attempt.missing}
+    members = next((a.members for a in record.attempts() if a.number == attempt.attempt), {})
+    hosts = sorted({members[node]["host"] for node in nodes if node in members})
+    return f"`condor-mpi kept` on {some(hosts, 5) or 'their hosts'} shows any copy that was kept."
 
 
 def waiting_names(record: Record) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from condor_mpi.access.follow.lookup import JobInfo
-from condor_mpi.access.records.undelivered import undelivered
+from condor_mpi.access.records.undelivered import undelivered, where_to_look
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.manifest import FOLDER
 from condor_mpi.model.values import plural, shown, some
@@ -33,6 +33,7 @@ def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
         text += (
             f"\n{plural(len(missing), 'file')} did not reach the access point: {some(missing, 5)}."
         )
+        text += f"\n{where_to_look(info.record, next(a for a in attempts if a.missing))}"
     ran = any(phase == "running" for phase, _ in last.phases())
     in_place = all(member.get("in_place") for member in last.members.values())
     listed = last.all("listed") or any(a.manifest and a.attempt == last.number for a in attempts)

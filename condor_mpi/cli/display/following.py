@@ -11,12 +11,19 @@ from pathlib import Path
 
 from condor_mpi.access.follow.early_release import REMOVAL_REASON
 from condor_mpi.access.follow.logs import Output
+from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import Status, describe
 from condor_mpi.access.follow.watching import final_code
 from condor_mpi.access.job import Job
 from condor_mpi.cli.display.text import decorated, note, printable
 
 _BAR = 20
+
+
+def was_restarted(job: Job, earlier: int, later: int) -> bool:
+    """Each call of the wrapper from a script is an attempt too, but within one start."""
+    tokens = {attempt.number: attempt.token for attempt in Record(job.record).attempts()}
+    return not tokens.get(later) or tokens.get(earlier) != tokens[later]
 
 
 def follow(job: Job, *, output: bool = True) -> int:
@@ -27,7 +34,7 @@ def follow(job: Job, *, output: bool = True) -> int:
             for status, pieces in job.watch():
                 if output:
                     line.write_above(pieces)
-                if status.attempt > attempt > 0:
+                if status.attempt > attempt > 0 and was_restarted(job, attempt, status.attempt):
                     line.note(f"job {job.id} was restarted; `condor-mpi why {job.id}` says why.")
                 attempt = max(attempt, status.attempt)
                 trouble = status.delivery and status.delivery.waiting_for

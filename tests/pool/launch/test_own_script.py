@@ -39,7 +39,8 @@ def test_two_calls_both_run_and_all_files_arrive(pool, job_dir):
     assert (job_dir / "after").read_text() == f"given\n{both}"
     assert (job_dir / "given").stat().st_ino == before.st_ino
     assert not list(job_dir.rglob("*.attempt-*")) and not list(job_dir.glob(".condor-mpi-*"))
-    assert pool.cli("logs", job.id, cwd=job_dir).stdout == result.stdout
+    logs = pool.cli("logs", job.id, cwd=job_dir)
+    assert logs.stdout == result.stdout and "restart" not in logs.stderr
     assert json.loads(pool.cli("status", "--json", job.id).stdout)["exit_code"] == 7
     assert "restart" not in pool.cli("why", job.id).stdout
 

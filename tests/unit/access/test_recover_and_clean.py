@@ -86,7 +86,8 @@ def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     staged = job.record / "staged/attempt-1/out"
     (staged / "b").rename(staged / ".part-run-1-7")
     assert main(["recover", "run-1"]) == 125
-    assert "never reached the access point: out/b" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "never reached the access point: out/b" in said and "`condor-mpi kept` on" in said
     assert contents(job.job_dir) == {"state": b"0", "out/a": b"a"}
 
 

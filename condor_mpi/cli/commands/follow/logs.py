@@ -20,7 +20,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     job = open_job(arguments)
 
-    from condor_mpi.cli.display.following import write_output
+    from condor_mpi.cli.display.following import was_restarted, write_output
 
     attempt = None
     for piece in job.logs(
@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
         attempt=arguments.attempt,
         file=arguments.file,
     ):
-        if attempt not in (None, piece.attempt):
+        if attempt and attempt != piece.attempt and was_restarted(job, attempt, piece.attempt):
             note(f"job {job.id} was restarted here; this is attempt {piece.attempt}.")
         attempt = piece.attempt
         write_output(piece)
