@@ -1,1 +1,1 @@
-"""The decisions of the head, which is node 0: one file for each phase of a job."""
+"""The decisions of the head, which is node 0."""

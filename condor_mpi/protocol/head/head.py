@@ -10,12 +10,12 @@ from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.outcome import FAILED, LOST, REFUSED, SIGNALLED, STOPPED, Outcome
 from condor_mpi.model.values import plural
 from condor_mpi.protocol import messages, requests
-from condor_mpi.protocol.head import meeting, preparing
 from condor_mpi.protocol.head.attempt import Attempt, Facts
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
 from condor_mpi.protocol.head.files.transfers import pass_on
-from condor_mpi.protocol.head.leaving import Leaving
-from condor_mpi.protocol.head.running import Running
+from condor_mpi.protocol.head.phases import meeting, preparing
+from condor_mpi.protocol.head.phases.leaving import Leaving
+from condor_mpi.protocol.head.phases.running import Running
 from condor_mpi.protocol.head.signals import Signalling
 from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.ports import HeadPort
@@ -159,7 +159,7 @@ class Head:
         if attempt.outcome.kind == SIGNALLED:
             attempt.outcome = yield from self._signalling.judge(self._checkpoints.exist)
         elif not told and self._may_lack_a_file(attempt.outcome):
-            from condor_mpi.protocol.head.unsent import with_unsent
+            from condor_mpi.protocol.head.files.unsent import with_unsent
 
             words = self._last_words.values()
             attempt.outcome = yield from with_unsent(attempt, attempt.outcome, *words)

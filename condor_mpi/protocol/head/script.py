@@ -19,7 +19,7 @@ from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.transfers import transfer
 from condor_mpi.protocol.head.launch import Launch, Plan
-from condor_mpi.protocol.head.running import Running
+from condor_mpi.protocol.head.phases.running import Running
 from condor_mpi.protocol.messages import Program
 from condor_mpi.protocol.tasks import Task
 

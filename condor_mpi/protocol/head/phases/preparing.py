@@ -11,7 +11,7 @@ from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.inputs import check_inputs
-from condor_mpi.protocol.head.meeting import refuse
+from condor_mpi.protocol.head.phases.meeting import refuse
 from condor_mpi.protocol.tasks import Task
 
 

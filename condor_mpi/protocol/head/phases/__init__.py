@@ -1,0 +1,1 @@
+"""The phases of an attempt. Delivery, which comes between the last two, is in `files/`."""
