@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from condor_mpi.model.tuples import NamedTuple
 
+FOR_ANSWERS = 0.4  # of the time that is left; the rest is for the uploads
+
 
 class StopDeadlines(NamedTuple):
     """Seconds after a stop signal. With 30 s until KILL: 15, 19.2, 25.5, 27.75 and 28.5."""
@@ -24,7 +26,7 @@ class StopDeadlines(NamedTuple):
         margin = min(1.5, seconds_left / 15)
         grace = min(grace, seconds_left - 5 * margin)
         cutoff = seconds_left - 3 * margin
-        answers = grace + 0.4 * (cutoff - grace)
+        answers = grace + FOR_ANSWERS * (cutoff - grace)
         return cls(grace, answers, cutoff, seconds_left - 1.5 * margin, seconds_left - margin)
 
 

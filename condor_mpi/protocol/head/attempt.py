@@ -15,6 +15,7 @@ from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.head.nodes import NodeError, Nodes, Round
 from condor_mpi.protocol.messages import Signalled
 from condor_mpi.protocol.ports import HeadPort, OnRetry
+from condor_mpi.protocol.stop_deadlines import FOR_ANSWERS
 from condor_mpi.protocol.tasks import (
     NEVER,
     Condition,
@@ -137,7 +138,7 @@ class Attempt:
         was_due = self.answers_due.passed
         # A question that comes just before the answers are due gets its share of the time too.
         left = self.nodes.cutoff.left
-        fair = self.after(0.4 * left if left < NEVER else 0)
+        fair = self.after(FOR_ANSWERS * left if left < NEVER else 0)
         yield from round_.wait(lambda: self.answers_due.passed and fair.passed and not was_due)
         for node in round_.waiting - {0}:
             self.nodes.lose(node, "it did not answer in time")
