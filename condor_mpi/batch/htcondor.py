@@ -19,7 +19,7 @@ from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import Entry
-from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
+from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, WORKDIR, SpoolPaths
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import parse_signal
 from condor_mpi.process import threads
@@ -78,7 +78,7 @@ class HTCondor(Site):
         self._freed: list[str] = []
         self._top, self._given_scratch = self.workdir, self.scratch
         if not (self.in_place or self._script):
-            self.workdir = self.scratch = f"{self._top}/{htcondor_workdir.PATH}"
+            self.workdir = self.scratch = f"{self._top}/{WORKDIR}"
         given = job.text("Environment") or job.text("Env") or ""
         self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
@@ -98,6 +98,9 @@ class HTCondor(Site):
         if (umask := self._job.number(htcondor_inputs.UMASK)) is not None:
             self.umask = int(umask) & 0o077
             os.umask(self.umask)
+            for file in () if self.in_place else htcondor_output.STREAMS.values():
+                with suppress(OSError):  # HTCondor's transfer keeps the mode
+                    os.chmod(f"{self._top}/{file}", 0o644 & ~self.umask)
         if self.in_place:
             return {}
         sandbox, variables = self._sandbox, {}
@@ -111,6 +114,8 @@ class HTCondor(Site):
             htcondor_inputs.put_in_place(self._job, self._top)
             if not self._script:
                 htcondor_workdir.move_down(self._top, sandbox)
+                if "." in map(os.path.normpath, self.rules.listed or ()):
+                    htcondor_workdir.hide(self._top)
                 htcondor_output.stand_in_for_listed(self._top, self.rules)
                 os.chdir(self.workdir)
                 variables = htcondor_workdir.variables(self._top, self._environment)

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
 from condor_mpi.batch.htcondor_sandbox import Sandbox
 from condor_mpi.model.files.naming import parents
+from condor_mpi.model.files.paths import WORKDIR
 
-# The folders above it are read-only. So a write to `../NAME` fails, and is not lost in silence.
-PATH = "_condor_mpi/_/_/job"
 _WORKING_DIRECTORIES = ("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD")
 
 
 def move_down(top: str, sandbox: Sandbox) -> None:
     """HTCondor's own files stay where it looks for them, and get a link."""
-    names, workdir = set(os.listdir(top)) - {PATH.partition("/")[0]}, f"{top}/{PATH}"
+    names, workdir = set(os.listdir(top)) - {WORKDIR.partition("/")[0]}, f"{top}/{WORKDIR}"
     os.makedirs(workdir, exist_ok=True)
     for name in names:
         old, new = f"{top}/{name}", f"{workdir}/{name}"
@@ -31,7 +31,16 @@ def move_down(top: str, sandbox: Sandbox) -> None:
             if not any(f"{path}/".startswith(f"{name}/") for path in sandbox.mounted):
                 raise
             os.symlink(old, new)
+    for name in names & _holding_python(top):
+        with suppress(FileExistsError):
+            os.symlink(f"{workdir}/{name}", f"{top}/{name}")
     _set_modes(top, 0o555)
+
+
+def _holding_python(top: str) -> set[str]:
+    """The Python that runs us may be one of the job's inputs, and has more to import."""
+    paths = map(os.path.abspath, (sys.executable, *sys.path))
+    return {path[len(top) + 1 :].split("/")[0] for path in paths if path.startswith(f"{top}/")}
 
 
 def _move(old: str, new: str) -> None:
@@ -44,13 +53,18 @@ def _move(old: str, new: str) -> None:
         os.chmod(new, mode)
 
 
+def hide(top: str) -> None:
+    """For a job that asks for all of `.`. HTCondor would hang on the named pipes below."""
+    os.chmod(f"{top}/{WORKDIR.partition('/')[0]}", 0o111)
+
+
 def unlock(top: str) -> None:
     with suppress(OSError):
         _set_modes(top, 0o755)
 
 
 def _set_modes(top: str, mode: int) -> None:
-    for folder in parents(PATH):
+    for folder in parents(WORKDIR):
         os.chmod(f"{top}/{folder}", mode)
 
 
@@ -58,7 +72,7 @@ def variables(top: str, environment: Mapping[str, str]) -> dict[str, str]:
     """Those that name the top, with the program's folder in its place."""
     named = re.compile(rf"(?<![\w/.-]){re.escape(top)}(?![\w.-])")
     return {
-        name: named.sub(lambda _: f"{top}/{PATH}", value)
+        name: named.sub(lambda _: f"{top}/{WORKDIR}", value)
         for name, value in environment.items()
         if top in value and (name in _WORKING_DIRECTORIES or not name.startswith("_CONDOR_"))
     }

@@ -35,7 +35,8 @@ class JobDirectory(Protocol):
     def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
         """Those that seem to have their names already."""
 
-    def remove_partials(self, entries: Sequence[Entry]) -> None: ...
+    def tidy(self, entries: Sequence[Entry]) -> None:
+        """Remove or finish what an upload that was cut short has left of these."""
 
     def changes_inputs(self, plan: Plan) -> bool:
         """Whether a restart after this commit would be sent other inputs."""

@@ -20,6 +20,7 @@ from condor_mpi.transfer import changes, truncation
 
 Found = tuple[str, os.stat_result]
 NO_VERSION = (-1,)  # a file that is disowned as of this one is always output
+_LATEST = (1 << 31) - 1  # chirp would turn a later time into one before 1970
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 
 
@@ -144,7 +145,8 @@ class Folder:
         if not (kind := _KINDS.get(stat.S_IFMT(found.st_mode))):
             return None
         size, mode = found.st_size if kind == FILE else 0, found.st_mode & 0o777
-        entry = Entry(path, name or path, kind, size, mode, int(found.st_mtime), self.node)
+        mtime = min(int(found.st_mtime), _LATEST)
+        entry = Entry(path, name or path, kind, size, mode, mtime, self.node)
         if kind == FILE:
             sent, marked = self.sent.get(path), path in self.marked
             return changes.described(entry, self.root, found, sent, marked, self.usual_mode)

@@ -1,8 +1,9 @@
 """Stage many small files faster than the mover can.
 
 They are read in *archives*, which are lists of members. The companion unpacks each in one go, if
-there is one. A file is written straight to its staged path, where a short one is known to be
-unfinished. Whatever fails here is left to the mover, which waits out trouble and explains it.
+there is one. A file is written straight to its staged path, so `staging.tidy` must look at
+what an attempt leaves there. Whatever fails here is left to the mover, which waits out trouble and
+explains it.
 """
 
 from __future__ import annotations
@@ -59,9 +60,11 @@ def _stage(job_dir: FileSystem, path: str, mode: int, mtime: int, data: bytes | 
     # If this is stuck, the mover may send the file by another route, and then it must not land.
     file = whole_files.create(job_dir, path, "wcx", mode)
     try:
-        file.finish(data, mtime)
-        if stat.S_IMODE(file.opened.mode) != mode:
-            job_dir.chmod(path, mode)
+        try:
+            if stat.S_IMODE(file.opened.mode) != mode:
+                job_dir.chmod(path, mode)
+        finally:
+            file.finish(data, mtime)
     except OSError:
         job_dir.unlink(path)
         raise
@@ -130,10 +133,10 @@ def _write(partial: str, target: str, mode: int, mtime: int, data: bytes) -> Non
     descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode | 0o600)
     try:
         try:
-            while data:
-                data = data[os.write(descriptor, data) :]
             if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
                 os.fchmod(descriptor, mode)
+            while data:
+                data = data[os.write(descriptor, data) :]
             os.utime(descriptor, (mtime, mtime))
         finally:
             os.close(descriptor)

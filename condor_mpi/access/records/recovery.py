@@ -83,7 +83,7 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
         if any(entry.shares == name for entry in attempt.waiting)
     ]
     entries = [entry for entry in attempt.waiting if not lacking[entry.shares]]
-    directory.remove_partials(entries)
+    directory.tidy([*entries, *attempt.manifest])
     merged = directory.merge(entries, done)
     parts = {entry.shares for entry in entries if entry.shares}
     names = {entry.name for entry in entries if entry.shares}

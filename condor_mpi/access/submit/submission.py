@@ -22,7 +22,7 @@ from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.batch.htcondor_inputs import UMASK
 from condor_mpi.batch.site import USUAL_UMASK
-from condor_mpi.generator import bundle
+from condor_mpi.generator import bundle, privacy
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
 from condor_mpi.model.files.paths import RECORDS
@@ -87,6 +87,10 @@ class Submission:
         self.memory_mib = memory or job_size.default_memory(self.cpus, pool)
         self._disk_mib = job_size.parse_size("--disk", request.get("disk"))
         self._wrapper = bundle.make_wrapper(self._words, request.get("python"))
+        # In a shared directory the job runs this very file, perhaps under another account.
+        self._public = bool(request.get("shared_fs")) and not privacy.secrets(
+            (), self._words, self.directory / "wrapper"
+        )
         self._text("wrapper", "mpi.tar")  # refuses what cannot be expressed
 
     def _take_inputs(self, words: list[str], may_appear: bool) -> None:
@@ -172,7 +176,7 @@ class Submission:
     def queue(self, force: bool = False) -> Job:
         """Raises `NeverFitsError` for a job that could never run here, unless `force` is set."""
         (self.directory / _FILES).mkdir(parents=True, exist_ok=True)
-        wrapper = self._stored(self._wrapper, ".wrapper")
+        wrapper = self._stored(self._wrapper, ".public" * self._public + ".wrapper")
         archive = self._stored(self._mpi.digest.encode(), carried_mpi.SUFFIX) if self._mpi else ""
         # Named by their content and never replaced, as other jobs may be reading them.
         if not (self.directory / wrapper).exists():
@@ -222,8 +226,9 @@ class Submission:
         return slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
 
     def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:
-        """All is private but the submit file, which says no more than the job's ad does."""
-        mode = {".sub": 0o666, ".wrapper": 0o700}.get(os.path.splitext(name)[1], 0o600)
+        """The submit file need not be private, as it says no more than the job's ad does."""
+        modes = {".sub": 0o666, ".wrapper": 0o777 if self._public else 0o700}
+        mode = modes.get(os.path.splitext(name)[1], 0o600)
         with replacing(self.directory / name, mode) as file:
             file.write(data) if isinstance(data, bytes) else data(file)
 

@@ -11,6 +11,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from condor_mpi.model.files.paths import WORKDIR
+
 _MOST = 64
 _LONGEST_LINE = 1000
 _MISSING = re.compile(
@@ -22,7 +24,7 @@ _SOURCE_LINE = re.compile(
     r"""(?i)(?:\bat )?line \d+ (?:of|in) (?:file )?\S+|source file: +\S+"""
     r"""|(?<![^\s"'(\[])[^\s"'(\[]+["']?(?::\d+|\(\d+\)|(?:[,:]| at)? \(?line \d+\b(?! of))"""
 )
-_SANDBOX = re.compile(r"^/.*?/dir_\d+(?:/scratch)?/")
+_SANDBOX = re.compile(rf"^/.*?/dir_\d+(?:/scratch)?(?:/{WORKDIR})?/")
 _QUOTED = re.compile(r"""(?<!\w)['"`\u2018]([^'"`\u2018\u2019]+)['"\u2019]""")
 _WORD = re.compile(r"""[^\s'"`\u2018\u2019()<>\[\]{},;:=]+""")
 

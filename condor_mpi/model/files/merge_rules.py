@@ -125,8 +125,8 @@ def judge(
     if len({part.base for part in parts}) > 1:  # the nodes were sent different files
         return SEPARATE
     if len(parts) == 1:  # which several nodes have made alike
-        grown = on_base()
-        return TAILS if grown and not (grown.changed or grown.gaps) else SEPARATE
+        grown = on_base()  # only to a text do ranks append, rather than write at its end
+        return TAILS if grown and grown.is_text and not (grown.changed or grown.gaps) else SEPARATE
     if not parts[0].base or all(part.truncated and not part.renewed for part in parts):
         return _judge_new(on_zeros())
     base = on_base()

@@ -7,6 +7,9 @@ from condor_mpi.model.tuples import NamedTuple
 RECORDS = ".condor-mpi"
 # HTCondor copies the spool into each sandbox, and top-level files from there to the user.
 SPOOL_FOLDER = ".condor-mpi-spool"
+# Where the program runs, from HTCondor's directory for the node. The folders between are read-only.
+# So a write to `../NAME` fails, and is not lost in silence.
+WORKDIR = "_condor_mpi/_/_/job"
 STREAMS = ("stdout", "stderr", "index")
 
 

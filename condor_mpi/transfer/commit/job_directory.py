@@ -43,8 +43,8 @@ class JobDirectory:
     def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
         return [entry for entry in entries if staging.is_delivered(self._files, entry)]
 
-    def remove_partials(self, entries: Sequence[Entry]) -> None:
-        staging.remove_partials(self._files, self._paths, entries)
+    def tidy(self, entries: Sequence[Entry]) -> None:
+        staging.tidy(self._files, self._paths, entries)
 
     def changes_inputs(self, plan: Plan) -> bool:
         inputs = survey.Inputs(self._files, {*self._inputs, *plan.inputs})

@@ -49,6 +49,10 @@ def merge_all(
                 part._replace(shares="", keep=part.keep or bool(part.base)) for part in parts
             )
             separate += (renamed(name, part) for part in parts[1:])
+            if not parts[1:]:
+                notes.append(
+                    f"several nodes wrote the same bytes, and one copy arrives: {shown(name)}."
+                )
         elif verdict in merge_rules.MERGES:
             result.append(file.write(verdict, paths.partial_prefix))
             notes.append(f"{shown(name)} was merged from nodes {nodes}, as {verdict}.")

@@ -76,6 +76,22 @@ def is_delivered(files: FileSystem, entry: Entry) -> bool:
     return entry.kind == FOLDER and stat.S_ISDIR(found.mode)
 
 
+def tidy(files: FileSystem, paths: RecordPaths, entries: Sequence[Entry]) -> None:
+    """After an upload that was cut short. Half a file must not come along with its folder."""
+    remove_partials(files, paths, entries)
+    view = View(files)
+    for entry in entries:
+        if entry.kind == FILE and view.has(entry.staged) and (found := view.stat(entry.staged)):
+            with suppress(FileNotFoundError, PermissionError):
+                if found.size < entry.size:
+                    files.unlink(entry.staged)
+                    continue
+                if not found.size and stat.S_IMODE(found.mode) != entry.mode:
+                    files.chmod(entry.staged, entry.mode)  # any other has its mode before its bytes
+                if found.mtime != entry.mtime:
+                    files.utime(entry.staged, entry.mtime)
+
+
 def remove_partials(files: FileSystem, paths: RecordPaths, entries: Iterable[Entry]) -> None:
     for folder in {posixpath.dirname(entry.staged or entry.name) for entry in entries}:
         for name in whole_files.names_in(files, folder):

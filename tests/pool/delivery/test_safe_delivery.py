@@ -2,6 +2,7 @@
 
 import os
 import stat
+import textwrap
 
 import pytest
 from support.jobs.work import Work, sha256
@@ -224,7 +225,7 @@ def test_nodes_that_were_sent_different_versions_run_nothing(make_pool):
     assert "were sent different versions of given:" in result.stderr
 
 
-@pytest.mark.parametrize(("node", "listed"), [(0, None), (1, None), (0, "sent, earlier")])
+@pytest.mark.parametrize(("node", "listed"), [(0, None), (1, None), (0, "sent, earlier"), (0, ".")])
 def test_a_wrapper_that_is_killed_replaces_nothing(pool, job_dir, node, listed):
     """HTCondor's own transfer then runs on a sandbox that nobody has emptied."""
     write(job_dir, sent=b"sent", earlier=b"finished")
@@ -249,12 +250,34 @@ def test_the_programs_folder_is_the_one_that_htcondors_variables_name(pool, job_
     Work(pool, job_dir, script, nodes=1, inputs=["locked"]).assert_delivered()
 
 
+def test_the_python_that_runs_the_wrapper_may_be_an_input(pool, job_dir):
+    own = """
+        import os, shutil, sys
+        shutil.copy(sys.executable, "py/bin/python3")
+        skipped = shutil.ignore_patterns("__pycache__", "config-*", "test", "site*")
+        library = f"py/lib/python3.{sys.version_info[1]}"
+        shutil.copytree(os.path.dirname(os.__file__), library, ignore=skipped)
+    """
+    pool.as_user("mkdir", "-p", "py/bin", cwd=job_dir)
+    pool.as_user("/usr/bin/python3", "-c", textwrap.dedent(own), cwd=job_dir)
+    pool.cli("wrapper", "--python", "./py/bin/python3", "-o", "own", cwd=job_dir)
+    words = ["--per-node", "touch", "made"]
+    job = pool.submit(job_dir, words, nodes=1, executable="own", transfer_input_files="py")
+    assert (job.wait().exit_code, (job_dir / "made").exists()) == (0, True)
+
+
+@pytest.mark.parametrize(("words", "mode"), [([], 0o755), (["-x", "TOKEN=1"], 0o700)])
+def test_a_wrapper_for_a_shared_directory_is_private_only_with_a_secret(pool, job_dir, words, mode):
+    pool.cli("submit", "--dry-run", "--shared-fs", "-N", 1, *words, "true", cwd=job_dir)
+    assert stat.S_IMODE((job_dir / "true.wrapper").stat().st_mode) == mode
+
+
 def test_new_files_follow_the_umask_of_the_submitter(pool, job_dir):
     write(job_dir, older=b"old")
-    submit = "condor-mpi submit --wait -N 1 --per-node sh -c 'mkdir d; echo | tee d/f >older'"
+    submit = "condor-mpi submit --wait -N 1 -a output=o sh -c 'mkdir d; echo | tee d/f >older'"
     pool.as_user("sh", "-c", f"umask 077; {submit}", cwd=job_dir)
-    modes = [stat.S_IMODE((job_dir / name).stat().st_mode) for name in ("d", "d/f", "older")]
-    assert modes == [0o700, 0o600, 0o644]
+    modes = [stat.S_IMODE((job_dir / name).stat().st_mode) for name in ("d", "d/f", "older", "o")]
+    assert modes == [0o700, 0o600, 0o644, 0o600]
 
 
 def test_differences_that_nothing_else_would_show_are_reported(pool, job_dir):

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from condor_mpi.batch import htcondor_workdir
+from condor_mpi.model.files.paths import WORKDIR
 from support import waiting
 from support.hosts.processes import Process, descendants
 from support.jobs import events
@@ -158,7 +158,7 @@ class Job:
 
     def sandbox(self, node: int) -> Path:
         """Return the folder in which the node's program runs, as a path that the test can use."""
-        return self.scratch(node) / htcondor_workdir.PATH
+        return self.scratch(node) / WORKDIR
 
     def scratch(self, node: int) -> Path:
         """Return the directory that HTCondor has made for the node."""

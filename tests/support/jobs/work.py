@@ -125,7 +125,7 @@ class Work:
         result = self.job.wait()
         assert (result.exit_code, self.runs, result.starts) == (exit_code, runs, starts)
         self.assert_whole()
-        assert list(self.job_dir.rglob(".part-*")) == []
+        assert not (partials := list(self.job_dir.rglob(".part-*"))), partials
         return result
 
     def results(self) -> set[str]:

@@ -115,7 +115,7 @@ class JobDirectory:
     def _nothing(self, *arguments):
         return ()
 
-    open_staging = remove_partials = discard = changes_inputs = replaced = _remote(_nothing)
+    open_staging = tidy = discard = changes_inputs = replaced = _remote(_nothing)
 
 
 class Store:

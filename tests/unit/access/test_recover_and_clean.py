@@ -1,6 +1,7 @@
 """`recover` and `clean`, on records of jobs that no queue knows."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -134,6 +135,19 @@ def test_clean_leaves_a_running_job_and_anything_outside_the_records_alone(tmp_p
     assert main(["recover", "run-1"]) == main(["clean", "state"]) == 125
     assert main(["clean", ".condor-mpi/run-1/out/state"]) == 125
     assert events.exists() and (job.job_dir / "state").exists()
+
+
+def test_a_small_file_that_was_cut_short_is_finished_or_gets_no_name(tmp_path):
+    job = Sandboxes(tmp_path, job="run-1")
+    write(job.nodes[0], **{"out/half": b"whole", "out/late": b"late"})
+    os.utime(job.nodes[0] / "out/late", (1000, 1000))
+    job.stage()
+    end(job, "signalled")
+    os.truncate(job.record / "staged/attempt-1/out/half", 2)
+    os.utime(job.record / "staged/attempt-1/out/late")
+    main(["recover", "run-1"])
+    assert contents(job.job_dir) == {"state": b"0", "out/late": b"late"}
+    assert (job.job_dir / "out/late").stat().st_mtime == 1000
 
 
 def test_two_recoveries_at_once_place_every_file(tmp_path):

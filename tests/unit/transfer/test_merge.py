@@ -195,6 +195,15 @@ def test_identical_parts_add_up_only_if_they_were_appended(tmp_path, program, re
     assert contents(job.job_dir) == {"f": result}
 
 
+def test_the_same_record_at_the_end_of_a_binary_input_arrives_once(tmp_path):
+    job, *copies = two_nodes(tmp_path, b"REC1\1\n")
+    for copy in copies:
+        write_at(copy, 6, b"REC2\1\n")
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"REC1\1\nREC2\1\n"}
+    assert "one copy arrives: f." in job.merged.notes[0]
+
+
 def test_zeros_that_mpi_io_wrote_over_another_nodes_data_clash(tmp_path):
     job, first, second = two_nodes(tmp_path)
     write_at(first, 0, b"aaaabbbb")

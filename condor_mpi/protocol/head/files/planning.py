@@ -68,7 +68,7 @@ def _earlier_output(attempt: Attempt) -> tuple[_Earlier, list[Entry]]:
     waiting: dict[str, list[Entry]] = {}  # a file, or all its parts
     for number in sorted({line["attempt"] for line in attempt.facts.ledger.all("listed")}):
         entries = attempt.store.load_manifest(number) or ()
-        directory.remove_partials(entries)
+        directory.tidy(entries)
         staged = {entry.name: entry for entry in directory.still_staged(entries)}
         gone = [entry for entry in entries if entry.name not in staged]
         moved = [entry._replace(name=entry.displaces) for entry in gone if entry.displaces]

@@ -90,7 +90,7 @@ def _what_is_owed(
     if not entries:
         return entries, []
     directory = store.directory
-    directory.remove_partials(entries)
+    directory.tidy(entries)
     if not any(entry.staged for entry in entries):  # format 1 gave files their names at once
         entries, committing = directory.choose_staging(number, entries, True), True
     there = {entry.name for entry in directory.still_staged(entries)}
