@@ -87,7 +87,7 @@ class Chirp:
     def _at(self, path: str, temporary: bool = False) -> str:
         """The starter reads requests byte by byte, so temporary files go by the shorter path.
 
-        Their rename has a full path as its target, which no stale idea of the root can mislead.
+        Their rename and their removal use a full path, which no stale idea of the root misleads.
         """
         temporary = temporary or posixpath.basename(path).startswith(".part-")
         if temporary and self._shadow_is_at_root():
@@ -126,7 +126,7 @@ class Chirp:
         self.request("rename", self._at(old), posixpath.join(self.root, new))
 
     def unlink(self, path: str) -> None:
-        self.request("unlink", self._at(path))
+        self.request("unlink", posixpath.join(self.root, path))
 
     def mkdir(self, path: str, mode: int = 0o777) -> None:
         self.request("mkdir", self._at(path), mode)
