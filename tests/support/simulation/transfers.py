@@ -36,7 +36,9 @@ class Transfers:
         if not request.entries:
             return requests.Transferred({}, "")
         if isinstance(request, requests.Upload):
-            self.require_none("an upload went on after its owner had given up")
+            # A regular checkpoint may be saved while a script copies files between nodes.
+            kind = object if request.is_output else requests.Upload
+            self.require_none("a transfer went on after its owner had given up", kind)
         transfer = Transfer(id_, request, cancelled)
         self._under_way.append(transfer)
         self._node.after(_REPORT_EVERY, self._report, transfer)
