@@ -105,7 +105,7 @@ class Mover:
         in_bulk: Callable[[], Iterable[tuple[int, Entry, str]]] | None = None,
     ) -> None:
         self._entries, self._in_bulk = entries, in_bulk
-        self._owed = deque(range(len(entries)))
+        self._owed = deque(() if in_bulk else range(len(entries)))  # else filled in after that
         self._partial, self._turn, self._skip = partial, turn, skip
         self._saved = {entry.source: entry for entry in saved if entry.size}
         self._shared_mode = 0o555 if protect_saved else 0o777
@@ -136,7 +136,7 @@ class Mover:
             self.over = True
 
     def _try_each_route(self) -> None:
-        if not self._owed:
+        if not (self._owed or self._in_bulk):
             return
         with self._turn():
             self._move_in_bulk()
@@ -153,10 +153,12 @@ class Mover:
         in_bulk, self._in_bulk = self._in_bulk, None
         if in_bulk:
             moved = bytearray(len(self._entries))
-            for number, entry, checksum in in_bulk():
-                self.checksums[entry.name], moved[number] = checksum, True
-                self._bytes_done += entry.size
-            self._owed = deque(number for number in self._owed if not moved[number])
+            try:
+                for number, entry, checksum in in_bulk():
+                    self.checksums[entry.name], moved[number] = checksum, True
+                    self._bytes_done += entry.size
+            finally:
+                self._owed = deque(number for number, done in enumerate(moved) if not done)
 
     def _pass(self, route_number: int, route: Route) -> None:
         failure, in_a_row = None, 0

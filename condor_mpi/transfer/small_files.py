@@ -25,7 +25,7 @@ from condor_mpi.transfer.local_files import LocalFiles
 Member = tuple[str, int, int, Optional[bytes]]  # path, mode, time, and the bytes unless a folder
 Packed = tuple[int, Entry, str]  # an entry's number, the entry and its checksum
 _LARGEST_FILE = 256 << 10
-_MOST_BYTES, _MOST_MEMBERS = 2 << 20, 2000
+_MOST_BYTES, _MOST_MEMBERS = 1 << 20, 1000
 
 
 def send(
