@@ -114,7 +114,7 @@ class HTCondor(Site):
             htcondor_inputs.put_in_place(self._job, self._top)
             if not self._script:
                 htcondor_workdir.move_down(self._top, sandbox)
-                if "." in map(os.path.normpath, self.rules.listed or ()):
+                if htcondor_output.lists_everything(self.rules):
                     htcondor_workdir.hide(self._top)
                 htcondor_output.stand_in_for_listed(self._top, self.rules)
                 os.chdir(self.workdir)

@@ -115,7 +115,7 @@ def seal(workdir: str, output: OutputRules, streams: Collection[str], sandbox: S
     listed = _named(output)
     present = [name for name in streams if os.path.exists(name)]
     names = set(os.listdir()) - {*STREAMS.values()}
-    if len(listed) == len(output.listed or ()):
+    if not lists_everything(output):
         doomed = [name for name in names if not (sandbox.is_htcondors(name) or os.path.isdir(name))]
         _replace([*doomed, *_sent_if_renewed(sandbox)], [*present, *listed])
         return
@@ -148,6 +148,10 @@ def remove_placeholders(workdir: str, output: OutputRules) -> None:
         with suppress(OSError):
             if stat.S_ISSOCK(os.lstat(path).st_mode):
                 os.unlink(path)
+
+
+def lists_everything(output: OutputRules) -> bool:
+    return "." in map(os.path.normpath, output.listed or ())
 
 
 def _named(output: OutputRules) -> list[str]:

@@ -38,12 +38,12 @@ def recover(info: JobInfo) -> Recovery:
             f"job {info.id} still has its nodes, which deliver its output themselves.",
             next_step="wait until they have left.",
         )
-    if folder.exists() and folder.parent.name != RECORDS:
-        raise CommandError(f"{folder} is not in a job's directory, so its files have no place.")
-    if folder.exists() and folder.stat().st_uid != os.getuid():
-        raise CommandError(f"only the owner of {folder} can recover its files.")
     if not folder.exists():
         return Recovery()
+    if folder.parent.name != RECORDS:
+        raise CommandError(f"{folder} is not in a job's directory, so its files have no place.")
+    if folder.stat().st_uid != os.getuid():
+        raise CommandError(f"only the owner of {folder} can recover its files.")
     with open(folder / "recover.lock", "a") as lock:
         with suppress(OSError):  # not every file system has locks
             fcntl.flock(lock, fcntl.LOCK_EX)  # or each would set aside what the other has placed

@@ -15,6 +15,7 @@ from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.files.inputs import report_renames
 from condor_mpi.protocol.head.files.transfers import Result, transfer
 from condor_mpi.protocol.head.nodes import Round
 from condor_mpi.protocol.messages import Patience
@@ -76,10 +77,7 @@ class Delivery:
                     "have the program pack them into an archive, or leave them out with --exclude.",
                 )
 
-        if any(answer.removed or answer.new_names for answer in listed.values()):
-            from condor_mpi.protocol.head.files.inputs import report_renames
-
-            yield from report_renames(attempt, list(listed.values()))
+        yield from report_renames(attempt, list(listed.values()))
 
         final = whole and outcome.final
         entries: Sequence[Entry] = ()

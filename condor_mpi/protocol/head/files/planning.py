@@ -34,9 +34,8 @@ def plan_output(
     carried = [e for e in waiting if final and names.isdisjoint((e.name, e.shares))]
     saved = attempt.options.checkpoint
     lost = (e for e in waiting if e.kind == FILE and not names.isdisjoint((e.name, e.shares)))
-    if unsaved := {
-        shown(e.shares or e.name): 0 for e in lost if not globs.matches(e.source, saved)
-    }:
+    outside = (e for e in lost if not globs.matches(e.source, saved))
+    if unsaved := dict.fromkeys(shown(e.shares or e.name) for e in outside):
         attempt.port.say(
             f"warning: --checkpoint does not name {some(unsaved, 5)}. What the program wrote "
             "there before the restart is not part of the result."
