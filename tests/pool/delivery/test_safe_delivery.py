@@ -193,7 +193,6 @@ def test_output_arrives_on_another_file_system_and_beside_someone_elses_records(
     script = "mkdir far; echo newer >far/r; produce new/r 10"
     work = Work(pool, job_dir, script, nodes=1, gated=True)
     work.wait_until_written()
-    work.job.wait_until((work.record / "events.jsonl").exists)
     work.record.chmod(0o555)
     work.finish()
     assert f"the older far/r is now far/r.replaced-{work.job.id}" in work.assert_delivered().stderr

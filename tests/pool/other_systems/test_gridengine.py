@@ -71,7 +71,8 @@ def _warnings_arrive_once_and_all_time_counts(grid, mpi, wrapper):
     events = job_dir / f".condor-mpi/sge-{job}/events.jsonl"
 
     def everywhere(name):
-        return name in events.read_text() and all(name in got for got in signals_logged(job_dir))
+        recorded = events.exists() and name in events.read_text()
+        return recorded and all(name in got for got in signals_logged(job_dir))
 
     grid.as_user("qmod", "-sj", job)
     grid.expect(job_dir, lambda: everywhere("USR1"), "USR1 at every rank")

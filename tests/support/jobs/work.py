@@ -87,7 +87,9 @@ class Work:
         return max(self._counts("runs"))
 
     def wait_until_written(self, run: int = 1) -> None:
+        """The run record is written in the background, so it can come later than the program."""
         self.job.wait_until(lambda: min(self._counts("ready")) >= run, what=f"run {run} to write")
+        self.job.wait_until(lambda: len(self.recorded("attempt")) >= run, what="the run record")
 
     def finish(self) -> None:
         (self.notes / "go").touch()
