@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from condor_mpi.access.follow.record import Record, read_from
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry, OutputRules, decode_manifest
-from condor_mpi.model.files.naming import assign_names
+from condor_mpi.model.files.naming import assign_names, parents
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
 from condor_mpi.model.values import some
 from condor_mpi.transfer import whole_files
@@ -47,13 +47,14 @@ def undelivered(record: Record) -> list[Undelivered]:
     for number in sorted(numbers, reverse=True):
         manifest = _manifest(record, number)
         if manifest is None:
-            manifest, staged = [], _below(files, paths, paths.staged(number), 0)
+            manifest, (staged, cut_short) = [], _without_manifest(files, paths.staged(number))
         else:
-            staged = staging.still_staged(files, manifest)
+            cut_short, staged = [], staging.still_staged(files, manifest)
         there = {entry.name for entry in staged}
         absent = [e for e in manifest if e.kind == FILE and e.staged and e.name not in there]
         # A manifest gets all its checksums once its files are staged.
         missing = [e for e in absent if not (e.sha256 or staging.is_delivered(files, e))]
+        missing += cut_short
         staged += _rescued(files, paths, number, staged)
         there = {entry.name for entry in staged}
         found.append(
@@ -110,7 +111,7 @@ def _rescued(
     entries = [
         entry
         for node in map(int, nodes)
-        for entry in _below(files, paths, paths.rescued(attempt, node), node)
+        for entry in _below(files, paths.rescued(attempt, node), node)
         if (node, entry.source) not in known
     ]
     taken = [entry.name for entry in staged if entry.kind != FOLDER]
@@ -118,7 +119,23 @@ def _rescued(
     return [entry._replace(shares="") for entry in named]  # node 0's part is not among them
 
 
-def _below(files: LocalFiles, paths: RecordPaths, top: str, node: int) -> list[Entry]:
+def _without_manifest(files: LocalFiles, top: str) -> tuple[list[Entry], list[Entry]]:
+    """What is staged, and what may have been cut short.
+
+    A file gets its time, in whole seconds, after its last byte. The folders above one that lacks it
+    are left out, as the commit would move them with all that they hold.
+    """
+    entries = _below(files, top, 0)
+    cut_short = [
+        entry
+        for entry in entries
+        if entry.kind == FILE and os.lstat(f"{files.root}/{entry.staged}").st_mtime_ns % 10**9
+    ]
+    left = {name for entry in cut_short for name in (entry.name, *parents(entry.name))}
+    return [entry for entry in entries if entry.name not in left], cut_short
+
+
+def _below(files: LocalFiles, top: str, node: int) -> list[Entry]:
     entries = []
     for path, found in whole_files.walk(files, top):
         name, kind = path[len(top) + 1 :], _KINDS.get(stat.S_IFMT(found.mode))

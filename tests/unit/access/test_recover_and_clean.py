@@ -102,6 +102,20 @@ def test_staged_files_are_found_even_if_the_manifest_is_damaged(tmp_path, damage
     assert contents(job.job_dir) == {"state": b"1"}
 
 
+def test_without_a_manifest_a_file_that_was_cut_short_gets_no_name(tmp_path, capsys):
+    job = Sandboxes(tmp_path, job="run-1")
+    write(job.nodes[0], **{"out/a": b"a", "out/b": b"whole"})
+    job.stage()
+    end(job, "signalled")
+    (job.record / "attempt-1.manifest.json").unlink()
+    (half := job.record / "staged/attempt-1/out/b").write_bytes(b"wh")
+    os.utime(half, ns=(0, 1_700_000_000_004_000_000))
+    assert main(["recover", "run-1"]) == 125
+    assert "never reached the access point: out/b" in capsys.readouterr().err
+    assert contents(job.job_dir) == {"state": b"0", "out/a": b"a"}
+    assert half.read_bytes() == b"wh"
+
+
 def test_clean_removes_results_only_when_asked_by_flag_or_by_name(tmp_path, capsys):
     write(tmp_path / "job", a=b"older", b=b"older")
     plain = attempt(tmp_path, "finished", "run-1", new=b"1")
