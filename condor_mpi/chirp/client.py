@@ -12,13 +12,16 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
+import stat
 import threading
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.chirp import wire
-from condor_mpi.model.files.file_system import Stat
+from condor_mpi.model.files.file_system import NewFile, Stat
 
 LARGEST_PIECE = 16 << 20
 # No shadow is replaced as fast as this, so requests at shorter intervals would notice.
@@ -33,6 +36,16 @@ def _stat(line: bytes) -> Stat:
     except ValueError:
         raise OSError(errno.EIO, "The access point could not describe the file") from None
     return Stat(mode, size, mtime, device, inode, group, links)
+
+
+def _plain(*words: str | int, payload: bytes = b"") -> wire.Request:
+    return wire.encode_request(*words), payload, wire.NOTHING
+
+
+def _check(replies: Sequence[wire.Reply], path: str) -> None:
+    for code, _ in replies:
+        if code < 0:
+            raise wire.error_for(code, path)
 
 
 class Chirp:
@@ -53,36 +66,42 @@ class Chirp:
         follows: str = wire.NOTHING,
         file: ChirpFile | None = None,
         unchecked: bool = False,
-        then: Sequence[Sequence[str | int]] = (),
-        sent: Callable[[], object] = lambda: None,
+        more: wire.More = wire.no_more,
     ) -> wire.Reply:
-        """`then` are further requests, which go out at once and run even if this one fails."""
-        requests = [(wire.encode_request(*words), payload, follows)]
-        closes = words[0] == "close"
-        for more in then:
-            requests.append((wire.encode_request(*more), b"", wire.NOTHING))
-            closes = closes or more[0] == "close"
+        request = wire.encode_request(*words), payload, follows
         with self._lock:
-            if time.monotonic() - self._last_reply > _UNWATCHED:
-                self._live.clear()
-            if file and self._live.get(file.descriptor) is not file:
-                raise OSError(errno.ESTALE, "The file must be opened again", file.path)
-            if file and closes:
-                del self._live[file.descriptor]
-            try:
-                replies = self._exchange(requests, sent)
-                codes = [code for code, _ in replies if code < 0]
-                if codes and not unchecked:
-                    code = wire.CUT_OFF if wire.CUT_OFF in codes else codes[0]
-                    raise wire.error_for(code, file.path if file else str(words[1]))
-            except ConnectionError as error:
-                if isinstance(error, wire.ShadowGone):
-                    self.last_cut_off = time.monotonic()
-                self._live.clear()
-                raise
-            finally:
-                self._last_reply = time.monotonic()
+            if file:
+                self._check_live(file, closes=words[0] == "close")
+            replies = self._ask([request], more, unchecked)
+        if not unchecked:
+            _check(replies, file.path if file else str(words[1]))
         return replies[0]
+
+    def _check_live(self, file: ChirpFile, closes: bool) -> None:
+        watched = time.monotonic() - self._last_reply <= _UNWATCHED
+        if not watched or self._live.get(file.descriptor) is not file:
+            raise OSError(errno.ESTALE, "The file must be opened again", file.path)
+        if closes:
+            del self._live[file.descriptor]
+
+    def _ask(
+        self, requests: Sequence[wire.Request], more: wire.More, unchecked: bool = False
+    ) -> Sequence[wire.Reply]:
+        """Needs the lock. It raises only if contact is lost."""
+        if time.monotonic() - self._last_reply > _UNWATCHED:
+            self._live.clear()
+        try:
+            replies = self._exchange(requests, more)
+            if not unchecked and (wire.CUT_OFF, b"") in replies:
+                raise wire.error_for(wire.CUT_OFF, None)
+            return replies
+        except ConnectionError as error:
+            if isinstance(error, wire.ShadowGone):
+                self.last_cut_off = time.monotonic()
+            self._live.clear()
+            raise
+        finally:
+            self._last_reply = time.monotonic()
 
     def _at(self, path: str, temporary: bool = False) -> str:
         """The starter reads requests byte by byte, so temporary files go by the shorter path.
@@ -109,8 +128,60 @@ class Chirp:
         with self._lock:
             at = self._at(path, "x" in flags)
             descriptor, line = self.request("open", at, flags, mode, follows=wire.LINE)
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, at, _stat(line))
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(line))
         return file
+
+    def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
+        """Each file is closed behind the next one's `open`, so the starter never waits for data.
+
+        An `open` is never queued behind another request, as that one may find the node cut off.
+        """
+        begun: deque[ChirpFile] = deque()  # at most two
+        closing: Sequence[wire.Request] = ()
+        try:
+            for new in files:
+                closing = self._create(new, begun, closing)
+                if len(begun) > 1:
+                    begun.popleft()
+                    yield
+            if begun:
+                with self._lock:
+                    self._check_live(begun[0], closes=True)
+                    _check(self._ask(closing, wire.no_more), begun[0].path)
+                begun.clear()
+                yield
+        finally:
+            for file in begun:
+                with suppress(OSError):
+                    file.close()
+                with suppress(OSError):
+                    self.unlink(file.path)
+
+    def _create(
+        self, new: NewFile, begun: deque[ChirpFile], closing: Sequence[wire.Request]
+    ) -> Sequence[wire.Request]:
+        """Adds to `begun`. `closing` ends the file before; it returns what will end this one."""
+        path, mode, mtime, data = new
+        at, own_closing = self._at(path, temporary=True), list[wire.Request]()
+
+        def fill(replies: Sequence[wire.Reply]) -> list[wire.Request]:
+            if len(replies) != 1 or (descriptor := replies[0][0]) < 0:
+                return []
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(replies[0][1]))
+            begun.append(file)
+            own_closing.extend((_plain("close", descriptor), _plain("utime", at, mtime, mtime)))
+            added = [_plain("chmod", at, mode)] if stat.S_IMODE(file.opened.mode) != mode else []
+            return [*added, _plain("write", descriptor, len(data), payload=data)] if data else added
+
+        opening = wire.encode_request("open", at, "wcx", mode), b"", wire.LINE
+        with self._lock:
+            if closing:
+                self._check_live(begun[0], closes=True)
+            replies = self._ask([opening, *closing], fill)
+        _check(replies, path)
+        if data and replies[-1][0] < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+        return own_closing
 
     def stat(self, path: str) -> Stat:
         return _stat(self.request("lstat", self._at(path), follows=wire.LINE)[1])
@@ -163,26 +234,26 @@ class Chirp:
 
 
 class ChirpFile:
-    def __init__(self, chirp: Chirp, descriptor: int, path: str, at: str, opened: Stat) -> None:
+    def __init__(self, chirp: Chirp, descriptor: int, path: str, opened: Stat) -> None:
         self._chirp, self.descriptor, self.path, self.opened = chirp, descriptor, path, opened
-        self._at, self._position = at, 0
+        self._position = 0
 
     def write(self, data: bytes, sent: Callable[[], object] = lambda: None) -> None:
         """Writes nothing for no data: a `write` of 0 bytes kills the starter."""
+
+        def more(replies: Sequence[wire.Reply]) -> Sequence[wire.Request]:
+            if not replies:
+                sent()
+            return ()
+
         while data:
             piece = data[:LARGEST_PIECE]
             count, _ = self._chirp.request(
-                "write", self.descriptor, len(piece), payload=piece, file=self, sent=sent
+                "write", self.descriptor, len(piece), payload=piece, file=self, more=more
             )
             if count == 0:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
             data, self._position = data[count:], self._position + count
-
-    def finish(self, data: bytes, mtime: int) -> None:
-        closing = ("close", self.descriptor), ("utime", self._at, mtime, mtime)
-        first, *rest = (("write", self.descriptor, len(data)), *closing) if data else closing
-        if self._chirp.request(*first, payload=data, file=self, then=rest)[0] < len(data):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
 
     def read(self, size: int) -> bytes:
         size = max(1, min(size, LARGEST_PIECE))

@@ -19,8 +19,9 @@ CUT_OFF = -17
 NOTHING, LINE, BYTES = "nothing", "line", "bytes"
 Request = tuple[bytes, bytes, str]  # its line, its payload, and what follows in the reply
 Reply = tuple[int, bytes]
-# Sends the requests, calls the function, and then waits for the replies.
-Exchange = Callable[[Sequence[Request], Callable[[], object]], Sequence[Reply]]
+# Is called whenever there is nothing to do but wait. From the replies so far, it may add requests.
+More = Callable[[Sequence[Reply]], Sequence[Request]]
+Exchange = Callable[[Sequence[Request], More], Sequence[Reply]]
 
 _ERRORS = {
     -1: errno.EACCES, -2: errno.EACCES, -3: errno.ENOENT, -4: errno.EEXIST, -5: errno.EFBIG,
@@ -35,6 +36,10 @@ _FRESH = 0.01
 _SPECIAL = re.compile(rb"[\\\s]")
 _CODE = re.compile(rb"-?\d+\n")
 _PLAIN = re.compile(r"[ -\[\]-~]{1,4000}")  # needs neither escapes nor checks
+
+
+def no_more(replies: Sequence[Reply]) -> Sequence[Request]:
+    return ()
 
 
 def cut_off(detail: str = "the node is cut off from the access point") -> ConnectionError:
@@ -85,6 +90,19 @@ def read_reply(stream: BinaryIO, follows: str) -> Reply:
     return code, data
 
 
+def _send(channel: socket.socket, requests: Sequence[Request]) -> None:
+    gathered = b""
+    for line, payload, _ in requests:
+        if len(payload) > 1 << 16:  # too long to copy
+            channel.sendall(gathered + line, socket.MSG_MORE)
+            channel.sendall(payload)
+            gathered = b""
+        else:
+            gathered += line + payload
+    if gathered:
+        channel.sendall(gathered)
+
+
 class Connection:
     """Connects when first used and again after a break. Threads take turns."""
 
@@ -100,34 +118,35 @@ class Connection:
             address, port, cookie = file.read().split()
         return cls(address, int(port), cookie)
 
-    def exchange(self, requests: Sequence[Request], sent: Callable[[], object]) -> list[Reply]:
-        """Only the first request may be an `open`, or have a long payload."""
+    def exchange(self, requests: Sequence[Request], more: More = no_more) -> list[Reply]:
+        """Only the first request may be an `open`, and only the last may have a long reply."""
         with self._lock:
             try:
                 # An `open` kills a starter that is cut off; other requests only fail.
                 stale = time.monotonic() - self._last_success > _FRESH
                 if stale and requests[0][0].startswith(b"open "):
-                    [(code, _)] = self._exchange([(b"access / 0\n", b"", NOTHING)], lambda: None)
+                    [(code, _)] = self._exchange([(b"access / 0\n", b"", NOTHING)], no_more)
                     if code == CUT_OFF:
                         return [(code, b"")] * len(requests)
-                return self._exchange(requests, sent)
-            except OSError as error:
-                self.close()
-                raise cut_off(f"chirp failed: {error.strerror or error}") from error
+                return self._exchange(requests, more)
+            except BaseException as error:
+                self.close()  # replies may be left unread
+                if isinstance(error, OSError):
+                    raise cut_off(f"chirp failed: {error.strerror or error}") from error
+                raise
 
-    def _exchange(self, requests: Sequence[Request], sent: Callable[[], object]) -> list[Reply]:
+    def _exchange(self, requests: Sequence[Request], more: More) -> list[Reply]:
         self._last_success = 0.0
         channel, stream = self._open or self._connect()
-        parts = [part for request in requests for part in request[:2]]
-        if len(parts[1]) > 1 << 16:  # too long to copy
-            channel.sendall(parts.pop(0), socket.MSG_MORE)
-            channel.sendall(parts.pop(0))
-        if parts:
-            channel.sendall(b"".join(parts))
-        try:
-            sent()
-        finally:
-            replies = [read_reply(stream, follows) for _, _, follows in requests]
+        asked, replies = list(requests), list[Reply]()
+        _send(channel, requests)
+        while True:
+            if added := more(replies):
+                _send(channel, added)
+                asked += added
+            if len(replies) == len(asked):
+                break
+            replies.append(read_reply(stream, asked[len(replies)][2]))
         if all(code != CUT_OFF for code, _ in replies):
             self._last_success = time.monotonic()
         return replies

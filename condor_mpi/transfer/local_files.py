@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import stat
+from collections.abc import Generator, Iterable
 from typing import Callable
 
-from condor_mpi.model.files.file_system import Stat
+from condor_mpi.model.files.file_system import NewFile, Stat
 
 _FLAGS = {
     "r": os.O_RDONLY,
@@ -22,6 +24,22 @@ def _stat(found: os.stat_result) -> Stat:
     return Stat(found.st_mode, found.st_size, int(found.st_mtime), *identity)
 
 
+def create_file(path: str, mode: int, mtime: int, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode | 0o600)
+    try:
+        try:
+            if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
+                os.fchmod(descriptor, mode)
+            while data:
+                data = data[os.write(descriptor, data) :]
+            os.utime(descriptor, (mtime, mtime))
+        finally:
+            os.close(descriptor)
+    except OSError:
+        os.unlink(path)
+        raise
+
+
 class LocalFile:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -31,13 +49,6 @@ class LocalFile:
         sent()
         while data:
             data = data[os.write(self._descriptor, data) :]
-
-    def finish(self, data: bytes, mtime: int) -> None:
-        try:
-            self.write(data)
-            os.utime(self._descriptor, (mtime, mtime))
-        finally:
-            self.close()
 
     def read(self, size: int) -> bytes:
         return os.read(self._descriptor, size)
@@ -61,6 +72,11 @@ class LocalFiles:
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> LocalFile:
         return LocalFile(os.open(self._at(path), sum(_FLAGS[flag] for flag in flags), mode))
+
+    def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
+        for path, mode, mtime, data in files:
+            create_file(self._at(path), mode, mtime, data)
+            yield
 
     def stat(self, path: str) -> Stat:
         return _stat(os.lstat(self._at(path)))

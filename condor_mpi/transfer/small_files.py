@@ -10,17 +10,16 @@ from __future__ import annotations
 
 import hashlib
 import os
-import stat
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Callable, Optional
 
-from condor_mpi.model.files.file_system import FileSystem
+from condor_mpi.model.files.file_system import FileSystem, NewFile
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.companion.client import Companion, Unavailable
-from condor_mpi.transfer.local_files import LocalFiles
+from condor_mpi.transfer.local_files import LocalFiles, create_file
 
 Member = tuple[str, int, int, Optional[bytes]]  # path, mode, time, and the bytes unless a folder
 Packed = tuple[int, Entry, str]  # an entry's number, the entry and its checksum
@@ -46,28 +45,28 @@ def send(
                     staged = all(entry.staged for _, entry, _ in packed)
                     unpacked = companion.ask("unpack", members, "" if staged else f"{partial}all")
             yield from packed[:unpacked]
-            for (path, mode, mtime, data), one in zip(members[unpacked:], packed[unpacked:]):
-                threads.check()
-                if one[1].staged:
-                    _stage(job_dir, path, mode, mtime, data)
-                    yield one
+            rest = zip(members[unpacked:], packed[unpacked:])
+            yield from _stage(job_dir, [(member, one) for member, one in rest if one[1].staged])
 
 
-def _stage(job_dir: FileSystem, path: str, mode: int, mtime: int, data: bytes | None) -> None:
-    if data is None:
-        whole_files.make_folder(job_dir, path, mode | 0o700)
-        return
-    # If this is stuck, the mover may send the file by another route, and then it must not land.
-    file = whole_files.create(job_dir, path, "wcx", mode)
-    try:
-        try:
-            if stat.S_IMODE(file.opened.mode) != mode:
-                job_dir.chmod(path, mode)
-        finally:
-            file.finish(data, mtime)
-    except OSError:
-        job_dir.unlink(path)
-        raise
+def _stage(job_dir: FileSystem, pairs: Sequence[tuple[Member, Packed]]) -> Iterator[Packed]:
+    """It replaces nothing: while it is stuck, the mover may send a file by another route."""
+    made: set[str] = set()
+    files: list[tuple[NewFile, Packed]] = []
+    for (path, mode, mtime, data), one in pairs:
+        folder = path if data is None else path.rpartition("/")[0]
+        if folder and folder not in made:
+            threads.check()
+            whole_files.make_folder(job_dir, folder, mode | 0o700 if data is None else 0o777)
+            made.add(folder)
+        if data is None:
+            yield one
+        else:
+            files.append(((path, mode, mtime, data), one))
+    with closing(job_dir.create_each(file for file, _ in files)) as created:
+        for _, (_, one) in zip(created, files):
+            yield one
+            threads.check()
 
 
 def _archives(
@@ -117,8 +116,15 @@ def unpack(root: str, step: Callable[[], None], members: Sequence[Member], parti
             if data is None:
                 with suppress(FileExistsError):
                     os.mkdir(target, mode | 0o700)
+            elif partial:
+                create_file(f"{folder}/{partial}", mode, mtime, data)
+                try:
+                    os.rename(f"{folder}/{partial}", target)
+                except OSError:
+                    os.unlink(f"{folder}/{partial}")
+                    raise
             else:
-                _write(f"{folder}/{partial}" if partial else target, target, mode, mtime, data)
+                create_file(target, mode, mtime, data)
             done += 1
     return done
 
@@ -127,21 +133,3 @@ def _make_below(root: str, folder: str) -> None:
     """A job's directory that has been moved away must not be made anew."""
     os.stat(root)
     whole_files.make_folder(LocalFiles(root), folder)
-
-
-def _write(partial: str, target: str, mode: int, mtime: int, data: bytes) -> None:
-    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode | 0o600)
-    try:
-        try:
-            if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
-                os.fchmod(descriptor, mode)
-            while data:
-                data = data[os.write(descriptor, data) :]
-            os.utime(descriptor, (mtime, mtime))
-        finally:
-            os.close(descriptor)
-        if partial != target:
-            os.rename(partial, target)
-    except OSError:
-        os.unlink(partial)
-        raise

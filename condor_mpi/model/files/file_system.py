@@ -6,9 +6,12 @@ ConnectionError means that the whole file system is out of reach.
 
 from __future__ import annotations
 
+from collections.abc import Generator, Iterable
 from typing import Callable, Protocol
 
 from condor_mpi.model.tuples import NamedTuple
+
+NewFile = tuple[str, int, int, bytes]  # its path, mode, time and bytes
 
 
 class Stat(NamedTuple):
@@ -35,9 +38,6 @@ class OpenFile(Reader, Protocol):
     def write(self, data: bytes, sent: Callable[[], object] = ...) -> None:
         """`sent` is called once we have nothing left to do but wait."""
 
-    def finish(self, data: bytes, mtime: int) -> None:
-        """Write a few bytes, close the file even if that fails, and give it its time."""
-
     def sync(self) -> None: ...
 
 
@@ -52,6 +52,12 @@ class FileSystem(Protocol):
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> OpenFile:
         """`flags` are letters: read, write, append, create, truncate, x for only a new file."""
+
+    def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
+        """Make small files that do not exist yet. It yields once for each that is whole, in order.
+
+        At the first trouble it removes the others, as far as it can, and raises.
+        """
 
     def stat(self, path: str) -> Stat:
         """Does not follow a link."""

@@ -67,11 +67,12 @@ class Transfers:
             self._loop.post(lambda: self._send(message))
             return self._relayed.get()
 
-    def _through_head(
-        self, requests: Sequence[wire.Request], sent: Callable[[], object]
-    ) -> list[wire.Reply]:
-        sent()
-        return [self._ask_head(messages.Relay(*request)) for request in requests]
+    def _through_head(self, requests: Sequence[wire.Request], more: wire.More) -> list[wire.Reply]:
+        asked, replies = [*requests, *more(())], list[wire.Reply]()
+        while asked:
+            replies.append(self._ask_head(messages.Relay(*asked.pop(0))))
+            asked += more(replies)
+        return replies
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -134,7 +134,7 @@ class HeadPort:
         exchange = self._site.exchange
         assert exchange
         try:
-            [reply] = yield from self.in_thread(lambda: exchange([request], lambda: None))
+            [reply] = yield from self.in_thread(lambda: exchange([request], wire.no_more))
         except OSError:
             reply = wire.CUT_OFF, b""
         self.send(node, messages.Relayed(*reply))

@@ -61,9 +61,11 @@ class JobDirectory:
                 self._files.unlink(path)
             staging.prune(self._files, self._paths, [path])
 
+    def _completed(self, plan: Plan) -> Plan:
+        return plan._replace(inputs={*self._inputs, *plan.inputs}, own_since=self.own_since)
+
     def commit(self, plan: Plan, done: Committed) -> None:
-        plan = plan._replace(inputs={*self._inputs, *plan.inputs}, own_since=self.own_since)
-        Commit(self._files, self._paths, plan, done).run()
+        Commit(self._files, self._paths, self._completed(plan), done).run()
 
     def replaced(self) -> str:
         return replaced.summary(self._files, self._paths)

@@ -40,7 +40,8 @@ class CompanionDirectory(JobDirectory):
         return super().survey(entries, checkpoint)
 
     def commit(self, plan: Plan, done: Committed) -> None:
-        rules = plan.attempt, plan.final, plan.overwrite, {*self._inputs, *plan.inputs}
+        plan = self._completed(plan)
+        rules = plan.attempt, plan.final, plan.overwrite, plan.inputs, plan.own_since
         state = done.placed, done.waiting, done.folders
         try:
             arguments = self._paths.job, self._blocks(plan.entries), rules, state

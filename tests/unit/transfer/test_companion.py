@@ -101,14 +101,14 @@ def test_a_file_that_has_shrunk_is_left_to_the_mover_which_names_it(served, tmp_
 
 
 def test_what_a_companion_leaves_halfway_is_finished_by_the_mover(served, tmp_path, monkeypatch):
-    write_one, room = small_files._write, iter(range(10))
+    write_one, room = small_files.create_file, iter(range(10))
 
     def until_full(*arguments):
         if next(room, None) is None:
             raise OSError(28, "No space left on device")
         write_one(*arguments)
 
-    monkeypatch.setattr(small_files, "_write", until_full)
+    monkeypatch.setattr(small_files, "create_file", until_full)
     assert 10 <= upload(served)[1] <= 13
     assert contents(tmp_path / "job") == FILES
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import random
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -184,6 +184,24 @@ def test_a_file_that_is_in_a_checkpoint_is_not_sent_again_unless_it_has_changed(
         assert sorted(os.listdir(job_dir)) == ["checkpoint", "f 0"]
     assert mover.checksums == {"f 0": hashlib.sha256(wanted).hexdigest()}
     assert starter.stored == (150 if changed else 50)
+
+
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=8), FAULTS)
+def test_files_made_in_a_row_count_only_when_closed_and_a_full_disk_leaves_no_others(sizes, faults):
+    faults = dict.fromkeys(faults, "full")
+    with node_and_job_dir([]) as (_, job_dir, _), Starter(job_dir, faults) as starter:
+        files = [(f"f {n}", 0o666, 1000 + n, bytes([n]) * size) for n, size in enumerate(sizes)]
+        made = 0
+        with suppress(OSError):
+            for _ in starter.chirp.create_each(files):
+                made += 1
+                assert starter.commands.count("close") >= made
+        assert made == len(files) or faults
+        assert contents(job_dir) == {path: data for path, _, _, data in files[:made]}
+        for path, mode, mtime, _ in files[:made]:
+            found = (job_dir / path).stat()
+            assert (found.st_mode & 0o777, found.st_mtime) == (mode, mtime)
+        assert starter.commands.count("close") == starter.commands.count("open")
 
 
 def test_a_growing_file_is_sent_as_far_as_it_was_listed():
