@@ -12,12 +12,11 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
-import stat
 import threading
 import time
-from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Callable
 
 from condor_mpi.chirp import wire
@@ -28,24 +27,7 @@ LARGEST_PIECE = 16 << 20
 _UNWATCHED = 4.0
 _RECHECK = 1.0
 _LONGEST_STEP = 1 << 30
-
-
-def _stat(line: bytes) -> Stat:
-    try:
-        device, inode, mode, links, _, group, _, size, _, _, _, mtime, _ = map(int, line.split())
-    except ValueError:
-        raise OSError(errno.EIO, "The access point could not describe the file") from None
-    return Stat(mode, size, mtime, device, inode, group, links)
-
-
-def _plain(*words: str | int, payload: bytes = b"") -> wire.Request:
-    return wire.encode_request(*words), payload, wire.NOTHING
-
-
-def _check(replies: Sequence[wire.Reply], path: str) -> None:
-    for code, _ in replies:
-        if code < 0:
-            raise wire.error_for(code, path)
+_AT_ONCE = 16  # files. Other threads wait for so long, and the shadow holds them all open.
 
 
 class Chirp:
@@ -70,26 +52,24 @@ class Chirp:
     ) -> wire.Reply:
         request = wire.encode_request(*words), payload, follows
         with self._lock:
-            if file:
-                self._check_live(file, closes=words[0] == "close")
-            replies = self._ask([request], more, unchecked)
-        if not unchecked:
-            _check(replies, file.path if file else str(words[1]))
-        return replies[0]
+            self._forget_if_unwatched()
+            if file and self._live.get(file.descriptor) is not file:
+                raise OSError(errno.ESTALE, "The file must be opened again", file.path)
+            if file and words[0] == "close":
+                del self._live[file.descriptor]
+            [reply] = self._ask([request], more, unchecked)
+        if reply[0] < 0 and not unchecked:
+            raise wire.error_for(reply[0], file.path if file else str(words[1]))
+        return reply
 
-    def _check_live(self, file: ChirpFile, closes: bool) -> None:
-        watched = time.monotonic() - self._last_reply <= _UNWATCHED
-        if not watched or self._live.get(file.descriptor) is not file:
-            raise OSError(errno.ESTALE, "The file must be opened again", file.path)
-        if closes:
-            del self._live[file.descriptor]
+    def _forget_if_unwatched(self) -> None:
+        if time.monotonic() - self._last_reply > _UNWATCHED:
+            self._live.clear()
 
     def _ask(
         self, requests: Sequence[wire.Request], more: wire.More, unchecked: bool = False
     ) -> Sequence[wire.Reply]:
         """Needs the lock. It raises only if contact is lost."""
-        if time.monotonic() - self._last_reply > _UNWATCHED:
-            self._live.clear()
         try:
             replies = self._exchange(requests, more)
             if not unchecked and (wire.CUT_OFF, b"") in replies:
@@ -128,63 +108,30 @@ class Chirp:
         with self._lock:
             at = self._at(path, "x" in flags)
             descriptor, line = self.request("open", at, flags, mode, follows=wire.LINE)
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(line))
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, wire.read_stat(line))
         return file
 
     def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
-        """Each file is closed behind the next one's `open`, so the starter never waits for data.
+        from condor_mpi.chirp.batch import Batch
 
-        An `open` is never queued behind another request, as that one may find the node cut off.
-        """
-        begun: deque[ChirpFile] = deque()  # at most two
-        closing: Sequence[wire.Request] = ()
-        try:
-            for new in files:
-                closing = self._create(new, begun, closing)
-                if len(begun) > 1:
-                    begun.popleft()
-                    yield
-            if begun:
+        left = iter(files)
+        while some := list(islice(left, _AT_ONCE)):
+            batch = Batch(some, [self._at(path, temporary=True) for path, *_ in some])
+            whole = 0
+            try:
                 with self._lock:
-                    self._check_live(begun[0], closes=True)
-                    _check(self._ask(closing, wire.no_more), begun[0].path)
-                begun.clear()
-                yield
-        finally:
-            for file in begun:
+                    self._forget_if_unwatched()
+                    replies = self._ask(batch.openings[:1], batch.more)
+                for _ in batch.check(replies):
+                    whole += 1
+                    yield
+            finally:
                 with suppress(OSError):
-                    file.close()
-                with suppress(OSError):
-                    self.unlink(file.path)
-
-    def _create(
-        self, new: NewFile, begun: deque[ChirpFile], closing: Sequence[wire.Request]
-    ) -> Sequence[wire.Request]:
-        """Adds to `begun`. `closing` ends the file before; it returns what will end this one."""
-        path, mode, mtime, data = new
-        at, own_closing = self._at(path, temporary=True), list[wire.Request]()
-
-        def fill(replies: Sequence[wire.Reply]) -> list[wire.Request]:
-            if len(replies) != 1 or (descriptor := replies[0][0]) < 0:
-                return []
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, _stat(replies[0][1]))
-            begun.append(file)
-            own_closing.extend((_plain("close", descriptor), _plain("utime", at, mtime, mtime)))
-            added = [_plain("chmod", at, mode)] if stat.S_IMODE(file.opened.mode) != mode else []
-            return [*added, _plain("write", descriptor, len(data), payload=data)] if data else added
-
-        opening = wire.encode_request("open", at, "wcx", mode), b"", wire.LINE
-        with self._lock:
-            if closing:
-                self._check_live(begun[0], closes=True)
-            replies = self._ask([opening, *closing], fill)
-        _check(replies, path)
-        if data and replies[-1][0] < len(data):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
-        return own_closing
+                    for path, *_ in some[whole : batch.opened]:
+                        self.unlink(path)
 
     def stat(self, path: str) -> Stat:
-        return _stat(self.request("lstat", self._at(path), follows=wire.LINE)[1])
+        return wire.read_stat(self.request("lstat", self._at(path), follows=wire.LINE)[1])
 
     def listdir(self, path: str) -> list[str]:
         names = self.request("getdir", self._at(path), follows=wire.BYTES)[1].split(b"\n")

@@ -11,6 +11,8 @@ import time
 from collections.abc import Sequence
 from typing import BinaryIO, Callable
 
+from condor_mpi.model.files.file_system import Stat
+
 LONGEST_LINE = 5120
 LONGEST_WORD = 4096
 LARGEST_REPLY = 64 << 20
@@ -90,6 +92,14 @@ def read_reply(stream: BinaryIO, follows: str) -> Reply:
     return code, data
 
 
+def read_stat(line: bytes) -> Stat:
+    try:
+        device, inode, mode, links, _, group, _, size, _, _, _, mtime, _ = map(int, line.split())
+    except ValueError:
+        raise OSError(errno.EIO, "The access point could not describe the file") from None
+    return Stat(mode, size, mtime, device, inode, group, links)
+
+
 def _send(channel: socket.socket, requests: Sequence[Request]) -> None:
     gathered = b""
     for line, payload, _ in requests:
@@ -119,7 +129,7 @@ class Connection:
         return cls(address, int(port), cookie)
 
     def exchange(self, requests: Sequence[Request], more: More = no_more) -> list[Reply]:
-        """Only the first request may be an `open`, and only the last may have a long reply."""
+        """An `open` must not wait behind another request, and a long reply must be the last."""
         with self._lock:
             try:
                 # An `open` kills a starter that is cut off; other requests only fail.

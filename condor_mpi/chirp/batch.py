@@ -1,0 +1,66 @@
+"""Make several small files in one exchange, so that the starter seldom waits for us.
+
+The files are opened one by one, as an `open` kills a starter that the request before it has found
+cut off. All the rest is then sent in one go.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Sequence
+
+from condor_mpi.chirp import wire
+from condor_mpi.chirp.wire import NOTHING, Reply, Request, encode_request
+from condor_mpi.model.files.file_system import NewFile
+
+
+class Batch:
+    """`places` are the paths as chirp is to get them. The exchange starts with one `open`."""
+
+    def __init__(self, files: Sequence[NewFile], places: Sequence[str]) -> None:
+        self._files, self._places = files, places
+        self.openings = [
+            (encode_request("open", place, "wcx", file[1]), b"", wire.LINE)
+            for place, file in zip(places, files)
+        ]
+        self.opened = 0  # how many of the files exist
+        self._rest: list[list[Request]] | None = None  # for each of those
+
+    def more(self, replies: Sequence[Reply]) -> Sequence[Request]:
+        if self._rest is not None or not replies:
+            return ()
+        descriptor, line = replies[-1]
+        self.opened += descriptor >= 0
+        # A starter that is cut off in the middle of an `open` leaves the line empty.
+        if line.strip() and self.opened < len(self._files):
+            return [self.openings[self.opened]]
+        self._rest = list(map(_fill, self._files, self._places, replies[: self.opened]))
+        return [request for requests in self._rest for request in requests]
+
+    def check(self, replies: Sequence[Reply]) -> Iterator[None]:
+        """Yields once for each file that is whole, and raises at the first that is not."""
+        rest = self._rest or ()
+        codes = (code for code, _ in replies[len(replies) - sum(map(len, rest)) :])
+        for (path, *_), requests in zip(self._files, rest):
+            for (_, payload, _), code in zip(requests, codes):
+                if code < 0:
+                    raise wire.error_for(code, path)
+                if code < len(payload):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+            yield
+        if self.opened < len(self._files):
+            raise wire.error_for(replies[self.opened][0], self._files[self.opened][0])
+
+
+def _fill(file: NewFile, place: str, opened: Reply) -> list[Request]:
+    (_, mode, mtime, data), (descriptor, line) = file, opened
+    requests = []
+    if stat.S_IMODE(wire.read_stat(line).mode) != mode:
+        requests.append((encode_request("chmod", place, mode), b"", NOTHING))
+    if data:  # a `write` of 0 bytes kills the starter
+        requests.append((b"write %d %d\n" % (descriptor, len(data)), data, NOTHING))
+    requests.append((b"close %d\n" % descriptor, b"", NOTHING))
+    requests.append((encode_request("utime", place, mtime, mtime), b"", NOTHING))
+    return requests
