@@ -2,6 +2,7 @@
 
 Compiling would be most of a node's start-up time. Nodes often have the access point's system, so
 the modules are compiled by its Python as well as by ours. A node with neither compiles the source.
+Every node fetches and unpacks the result, so it holds no docstrings, assertions or column numbers.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ _COMPILE = """
 import importlib.util, marshal, sys, zlib
 assert sys.version_info >= (3, 9)
 compiled = {
-    name: zlib.compress(marshal.dumps(compile(source, name, "exec", dont_inherit=True)))
+    name: zlib.compress(marshal.dumps(compile(source, name, "exec", dont_inherit=True, optimize=2)))
     for name, source in marshal.load(sys.stdin.buffer).items()
 }
 sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled))
@@ -40,7 +41,7 @@ def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str,
 def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
     output = subprocess.run(
-        [python, "-S", "-c", _COMPILE],
+        [python, "-S", "-X", "no_debug_ranges", "-c", _COMPILE],
         input=marshal.dumps(dict(sources), 2),
         capture_output=True,
         cwd="/",

@@ -49,6 +49,11 @@ class Inotify:
             del self._paths[number]
             libc.inotify_rm_watch(self.descriptor, number)
 
+    def forget_all(self) -> None:
+        """Done early, this saves time: closing waits until the kernel has freed the watches."""
+        for path in list(self._watches):
+            self.forget(path)
+
     @property
     def waiting(self) -> bool:
         """Whether there are events. It does not block."""

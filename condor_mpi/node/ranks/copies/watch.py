@@ -279,6 +279,12 @@ class CopyWatch:
                 messages.FileNews(0, [Deed(copies.UNWATCHED, "", self._node.site.node)], True)
             )
         self._over = last
+        if last:
+            yield from self._locked(self._forget_all)
+
+    def _forget_all(self, _: Directory) -> None:
+        for notices in self._notices():
+            notices.forget_all()
 
     def _hints_were_read(self) -> bool:
         with suppress(OSError):
