@@ -12,8 +12,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError, UsageError
-from condor_mpi.model.mpirun_line import MpirunLine
 from condor_mpi.model.values import shown
 from condor_mpi.model.variables import SHELL_VARIABLES
 from condor_mpi.node.boot.leaving import message_bytes

@@ -7,12 +7,12 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node
 from condor_mpi.model.files.manifest import Entry, OutputRules
 from condor_mpi.model.layout import Layout, plan_layout
-from condor_mpi.model.mpirun_line import MpirunLine
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests

@@ -1,7 +1,7 @@
 """A --script program, and node 0's end of the commands that it runs."""
 
+from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.mpirun_line import MpirunLine
 from condor_mpi.protocol.head.script import Script
 from support.simulation.agenda import require
 from support.simulation.rank import Rank

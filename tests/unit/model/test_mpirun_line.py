@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.mpirun_line import MpirunLine
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What users write to start programs: launcher lines, job scripts and queue blocks."""
