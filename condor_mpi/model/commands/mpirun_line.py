@@ -9,14 +9,14 @@ from condor_mpi.model.errors import UsageError
 from condor_mpi.model.values import parse_count, shown
 
 # Options by their name without dashes.
-_RANKS = {"n", "np", "c"}
-_PER_NODE = {"ppn", "perhost", "npernode", "N", "grr"}
+RANKS = {"n", "np", "c"}
+PER_NODE = {"ppn", "perhost", "npernode", "N", "grr"}
 _FOLDER = {"wdir", "wd"}
 _LABEL = {"l", "prepend-rank", "tag-output"}
 _QUESTIONS = {"version", "V", "help", "h", "info"}
 # The batch system has chosen the hosts, we place the ranks, and all exported variables are passed.
 _DROPPED_WITH_VALUE = {
-    "host", "hosts", "H", "hostfile", "machinefile", "machine", "", "rankfile", "rf",
+    "host", "hosts", "H", "f", "hostfile", "machinefile", "machine", "rankfile", "rf",
     "default-hostfile", "bind-to", "binding", "rank-by", "prefix", "launcher", "bootstrap",
     "launcher-exec", "bootstrap-exec", "rmk", "genvlist", "envlist", "cpus-per-proc",
     "cpus-per-rank", "cpu-set", "cpu-list", "membind",
@@ -57,6 +57,7 @@ class MpirunLine:
         self.environment: dict[str, str] = {}
         self.per_node: int | None = None
         self.threads: int | None = None
+        self.nodes: int | None = None  # how many of the job's are to be used
         self._folder = ""  # of every program that names none
         self.oversubscribe = self.label = False
         self.question = False  # such as --version, which the MPI's own launcher should answer
@@ -90,19 +91,19 @@ class MpirunLine:
             return [rest.pop(0) for _ in range(count)]
 
         segment = self.segments[-1]
-        if name in _RANKS:
-            segment.ranks = _count(word, *take())
-        elif name in _PER_NODE:
-            self.per_node = _count(word, *take())
+        if name in RANKS:
+            segment.ranks = count_of(word, *take())
+        elif name in PER_NODE:
+            self.per_node = count_of(word, *take())
         elif name == "pernode":
             self.per_node = 1
         elif name == "map-by":
             [rule] = take()
             self.oversubscribe |= ":oversubscribe" in rule.lower()
             if found := re.match(r"ppr:(\d+):node", rule):
-                self.per_node = _count(word, found[1])
+                self.per_node = count_of(word, found[1])
             if found := re.search(r"(?i):pe=(\d+)", rule):
-                self.threads = _count(word, found[1])
+                self.threads = count_of(word, found[1])
         elif name == "oversubscribe":
             self.oversubscribe = True
         elif name in ("x", "env", "genv"):
@@ -131,7 +132,13 @@ class MpirunLine:
             self.passed += [word.partition("=")[0], *take(_PASSED.get(name, int(bool(equals))))]
 
 
-def _count(option: str, text: str) -> int:
+def values_of(name: str) -> int:
+    """How many words follow an option."""
+    one = {*RANKS, *PER_NODE, *_FOLDER, *_DROPPED_WITH_VALUE, *_REFUSED, "map-by", "x", "gwdir"}
+    return 2 if name in ("env", "genv") else _PASSED.get(name, int(name in one))
+
+
+def count_of(option: str, text: str) -> int:
     try:
         return parse_count(text)
     except ValueError as error:

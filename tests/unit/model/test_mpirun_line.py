@@ -37,3 +37,9 @@ def test_any_mpirun_line_is_read_or_refused(words):
     except UsageError:
         return
     assert all(segment.argv and set(segment.argv) <= set(words) for segment in line.segments)
+
+
+@pytest.mark.parametrize("option", ["-f", "-hostfile", "--machinefile", "-H", "-rf"])
+def test_a_host_list_is_dropped_with_its_value(option):
+    line = MpirunLine([option, "hosts", "-n", "2", "solver"], {})
+    assert (line.passed, line.segments[0].argv) == ([], ["solver"])
