@@ -7,6 +7,7 @@
 
 # A broken Python may die before it runs a line, so each is tried first. The trial also prints the
 # job's environment as it was before this shell, which drops some names.
+# With -B, a Python that is among the job's inputs writes no bytecode into them.
 condor_mpi_trial='import sys, zlib, _ctypes, _json
 assert sys.version_info >= (3, 9)
 try: print(open(sys.argv[1], "rb").read().hex(), flush=True)
@@ -30,9 +31,9 @@ main(descriptor, loader)'
 PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
 for condor_mpi_python in @PYTHONS@; do
     {
-        condor_mpi_environment=$("$condor_mpi_python" -I -S -c "$condor_mpi_trial" /proc/$$/environ)
+        condor_mpi_environment=$("$condor_mpi_python" -IBS -c "$condor_mpi_trial" /proc/$$/environ)
     } </dev/null 2>/dev/null || continue
-    exec "$condor_mpi_python" -I -S -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END
+    exec "$condor_mpi_python" -IBS -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END
 $condor_mpi_environment
 END
 done

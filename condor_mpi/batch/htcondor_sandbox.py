@@ -12,12 +12,11 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from condor_mpi.model import ads
-from condor_mpi.model.files.paths import SPOOL_FOLDER
+from condor_mpi.model.files.paths import NODE_FOLDER, SPOOL_FOLDER
 from condor_mpi.process import procfs
 
-OURS = ".condor-mpi-node"  # unlike our scratch folder, it lasts as long as the sandbox
 _HTCONDORS_NAME = re.compile(
-    r"[._]condor_[^/]*|\.docker_[^/]*|\.(job|machine|update|execution_overlay)\.ad(\.tmp)?"
+    r"\.condor_[^/]*|_condor_(stdout|stderr|mpi)|\.docker_[^/]*|\.(job|machine|update|execution_overlay)\.ad(\.tmp)?"
     r"|\.chirp\.config|\.starter\.log(\.old)?|condor_exec\.exe"
 )
 _CREDENTIALS = ("X509_USER_PROXY", "KRB5CCNAME", "BEARER_TOKEN_FILE")
@@ -49,7 +48,7 @@ class Sandbox:
             with suppress(OSError):
                 hidden = {name for name in os.listdir(root) if name.startswith((".", "_"))}
                 brought = (brought | hidden).difference(inputs)
-        self.brought = {*brought, *self.credentials, SPOOL_FOLDER, OURS}
+        self.brought = {*brought, *self.credentials, SPOOL_FOLDER, NODE_FOLDER}
         if environment.get("HOME") == root:  # as in a container that HTCondor starts
             self.brought.update(set(_CACHES_OF_A_HOME).difference(inputs or ()))
         self.mounted = _mounted_folders(root)
@@ -67,8 +66,8 @@ class Sandbox:
         """HTCondor points these at the sandbox, where Apptainer would fill `cache/`."""
         names = [name for name in _CACHES if self._environment.get(name) == self._root]
         if names:
-            os.makedirs(f"{self._root}/{OURS}/containers", exist_ok=True)
-        return dict.fromkeys(names, f"{self._root}/{OURS}/containers")
+            os.makedirs(f"{self._root}/{NODE_FOLDER}/containers", exist_ok=True)
+        return dict.fromkeys(names, f"{self._root}/{NODE_FOLDER}/containers")
 
     def free_mounted_names(self, asked_back: Sequence[str]) -> list[str]:
         """Give `tmp/` and its like to the program, and return the names that were freed.
@@ -80,7 +79,7 @@ class Sandbox:
         for name in self.mounted:
             if any(f"{os.path.normpath(path)}/".startswith(f"{name}/") for path in asked_back):
                 continue
-            old, new = f"{self._root}/{name}", f"{self._root}/{OURS}/mounted/{name}"
+            old, new = f"{self._root}/{name}", f"{self._root}/{NODE_FOLDER}/mounted/{name}"
             os.makedirs(os.path.dirname(new), exist_ok=True)
             try:
                 os.rename(old, new)
@@ -108,7 +107,7 @@ def is_mounted_from(root: str, path: str) -> bool:
 def _mount_sources(root: str, path: str) -> list[str]:
     """Where HTCondor and Apptainer keep the folder that they mount on `path`."""
     names = [path, f"/scratch{path}", f"/{path[1:].replace('/', '_')}"]
-    return [root + name for name in (*names, f"/{OURS}/mounted{path}")]
+    return [root + name for name in (*names, f"/{NODE_FOLDER}/mounted{path}")]
 
 
 def _same(inside: str, outside: str) -> bool:
@@ -121,7 +120,9 @@ def _mounted_folders(root: str) -> list[str]:
     rows = (line.split() for line in os.fsdecode(procfs.read("self/mountinfo")).splitlines())
     points = {row[4] for row in rows if len(row) > 4} - {"/", root}
     sources = (name for path in points for name in _mount_sources(root, path) if _same(name, path))
-    return sorted({os.path.relpath(name, root) for name in sources if f"/{OURS}/" not in name})
+    return sorted(
+        {os.path.relpath(name, root) for name in sources if f"/{NODE_FOLDER}/" not in name}
+    )
 
 
 def _link_tree(source: str, target: str) -> None:

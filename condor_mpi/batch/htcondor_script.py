@@ -13,7 +13,6 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 
 from condor_mpi.batch import htcondor_inputs
-from condor_mpi.batch.htcondor_sandbox import OURS
 from condor_mpi.batch.site import Site
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
@@ -21,7 +20,7 @@ from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.lines import Line, decode_lines
 from condor_mpi.model.files.manifest import FILE, Entry, decode_manifest
-from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.files.paths import NODE_FOLDER, RecordPaths
 from condor_mpi.model.values import shown
 from condor_mpi.process import procfs
 from condor_mpi.process.program import start_of
@@ -58,7 +57,7 @@ class ScriptCall:
     """One call of the wrapper. Each node counts the calls for itself."""
 
     def __init__(self, scratch: str, workdir: str) -> None:
-        self._folder, self._workdir = f"{scratch}/{OURS}", workdir
+        self._folder, self._workdir = f"{scratch}/{NODE_FOLDER}", workdir
         self.number = 1
         with suppress(OSError):
             os.makedirs(self._folder, exist_ok=True)

@@ -22,6 +22,7 @@ _WORKING_DIRECTORIES = ("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD")
 def move_down(top: str, sandbox: Sandbox) -> None:
     """HTCondor's own files stay where it looks for them, and get a link."""
     names, workdir = set(os.listdir(top)) - {WORKDIR.partition("/")[0]}, f"{top}/{WORKDIR}"
+    unlock(top)  # a job that listed `.` may have left these folders among the inputs
     os.makedirs(workdir, exist_ok=True)
     for name in names:
         old, new = f"{top}/{name}", f"{workdir}/{name}"
@@ -64,7 +65,7 @@ def unlock(top: str) -> None:
 
 
 def _set_modes(top: str, mode: int) -> None:
-    for folder in parents(WORKDIR):
+    for folder in sorted(parents(WORKDIR)):
         os.chmod(f"{top}/{folder}", mode)
 
 

@@ -17,7 +17,7 @@ from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.records.undelivered import undelivered
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.manifest import FILE, decode_manifest
-from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, REFUSED, STOPPED
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
@@ -49,6 +49,7 @@ def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> li
             if name not in _SHARED and (records / name).is_dir():
                 found += _of_job(_job_of(records / name), wanted)
         found += _submitted_files(records / "files")
+        found += _empty_sandbox_folders(directory)
     for name in names:
         path = Path(os.path.abspath(name))
         if record := next((above for above in path.parents if above.parent.name == RECORDS), None):
@@ -161,6 +162,14 @@ def _undelivered_paths(info: JobInfo) -> set[Path]:
     if outcome not in (FINISHED, FAILED, LIMIT, STOPPED, REFUSED) or not last.last("ended"):
         paths.add(info.record.stream(last.number, "stdout"))  # HTCondor has not sent it
     return paths
+
+
+def _empty_sandbox_folders(directory: Path) -> Iterator[Leftover]:
+    for path in (directory / name for name in OF_A_SANDBOX):
+        if path.is_dir() and not path.is_symlink() and path.stat().st_uid == os.getuid():
+            path.chmod(path.stat().st_mode | 0o700)
+            if not (leftover := _measured("-", "a killed node's folders", [path], None)).files:
+                yield leftover
 
 
 def _submitted_files(folder: Path) -> Iterator[Leftover]:

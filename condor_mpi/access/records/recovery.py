@@ -55,6 +55,7 @@ def _recover(info: JobInfo) -> Recovery:
     for attempt in undelivered(info.record):
         if attempt.waiting:
             _commit(info, attempt, result)
+        result.problems += filter(None, [attempt.doubt])
         if attempt.missing:
             result.problems.append(
                 f"{plural(len(attempt.missing), 'file')} of attempt {attempt.attempt} never "

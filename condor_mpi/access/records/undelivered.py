@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from condor_mpi.access.follow.record import Record, read_from
+from condor_mpi.access.follow.record import Attempt, Record, read_from
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry, OutputRules, decode_manifest
 from condor_mpi.model.files.naming import assign_names, parents
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
@@ -19,6 +19,10 @@ from condor_mpi.transfer.commit import staging
 from condor_mpi.transfer.local_files import LocalFiles
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
+_NO_MANIFEST = (
+    "The list of attempt {}'s output is missing or damaged, so its result may not be whole. Files "
+    "that several nodes wrote stay in {}/. `condor-mpi kept` on its hosts shows any kept copy."
+)
 
 
 class Undelivered(NamedTuple):
@@ -29,6 +33,7 @@ class Undelivered(NamedTuple):
     waiting: list[Entry]
     superseded: list[Entry]  # a later attempt has written the same names
     missing: list[Entry]  # these never reached the access point
+    doubt: str = ""  # why these lists may not be whole
 
 
 def place_of(record: Record) -> tuple[LocalFiles, RecordPaths]:
@@ -42,10 +47,14 @@ def undelivered(record: Record) -> list[Undelivered]:
     files, paths = place_of(record)
     folders = (paths.folder, paths.staging, f"{paths.folder}/rescued")
     names = " ".join(name for folder in folders for name in whole_files.names_in(files, folder))
+    in_staging = " ".join(whole_files.names_in(files, paths.staging))
     numbers = {int(number) for number in re.findall(r"\battempt-([0-9]{1,9})\b", names)}
+    unfinished = {one.number for one in record.attempts() if _left_files(one)}
     found, later = [], set[str]()
-    for number in sorted(numbers, reverse=True):
+    for number in sorted(numbers | unfinished, reverse=True):
         manifest = _manifest(record, number)
+        owes = number in unfinished or re.search(rf"\battempt-{number}\b", in_staging)
+        doubt = _NO_MANIFEST.format(number, paths.staging) if manifest is None and owes else ""
         if manifest is None:
             manifest, (staged, cut_short) = [], _without_manifest(files, paths.staged(number))
         else:
@@ -64,10 +73,16 @@ def undelivered(record: Record) -> list[Undelivered]:
                 [entry for entry in staged if entry.name not in later],
                 [entry for entry in staged if entry.name in later],
                 [entry for entry in missing if entry.name not in later and entry.name not in there],
+                doubt,
             )
         )
         later |= there | ({entry.name for entry in manifest} - {entry.name for entry in missing})
     return found
+
+
+def _left_files(attempt: Attempt) -> bool:
+    listed, delivered = attempt.last("listed"), attempt.last("delivered")
+    return bool(listed.get("files") and (not delivered or delivered.get("missing")))
 
 
 def where_to_look(record: Record, attempt: Undelivered) -> str:

@@ -34,6 +34,7 @@ def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
             f"\n{plural(len(missing), 'file')} did not reach the access point: {some(missing, 5)}."
         )
         text += f"\n{where_to_look(info.record, next(a for a in attempts if a.missing))}"
+    text = "\n".join(filter(None, (text, *(attempt.doubt for attempt in attempts))))
     ran = any(phase == "running" for phase, _ in last.phases())
     in_place = all(member.get("in_place") for member in last.members.values())
     listed = last.all("listed") or any(a.manifest and a.attempt == last.number for a in attempts)

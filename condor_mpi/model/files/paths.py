@@ -10,6 +10,9 @@ SPOOL_FOLDER = ".condor-mpi-spool"
 # Where the program runs, from HTCondor's directory for the node. The folders between are read-only.
 # So a write to `../NAME` fails, and is not lost in silence.
 WORKDIR = "_condor_mpi/_/_/job"
+NODE_FOLDER = ".condor-mpi-node"  # unlike a node's scratch folder, it lasts as long as the sandbox
+# HTCondor copies these to the job's directory if a job that lists `.` as output is killed.
+OF_A_SANDBOX = (WORKDIR.partition("/")[0], NODE_FOLDER)
 STREAMS = ("stdout", "stderr", "index")
 
 

@@ -261,7 +261,7 @@ def test_the_python_that_runs_the_wrapper_may_be_an_input(pool, job_dir):
     pool.as_user("/usr/bin/python3", "-c", textwrap.dedent(own), cwd=job_dir)
     pool.cli("wrapper", "--python", "./py/bin/python3", "-o", "own", cwd=job_dir)
     words = ["--per-node", "touch", "made"]
-    job = pool.submit(job_dir, words, nodes=1, executable="own", transfer_input_files="py")
+    job = pool.submit(job_dir, words, nodes=2, executable="own", transfer_input_files="py")
     assert (job.wait().exit_code, (job_dir / "made").exists()) == (0, True)
 
 

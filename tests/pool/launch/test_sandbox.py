@@ -13,6 +13,7 @@ def test_credentials_keys_and_caches_stay_and_results_of_like_names_return(pool,
         mkdir -p .condor_ssh_to_job_1 $APPTAINER_CACHEDIR/cache $SINGULARITY_CACHEDIR/cache
         touch .condor_ssh_to_job_1/key $APPTAINER_CACHEDIR/cache/x $SINGULARITY_CACHEDIR/cache/y
         produce cache/r.$N 10; produce scratch/r.$N 10; produce .hidden.$N 10
+        produce _condor_result.$N 10
         [ $N = 0 ] || produce .settings 10
     """
     work = Work(

@@ -95,10 +95,11 @@ def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
 @pytest.mark.parametrize(
     "damage", [b"", b"[" * 100_000, b'{"format": 2, "entries": [{"kind": 1}]}']
 )
-def test_staged_files_are_found_even_if_the_manifest_is_damaged(tmp_path, damage):
+def test_staged_files_are_found_even_if_the_manifest_is_damaged(tmp_path, damage, capsys):
     job = attempt(tmp_path, "signalled", state=b"1")
     (job.record / "attempt-1.manifest.json").write_bytes(damage)
-    assert main(["recover", "run-1"]) == 0
+    assert main(["recover", "run-1"]) == 125
+    assert "missing or damaged, so its result may not be whole" in capsys.readouterr().err
     assert contents(job.job_dir) == {"state": b"1"}
 
 
@@ -136,6 +137,13 @@ def test_clean_removes_results_only_when_asked_by_flag_or_by_name(tmp_path, caps
     assert main(["clean", "--undelivered", "run-3"]) == 0
     assert list((plain.job_dir / ".condor-mpi").iterdir()) == []
     assert contents(plain.job_dir) == before
+
+
+def test_clean_removes_the_empty_folders_of_a_killed_node(tmp_path):
+    (tmp_path / "job/_condor_mpi").mkdir(0o111)
+    write(tmp_path / "job", **{".condor-mpi-node/mounted/mine": b"1"})
+    assert main(["clean"]) == 0
+    assert sorted(os.listdir()) == [".condor-mpi-node", "state"]
 
 
 def test_clean_leaves_a_running_job_and_anything_outside_the_records_alone(tmp_path, capsys):
