@@ -6,8 +6,10 @@ import os
 import re
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from condor_mpi.batch import htcondor_inputs, htcondor_output, htcondor_stdout, htcondor_workdir
 from condor_mpi.batch.htcondor_sandbox import Sandbox
@@ -23,9 +25,11 @@ from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, WORKDIR, SpoolPa
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import parse_signal
 from condor_mpi.process import threads
-from condor_mpi.process.children import capture
-from condor_mpi.process.program import which
 from condor_mpi.transfer import whole_files
+
+if TYPE_CHECKING:
+    from condor_mpi.batch.htcondor_queries import SlotWatch
+    from condor_mpi.model.commands.blocks import Block
 
 _LARGEST_LOG = 8 << 20
 # A restarted job's new shadow waits 20 s for the old nodes to go, and then removes the job.
@@ -53,6 +57,8 @@ class HTCondor(Site):
         self.address = address[1] if address else ""
         # With several queue statements the job ad may be another node's; the machine ad is right.
         self.cpus = int(machine.number("Cpus") or 1)
+        if (requested := job.number("RequestCpus")) is not None:
+            self.requested_cpus = max(1, int(requested))
         self.whole_host = self.cpus >= (machine.number("TotalCpus") or float("inf"))
         self.memory_bytes = int(machine.number("Memory") or 0) << 20
         self.scratch = environment["_CONDOR_SCRATCH_DIR"]
@@ -61,10 +67,12 @@ class HTCondor(Site):
         self.encrypted = job.flag("EncryptExecuteDirectory")
         # Each queue statement of a parallel job has a number, and node 0 may come from any.
         proc = 0 if "_CONDOR_PROCNO" in environment else int(job.number("ProcId") or 0)
+        self.block = int(job.number("ProcId") or 0) - proc
         self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"
         self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
         self.rules = htcondor_output.rules(job, self.in_place)
         self.companion = htcondor_inputs.companion(job)
+        self.has_read_directives = job.flag(htcondor_inputs.DIRECTIVES)
         self._script = None
         if runs_a_script(job, self.workdir):
             self._script = ScriptCall(self.scratch, self.workdir)
@@ -135,7 +143,7 @@ class HTCondor(Site):
             self._chirp.stat("/")
             self.spool = SpoolPaths(self._spool_folder())
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
-            if "tmp" in self._freed and self._job_directory_has("tmp"):
+            if "tmp" in self._freed and whole_files.is_folder(self._chirp, "tmp"):
                 os.makedirs(f"{self.workdir}/tmp", exist_ok=True)
             if self._script:
                 self.made_by_script = self._script.without_inputs(
@@ -159,11 +167,6 @@ class HTCondor(Site):
                 "administrator to leave ENABLE_CHIRP, ENABLE_CHIRP_IO and ENABLE_CHIRP_UPDATES "
                 "on for this host.",
             ) from error
-
-    def _job_directory_has(self, folder: str) -> bool:
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            return bool(self._chirp.stat(f"{folder}/."))
-        return False
 
     def _spool_folder(self) -> str:
         if spool := self._environment.get("_CONDOR_REMOTE_SPOOL_DIR"):
@@ -205,6 +208,29 @@ class HTCondor(Site):
     def slots(self) -> Sequence[str]:
         return ads.split_list(self._job.text("AllRemoteHosts") or "")
 
+    def blocks(self) -> tuple[Sequence[Block], Sequence[str]]:
+        job = self._job
+        may_have_several = (job.number("TotalSubmitProcs") or 1) > 1 or job.text("DAGNodeName")
+        if not (may_have_several and "_CONDOR_PROCNO" in self._environment):
+            return (), ()
+        from condor_mpi.batch.htcondor_blocks import find_blocks
+
+        return find_blocks(job, self.global_id, self._environment, self.job_dir)
+
+    def is_sending_input(self) -> bool:
+        """The shadow counts a start only once every node is executing."""
+        starts = self._attributes("NumJobStarts").number("value")
+        return starts is not None and starts == self._job.number("NumJobStarts")
+
+    @cached_property
+    def _slot_watch(self) -> SlotWatch:
+        from condor_mpi.batch.htcondor_queries import SlotWatch
+
+        return SlotWatch(self._environment, self.job, self.slot)
+
+    def evicted_nodes(self, among: Collection[int]) -> Collection[int]:
+        return self._slot_watch.gone(self.slots(), among)
+
     def ended_nodes(self) -> Mapping[int, str]:
         """A node without chirp or Python cannot speak, but its end is in the job's log."""
         log = self._job.text("UserLog") or self._job.text("DAGManNodesLog")
@@ -222,12 +248,10 @@ class HTCondor(Site):
         return time.monotonic() - last if (last := self._chirp.last_cut_off) else 0
 
     def setting(self, name: str) -> str:
-        folders = (self._environment.get(variable, "") for variable in ("_CONDOR_BIN", "PATH"))
-        tool = which("condor_config_val", ":".join((*folders, os.defpath)))
-        with suppress(OSError):
-            said = capture([tool or "", name], self._environment, timeout=5).strip()
-            return "" if "\n" in said or said.startswith("Not defined") else said
-        return ""
+        from condor_mpi.batch.htcondor_queries import run_tool
+
+        said = run_tool(self._environment, "condor_config_val", name, timeout=5)
+        return "" if "\n" in said or said.startswith("Not defined") else said
 
     def killing_timeout(self) -> float:
         value = self.setting("KILLING_TIMEOUT")

@@ -19,6 +19,7 @@ ORIGINS = "CondorMpiOrigins"  # PLACE=PATH for each place on the nodes that stan
 PLACES = "CondorMpiPlaces"  # folders to make, which end in a slash, and where to move inputs
 COMPANION = "CondorMpiCompanion"  # the inbox of the job's companion on the access point
 UMASK = "CondorMpiUmask"  # the submitter's, which the program's files then follow
+DIRECTIVES = "CondorMpiDirectives"  # true if `submit` has read the script's #SBATCH lines
 
 
 def escaped(path: str) -> str:

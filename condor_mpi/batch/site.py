@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 from condor_mpi.chirp.wire import Exchange
 from condor_mpi.model.files.file_system import FileSystem
@@ -12,6 +12,9 @@ from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.paths import SpoolPaths
 from condor_mpi.model.options import RunOptions
+
+if TYPE_CHECKING:
+    from condor_mpi.model.commands.blocks import Block
 
 USUAL_UMASK = 0o022
 
@@ -46,6 +49,7 @@ class Site:
     slot: str
     address: str  # the one that the batch system itself uses; may be empty
     cpus: int
+    requested_cpus = 0  # if the job says so
     whole_host: bool
     memory_bytes: int
     workdir: str
@@ -56,11 +60,13 @@ class Site:
     umask = USUAL_UMASK
     job: str
     global_id: str
+    block = 0  # the queue block whose job ad this node has
     rules = OutputRules()
     ignored = Ignored()  # in the working directory
     transferred: Sequence[str] = ()  # where the inputs, the executable and stdin's file came from
     # The names at the top of the working directory that surely are inputs. None stands for all.
     input_names: Collection[str] | None = ()
+    has_read_directives = False  # `submit` has dealt with the script's #SBATCH lines
     companion = ""  # its inbox on the access point, if the job has one
     warnings: Sequence[str] = ()  # for node 0 to pass on
     call = 0  # which call of the wrapper this is, if the job's executable is the user's own script
@@ -94,6 +100,14 @@ class Site:
     def check(self, keep_dir: str | None) -> None:
         """Refuse, before anything runs, a job whose output could be lost."""
 
+    def blocks(self) -> tuple[Sequence[Block], Sequence[str]]:
+        """The job's queue blocks if it has several, and warnings. Refuses one that has lost any."""
+        return (), ()
+
+    def is_sending_input(self) -> bool:
+        """Whether some node has not been started yet, as its files are still on their way."""
+        return False
+
     def completions(self) -> int:
         """How often the batch system has seen this job end."""
         return 0
@@ -105,6 +119,10 @@ class Site:
 
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""
+        return ()
+
+    def evicted_nodes(self, among: Collection[int]) -> Collection[int]:
+        """As far as the batch system tells."""
         return ()
 
     def ended_nodes(self) -> Mapping[int, str]:

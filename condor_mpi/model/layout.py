@@ -29,21 +29,51 @@ class Layout(NamedTuple):
         )
 
 
+class Host(NamedTuple):
+    node: int
+    ranks: int
+    room: int  # for these, and for processes that are spawned
+
+
 class LauncherArguments(NamedTuple):
-    counts: Sequence[int]  # ranks on each node
+    hosts: Sequence[Host]  # in the order in which ranks fill them
     programs: Sequence[int]  # ranks of each program, as in `mpirun -n 1 a : -n 3 b`
     interfaces: Sequence[str]  # those of all nodes
     extra: Sequence[str]
+    may_spawn: bool = False
     # Node 0 fills these in.
     agent: str = ""
     hostfile: str = ""
     shim: Sequence[str] = ()
 
-    def segments(self, wdir_option: str) -> list[str]:
+    @property
+    def room(self) -> int:
+        return sum(host.room for host in self.hosts)
+
+    def slots(self) -> list[tuple[int, int]]:
+        """Each is a node and a count: first for the ranks, and then for spawned processes."""
+        counts = [(host.node, host.ranks) for host in self.hosts]
+        counts += ((host.node, host.room - host.ranks) for host in self.hosts)
+        return [(node, count) for node, count in counts if count]
+
+    def segments(self, *options: str) -> list[str]:
+        """Each program gets these options, of which the last takes its directory."""
         words: list[str] = []
         for ranks in self.programs:
-            words += [":", wdir_option, "/", "-n", str(ranks), *self.shim]
+            words += [":", *options, "/", "-n", str(ranks), *self.shim]
         return words[1:]
+
+
+def usable_cpus(slots: Sequence[int], requested: Sequence[int], options: RunOptions) -> list[int]:
+    """HTCondor may give a job larger slots than it has asked for, and other ones next time.
+
+    So their further CPUs are used only for ranks and threads that the options demand.
+    """
+    threads = options.threads_per_rank or 1
+    least = (options.ranks_per_node or 1) * threads
+    cpus = [min(slot, max(asked or slot, least)) for slot, asked in zip(slots, requested)]
+    fits = sum(count // threads for count in cpus) >= (options.ranks or 0)
+    return cpus if fits else list(slots)
 
 
 def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:

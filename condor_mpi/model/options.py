@@ -29,8 +29,10 @@ class RunOptions(NamedTuple):
     gpu_per_rank: bool = False
     setup: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
-    script: bool = False
+    script: bool | None = None  # None leaves it to a look at the program
     per_node: bool = False
+    mpmd: bool = False
+    colon: bool = True
     label: bool = False
     interface: str | None = None
     port_range: tuple[int, int] | None = None
@@ -141,7 +143,7 @@ class Option(NamedTuple):
 OPTIONS = (
     Option("--mpi-prefix", "DIR", _text, "the MPI whose launcher is DIR/bin/mpirun"),
     Option("--mpi-arg", "ARG", str, "one more word for the launcher's command line"),
-    Option("--mpi-check", "", bool, "refuse a program built for another MPI (default: on)"),
+    Option("--mpi-check", "", bool, "fail if the ranks form no common world (default: on)"),
     Option("--route-mpi-io", "", bool, "make MPI-IO work with no shared directory (default: on)"),
     Option("--ranks", "N", parse_count, "ranks in all (default: one per CPU)", "-n"),
     Option("--ranks-per-node", "N", parse_count, "ranks on each node"),
@@ -151,8 +153,10 @@ OPTIONS = (
     Option("--gpu-per-rank", "", bool, "show each rank one of its slot's GPUs"),
     Option("--setup", "FILE", _text, "a bash script to source on every node first"),
     Option("--env", "NAME[=VALUE]", _variable, "a variable for every rank", "-x"),
-    Option("--script", "", bool, "run PROGRAM once, on node 0; it calls mpirun itself"),
+    Option("--script", "", bool, "run PROGRAM once, on node 0 (default: if it calls mpirun)"),
     Option("--per-node", "", bool, "run PROGRAM once on each node, without MPI"),
+    Option("--mpmd", "", bool, "run each queue block's own command, in one MPI world"),
+    Option("--colon", "", bool, "a lone : starts another program (default: on)"),
     Option("--label", "", bool, "start each line of output with its rank"),
     Option("--interface", "NAME_OR_CIDR", _text, "the network between nodes (default: HTCondor's)"),
     Option("--port-range", "A-B", _ports, "the ports to listen on (default: any)"),
@@ -260,6 +264,10 @@ def check_complete(options: RunOptions) -> None:
     """Refuse options that only make sense together. A wrapper's defaults may be half a pair."""
     if options.script and options.per_node:
         raise UsageError("--script and --per-node exclude each other; drop one.")
+    if options.mpmd and (options.script or options.per_node or options.ranks):
+        raise UsageError(
+            "--mpmd takes its ranks from the blocks; drop -n, --script and --per-node."
+        )
     if options.per_node and (options.ranks or options.ranks_per_node):
         raise UsageError("--per-node starts one process a node; drop -n and --ranks-per-node.")
     if not options.checkpoint and (options.checkpoint_every or options.checkpoint_exit_code):
@@ -274,5 +282,5 @@ def describe_options() -> str:
     for option in OPTIONS:
         usage = ", ".join(filter(None, (option.short, option.name))) + f" {option.value}"
         rows.append(f"  {usage:<28}{option.help}{'; repeatable' if option.repeats else ''}")
-    rows.append("\nTIME reads 90, 90s, 15m, 2h or 1:30:00. --no-NAME turns a switch off.")
+    rows.append("\nTIME reads 90s, 15m, 2h, 1:30:00 or 2-00:00:00. --no-NAME turns a switch off.")
     return "run options:\n" + "\n".join(rows)

@@ -15,6 +15,10 @@ LOST = "lost"  # a node, an MPI daemon or the launcher went away
 REFUSED = "refused"  # the program was not started
 
 WAITING = "waiting, and trying again: "  # in the job's log, where `why` looks for it
+ROOM_TO_SPAWN = (
+    "leave CPUs free with -n or --ranks-per-node, as in `-n 1` for a manager that spawns its "
+    "workers. Or add --oversubscribe."
+)
 
 
 class Usage(NamedTuple):
@@ -64,6 +68,7 @@ class RankEnd(NamedTuple):
     problem: str = ""  # our own account, where the status does not say it all
     stderr_tail: str = ""
     next_step: str = ""
+    mpi_program: str = ""  # of rank 0: a program in its command that surely calls MPI_Init
 
     @property
     def failed(self) -> bool:

@@ -10,6 +10,7 @@ import signal
 from collections.abc import Iterable
 
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_LONG_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _LONGEST = 366 * 86400
 
 
@@ -18,12 +19,16 @@ def parse_duration(text: str) -> float:
     plain = re.fullmatch(r"(\d*\.\d+|\d+) ?([a-z]*)", text, re.ASCII)
     if clock := re.fullmatch(r"(\d{1,9}):([0-5]\d):([0-5]\d)", text, re.ASCII):
         seconds = float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
+    elif days := re.fullmatch(r"(\d{1,9})-(\d\d?)(?::([0-5]?\d))?(?::([0-5]?\d))?", text, re.ASCII):
+        seconds = float(
+            sum(int(n or 0) * unit for n, unit in zip(days.groups(), _LONG_UNITS.values()))
+        )
     elif plain and plain[2] in _UNITS:
         seconds = float(plain[1]) * _UNITS[plain[2]]
     elif re.fullmatch(r"\d+:\d+", text):
         raise ValueError("this could be hours or minutes; write H:MM:SS, or a unit as in 90m")
     else:
-        raise ValueError("write a time as 90, 90s, 15m, 2h or 1:30:00")
+        raise ValueError("write a time as 90s, 15m, 2h, 1:30:00 or 2-00:00:00")
     if seconds > _LONGEST:
         raise ValueError("the longest time is 366d")
     return seconds
@@ -57,6 +62,15 @@ def format_duration(seconds: float) -> str:
     if seconds < 7200:
         return f"{round(seconds / 60, 1):g} min"
     return f"{round(seconds / 3600, 1):g} h"
+
+
+def duration_in_words(seconds: float) -> str:
+    words = []
+    for name, unit in _LONG_UNITS.items():
+        count = round(seconds, 3) if unit == 1 else seconds // unit
+        seconds -= count * unit
+        words += [f"{count:g} {name}{'s' * (count != 1)}"] * bool(count)
+    return " ".join(words) or "0 seconds"
 
 
 def format_size(size: float) -> str:

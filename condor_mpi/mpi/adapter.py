@@ -40,7 +40,7 @@ class Adapter:
     def __init__(self, mpi: Installation, place: Place) -> None:
         self.mpi, self.place = mpi, place
 
-    def host_line(self, name: str, ranks: int) -> str:
+    def hostfile(self, given: LauncherArguments) -> str:
         raise NotImplementedError
 
     def command(self, given: LauncherArguments) -> list[str]:
@@ -73,11 +73,12 @@ class Adapter:
             settings["FI_TCP_PORT_HIGH_RANGE"] = str(high)
         return settings
 
+    def is_of_launcher(self, variable: str) -> bool:
+        """Whether a process needs the launcher's value of it, and not its own node's."""
+        return variable.startswith(("PMI", "MPI_", "HYDRA_", "HYDI_", "I_MPI_"))
+
     def hidden_from_ranks(self) -> Sequence[str]:
         return ()
-
-    def hostfile(self, counts: Sequence[int]) -> str:
-        return "".join(f"{self.host_line(alias(n), k)}\n" for n, k in enumerate(counts) if k)
 
     def search_paths(self, environment: Environment) -> dict[str, str]:
         return search_paths(self.mpi.prefix, environment)

@@ -6,23 +6,25 @@ import re
 from collections.abc import Sequence
 
 from condor_mpi.model.layout import LauncherArguments
-from condor_mpi.mpi.adapter import Adapter, Environment
+from condor_mpi.mpi.adapter import Adapter, Environment, alias
 
 
 class Hydra(Adapter):
     rank_variable = "PMI_RANK"
 
-    def host_line(self, name: str, ranks: int) -> str:
-        return f"{name}:{ranks}"
+    def hostfile(self, given: LauncherArguments) -> str:
+        return "".join(f"{alias(node)}:{count}\n" for node, count in given.slots())
 
     def _own_words(self, given: LauncherArguments) -> list[str]:
         words = ["-launcher", "rsh", "-launcher-exec", given.agent]
         return [*words, "-localhost", self.place.address, "-f", given.hostfile]
 
     def command(self, given: LauncherArguments) -> list[str]:
-        # Without -genvnone, node 0's environment is laid over every other node's.
-        words = [self.mpi.launcher, *self._own_words(given), "-genvnone"]
-        return [*words, *given.extra, *given.segments("-wdir")]
+        words = [self.mpi.launcher, *self._own_words(given)]
+        words += ["-usize", str(given.room)] * ("-usize" not in given.extra)
+        # Else node 0's environment is laid over every other node's. With -genvnone, MPICH's daemon
+        # fails at the first spawn.
+        return [*words, *given.extra, *given.segments("-envnone", "-wdir")]
 
     def daemon_command(self, command: str) -> str:
         """Hydra's own connections know only IPv4, though its ranks' can use IPv6."""
@@ -56,7 +58,7 @@ class Hydra(Adapter):
 class IntelHydra(Hydra):
     def _own_words(self, given: LauncherArguments) -> list[str]:
         words = ["-bootstrap", "rsh", "-bootstrap-exec", given.agent]
-        words += ["-branch-count", str(len(given.counts) + 1), "-iface", self.place.interface]
+        words += ["-branch-count", str(len(given.hosts) + 1), "-iface", self.place.interface]
         return [*words, "-machinefile", given.hostfile]  # -f would ignore the counts
 
     def launcher_environment(self) -> dict[str, str]:

@@ -80,6 +80,8 @@ class WorkerPort:
         elif ranks := self.processes.launches.get(order.launch):
             if isinstance(order, messages.Written):
                 ranks.streams.credit(order.size)
+            elif isinstance(order, messages.Spawning):
+                ranks.admitted[order.ticket] = order.rank
             elif isinstance(order, messages.Dismiss):
                 ranks.dismiss_ended()
             else:
@@ -103,9 +105,13 @@ class WorkerPort:
         work = self._loop.in_thread(partial(self._on_threads[type(request)], *request))
         return (yield from self.processes.unwatched(request, work))
 
-    def _prepare(self, command: list[str], note_inputs: bool) -> requests.Prepared:
+    def _prepare(
+        self, programs: list[str], note_inputs: bool, folders: list[str]
+    ) -> requests.Prepared:
         self._files.check_keep_dir()
-        prepared = self._node.prepare(command)
+        prepared = self._node.prepare(programs, folders)
+        if (umask := self._node.limits.umask) is not None:
+            self._files.folder.usual_mode = 0o666 & ~umask
         if note_inputs:
             self._files.folder.note_inputs()
             for path in self._node.site.made_by_script:

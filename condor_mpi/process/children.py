@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.limits import UNLIMITED, Limits, parse_limits
 from condor_mpi.model.outcome import Usage
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.process import linux, procfs, threads
@@ -29,6 +30,7 @@ _RLIMIT_LOCKS = 10
 _MOST_LOCKS = min(resource.getrlimit(_RLIMIT_LOCKS)[1] % (1 << 64), 1 << 31)
 _FIRST_TAG = 1 << 30 if _MOST_LOCKS == 1 << 31 else 0
 _INHERITED_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
+_UNCHANGED = Limits()
 _MAYBE_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
@@ -38,6 +40,8 @@ class Command(NamedTuple):
     environment: Mapping[str, str]
     cwd: str = "/"
     cpus: Collection[int] = ()  # to which it is bound
+    limits: Limits = _UNCHANGED
+    stdin: str = ""  # a file to read, in place of descriptor 0
 
 
 class Reaped(NamedTuple):
@@ -52,6 +56,24 @@ def allow_many_files() -> int:
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (_INHERITED_FILES[1],) * 2)
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def inherited_limits() -> Limits:
+    """Those with which a rank starts, unless its command has others."""
+    own = parse_limits(procfs.read("self/limits"), procfs.umask())
+    return own.then(Limits([(resource.RLIMIT_NOFILE, *_INHERITED_FILES)]))
+
+
+def _set_limits(limits: Limits) -> None:
+    """They may come from another node, and no process can raise its hard limit."""
+    for number, *values in limits.resources:
+        most = resource.getrlimit(number)[1]
+        if most != UNLIMITED:
+            values = [most if value == UNLIMITED else min(value, most) for value in values]
+        if number != _RLIMIT_LOCKS:
+            resource.setrlimit(number, (values[0], values[1]))
+    if limits.umask is not None:
+        os.umask(limits.umask)
 
 
 def tag_of(pid: int) -> int | None:
@@ -108,6 +130,8 @@ def _prepare(command: Command, descriptors: Mapping[int, int], tag: int) -> None
     os.chdir(command.cwd)
     null = os.open(os.devnull, os.O_RDWR)
     wanted = {0: null, 1: null, 2: null, **descriptors}
+    if command.stdin:
+        wanted[0] = os.open(command.stdin, os.O_RDONLY)
     moved = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 10) for to, fd in wanted.items()}
     for to, fd in moved.items():
         os.dup2(fd, to)
@@ -123,6 +147,7 @@ def _prepare(command: Command, descriptors: Mapping[int, int], tag: int) -> None
         signal.signal(number, signal.SIG_DFL if tag else signal.SIG_IGN)
     linux.signal_when_parent_dies(signal.SIGKILL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _set_limits(command.limits)
 
 
 def _execute(path: str, argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
@@ -138,13 +163,17 @@ def _execute(path: str, argv: Sequence[str], env: Mapping[str, str]) -> NoReturn
 
 
 def capture(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str = "/", timeout: float = 60
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str = "/",
+    timeout: float = 60,
+    limits: Limits = _UNCHANGED,
 ) -> str:
     """What a short command prints on either stream. The main loop reaps it."""
     reader, writer = os.pipe()
     with open(reader, "rb", buffering=0) as pipe:
         try:
-            pid = spawn(Command(argv[0], argv, env, cwd), {1: writer, 2: writer})
+            pid = spawn(Command(argv[0], argv, env, cwd, (), limits), {1: writer, 2: writer})
         finally:
             os.close(writer)
         waiter, deadline, output = select.poll(), time.monotonic() + timeout, b""

@@ -26,14 +26,14 @@ def start_of(path: str, size: int) -> bytes:
 
 
 def refuse_launcher(word: str, options: RunOptions) -> None:
-    if word in ("mpirun", "mpiexec") and not (options.script or options.per_node):
+    if word in ("mpirun", "mpiexec", "srun") and not (options.script or options.per_node):
         raise UsageError(
             f"condor-mpi runs {word} itself.",
             next_step="leave it out, as in `-n 12 ./solver`, or add --script.",
         )
 
 
-def find_program(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
+def locate(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
     """`transferred` are the paths that inputs had before they were copied into `cwd`."""
     for source in map(os.path.normpath, transferred):
         if "/" in word and f"{os.path.normpath(word)}/".startswith(f"{source}/"):
@@ -43,7 +43,12 @@ def find_program(word: str, cwd: str, search_path: str, transferred: Collection[
                 break
     path = os.path.join(cwd, word.removeprefix("./"))
     if "/" not in word and not os.path.isfile(path):
-        path = which(word, search_path) or path
+        return which(word, search_path) or path
+    return path
+
+
+def find_program(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
+    path = locate(word, cwd, search_path, transferred)
     if not word or not os.path.exists(path):
         where = "" if "/" in word else " in the job's directory or on PATH"
         raise CondorMpiError(

@@ -11,6 +11,7 @@ from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.entries import PackedEntries
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.installation import Installation
+from condor_mpi.model.limits import Limits
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
 from condor_mpi.protocol import messages, requests
 
@@ -20,7 +21,7 @@ _TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *vars(messages).values(), *vars(requests).values(),
-        Deed, Installation, Entry, NodeUsage, Problem, RankEnd, Usage,
+        Deed, Installation, Entry, Limits, NodeUsage, Problem, RankEnd, Usage,
     )
     if isinstance(kind, type) and hasattr(kind, "_fields")
 } | {"PackedEntries": PackedEntries}  # fmt: skip

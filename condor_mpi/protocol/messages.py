@@ -7,6 +7,7 @@ from typing import Any
 
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.limits import Limits
 from condor_mpi.model.outcome import NodeUsage, RankEnd
 from condor_mpi.model.tuples import NamedTuple
 
@@ -29,6 +30,8 @@ class Hello(NamedTuple):
     address: str
     interface: str
     workdir: str
+    requested_cpus: int = 0
+    block: int = 0  # the queue block whose job ad the node has
 
 
 class Heartbeat(NamedTuple):
@@ -59,6 +62,22 @@ class Initializing(NamedTuple):
     """A rank has begun MPI_Init, and so waits for all the others."""
 
     launch: int
+
+
+class Spawning(NamedTuple):
+    """The MPI wants one more process here. The head replies with the number that it gets."""
+
+    launch: int
+    ticket: int
+    rank: int = 0
+
+
+class Exiting(NamedTuple):
+    """A Python rank has exited with this code, and waits in MPI_Finalize. 0 takes that back."""
+
+    launch: int
+    rank: int
+    code: int
 
 
 class RankEnded(NamedTuple):
@@ -146,6 +165,9 @@ class Program(NamedTuple):
     ranks: int
     environment: Mapping[str, str]
     cwd: str = "."
+    limits: Limits = Limits()
+    stdin: str = ""  # the file that rank 0 reads, if that rank is not on node 0
+    folders: Sequence[str] = ()  # to be made
 
 
 class Start(NamedTuple):
@@ -161,6 +183,7 @@ class Start(NamedTuple):
     window: int  # bytes of output that may be on their way
     watch_copies: bool = False  # the job's nodes do not all share one directory
     route_mpi_io: bool = False  # nor do those of this launch
+    spawner_dir: str = ""  # node 0's working directory, if the ranks may spawn processes
 
 
 class StartDaemon(NamedTuple):

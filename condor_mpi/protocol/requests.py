@@ -26,10 +26,11 @@ class InputChecksums(NamedTuple):
 
 
 class Prepare(NamedTuple):
-    """Run the setup scripts, and find the MPI and the program."""
+    """Run the setup scripts, and find the MPI and the programs that this node will run."""
 
-    command: Sequence[str]
+    programs: Sequence[str]
     note_inputs: bool  # so that the node can tell later which files are new
+    folders: Sequence[str] = ()  # to be made
 
 
 class Prepared(NamedTuple):
@@ -228,7 +229,10 @@ class ListToShare(NamedTuple):
 
     paths: Sequence[str]
     only_new: bool
+    peer: int = 0  # node 0 keeps a separate account for each node that it exchanges files with
 
 
 class NoteShared(NamedTuple):
     paths: Sequence[str]
+    peer: int = 0
+    as_listed: bool = False  # by the latest ListToShare, as a rank may have written more since

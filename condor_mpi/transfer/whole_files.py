@@ -32,6 +32,16 @@ def stat_or_none(files: FileSystem, path: str) -> Stat | None:
         return None
 
 
+def is_folder(files: FileSystem, path: str) -> bool:
+    """Follows a link. It raises only if the whole file system is out of reach."""
+    try:
+        return bool(files.stat(f"{path}/."))
+    except ConnectionError:
+        raise
+    except OSError:
+        return False
+
+
 def make_folder(files: FileSystem, path: str, mode: int = 0o777) -> bool:
     """Make a folder and those above it. Returns whether it is new."""
     missing, is_new = [path], False

@@ -84,7 +84,7 @@ def _software(words: list[str]) -> dict[str, Any]:
     only_mpi = RunOptions(mpi_prefix=options.mpi_prefix)
     node = preparation.Preparation(site, only_mpi, LOOPBACK, Scratch(site.scratch), os.environ)
     try:
-        node.prepare(["/bin/sh"])
+        node.prepare(["/bin/sh"], [])
         mpi = node.identify()
         facts.update(mpi=mpi.title, mpi_prefix=mpi.prefix)
     except CondorMpiError as error:

@@ -7,6 +7,7 @@ What HTCondor could not send is refused here, since it would restart the job ins
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -15,8 +16,10 @@ from typing import Callable
 
 from condor_mpi.access.follow.record import read_from
 from condor_mpi.batch import htcondor_inputs
+from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.errors import NOT_FOUND, UsageError
-from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.files.globs import has_wildcard
+from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS
 from condor_mpi.model.values import shown
 
 _OUTSIDE = ".condor-mpi-outside"
@@ -57,19 +60,43 @@ class Inputs:
         return sum(self._sizes.values())
 
     def add(self, name: str) -> None:
-        """Send a file, folder or URL that the user named."""
+        """Send a file, folder or URL that the user named, or all that a pattern matches."""
         if re.match(r"[A-Za-z][\w+.-]*://", name):
             self._claim(name, name.rpartition("/")[2])
+        elif has_wildcard(name) and not os.path.lexists(self._directory / name):
+            self._add_matches(name)
         elif not name or not os.path.exists(self._directory / name):
             raise UsageError(
                 f"the input {shown(name)} does not exist in {self._directory}.",
                 next_step="check its name. Nothing was queued.",
             )
         elif self._source(name) == ".":
-            for entry in sorted(set(os.listdir(self._directory)) - {RECORDS}):
+            for entry in sorted(set(os.listdir(self._directory)) - {RECORDS, *OF_A_SANDBOX}):
                 self.add(entry)
         else:
             self._send(name)
+
+    def _add_matches(self, pattern: str) -> None:
+        """As for a shell, a wildcard passes over hidden names."""
+        above = "" if os.path.isabs(pattern) else f"{self._directory}/"
+        if not (found := sorted(glob.glob(glob.escape(above) + pattern, recursive=True))):
+            raise UsageError(
+                f"nothing matches the input {shown(pattern)} in {self._directory}.",
+                next_step="check the pattern. Nothing was queued.",
+            )
+        for path in found:
+            self.add(path.removeprefix(above) or ".")
+
+    def add_named_in(self, script: JobScript) -> None:
+        """Send the programs here that a script runs, and the files that it hands to ranks."""
+        launches = script.launches()
+        for words in script.commands():
+            named = words[1:] if words in launches or words[0] in (".", "source") else words[:1]
+            for before, word in zip(("", *named), named):
+                word = word.rpartition("=")[2]
+                is_here = os.path.isfile(self._directory / word) and not os.path.isabs(word)
+                if is_here and ">" not in before and not self._source(word).startswith("/"):
+                    self._send(word)
 
     def localise(self, command: Sequence[str], may_appear: bool) -> list[str]:
         """Send what the command names, and return it as the nodes must spell it.

@@ -28,6 +28,7 @@ class Request(TypedDict, total=False):
     disk: str | None
     gpus: int | None
     inputs: Sequence[StrPath]
+    stdin: StrPath | None
     requirements: str | None
     name: str | None
     options: Sequence[str]

@@ -16,20 +16,24 @@ from condor_mpi.access.htcondor import condor_submit, slots
 from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.htcondor.site_options import site_options
 from condor_mpi.access.job import Job, StrPath
-from condor_mpi.access.submit import carried_mpi, job_size, submit_lines
+from condor_mpi.access.submit import carried_mpi, job_size, sbatch, submit_lines
 from condor_mpi.access.submit.job_inputs import Inputs, require_command, script_of
 from condor_mpi.access.submit.request import Request, check_types, run_options
+from condor_mpi.access.submit.stdin import OWN, Stdin
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor_inputs import UMASK
+from condor_mpi.batch.htcondor_inputs import DIRECTIVES, UMASK
 from condor_mpi.batch.site import USUAL_UMASK
 from condor_mpi.generator import bundle, privacy
 from condor_mpi.generator.replacing import replacing
+from condor_mpi.model.commands.job_script import JobScript
+from condor_mpi.model.commands.parts import Part, for_all, join_parts, split_parts
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.layout import plan_layout
-from condor_mpi.model.options import check_complete, resolve, split_command
-from condor_mpi.model.values import shown
+from condor_mpi.model.options import RunOptions, check_complete, resolve, split_command
+from condor_mpi.model.values import duration_in_words, shown
 from condor_mpi.model.version import VERSION
+from condor_mpi.node.prepare.reading import Reader
 from condor_mpi.process import procfs
 from condor_mpi.process.program import refuse_launcher
 
@@ -48,7 +52,6 @@ class Submission:
 
     def __init__(self, command: Sequence[StrPath], **request: Unpack[Request]) -> None:
         check_types(command, request)
-        self._request = request
         self.directory = Path(request.get("directory") or ".").resolve()
         if not self.directory.is_dir():
             raise UsageError(f"there is no directory {shown(str(self.directory))}.")
@@ -56,6 +59,10 @@ class Submission:
         words = [os.fspath(word) for word in command]
         if not words or not words[0]:
             raise UsageError("no program was given.", next_step="name it after the options.")
+        script, notes = self._driver_script(words, request), list[str]()
+        if script and "#SBATCH" in script.text:
+            request, notes = sbatch.with_directives(request, script)
+        self._request = request
         self.name = request.get("name") or _default_name(words)
         self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
         endings = {"output": "out", "error": "err", "log": "log"}
@@ -66,8 +73,19 @@ class Submission:
         options = resolve(split_command(self._words)[0])
         check_complete(options)
         self._policy = submit_lines.policy_lines(options, self._own)
-        self._take_inputs(words, may_appear=bool(options.setup))
-        refuse_launcher(self.command[0], options)
+        if options.mpmd:
+            raise UsageError(
+                "--mpmd is for a submit file with several queue blocks.",
+                next_step="write `-n 1 ./a : -n 3 ./b`.",
+            )
+        parts = split_parts(options, words)
+        for part in parts:
+            refuse_launcher(part.argv[0], options)
+        options = for_all(options, parts)
+        self._take_inputs(parts, script, may_appear=bool(options.setup))
+        self._take_stdin()
+        self.notes += notes
+        self.limits = _limits_in_words(self._words, options)
 
         pool = _our_slots()
         self.nodes, self.cpus = job_size.nodes_and_cpus(
@@ -75,11 +93,8 @@ class Submission:
         )
         layout = plan_layout([self.cpus] * self.nodes, options)
         self.ranks_per_node, self.threads_per_rank = list(layout.counts), layout.threads
-        if not (options.ranks or options.ranks_per_node or options.per_node):
-            # A static slot may have more CPUs than were asked for.
-            self._words += ["--ranks-per-node", str(layout.counts[0])]
         self.layout = layout.describe()
-        if options.script:
+        if options.script or script:
             self.layout = f"a script on node 0, whose mpirun can start {self.layout}"
         elif options.per_node:
             self.layout = self.layout.replace("ranks", "copies").replace("rank", "copy")
@@ -91,26 +106,48 @@ class Submission:
         self._public = bool(request.get("shared_fs")) and not privacy.secrets(
             (), self._words, self.directory / "wrapper"
         )
-        self._text("wrapper", "mpi.tar")  # refuses what cannot be expressed
+        self._text("wrapper", "mpi.tar", "stdin")  # refuses what cannot be expressed
 
-    def _take_inputs(self, words: list[str], may_appear: bool) -> None:
+    def _driver_script(self, words: Sequence[str], request: Request) -> JobScript | None:
+        """The script that will run once, by the same look that node 0 takes."""
+        options = resolve(split_command([*site_options(), *request.get("options", ())])[0])
+        if options.script is False or options.per_node or split_parts(options, words)[1:]:
+            return None
+        script = Reader(str(self.directory), "").script(words)
+        return script if script and (options.script or script.is_driver()) else None
+
+    def _take_stdin(self) -> None:
+        path = self._request.get("stdin")
+        if path and "input" in self._own:
+            raise UsageError("--stdin and an appended `input` exclude each other; drop one.")
+        if path and os.fspath(path) != OWN:
+            path = self.directory / path
+        self._stdin = Stdin(os.fspath(path)) if path else None
+        self.stdin_bytes = self._stdin.size if self._stdin else None
+
+    def _take_inputs(self, parts: list[Part], script: JobScript | None, may_appear: bool) -> None:
         inputs = Inputs(self.directory)
         for name in self._request.get("inputs", ()):
             inputs.add(os.fspath(name))
         if not self._request.get("shared_fs"):
-            words = inputs.localise(words, may_appear)
+            parts = [part._replace(argv=inputs.localise(part.argv, may_appear)) for part in parts]
+            if script:
+                inputs.add_named_in(script)
         elif inputs.sources:
             raise UsageError("with --shared-fs nothing is sent; drop --input.")
         elif not may_appear:
-            require_command(self.directory, words, is_on_the_nodes=os.path.isabs)
-        self.command = words
+            for part in parts:
+                require_command(self.directory, part.argv, is_on_the_nodes=os.path.isabs)
+        self.command = join_parts(parts)
         self.inputs, self.notes = inputs.sources, inputs.notes
         self._attributes = dict(inputs.attributes)
+        if script:
+            self._attributes[DIRECTIVES] = "true"
         if (umask := procfs.umask()) != USUAL_UMASK:
             self._attributes[UMASK] = str(umask)
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 
-    def _text(self, wrapper: str, archive: str, inbox: Path | None = None) -> str:
+    def _text(self, wrapper: str, archive: str, stdin: str, inbox: Path | None = None) -> str:
         request, own = self._request, dict(self._own)
         wanted = [request.get("requirements"), submit_lines.take(own, "requirements")]
         clauses = [" ".join(clause.splitlines()) for clause in wanted if clause]
@@ -136,6 +173,7 @@ class Submission:
         files = {
             "should_transfer_files": "NO" if request.get("shared_fs") else "YES",
             "transfer_input_files": submit_text.quote_files(sources),
+            "input": stdin if self._stdin else "",
             "preserve_relative_paths": "true" if sources else "",
             **{f"MY.{name}": text for name, text in attributes.items()},
         }
@@ -156,7 +194,7 @@ class Submission:
         Without `force`, files of those names that hold something else are not replaced.
         """
         wrapper, archive = f"{self._stem}.wrapper", self._stem + carried_mpi.SUFFIX
-        text = self._text(wrapper, archive)
+        text = self._text(wrapper, archive, stdin := f"{self._stem}.stdin")
         contents = {f"{self._stem}.sub": os.fsencode(text), wrapper: self._wrapper}
         for name, data in contents.items():
             path = self.directory / name
@@ -168,6 +206,8 @@ class Submission:
             self._save(name, data)
         if self._mpi:
             self._save(archive, self._mpi.pack)
+        if self._stdin:
+            self._save(stdin, self._stdin.write_to)
         with suppress(ScheddError):  # the files may be meant for another machine
             if misfit := self._misfit(text):
                 self.notes.append(f"this job could not run here: {misfit}")
@@ -183,8 +223,13 @@ class Submission:
             self._save(wrapper, self._wrapper)
         if self._mpi and not (self.directory / archive).exists():
             self._save(archive, self._mpi.pack)
+        stdin = self._stored(self._stdin.digest, ".stdin") if self._stdin else ""
+        if self._stdin and not (self.directory / stdin).exists():
+            self._save(stdin, self._stdin.write_to)
         inbox = None if self._request.get("shared_fs") else companion.inbox()
-        text = self._text(wrapper, archive, inbox)
+        # With preserve_relative_paths, HTCondor finds its `input` only by a whole path.
+        whole = submit_text.quote_value("the directory", str(self.directory / stdin))
+        text = self._text(wrapper, archive, whole, inbox)
         if misfit := self._misfit(text, ask_pool=not force):
             raise NeverFitsError(
                 f"this job can never run here: {misfit.text}\n"
@@ -228,6 +273,8 @@ class Submission:
     def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:
         """The submit file need not be private, as it says no more than the job's ad does."""
         modes = {".sub": 0o666, ".wrapper": 0o777 if self._public else 0o700}
+        if self._request.get("shared_fs") and self._stdin and self._stdin.is_public:
+            modes[".stdin"] = 0o666
         mode = modes.get(os.path.splitext(name)[1], 0o600)
         with replacing(self.directory / name, mode) as file:
             file.write(data) if isinstance(data, bytes) else data(file)
@@ -238,6 +285,18 @@ def stream_file(plan: Submission, name: str, job: str) -> str:
     pattern = plan._own[name].value if name in plan._own else plan._streams[name]
     pattern = re.sub(r"(?i)\$\((node|process|procid)\)", "0", pattern)
     return re.sub(r"(?i)\$\(cluster(id)?\)", job.partition(".")[0], pattern)
+
+
+def _limits_in_words(words: Sequence[str], options: RunOptions) -> list[str]:
+    """Slurm reads a bare number as minutes, so a user may have meant another time."""
+    limits = []
+    for option, text in {one.option.name: one for one in split_command(words)[0]}.values():
+        if option.value == "TIME" and (seconds := getattr(options, option.field)):
+            bare = str(text).strip().isdecimal()
+            hint = f" (for minutes, as in Slurm, write {str(text).strip()}m)" * bare
+            if bare or option.name == "--time-limit":
+                limits.append(f"{option.name} is {duration_in_words(seconds)}{hint}")
+    return limits
 
 
 def _default_name(command: Sequence[str]) -> str:
@@ -258,6 +317,7 @@ def submit(command: Sequence[StrPath], *, force: bool = False, **request: Unpack
 
     The program and every argument that names a local file travel with the job. The keywords are
     the options of `condor-mpi submit`; `options` is a list of run options, as they are typed.
+    The job's standard input is the file `stdin`, or else empty.
     Raises `UsageError`, its subclass `NeverFitsError`, or `ScheddError`.
     """
     return Submission(command, **request).queue(force)

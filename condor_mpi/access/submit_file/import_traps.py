@@ -84,7 +84,8 @@ TRAPS = (
     Trap("job_max_vacate_time|kill_sig_timeout", "", "parallel jobs get the site's "
          "KILLING_TIMEOUT, whatever this says; `condor-mpi stop --grace TIME` has no such limit."),
     Trap("queue", r"^(?!1?$)", "in the parallel universe this makes one job with more nodes, not "
-         "several jobs. Run condor_submit once for each job."),
+         "several jobs. The wrapper refuses it if the arguments differ. Run condor_submit once for "
+         "each job."),
 )
 SLURM_WORDS = (
     _slurm("nodes", "use machine_count"),

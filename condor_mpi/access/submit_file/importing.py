@@ -9,11 +9,10 @@ import os
 import re
 import textwrap
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from condor_mpi.access.submit_file import submit_text
+from condor_mpi.access.submit_file import import_arguments, submit_text
 from condor_mpi.access.submit_file.import_traps import SLURM_WORDS, TRAPS
 from condor_mpi.access.submit_file.syntax import QUEUE, Statement, expand, statements
 from condor_mpi.model.ads import split_list
@@ -89,13 +88,13 @@ class _Conversion:
         self._omissions()
         return self._assemble()
 
-    def _executable(self) -> str | None:
+    def _executable(self) -> tuple[str, str] | None:
         """Returns the old script's name and what can be read of it; None if it is ours already."""
         name = submit_text.quote_value("--wrapper", self._wrapper)
-        script: str | None = None
+        script = None
         for one in self._with("executable"):
             path = self._value(one)
-            text = self._read_script(path)
+            text = import_arguments.read(os.path.join(os.path.dirname(self._source), path))
             if one.value == name or "made by condor-mpi" in text[:200]:
                 continue
             known = re.search(_KNOWN_NAME, os.path.basename(path)) or re.search(_KNOWN_TEXT, text)
@@ -106,7 +105,7 @@ class _Conversion:
                     "if it is one, add --replace. If it is your own program, put it first "
                     "in `arguments` and in `transfer_input_files`, then add --replace.",
                 )
-            script = f"{os.path.basename(path)}\n{text}"
+            script = os.path.basename(path), text
             self._note(one, "the wrapper takes the script's place.", f"executable = {name}")
             if own := re.findall(r"(?m)^\s*((?:module|source|conda|spack) .*\S)", text):
                 self._note(one, f"put the script's `{some(own, 3)}` in a file for --setup FILE.")
@@ -116,14 +115,6 @@ class _Conversion:
             note = "there was no executable; do not name the old script with -append any more."
             self._added.append((note, {"executable": name}))
         return script
-
-    def _read_script(self, path: str) -> str:
-        found = os.path.join(os.path.dirname(self._source), path)
-        with suppress(OSError):
-            if os.path.isfile(found):
-                with open(found, encoding="utf-8", errors="replace") as file:
-                    return file.read(1 << 16)
-        return ""
 
     def _traps(self) -> None:
         used = set(re.findall(r"\$\w*\(([\w.]+)", self._text.lower()))
@@ -176,7 +167,7 @@ class _Conversion:
                     "Name what the job needs in its place.",
                 )
 
-    def _arguments(self, one: Statement, script: str | None) -> None:
+    def _arguments(self, one: Statement, script: tuple[str, str] | None) -> None:
         value = self._value(one)
         # Enough for options and a program's name; the line itself is not taken apart.
         words = [word.strip("'") for word in value.strip('"').split()]
@@ -192,12 +183,15 @@ class _Conversion:
         if not command:
             raise self._refusal(one, "No program is named.", "name it first in `arguments`.")
         names = {option.name for option, _ in given}
+        job = self._old_job(*script or ("", ""))
+        if lacking := import_arguments.unsent(job, command[0]):
+            self._note(one, lacking)
         if script is None or names & {"--script", *_LAYOUT}:
             return
-        if re.fullmatch(r"mpi(run|exec)(\.\w+)?", os.path.basename(command[0])):
-            options, note = "--script", "with --script, mpirun starts ranks on the job's nodes."
-        else:
-            options, note = self._layout(script)
+        try:
+            options, note = import_arguments.options_for(job, command)
+        except UsageError as error:
+            raise self._refusal(one, error.message, error.next_step) from None
         quote = '"' if one.value.startswith('"') else ""
         if options and value.startswith('"') and not quote:
             self._note(one, f"start the arguments with {options}: {note}")
@@ -205,22 +199,18 @@ class _Conversion:
             line = f"{one.spelled} = {quote}{options} {one.value[len(quote) :]}"
             self._note(one, note, line if options else None)
 
-    def _layout(self, script: str) -> tuple[str, str]:
-        """The options that start as many ranks as the old script did, even in a larger slot."""
-        if re.match(r"(?i).*mp[12]script", script):
-            note = "the script ran one rank per node; without this option each CPU gets one."
-            return "--ranks-per-node 1", note
+    def _old_job(self, name: str, text: str) -> import_arguments.OldJob:
+        values = {key: expand(value, self._macros) for key, value in self._macros.items()}
         requests = self._with("request_cpus")
         cpus = requests[-1].value if requests else "1"
         several = len(self._queues) > 1 and len({one.value for one in requests}) > 1
         late = bool(requests and self._queues and requests[0].number > self._queues[0].number)
         if several or late or not re.fullmatch(r"\d+|\$\([\w.]+\)", cpus):
-            return "", "each CPU of each slot gets one rank."
-        if re.search(r"(?m)^USE_OPENMP=true", script):
-            note = "as with USE_OPENMP=true, each node runs one rank with a thread per CPU."
-            return f"--ranks-per-node 1 --threads-per-rank {cpus}", note
-        note = "as before, one rank per requested CPU; without this option, per CPU of the slot."
-        return f"--ranks-per-node {cpus}", note
+            cpus = ""
+        elif not values.get("request_cpus", "1").strip("0"):  # HTCondor gives it a CPU all the same
+            cpus = "1"
+        folder = os.path.join(os.path.dirname(self._source), values.get("initialdir", ""))
+        return import_arguments.OldJob(name, text, folder or ".", values, cpus, len(self._queues))
 
     def _repeats(self) -> None:
         seen: dict[str, Statement] = {}
@@ -232,7 +222,11 @@ class _Conversion:
                     self._note(seen[one.key], "this has no effect: the key is given again below.")
                 seen[one.key] = one
         for one in self._queues[1:]:
-            self._note(one, "all queue statements together make one job, and one MPI world.")
+            self._note(
+                one,
+                "all queue statements together make one job, and one MPI world. If their arguments "
+                "differ, add --mpmd or submit each by itself. DAGMan may read only the first.",
+            )
 
     def _omissions(self) -> None:
         if "universe" not in self._macros:

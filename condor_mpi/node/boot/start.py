@@ -26,7 +26,8 @@ def start(origin: Origin, words: Sequence[str], environment: Mapping[str, str]) 
             Supervisor(htcondor, environment, origin, None).run(words)
         site = _direct(environment)
         site.begin()
-        site.cpus, site.chosen_variables = htcondor.cpus, htcondor.chosen_variables
+        site.cpus, site.requested_cpus = htcondor.cpus, htcondor.requested_cpus
+        site.chosen_variables = htcondor.chosen_variables
         site.stop_signals = htcondor.stop_signals
     elif words[:1] == ["--worker"]:
         site, words = _join(words[1:], environment)

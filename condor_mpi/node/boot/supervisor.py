@@ -205,7 +205,8 @@ class Supervisor:
         site, net = self._site, self._network
         return messages.Hello(
             site.node, site.host, site.slot, site.cpus, site.memory_bytes, site.in_place,
-            site.rules.reserved, net.address, net.interface, site.workdir,
+            site.rules.reserved, net.address, net.interface, site.workdir, site.requested_cpus,
+            site.block,
         )  # fmt: skip
 
     def _follow(self) -> Task[None]:
@@ -225,6 +226,7 @@ class Supervisor:
         to_head.send(self._hello())
 
     def _lead(self, command: Sequence[str], refusal: CondorMpiError | None) -> Task[None]:
+        from condor_mpi.node.head.job_facts import find_facts
         from condor_mpi.node.head.port import HeadPort
         from condor_mpi.node.head.store import open_attempt
 
@@ -234,23 +236,26 @@ class Supervisor:
         try:
             listener = sockets.bind(address, options.port_range)
             spill_folder = yield from loop.in_thread(lambda: self._scratch.subfolder("record"))
-            if options.script:
+            facts, warnings, unclear = yield from loop.in_thread(
+                lambda: find_facts(site, options, command, ledger, self._environment)
+            )
+            if facts.options.script:
                 from condor_mpi.node.script.server import ScriptServer, write_commands
 
                 calls = yield from loop.in_thread(lambda: write_commands(self._scratch))
         except OSError as error:
             raise CondorMpiError(f"the node cannot start: {error}.") from error
-        port = HeadPort(site, options, command, ledger, loop, address, spill_folder)
+        port = HeadPort(site, facts, loop, address, spill_folder)
         worker, own = self._make_worker(
             ledger.attempt, lambda sent: loop.post(lambda: port.receive(0, sent))
         )
         port.attach(worker.received, own.processes)
         self._disconnect = port.dismiss_nodes
-        if options.script:
+        if facts.options.script:
             ScriptServer(loop, calls, port, own.processes, own.commands)
-        for warning in site.warnings:
+        for warning in warnings:
             port.say(warning)
-        if refusal:
+        if refusal := refusal or unclear:
             port.head.attempt.refuse(refusal)
         elif site.nodes > 1:
             port.invite(listener)

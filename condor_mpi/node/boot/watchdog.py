@@ -79,7 +79,7 @@ def _start(site: Direct, workers: Mapping[int, Sequence[str]]) -> dict[int, int]
 def _report(site: Direct, node: int, problem: Problem) -> None:
     """Of no effect once that node has joined, or has spoken for itself."""
     with suppress(OSError):
-        if rendezvous.absentees(site).get(node, (None, None))[1] is None:
+        if rendezvous.absentees(site, [node]).get(node, (None, None))[1] is None:
             rendezvous.leave_note(site, node, problem, OUR_FAILURE)
 
 

@@ -42,7 +42,12 @@ class CommandInbox:
                         self._loop.tasks.start(self._obey(command))
 
     def _look_for_absentees(self) -> Task[None]:
-        absentees = yield from self._loop.in_thread(lambda: rendezvous.absentees(self._site))
+        missing = set(range(self._site.nodes)).difference(self._head.attempt.nodes.members)
+        if (yield from self._loop.in_thread(self._site.is_sending_input)):
+            self._head.input_under_way()
+        absentees = yield from self._loop.in_thread(
+            lambda: rendezvous.absentees(self._site, missing)
+        )
         for node, news in absentees.items():
             self._head.absent(node, *news)
         if self._site.back_in_touch_for() > self._head.attempt.options.node_timeout:

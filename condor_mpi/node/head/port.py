@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Callable
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
 from condor_mpi.model.errors import Problem
-from condor_mpi.model.files.ledger import Ledger
-from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.layout import LauncherArguments
-from condor_mpi.model.options import RunOptions
 from condor_mpi.model.version import VERSION
 from condor_mpi.node.boot.leaving import end_loop, message_bytes
 from condor_mpi.node.head.command_inbox import CommandInbox
@@ -37,13 +33,12 @@ class HeadPort:
     def __init__(
         self,
         site: Site,
-        options: RunOptions,
-        command: Sequence[str],
-        ledger: Ledger,
+        facts: Facts,
         loop: Loop,
         address: str,
         spill_folder: str,
     ) -> None:
+        options, command, ledger = facts.options, facts.command, facts.ledger
         self._site, self._options, self._loop, self._address = site, options, loop, address
         self.store = Store(site, ledger.attempt, spill_folder, loop.post)
         self.record, self.in_thread = self.store.record, loop.in_thread
@@ -54,6 +49,7 @@ class HeadPort:
         self._listener: link.Listener | None = None
         self.job_output = JobOutput(loop, {1: 1, 2: 2}, options.label, self.written, self._copy)
         self.launch_outputs: dict[int, JobOutput] = {}  # of the launches that a script has started
+        names = [one.partition("=")[0] for one in options.env]
         self.record(
             "attempt",
             job=site.job,
@@ -62,13 +58,11 @@ class HeadPort:
             completions=ledger.completions,
             version=VERSION,
             command=command,
-            options={**options._asdict(), "env": [one.partition("=")[0] for one in options.env]},
+            options={**options._asdict(), "script": bool(options.script), "env": names},
             nodes=site.nodes,
             slots=site.slots(),
             spool=site.spool.folder,
         )
-        paths = RecordPaths(site.job)
-        facts = Facts(options, command, site.nodes, site.slots(), ledger, site.rules, paths)
         self.head = Head(facts, self, loop.tasks)
         loop.tasks.start(CommandInbox(site, loop, self.head).watch())
 

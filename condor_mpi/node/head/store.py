@@ -76,6 +76,9 @@ class Store:
             self._job_dir, self._site.spool.ledger, encode_line(event, **fields)
         )
 
+    def folders_among(self, paths: Sequence[str]) -> list[str]:
+        return [path for path in paths if whole_files.is_folder(self._job_dir, path)]
+
     def close_meeting(self, exit_code: int) -> None:
         rendezvous.close(self._site, exit_code)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import socket
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from condor_mpi.batch.site import Site
@@ -30,6 +31,10 @@ _LOOK_FOR_ENDS_EVERY = 3
 STRANDED = Problem(
     "contact with the access point broke before the nodes had met, as when its schedd crashes, "
     "and did not come back.",
+    "submit the job again; nothing had run yet.",
+)
+_EVICTED = Problem(
+    "the job was evicted from its slot before the wrapper had checked in.",
     "submit the job again; nothing had run yet.",
 )
 
@@ -61,10 +66,14 @@ def leave_note(site: Site, node: int, problem: Problem, exit_code: int | None) -
     whole_files.append_line(site.job_dir, site.spool.notes(site.meeting), line)
 
 
-def absentees(site: Site, from_log: bool = True) -> dict[int, tuple[Problem, int | None]]:
+def absentees(
+    site: Site, missing: Collection[int], ask_system: bool = True
+) -> dict[int, tuple[Problem, int | None]]:
     """What is known of the nodes that could not join, each with an exit code if it has ended."""
     news: dict[int, tuple[Problem, int | None]] = {}
-    for node, how in site.ended_nodes().items() if from_log else ():
+    for node in site.evicted_nodes(missing) if ask_system else ():
+        news[node] = _EVICTED, OUR_FAILURE
+    for node, how in site.ended_nodes().items() if ask_system else ():
         problem = Problem(
             f"the wrapper ended before it had checked in: {how}.",
             "read that node's own `error` file, which needs $(Node) in its name. "
@@ -94,7 +103,7 @@ def _check_node_0(site: Site) -> None:
     """
     scout = (site.nodes - 1 - site.node) % -(-site.nodes // _MOST_SCOUTS) == 0
     whole_files.make_folder(site.job_dir, site.spool.folder, 0o700)  # for node 0's note
-    if news := absentees(site, from_log=scout).get(0):
+    if news := absentees(site, [0], ask_system=scout).get(0):
         if scout:
             with suppress(OSError):
                 leave_note(site, 0, *news)
@@ -109,7 +118,8 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
     shortest = max(_FIRST_PAUSE, site.nodes / _MOST_POLLS)
     waited, pause, look_at, said = 0.0, shortest, float(_LOOK_FOR_ENDS_EVERY), ""
     timeout, trouble, in_touch_at = options.rendezvous_timeout, "node 0 has not started", 0.0
-    while waited < timeout:
+    give_up_at, extend_at = timeout, timeout / 10
+    while waited < give_up_at:
         began, contact = time.monotonic(), None
         try:
             contact = read_contact(
@@ -122,6 +132,9 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
             if waited > look_at:
                 look_at = waited + max(_LOOK_FOR_ENDS_EVERY, 3 * shortest) + int(waited / 10)
                 _check_node_0(site)
+            if waited > extend_at:
+                extend_at = waited + timeout / 10
+                give_up_at = waited + timeout if site.is_sending_input() else give_up_at
         except OSError as error:
             if isinstance(error, ShadowGone) and waited - in_touch_at > options.node_timeout:
                 raise CondorMpiError(STRANDED.text, next_step=STRANDED.next_step) from error

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import INTEL_MPI, OPEN_MPI, Installation
+from condor_mpi.model.limits import Limits
 from condor_mpi.model.options import RunOptions
 from condor_mpi.mpi import detect
 from condor_mpi.mpi.adapter import search_paths
@@ -36,16 +38,21 @@ class Preparation:
         self._setups = setups  # scripts that the wrapper carries
         self.environment = dict(environment)  # the job's, and then what the setup scripts left
         self.chosen_variables = set(site.chosen_variables)
+        self.limits = Limits()  # that the setup scripts have changed
         self.mpirun = ""
 
-    def prepare(self, command: Sequence[str]) -> Prepared:
+    def prepare(self, programs: Sequence[str], folders: Sequence[str]) -> Prepared:
         site, options, job = self.site, self.options, self.environment
-        refuse_launcher(command[0], options)
+        for program in programs:
+            refuse_launcher(program, options)
+        for folder in folders:
+            with suppress(OSError):  # then the program says what it lacks
+                os.makedirs(os.path.join(site.workdir, folder))
         printed = fingerprint = ""
         if self._setups or options.setup:
             from condor_mpi.node.prepare.setup import run_setup
 
-            printed = run_setup(
+            printed, self.limits = run_setup(
                 self._setups, options, site.workdir, self.scratch, job, self.chosen_variables
             )
         environment = {**job, **options.variables}
@@ -57,9 +64,9 @@ class Preparation:
         mpi = self.identify() if site.node == 0 and self.mpirun else None
         if mpi and mpi.family in (OPEN_MPI, INTEL_MPI) and ":" in self.network.address:
             _check_has_ipv4(self.network.interface, mpi)
-        if site.node == 0 or not options.script:
+        for program in programs:
             find_program(
-                command[0], site.workdir, environment.get("PATH", os.defpath), site.transferred
+                program, site.workdir, environment.get("PATH", os.defpath), site.transferred
             )
         return Prepared(fingerprint, mpi, printed)
 

@@ -1,4 +1,4 @@
-"""Make an uncaught exception in an mpi4py program end the job.
+"""Make an uncaught exception, or an exit with an error code, in an mpi4py program end the job.
 
 Otherwise that rank waits in MPI_Finalize for the others, which wait for it.
 """
@@ -11,6 +11,7 @@ import threading
 from collections.abc import Sequence
 from itertools import takewhile
 
+from condor_mpi.model.commands import SHELLS
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.program import start_of, which
 
@@ -18,7 +19,6 @@ _INTERPRETER = re.compile(r"(python|pypy)[\d.]*[dmt]?")
 _IGNORES_HOOK = re.compile(r"-[bBdiOPqsuvx]*[EIS]")
 _MENTION = re.compile(rb"python|mpi4py|\.py\b")
 _WRITING = threading.Lock()  # the ranks' commands are worked out side by side
-_SHELLS = {"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh"}
 
 # Any Python that a rank starts will run this, however old.
 _SITECUSTOMIZE = """\
@@ -39,6 +39,52 @@ def excepthook(kind, error, trace):
         set_status(130 if kind is KeyboardInterrupt else 1)
 
 
+def exiting(code):
+    # The other ranks may still be at work, so the node is told, and nothing is aborted.
+    mpi = sys.modules.get("mpi4py.MPI")
+    code = code & 255 if isinstance(code, int) else int(code is not None)
+    if code and inbox and mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        descriptor = os.open(inbox, os.O_WRONLY | os.O_NONBLOCK)
+        os.write(descriptor, ("exit-%d %s %d\\n" % (code, rank, os.getpid())).encode())
+
+
+def get_code(error):
+    # Python has no hook for SystemExit. But it reads the code when no frame is left.
+    code = member.__get__(error)
+    if not sys._getframe().f_back:
+        try:
+            exiting(code)
+        except Exception:
+            pass
+    return code
+
+
+def exit(status=None):
+    # The built-in one may raise no exception object, whose code could be read.
+    raise SystemExit(status)
+
+
+inbox, rank = os.environ.pop("CONDOR_MPI_INBOX", ""), os.environ.get("CONDOR_MPI_RANK")
+if inbox and sys.version_info[0] > 2 and sys.implementation.name == "cpython":
+    import gc
+
+    [members], member = gc.get_referents(vars(SystemExit)), SystemExit.code
+    members["code"] = property(get_code, member.__set__)
+    sys.exit = exit
+
+def run_path(path, *given, **named):
+    # MPIPoolExecutor names the main script by its path on the manager's node.
+    if isinstance(path, str) and path.startswith(theirs + "/"):
+        path = own + path[len(theirs) :]
+    return earlier_run_path(path, *given, **named)
+
+
+theirs, _, own = os.environ.pop("CONDOR_MPI_DIRECTORIES", "").partition("\\n")
+if theirs != own:
+    import runpy
+
+    earlier_run_path, runpy.run_path = runpy.run_path, run_path
+
 try:
     import sitecustomize  # the one that this file hides
 except ImportError:
@@ -49,7 +95,9 @@ finally:
 """
 
 
-def add_hook(scratch: Scratch, argv: Sequence[str], cwd: str, environment: dict[str, str]) -> None:
+def add_hook(
+    scratch: Scratch, argv: Sequence[str], cwd: str, environment: dict[str, str], inbox: str
+) -> None:
     """Only for a command that leads to Python: any other keeps the job's PYTHONPATH untouched."""
     if not _leads_to_python(argv, cwd, environment.get("PATH", os.defpath)):
         return
@@ -59,7 +107,7 @@ def add_hook(scratch: Scratch, argv: Sequence[str], cwd: str, environment: dict[
             with open(path, "w", encoding="ascii") as file:
                 file.write(_SITECUSTOMIZE)
     # An empty entry would mean the current directory, so an empty value is marked by a second copy.
-    given = environment.get("PYTHONPATH")
+    given, environment["CONDOR_MPI_INBOX"] = environment.get("PYTHONPATH"), inbox
     environment["PYTHONPATH"] = folder if given is None else f"{folder}:{given or folder}"
 
 
@@ -77,5 +125,5 @@ def _leads_to_python(argv: Sequence[str], cwd: str, search: str) -> bool:
         is_script = after_shell or name.endswith((".py", ".sh")) or start_of(path, 2) == b"#!"
         if is_script and b"\0" not in (text := start_of(path, 1 << 16)) and _MENTION.search(text):
             return True
-        after_shell |= name in _SHELLS
+        after_shell |= name in SHELLS
     return False

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Callable
 
 from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
+from condor_mpi.model.installation import OPEN_MPI
 from condor_mpi.model.values import shown
-from condor_mpi.mpi import containers, detect, mpi_io
+from condor_mpi.mpi import containers, detect, mpi_io, spawn
 from condor_mpi.mpi.adapter import Adapter, Place
 from condor_mpi.node.net import interfaces
 from condor_mpi.node.prepare import python_hook
@@ -43,7 +45,7 @@ class RankCommands:
     def binding(self, start: Start) -> Sequence[Sequence[int]]:
         """Another job may have the rest of a shared host, and we cannot know on which cores."""
         bind, alone = self.node.options.bind, self.node.site.whole_host and not start.origin
-        if start.threads and (bind == "core" or (bind == "auto" and alone)):
+        if start.ranks and start.threads and (bind == "core" or (bind == "auto" and alone)):
             return cores.share_out(cores.physical_cores(), len(start.ranks), start.threads)
         return [()] * len(start.ranks)
 
@@ -54,8 +56,10 @@ class RankCommands:
         adapter: Adapter | None,
         from_launcher: Mapping[str, str],
         from_proxy: Mapping[str, str],
+        inbox: str,
     ) -> Command:
-        node, (argv, _, given, cwd) = self.node, _program(start, rank, self.node.site.workdir)
+        node, program = self.node, _program(start, rank, self.node.site.workdir)
+        argv, given, cwd = program.argv, program.environment, program.cwd
         environment = rank_environment(
             node, self._attempt, start, rank, adapter, from_launcher, {**given, **from_proxy}
         )
@@ -75,14 +79,45 @@ class RankCommands:
             except OSError as error:
                 why = f"its directory {shown(cwd)} cannot be made ({error.strerror})"
                 raise CondorMpiError(why, CANNOT_RUN) from error
+        for folder in program.folders:
+            with suppress(OSError):  # then the program says what it lacks
+                os.makedirs(folder)
         path = find_program(
             argv[0], cwd, environment.get("PATH", os.defpath), node.site.transferred
         )
         if adapter:
-            python_hook.add_hook(node.scratch, [path, *argv[1:]], cwd, environment)
+            python_hook.add_hook(node.scratch, [path, *argv[1:]], cwd, environment, inbox)
+            if rank >= sum(program.ranks for program in start.programs):
+                environment["CONDOR_MPI_DIRECTORIES"] = f"{start.spawner_dir}\n{node.site.workdir}"
         # A program finds its own files through argv[0], which must lead to it from here.
         found_by_name = "/" not in argv[0] and not path.startswith(f"{cwd}/")
-        return Command(path, argv if found_by_name else [path, *argv[1:]], environment, cwd)
+        argv, limits = (
+            argv if found_by_name else [path, *argv[1:]],
+            node.limits.then(program.limits),
+        )
+        stdin = os.path.join(node.site.workdir, program.stdin) if program.stdin and not rank else ""
+        return Command(path, argv, environment, cwd, (), limits, stdin)
+
+    def spawned(self, start: Start, rank: int, words: Sequence[str], cwd: str) -> Start:
+        """A spawned process as a launch of its own. `words` and `cwd` are those of its shim."""
+        workdir, like = self.node.site.workdir, start.programs[0]
+        argv = [spawn.without_alias(word, workdir) for word in words]
+        if start.family != OPEN_MPI:
+            *arguments, program, folder = argv
+            argv, cwd = [program, *arguments], os.path.join(like.cwd, folder)
+        size = sum(program.ranks for program in start.programs)
+        own = like._replace(argv=argv, ranks=size, cwd=cwd, stdin="")
+        return start._replace(ranks=[rank], programs=[own])
+
+    def mpi_program(self, command: Command) -> str:
+        from condor_mpi.node.prepare.reading import Reader
+
+        search_path = command.environment.get("PATH", os.defpath)
+        return (
+            Reader(command.cwd, search_path)
+            .mpi_program(command.argv)
+            .replace(f"{command.cwd}/", "")
+        )
 
 
 def program_of(start: Start, rank: int) -> Program:
@@ -102,4 +137,5 @@ def _program(start: Start, rank: int, workdir: str) -> Program:
     program = program_of(start, rank)
     environment = {name: local(value) for name, value in program.environment.items()}
     cwd = os.path.normpath(os.path.join(workdir, local(program.cwd)))
-    return Program([local(word) for word in program.argv], program.ranks, environment, cwd)
+    argv, folders = (list(map(local, words)) for words in (program.argv, program.folders))
+    return program._replace(argv=argv, environment=environment, cwd=cwd, folders=folders)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from condor_mpi.model.variables import GPU_VARIABLES, THREAD_VARIABLES
+from condor_mpi.model.variables import GPU_VARIABLES, SRUN_VARIABLES, THREAD_VARIABLES
 from condor_mpi.mpi.adapter import Adapter, search_paths
 from condor_mpi.mpi.detect import locate
 from condor_mpi.node.prepare.preparation import Preparation
@@ -30,7 +30,7 @@ def rank_environment(
         if adapter.needs_home and "HOME" not in environment:
             environment["HOME"] = node.scratch.subfolder("home")
     if rank == DRIVER:
-        environment.update(_for_script(node, environment))
+        environment.update({**_for_script(node, environment), **from_program})
     # A script starts with the ranks' settings, so that we can tell when it changes one.
     if threads := (options.threads_per_rank or 1) if rank == DRIVER else start.threads:
         chosen = set() if options.threads_per_rank else set(node.chosen_variables)
@@ -51,6 +51,9 @@ def rank_environment(
             CONDOR_MPI_LOCAL_RANK=str(local_rank),
             CONDOR_MPI_LOCAL_SIZE=str(len(start.ranks)),
         )
+        if "SLURM_PROCID" in from_program:  # under srun
+            environment.update(zip(SRUN_VARIABLES, map(str, (rank, local_rank, site.node))))
+            environment["SLURM_NTASKS"] = environment["CONDOR_MPI_SIZE"]
     if options.per_node:
         environment.update(from_program, NODE_RANK=str(site.node))
         # Left alone, gloo goes by the host's name and NCCL by the first interface.
@@ -66,6 +69,6 @@ def _for_script(node: Preparation, environment: Mapping[str, str]) -> dict[str, 
         node.scratch.subfolder("commands"),
     )
     paths["PATH"] = f"{commands}:{paths.get('PATH') or environment.get('PATH', os.defpath)}"
-    for name in ("mpirun", "mpiexec"):
+    for name in ("mpirun", "mpiexec", "srun"):
         paths[f"BASH_FUNC_{name}%%"] = f'() {{ "$CONDOR_MPI_COMMANDS/{name}" "$@"; }}'
     return {**paths, "CONDOR_MPI_COMMANDS": commands}

@@ -1,4 +1,4 @@
-"""Source the --setup scripts with bash, and take the environment that they leave."""
+"""Source the --setup scripts with bash, and take the environment and the limits that they leave."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import shlex
 from collections.abc import Sequence
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.limits import Limits, parse_limits
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import format_duration, shown
 from condor_mpi.model.variables import SHELL_VARIABLES, THREAD_VARIABLES
 from condor_mpi.node.scratch import Scratch
-from condor_mpi.process.children import capture
+from condor_mpi.process.children import capture, inherited_limits
 from condor_mpi.process.procfs import parse_environment
 from condor_mpi.process.program import which
 
@@ -49,8 +50,8 @@ def run_setup(
     scratch: Scratch,
     job: dict[str, str],
     chosen: set[str],
-) -> str:
-    """Returns the end of what the scripts printed.
+) -> tuple[str, Limits]:
+    """Returns the end of what the scripts printed, and the limits that they changed.
 
     It updates `job`, the job's environment, and `chosen`, the names that the user has set in it.
     """
@@ -66,6 +67,7 @@ def run_setup(
             with open(path, "wb") as file:
                 file.write(data)
         commands.append(_SOURCE.format(number=number, folder=quoted, path=shlex.quote(path)))
+    commands.append(f'{{ builtin umask; builtin echo "$(</proc/$$/limits)"; }} >|{quoted}/limits')
     commands.append(f"unset _condor_mpi; /usr/bin/env -0 >|{quoted}/environment")
     bash = which("bash", f"{job.get('PATH', '')}:{os.defpath}")
     if not bash:
@@ -77,9 +79,9 @@ def run_setup(
     before = {name: value for name, value in job.items() if name not in slots}
     # Not sh, which drops exported functions and other variables with odd names.
     argv = [bash, "-c", '"$@"; echo $?', "sh", bash, "-c", "\n".join(commands)]
-    timeout, next_step = options.rendezvous_timeout * 0.9, ""
+    timeout, next_step, inherited = options.rendezvous_timeout * 0.9, "", inherited_limits()
     try:
-        status = capture(argv, before, workdir, timeout).strip().rpartition("\n")[2]
+        status = capture(argv, before, workdir, timeout, inherited).strip().rpartition("\n")[2]
         how = f"failed with status {status}"
         if status == "0":
             how, next_step = (
@@ -100,7 +102,8 @@ def run_setup(
     own = {name: job[name] for name in SHELL_VARIABLES if name in job}
     job.clear()
     job.update({**slots, **{n: v for n, v in after.items() if n not in SHELL_VARIABLES}, **own})
-    return said
+    umask, _, table = _read(f"{folder}/limits").partition(b"\n")
+    return said, parse_limits(table, int(umask, 8)).since(inherited)
 
 
 def _read(path: str) -> bytes:

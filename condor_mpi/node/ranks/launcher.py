@@ -8,6 +8,7 @@ and start the real rank ourselves. Both scripts then wait on a pipe until we clo
 from __future__ import annotations
 
 import os
+import shlex
 import socket
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from contextlib import suppress
 from typing import Callable, Optional
 
 from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.mpi import spawn
 from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import bind_in
@@ -29,19 +31,30 @@ trap '' USR1 USR2
 cd "$CONDOR_MPI_LAUNCH" && exec <agents || exit 255
 node=${1##*-}
 shift
-printf %s "$*" >"command-$node" && echo "agent $node $$" >inbox || exit 255
+printf %s "$*" >"command-$$" && echo "agent $node $$" >inbox || exit 255
 read -r _ || exit 0
 """
 # The loop hands over the PMI descriptor, for kernels that do not let us copy it.
-_SHIM = """trap '' USR1 USR2
-cd "$CONDOR_MPI_LAUNCH" && exec <"rank-$@RANK@" || exit 255
-echo "shim $@RANK@ $$" >inbox
-while read -r _; do "$CONDOR_MPI_PYTHON" -I -S -c 'import _socket as s, os, sys
+_HOLD = """while read -r _; do "$CONDOR_MPI_PYTHON" -I -S -c 'import _socket as s, os, sys
 descriptor = int(os.environ["PMI_FD"]).to_bytes(4, sys.byteorder)
 rights = [(s.SOL_SOCKET, s.SCM_RIGHTS, descriptor)]
 s.socket(s.AF_UNIX, s.SOCK_DGRAM).sendmsg([sys.argv[1].encode()], rights, 0, "descriptors")
-' "$@RANK@"; done
+' "$key"; done
 exit 0
+"""
+_SHIM = """trap '' USR1 USR2
+key=$@RANK@
+cd "$CONDOR_MPI_LAUNCH" && exec <"hold-$key" || exit 255
+echo "shim $key $$" >inbox
+"""
+_SHIM_WORDS = ["/bin/sh", "-c", '. "$CONDOR_MPI_LAUNCH/shim"']
+# Open MPI puts this in front of the ranks' shims too. Its key is minus its pid.
+_SPAWN_SHIM = f"""#!/bin/sh
+[ "$*" != '{" ".join(_SHIM_WORDS)}' ] || {_SHIM_WORDS[-1]}
+trap '' USR1 USR2
+key=-$$ CONDOR_MPI_LAUNCH=@FOLDER@
+mkfifo "$CONDOR_MPI_LAUNCH/hold-$key" && echo "spawn $$ $$" >"$CONDOR_MPI_LAUNCH/inbox" &&
+    exec <"$CONDOR_MPI_LAUNCH/hold-$key" && cd "$CONDOR_MPI_LAUNCH" || exit 255
 """
 _NOT_THE_LAUNCHERS = ("PATH", "LD_LIBRARY_PATH", "PWD", "OLDPWD", "SHLVL", "_")
 # A launcher that sees these asks the batch system for hosts and daemons, instead of our agent.
@@ -52,7 +65,10 @@ OnRank = Callable[[int, dict[str, str], Optional[int]], object]
 
 
 class Launcher:
-    """Making one blocks, as it fills `folder`. `job` is the job's environment."""
+    """Making one blocks, as it fills `folder`. `job` is the job's environment.
+
+    `spawn_in` is the node's working directory, if the ranks may spawn processes.
+    """
 
     def __init__(
         self,
@@ -63,16 +79,23 @@ class Launcher:
         folder: str,
         job: Mapping[str, str],
         ranks: Sequence[int],
+        spawn_in: str,
     ) -> None:
         self._loop, self._reaper, self._streams, self._adapter = loop, reaper, streams, adapter
-        self.folder = folder
+        self.folder, self.inbox = folder, f"{folder}/inbox"
         self._on_agent: Callable[[int, str], object] = lambda node, command: None
         self._write("condor-mpi-agent", _AGENT)
-        self._write("shim", _SHIM.replace("@RANK@", adapter.rank_variable))
+        self._write("shim", _SHIM.replace("@RANK@", adapter.rank_variable) + _HOLD)
+        self._directory: dict[int, int] = {}
+        if spawn_in:
+            self._write(spawn.SHIM, _SPAWN_SHIM.replace("@FOLDER@", shlex.quote(folder)) + _HOLD)
+            self._directory[spawn.SHIM_FOLDER_FD] = os.open(folder, os.O_PATH)
+            self._directory[spawn.DIRECTORY_FD] = os.open(spawn_in, os.O_PATH)
         self._pipes = {name: self._pipe(name) for name in ("inbox", "agents", *map(_hold, ranks))}
         self._descriptors = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         bind_in(self._descriptors, folder, "descriptors")
         self._unread = b""
+        self.spawned: dict[int, tuple[list[str], str]] = {}  # each shim's words and directory
         self._pids: set[int] = set()
         self._awaited: dict[int, dict[str, str]] = {}  # ranks whose descriptor is on its way
         job = {name: value for name, value in job.items() if not name.startswith(_BATCH_SYSTEMS)}
@@ -96,9 +119,14 @@ class Launcher:
         os.mkfifo(f"{self.folder}/{name}", 0o600)
         return os.open(f"{self.folder}/{name}", os.O_RDWR | os.O_NONBLOCK)
 
-    def listen(self, on_rank: OnRank) -> None:
-        """`on_rank` gets a rank's number, the launcher's variables and its PMI descriptor."""
-        self._on_rank = on_rank
+    def listen(self, on_rank: OnRank, on_exiting: Callable[[int, int, int], object]) -> None:
+        """`on_rank` gets a rank's number, the launcher's variables and its PMI descriptor.
+
+        For a spawned process, the number is its key in `spawned`, which is negative.
+
+        `on_exiting` gets the rank, the pid and the code of a Python that is about to finalize.
+        """
+        self._on_rank, self._on_exiting = on_rank, on_exiting
         self._loop.watch(self._pipes["inbox"], self._read_inbox)
         self._loop.watch(self._descriptors.fileno(), self._receive_descriptor)
 
@@ -108,13 +136,14 @@ class Launcher:
         self._on_agent = on_agent
         agent = f"{self.folder}/condor-mpi-agent"
         try:
-            hosts = self._adapter.hostfile(given.counts)
+            hosts = self._adapter.hostfile(given)
             hostfile = yield from self._loop.in_thread(lambda: self._write("hosts", hosts))
         except OSError as error:
             on_end(1, f"{self.folder}/hosts: {error.strerror}")
             return
-        shim = ["/bin/sh", "-c", '. "$CONDOR_MPI_LAUNCH/shim"']
-        argv = self._adapter.command(given._replace(agent=agent, hostfile=hostfile, shim=shim))
+        argv = self._adapter.command(
+            given._replace(agent=agent, hostfile=hostfile, shim=_SHIM_WORDS)
+        )
         hidden = self._adapter.daemon_environment()
         environment = {name: v for name, v in self._environment.items() if name not in hidden}
         self._start(argv, {**environment, **self._adapter.launcher_environment()}, on_end)
@@ -142,7 +171,9 @@ class Launcher:
 
         try:
             command = children.Command(argv[0], argv, environment)
-            pid = self._reaper.start(command, {1: out.writer, 2: err.writer}, ended)
+            pid = self._reaper.start(
+                command, {1: out.writer, 2: err.writer, **self._directory}, ended
+            )
             self._pids.add(pid)
         except OSError as error:
             on_end(127, f"{argv[0]}: {error.strerror}")
@@ -151,23 +182,41 @@ class Launcher:
 
     def _read_inbox(self) -> None:
         *lines, self._unread = (self._unread + os.read(self._pipes["inbox"], 1 << 16)).split(b"\n")
-        nodes = []
-        for kind, number, pid in map(bytes.split, lines):
-            if kind == b"agent" and number.isdigit():
-                nodes.append(int(number))
+        agents = []
+        for kind, number, pid in filter(_is_notice, map(bytes.split, lines)):
+            if kind.startswith(b"exit-"):
+                self._on_exiting(int(number), int(pid), int(kind[len("exit-") :]))
+            elif kind == b"agent":
+                agents.append((int(number), int(pid)))
+            elif kind == b"spawn":
+                self._loop.tasks.start(self._spawn_arrived(int(pid)))
             elif kind == b"shim":
                 self._shim_arrived(int(number), int(pid))
-        if nodes:
-            self._loop.tasks.start(self._agents_arrived(nodes))
+        if agents:
+            self._loop.tasks.start(self._agents_arrived(agents))
 
-    def _agents_arrived(self, nodes: Sequence[int]) -> Task[None]:
-        def read(node: int) -> str:
-            with open(f"{self.folder}/command-{node}", "rb") as file:
+    def _spawn_arrived(self, pid: int) -> Task[None]:
+        with suppress(OSError):  # the launch has ended meanwhile
+            words = os.fsdecode(procfs.read(f"{pid}/cmdline")).split("\0")[2:-1]
+            self.spawned[-pid] = words, os.readlink(f"/proc/{pid}/cwd")
+            path, flags = f"{self.folder}/{_hold(-pid)}", os.O_RDWR | os.O_NONBLOCK
+            descriptor = yield from self._loop.in_thread(lambda: os.open(path, flags))
+            if not self._pipes:
+                os.close(descriptor)
+                return
+            self._pipes[_hold(-pid)] = descriptor
+            self._shim_arrived(-pid, pid)
+
+    def _agents_arrived(self, agents: Sequence[tuple[int, int]]) -> Task[None]:
+        """Each is a node, and the pid of the agent that has a command for it."""
+
+        def read(pid: int) -> str:
+            with open(f"{self.folder}/command-{pid}", "rb") as file:
                 return os.fsdecode(file.read())
 
         with suppress(FileNotFoundError):  # the launch has ended meanwhile
-            commands = yield from self._loop.in_thread(lambda: list(map(read, nodes)))
-            for node, command in zip(nodes, commands):
+            commands = yield from self._loop.in_thread(lambda: [read(pid) for _, pid in agents])
+            for (node, _), command in zip(agents, commands):
                 self._on_agent(node, command)
 
     def _shim_arrived(self, rank: int, pid: int) -> None:
@@ -179,6 +228,8 @@ class Launcher:
             for name, value in theirs.items()
             if self._environment.get(name) != value and name not in hidden
         }
+        if rank < 0:  # it has also been given the variables of node 0, or of its parent
+            given = {n: value for n, value in given.items() if self._adapter.is_of_launcher(n)}
         try:
             descriptor = (
                 linux.copy_descriptor(pid, int(given["PMI_FD"])) if "PMI_FD" in given else None
@@ -204,10 +255,16 @@ class Launcher:
         self._pids.clear()
         if self._pipes:
             self._pipes["descriptors"] = self._descriptors.detach()
+        while self._directory:
+            os.close(self._directory.popitem()[1])
         while self._pipes:
             self._loop.watch(descriptor := self._pipes.popitem()[1], None)
             os.close(descriptor)
 
 
+def _is_notice(words: Sequence[bytes]) -> bool:
+    return len(words) == 3 and words[1].isdigit()
+
+
 def _hold(rank: int) -> str:
-    return f"rank-{rank}"
+    return f"hold-{rank}"

@@ -12,18 +12,18 @@ from __future__ import annotations
 import os
 import re
 import socket
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Callable
 
-from condor_mpi.model.installation import MPICH_KIN, OPEN_MPI
-from condor_mpi.mpi.pmix import Conversation
+from condor_mpi.model.installation import OPEN_MPI
+from condor_mpi.mpi import spawn
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel
 
-_PMIX_ADDRESS = re.compile(r"(?<=tcp4://)([\d.]+):(\d+)")
 _HYDRAS_FILE = re.compile(rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+")
 _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
+_NO_SUCH_LAUNCHER = "ranks-of-this-job-start-no-ranks"
+_CHOOSE_A_LAUNCHER = ("HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP", "PRTE_MCA_plm")
 _PMI_FD = 9  # the highest that a script can name, and seldom used
 
 
@@ -35,6 +35,9 @@ class Proxy:
         self.initialized = False
         self.finalized: bool | None = None
         self.abort_code: int | None = None
+        self.spawn_in = ""  # the node's working directory, if the rank may spawn processes
+        self.tried_to_spawn = False  # although it may not
+        self.is_spawned = self.connecting = False  # to the processes that spawned it
         self.variables: dict[str, str] = {}  # that lead the rank to us
         self.descriptors: dict[int, int] = {}
         self._rank_ends: list[Channel] = []
@@ -54,24 +57,35 @@ class Proxy:
         """The MPI of a rank that has run into the guard."""
         return ""
 
+    def guard_launchers(self) -> None:
+        """Make a launcher fail that the rank starts. Open MPI 4's does so by itself."""
+        self.variables.update(dict.fromkeys(_CHOOSE_A_LAUNCHER, _NO_SUCH_LAUNCHER))
+
+    def ran_a_launcher(self, stderr_tail: bytes) -> bool:
+        named = rf"(launcher|bootstrap|component)[^\n=]*[ :'\"]{_NO_SUCH_LAUNCHER}"
+        signs = rf"(?i){named}|recursive calls|plm_rsh_agent: condor-mpi"
+        return _CHOOSE_A_LAUNCHER[0] in self.variables and bool(
+            stderr_tail and re.search(signs.encode(), stderr_tail)
+        )
+
     def _join(
         self,
         rank: socket.socket,
         daemon: socket.socket,
-        may_pass: Callable[[bytes], bool],
+        to_pass: Callable[[bytes], bytes],
         may_hang_up: Callable[[], bool] = lambda: False,
     ) -> None:
         def from_rank(data: bytes) -> None:
             before = self.initialized, self.abort_code
-            if may_pass(data):
-                to_daemon.write(data)
+            if passed := to_pass(data):
+                to_daemon.write(passed)
             self.initialized = True
             if before != (self.initialized, self.abort_code):
                 self._on_news()
 
         def from_daemon(data: bytes) -> None:
-            self._answered(data)
-            to_rank.write(data)
+            if self._answered(data):
+                to_rank.write(data)
 
         def daemon_gone() -> None:
             if may_hang_up():
@@ -82,8 +96,15 @@ class Proxy:
         self._rank_ends.append(to_rank)
         self._daemon_ends.append(to_daemon)
 
-    def _answered(self, reply: bytes) -> None:
-        pass
+    def _spawn(self, request: bytes) -> bytes:
+        if self.spawn_in:
+            return spawn.with_alias(request, self.spawn_in)
+        self.tried_to_spawn, self.abort_code = True, 1
+        return b""
+
+    def _answered(self, reply: bytes) -> bool:
+        """Returns whether the rank is to get it."""
+        return True
 
     def started(self) -> None:
         """The rank now has its descriptors."""
@@ -110,7 +131,8 @@ class PmiProxy(Proxy):
         super().__init__(loop, on_news)
         self.finalized = False
         self._files: set[bytes] = set()
-        self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._may_pass)
+        self._spawning = b""  # the start of a request, which has several lines
+        self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._to_pass)
 
     def guard(self) -> None:
         """Users often choose a `pml` themselves, but never a `bml`, of which there is only one."""
@@ -122,77 +144,25 @@ class PmiProxy(Proxy):
         signs = rf"Component:\s+{_NO_SUCH_COMPONENT}|ompi_mpi_init:|mpi_init:startup:"
         return OPEN_MPI if re.search(signs.encode(), stderr_tail) else ""
 
-    def _may_pass(self, request: bytes) -> bool:
+    def _to_pass(self, request: bytes) -> bytes:
+        if self._spawning or request.startswith(b"mcmd=spawn"):
+            *whole, self._spawning = (self._spawning + request).split(b"\nendcmd\n")
+            return b"".join(self._spawn(spawn.through_shim(one + b"\nendcmd\n")) for one in whole)
         command = re.match(rb"[ \d]*cmd=(\w+)", request)
         if command and command[1] == b"abort":
             code = re.search(rb"exitcode=(-?\d+)", request)
             self.abort_code = int(code[1]) & 0xFF if code else 1
-            return False
+            return b""
         if command and command[1] in (b"init", b"finalize"):
             self.finalized = command[1] == b"finalize"
-        return True
+        return request
 
-    def _answered(self, reply: bytes) -> None:
+    def _answered(self, reply: bytes) -> bool:
         self._files.update(_HYDRAS_FILE.findall(reply))
+        return True
 
     def remove_files(self) -> None:
         """Hydra is killed, and so cannot remove what it wrote for the ranks."""
         while self._files:
             with suppress(OSError):
                 os.unlink(self._files.pop())
-
-
-class PmixProxy(Proxy):
-    """Open MPI's ranks dial their daemon at an address that is in their environment."""
-
-    def __init__(self, loop: Loop, on_news: Callable[[], object], given: Mapping[str, str]) -> None:
-        super().__init__(loop, on_news)
-        self._spoke_pmi = False
-        self._listener = socket.socket()
-        self._listener.bind((b"127.0.0.1", 0))
-        self._listener.listen()
-        self._listener.setblocking(False)
-        for name, value in given.items():
-            if name.startswith("PMIX_SERVER_URI") and (found := _PMIX_ADDRESS.search(value)):
-                self._daemon = found[1].encode(), int(found[2])
-                ours = "{}:{}".format(*self._listener.getsockname())
-                self.variables[name] = _PMIX_ADDRESS.sub(ours, value)
-        if self.variables:
-            loop.watch(self._listener.fileno(), self._accept)
-
-    def guard(self) -> None:
-        def spoken_to(request: bytes) -> None:
-            if b"cmd=" in request:
-                self._spoke_pmi, self.abort_code = True, 1
-                self._on_news()
-
-        self._rank_ends.append(Channel(self._loop, self._pmi_socket(), spoken_to, lambda: None))
-
-    def foreign_family(self, stderr_tail: bytes) -> str:
-        refused = b"unsupported PMI version PMIx" in stderr_tail  # MPICH 5 notices by itself
-        return MPICH_KIN if self._spoke_pmi or refused else ""
-
-    def _accept(self) -> None:
-        conversation = Conversation()
-
-        def overhear(data: bytes) -> bool:
-            conversation.feed(data)
-            self.finalized = conversation.finalized or None
-            if self.abort_code is None:
-                self.abort_code = conversation.abort_code
-            return True
-
-        with suppress(OSError):
-            rank, _ = self._listener.accept()
-            daemon = socket.socket()
-            daemon.setblocking(False)
-            daemon.connect_ex(self._daemon)  # what is written meanwhile waits in the channel
-            # PMIx 3 often hangs up instead of answering MPI_Finalize. A rank that saw neither
-            # would wait for 2 s.
-            self._join(rank, daemon, overhear, lambda: conversation.finalized)
-
-    def close(self) -> None:
-        super().close()
-        if self._listener.fileno() >= 0:
-            self._loop.watch(self._listener.fileno(), None)
-            self._listener.close()

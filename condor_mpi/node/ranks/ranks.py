@@ -9,37 +9,40 @@ from functools import partial
 from typing import TYPE_CHECKING, Callable
 
 from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError
-from condor_mpi.model.outcome import RankEnd
-from condor_mpi.model.values import shown
+from condor_mpi.model.outcome import ROOM_TO_SPAWN, RankEnd
+from condor_mpi.model.values import format_duration, shown
 from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.rank_commands import RankCommands, program_of
 from condor_mpi.node.ranks.launcher import Launcher
-from condor_mpi.node.ranks.pmi_proxy import PmiProxy, PmixProxy, Proxy
+from condor_mpi.node.ranks.pmi_proxy import PmiProxy, Proxy
+from condor_mpi.node.ranks.pmix_proxy import PmixProxy
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.streams import Source, Streams
 from condor_mpi.node.scratch import remove_folder
 from condor_mpi.process import children, memory
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.messages import DRIVER, STDERR, STDOUT, Start
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import Task, never
 
 if TYPE_CHECKING:
     from condor_mpi.node.net.ipv6_relay import Relay
     from condor_mpi.node.ranks.copies.watch import CopyWatch
 
 _AFTER_ABORT = 0.5
+_TO_FINALIZE = 1.0
 
 
 class Rank:
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, number: int, start: Start, key: int) -> None:
+        self.number, self.start, self.key = number, start, key  # the launcher knows it by `key`
         self.pid = self.tag = 0
         self.status: int | None = None
         self.proxy: Proxy
         self.sources: Sequence[Source] = ()
         self.told_to_stop = 0  # with this signal
         self.killed = False
+        self.mpi_program = self.gave_up = ""
 
     @property
     def running(self) -> bool:
@@ -68,6 +71,7 @@ class Ranks:
         self.closed = False  # no more ranks are started
         self.launcher: Launcher | None = None
         self._adapter: Adapter | None = None
+        self.admitted: dict[int, int] = {}  # the numbers of spawned processes, by their tickets
         self._initializing = False
         self._relays: list[Relay] = []
         loop.tasks.start(self._begin())
@@ -79,12 +83,15 @@ class Ranks:
             self.launcher = yield from self._loop.in_thread(self._set_up)
         except (OSError, CondorMpiError) as error:
             self.closed, problem = True, f"could not be started: {error}"
-            end = RankEnd(self._start.ranks[0], OUR_FAILURE, problem=problem)
+            end = RankEnd(next(iter(self._start.ranks), 0), OUR_FAILURE, problem=problem)
             self._send(messages.RankEnded(self._start.launch, end))
         if self.closed:
             self.end_launcher()
         elif self.launcher:
-            self.launcher.listen(lambda *found: self._loop.tasks.start(self._run(*found)))
+            self.launcher.listen(
+                lambda *found: self._loop.tasks.start(self._run(*found)),
+                lambda *found: self._loop.tasks.start(self._watch_exit(*found)),
+            )
         else:
             for number in self._start.ranks:
                 yield from self._run(number, {}, None)
@@ -105,6 +112,7 @@ class Ranks:
             folder,
             node.environment,
             start.ranks,
+            node.site.workdir if start.spawner_dir else "",
         )
 
     def with_launcher(self, action: Callable[[Launcher], Task[None] | None]) -> None:
@@ -126,25 +134,48 @@ class Ranks:
             self._relays.append(Relay(self._loop, ("127.0.0.1", 0), (head, port)))
         return self._relays[-1].port
 
-    def _run(self, number: int, from_launcher: Mapping[str, str], pmi: int | None) -> Task[None]:
-        start, loop, rank = self._start, self._loop, Rank(number)
+    def _admit(self, key: int) -> Task[Rank]:
+        """A spawned process gets its number from the head. It never does if there is no room."""
+        assert self.launcher
+        self._send(messages.Spawning(self._start.launch, key))
+        yield lambda: key in self.admitted or self.closed
+        number, shim = self.admitted.pop(key, 0), self.launcher.spawned.pop(key)
+        return Rank(number, self._commands.spawned(self._start, number, *shim), key)
+
+    def _run(self, key: int, from_launcher: Mapping[str, str], pmi: int | None) -> Task[None]:
+        is_spawned = bool(self.launcher) and key < 0
+        rank = (yield from self._admit(key)) if is_spawned else Rank(key, self._start, key)
+        start, loop, number = rank.start, self._loop, rank.number
         if pmi is not None:
             rank.proxy = PmiProxy(loop, lambda: self._news(rank), pmi)
         elif self._adapter:
             rank.proxy = PmixProxy(loop, lambda: self._news(rank), from_launcher)
         else:
             rank.proxy = Proxy(loop, lambda: None)
-        if self._commands.node.options.mpi_check:
+        options, several = self._commands.node.options, sum(p.ranks for p in start.programs) > 1
+        rank.proxy.spawn_in = self._commands.node.site.workdir if start.spawner_dir else ""
+        rank.proxy.is_spawned = is_spawned
+        if options.mpi_check:
             rank.proxy.guard()
+        if self._adapter and several and options.script is not False:
+            rank.proxy.guard_launchers()
         given = start, number, self._adapter, from_launcher, rank.proxy.variables
+
+        def work_out() -> children.Command:
+            command = self._commands.command(*given, self.launcher.inbox if self.launcher else "")
+            if self._adapter and several and options.mpi_check and number == 0:
+                rank.mpi_program = self._commands.mpi_program(command)
+            return command
+
         try:
-            command = yield from loop.in_thread(lambda: self._commands.command(*given))
+            command = yield from loop.in_thread(work_out)
             if self._copies and start.route_mpi_io:
-                yield from self._copies.note_rank(command, number == start.ranks[0])
+                yield from self._copies.note_rank(command, [number] == self._start.ranks[:1])
             if self.closed:
                 rank.proxy.close()
                 return
-            self._spawn(rank, command._replace(cpus=self._cpus[number - start.ranks[0]]))
+            cpus = () if is_spawned else self._cpus[number - start.ranks[0]]
+            self._spawn(rank, command._replace(cpus=cpus))
         except CondorMpiError as error:
             self._not_started(rank, error.exit_code, error.message.rstrip("."), error.next_step)
         except OSError as error:
@@ -152,7 +183,7 @@ class Ranks:
         finally:
             rank.proxy.started()
         self.all.append(rank)
-        if len(self.all) == len(start.ranks):
+        if len(self.all) == len(start.ranks) and not is_spawned:
             self._send(messages.Launched(start.launch))
 
     def _spawn(self, rank: Rank, command: children.Command) -> None:
@@ -175,7 +206,7 @@ class Ranks:
 
     def _reaped(self, rank: Rank, status: int, exec_failure: str) -> None:
         if exec_failure:
-            name = shown(program_of(self._start, rank.number).argv[0])
+            name = shown(program_of(rank.start, rank.number).argv[0])
             self._not_started(rank, CANNOT_RUN, f"{name}: {exec_failure}")
         else:
             self._ended(rank, status)
@@ -187,11 +218,38 @@ class Ranks:
         if not self._initializing:
             self._initializing = True
             self._send(messages.Initializing(self._start.launch))
-        first = rank.number == self._start.ranks[0] and rank.running and not self.closed
+        first = [rank.number] == self._start.ranks[:1] and rank.running and not self.closed
         if self._copies and self._start.route_mpi_io and first:
             self._copies.hold(rank.pid)
+        if rank.proxy.connecting:
+            self._loop.tasks.start(self._await_connection(rank))
         if rank.proxy.abort_code is not None and rank.running:
             self._loop.tasks.start(self._finish_abort(rank))
+
+    def _watch_exit(self, number: int, pid: int, code: int) -> Task[None]:
+        """Its shell may go on after it, so the head is also told when it has gone."""
+
+        rank = next((rank for rank in self.all if rank.number == number), None)
+        told = 0
+        while rank:
+            yield from self._loop.tasks.until(never, _TO_FINALIZE)
+            waits = rank.running and not rank.proxy.finalized and children.tag_of(pid) == rank.tag
+            if told != code * waits:
+                self._send(messages.Exiting(self._start.launch, number, told := code * waits))
+            if not waits:
+                return
+
+    def _await_connection(self, rank: Rank) -> Task[None]:
+        def is_over() -> bool:
+            return not (rank.running and rank.proxy.connecting) or self.closed
+
+        patience = self._commands.node.options.node_timeout
+        while not (yield from self._loop.tasks.until(is_over, patience)):
+            if not self._paused():
+                rank.killed = True
+                rank.gave_up = f"did not hear from its parent within {format_duration(patience)}"
+                children.kill_group(rank.pid)
+                return
 
     def _finish_abort(self, rank: Rank) -> Task[None]:
         """Some MPIs leave it to the launcher to end the rank that called MPI_Abort."""
@@ -214,9 +272,20 @@ class Ranks:
             out_of_memory=unexplained_kill and memory.out_of_memory_kills() > self._memory_kills,
             problem=problem,
             next_step=next_step,
+            mpi_program=rank.mpi_program,
         )
         tail = rank.sources[1].tail if rank.sources else b""
-        if end.failed and (family := proxy.foreign_family(tail)):
+        if proxy.tried_to_spawn:
+            problem = "called MPI_Comm_spawn, but every CPU of the job is taken"
+            end = RankEnd(rank.number, OUR_FAILURE, problem=problem, next_step=ROOM_TO_SPAWN)
+        elif rank.gave_up:
+            step = "Open MPI 5 can lose a spawn. Submit the job again, or use another MPI."
+            end = RankEnd(rank.number, OUR_FAILURE, problem=rank.gave_up, next_step=step)
+        elif proxy.ran_a_launcher(tail):
+            problem = "started mpirun itself, which every rank would do"
+            step = "add --script, to run the program once. With --no-script, every rank may do so."
+            end = RankEnd(rank.number, OUR_FAILURE, problem=problem, next_step=step)
+        elif end.failed and (family := proxy.foreign_family(tail)):
             problem = (
                 f"runs a program that was built for {family}, but the job's MPI is "
                 f"{self._start.family} {self._start.version}"
@@ -226,12 +295,15 @@ class Ranks:
         elif end.failed:
             end = end._replace(stderr_tail=tail.decode(errors="replace"))
         self._send(messages.RankEnded(self._start.launch, end))
+        if self.launcher and rank.key < 0 and proxy.finalized and not end.failed:
+            proxy.close()  # the MPI may now spawn another in its place
+            self.launcher.dismiss(rank.key)
 
     def dismiss_ended(self) -> None:
         for rank in self.all:
             if self.launcher and not rank.running:
                 rank.proxy.close()
-                self.launcher.dismiss(rank.number)
+                self.launcher.dismiss(rank.key)
 
     def end_launcher(self) -> None:
         self.closed = True

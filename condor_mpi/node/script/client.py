@@ -1,7 +1,7 @@
 """The commands that a --script program finds on its PATH.
 
-This file is copied out and run alone. It hands its command line, directory, environment and
-standard streams to node 0, and exits with the code that it is given.
+This file is copied out and run alone. It hands its command line, directory, environment,
+limits and standard streams to node 0, and exits with the code that it is given.
 """
 
 from __future__ import annotations
@@ -23,8 +23,9 @@ def main() -> None:
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_WR)
 
-    with open("/proc/self/environ", "rb") as environment:
-        call = marshal.dumps((sys.argv[1:], os.getcwd(), environment.read()))
+    with open("/proc/self/environ", "rb") as environment, open("/proc/self/limits", "rb") as limits:
+        inherited = environment.read(), limits.read(), os.umask(0)
+        call = marshal.dumps((sys.argv[1:], os.getcwd(), *inherited))
     os.chdir(os.path.dirname(sys.argv[0]))  # a socket's address holds only 107 bytes
     for number in (signal.SIGUSR1, signal.SIGUSR2):  # the ranks get these from their nodes
         signal.signal(number, signal.SIG_IGN)

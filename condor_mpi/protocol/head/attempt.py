@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Callable, TypeVar
 
+from condor_mpi.model.commands.blocks import Block
+from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.manifest import Entry, OutputRules
@@ -47,6 +49,9 @@ class Facts(NamedTuple):
     ledger: Ledger
     rules: OutputRules
     paths: RecordPaths
+    blocks: Sequence[Block] = ()  # if the job has several, and they are known
+    script: JobScript | None = None  # if the command runs one that can be read
+    is_script_guessed: bool = False  # --script was not given
 
 
 class Attempt:

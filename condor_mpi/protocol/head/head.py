@@ -6,7 +6,6 @@ import signal
 from typing import Any
 
 from condor_mpi.model.errors import CondorMpiError, Problem
-from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.outcome import FAILED, LOST, REFUSED, SIGNALLED, STOPPED, Outcome
 from condor_mpi.model.values import plural
 from condor_mpi.protocol import messages, requests
@@ -16,10 +15,11 @@ from condor_mpi.protocol.head.files.transfers import pass_on
 from condor_mpi.protocol.head.phases import meeting, preparing
 from condor_mpi.protocol.head.phases.leaving import Leaving
 from condor_mpi.protocol.head.phases.running import Running
+from condor_mpi.protocol.head.programs import plan_programs
 from condor_mpi.protocol.head.signals import Signalling
 from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.ports import HeadPort
-from condor_mpi.protocol.tasks import Task, Tasks
+from condor_mpi.protocol.tasks import Deadline, Task, Tasks
 
 _LAST_WORDS = 1 << 14  # bytes of each stream
 
@@ -33,6 +33,7 @@ class Head:
         self._checkpoints = Checkpoints(self.attempt)
         self.running = Running(self.attempt, self.job_usage, self._checkpoints)
         self._remarks: dict[int, str] = {}
+        self._meet_by = Deadline(tasks.clock, facts.options.rendezvous_timeout, from_progress=True)
         self._last_words = {messages.STDOUT: b"", messages.STDERR: b""}
         self._signalling = Signalling(self.attempt)
         self._leaving = Leaving(self.attempt, self.job_usage, self._signalling.release_by)
@@ -58,6 +59,10 @@ class Head:
             if exit_code is not None:
                 error = CondorMpiError(problem.text, exit_code, next_step=problem.next_step)
                 meeting.refuse(self.attempt, node, error)
+
+    def input_under_way(self) -> None:
+        """The time for checking in counts from when the batch system has started every node."""
+        self._meet_by.note_progress()
 
     def output_closed(self) -> None:
         """As after `condor-mpi run ... | head`, which ends any other program too."""
@@ -104,7 +109,7 @@ class Head:
     def _life(self) -> Task[None]:
         attempt, ledger = self.attempt, self.attempt.facts.ledger
         attempt.enter("meeting")
-        yield from meeting.meet(attempt, self._remarks)
+        yield from meeting.meet(attempt, self._remarks, self._meet_by)
         excess = ledger.fruitless - attempt.options.max_restarts
         delivery = None
         if not attempt.outcome and ledger.final and excess <= 1:
@@ -135,15 +140,14 @@ class Head:
     def _prepare(self) -> Task[None]:
         attempt, running = self.attempt, self.running
         attempt.enter("preparing")
-        cpus = [member.cpus for _, member in sorted(self._nodes.members.items())]
         try:
-            running.layout = plan_layout(cpus, attempt.options)
+            running.programs = plan_programs(attempt)
         except CondorMpiError as error:
             attempt.refuse(error)
             return
-        running.mpi = yield from preparing.prepare(attempt)
+        running.mpi = yield from preparing.prepare(attempt, running.programs)
         title = running.mpi.title if running.mpi else None
-        self._port.record("layout", **running.layout._asdict(), mpi=title)
+        self._port.record("layout", **running.programs.layout._asdict(), mpi=title)
         if not attempt.outcome and attempt.options.checkpoint:
             yield from self._checkpoints.restore()
 

@@ -8,22 +8,32 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 
 from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.installation import MVAPICH, OPEN_MPI, Installation
-from condor_mpi.model.layout import LauncherArguments, Layout
-from condor_mpi.model.outcome import FAILED, FINISHED, LOST, Outcome, RankEnd, describe_status
+from condor_mpi.model.layout import Host, LauncherArguments, Layout
+from condor_mpi.model.outcome import (
+    FAILED,
+    FINISHED,
+    LOST,
+    ROOM_TO_SPAWN,
+    Outcome,
+    RankEnd,
+    describe_status,
+)
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import messages, requests
+from condor_mpi.protocol.head import limits
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
 # A failure takes others down, and their reports can overtake it.
 _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
-_TO_DIAGNOSE = 5
+_TO_DIAGNOSE = _FOR_ROOM = 5
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
 _EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
 _CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _LAUNCHER_ENDED = range(4)
@@ -36,6 +46,8 @@ class Plan(NamedTuple):
     extra: Sequence[str] = ()  # words for the launcher
     origin: str = ""
     first_rank: int = 0
+    room: Sequence[int] = ()  # how many processes each node may run, with those that are spawned
+    order: Sequence[int] = ()  # in which ranks fill the nodes, if not by their numbers
 
 
 class Launch:
@@ -43,6 +55,9 @@ class Launch:
         self._attempt, self._nodes, self._tasks = attempt, attempt.nodes, attempt.tasks
         self.number, self._plan = number, plan
         self.cancelled = False
+        self._room = [
+            max(pair) for pair in zip(plan.layout.counts, plan.room or plan.layout.counts)
+        ]
         self._node_of: dict[int, int] = {}
         self._running: dict[int, int] = {}  # ranks by node
         self._unlaunched: set[int] = set()
@@ -53,17 +68,60 @@ class Launch:
         self._dismissed: RankEnd | None = None
         self._initializing = False
         self._launcher_gone = False
+        self._exiting: dict[int, int] = {}  # the codes of ranks that wait in MPI_Finalize
+        self._mpi_program = ""
 
     def receive(self, node: int, message: object) -> None:
         if isinstance(message, messages.Launched):
             self._unlaunched.discard(node)
         elif isinstance(message, messages.Initializing):
             self._initializing = True
+        elif isinstance(message, messages.Spawning):
+            self._tasks.start(self._admit(node, message))
+        elif isinstance(message, messages.Exiting):
+            self._exiting[message.rank] = message.code
+            if message.code not in (0, self._attempt.options.checkpoint_exit_code):
+                self._tasks.start(self._give_up_on(message.rank))
         elif isinstance(message, messages.RankEnded):
             self._rank_ended(node, message.end)
         elif isinstance(message, messages.DaemonEnded) and node in self._running:
+            is_hydra = self._plan.mpi and self._plan.mpi.family != OPEN_MPI
+            if is_hydra and not message.status and len(self._node_of) > self._plan.layout.size:
+                return  # it may start a daemon for one spawn
             where = f"the MPI's daemon on {self._nodes.name(node)}"
             self._launcher_failed(where, node, *message[1:])
+
+    def _admit(self, node: int, request: messages.Spawning) -> Task[None]:
+        """Processes that were spawned earlier may need a moment to leave."""
+        most = sum(self._room)
+
+        def has_room() -> bool:
+            return self._attempt.options.oversubscribe or sum(self._running.values()) < most
+
+        if not (yield from self._tasks.until(lambda: has_room() or self._over(), _FOR_ROOM)):
+            message = f"MPI_Comm_spawn asked for more processes than the job's {most} CPUs can run."
+            outcome = Outcome(FAILED, OUR_FAILURE, message, node, next_step=ROOM_TO_SPAWN)
+            self._causes.append((_CLEAR, outcome))
+        elif not self._over():
+            rank = len(self._node_of)
+            self._node_of[rank], self._running[node] = node, self._running.get(node, 0) + 1
+            self._nodes.send(node, request._replace(rank=rank))
+
+    def _give_up_on(self, rank: int) -> Task[None]:
+        """The others may wait for it for ever. They are left alone while they show any work."""
+        grace = self._attempt.options.grace
+
+        def is_over() -> bool:
+            return self._over() or bool(self._causes) or not self._exiting[rank]
+
+        with suppress(GaveUp):
+            if (yield from unless(is_over, limits.await_silence(self._attempt, grace))) is not None:
+                code = self._exiting[rank]
+                problem = (
+                    f"exited with code {code}, and waited in MPI_Finalize for the others. They "
+                    f"printed and wrote nothing for {format_duration(grace)} (--grace)"
+                )
+                self._causes.append((_CLEAR, self._blame(RankEnd(rank, code, problem=problem))))
 
     def agent_called(self, node: int, command: str) -> None:
         assert self._plan.mpi
@@ -86,7 +144,8 @@ class Launch:
         self._causes.append((_CLEAR if killed else _LAUNCHER_ENDED, outcome))
 
     def _rank_ended(self, node: int, end: RankEnd) -> None:
-        self._running[node] -= 1
+        self._mpi_program = self._mpi_program or end.mpi_program
+        self._running[node] = self._running.get(node, 1) - 1
         if not self._running[node]:
             del self._running[node]
         if end.initialized and end.finalized is None:
@@ -110,6 +169,7 @@ class Launch:
 
     def _who(self, rank: int) -> str:
         who = "the script" if rank == messages.DRIVER else f"rank {rank}"
+        who += " (spawned)" * (rank >= self._plan.layout.size)
         return f"{who} on {self._nodes.name(self._node_of[rank])}"
 
     def _blame(self, end: RankEnd) -> Outcome:
@@ -155,33 +215,48 @@ class Launch:
             yield from self._tasks.until(self._over, _LINGER if patient else _SETTLE)
         if self._attempt.outcome or self.cancelled:
             return None
-        return (
-            (yield from self._diagnosed(self._verdict())) if self._causes else Outcome(FINISHED, 0)
-        )
+        if self._causes:
+            return (yield from self._diagnosed(self._verdict()))
+        if self._plan.mpi and self._mpi_program and not self._initializing:
+            message = (
+                f"{self._mpi_program} is an MPI program, but no rank of it ever contacted the "
+                f"launcher of {self._plan.mpi.title}. So each ran alone, as rank 0 of 1. Its MPI "
+                "may be built for another launcher, or its environment may have been cleared."
+            )
+            step = (
+                "name the program's own MPI with --mpi-prefix, and keep the ranks' variables. "
+                "If it was not meant to call MPI_Init, add --no-mpi-check."
+            )
+            return Outcome(FAILED, OUR_FAILURE, message, next_step=step)
+        return Outcome(FINISHED, 0)
 
     def _start(self) -> None:
         plan, rank = self._plan, self._plan.first_rank
         window = max(1 << 15, min(1 << 20, (8 << 20) // len(plan.layout.counts)))
         family, version = plan.mpi[:2] if plan.mpi else ("", "")
         watchers = set(self._nodes.one_per_directory)
-        used = [self._nodes.members[n] for n, count in enumerate(plan.layout.counts) if count]
-        apart = len(used) > 1 and not all(member.in_place for member in used)
+        counts, members = plan.layout.counts, self._nodes.members
+        order = [node for node in plan.order or range(len(counts)) if self._room[node]]
+        apart = sum(map(bool, counts)) > 1 and not all(members[n].in_place for n in order)
         route = apart and bool(plan.mpi) and self._attempt.options.route_mpi_io
-        for node, count in enumerate(plan.layout.counts):
-            if count:
-                ranks = list(range(rank, rank + count))
-                rank += count
-                self._node_of.update(dict.fromkeys(ranks, node))
-                self._running[node] = count
-                details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
-                watch = len(watchers) > 1 and node in watchers
-                self._nodes.send(node, messages.Start(self.number, ranks, *details, watch, route))
+        may_spawn = sum(self._room) > plan.layout.size or self._attempt.options.oversubscribe
+        spawner_dir = members[0].workdir if may_spawn and plan.mpi else ""
+        for node in dict.fromkeys((*order, *[0] * bool(plan.mpi))):  # node 0 has the launcher
+            ranks = list(range(rank, rank + counts[node]))
+            rank += len(ranks)
+            self._node_of.update(dict.fromkeys(ranks, node))
+            self._running.update({node: len(ranks)} if ranks else {})
+            details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
+            watch = len(watchers) > 1 and node in watchers
+            start = messages.Start(self.number, ranks, *details, watch, route, spawner_dir)
+            self._nodes.send(node, start)
         self._unlaunched = set(self._running)
         if plan.mpi:
-            interfaces = sorted({self._nodes.members[node].interface for node in self._running})
+            interfaces = sorted({members[node].interface for node in order})
             sizes = [program.ranks for program in plan.programs]
             extra = [*self._attempt.options.mpi_arg, *plan.extra]
-            arguments = LauncherArguments(plan.layout.counts, sizes, interfaces, extra)
+            hosts = [Host(node, counts[node], self._room[node]) for node in order]
+            arguments = LauncherArguments(hosts, sizes, interfaces, extra, bool(spawner_dir))
             self._attempt.port.start_launcher(self.number, arguments)
 
     def _suspect(self) -> bool:

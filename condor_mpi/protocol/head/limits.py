@@ -8,6 +8,7 @@ from condor_mpi.model.values import format_duration, signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.messages import DRIVER
+from condor_mpi.protocol.requests import Inspected
 from condor_mpi.protocol.tasks import NEVER, Task
 
 
@@ -21,8 +22,10 @@ def limit_time(attempt: Attempt, limit: float) -> Task[None]:
         attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, message))
 
 
-def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
-    watch, last_write = attempt.stopwatch, 0.0
+def await_silence(attempt: Attempt, limit: float) -> Task[list[Inspected] | None]:
+    """Until the job has printed and written nothing for so long from now on. None if it ends."""
+    watch = attempt.stopwatch
+    last_write = watch.read()
     while (yield from attempt.run_for(max(attempt.last_output, last_write) + limit)):
         if watch.read() < attempt.last_output + limit:
             continue
@@ -35,13 +38,18 @@ def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
         if asked_at - last_write < limit:
             last_write += 0.1  # a look at every file is not worth repeating sooner
         elif watch.running and watch.read() - attempt.last_output >= limit:
-            ranks: dict[str, list[str]] = {}
-            for node in sorted(round_.answers):
-                for rank, state in round_.answers[node].states:
-                    ranks.setdefault(state, []).append("script" if rank == DRIVER else str(rank))
-            states = (f"{state}: rank {some(which, 64)}" for state, which in ranks.items())
-            first = (
-                f"the job printed and wrote nothing for {format_duration(limit)} "
-                "(--silence-limit). Its ranks were:"
-            )
-            attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, "\n".join((first, *states))))
+            return [round_.answers[node] for node in sorted(round_.answers)]
+    return None
+
+
+def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
+    if (answers := (yield from await_silence(attempt, limit))) is not None:
+        ranks: dict[str, list[str]] = {}
+        for rank, state in (pair for answer in answers for pair in answer.states):
+            ranks.setdefault(state, []).append("script" if rank == DRIVER else str(rank))
+        states = (f"{state}: rank {some(which, 64)}" for state, which in ranks.items())
+        first = (
+            f"the job printed and wrote nothing for {format_duration(limit)} "
+            "(--silence-limit). Its ranks were:"
+        )
+        attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, "\n".join((first, *states))))

@@ -58,7 +58,7 @@ class Pool(Commands, Submitting, Faults):
     ) -> None:
         self.execute_hosts = [f"ep{number + 1}" for number in range(hosts)]
         self.slots = 1 if partitionable else slots
-        self.partitionable = partitionable
+        self.cpus, self.partitionable = cpus, partitionable
         self.hosts: dict[str, Host] = {}
         self.jobs: list[Job] = []
         # Set this after a lasting change to a host, and the next test gets a new pool.

@@ -23,7 +23,7 @@ class Submitting:
         arguments: Sequence[object] | str = (),
         *,
         nodes: int = 3,
-        cpus: int = 1,
+        cpus: int | None = None,
         mpi: Mpi | None = None,
         options: Sequence[object] = (),
         spread: bool = True,
@@ -37,6 +37,7 @@ class Submitting:
         `lines` add to the submit file or replace its lines; None drops one, and a list is joined
         with commas. `arguments` given as one string are not quoted. Each of `groups` holds the
         lines of one `queue` statement. `spread` gives each node its own host, if there are enough.
+        Without `cpus`, a node asks for all of a static slot, or for one CPU of a partitionable one.
         """
         suffix = (
             f"-{count + 1}" if (count := sum(job.job_dir == job_dir for job in self.jobs)) else ""
@@ -49,6 +50,7 @@ class Submitting:
             )
         if not isinstance(arguments, str):
             arguments = submit_file.quote_arguments(arguments)
+        cpus = cpus or (1 if self.partitionable else self.cpus)
         job_lines = {"arguments": arguments, "machine_count": nodes, "request_cpus": cpus}
         if spread and not groups and "requirements" not in lines:
             groups = self._spread(nodes, job_lines)

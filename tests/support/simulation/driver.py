@@ -2,7 +2,8 @@
 
 from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.protocol.head.script import Script
+from condor_mpi.protocol.head.script.launches import Caller, Launches
+from condor_mpi.protocol.head.script.sharing import Sharing
 from support.simulation.agenda import require
 from support.simulation.rank import Rank
 
@@ -12,8 +13,10 @@ class Driver(Rank):
 
     def live(self, status):
         head = self._world.head
-        head.script = head.script or Script(head.protocol.attempt, head.protocol.running)
-        self._script, self._awaited = head.script, []
+        if not head.script:
+            sharing = Sharing(head.protocol.attempt)
+            head.script = sharing, Launches(head.protocol.attempt, head.protocol.running, sharing)
+        (self._script, self._launches), self._awaited = head.script, []
         self.errors = []
         self.node.tasks.start(self._run(status))
 
@@ -36,7 +39,10 @@ class Driver(Rank):
             codes.append((yield from call) or 0)
         except CondorMpiError as error:
             self.errors.append(error.message)
-            require(self._world.faults or self._world.outcome, "a script's command failed")
+            require(
+                self._world.faults or self._world.outcome or not self.running,
+                "a script's command failed",
+            )
             codes.append(error.exit_code)
 
     def end(self, status):
@@ -68,13 +74,15 @@ class Driver(Rank):
     def _mpirun(self, cancel_after=None, awaited=True):
         world = self._world
         size = world.die.randint(1, len(world.nodes) * world.scenario.cpus)
-        launch = self._script.add_launch(MpirunLine(["-n", str(size), "solver"], {}), {}, ".")
+        line = MpirunLine(["-n", str(size), "solver"], {})
+        caller = Caller({}, ".", stdin="/dev/null" * world.die.randint(0, 1))
+        launch = yield from self._launches.add(line, caller, lambda: awaited and not self.running)
         self._awaited += [launch] * awaited
         if cancel_after:
             self.node.after(cancel_after * world.die.random(), setattr, launch, "cancelled", True)
         if len(world.head.protocol.running.launches) > 2:
             world.reach("concurrent launches")
-        outcome = yield from self._script.run_launch(launch)
+        outcome = yield from self._launches.run(launch)
 
         ranks = [rank for rank in world.ranks if rank.launch == launch.number]
         lost = world.head.protocol.attempt.nodes.lost

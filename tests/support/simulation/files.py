@@ -57,7 +57,7 @@ class Files:
             if self._world.scenario.shared_keep_dir or host == self._node.host
         }
 
-    def _prepare(self, command, note_inputs):
+    def _prepare(self, programs, note_inputs, folders):
         mpi = Installation(self._world.scenario.family, "5", "/", "mpirun")
         return requests.Prepared("same", mpi)
 
@@ -118,7 +118,7 @@ class Files:
     def _read_file(self, path, offset, size):
         return self._directory.files[path].text[offset : offset + size].encode()
 
-    def _list_to_share(self, paths, only_new):
+    def _list_to_share(self, paths, only_new, peer):
         files = {
             name: file
             for name, file in self._directory.new().items()
@@ -127,7 +127,7 @@ class Files:
         }
         return entries_of(files, self._node.number)
 
-    def _note_shared(self, paths):
+    def _note_shared(self, paths, peer, as_listed):
         self._directory.shared.update({path: self._directory.files[path] for path in paths})
 
 

@@ -19,7 +19,7 @@ class Processes:
 
     def start(self, order):
         world, job, script = self._world, self._world.job, self._world.options.script
-        is_driver = order.ranks[0] == messages.DRIVER
+        is_driver = order.ranks == [messages.DRIVER]
         main = is_driver or not script
         if main and not any(rank.launch == order.launch for rank in world.ranks):
             endings.program_starts(world)
@@ -30,7 +30,8 @@ class Processes:
             self.stray = world.die.choice([signal.SIGTERM, signal.SIGKILL])
         if main:
             world.checkpoint_rules.starts_on(self._node)
-        self._node.send(messages.Launched(order.launch))
+        if order.ranks:
+            self._node.send(messages.Launched(order.launch))
         saves = main and bool(world.options.checkpoint) and not world.scenario.barren
         again = main and job.checkpoint_exits <= world.scenario.checkpoint_exits
         for number in order.ranks:

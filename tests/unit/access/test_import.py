@@ -44,10 +44,10 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, capsys):
     ("line", "note", "becomes"),
     [
         ("universe = MPI", "parallel universe", ("universe", "parallel")),
-        ("executable = mp2script", "one rank per node", ("arguments", "--ranks-per-node 1 a")),
-        ("request_cpus = $(n)", "per requested CPU", ("arguments", "--ranks-per-node $(n) a")),
-        ("arguments = \"a 'b c'\"", "as before", ("arguments", "\"--ranks-per-node 1 a 'b c'\"")),
-        ("arguments = -- a -n", "as before", ("arguments", "--ranks-per-node 1 -- a -n")),
+        ("executable = mp2script", "1 on each node", ("arguments", "--ranks-per-node 1 a")),
+        ("request_cpus = $(n)", "$(n) ranks on each", ("arguments", "--ranks-per-node $(n) a")),
+        ("arguments = \"a 'b c'\"", "cannot tell", ("arguments", "\"--ranks-per-node 1 a 'b c'\"")),
+        ("arguments = -- a -n", "cannot tell", ("arguments", "--ranks-per-node 1 -- a -n")),
         ("arguments = -np 4 a", "given again", ("arguments", "-np 4 a")),
         ("arguments = mpirun -n 2 a", "--script", ("arguments", "--script mpirun -n 2 a")),
         ("arguments = a $(Node)", "CONDOR_MPI_NODE", ("machine_count", "2")),
@@ -140,7 +140,7 @@ def test_importing_twice_changes_no_setting(old):
 def test_letter_case_changes_nothing(old, recase):
     def result(text):
         new, notes = convert(text, "old")
-        return str(meaning(new)).lower(), notes
+        return str((meaning(new), notes)).lower()
 
     assert result(recase(old)) == result(old)
 

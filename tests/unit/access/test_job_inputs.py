@@ -88,3 +88,13 @@ def test_a_very_deep_folder_is_refused_in_words(job_dir):
     job_dir.joinpath(*"d" * 600).mkdir(parents=True)
     with pytest.raises(UsageError, match="it has folders more than 300 deep"):
         add_all(job_dir, ["d"])
+
+
+def test_a_pattern_sends_what_it_matches_unless_a_file_has_that_very_name(job_dir):
+    assert add_all(job_dir, ["data/*", "../other/[b]"]).sources == [
+        "data/a", "data/b", f"{job_dir.parent}/other/b",
+    ]  # fmt: skip
+    (job_dir / "?").touch()
+    assert add_all(job_dir, ["?"]).sources == ["?"]
+    with pytest.raises(UsageError, match=r"nothing matches the input \*.dat"):
+        add_all(job_dir, ["*.dat"])

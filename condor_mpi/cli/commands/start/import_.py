@@ -29,6 +29,7 @@ def main(argv: list[str]) -> int:
     parser.add_json_option("print the text and notes as JSON")
     arguments = parser.parse_args(argv)
 
+    from condor_mpi.access.submit_file.import_arguments import CANNOT_TELL
     from condor_mpi.access.submit_file.importing import convert
     from condor_mpi.model.values import plural
 
@@ -39,6 +40,9 @@ def main(argv: list[str]) -> int:
         return 0
     sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
     note(f"{plural(len(notes), 'note')}; each starts with `# condor-mpi:`.")
+    for one in notes:
+        if CANNOT_TELL in one.text:
+            note(f"line {one.line}: {one.text}")
     if not os.path.exists(arguments.wrapper):
         note(f"Next: condor-mpi wrapper -o {shlex.quote(arguments.wrapper)}")
     return 0

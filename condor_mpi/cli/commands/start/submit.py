@@ -6,6 +6,7 @@ new files come back. stdout gets only the job's id.
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ from condor_mpi.model.values import format_size, plural, shown, some
 if TYPE_CHECKING:
     from condor_mpi.access.submit.submission import Submission
 
+_INPUT_LINE = re.compile(r"(?i)\s*(input|stdin)\s*=")
+
 
 def _parser() -> Parser:
     parser = Parser("submit", __doc__, "condor-mpi submit -N 3 -c 4 --wait ./solver in.dat")
@@ -27,7 +30,14 @@ def _parser() -> Parser:
     add("--memory", metavar="SIZE", help="per node, as in 4G (default: up to 2G per CPU)")
     add("--disk", metavar="SIZE", help="per node, as in 20G")
     add("--gpus", type=int, metavar="N", help="per node")
-    add("-i", "--input", action="append", metavar="PATH", help="also send this file, folder or URL")
+    add(
+        "-i",
+        "--input",
+        action="append",
+        metavar="PATH",
+        help="also send this file, folder, pattern or URL",
+    )
+    add("--stdin", metavar="FILE", help="for rank 0; - is submit's own (default: after < or |)")
     add("--requirements", metavar="EXPR", help="a ClassAd expression that the slots must meet")
     add("--name", help="for the queue and the output files (default: the program's)")
     add("-a", "--append", action="append", metavar="LINE", help="a raw line of the submit file")
@@ -49,8 +59,13 @@ def main(argv: list[str]) -> int:
     if given.wait and given.dry_run:
         parser.error("--wait and --dry-run exclude each other")
 
+    from condor_mpi.access.submit.stdin import OWN, is_own_for_the_job
     from condor_mpi.access.submit.submission import Submission, stream_file
 
+    stdin, doubts = given.stdin, list[str]()
+    if not stdin and not any(map(_INPUT_LINE.match, given.append or ())):
+        is_meant, doubts = is_own_for_the_job()
+        stdin = OWN if is_meant else None
     plan = Submission(
         command,
         nodes=given.nodes,
@@ -59,6 +74,7 @@ def main(argv: list[str]) -> int:
         disk=given.disk,
         gpus=given.gpus,
         inputs=given.input or (),
+        stdin=stdin,
         requirements=given.requirements,
         name=given.name,
         options=options,
@@ -67,6 +83,7 @@ def main(argv: list[str]) -> int:
         carry_mpi=given.carry_mpi,
         python=given.python,
     )
+    plan.notes += doubts
     job = None if given.dry_run else plan.queue(given.force)
     rows = _rows(plan, given.memory is None, given.shared_fs, given.carry_mpi)
     if job:
@@ -98,13 +115,16 @@ def _rows(plan: Submission, default: bool, shared: bool, mpi: str | None) -> dic
     if default:
         memory += f" ({format_size((plan.memory_mib << 20) / plan.cpus)} per CPU; see --memory)"
     sent = [*map(shown, plan.inputs), *([f"the MPI {shown(mpi)}"] if mpi else [])]
-    return {
+    rows = {
         "Layout": plan.layout,
         "Node": f"{plural(plan.cpus, 'CPU')}, {memory}",
         "Sends": f"{some(sent)} ({format_size(plan.input_bytes)})"
         if sent
         else f"nothing; {'it runs in this directory' if shared else 'the nodes have the program'}",
+        "Stdin": f"{format_size(plan.stdin_bytes)}, for rank 0" if plan.stdin_bytes else "",
+        "Limits": "; ".join(plan.limits),
     }
+    return {name: text for name, text in rows.items() if text}
 
 
 def _facts(plan: Submission) -> dict[str, object]:

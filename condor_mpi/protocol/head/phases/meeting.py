@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import Deadline, Task
 
 
 def _name(attempt: Attempt, node: int) -> str:
@@ -21,11 +21,12 @@ def refuse(attempt: Attempt, node: int, error: CondorMpiError) -> None:
     attempt.refuse(error, node, f"on {_name(attempt, node)}, ")
 
 
-def meet(attempt: Attempt, remarks: Mapping[int, str]) -> Task[None]:
+def meet(attempt: Attempt, remarks: Mapping[int, str], deadline: Deadline) -> Task[None]:
     """`remarks` are what nodes that are still trying to reach us have left in the spool."""
     nodes, members = attempt.facts.nodes, attempt.nodes.members
     timeout = attempt.options.rendezvous_timeout
-    if (yield from attempt.while_undecided(lambda: len(members) == nodes, timeout)):
+    yield from attempt.while_undecided(lambda: len(members) == nodes or deadline.passed)
+    if len(members) == nodes and not attempt.outcome:
         return
     missing = [node for node in range(nodes) if node not in members]
     lines = [
@@ -35,7 +36,7 @@ def meet(attempt: Attempt, remarks: Mapping[int, str]) -> Task[None]:
         *[f"Node {node} says: {remarks[node]}" for node in missing if node in remarks][:4],
     ]
     step = (
-        "look in the job's log. After a slow input transfer, raise --rendezvous-timeout. "
-        "A node that began executing in time may have been evicted before it could say so."
+        "look in the job's log, and in that node's own `error` file. If its start is only slow, "
+        "raise --rendezvous-timeout."
     )
     attempt.refuse(CondorMpiError("\n".join(lines), next_step=step), min(missing, default=None))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from condor_mpi.model.commands.folders import folders_named
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.values import format_duration, some
@@ -12,18 +14,27 @@ from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.inputs import check_inputs
 from condor_mpi.protocol.head.phases.meeting import refuse
+from condor_mpi.protocol.head.programs import Programs
 from condor_mpi.protocol.tasks import Task
 
+_TO_LOOK = 30
 
-def prepare(attempt: Attempt) -> Task[Installation | None]:
+
+def prepare(attempt: Attempt, programs: Programs) -> Task[Installation | None]:
     """Returns node 0's MPI, if the job uses one."""
     yield from check_inputs(attempt)
     if attempt.outcome:
         return None
     # Where all nodes share the job's directory, nothing is sent and so nothing is compared.
-    nodes, command = attempt.nodes, attempt.facts.command
+    nodes, needed = attempt.nodes, programs.by_node()
+    if attempt.options.script:
+        needed = {0: [attempt.facts.command[0]]}
+    folders = yield from _folders_to_make(attempt, programs)
     listers = set() if nodes.all_in_place else set(nodes.one_per_directory)
-    asked = {node: requests.Prepare(command, node in listers) for node in nodes.members}
+    asked = {
+        node: requests.Prepare(needed.get(node, []), node in listers, folders)
+        for node in nodes.members
+    }
     answers = yield from _ask_or_refuse(attempt, asked)
     _pass_on({node: answer.printed for node, answer in answers.items()}, attempt)
     if attempt.outcome or not isinstance(mpi := answers[0].mpi, Installation):
@@ -45,6 +56,17 @@ def prepare(attempt: Attempt) -> Task[Installation | None]:
                 CondorMpiError(f"the nodes have different MPIs: {where}.", next_step=step)
             )
     return mpi
+
+
+def _folders_to_make(attempt: Attempt, programs: Programs) -> Task[list[str]]:
+    """Those of the job's directory that the command, or its script, points into."""
+    commands = [program.argv for program in programs.all]
+    commands += attempt.facts.script.commands() if attempt.facts.script else ()
+    named = folders_named([word for command in commands for word in command[1:]])
+    if not named or attempt.nodes.all_in_place:
+        return []
+    look = partial(attempt.store.folders_among, named)
+    return (yield from attempt.try_to("look for folders", look, attempt.after(_TO_LOOK))) or []
 
 
 def _pass_on(printed: Mapping[int, str], attempt: Attempt) -> None:

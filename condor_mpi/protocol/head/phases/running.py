@@ -16,8 +16,9 @@ from condor_mpi.protocol.head.copies import Copies
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
 from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.head.launch import Launch, Plan
+from condor_mpi.protocol.head.programs import Programs
 from condor_mpi.protocol.head.usage import JobUsage
-from condor_mpi.protocol.messages import DRIVER, Program
+from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.tasks import Deadline, Task
 
 # Lists of all nodes, for all nodes, grow with the square; and Linux ends a variable at 128 KiB.
@@ -30,7 +31,7 @@ class Running:
         self.launches: dict[int, Launch] = {}
         self._last_launch = 0
         self.copies = Copies(attempt)
-        self.layout = Layout((), 1)
+        self.programs = Programs(Layout((), 1), ())
         self.mpi: Installation | None = None
         self.remarks: list[str] = []  # on how the ranks were stopped
 
@@ -41,13 +42,30 @@ class Running:
 
     def _plan(self) -> Plan:
         attempt, options = self._attempt, self._attempt.options
+        layout, programs, _, room, order = self.programs
         if options.script:
-            program = Program(attempt.facts.command, 1, {})
+            variables = {}
+            if (script := attempt.facts.script) and "SLURM_" in script.text:
+                from condor_mpi.protocol.head.script.driver import slurm_variables
+
+                variables = slurm_variables(attempt, script, layout)
+            program = programs[0]._replace(ranks=1, environment=variables)
             return Plan(Layout([1], 0), [program], None, first_rank=DRIVER)
         if options.per_node:
-            program = Program(attempt.facts.command, attempt.facts.nodes, _node_variables(attempt))
-            return Plan(Layout(self.layout.counts, options.threads_per_rank or 0), [program], None)
-        return Plan(self.layout, [Program(attempt.facts.command, self.layout.size, {})], self.mpi)
+            program = programs[0]._replace(environment=_node_variables(attempt))
+            return Plan(Layout(layout.counts, options.threads_per_rank or 0), [program], None)
+        return Plan(layout, programs, self.mpi, room=room, order=order)
+
+    def _checked(self, outcome: Outcome) -> Outcome:
+        """A script that we took for a driver, wrongly, has done the work of one rank only."""
+        facts, layout = self._attempt.facts, self.programs.layout
+        unused = self._last_launch == 1 and layout.size > 1
+        if outcome.kind == FINISHED and facts.script and facts.is_script_guessed and unused:
+            from condor_mpi.protocol.head.script.driver import never_launched
+
+            message, step = never_launched(facts.script, layout)
+            return Outcome(FAILED, OUR_FAILURE, message, next_step=step)
+        return outcome
 
     def run(self) -> Task[Delivery]:
         attempt, options = self._attempt, self._attempt.options
@@ -79,7 +97,7 @@ class Running:
             if attempt.outcome:
                 break
         if outcome and not self._wants_restart(outcome):
-            attempt.conclude(outcome)
+            attempt.conclude(self._checked(outcome))
             yield from launch.linger(outcome)
         return (yield from self._wind_down())
 

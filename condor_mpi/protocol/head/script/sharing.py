@@ -1,84 +1,29 @@
-"""What a --script program can ask for: an MPI launch, and copies of files between nodes."""
+"""Copy files between node 0, where a script runs, and the other nodes."""
 
 from __future__ import annotations
 
-import posixpath
-import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node
-from condor_mpi.model.files.manifest import Entry, OutputRules
-from condor_mpi.model.layout import Layout, plan_layout
-from condor_mpi.model.outcome import Outcome
+from condor_mpi.model.files.manifest import FOLDER, Entry, OutputRules
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.transfers import transfer
-from condor_mpi.protocol.head.launch import Launch, Plan
-from condor_mpi.protocol.head.phases.running import Running
-from condor_mpi.protocol.messages import Program
 from condor_mpi.protocol.tasks import Task
 
-_STOPPED = 128 + signal.SIGTERM
+_TRIES = 5  # a launch that still runs may remove or shorten a file that has been listed
 
 
-class Script:
-    def __init__(self, attempt: Attempt, running: Running) -> None:
-        self._attempt, self._nodes, self._running = attempt, attempt.nodes, running
+class Sharing:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._nodes = attempt, attempt.nodes
         self._copies = 0
-
-    def add_launch(self, line: MpirunLine, exported: Mapping[str, str], cwd: str) -> Launch:
-        """`exported` are the variables that the script has set or changed."""
-        if self._attempt.outcome:
-            raise CondorMpiError("the job is ending, so nothing more is started.", _STOPPED)
-        layout = self._layout(line)
-        programs = []
-        for segment in line.segments:
-            environment = {**exported, **line.environment, **segment.environment}
-            if "OMP_NUM_THREADS" in environment:
-                environment.setdefault("OMP_THREAD_LIMIT", environment["OMP_NUM_THREADS"])
-            folder = posixpath.join(cwd, segment.folder)
-            programs.append(
-                Program(segment.argv, segment.ranks or layout.size, environment, folder)
-            )
-        origin = self._nodes.members[0].workdir
-        return self._running.add_launch(
-            Plan(layout, programs, self._running.mpi, line.passed, origin)
-        )
-
-    def _layout(self, line: MpirunLine) -> Layout:
-        """The job's own layout, unless the line asks for another."""
-        job, ranks = self._attempt.options, sum(segment.ranks or 0 for segment in line.segments)
-        cpus = [member.cpus for _, member in sorted(self._nodes.members.items())]
-        if not (ranks or line.per_node or line.threads):
-            return plan_layout(cpus, job)
-        options = job._replace(
-            ranks=ranks or None,
-            ranks_per_node=line.per_node,
-            threads_per_rank=line.threads or job.threads_per_rank,
-            oversubscribe=job.oversubscribe or line.oversubscribe,
-        )
-        if job.ranks_per_node and not line.per_node:  # only a limit, so that no node is left idle
-            most = job.ranks_per_node * (options.threads_per_rank or 1)
-            cpus = [min(count, most) for count in cpus]
-        return plan_layout(cpus, options)
-
-    def run_launch(self, launch: Launch) -> Task[Outcome | None]:
-        """Returns None if the launch was stopped. Either way, none of its ranks is left."""
-        attempt = self._attempt
-        outcome = yield from launch.run()
-        if outcome:
-            yield from launch.linger(outcome)
-        if attempt.outcome:  # all ranks are being stopped, and the script may be waiting for them
-            yield lambda: not launch.running or attempt.ranks_are_gone()
-        if launch.number in self._running.launches:
-            deadline = attempt.after(attempt.grace + 2 * attempt.options.node_timeout)
-            yield from self._running.clear(launch.number, launch.running, deadline)
-        return outcome
+        self._passing_on = False
+        self._reported: set[str] = set()
 
     def broadcast(self, paths: Sequence[str]) -> Task[None]:
         entries = (yield from self._ask({0: requests.ListToShare(paths, False)}))[0]
@@ -124,17 +69,64 @@ class Script:
         missing = without([entry for share in listed.values() for entry in share])
         return [f"warning: no node has {shown(path)}." for path in missing]
 
+    def send_news(self, nodes: Sequence[int]) -> Task[None]:
+        """Bring these nodes what is new on node 0."""
+        return self._pass_on_news(nodes, to_node_0=False)
+
+    def fetch_news(self, nodes: Sequence[int]) -> Task[None]:
+        """Bring node 0 what is new on these nodes."""
+        return self._pass_on_news(nodes, to_node_0=True)
+
+    def _pass_on_news(self, nodes: Sequence[int], to_node_0: bool) -> Task[None]:
+        for node in sorted(set(self._nodes.one_per_directory[1:]).intersection(nodes)):
+            yield lambda: not self._passing_on
+            self._passing_on = True
+            try:
+                for tries_left in reversed(range(_TRIES)):
+                    try:
+                        yield from self._copy_news(node, to_node_0)
+                        break
+                    except CondorMpiError:
+                        if not tries_left or self._attempt.outcome:
+                            raise
+            finally:
+                self._passing_on = False
+
+    def _copy_news(self, node: int, to_node_0: bool) -> Task[None]:
+        """A file that is new on both is left alone. The delivery then merges it, or keeps both."""
+        peers, (source, target) = {0: node, node: 0}, (node, 0) if to_node_0 else (0, node)
+        listed = yield from self._ask(
+            {n: requests.ListToShare(["."], True, peer) for n, peer in peers.items()}
+        )
+        taken = {entry.source for entry in listed[target] if entry.kind != FOLDER}
+        if to_node_0 and (both := {e.source for e in listed[node]} & taken - self._reported):
+            self._reported |= both
+            self._attempt.port.say(
+                f"warning: launches on different nodes wrote {some(map(shown, sorted(both)))}. "
+                f"The script does not see what was written on {self._nodes.name(node)}. "
+                "Give each launch files of its own."
+            )
+        if entries := [entry for entry in listed[source] if entry.source not in taken]:
+            yield from self._move(source, entries, [target])
+            paths = [entry.source for entry in entries]
+            yield from self._ask(
+                {n: requests.NoteShared(paths, peer, n == source) for n, peer in peers.items()}
+            )
+
     def _copy(self, source: int, entries: Sequence[Entry], targets: Sequence[int]) -> Task[None]:
         if not targets:
             return
+        yield from self._move(source, entries, targets)
+        noted = dict.fromkeys(targets, requests.NoteShared([entry.name for entry in entries]))
+        yield from self._ask({source: requests.NoteShared([e.source for e in entries]), **noted})
+
+    def _move(self, source: int, entries: Sequence[Entry], targets: Sequence[int]) -> Task[None]:
         self._copies += 1
         attempt, holding = self._attempt, f"copy-{self._copies}"
         asked = dict.fromkeys(targets, requests.Download(entries, holding, source))
         moving = transfer(attempt, asked, attempt.for_files(), attempt.ranks_are_gone, False)
         (yield from moving).check(attempt)
         yield from self._ask(dict.fromkeys(targets, requests.MoveIntoPlace(entries, holding)))
-        noted = dict.fromkeys(targets, requests.NoteShared([entry.name for entry in entries]))
-        yield from self._ask({source: requests.NoteShared([e.source for e in entries]), **noted})
 
     def _ask(self, asked: Mapping[int, object]) -> Task[dict[int, Any]]:
         return self._nodes.ask(asked, self._attempt.for_files()).results()

@@ -1,0 +1,87 @@
+"""The standard input that a job takes along.
+
+It is copied when the job is queued, so that the job reads what a program started now would.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import select
+import shutil
+import stat
+import sys
+import tempfile
+from contextlib import suppress
+from typing import BinaryIO
+
+from condor_mpi.model.commands import SHELLS
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.values import shown
+
+OWN = "-"
+_SHARED_WITH_A_LOOP = (
+    "standard input is not sent, as it may belong to a loop or to another command. "
+    "If it is for the program, add `--stdin -`."
+)
+
+
+class Stdin:
+    def __init__(self, path: str) -> None:
+        self._copy = tempfile.TemporaryFile()  # noqa: SIM115
+        digest = hashlib.sha256()
+        try:
+            with open(
+                sys.stdin.fileno() if path == OWN else path, "rb", closefd=path != OWN
+            ) as file:
+                start = file.tell() if file.seekable() else None
+                self.is_public = start is not None and bool(os.fstat(file.fileno()).st_mode & 0o004)
+                while piece := file.read(1 << 20):
+                    self._copy.write(piece)
+                    digest.update(piece)
+                if start is not None:  # whatever reads it next finds it as it was
+                    os.lseek(file.fileno(), start, os.SEEK_SET)
+        except OSError as error:
+            raise UsageError(
+                f"--stdin {shown(path)}: {error.strerror}.",
+                next_step="check it. Nothing was queued.",
+            ) from error
+        self.size, self.digest = self._copy.tell(), digest.digest()
+
+    def write_to(self, file: BinaryIO) -> None:
+        self._copy.seek(0)
+        shutil.copyfileobj(self._copy, file)
+
+
+def is_own_for_the_job() -> tuple[bool, list[str]]:
+    """Whether this process's standard input was meant for it, and a note if that is in doubt.
+
+    In a `while read` loop, it is a file that has been read from, or the pipe that the shell has.
+    """
+    with suppress(OSError):
+        found = os.fstat(0)
+        if stat.S_ISREG(found.st_mode):
+            at = os.lseek(0, 0, os.SEEK_CUR)
+            return at == 0 < found.st_size, [_SHARED_WITH_A_LOOP] * (0 < at < found.st_size)
+        if stat.S_ISFIFO(found.st_mode):
+            waiter = select.poll()
+            waiter.register(0, select.POLLIN)
+            events = sum(event for _, event in waiter.poll(0))
+            # Another kind of parent may hold the pipe open for ever, as sshd does.
+            ends = events & select.POLLHUP or _is_parent_a_shell()
+            if ends and not _is_the_parents(found):
+                return events != select.POLLHUP, []
+            return False, [_SHARED_WITH_A_LOOP] * bool(events & select.POLLIN)
+    return False, []
+
+
+def _is_parent_a_shell() -> bool:
+    with suppress(OSError):
+        return os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")) in SHELLS
+    return False
+
+
+def _is_the_parents(own: os.stat_result) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(own, os.stat(f"/proc/{os.getppid()}/fd/0"))
+    return False

@@ -1,0 +1,94 @@
+"""What a node can learn only from HTCondor's own tools, which a site need not let it use."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from condor_mpi.model import ads
+from condor_mpi.model.commands.blocks import Block
+from condor_mpi.process.children import capture
+from condor_mpi.process.program import which
+
+_FILES = {"executable": "Cmd", "initialdir": "Iwd", "input": "In"}
+_OF_A_BLOCK = "ProcId,MaxHosts,RequestCpus,Args,Arguments,Env,Environment,TransferInput,Cmd,Iwd,In"
+_PATIENCE = 20
+# The collector hears of a slot's change within seconds.
+_BETWEEN_LOOKS = 12
+
+
+def run_tool(environment: Mapping[str, str], name: str, *words: str, timeout: float) -> str:
+    """Empty if it is missing or does not answer."""
+    folders = (environment.get(variable, "") for variable in ("_CONDOR_BIN", "PATH"))
+    with suppress(OSError):
+        tool = which(name, ":".join((*folders, os.defpath)))
+        return capture([tool or "", *words], environment, timeout=timeout).strip()
+    return ""
+
+
+def _ads(environment: Mapping[str, str], name: str, *words: str) -> list[dict[str, Any]]:
+    said = run_tool(environment, name, *words, "-json", timeout=_PATIENCE)
+    with suppress(ValueError):
+        return list(json.loads(said[said.index("[\n") : said.rindex("]") + 1]))
+    return []
+
+
+def queued_blocks(environment: Mapping[str, str], global_id: str) -> list[Block]:
+    """Empty if the queue cannot be asked."""
+    schedd, job, _ = global_id.rsplit("#", 2)
+    where = "-global", "-schedd-constraint", f"Name == {ads.quote(schedd)}"
+    found = _ads(environment, "condor_q", *where, job.partition(".")[0], "-attributes", _OF_A_BLOCK)
+    return [_block(ad) for ad in sorted(found, key=lambda ad: ad.get("ProcId", 0))]
+
+
+def _block(ad: Mapping[str, Any]) -> Block:
+    words = split_words(ad["Arguments"]) if "Arguments" in ad else ad.get("Args", "").split()
+    variables = (
+        split_words(ad["Environment"]) if "Environment" in ad else ad.get("Env", "").split(";")
+    )
+    cpus = ad.get("RequestCpus")
+    return Block(
+        ad.get("MaxHosts", 1),
+        max(cpus, 1) if isinstance(cpus, int) else 0,
+        words,
+        dict(pair.partition("=")[::2] for pair in variables if pair),
+        ads.split_list(ad.get("TransferInput", "")),
+        {key: ad.get(name, "") for key, name in _FILES.items()},
+    )
+
+
+def split_words(text: str) -> list[str]:
+    """In a job's ad, quotes keep blanks in a word, and two within them stand for one."""
+    quotation = r"'((?:[^']|'')*)'"
+    words = (found[0] for found in re.finditer(rf"(?:{quotation}|[^ \t\r\n'])+", text))
+    return [re.sub(quotation, lambda found: found[1].replace("''", "'"), word) for word in words]
+
+
+class SlotWatch:
+    """A node that is evicted leaves no word anywhere, but its slot no longer runs the job."""
+
+    def __init__(self, environment: Mapping[str, str], job: str, own_slot: str) -> None:
+        self._environment, self._own_slot = environment, own_slot
+        self._cluster = job.partition(".")[0]
+        self._next_look = time.monotonic() + _BETWEEN_LOOKS
+        self._doubtful: set[int] = set()
+        self._gone: set[int] = set()
+
+    def gone(self, slots: Sequence[str], nodes: Collection[int]) -> set[int]:
+        """Those of these nodes whose slots have twice been seen without the job."""
+        if time.monotonic() >= self._next_look:
+            running = f'regexp("^{self._cluster}[.]", JobId) && Activity != "Killing"'
+            found = _ads(
+                self._environment, "condor_status", "-constraint", running, "-attributes", "Name"
+            )
+            busy = {ad.get("Name") for ad in found}
+            known = self._own_slot in busy and self._own_slot in slots
+            doubtful = {n for n in nodes if known and n < len(slots) and slots[n] not in busy}
+            self._gone, self._doubtful = doubtful & self._doubtful, doubtful
+            self._next_look = time.monotonic() + _BETWEEN_LOOKS
+        return self._gone

@@ -1,0 +1,27 @@
+"""The folders that a program's arguments may point into, as `results` in `-o results/out.dat`."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+_MOST = 64
+
+
+def folders_named(words: Sequence[str]) -> list[str]:
+    """Relative paths, parents first.
+
+    A folder that is named whole counts only as the value of an option for output. Any other may be
+    an input, and a program that found it empty could succeed with a wrong result.
+    """
+    found: dict[str, None] = {}
+    for before, word in zip(("", *words), words):
+        key, equals, value = word.partition("=")
+        key, path = (key, value) if equals else (before, word)
+        is_output = re.fullmatch(r"(?i)-o|-*(out|result|log|save|dest)[\w-]*", key)
+        names = posixpath.normpath(path if is_output else posixpath.dirname(path.rstrip("/")))
+        if not re.search(r"^[/-]|^\.$|(^|/)\.\.(/|$)|[\n$]|.{256}", names):
+            parts = names.split("/")
+            found.update(dict.fromkeys("/".join(parts[: n + 1]) for n in range(len(parts))))
+    return list(found)[:_MOST]

@@ -1,0 +1,127 @@
+"""Read a shell script well enough to tell which commands it runs.
+
+Nothing is executed, so a command that is put together at run time is not seen.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Callable
+
+from condor_mpi.model.commands import LAUNCHERS, SHELLS
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.tuples import NamedTuple
+from condor_mpi.model.values import shown
+
+LONGEST = 1 << 16  # bytes that are read
+_KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"}
+# Commands that run the command which follows their own options.
+_PREFIXES = {
+    "exec", "time", "env", "nohup", "eval", "nice", "timeout", "stdbuf", "taskset", "numactl",
+    "valgrind",
+}  # fmt: skip
+_OWN_WORD = re.compile(r"-.*|\w+=.*|[\d,.x-]+[smhd]?|[A-Z_]+|%.*", re.DOTALL)
+_QUESTIONS = {"version", "V", "help", "h", "info"}
+_HERE_DOCUMENT = r"""(?ms)(?<!<)<<-?[ \t]*['"\\]?([A-Za-z_]\w*)['"]?([^\n]*\n).*?^\t*\1$"""
+_VARIABLE = r"\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}"
+
+
+class JobScript(NamedTuple):
+    name: str  # for messages
+    text: str
+
+    def commands(self) -> Iterator[list[str]]:
+        """The words of each simple command, from its program on. `<` and `>` are words too."""
+        text = re.sub(_HERE_DOCUMENT, r"\2", self.text.replace("\r\n", "\n")).replace("\\\n", " ")
+        variables: dict[str, str] = {}
+
+        def value(found: re.Match[str]) -> str:
+            return variables.get(found[1] or found[2]) or found[3] or found[0]
+
+        for words in _simple_commands(text):
+            while words and words[0] in (*_KEYWORDS, "export", "local", "readonly"):
+                del words[0]
+            while words and (found := re.fullmatch(r"(?s)(\w+)=(.*)", words[0])):
+                variables[found[1]] = re.sub(_VARIABLE, value, found[2])
+                del words[0]
+            expanded = (
+                re.sub(_VARIABLE, value, word).split() if "$" in word else [word] for word in words
+            )
+            if command := without_prefixes([word for some in expanded for word in some]):
+                yield command
+
+    def launches(self) -> list[list[str]]:
+        """The commands that start ranks."""
+        if not any(name in self.text for name in LAUNCHERS):
+            return []
+        return [
+            words
+            for words in self.commands()
+            if posixpath.basename(words[0]) in LAUNCHERS
+            and words[1:]
+            and words[1].lstrip("-") not in _QUESTIONS
+        ]
+
+    def is_driver(self) -> bool:
+        """Whether it must run once, and not for each rank. Raises if neither would be right."""
+        launches = self.launches()
+        for path, *_ in launches:
+            if "/" in path:
+                raise UsageError(
+                    f"{self.name} calls {shown(path)}, which knows only its own node.",
+                    next_step=f"call plain `{posixpath.basename(path)}`, and choose the MPI with "
+                    "--mpi-prefix. Add --no-script if every rank is meant to run this script.",
+                )
+        return bool(launches)
+
+
+def _simple_commands(text: str) -> Iterator[list[str]]:
+    # To shlex, a # inside a word starts a comment, and a comment swallows its line's end.
+    lexer = shlex.shlex(_without_comments(text), posix=True, punctuation_chars="();|&\n`<>")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    words: list[str] = []
+    with suppress(ValueError):  # a quotation that we have misread
+        for token in lexer:
+            if token and not token.strip("();|&\n`"):
+                yield words
+                words = []
+            else:
+                words.append(token)
+    yield words
+
+
+def _without_comments(text: str) -> str:
+    pattern = r"""(\\.|'[^']*'|"(?:\\.|[^"\\])*")|(?<![^\s;])#[^\n]*"""
+    return re.sub(pattern, lambda found: found[1] or "", text, flags=re.DOTALL)
+
+
+def without_prefixes(words: Sequence[str]) -> list[str]:
+    """`./solver in` for `env A=1 time ./solver in`."""
+    rest = list(words)
+    while rest and posixpath.basename(rest[0]) in _PREFIXES:
+        del rest[0]
+        while rest and _OWN_WORD.fullmatch(rest[0]):
+            del rest[0]
+    return rest
+
+
+def script_in(command: Sequence[str], read: Callable[[str], bytes]) -> JobScript | None:
+    """The shell script that a command runs. `read` gives the start of a file, or nothing."""
+    program, *rest = without_prefixes(command) or command
+    if by_shell := posixpath.basename(program) in SHELLS:
+        flags = ""
+        while rest and re.fullmatch(r"[-+][\w-]*|pipefail", rest[0]):
+            flags += "" if (flag := rest.pop(0)).startswith("--") else flag
+        if rest and "c" in flags:
+            return JobScript("the shell's command", rest[0])
+        program = next(iter(rest), "")
+    data = read(program).removeprefix(b"\xef\xbb\xbf")
+    first = data.partition(b"\n")[0].decode(errors="replace")
+    foreign = first.startswith("#!") and not SHELLS.intersection(re.split(r"[\s/]+", first))
+    if not data or b"\0" in data[:256] or (foreign and not by_shell):
+        return None
+    return JobScript(shown(program), data.decode(errors="surrogateescape"))

@@ -1,0 +1,38 @@
+"""Standard input, patterns, and the folders that arguments point into."""
+
+from support.jobs.common import FAST
+
+SUBMIT = f"condor-mpi submit --mpi-prefix {FAST.prefix} -N 2"
+
+
+def outputs(pool, job_dir, text):
+    done = pool.as_user("bash", "-ec", text, cwd=job_dir)
+    return [pool.job(job, job_dir).wait().stdout for job in done.stdout.split()], done.stderr
+
+
+def test_standard_input_reaches_rank_0_as_it_was_when_the_job_was_queued(pool, job_dir):
+    text = f"""mkdir sub; echo first > sub/in; echo kept > other
+{SUBMIT} -i sub cat < sub/in; echo second > sub/in
+{SUBMIT} --stdin sub/in cat
+(sleep 0.5; echo piped) | {SUBMIT} cat
+{SUBMIT} cat <<< here"""
+    assert outputs(pool, job_dir, text)[0] == ["first\n", "second\n", "piped\n", "here\n"]
+    assert not [path.name for path in job_dir.iterdir() if "stdin" in path.name]
+
+
+def test_submit_in_a_loop_leaves_the_loops_input_alone(pool, job_dir):
+    loop = f"""while read word; do {SUBMIT} -n 1 sh -c "echo $word; cat"; done"""
+    text = f"printf 'a\\nb\\n' > list; {loop} < list; printf 'c\\nd\\n' | {loop}"
+    printed, said = outputs(pool, job_dir, text)
+    assert printed == ["a\n", "b\n", "c\n", "d\n"]
+    assert "standard input is not sent" in said
+
+
+def test_a_submit_files_arguments_find_the_folders_that_they_point_into(pool, job_dir):
+    pool.as_user("mkdir", "-p", "results/deep", "logs", "data", cwd=job_dir)
+    text = 'echo r > "$1.$CONDOR_MPI_NODE"; touch "${2#*=}/l"; ls -d data new 2>/dev/null; true'
+    command = ["sh", "-c", text, "sh", "results/deep/out", "--outdir=logs", "data", "new/x"]
+    result = pool.submit(job_dir, command, nodes=2, cpus=1, mpi=FAST).wait()
+    assert (result.exit_code, result.stdout, result.stderr) == (0, "", "")
+    made = sorted(str(path.relative_to(job_dir)) for path in job_dir.glob("[rl]*s/**/*"))
+    assert made == ["logs/l", "results/deep", "results/deep/out.0", "results/deep/out.1"]

@@ -1,0 +1,59 @@
+"""Ranks that each form a world of their own, and Python ranks that exit alone."""
+
+import shutil
+
+import pytest
+from support import MPIS
+from support.hosts.sites import mpi4py
+from support.jobs.common import FAST, script
+
+EXITING = """
+import sys, time
+from mpi4py import MPI
+try:
+    sys.exit(9)
+except SystemExit as error:
+    assert error.code == 9
+if MPI.COMM_WORLD.rank == 1:
+    {leave}
+{rest}
+"""
+
+
+@pytest.mark.parametrize("name", ["debian-mpich", "openmpi4"])
+def test_ranks_that_never_meet_their_launcher_are_no_success(pool, job_dir, name):
+    mpi = MPIS[name]
+    shutil.copy(mpi.build("tests/support/programs/hello.c"), job_dir)
+    alone = f"exec env -i HOME=/tmp PATH={mpi.prefix}/bin:/usr/bin OMPI_MCA_plm=isolated ./hello"
+    lines = {**script(job_dir, alone), "transfer_input_files": "program.sh, hello"}
+    result = pool.submit(job_dir, nodes=2, cpus=1, mpi=mpi, **lines).wait()
+    assert (result.exit_code, result.stdout.count("rank 0 of 1")) == (125, 2)
+    assert "./hello is an MPI program, but no rank of it ever contacted" in result.stderr
+
+
+def python(pool, job_dir, mpi, **parts):
+    (job_dir / "solve.py").write_text(EXITING.format(**parts))
+    command = ["--grace", 2, "-x", f"PYTHONPATH={mpi4py()}", "python3.13", "solve.py"]
+    return pool.submit(
+        job_dir, command, nodes=2, cpus=1, mpi=mpi, transfer_input_files="solve.py"
+    ).wait()
+
+
+@pytest.mark.parametrize(
+    ("name", "leave", "code"),
+    [
+        ("debian-mpich", "sys.exit(1)", 1),
+        ("openmpi4", "raise SystemExit(3)", 3),
+        ("openmpi5", "exit('no good')", 1),
+    ],
+)
+def test_an_exit_on_one_python_rank_ends_the_job_with_its_code(pool, job_dir, name, leave, code):
+    result = python(pool, job_dir, MPIS[name], leave=leave, rest="MPI.COMM_WORLD.barrier()")
+    assert result.exit_code == code
+    assert f"exited with code {code}, and waited in MPI_Finalize" in result.stderr
+
+
+def test_ranks_that_still_work_after_anothers_exit_may_finish(pool, job_dir):
+    rest = "for step in range(24):\n    print(step, flush=True)\n    time.sleep(0.25)"
+    result = python(pool, job_dir, FAST, leave="sys.exit(2)", rest=rest)
+    assert (result.exit_code, result.stdout.split()) == (2, [str(step) for step in range(24)])

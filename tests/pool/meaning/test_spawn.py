@@ -1,0 +1,79 @@
+"""MPI_Comm_spawn starts processes on the CPUs that the ranks leave free."""
+
+import json
+import shutil
+
+import pytest
+from support import MPIS
+from support.hosts.sites import mpi4py
+from support.jobs.following import ask, await_lines
+
+POOL = """
+from mpi4py.futures import MPIPoolExecutor
+import os
+
+def square(number):
+    return number * number, os.environ["CONDOR_MPI_NODE"]
+
+if __name__ == "__main__":
+    with MPIPoolExecutor() as pool:
+        print(pool.num_workers, sum(square for square, _ in pool.map(square, range(100))))
+"""
+
+
+def spawner(pool, job_dir, mpi, *words, nodes=2):
+    shutil.copy(mpi.build("tests/support/programs/spawner.c"), job_dir)
+    return pool.submit(job_dir, words, nodes=nodes, cpus=2, mpi=mpi, transfer_input_files="spawner")
+
+
+def nodes_of(job_dir, round_):
+    return sorted(path.read_text().strip() for path in job_dir.glob(f"worker.{round_}.*"))
+
+
+def test_a_manager_fills_the_universe_across_nodes_again_and_again(pool, job_dir, mpi):
+    job = spawner(pool, job_dir, mpi, "-n", 1, "./spawner", 0, 2)
+    result = job.wait()
+    lines = ["3 workers, sum 3", *(f"worker {rank} got [two words]" for rank in range(3))]
+    assert (result.exit_code, sorted(result.stdout.splitlines())) == (0, sorted(lines * 2))
+    assert nodes_of(job_dir, 0) == ["0", "1", "1"]
+    report = json.loads(ask(job, "report", "--json").stdout)
+    assert sorted(rank["rank"] for node in report["nodes"] for rank in node["ranks"]) == list(
+        range(7)
+    )
+    assert pool.surviving_processes() == []
+
+
+def test_ranks_stay_spread_and_the_spawned_take_what_is_left(pool, job_dir, mpi):
+    result = spawner(pool, job_dir, mpi, "--ranks-per-node", 1, "./spawner", 0, 1).wait()
+    assert (result.exit_code, nodes_of(job_dir, 0)) == (0, ["0", "1"])
+
+
+def test_with_no_cpu_free_the_job_ends_and_names_the_option(pool, job_dir, mpi):
+    result = spawner(pool, job_dir, mpi, "./spawner", 1, 1).wait()
+    assert (result.exit_code, nodes_of(job_dir, 0)) == (125, [])
+    assert "every CPU of the job is taken" in result.stderr and "`-n 1`" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["mpich", "openmpi4"])
+def test_too_many_or_a_failing_one_end_the_job(pool, name):
+    many = spawner(pool, pool.workdir(), MPIS[name], "-n", 1, "./spawner", 4, 1).wait()
+    assert many.exit_code == 125 and "more processes than the job's 4 CPUs" in many.stderr
+    failed = spawner(pool, pool.workdir(), MPIS[name], "-n", 1, "./spawner", 2, 1, "fail").wait()
+    assert failed.exit_code == 7 and "(spawned) on node" in failed.stderr
+    assert pool.surviving_processes() == []
+
+
+def test_spawned_processes_get_the_stop_signal(pool, job_dir):
+    job = spawner(pool, job_dir, MPIS["mpich"], "-n", 1, "./spawner", 0, 1, "wait")
+    await_lines(job, 3)
+    ask(job, "stop")
+    assert job.wait().stdout.count("stopped") == 3
+
+
+@pytest.mark.parametrize("name", ["mpich", "openmpi4", "openmpi5"])
+def test_an_mpi4py_pool_works_across_nodes(pool, job_dir, name):
+    (job_dir / "pool.py").write_text(POOL)
+    command = ["-n", 1, "-x", f"PYTHONPATH={mpi4py()}", "python3.13", "pool.py"]
+    lines = {"nodes": 2, "cpus": 2, "transfer_input_files": "pool.py"}
+    result = pool.submit(job_dir, command, mpi=MPIS[name], **lines).wait()
+    assert (result.exit_code, result.stdout) == (0, "3 328350\n")
