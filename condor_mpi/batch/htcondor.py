@@ -143,7 +143,7 @@ class HTCondor(Site):
             self._chirp.stat("/")
             self.spool = SpoolPaths(self._spool_folder())
             self.token = str(int(self._attributes("JobCurrentStartDate").number("value") or 0))
-            if "tmp" in self._freed and whole_files.is_folder(self._chirp, "tmp"):
+            if "tmp" in self._freed and whole_files.is_open_folder(self._chirp, "tmp"):
                 os.makedirs(f"{self.workdir}/tmp", exist_ok=True)
             if self._script:
                 self.made_by_script = self._script.without_inputs(

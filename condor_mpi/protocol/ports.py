@@ -62,7 +62,7 @@ class Store(Protocol):
         """Append to the ledger."""
 
     def folders_among(self, paths: Sequence[str]) -> list[str]:
-        """Those that are folders in the job's directory, or links to one."""
+        """Those that are writable folders in the job's directory, or links to one."""
 
     def close_meeting(self, exit_code: int) -> None:
         """Tell nodes that start late that the attempt is over."""

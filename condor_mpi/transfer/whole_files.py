@@ -32,10 +32,10 @@ def stat_or_none(files: FileSystem, path: str) -> Stat | None:
         return None
 
 
-def is_folder(files: FileSystem, path: str) -> bool:
-    """Follows a link. It raises only if the whole file system is out of reach."""
+def is_open_folder(files: FileSystem, path: str) -> bool:
+    """Whether its owner may write in it. It raises only if the file system is out of reach."""
     try:
-        return bool(files.stat(f"{path}/."))
+        return bool(files.stat(f"{path}/.").mode & stat.S_IWUSR)
     except ConnectionError:
         raise
     except OSError:

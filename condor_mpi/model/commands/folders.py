@@ -18,7 +18,7 @@ def folders_named(words: Sequence[str]) -> list[str]:
     found: dict[str, None] = {}
     for before, word in zip(("", *words), words):
         key, equals, value = word.partition("=")
-        key, path = (key, value) if equals else (before, word)
+        key, path = (key, value) if equals else (before * before.startswith("-"), word)
         is_output = re.fullmatch(r"(?i)-o|-*(out|result|log|save|dest)[\w-]*", key)
         names = posixpath.normpath(path if is_output else posixpath.dirname(path.rstrip("/")))
         if not re.search(r"^[/-]|^\.$|(^|/)\.\.(/|$)|[\n$]|.{256}", names):

@@ -77,7 +77,7 @@ class Store:
         )
 
     def folders_among(self, paths: Sequence[str]) -> list[str]:
-        return [path for path in paths if whole_files.is_folder(self._job_dir, path)]
+        return [path for path in paths if whole_files.is_open_folder(self._job_dir, path)]
 
     def close_meeting(self, exit_code: int) -> None:
         rendezvous.close(self._site, exit_code)

@@ -36,3 +36,10 @@ def test_a_submit_files_arguments_find_the_folders_that_they_point_into(pool, jo
     assert (result.exit_code, result.stdout, result.stderr) == (0, "", "")
     made = sorted(str(path.relative_to(job_dir)) for path in job_dir.glob("[rl]*s/**/*"))
     assert made == ["logs/l", "results/deep", "results/deep/out.0", "results/deep/out.1"]
+
+
+def test_a_script_that_makes_its_own_folder_also_works_the_second_time(pool, job_dir):
+    pool.as_user("mkdir", "results", cwd=job_dir)
+    command = ["sh", "-ec", "mkdir results; echo again > results/r"]
+    assert pool.submit(job_dir, command, nodes=1, cpus=1, mpi=FAST).wait().exit_code == 0
+    assert (job_dir / "results/r").read_text() == "again\n"

@@ -45,7 +45,9 @@ def test_in_a_submit_file_a_driver_runs_once_and_a_ranks_script_for_each(pool, j
     driver = run(pool, job_dir, f"#SBATCH -t 5\necho once\nMPI='mpirun -n 2'\nnice $MPI {app}")
     assert sorted(driver.stdout.splitlines()) == ["0/2 app 0", "1/2 app 0", "once"]
     assert "not applied: --time=5." in driver.stderr
-    each = run(pool, job_dir, f"# mpirun ./program.sh\nmpirun --version >/dev/null\nexec {app}")
+    each = run(
+        pool, job_dir, f"# mpirun ./program.sh\nmpirun --version >/dev/null 2>&1\nexec {app}"
+    )
     assert (each.exit_code, len(each.stdout.splitlines()), each.stderr) == (0, 4, "")
 
 

@@ -1,22 +1,28 @@
 """A node whose input is slow is waited for. One that was evicted unheard is not."""
 
-import os
-
 import pytest
 from support.jobs.common import FAST
 
-THROTTLE = "tc qdisc {} dev eth0 root tbf rate 2mbit burst 32k limit 64k"
+# A transfer plugin, which is slow for one node. The URL ends in the node's number.
+PLUGIN = """#!/bin/sh
+node=$(sed -n 's|.*slow://x/\\([0-9]*\\).*|\\1|p' "$2")
+[ "$node" != SLOW ] || sleep 16
+touch "$node"
+echo "[ TransferSuccess = true; TransferUrl = \\"slow://x/$node\\" ]" >"$4"
+"""
 
 
 @pytest.mark.parametrize("slow", [0, 1])
 def test_the_time_to_check_in_counts_from_the_end_of_the_input_transfer(pool, job_dir, slow):
-    for node in (0, 1):
-        (job_dir / f"in.{node}").write_bytes(os.urandom(3 << 20 if node == slow else 1))
-    pool.cli("wrapper", "--mpi-prefix", FAST.prefix, "-o", "wrapper", cwd=job_dir)
-    pool.on("ap", *THROTTLE.format("add").split())
-    pool.undo.callback(pool.on, "ap", *THROTTLE.format("del").split())
-    lines = {"executable": "wrapper", "transfer_input_files": "in.$(Node)", "log": None}
-    result = pool.submit(job_dir, ["--rendezvous-timeout", 5, "true"], nodes=2, **lines).wait()
+    (job_dir / "plugin").write_text(PLUGIN.replace("SLOW", str(slow)))
+    (job_dir / "plugin").chmod(0o755)
+    lines = {
+        "transfer_plugins": "slow=plugin",
+        "transfer_input_files": "slow://x/$(Node)",
+        "log": None,
+    }
+    command = ["--rendezvous-timeout", 8, "true"]
+    result = pool.submit(job_dir, command, nodes=2, mpi=FAST, **lines).wait()
     assert (result.exit_code, result.starts, result.slot_time > 8) == (0, 1, True)
 
 

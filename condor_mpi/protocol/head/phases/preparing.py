@@ -62,6 +62,8 @@ def _folders_to_make(attempt: Attempt, programs: Programs) -> Task[list[str]]:
     """Those of the job's directory that the command, or its script, points into."""
     commands = [program.argv for program in programs.all]
     commands += attempt.facts.script.commands() if attempt.facts.script else ()
+    if any(command[0] == "mkdir" and "-p" not in command for command in commands):
+        return []  # it would fail on its second run, when the folder has been delivered
     named = folders_named([word for command in commands for word in command[1:]])
     if not named or attempt.nodes.all_in_place:
         return []
