@@ -14,7 +14,7 @@ from typing import Callable
 
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown, signal_name
-from condor_mpi.node.ranks.ranks import Rank
+from condor_mpi.node.ranks.rank import Rank
 from condor_mpi.process import tree
 from condor_mpi.protocol.requests import CheckpointListed
 from condor_mpi.transfer import checkpoint

@@ -32,6 +32,7 @@ class Proxy:
 
     def __init__(self, loop: Loop, on_news: Callable[[], object]) -> None:
         self._loop, self._on_news = loop, on_news
+        self.overhears = False  # whatever the rank says to its daemon
         self.initialized = False
         self.finalized: bool | None = None
         self.abort_code: int | None = None
@@ -63,7 +64,7 @@ class Proxy:
 
     def ran_a_launcher(self, stderr_tail: bytes) -> bool:
         named = rf"(launcher|bootstrap|component)[^\n=]*[ :'\"]{_NO_SUCH_LAUNCHER}"
-        signs = rf"(?i){named}|recursive calls|plm_rsh_agent: condor-mpi"
+        signs = rf"(?i){named}|support recursive calls|plm_rsh_agent: condor-mpi"
         return _CHOOSE_A_LAUNCHER[0] in self.variables and bool(
             stderr_tail and re.search(signs.encode(), stderr_tail)
         )
@@ -129,7 +130,7 @@ class PmiProxy(Proxy):
 
     def __init__(self, loop: Loop, on_news: Callable[[], object], descriptor: int) -> None:
         super().__init__(loop, on_news)
-        self.finalized = False
+        self.overhears, self.finalized = True, False
         self._files: set[bytes] = set()
         self._spawning = b""  # the start of a request, which has several lines
         self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._to_pass)

@@ -37,6 +37,7 @@ class PmixProxy(Proxy):
                 ours = "{}:{}".format(*self._listener.getsockname())
                 self.variables[name] = _PMIX_ADDRESS.sub(ours, value)
         if self.variables:
+            self.overhears = True
             loop.watch(self._listener.fileno(), self._accept)
 
     def guard(self) -> None:

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.rank_commands import RankCommands
-from condor_mpi.node.ranks.ranks import Rank, Ranks
+from condor_mpi.node.ranks.rank import Rank
+from condor_mpi.node.ranks.ranks import Ranks
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.process import children, memory
 from condor_mpi.protocol.messages import Start

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Callable
 
-from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError
-from condor_mpi.model.outcome import ROOM_TO_SPAWN, RankEnd
+from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError, Problem
+from condor_mpi.model.outcome import RankEnd
 from condor_mpi.model.values import format_duration, shown
 from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
@@ -17,8 +17,9 @@ from condor_mpi.node.prepare.rank_commands import RankCommands, program_of
 from condor_mpi.node.ranks.launcher import Launcher
 from condor_mpi.node.ranks.pmi_proxy import PmiProxy, Proxy
 from condor_mpi.node.ranks.pmix_proxy import PmixProxy
+from condor_mpi.node.ranks.rank import Rank
 from condor_mpi.node.ranks.reaper import Reaper
-from condor_mpi.node.ranks.streams import Source, Streams
+from condor_mpi.node.ranks.streams import Streams
 from condor_mpi.node.scratch import remove_folder
 from condor_mpi.process import children, memory
 from condor_mpi.protocol import messages
@@ -31,22 +32,6 @@ if TYPE_CHECKING:
 
 _AFTER_ABORT = 0.5
 _TO_FINALIZE = 1.0
-
-
-class Rank:
-    def __init__(self, number: int, start: Start, key: int) -> None:
-        self.number, self.start, self.key = number, start, key  # the launcher knows it by `key`
-        self.pid = self.tag = 0
-        self.status: int | None = None
-        self.proxy: Proxy
-        self.sources: Sequence[Source] = ()
-        self.told_to_stop = 0  # with this signal
-        self.killed = False
-        self.mpi_program = self.gave_up = ""
-
-    @property
-    def running(self) -> bool:
-        return bool(self.pid) and self.status is None
 
 
 class Ranks:
@@ -228,7 +213,6 @@ class Ranks:
 
     def _watch_exit(self, number: int, pid: int, code: int) -> Task[None]:
         """Its shell may go on after it, so the head is also told when it has gone."""
-
         rank = next((rank for rank in self.all if rank.number == number), None)
         told = 0
         while rank:
@@ -263,37 +247,8 @@ class Ranks:
         for source in rank.sources:
             self.streams.drain(source)
         unexplained_kill = status in (-signal.SIGKILL, 128 + signal.SIGKILL) and not rank.killed
-        end = RankEnd(
-            rank.number,
-            status if proxy.abort_code is None else proxy.abort_code,
-            aborted=proxy.abort_code is not None,
-            initialized=proxy.initialized,
-            finalized=proxy.finalized,
-            out_of_memory=unexplained_kill and memory.out_of_memory_kills() > self._memory_kills,
-            problem=problem,
-            next_step=next_step,
-            mpi_program=rank.mpi_program,
-        )
-        tail = rank.sources[1].tail if rank.sources else b""
-        if proxy.tried_to_spawn:
-            problem = "called MPI_Comm_spawn, but every CPU of the job is taken"
-            end = RankEnd(rank.number, OUR_FAILURE, problem=problem, next_step=ROOM_TO_SPAWN)
-        elif rank.gave_up:
-            step = "Open MPI 5 can lose a spawn. Submit the job again, or use another MPI."
-            end = RankEnd(rank.number, OUR_FAILURE, problem=rank.gave_up, next_step=step)
-        elif proxy.ran_a_launcher(tail):
-            problem = "started mpirun itself, which every rank would do"
-            step = "add --script, to run the program once. With --no-script, every rank may do so."
-            end = RankEnd(rank.number, OUR_FAILURE, problem=problem, next_step=step)
-        elif end.failed and (family := proxy.foreign_family(tail)):
-            problem = (
-                f"runs a program that was built for {family}, but the job's MPI is "
-                f"{self._start.family} {self._start.version}"
-            )
-            step = "name the program's own MPI with --mpi-prefix, or build it with the job's."
-            end = RankEnd(rank.number, OUR_FAILURE, problem=problem, next_step=step)
-        elif end.failed:
-            end = end._replace(stderr_tail=tail.decode(errors="replace"))
+        out_of_memory = unexplained_kill and memory.out_of_memory_kills() > self._memory_kills
+        end = rank.end(status, out_of_memory, Problem(problem, next_step))
         self._send(messages.RankEnded(self._start.launch, end))
         if self.launcher and rank.key < 0 and proxy.finalized and not end.failed:
             proxy.close()  # the MPI may now spawn another in its place

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from condor_mpi.node.ranks.ranks import Rank
+from condor_mpi.node.ranks.rank import Rank
 from condor_mpi.process import children, threads, tree
 from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.requests import Inspected

@@ -51,7 +51,7 @@ def test_ranks_stay_spread_and_the_spawned_take_what_is_left(pool, job_dir, mpi)
 def test_with_no_cpu_free_the_job_ends_and_names_the_option(pool, job_dir, mpi):
     result = spawner(pool, job_dir, mpi, "./spawner", 1, 1).wait()
     assert (result.exit_code, nodes_of(job_dir, 0)) == (125, [])
-    assert "every CPU of the job is taken" in result.stderr and "`-n 1`" in result.stderr
+    assert "no CPU of the job is free" in result.stderr and "`-n 1`" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["mpich", "openmpi4"])
