@@ -15,7 +15,7 @@ from condor_mpi.access.companion import serving
 from condor_mpi.access.htcondor import condor_submit
 from condor_mpi.access.htcondor.schedd import bindings
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor_inputs import COMPANION, escaped
+from condor_mpi.batch.htcondor.inputs import COMPANION, escaped
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.version import VERSION
 

@@ -69,7 +69,7 @@ def _resolve(name: str) -> list[str]:
 
 
 def _software(words: list[str]) -> dict[str, Any]:
-    from condor_mpi.batch.htcondor import HTCondor
+    from condor_mpi.batch.htcondor.job import HTCondor
     from condor_mpi.model.errors import CondorMpiError
     from condor_mpi.model.options import RunOptions, resolve, split_command
     from condor_mpi.node.files.keeper import Keeper

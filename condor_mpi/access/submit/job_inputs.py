@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Callable
 
 from condor_mpi.access.follow.record import read_from
-from condor_mpi.batch import htcondor_inputs
+from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.errors import NOT_FOUND, UsageError
 from condor_mpi.model.files.globs import has_wildcard

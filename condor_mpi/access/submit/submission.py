@@ -21,7 +21,7 @@ from condor_mpi.access.submit.job_inputs import Inputs, require_command, script_
 from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit.stdin import OWN, Stdin
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor_inputs import DIRECTIVES, UMASK
+from condor_mpi.batch.htcondor.inputs import DIRECTIVES, UMASK
 from condor_mpi.batch.site import USUAL_UMASK
 from condor_mpi.generator import bundle, privacy
 from condor_mpi.generator.replacing import replacing

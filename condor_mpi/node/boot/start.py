@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def start(origin: Origin, words: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """Raises CondorMpiError only before anything has been started."""
     if "_CONDOR_SCRATCH_DIR" in environment and words[:1] != ["--worker"]:
-        from condor_mpi.batch.htcondor import HTCondor
+        from condor_mpi.batch.htcondor.job import HTCondor
 
         if (htcondor := HTCondor(environment)).has_chirp:
             Supervisor(htcondor, environment, origin, None).run(words)

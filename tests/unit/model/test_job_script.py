@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_mpi.access.submit.sbatch import with_directives
-from condor_mpi.batch.htcondor_queries import split_words
+from condor_mpi.batch.htcondor.queries import split_words
 from condor_mpi.model.commands import blocks, slurm
 from condor_mpi.model.commands.folders import folders_named
 from condor_mpi.model.commands.job_script import JobScript, script_in

@@ -12,7 +12,7 @@ from support.loops import turn_until
 
 from condor_mpi.mpi.pmix import Conversation
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.ranks.pmix_proxy import PmixProxy
+from condor_mpi.node.ranks.launch.pmix_proxy import PmixProxy
 
 
 def _say(bodies):

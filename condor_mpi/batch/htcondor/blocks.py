@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from condor_mpi.batch.htcondor_queries import queued_blocks
+from condor_mpi.batch.htcondor.queries import queued_blocks
 from condor_mpi.model import ads
 from condor_mpi.model.commands.blocks import ONE_JOB_EACH, Block
 from condor_mpi.model.errors import UsageError

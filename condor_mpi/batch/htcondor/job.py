@@ -11,9 +11,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from condor_mpi.batch import htcondor_inputs, htcondor_output, htcondor_stdout, htcondor_workdir
-from condor_mpi.batch.htcondor_sandbox import Sandbox
-from condor_mpi.batch.htcondor_script import ScriptCall, runs_a_script
+from condor_mpi.batch.htcondor import inputs as htcondor_inputs
+from condor_mpi.batch.htcondor import output as htcondor_output
+from condor_mpi.batch.htcondor import stdout as htcondor_stdout
+from condor_mpi.batch.htcondor import workdir as htcondor_workdir
+from condor_mpi.batch.htcondor.sandbox import Sandbox
+from condor_mpi.batch.htcondor.script import ScriptCall, runs_a_script
 from condor_mpi.batch.site import Ignored, Site
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection, ShadowGone
@@ -28,7 +31,7 @@ from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 
 if TYPE_CHECKING:
-    from condor_mpi.batch.htcondor_queries import SlotWatch
+    from condor_mpi.batch.htcondor.queries import SlotWatch
     from condor_mpi.model.commands.blocks import Block
 
 _LARGEST_LOG = 8 << 20
@@ -213,7 +216,7 @@ class HTCondor(Site):
         may_have_several = (job.number("TotalSubmitProcs") or 1) > 1 or job.text("DAGNodeName")
         if not (may_have_several and "_CONDOR_PROCNO" in self._environment):
             return (), ()
-        from condor_mpi.batch.htcondor_blocks import find_blocks
+        from condor_mpi.batch.htcondor.blocks import find_blocks
 
         return find_blocks(job, self.global_id, self._environment, self.job_dir)
 
@@ -224,7 +227,7 @@ class HTCondor(Site):
 
     @cached_property
     def _slot_watch(self) -> SlotWatch:
-        from condor_mpi.batch.htcondor_queries import SlotWatch
+        from condor_mpi.batch.htcondor.queries import SlotWatch
 
         return SlotWatch(self._environment, self.job, self.slot)
 
@@ -248,7 +251,7 @@ class HTCondor(Site):
         return time.monotonic() - last if (last := self._chirp.last_cut_off) else 0
 
     def setting(self, name: str) -> str:
-        from condor_mpi.batch.htcondor_queries import run_tool
+        from condor_mpi.batch.htcondor.queries import run_tool
 
         said = run_tool(self._environment, "condor_config_val", name, timeout=5)
         return "" if "\n" in said or said.startswith("Not defined") else said

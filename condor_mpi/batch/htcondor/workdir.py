@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from condor_mpi.batch.htcondor_sandbox import Sandbox
+from condor_mpi.batch.htcondor.sandbox import Sandbox
 from condor_mpi.model.files.naming import parents
 from condor_mpi.model.files.paths import WORKDIR
 

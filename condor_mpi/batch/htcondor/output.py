@@ -13,8 +13,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Callable
 
-from condor_mpi.batch import htcondor_inputs
-from condor_mpi.batch.htcondor_sandbox import Sandbox, is_mounted_from
+from condor_mpi.batch.htcondor import inputs as htcondor_inputs
+from condor_mpi.batch.htcondor.sandbox import Sandbox, is_mounted_from
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem

@@ -12,7 +12,7 @@ import time
 from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 
-from condor_mpi.batch import htcondor_inputs
+from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.site import Site
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError

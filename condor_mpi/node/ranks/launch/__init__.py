@@ -1,0 +1,1 @@
+"""The MPI's launcher and daemons, and the proxies between them and the ranks."""
