@@ -70,7 +70,10 @@ if inbox and sys.version_info[0] > 2 and sys.implementation.name == "cpython":
 
     [members], member = gc.get_referents(vars(SystemExit)), SystemExit.code
     members["code"] = property(get_code, member.__set__)
+    # Python remembers where it last found an attribute, and does not notice the change.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     sys.exit = exit
+
 
 def run_path(path, *given, **named):
     # MPIPoolExecutor names the main script by its path on the manager's node.
