@@ -168,6 +168,7 @@ class Program(NamedTuple):
     limits: Limits = Limits()
     stdin: str = ""  # the file that rank 0 reads, if that rank is not on node 0
     folders: Sequence[str] = ()  # to be made
+    stdin_bytes: bytes = b""  # in place of that file
 
 
 class Start(NamedTuple):

@@ -88,15 +88,14 @@ class Inputs:
             self.add(path.removeprefix(above) or ".")
 
     def add_named_in(self, script: JobScript) -> None:
-        """Send the programs here that a script runs, and the files that it hands to ranks."""
-        launches = script.launches()
+        """Send the files of this directory that a script names, but for those that it writes."""
         for words in script.commands():
-            named = words[1:] if words in launches or words[0] in (".", "source") else words[:1]
-            for before, word in zip(("", *named), named):
+            for before, word in zip(("", *words), words):
                 word = word.rpartition("=")[2]
-                is_here = os.path.isfile(self._directory / word) and not os.path.isabs(word)
-                if is_here and ">" not in before and not self._source(word).startswith("/"):
-                    self._send(word)
+                if before != ">" and os.path.isfile(self._directory / word):
+                    source = self._source(word)
+                    if not (os.path.isabs(word) or os.path.isabs(source) or RECORDS in source):
+                        self._send(word)
 
     def localise(self, command: Sequence[str], may_appear: bool) -> list[str]:
         """Send what the command names, and return it as the nodes must spell it.

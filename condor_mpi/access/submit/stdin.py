@@ -18,6 +18,7 @@ from typing import BinaryIO
 from condor_mpi.model.commands import SHELLS
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.values import shown
+from condor_mpi.process import procfs
 
 OWN = "-"
 _SHARED_WITH_A_LOOP = (
@@ -67,21 +68,25 @@ def is_own_for_the_job() -> tuple[bool, list[str]]:
             waiter = select.poll()
             waiter.register(0, select.POLLIN)
             events = sum(event for _, event in waiter.poll(0))
-            # Another kind of parent may hold the pipe open for ever, as sshd does.
-            ends = events & select.POLLHUP or _is_parent_a_shell()
-            if ends and not _is_the_parents(found):
+            sharers, giver = _ancestors_with(found)
+            # Any program but a shell may hold the pipe open for ever, as sshd does.
+            if (events & select.POLLHUP or _is_shell(giver)) and not any(map(_is_shell, sharers)):
                 return events != select.POLLHUP, []
-            return False, [_SHARED_WITH_A_LOOP] * bool(events & select.POLLIN)
+            return False, [_SHARED_WITH_A_LOOP] * (events != select.POLLHUP)
     return False, []
 
 
-def _is_parent_a_shell() -> bool:
+def _is_shell(pid: int) -> bool:
     with suppress(OSError):
-        return os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")) in SHELLS
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")) in SHELLS
     return False
 
 
-def _is_the_parents(own: os.stat_result) -> bool:
-    with suppress(OSError):
-        return os.path.samestat(own, os.stat(f"/proc/{os.getppid()}/fd/0"))
-    return False
+def _ancestors_with(own: os.stat_result) -> tuple[list[int], int]:
+    """Those that have the same standard input, as `timeout` has, and the first that has not."""
+    sharers, pid = [], os.getppid()
+    with suppress(OSError, IndexError):
+        while os.path.samestat(own, os.stat(f"/proc/{pid}/fd/0")):
+            sharers.append(pid)
+            pid = int(procfs.status(pid)[1])
+    return sharers, pid

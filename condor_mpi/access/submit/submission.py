@@ -114,7 +114,14 @@ class Submission:
         if options.script is False or options.per_node or split_parts(options, words)[1:]:
             return None
         script = Reader(str(self.directory), "").script(words)
-        return script if script and (options.script or script.is_driver()) else None
+        if not script or not (options.script or script.is_driver()):
+            return None
+        if re.match(r"#!.*\r\n", script.text):
+            raise UsageError(
+                f"{script.name} has Windows line ends (CRLF), which a shell cannot run.",
+                next_step="convert it with dos2unix. Nothing was queued.",
+            )
+        return script
 
     def _take_stdin(self) -> None:
         path = self._request.get("stdin")

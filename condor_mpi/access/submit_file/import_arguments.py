@@ -55,6 +55,12 @@ def options_for(job: OldJob, command: Sequence[str]) -> tuple[str, str]:
             next_step="name the MPI program first in `arguments`, with its own arguments and "
             "with -n or --ranks-per-node in front.",
         )
+    if script.more_words and script.ranks(job.cpus):
+        raise UsageError(
+            f"The old script's mpirun line also has `{' '.join(script.more_words)}`.",
+            next_step="carry that over to `arguments`, `input` or `output`, and start the "
+            "arguments with -n or --ranks-per-node.",
+        )
     return _layout(job, script)
 
 

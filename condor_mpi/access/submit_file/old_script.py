@@ -42,13 +42,16 @@ class OldScript:
             text = re.sub(
                 r"\$\{(\w+):?[-=][^}]*\}", lambda f: f[0] if f[1] in environment else _UNKNOWN, text
             )
+        sources_settings = re.search(r"(?mi)(^|;)\s*(\.|source) +(?!\S*sshd)", text)
         values: dict[str, set[str]] = {}
         for name, value in re.findall(_ASSIGNMENT, text):
             values.setdefault(name, set()).add(value)
 
         def certain(found: re.Match[str]) -> str:
             """A variable that is set in several ways has no certain value."""
-            several = len(values[found[1]]) > 1 and found[1] != "slots"
+            changed = re.search(rf"(\blet +\"?|\(\( *|\bread +){found[1]}\b|\b{found[1]}\+=", text)
+            overruled = sources_settings and found[2].strip('"').isdecimal()
+            several = (len(values[found[1]]) > 1 or changed or overruled) and found[1] != "slots"
             return f"{found[1]}={_UNKNOWN}" if several else found[0]
 
         given = "".join(f"{name}={shlex.quote(value)}\n" for name, value in environment.items())
@@ -60,6 +63,11 @@ class OldScript:
         """The program that it starts, if that is surely not its first argument."""
         programs = {launch.program for launch in self._launches}
         return min(programs) if programs and programs.isdisjoint(("", *_ITS_ARGUMENTS)) else ""
+
+    @property
+    def more_words(self) -> list[str]:
+        """What its mpirun line has besides the job's arguments: variables, words, redirections."""
+        return next((launch.more for launch in self._launches if launch.more), [])
 
     def ranks(self, cpus: str) -> Ranks | None:
         """`cpus` is the value of request_cpus; empty if that is not one value."""
@@ -89,7 +97,7 @@ class OldScript:
 class _Launch:
     def __init__(self, words: Sequence[str]) -> None:
         self.ranks = self.per_node = self.program = ""
-        rest = list(words)
+        rest, self.more = list(words), list[str]()
         while rest and rest[0].startswith("-"):
             name, equals, joined = rest.pop(0).lstrip("-").partition("=")
             taken = 0 if equals else mpirun_line.values_of(name)
@@ -98,11 +106,15 @@ class _Launch:
                 self.ranks = value
             elif name in mpirun_line.PER_NODE:
                 self.per_node = value
+            elif name in ("x", "env", "genv") and (name != "x" or "=" in value):
+                self.more += f"-{name}", value
             elif name == "pernode":
                 self.per_node = "1"
             elif name == "map-by":
                 found = re.match(r"ppr:(.+?):node", value)
                 self.per_node = found[1] if found else _UNKNOWN
+        after = re.sub(r"\b2 >& 1|\b2 > \S+", "", " ".join(rest[1:])).split()
+        self.more += (word for word in after if word not in _ITS_ARGUMENTS)
         if rest and (rest[0] in _ITS_ARGUMENTS or not re.search(r"[$?]", rest[0])):
             self.program = rest[0]
         elif not self.ranks:  # a variable that we cannot read may hold more options

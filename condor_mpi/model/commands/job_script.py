@@ -27,6 +27,8 @@ _PREFIXES = {
 _OWN_WORD = re.compile(r"-.*|\w+=.*|[\d,.x-]+[smhd]?|[A-Z_]+|%.*", re.DOTALL)
 _QUESTIONS = {"version", "V", "help", "h", "info"}
 _HERE_DOCUMENT = r"""(?ms)(?<!<)<<-?[ \t]*['"\\]?([A-Za-z_]\w*)['"]?([^\n]*\n).*?^\t*\1$"""
+_WHERE_IS = r"\$\((?:which|command -v) ([\w.]+)\)|`(?:which|command -v) ([\w.]+)`"
+_SUBSTITUTION = r"\$\((?!\()([^()]*)\)|`([^`]*)`"
 _VARIABLE = r"\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}"
 
 
@@ -37,7 +39,8 @@ class JobScript(NamedTuple):
     def commands(self) -> Iterator[list[str]]:
         """The words of each simple command, from its program on. `<` and `>` are words too."""
         text = re.sub(_HERE_DOCUMENT, r"\2", self.text.replace("\r\n", "\n")).replace("\\\n", " ")
-        variables: dict[str, str] = {}
+        text = re.sub(_WHERE_IS, lambda found: found[1] or found[2], text)
+        variables = dict.fromkeys(("PWD", "SLURM_SUBMIT_DIR"), ".")
 
         def value(found: re.Match[str]) -> str:
             return variables.get(found[1] or found[2]) or found[3] or found[0]
@@ -66,6 +69,9 @@ class JobScript(NamedTuple):
             and words[1].lstrip("-") not in _QUESTIONS
         ]
 
+    def is_for_slurm(self) -> bool:
+        return bool(re.search(r"#SBATCH|SLURM_|\bsrun\b", self.text))
+
     def is_driver(self) -> bool:
         """Whether it must run once, and not for each rank. Raises if neither would be right."""
         launches = self.launches()
@@ -91,6 +97,8 @@ def _simple_commands(text: str) -> Iterator[list[str]]:
                 words = []
             else:
                 words.append(token)
+                for found in re.finditer(_SUBSTITUTION, token):  # within quotes
+                    yield from _simple_commands(found[1] or found[2] or "")
     yield words
 
 
@@ -109,8 +117,25 @@ def without_prefixes(words: Sequence[str]) -> list[str]:
     return rest
 
 
-def script_in(command: Sequence[str], read: Callable[[str], bytes]) -> JobScript | None:
-    """The shell script that a command runs. `read` gives the start of a file, or nothing."""
+def script_in(
+    command: Sequence[str], read: Callable[[str], bytes], depth: int = 2
+) -> JobScript | None:
+    """The shell script that a command runs. `read` gives the start of a file, or nothing.
+
+    The scripts of the job's directory that it runs or sources are added to its end.
+    """
+    if not (script := _own_script(command, read)):
+        return None
+    texts = {script.text: None}
+    for words in script.commands() if depth else ():
+        inner = ["sh", *words[1:]] if words[0] in (".", "source") else words
+        is_local = inner[0] in SHELLS or "/" in inner[0].removeprefix("/")
+        if is_local and not any(word.startswith("/") for word in inner[:2]):
+            texts.update({found.text: None} if (found := script_in(inner, read, depth - 1)) else {})
+    return script._replace(text="\n".join(texts))
+
+
+def _own_script(command: Sequence[str], read: Callable[[str], bytes]) -> JobScript | None:
     program, *rest = without_prefixes(command) or command
     if by_shell := posixpath.basename(program) in SHELLS:
         flags = ""

@@ -51,6 +51,8 @@ class Segment:
 class MpirunLine:
     """`environment` is the caller's, from which `-x NAME` takes its value."""
 
+    keeps_job_ranks = False  # when it sets only the threads
+
     def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
         self._callers = environment
         self.segments = [Segment()]

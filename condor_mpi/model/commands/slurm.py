@@ -52,6 +52,8 @@ def _take_option(rest: list[str]) -> tuple[str, str]:
 
 
 class SrunLine(MpirunLine):
+    keeps_job_ranks = True
+
     def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
         super().__init__(words, environment)
         self.environment.update(dict.fromkeys(SRUN_VARIABLES, ""))  # each node fills these in

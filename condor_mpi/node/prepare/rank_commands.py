@@ -96,6 +96,9 @@ class RankCommands:
             node.limits.then(program.limits),
         )
         stdin = os.path.join(node.site.workdir, program.stdin) if program.stdin and not rank else ""
+        if program.stdin_bytes and not rank:
+            with open(stdin := f"{node.scratch.subfolder('stdin')}/{start.launch}", "wb") as file:
+                file.write(program.stdin_bytes)
         return Command(path, argv, environment, cwd, (), limits, stdin)
 
     def spawned(self, start: Start, rank: int, words: Sequence[str], cwd: str) -> Start:

@@ -19,6 +19,9 @@ from condor_mpi.node.boot.leaving import message_bytes
 from condor_mpi.node.head.job_output import write_all
 from condor_mpi.process.procfs import parse_environment
 
+_SHORT = 1 << 16
+_FOR_ECHO = 200  # milliseconds in which a command such as `echo` closes its pipe
+
 
 class Call:
     """Blocks until the command has said what it wants."""
@@ -64,7 +67,19 @@ class Call:
         found, waiter = os.fstat(self.descriptors[0]), select.poll()
         waiter.register(self.descriptors[0], select.POLLHUP)
         is_pipe = stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode)
-        return is_pipe and not os.path.samestat(found, os.fstat(0)) and not waiter.poll(0)
+        return is_pipe and not os.path.samestat(found, os.fstat(0)) and not waiter.poll(_FOR_ECHO)
+
+    def is_stdin_short(self) -> bool:
+        """Whether it is a here-document or the like, once it is known to be in no pipeline."""
+        found = os.fstat(self.descriptors[0])
+        is_file = stat.S_ISREG(found.st_mode) and found.st_size <= _SHORT
+        return (is_file or stat.S_ISFIFO(found.st_mode)) and not os.path.samestat(
+            found, os.fstat(0)
+        )
+
+    def take_stdin(self) -> bytes:
+        with open(self.descriptors[0], "rb", closefd=False) as file:
+            return file.read()
 
     def folders(self) -> list[str]:
         """Those on this node that its arguments point into."""

@@ -101,7 +101,8 @@ class ScriptServer:
         changed = {
             name: value
             for name, value in call.environment.items()
-            if first.get(name) != value and name not in SHELL_VARIABLES
+            if (first.get(name) != value and name not in SHELL_VARIABLES)
+            or (name.startswith("SLURM_") and name != "SLURM_JOBID")
         }
         if "PATH" in changed:
             changed["PATH"] = changed["PATH"].replace(f"{first['CONDOR_MPI_COMMANDS']}:", "")
@@ -109,8 +110,10 @@ class ScriptServer:
 
     def _caller(self, call: Call) -> Caller:
         first = inherited_limits().then(self._commands.node.limits)
-        inherited = call.limits.since(first), call.stdin_file(), call.is_in_pipeline()
-        return Caller(self._exported(call), call.as_named(), *inherited, call.folders())
+        file, is_piped = call.stdin_file(), call.is_in_pipeline()
+        take = call.take_stdin if not (file or is_piped) and call.is_stdin_short() else None
+        inherited = call.limits.since(first), file, is_piped, call.folders(), take
+        return Caller(self._exported(call), call.as_named(), *inherited)
 
     def _launch(self, call: Call, remarks: list[str]) -> Task[int | str]:
         line = (SrunLine if call.name == "srun" else MpirunLine)(call.words, call.environment)

@@ -36,6 +36,11 @@ _LINGER = 1.5
 _TO_DIAGNOSE = _FOR_ROOM = 5
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
 _EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
+_CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
+_SEVERAL_PROGRAMS = (
+    "use another build of the MPI (--mpi-prefix). Debian's Open MPI 5.0.7 is known to crash "
+    "when one world has several programs."
+)
 _CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _LAUNCHER_ENDED = range(4)
 
 
@@ -138,6 +143,10 @@ class Launch:
         when = "before all ranks had started" if self._unlaunched else "while ranks were running"
         message = f"{what} {describe_status(status)} {when}."
         step = "see what it printed above. If nothing, submit the job again."
+        mpi = self._plan.mpi
+        several = len(self._plan.programs) > 1
+        if mpi and mpi.family == OPEN_MPI and several and status in _CRASHED:
+            step = _SEVERAL_PROGRAMS
         outcome = Outcome(LOST, OUR_FAILURE, message, node, stderr_tail=output, next_step=step)
         if self._dismissed and status != -signal.SIGKILL:
             outcome = self._deserted(self._dismissed)

@@ -59,7 +59,7 @@ def test_arguments_environment_input_and_lines_arrive_whole(pool, job_dir, mpi):
     junk = {"PYTHONHOME": "/nowhere", "PYTHONPATH": "/junk", "LC_ALL": "C", "odd.name": "x"}
     result = pool.submit(
         job_dir,
-        ["/usr/bin/python3", "-I", "-X", "utf8", "report.py", *AWKWARD],
+        ["--no-colon", "/usr/bin/python3", "-I", "-X", "utf8", "report.py", *AWKWARD],
         mpi=mpi,
         input="input",
         transfer_input_files="report.py",

@@ -14,7 +14,7 @@ def test_standard_input_reaches_rank_0_as_it_was_when_the_job_was_queued(pool, j
     text = f"""mkdir sub; echo first > sub/in; echo kept > other
 {SUBMIT} -i sub cat < sub/in; echo second > sub/in
 {SUBMIT} --stdin sub/in cat
-(sleep 0.5; echo piped) | {SUBMIT} cat
+(sleep 0.5; echo piped) | timeout 100 {SUBMIT} cat
 {SUBMIT} cat <<< here"""
     assert outputs(pool, job_dir, text)[0] == ["first\n", "second\n", "piped\n", "here\n"]
     assert not [path.name for path in job_dir.iterdir() if "stdin" in path.name]

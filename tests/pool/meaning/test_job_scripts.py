@@ -15,7 +15,8 @@ cd $SLURM_SUBMIT_DIR
 echo "once, for $SLURM_NTASKS"
 srun ./app in.dat > all
 srun --mpi=pmix -n2 --cpu-bind=cores -l sh -c 'echo $SLURM_PROCID on $SLURM_NODEID'
-srun -N 1 -c 2 printenv OMP_NUM_THREADS
+srun -n 1 -c 2 printenv OMP_NUM_THREADS
+srun -N $SLURM_NNODES -c 1 sh -c 'echo $SLURM_NTASKS' | sort -u | sed s/^/of/
 """
 
 
@@ -33,7 +34,13 @@ def test_an_sbatch_script_is_sized_by_its_own_lines_and_runs_once(pool, job_dir)
     assert "job.sh, app, in.dat" in done.stderr and "--time-limit is 30 minutes" in done.stderr
     result = pool.job(done.stdout, job_dir).wait()
     assert (result.exit_code, result.stderr) == (0, "")
-    assert sorted(result.stdout.splitlines()) == ["0: 0 on 0", "1: 1 on 1", "2", "once, for 4"]
+    assert sorted(result.stdout.splitlines()) == [
+        "0: 0 on 0",
+        "1: 1 on 1",
+        "2",
+        "of4",
+        "once, for 4",
+    ]
     assert sorted((job_dir / "all").read_text().splitlines()) == [
         f"{rank}/4 app 0 [in.dat]" for rank in range(4)
     ]
@@ -77,9 +84,11 @@ echo "$(cat) $(cat made) on $CONDOR_MPI_NODE" > "result.$2"
 
 def test_launches_in_the_background_take_the_free_cpus_and_their_files_follow(pool, job_dir, mpi):
     text = f"""cat > meet <<'END'{MEETING}END
+notes={pool.shared_dir()}
 for n in 1 2 3 4; do
     mkdir case$n; echo made$n > case$n/made; echo in$n > case$n/in
-    (cd case$n; mpirun -n 1 sh ../meet {pool.shared_dir()} $n < in) &
+    meet="mpirun -n 1 sh ../meet $notes $n"
+    (cd case$n; if [ $((n % 2)) = 0 ]; then $meet < in; else cat in | $meet; fi) &
 done
 wait
 cat case*/result.*"""
@@ -90,6 +99,29 @@ cat case*/result.*"""
     assert sorted(path.name for path in job_dir.glob("case*/result*")) == [
         f"result.{n}" for n in (1, 2, 3, 4)
     ]
+
+
+def test_a_script_that_knows_nothing_of_nodes_sees_one_directory(pool, job_dir):
+    shutil.copy("/bin/cat", job_dir / "app")
+    (job_dir / "in.dat").write_text("old\n")
+    (job_dir / "env.sh").write_text("NP=${SLURM_NTASKS:-1}\n")
+    (job_dir / "job.sh").write_text("""#!/bin/bash
+#SBATCH -N 3 --ntasks-per-node=1
+. ./env.sh
+sed -i s/old/new/ in.dat; mkdir run; cp $SLURM_SUBMIT_DIR/app run; cd run
+read="$(mpirun -np $NP sh -c './app ../in.dat | tee part.$CONDOR_MPI_RANK')"
+echo $read / $(cat part.*)
+""")
+    done = pool.cli("submit", "--mpi-prefix", FAST.prefix, "job.sh", cwd=job_dir)
+    result = pool.job(done.stdout, job_dir).wait()
+    assert (result.stdout, result.stderr) == ("new new new / new new new\n", "")
+    assert sorted(path.name for path in job_dir.glob("run/*")) == [
+        "app",
+        "part.0",
+        "part.1",
+        "part.2",
+    ]
+    assert (job_dir / "in.dat").read_text() == "new\n"
 
 
 def test_launches_wait_for_cpus_but_not_for_the_other_end_of_their_pipe(pool, job_dir):
@@ -107,7 +139,7 @@ def test_two_nodes_that_write_one_name_keep_both_and_say_so(pool, job_dir):
 touch made
 for n in 1 2; do mpirun -n 1 sh -c "echo $n > trace; sh meet {pool.shared_dir()} $n" & done; wait"""
     result = run(pool, job_dir, text, cpus=1)
-    assert "launches on different nodes wrote trace" in result.stderr
+    assert "ranks on different nodes wrote trace" in result.stderr
     assert sorted(path.read_text() for path in job_dir.glob("trace*")) == ["1\n", "2\n"]
 
 

@@ -1,12 +1,11 @@
 """MPI_Comm_spawn starts processes on the CPUs that the ranks leave free."""
 
-import json
 import shutil
 
 import pytest
 from support import MPIS
 from support.hosts.sites import mpi4py
-from support.jobs.following import ask, await_lines
+from support.jobs.following import ask, ask_json, await_lines
 
 POOL = """
 from mpi4py.futures import MPIPoolExecutor
@@ -30,16 +29,17 @@ def nodes_of(job_dir, round_):
     return sorted(path.read_text().strip() for path in job_dir.glob(f"worker.{round_}.*"))
 
 
-def test_a_manager_fills_the_universe_across_nodes_again_and_again(pool, job_dir, mpi):
-    job = spawner(pool, job_dir, mpi, "-n", 1, "./spawner", 0, 2)
+# MVAPICH fails on this layout under a bare mpirun too.
+@pytest.mark.parametrize("name", ["openmpi4", "openmpi5", "mpich", "intel"])
+def test_a_manager_fills_the_universe_across_nodes_again_and_again(pool, job_dir, name):
+    job = spawner(pool, job_dir, MPIS[name], "-n", 1, "./spawner", 0, 2)
     result = job.wait()
     lines = ["3 workers, sum 3", *(f"worker {rank} got [two words]" for rank in range(3))]
     assert (result.exit_code, sorted(result.stdout.splitlines())) == (0, sorted(lines * 2))
     assert nodes_of(job_dir, 0) == ["0", "1", "1"]
-    report = json.loads(ask(job, "report", "--json").stdout)
-    assert sorted(rank["rank"] for node in report["nodes"] for rank in node["ranks"]) == list(
-        range(7)
-    )
+    [attempt] = ask_json(job, "report")["attempts"]
+    measured = [rank["rank"] for node in attempt["nodes"] for rank in node["ranks"]]
+    assert sorted(measured) == list(range(7))
     assert pool.surviving_processes() == []
 
 

@@ -59,6 +59,8 @@ def test_a_plain_mpirun_line_decides(tmp_path, launch, lines, options, size):
         ("mpirun -ppn $PPN $PROGRAM", ""),
         ("mpirun -ppn ${PPN:-1} $PROGRAM", "getenv = true"),
         ("mpirun $OPTIONS $PROGRAM", ""),
+        ("N=$_CONDOR_NPROCS; let N*=4\nmpirun -n $N $PROGRAM", ""),
+        ("N=2; . /etc/site.conf; mpirun -npernode $N $PROGRAM", ""),
         ("N=1\n[ -z $X ] || N=2\nmpirun -ppn $N $PROGRAM", ""),
         ("mpirun -n $(wc -l <hosts) $PROGRAM", ""),
         ("mpirun -hostfile hosts $PROGRAM", ""),
@@ -81,6 +83,12 @@ def test_an_environment_script_and_an_mpirun_script_keep_their_parts(tmp_path, s
 def test_a_script_with_a_program_of_its_own_is_refused(tmp_path):
     with pytest.raises(UsageError, match="it starts cp2k"):
         imported(tmp_path, START + "mpirun -n 2 cp2k $@")
+
+
+@pytest.mark.parametrize("line", ["$1 : -n 7 b", "$PROGRAM -v $@", "$PROGRAM $@ < in", "-x A=1 $1"])
+def test_an_mpirun_line_that_does_more_is_refused(tmp_path, line):
+    with pytest.raises(UsageError, match="mpirun line also has"):
+        imported(tmp_path, f"{START}mpirun -n 1 {line}")
 
 
 def test_a_program_that_is_not_transferred_is_pointed_out(tmp_path):

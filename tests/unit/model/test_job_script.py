@@ -20,6 +20,8 @@ from condor_mpi.mpi import spawn
 
 DRIVERS = [
     "mpirun ./a",
+    'r="got $(srun ./a)"',
+    "M=$(which mpirun)\n$M ./a",
     "cd x && time srun -n 2 ./a > log 2>&1",
     "if ! env A=1 mpiexec.hydra -n 2 ./a; then exit; fi",
     'MPI="mpirun -np 4"\n$MPI ./a',
@@ -51,13 +53,19 @@ def test_a_script_is_a_driver_only_if_a_command_of_it_starts_ranks(text, line_en
         ("job", "mpirun a"),
         ("env A=1 bash -eu -o pipefail job", "mpirun a"),
         ("bash -lc 'srun a'", "srun a"),
+        ("outer", "bash job\nmpirun a"),
         ("python", None),
         ("binary", None),
         ("sh", None),
     ],
 )
 def test_the_script_of_a_command_is_found(command, found):
-    files = {"job": b"mpirun a", "python": b"#!/usr/bin/python3\nmpirun a", "binary": b"\x7fELF\0"}
+    files = {
+        "outer": b"bash job",
+        "job": b"mpirun a",
+        "python": b"#!/usr/bin/python3\nmpirun a",
+        "binary": b"\x7fELF\0",
+    }
     script = script_in(shlex.split(command), lambda name: files.get(name, b""))
     assert (script and script.text) == found
 

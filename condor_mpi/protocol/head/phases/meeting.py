@@ -37,6 +37,6 @@ def meet(attempt: Attempt, remarks: Mapping[int, str], deadline: Deadline) -> Ta
     ]
     step = (
         "look in the job's log, and in that node's own `error` file. If its start is only slow, "
-        "raise --rendezvous-timeout."
+        "raise --rendezvous-timeout. It may also have been evicted before it could say so."
     )
     attempt.refuse(CondorMpiError("\n".join(lines), next_step=step), min(missing, default=None))

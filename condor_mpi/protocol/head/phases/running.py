@@ -45,7 +45,7 @@ class Running:
         layout, programs, _, room, order = self.programs
         if options.script:
             variables = {}
-            if (script := attempt.facts.script) and "SLURM_" in script.text:
+            if (script := attempt.facts.script) and script.is_for_slurm():
                 from condor_mpi.protocol.head.script.driver import slurm_variables
 
                 variables = slurm_variables(attempt, script, layout)

@@ -26,22 +26,26 @@ def demand_of(line: MpirunLine, job: RunOptions, members: Sequence[Hello]) -> De
     ranks, options = sum(segment.ranks or 0 for segment in line.segments), job
     if (line.nodes or 0) > len(members):
         raise UsageError(f"the job has only {plural(len(members), 'node')}, not {line.nodes}.")
-    if ranks or line.per_node or line.nodes:
-        usual = 1 if line.threads else job.ranks_per_node or 1
-        per_node = line.per_node or (None if ranks else usual)
-        options = job._replace(ranks=ranks or None, ranks_per_node=per_node)
-    elif line.threads and line.threads != job.threads_per_rank:
-        options = job._replace(ranks=None, ranks_per_node=None)
+    if ranks or line.per_node or (line.threads and not line.keeps_job_ranks):
+        options = job._replace(ranks=ranks or None, ranks_per_node=line.per_node)
+    elif line.nodes or line.threads:
+        own = plan_layout(_cpus(members, job), job).counts[: line.nodes]
+        is_open = not (job.ranks or job.ranks_per_node or job.threads_per_rank)
+        options = job._replace(ranks=None if is_open else sum(own), ranks_per_node=None)
     options = options._replace(
         threads_per_rank=line.threads or job.threads_per_rank,
         oversubscribe=job.oversubscribe or line.oversubscribe,
     )
-    cpus = usable_cpus([m.cpus for m in members], [m.requested_cpus for m in members], options)
+    cpus = _cpus(members, options)
     if job.ranks_per_node and not options.ranks_per_node:  # only a limit, so no node is left idle
         cpus = [min(count, job.ranks_per_node * (options.threads_per_rank or 1)) for count in cpus]
     counts, threads = plan_layout(cpus[: line.nodes], options)
     alone = Layout([*counts, *[0] * (len(cpus) - len(counts))], threads)
     return Demand(alone, cpus, bool(line.per_node or line.nodes), options.oversubscribe)
+
+
+def _cpus(members: Sequence[Hello], options: RunOptions) -> list[int]:
+    return usable_cpus([m.cpus for m in members], [m.requested_cpus for m in members], options)
 
 
 class Allocation:

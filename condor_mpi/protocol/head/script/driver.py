@@ -12,7 +12,7 @@ from condor_mpi.protocol.head.attempt import Attempt
 
 
 def slurm_variables(attempt: Attempt, script: JobScript, layout: Layout) -> dict[str, str]:
-    """Only those that the script uses, since an MPI that sees them takes the job for Slurm's."""
+    """SLURM_JOBID only if the script uses it, as an MPI then takes the job for one of Slurm."""
     known = {
         "SLURM_NTASKS": layout.size,
         "SLURM_NPROCS": layout.size,
@@ -29,7 +29,9 @@ def slurm_variables(attempt: Attempt, script: JobScript, layout: Layout) -> dict
     given = {*SRUN_VARIABLES, *attempt.options.variables, *re.findall(r"(\w+)=", script.text)}
     if unset := [name for name in names if name not in known and name not in given]:
         attempt.port.say(f"warning: {script.name} uses {some(unset)}, which only Slurm sets.")
-    return {name: str(known[name]) for name in names if name in known}
+    return {
+        name: str(value) for name, value in known.items() if name != "SLURM_JOBID" or name in names
+    }
 
 
 def _without_comments(script: JobScript) -> str:

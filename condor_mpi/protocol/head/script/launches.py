@@ -6,6 +6,7 @@ import posixpath
 import signal
 from collections import deque
 from collections.abc import Mapping, Sequence
+from typing import Callable
 
 from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError
@@ -33,6 +34,7 @@ class Caller(NamedTuple):
     stdin: str = ""  # a file that is the same on another node, if its standard input is one
     in_pipeline: bool = False  # something may yet write to its standard input
     folders: Sequence[str] = ()  # those of node 0 that the arguments point into
+    take_stdin: Callable[[], bytes] | None = None  # if that is a short text, whole already
 
 
 class Launches:
@@ -41,8 +43,10 @@ class Launches:
         self._allocation = Allocation()
         self._waiting: deque[object] = deque()  # for CPUs, the first come first
         self._held: dict[int, Layout] = {}  # by launch
-        self._moved_to: dict[int, Sequence[int]] = {}  # the nodes, for a launch that gave way
+        self._moved_to: dict[int, Sequence[int]] = {}  # the nodes that its files follow it to
         self._has_waited = False
+        script = attempt.facts.script if attempt.facts.is_script_guessed else None
+        self._expects_one_directory = bool(script and "condor-mpi-" not in script.text)
 
     def add(self, line: MpirunLine, caller: Caller, cancelled: Condition) -> Task[Launch]:
         """Waits for CPUs. `run` must follow."""
@@ -55,15 +59,21 @@ class Launches:
         # A launch that runs alone may spawn processes on the CPUs that it leaves free.
         room = [] if self._allocation.is_in_use() else [n // layout.threads for n in demand.cpus]
         self._allocation.take(held)
-        # The script cannot know where such a launch runs, so its files must follow it.
-        moved = [n for n, ranks in enumerate(layout.counts) if ranks and layout != demand.alone]
+        # A script cannot know where a launch runs that gives way, so its files must follow it.
+        follow = layout != demand.alone or self._expects_one_directory
+        moved = [node for node, ranks in enumerate(layout.counts) if ranks and follow]
         try:
+            typed = b""
+            if caller.take_stdin and not layout.counts[0]:
+                typed = yield from attempt.port.in_thread(caller.take_stdin)
             yield from self._sharing.send_news(moved)
             self._refuse_if_ending(cancelled)
         except BaseException:
             self._allocation.give_back(held)
             raise
-        programs = _programs(line, caller, layout)
+        programs = [
+            program._replace(stdin_bytes=typed) for program in _programs(line, caller, layout)
+        ]
         plan = Plan(layout, programs, self._running.mpi, line.passed, members[0].workdir, room=room)
         launch = self._running.add_launch(plan)
         self._held[launch.number], self._moved_to[launch.number] = held, moved
@@ -77,7 +87,7 @@ class Launches:
 
     def _await_cpus(self, demand: Demand, caller: Caller, cancelled: Condition) -> Task[Layout]:
         def fit() -> Layout | None:
-            return self._allocation.fit(demand, from_node_0=not caller.stdin)
+            return self._allocation.fit(demand, from_node_0=not (caller.stdin or caller.take_stdin))
 
         self._refuse_if_ending(cancelled)
         if demand.may_share or caller.in_pipeline:
@@ -124,7 +134,11 @@ def _programs(line: MpirunLine, caller: Caller, layout: Layout) -> list[Program]
         if "OMP_NUM_THREADS" in environment:
             environment.setdefault("OMP_THREAD_LIMIT", environment["OMP_NUM_THREADS"])
         folder = posixpath.join(caller.cwd, segment.folder)
-        inherited = caller.limits, "" if layout.counts[0] else caller.stdin, caller.folders
+        inherited = (
+            caller.limits,
+            "" if layout.counts[0] else caller.stdin or "/dev/null",
+            caller.folders,
+        )
         programs.append(
             Program(segment.argv, segment.ranks or layout.size, environment, folder, *inherited)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -78,13 +79,18 @@ class Sharing:
         return self._pass_on_news(nodes, to_node_0=True)
 
     def _pass_on_news(self, nodes: Sequence[int], to_node_0: bool) -> Task[None]:
-        for node in sorted(set(self._nodes.one_per_directory[1:]).intersection(nodes)):
+        nodes, shared = sorted(set(self._nodes.one_per_directory[1:]).intersection(nodes)), set()
+        if to_node_0 and nodes[1:]:
+            listed = yield from self._ask(dict.fromkeys(nodes, requests.ListToShare(["."], True)))
+            counts = Counter(e.source for new in listed.values() for e in new if e.kind != FOLDER)
+            shared = {path for path, count in counts.items() if count > 1}
+        for node in nodes:
             yield lambda: not self._passing_on
             self._passing_on = True
             try:
                 for tries_left in reversed(range(_TRIES)):
                     try:
-                        yield from self._copy_news(node, to_node_0)
+                        yield from self._copy_news(node, to_node_0, shared)
                         break
                     except CondorMpiError:
                         if not tries_left or self._attempt.outcome:
@@ -92,19 +98,19 @@ class Sharing:
             finally:
                 self._passing_on = False
 
-    def _copy_news(self, node: int, to_node_0: bool) -> Task[None]:
-        """A file that is new on both is left alone. The delivery then merges it, or keeps both."""
+    def _copy_news(self, node: int, to_node_0: bool, shared: set[str]) -> Task[None]:
+        """A file that is new on several is left alone. The delivery merges it, or keeps each."""
         peers, (source, target) = {0: node, node: 0}, (node, 0) if to_node_0 else (0, node)
         listed = yield from self._ask(
             {n: requests.ListToShare(["."], True, peer) for n, peer in peers.items()}
         )
-        taken = {entry.source for entry in listed[target] if entry.kind != FOLDER}
+        taken = {entry.source for entry in listed[target] if entry.kind != FOLDER} | shared
         if to_node_0 and (both := {e.source for e in listed[node]} & taken - self._reported):
             self._reported |= both
             self._attempt.port.say(
-                f"warning: launches on different nodes wrote {some(map(shown, sorted(both)))}. "
+                f"warning: ranks on different nodes wrote {some(map(shown, sorted(both)))}. "
                 f"The script does not see what was written on {self._nodes.name(node)}. "
-                "Give each launch files of its own."
+                "Give each rank files of its own, or use --shared-fs."
             )
         if entries := [entry for entry in listed[source] if entry.source not in taken]:
             yield from self._move(source, entries, [target])
