@@ -36,7 +36,8 @@ def test_file_that_was_not_sent_is_named_with_the_option_that_mends_the_job(pool
 def test_plain_submit_file_hears_of_a_module_and_a_folder_but_not_of_its_own_files(pool, job_dir):
     (job_dir / "helper.py").touch()
     (job_dir / "plots").mkdir()
-    script = "cat ./log out.0 err.1 >&2; echo >$PWD/plots/a.png; python3 -c 'import helper'"
+    unseen = "echo >$PWD/$(echo plots)/a.png"  # a folder that the command names would be made
+    script = f"cat ./log out.0 err.1 >&2; {unseen}; python3 -c 'import helper'"
     said = pool.submit(job_dir, ["sh", "-c", script], nodes=2, mpi=FAST).wait().stderr
     assert f" helper.py, plots are {NOT_SENT} were not sent" in said
     assert "add them to `transfer_input_files`" in said

@@ -2,12 +2,16 @@
 
 from support.jobs.common import FAST
 
-SUBMIT = f"condor-mpi submit --mpi-prefix {FAST.prefix} -N 2"
+SUBMIT = f"condor-mpi submit --mpi-prefix {FAST.prefix} -N 2 -a hold=true"
 
 
 def outputs(pool, job_dir, text):
-    done = pool.as_user("bash", "-ec", text, cwd=job_dir)
-    return [pool.job(job, job_dir).wait().stdout for job in done.stdout.split()], done.stderr
+    """The jobs run in turn, as two parallel jobs that start at once can crash the schedd."""
+    done, printed = pool.as_user("bash", "-ec", text, cwd=job_dir), []
+    for job in done.stdout.split():
+        pool.as_user("condor_release", job)
+        printed.append(pool.job(job, job_dir).wait().stdout)
+    return printed, done.stderr
 
 
 def test_standard_input_reaches_rank_0_as_it_was_when_the_job_was_queued(pool, job_dir):
