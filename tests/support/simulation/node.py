@@ -104,7 +104,7 @@ class Node:
         elif isinstance(order, messages.Relayed):
             self.transfers.relayed.append(order)
         elif isinstance(order, messages.Start):
-            self.transfers.require_none("a download went on while ranks ran", requests.Download)
+            self.transfers.require_no_restore()
             self._usage = NodeUsage(Usage(), [(rank, Usage()) for rank in order.ranks], 0)
             self.processes.start(order)
 

@@ -32,6 +32,13 @@ class Transfers:
         for transfer in self._under_way:
             require(transfer.cancelled() or not isinstance(transfer.request, kind), otherwise)
 
+    def require_no_restore(self):
+        """A copy from another node may go on: it can be for a second launch of a script."""
+        for transfer in self._under_way:
+            request = transfer.request
+            from_home = isinstance(request, requests.Download) and request.node is None
+            require(transfer.cancelled() or not from_home, "a download went on while ranks ran")
+
     def run(self, id_, request, cancelled):
         if not request.entries:
             return requests.Transferred({}, "")

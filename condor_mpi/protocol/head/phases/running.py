@@ -30,6 +30,7 @@ class Running:
         self._attempt, self._job_usage, self._checkpoints = attempt, job_usage, checkpoints
         self.launches: dict[int, Launch] = {}
         self._last_launch = 0
+        self.main: Launch | None = None  # of the job's own command, until that has ended
         self.copies = Copies(attempt)
         self.programs = Programs(Layout((), 1), ())
         self.mpi: Installation | None = None
@@ -82,8 +83,9 @@ class Running:
 
         barren = 0
         while True:
-            launch = self.add_launch(self._plan())
+            launch = self.main = self.add_launch(self._plan())
             outcome = yield from launch.run()
+            self.main = None
             if not outcome or not self._wants_restart(outcome):
                 break
             barren = 0 if (yield from self._checkpoint_exit(launch, outcome)) else barren + 1

@@ -48,9 +48,14 @@ class Launches:
         script = attempt.facts.script if attempt.facts.is_script_guessed else None
         self._expects_one_directory = bool(script and "condor-mpi-" not in script.text)
 
-    def add(self, line: MpirunLine, caller: Caller, cancelled: Condition) -> Task[Launch]:
+    def add(self, line: MpirunLine, caller: Caller, hung_up: Condition) -> Task[Launch]:
         """Waits for CPUs. `run` must follow."""
-        attempt = self._attempt
+        attempt, driver = self._attempt, self._running.main
+
+        def cancelled() -> object:
+            """After a checkpoint exit, what the script's last run asked for must not start."""
+            return hung_up() or not driver or self._running.main is not driver
+
         members = self._running.programs.members
         demand = demand_of(line, attempt.options, members)
         layout = yield from self._await_cpus(demand, caller, cancelled)

@@ -89,11 +89,12 @@ class Sharing:
             self._passing_on = True
             try:
                 for tries_left in reversed(range(_TRIES)):
+                    patience = self._attempt.for_files()  # a node that hangs is waited for once
                     try:
                         yield from self._copy_news(node, to_node_0, shared)
                         break
                     except CondorMpiError:
-                        if not tries_left or self._attempt.outcome:
+                        if not tries_left or patience.passed or self._attempt.outcome:
                             raise
             finally:
                 self._passing_on = False
