@@ -5,6 +5,7 @@ Whatever cannot be read with certainty counts as unknown.
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -130,8 +131,5 @@ def _product(factors: Sequence[str], cpus: str) -> str:
     """Empty unless it is one number or macro."""
     rest = [cpus if factor == _CPUS else factor for factor in factors if factor != "1"] or ["1"]
     if all(factor.isdecimal() and int(factor) for factor in rest):
-        count = 1
-        for factor in rest:
-            count *= int(factor)
-        return str(count)
+        return str(math.prod(map(int, rest)))
     return rest[0] if len(rest) == 1 and re.fullmatch(r"\$\([\w.]+\)", rest[0]) else ""

@@ -5,3 +5,4 @@ LAUNCHERS = (
     "mpirun", "mpiexec", "srun", "mpiexec.hydra", "mpiexec.mpich", "mpiexec.openmpi",
     "mpirun.mpich", "mpirun.openmpi", "orterun",
 )  # fmt: skip
+QUESTIONS = {"version", "V", "help", "h", "info"}  # options with which a launcher starts no ranks

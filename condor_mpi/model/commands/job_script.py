@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Callable
 
-from condor_mpi.model.commands import LAUNCHERS, SHELLS
+from condor_mpi.model.commands import LAUNCHERS, QUESTIONS, SHELLS
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
@@ -25,7 +25,6 @@ _PREFIXES = {
     "valgrind",
 }  # fmt: skip
 _OWN_WORD = re.compile(r"-.*|\w+=.*|[\d,.x-]+[smhd]?|[A-Z_]+|%.*", re.DOTALL)
-_QUESTIONS = {"version", "V", "help", "h", "info"}
 _HERE_DOCUMENT = r"""(?ms)(?<!<)<<-?[ \t]*['"\\]?([A-Za-z_]\w*)['"]?([^\n]*\n).*?^\t*\1$"""
 _WHERE_IS = r"\$\((?:which|command -v) ([\w.]+)\)|`(?:which|command -v) ([\w.]+)`"
 _SUBSTITUTION = r"\$\((?!\()([^()]*)\)|`([^`]*)`"
@@ -66,7 +65,7 @@ class JobScript(NamedTuple):
             for words in self.commands()
             if posixpath.basename(words[0]) in LAUNCHERS
             and words[1:]
-            and words[1].lstrip("-") not in _QUESTIONS
+            and words[1].lstrip("-") not in QUESTIONS
         ]
 
     def is_for_slurm(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from condor_mpi.model.commands import QUESTIONS
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.values import parse_count, shown
 
@@ -13,7 +14,6 @@ RANKS = {"n", "np", "c"}
 PER_NODE = {"ppn", "perhost", "npernode", "N", "grr"}
 _FOLDER = {"wdir", "wd"}
 _LABEL = {"l", "prepend-rank", "tag-output"}
-_QUESTIONS = {"version", "V", "help", "h", "info"}
 # The batch system has chosen the hosts, we place the ranks, and all exported variables are passed.
 _DROPPED_WITH_VALUE = {
     "host", "hosts", "H", "f", "hostfile", "machinefile", "machine", "rankfile", "rf",
@@ -126,7 +126,7 @@ class MpirunLine:
             )
         elif name in _LABEL:
             self.label = True
-        elif name in _QUESTIONS:
+        elif name in QUESTIONS:
             self.question = True
         elif name in _DROPPED_WITH_VALUE:
             take()
