@@ -21,8 +21,12 @@ _MOST_FILES, _EVERY, _NODES_A_SECOND = 4, 2.0, 10
 
 
 def starts_clash(starts: Sequence[requests.FileStart]) -> bool:
-    """By the rules of the merge, which takes text for separate logs."""
-    parts = [Entry("", "", FILE, len(one.data), 0, 0, 0, joined=one.joined) for one in starts]
+    """By the rules of the merge, which takes text for separate logs.
+
+    The merge takes a part's last byte as written. A start's last byte may lie in a hole.
+    """
+    size = copies.START_SIZE + 1
+    parts = [Entry("", "", FILE, size, 0, 0, 0, joined=one.joined) for one in starts]
     overlay = Overlay(parts)
     overlay.add(0, copies.START_SIZE, b"", (one.data for one in starts))
     return overlay.clash and overlay.joined_data

@@ -2,17 +2,21 @@
 
 import pytest
 from support import MPIS
-from support.campaigns.mpi_io import OMPIO, USES, Trial, Use, together
+from support.campaigns.mpi_io import LONG, OMPIO, USES, Trial, Use, together
 from support.jobs.following import recorded
 from support.sandboxes import contents, write
 
-WORKING = [use for use in USES.values() if not use.cause]
+WORKING = [use for name, use in USES.items() if not use.cause and name != LONG]
 
 
 def test_all_that_works_gives_the_files_and_stdout_of_a_bare_mpirun(pool, mpi):
     trial = Trial(pool, mpi, together(WORKING))
     trial.check()
     assert len(recorded(trial.job, "mpi-io")) == 1
+
+
+def test_parts_that_will_merge_do_not_end_a_job_that_computes_on(pool):
+    Trial(pool, MPIS["mpich"], USES[LONG]).check()
 
 
 def test_two_ranks_on_each_node_write_into_a_folder_that_comes_before_any_mpi_io(pool):

@@ -22,6 +22,7 @@ STALE = "read its own copy of"
 POINTER = "shared file pointer, or MPI_MODE_APPEND"
 CLASH = "wrote different bytes to the same place"
 OMPIO = "through ompio"
+LONG = "write independently, and compute on"
 _PLUMBING = ("wrapper", "job.sub", "job-", "out.", "err.", "log")
 # Ranks that outnumber the cores must not spin.
 _PATIENT = {"OMPI_MCA_mpi_yield_when_idle": "1"}
@@ -54,6 +55,8 @@ USES = {
     "write HDF5 independently": Use("h5_write:each.h5"),
     "replace an HDF5 input": Use("h5_write:old.h5", earlier="h5_write_all:old.h5"),
     "read an HDF5 input": Use("h5_read:in.h5", earlier="h5_write_all:in.h5"),
+    # Long enough for the nodes to compare the files' starts three times.
+    LONG: Use("write:slabs strided:lanes last:end h5_write:long.h5 compute:7"),
     "read back independently": Use("write_all:data read:data", STALE),
     "read back independent writes": Use("write:data read_all:data", STALE),
     "read back an open file": Use("sync_read:data", STALE),

@@ -72,6 +72,10 @@ int main(int argc, char **argv) {
         MPI_File file;
         MPI_Barrier(MPI_COMM_WORLD);
         if (IS("hang")) for (;;) pause();
+        if (IS("compute")) {
+            sleep(atoi(name));
+            continue;
+        }
         if (strncmp(step, "h5", 2) == 0) {
             use_hdf5(step, name);
             continue;

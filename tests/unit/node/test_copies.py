@@ -11,7 +11,7 @@ from support.sandboxes import contents, write
 
 from condor_mpi.batch.site import Ignored, Site
 from condor_mpi.model import copies
-from condor_mpi.model.copies import MOST_WATCHED, Deed
+from condor_mpi.model.copies import MOST_WATCHED, START_SIZE, Deed
 from condor_mpi.model.recent import Recent
 from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
@@ -152,7 +152,14 @@ def test_a_recent_table_drops_what_was_set_longest_ago():
 
 @pytest.mark.parametrize(
     ("first", "second", "clash"),
-    [(b"\1\2\0\0", b"\0\0\3\4", False), (b"\1\2", b"\1\3", True), (b"log 0\n", b"log 1\n", False)],
+    [
+        (b"\1\2\0\0", b"\0\0\3\4", False),
+        (b"\1" * START_SIZE, bytes(START_SIZE), False),
+        (b"\1\2", bytes(2), False),
+        (b"\1\2", b"\1\3", True),
+        (b"log 0\n", b"log 1\n", False),
+    ],
+    ids=["side by side", "a slab further on", "only its size set", "one place", "logs"],
 )
 def test_parts_clash_early_if_they_differ_in_one_place_and_are_no_logs(first, second, clash):
     starts = requests.FileStart(first, joined=False), requests.FileStart(second, joined=True)
