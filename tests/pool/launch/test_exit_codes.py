@@ -6,7 +6,6 @@ import signal
 
 import pytest
 from support import MPIS
-from support.jobs import events
 from support.jobs.common import (
     FAST,
     POLICIES,
@@ -105,12 +104,14 @@ def test_a_host_that_evicts_one_node_ends_the_job_with_125(pool, job_dir, policy
 def test_an_evicted_node_that_leaves_last_has_the_job_restarted_and_why_names_it(pool, job_dir):
     job, go = start_gated(pool, job_dir, FAST, **WAIT_FOR_ALL)
     host, wrapper = job.host_of(1), job.wrapper_pid(1)
+    # The shadow acts on a node's end when its starter hangs up, which is after the log's event.
+    others = [pool.path(job.host_of(node), f"/proc/{job.starter_pid(node)}") for node in (0, 2)]
     with contextlib.ExitStack() as until_the_others_are_gone:
         with pool.frozen(host, wrapper):
             pool.evict(job, 1)
             pool.await_signal(host, wrapper)
             until_the_others_are_gone.enter_context(pool.frozen(host, job.starter_pid(1)))
-        job.wait_until(lambda: len(job.events(events.NODE_TERMINATED)) == 2)
+        job.wait_until(lambda: not any(starter.exists() for starter in others))
     go.touch()
     result = job.wait()
     assert (result.exit_code, result.starts) == (0, 2)
