@@ -130,7 +130,8 @@ def judge(
     if not parts[0].base or all(part.truncated and not part.renewed for part in parts):
         return _judge_new(on_zeros())
     base = on_base()
-    if base and not base.changed and all(part.renewed or not part.truncated for part in parts):
+    may_be_whole = all(part.renewed or not part.truncated for part in parts)
+    if base and not base.changed and may_be_whole and min(p.size for p in parts) >= base.base_size:
         if base.gaps and not base.clash:
             return ON_BASE
         if were_separate and any(part.size == base.base_size for part in parts):

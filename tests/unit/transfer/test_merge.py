@@ -49,6 +49,38 @@ def test_disjoint_writes_give_the_whole_file_or_a_clash(pieces, start, seed):
         assert contents(job.job_dir) == {"f": data}
 
 
+STEPS = st.tuples(
+    st.integers(0, 2),
+    st.sampled_from(["same", "other", "append", "truncate", "renew"]),
+    st.integers(0, 12),
+    st.integers(1, 8),
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(STEPS, min_size=2, max_size=6), st.sampled_from([b"012\n4567", b"\1\2\3\4\0\0\6\6"])
+)
+def test_whatever_nodes_do_to_an_input_the_merge_ends_and_keeps_every_new_byte(steps, base):
+    with tempfile.TemporaryDirectory() as root:
+        write(Path(root, "job"), f=base)
+        job = Sandboxes(root, 3, ["f"])
+        for number, (node, verb, at, size) in enumerate(steps):
+            path, new = job.nodes[node] / "f", bytes([200 + number]) * size
+            if verb == "renew":
+                path.with_name("new").write_bytes(base[:at])
+                path.with_name("new").rename(path)
+            elif verb == "truncate":
+                os.truncate(path, at)
+            else:
+                flags = os.O_APPEND * (verb == "append")
+                write_at(path, at, base[at : at + size] if verb == "same" else new, flags)
+        written = {byte for node in job.nodes for byte in (node / "f").read_bytes() if byte >= 200}
+        job.deliver()
+        kept = (path.read_bytes() for path in job.job_dir.rglob("*") if path.is_file())
+        assert written <= set(b"".join(kept))
+
+
 def two_nodes(root, base=None, **more):
     write(root / "job", **({} if base is None else {"f": base}), **more)
     job = Sandboxes(root, 2, [] if base is None else ["f"])
@@ -113,6 +145,12 @@ def truncate_beside_a_write(first, second):
     write_at(second, 4, b"bbbb")
 
 
+def renew_with_only_its_start(first, second):
+    first.with_name("new").write_bytes(b"0123")
+    first.with_name("new").rename(first)
+    write_at(second, 4, b"4567")
+
+
 def zero_each_half(first, second):
     write_at(first, 0, bytes(4))
     write_at(second, 4, bytes(4))
@@ -130,6 +168,7 @@ def edit_meanwhile(first, second):
         (overlap_in_a_new_file, "the same place"),
         (overlap_in_place, "the same place"),
         (truncate_beside_a_write, "one truncated it"),
+        (renew_with_only_its_start, "one truncated it"),
         (zero_each_half, "written zeros"),
         (edit_meanwhile, "changed meanwhile"),
     ],
