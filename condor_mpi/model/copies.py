@@ -15,11 +15,12 @@ WROTE_WHOLE = "wrote whole"  # it made the file from nothing
 WROTE_MORE = "wrote more"  # into a file that it had made
 WROTE_PART = "wrote part"  # it wrote into what was sent, or into what another node began
 EMPTIED = "emptied"  # it threw the content away, and its first rank waits until all know
-REMOVED = "removed"
+UNLINKED = "unlinked"  # an input lost its name, and the first rank waits likewise
+REMOVED = "removed"  # a file that it had made
 MADE_FOLDER = "made folder"  # MPI_File_open fails unless every node has the file's folder
 REMOVED_FOLDER = "removed folder"
 OF_FOLDERS = (MADE_FOLDER, REMOVED_FOLDER)
-CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, REMOVED, *OF_FOLDERS)
+CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, UNLINKED, REMOVED, *OF_FOLDERS)
 
 # What cannot work without a shared directory. The head judges it.
 READ_STALE, RENAMED_STALE = "read", "renamed"

@@ -185,6 +185,7 @@ class Start(NamedTuple):
     watch_copies: bool = False  # the job's nodes do not all share one directory
     route_mpi_io: bool = False  # nor do those of this launch
     spawner_dir: str = ""  # node 0's working directory, if the ranks may spawn processes
+    merged: Sequence[str] = ()  # the inputs that an earlier job merged from several nodes' parts
 
 
 class StartDaemon(NamedTuple):

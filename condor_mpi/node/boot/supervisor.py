@@ -229,10 +229,13 @@ class Supervisor:
         from condor_mpi.node.head.job_facts import find_facts
         from condor_mpi.node.head.port import HeadPort
         from condor_mpi.node.head.store import open_attempt
+        from condor_mpi.transfer.commit import merge_list
 
         site, options, loop, address = self._site, self._options, self._loop, self._network.address
         timeout = options.rendezvous_timeout
-        ledger = yield from self._keep_trying(lambda: open_attempt(site), timeout, refusal)
+        ledger, merged = yield from self._keep_trying(
+            lambda: (open_attempt(site), merge_list.latest(site.job_dir)), timeout, refusal
+        )
         try:
             listener = sockets.bind(address, options.port_range)
             spill_folder = yield from loop.in_thread(lambda: self._scratch.subfolder("record"))
@@ -245,7 +248,7 @@ class Supervisor:
                 calls = yield from loop.in_thread(lambda: write_commands(self._scratch))
         except OSError as error:
             raise CondorMpiError(f"the node cannot start: {error}.") from error
-        port = HeadPort(site, facts, loop, address, spill_folder)
+        port = HeadPort(site, facts._replace(merged=merged), loop, address, spill_folder)
         worker, own = self._make_worker(
             ledger.attempt, lambda sent: loop.post(lambda: port.receive(0, sent))
         )

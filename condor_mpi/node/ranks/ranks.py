@@ -64,7 +64,8 @@ class Ranks:
     def _begin(self) -> Task[None]:
         try:
             if self._copies:
-                yield from self._copies.begin(self.has_mpi, self._start.route_mpi_io)
+                start = self._start
+                yield from self._copies.begin(self.has_mpi, start.route_mpi_io, start.merged)
             self.launcher = yield from self._loop.in_thread(self._set_up)
         except (OSError, CondorMpiError) as error:
             self.closed, problem = True, f"could not be started: {error}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Callable, TypeVar
 
 from condor_mpi.model.commands.blocks import Block
@@ -52,6 +52,7 @@ class Facts(NamedTuple):
     blocks: Sequence[Block] = ()  # if the job has several, and they are known
     script: JobScript | None = None  # if the command runs one that can be read
     is_script_guessed: bool = False  # --script was not given
+    merged: Collection[str] = ()  # the checksums of the files that earlier jobs have merged
 
 
 class Attempt:
@@ -69,6 +70,7 @@ class Attempt:
         self.saved: Sequence[Entry] = ()  # the files of the newest checkpoint
         self.since = self.number  # the first of the attempts that this one continues
         self.inputs: set[str] = set()  # the paths from which the nodes get theirs
+        self.merged_inputs: Sequence[str] = ()  # as in a Start
         self.unwritten: list[object] = []  # the tasks of `in_background`, the oldest first
         self._announced: set[str] = set()
 

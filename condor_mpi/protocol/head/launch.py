@@ -258,7 +258,7 @@ class Launch:
             details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
             watch = len(watchers) > 1 and node in watchers
             start = messages.Start(self.number, ranks, *details, watch, route, spawner_dir)
-            self._nodes.send(node, start)
+            self._nodes.send(node, start._replace(merged=self._attempt.merged_inputs))
         self._unlaunched = set(self._running)
         if plan.mpi:
             interfaces = sorted({members[node].interface for node in order})

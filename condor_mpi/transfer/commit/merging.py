@@ -22,6 +22,7 @@ from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.values import shown, some
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit import merge_list
 
 _BLOCK = 1 << 20
 
@@ -37,7 +38,7 @@ def merge_all(
     result: list[Entry] = []
     separate: list[str] = []
     spent: list[str] = []
-    notes, clashes = [], []
+    notes, clashes, sums = [], [], []
     for name, parts in shared.items():
         file = _SharedFile(files, parts, step)
         verdict, nodes = file.judge(), some(part.node for part in parts)
@@ -55,6 +56,7 @@ def merge_all(
                 )
         elif verdict in merge_rules.MERGES:
             result.append(file.write(verdict, paths.partial_prefix))
+            sums += [result[-1].sha256] * (verdict != merge_rules.TAILS)
             notes.append(f"{shown(name)} was merged from nodes {nodes}, as {verdict}.")
             if verdict == merge_rules.ON_ZEROS and not file.on_zeros().data_in_hole:
                 notes[-1] += f" {where}."
@@ -66,6 +68,7 @@ def merge_all(
             if verdict == merge_rules.TRUNCATED:
                 text += "\nIf the program need not read the older file, move that away first."
             clashes.append(f"{text}\n{where}.")
+    merge_list.add(files, sums)
     if len(notes) > 5:
         notes[5:] = [f"{len(notes) - 5} more files were merged; the manifest names them."]
     notes += [f"warning: {some(separate, 5)}."] if separate else []

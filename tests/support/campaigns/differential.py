@@ -33,6 +33,7 @@ class Case:
             + ", twice" * (draw.rounds > 1)
         )
         self.listed = set()  # the differences that were met, and that the docs list
+        self._has_worked = False
         self.evidence = [f"  {story}" for story in draw.stories]
 
     def run(self, pool):
@@ -75,7 +76,8 @@ class Case:
         ours = read_tree(job_dir)
         blind = cache(partial(self._bare, only_inputs, {}))
         sides = before, bare, self._without_streams(ours), blind, before.keys() - seen
-        comparison = Comparison(draw, *sides, said, failed, self._fault)
+        comparison = Comparison(draw, *sides, said, failed, self._fault, self._has_worked)
+        self._has_worked = not failed and self._fault != "removal"
         listed, others = comparison.run()
         self.listed |= listed
         return broken + lost_bytes(start, bare, ours, comparison.unsaved_file_starts_again) + others

@@ -84,6 +84,7 @@ class Comparison:
     said: str
     failed: bool
     fault: str
+    has_worked: bool  # in the round before
 
     def run(self) -> tuple[set[str], list[str]]:
         """Returns the kinds of listed difference that were met, and the other differences."""
@@ -107,6 +108,8 @@ class Comparison:
                 others.append(f"{how}: {path} is {ours}, not {bare} [{self._story(path)}]")
         if self.failed and not any(self._may_fail(story) for story in self.draw.stories):
             others.append("failed without need: no file clashes")
+        elif self.failed and self.has_worked and self.fault != "edit":
+            others.append("failed without need: it worked the first time")
         return listed - {"folder of a difference"}, others
 
     def _story(self, path):

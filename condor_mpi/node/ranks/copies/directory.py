@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
+from typing import TYPE_CHECKING
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model import copies
@@ -16,6 +17,9 @@ from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
 from condor_mpi.protocol.requests import FileStart
 
+if TYPE_CHECKING:
+    from condor_mpi.node.ranks.copies.merged_inputs import MergedInputs
+
 
 class Directory:
     def __init__(self, site: Site) -> None:
@@ -23,14 +27,25 @@ class Directory:
         self.changes = OwnChanges(site.workdir, site.ignored.plus(*site.rules.reserved))
         self.stand_ins = StandIns(self.changes)
         self.reads: StaleReads | None = None  # most jobs never need it
+        self.merged: MergedInputs | None = None  # nor this
         self.excused: Counter[str] = Counter()  # files that we are reading or replacing ourselves
         self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
         self._put_off: Recent[str, Deed] = Recent(MOST_WATCHED)
         self._seen: list[Deed] = []
 
+    def follow_merged(self, paths: Sequence[str]) -> None:
+        from condor_mpi.node.ranks.copies.merged_inputs import MergedInputs
+
+        with suppress(OSError):  # then a clash shows at delivery
+            self.merged = self.merged or MergedInputs(self._site.workdir, paths)
+        for path in paths:
+            if path not in self.changes.files and self.changes.size(path) >= 0:
+                self.changes.expect_write(path, FILLED)
+
     def _look(self) -> None:
         node, excused = self._site.node, self.excused
         changed = [seen for seen in self.changes.look() if seen[1] not in excused]
+        changed += self.merged.look() if self.merged else ()
         self._seen += [Deed(kind, path, node) for kind, path in changed]
         if reads := self.reads:
             for kind, path, writer in reads.look():
@@ -84,6 +99,11 @@ class Directory:
             return
         if changes.files.get(path) == OWN and kind != copies.WROTE_PART:
             return  # each has a whole file of its own
+        if kind == copies.EMPTIED and self.reads:  # emptying it here changes its access time
+            self.reads.unmark(path)
+        is_merged = bool(self.merged and path in self.merged.paths)
+        if is_merged and kind in (copies.EMPTIED, copies.UNLINKED) and not changes.closely:
+            self._clear(deed)
         if changes.closely and not self._site.in_place:
             if self._in_use:
                 self.stand_ins.place(path, empty=kind == copies.EMPTIED)
@@ -92,9 +112,19 @@ class Directory:
         if changes.size(path) >= 0:
             try:
                 self.reads = self.reads or StaleReads(self._site.workdir)
-                self.reads.mark(path, deed.node, changes.closely)
+                self.reads.mark(path, deed.node, changes.closely or is_merged)
             except OSError:
                 changes.notices.missed = True
+
+    def _clear(self, deed: Deed) -> None:
+        """Do to this copy of an input what another node has done to its own."""
+        if self.merged and self._in_use and self.changes.files.get(deed.path) == FILLED:
+            self.merged.notices.forget(deed.path)
+            if deed.kind == copies.EMPTIED:
+                self.stand_ins.place(deed.path, empty=True)
+            else:
+                with suppress(OSError):
+                    os.unlink(os.path.join(self._site.workdir, deed.path))
 
     def read_starts(self, paths: Sequence[str]) -> dict[str, FileStart]:
         starts, flags = {}, os.O_NOATIME | os.O_NOFOLLOW | os.O_NONBLOCK

@@ -5,14 +5,16 @@ the write. So once the job uses MPI-IO, the kernel stops the node's first rank a
 continue it when every node has taken the news in. No collective call can end without that rank.
 The time for these holds is limited.
 
-Any other job is only observed, with one exception. MPI_File_open fails unseen on a node that lacks
-the file's folder. So a program that is linked to call it is briefly held for new folders too.
+Any other job is only observed, with two exceptions. MPI_File_open fails unseen on a node that lacks
+the file's folder. So a program that is linked to call it is briefly held for new folders too. And
+a program is held once for each of its `MergedInputs` that it changes.
 """
 
 from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Callable, TypeVar
@@ -81,14 +83,19 @@ class CopyWatch:
         if not (directory := self._directory):
             return []
         reads = directory.reads.notices if directory.reads else None
-        return list(filter(None, (self._hints, directory.changes.notices, reads)))
+        return list(filter(None, (self._hints, directory.changes.notices, reads, self._merged)))
+
+    @property
+    def _merged(self) -> inotify.Inotify | None:
+        merged = self._directory.merged if self._directory else None
+        return merged.notices if merged else None
 
     def _ring(self) -> None:
         self._rung = True
         for notices in self._notices():
             self._loop.watch(notices.descriptor, None)
 
-    def begin(self, has_mpi: bool, routed: bool) -> Task[None]:
+    def begin(self, has_mpi: bool, routed: bool, merged: Sequence[str] = ()) -> Task[None]:
         """Before a launch starts any rank."""
 
         def begin(directory: Directory) -> None:
@@ -97,6 +104,8 @@ class CopyWatch:
             if routed and not self._hints:
                 with suppress(OSError):
                     self._hints = inotify.Inotify("/")
+            if routed and merged:
+                directory.follow_merged(merged)
 
         yield from self._locked(begin)
         self._over, self._routed = False, self._routed or routed
@@ -130,6 +139,8 @@ class CopyWatch:
         self._holding = bool(self._group) and (closely or self._linked) and self._held_for < allowed
         self._hints.stop_on_events(0 if closely else self._group)
         self._directory.changes.notices.stop_on_events(self._group if self._holding else 0)
+        if merged := self._directory.merged:
+            merged.hold(0 if closely else self._group)
 
     def _run(self) -> Task[None]:
         tasks, looks = self._loop.tasks, 0
@@ -138,6 +149,7 @@ class CopyWatch:
             again = looks > 0 or (self._mpi_io and reads and reads.opened)
             rung = yield from tasks.until(lambda: self._rung, _LOOK_AGAIN if again else NEVER)
             began, self._rung, held = self._loop.now(), False, self._holding
+            held = held or bool(self._merged and self._group)
             held = (yield from self._tell()) or held
             if held or self._mpi_io:
                 yield from self._settled()
@@ -158,9 +170,10 @@ class CopyWatch:
     def _is_due(self) -> bool:
         """A signal that comes too early, or for no reason, may end the next event's hold."""
         directory, now = self._directory, self._loop.now()
-        if not (self._holding and directory and self._hints):
+        if not (directory and self._hints and (self._holding or self._merged)):
             return True
-        notices = self._hints, directory.changes.notices
+        changes = directory.changes.notices if self._holding else None
+        notices = list(filter(None, (self._hints, changes, self._merged)))
         if (
             any(one.waiting for one in notices)
             or self._lock.locked()
@@ -177,8 +190,8 @@ class CopyWatch:
 
     def _rest(self, worked: float) -> Task[None]:
         """However many files a job makes, we take only a small share of a CPU."""
-        if self._hints:  # a rank that has read them is waiting for us
-            self._loop.watch(self._hints.descriptor, self._ring)
+        for notices in filter(None, (self._hints, self._merged)):  # these stop a rank
+            self._loop.watch(notices.descriptor, self._ring)
         seconds = min(max(worked / _SHARE, _SHORTEST_REST), _LONGEST_REST)
         rung, self._rung = self._rung, False  # our own news comes back to us, and rings
         yield from self._loop.tasks.until(lambda: self._rung, seconds)
@@ -190,7 +203,8 @@ class CopyWatch:
         hints_read = bool(self._hints and list(self._hints.events()))
         deeds = (yield from self._locked(Directory.news)) or []
         first_use, self._mpi_io = hints_read and not self._mpi_io, self._mpi_io or hints_read
-        if not self._holding:  # another node may have written since, and must not lose that
+        is_close = self._directory and self._directory.changes.closely
+        if is_close and not self._holding:  # another node may have written since, and must keep it
             whole = {copies.EMPTIED: copies.WROTE_WHOLE}
             deeds = [deed._replace(kind=whole.get(deed.kind, deed.kind)) for deed in deeds]
         if not (self._mpi_io or self._linked):
@@ -214,7 +228,8 @@ class CopyWatch:
 
     def _settled(self) -> Task[None]:
         """Wait until the other nodes know what we have told."""
-        told, patience = self._told, _LONGEST_WAIT if self._mpi_io else _WITHOUT_MPI_IO
+        told = self._told
+        patience = _LONGEST_WAIT if self._mpi_io or self._merged else _WITHOUT_MPI_IO
         if not (yield from self._loop.tasks.until(lambda: self._passed_on >= told, patience)):
             self._passed_on = told
 

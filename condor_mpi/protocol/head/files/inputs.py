@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from condor_mpi.model.copies import MOST_WATCHED
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.naming import delivered_name
 from condor_mpi.model.values import shown, some
@@ -29,6 +30,12 @@ def check_inputs(attempt: Attempt) -> Task[None]:
             attempt.inputs.update(*(answer.origins for answer in answers.values()))
             yield from _compare_nodes(attempt, answers)
             _compare_attempts(attempt, answers)
+        if (merged := attempt.facts.merged) and len(answers) > 1 and not attempt.outcome:
+            round_ = nodes.ask({min(asked): InputChecksums()}, attempt.for_files())
+            for sums in (yield from round_.results(attempt.decided)).values():
+                attempt.merged_inputs = [path for path in sums if sums[path] in merged][
+                    :MOST_WATCHED
+                ]
     except NodeError as error:
         attempt.refuse(CondorMpiError(f"the inputs could not be read: {error.message}."))
 
@@ -82,10 +89,14 @@ def _compare_attempts(attempt: Attempt, answers: Mapping[int, InputsHashed]) -> 
 
 def report_renames(attempt: Attempt, listed: Sequence[Listed]) -> Task[None]:
     remaps = dict(attempt.facts.rules.remaps)
-    if removed := sorted({path for answer in listed for path in answer.removed}):
+    if removed := {path for answer in listed for path in answer.removed}:
+        removed.difference_update(
+            entry.source for one in listed for entry in one.entries if entry.copies
+        )
+    if removed:
         attempt.port.say(
             "inputs that the program deleted or renamed stay in the job's directory: "
-            f"{some(map(shown, removed), 5)}."
+            f"{some(map(shown, sorted(removed)), 5)}."
         )
     if new := {delivered_name(old, remaps): name for one in listed for old, name in one.new_names}:
         look = partial(attempt.store.directory.links_among, list(new))

@@ -1,0 +1,45 @@
+"""Notice a rank emptying or removing an input that an earlier job merged from several nodes.
+
+A program that runs again often has one rank clear its old result, before all write their parts.
+The other nodes' copies must be cleared too. Otherwise nobody could tell their ranks' bytes from
+the old ones.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+
+from condor_mpi.model.copies import EMPTIED, UNLINKED
+from condor_mpi.process import inotify
+
+# An unlink changes the count of links, which is one of the attributes.
+_FIRST_CHANGE = inotify.MODIFY | inotify.ATTRIB | inotify.MOVE_SELF | inotify.ONCE
+
+
+class MergedInputs:
+    def __init__(self, root: str, paths: Sequence[str]) -> None:
+        self._root, self.paths, self._group = root, set(paths), 0
+        self.notices = inotify.Inotify(root)
+
+    def hold(self, group: int) -> None:
+        """A change counts only while it stops this process group. Later, ranks may have written."""
+        if group != self._group:
+            self._group = group
+            self.notices.stop_on_events(0)
+            self.notices.forget_all()
+            self.notices.stop_on_events(group)
+            for path in self.paths if group else ():
+                self.notices.watch(path, _FIRST_CHANGE)
+
+    def look(self) -> Iterator[tuple[str, str]]:
+        """Blocks. Yields a kind of deed, and the path."""
+        for path, _ in list(self.notices.events()):
+            try:
+                found = os.lstat(os.path.join(self._root, path))
+            except OSError:
+                found = None
+            if not (found and found.st_nlink):
+                yield UNLINKED, path
+            elif not found.st_size:
+                yield EMPTIED, path
