@@ -1,4 +1,4 @@
-"""One launch of a set of ranks: start them, watch them, and judge how they ended.
+"""One launch of a set of ranks: start them, and watch them until they have ended.
 
 The launcher is never asked. Each node reports its own ranks, and hides their ends from the
 launcher, which would otherwise kill ranks that still have work to save.
@@ -6,12 +6,11 @@ launcher, which would otherwise kill ranks that still have work to save.
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
 from condor_mpi.model.errors import OUR_FAILURE, Problem
-from condor_mpi.model.installation import MVAPICH, OPEN_MPI, Installation
+from condor_mpi.model.installation import OPEN_MPI, Installation
 from condor_mpi.model.layout import Host, LauncherArguments, Layout
 from condor_mpi.model.outcome import (
     FAILED,
@@ -20,13 +19,13 @@ from condor_mpi.model.outcome import (
     ROOM_TO_SPAWN,
     Outcome,
     RankEnd,
-    describe_status,
 )
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head import limits
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.causes import Causes
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
 # A failure takes others down, and their reports can overtake it.
@@ -34,14 +33,6 @@ _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
 _TO_DIAGNOSE = _FOR_ROOM = 5
-_LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
-_EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
-_CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
-_SEVERAL_PROGRAMS = (
-    "use another build of the MPI (--mpi-prefix). Debian's Open MPI 5.0.7 is known to crash "
-    "when one world has several programs."
-)
-_CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _LAUNCHER_ENDED = range(4)
 
 
 class Plan(NamedTuple):
@@ -66,11 +57,9 @@ class Launch:
         self._node_of: dict[int, int] = {}
         self._running: dict[int, int] = {}  # ranks by node
         self._unlaunched: set[int] = set()
-        self._causes: list[tuple[int, Outcome]] = []
-        self.failures: list[RankEnd] = []
-        self._left: list[RankEnd] = []  # exited with 0, but the others may be waiting for them
+        self._causes = Causes(self._nodes, plan, self._node_of)
+        self.failures = self._causes.failures
         self._undismissed: set[int] = set()
-        self._dismissed: RankEnd | None = None
         self._initializing = False
         self._launcher_gone = False
         self._exiting: dict[int, int] = {}  # the codes of ranks that wait in MPI_Finalize
@@ -106,7 +95,7 @@ class Launch:
         if not (yield from self._tasks.until(lambda: has_room() or self._over(), _FOR_ROOM)):
             message = f"MPI_Comm_spawn asked for more processes than the job's {most} CPUs can run."
             outcome = Outcome(FAILED, OUR_FAILURE, message, node, next_step=ROOM_TO_SPAWN)
-            self._causes.append((_CLEAR, outcome))
+            self._causes.add(outcome)
         elif not self._over():
             rank = len(self._node_of)
             self._node_of[rank], self._running[node] = node, self._running.get(node, 0) + 1
@@ -126,7 +115,7 @@ class Launch:
                     f"exited with code {code}, and waited in MPI_Finalize for the others. They "
                     f"printed and wrote nothing for {format_duration(grace)} (--grace)"
                 )
-                self._causes.append((_CLEAR, self._blame(RankEnd(rank, code, problem=problem))))
+                self._causes.add(self._causes.blame(RankEnd(rank, code, problem=problem)))
 
     def agent_called(self, node: int, command: str) -> None:
         assert self._plan.mpi
@@ -139,18 +128,8 @@ class Launch:
 
     def _launcher_failed(self, what: str, node: int, status: int, output: str) -> None:
         self._launcher_gone = True
-        killed = status < 0 and not self._dismissed
         when = "before all ranks had started" if self._unlaunched else "while ranks were running"
-        message = f"{what} {describe_status(status)} {when}."
-        step = "see what it printed above. If nothing, submit the job again."
-        mpi = self._plan.mpi
-        several = len(self._plan.programs) > 1
-        if mpi and mpi.family == OPEN_MPI and several and status in _CRASHED:
-            step = _SEVERAL_PROGRAMS
-        outcome = Outcome(LOST, OUR_FAILURE, message, node, stderr_tail=output, next_step=step)
-        if self._dismissed and status != -signal.SIGKILL:
-            outcome = self._deserted(self._dismissed)
-        self._causes.append((_CLEAR if killed else _LAUNCHER_ENDED, outcome))
+        self._causes.launcher_ended(what, when, node, status, output)
 
     def _rank_ended(self, node: int, end: RankEnd) -> None:
         self._mpi_program = self._mpi_program or end.mpi_program
@@ -159,40 +138,7 @@ class Launch:
             del self._running[node]
         if end.initialized and end.finalized is None:
             self._undismissed.add(node)
-        if end.failed:
-            self.failures.append(end)
-            self._causes.append((self._suspicion(end), self._blame(end)))
-        elif self._plan.mpi and not end.finalized:
-            self._left.append(end)
-
-    def _suspicion(self, end: RankEnd) -> int:
-        """An MPI that has lost a peer aborts. Open MPI has a code for it; MVAPICH may crash."""
-        family = self._plan.mpi.family if self._plan.mpi else None
-        inside = end.initialized and not end.finalized
-        if family == MVAPICH and inside and end.status == -signal.SIGSEGV:
-            return _MAYBE_CRASH_OF_MPI
-        typical = end.status == _LOST_A_PEER and inside if family == OPEN_MPI else end.aborted
-        if typical or end.status in (-signal.SIGABRT, -signal.SIGPIPE):
-            return _MAYBE_BYSTANDER
-        return _CLEAR
-
-    def _who(self, rank: int) -> str:
-        who = "the script" if rank == messages.DRIVER else f"rank {rank}"
-        who += " (spawned)" * (rank >= self._plan.layout.size)
-        return f"{who} on {self._nodes.name(self._node_of[rank])}"
-
-    def _blame(self, end: RankEnd) -> Outcome:
-        message = f"{self._who(end.rank)} {end.how()}."
-        step = "raise request_memory." if end.out_of_memory else end.next_step
-        node, rank = self._node_of[end.rank], None if end.rank == messages.DRIVER else end.rank
-        return Outcome(
-            FAILED, end.exit_code, message, node, rank, end.stderr_tail, end.out_of_memory, step
-        )
-
-    def _deserted(self, end: RankEnd) -> Outcome:
-        call = "MPI_Finalize" if end.initialized else "MPI_Init"
-        problem = f"exited with code 0 without calling {call}, which left the others waiting"
-        return self._blame(end._replace(status=1, problem=problem))
+        self._causes.rank_ended(end)
 
     def _over(self) -> bool:
         return bool(self._attempt.outcome) or self.cancelled or not self._running
@@ -220,12 +166,12 @@ class Launch:
             if self._suspect():
                 yield from self._question_leavers()
         if self._causes:
-            patient = min(rating for rating, _ in self._causes) == _LAUNCHER_ENDED
+            patient = self._causes.only_the_launcher
             yield from self._tasks.until(self._over, _LINGER if patient else _SETTLE)
         if self._attempt.outcome or self.cancelled:
             return None
         if self._causes:
-            return (yield from self._diagnosed(self._verdict()))
+            return (yield from self._diagnosed(self._causes.verdict()))
         if self._plan.mpi and self._mpi_program and not self._initializing:
             message = (
                 f"{self._mpi_program} is an MPI program, but no rank of it ever contacted the "
@@ -269,18 +215,19 @@ class Launch:
             self._attempt.port.start_launcher(self.number, arguments)
 
     def _suspect(self) -> bool:
-        return bool(self._left) and self._initializing
+        return bool(self._causes.left) and self._initializing
 
     def _question_leavers(self) -> Task[None]:
         """A rank that exits with 0 in the middle of an MPI program leaves the others hanging."""
         if (yield from self._tasks.until(lambda: self._causes or self._over(), _LINGER)):
             return
-        left, self._left = self._left, []
+        causes = self._causes
+        left, causes.left = causes.left, []
         sure = [end for end in left if not end.initialized or end.finalized is False]
         if sure:
-            self._causes.append((_CLEAR, self._deserted(sure[0])))
+            causes.add(causes.deserted(sure[0]))
         else:  # only Open MPI's launcher knows, and it quits if the rank had not finalized
-            self._dismissed = self._dismissed or left[0]
+            causes.dismissed = causes.dismissed or left[0]
             self._dismiss()
 
     def _dismiss(self) -> None:
@@ -288,26 +235,11 @@ class Launch:
             self._nodes.send(node, messages.Dismiss(self.number))
         self._undismissed.clear()
 
-    def _verdict(self) -> Outcome:
-        rating, outcome = min(self._causes, key=lambda cause: cause[0])
-        leaver = self._dismissed or next(iter(self._left), None)
-        lost_a_peer = rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER
-        if leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
-            rating, outcome = _CLEAR, self._deserted(leaver)
-        others = [
-            f"rank {end.rank} {end.how()}" for end in self.failures if end.rank != outcome.rank
-        ]
-        if others and outcome.rank is not None:
-            outcome = outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
-        if rating == _MAYBE_CRASH_OF_MPI and [cause[0] for cause in self._causes].count(rating) > 1:
-            outcome = outcome._replace(message=f"{outcome.message}\n{_EITHER_CRASH}")
-        return outcome
-
     def _diagnosed(self, outcome: Outcome) -> Task[Outcome]:
         """The rank that fails first need not be on the node that has the trouble."""
         if outcome.kind == FAILED and outcome.next_step:
             return outcome
-        suspects = [cause.node or 0 for cause in (outcome, *(cause for _, cause in self._causes))]
+        suspects = [outcome.node or 0, *self._causes.nodes]
         asked = dict.fromkeys(suspects, requests.Diagnose())
         round_ = self._nodes.ask(asked, self._attempt.after(_TO_DIAGNOSE))
         answers = yield from round_.wait(self._attempt.decided)
