@@ -57,3 +57,13 @@ def _paths_in(line: str) -> Iterator[str]:
                 yield path
             if missing and (folder := posixpath.dirname(path)).strip("/"):
                 yield folder  # a file cannot be made in a folder that was not sent
+
+
+def path_above(stderr: str) -> str:
+    """The latest path that leads out of the directory, and could not be read or written."""
+    for line in reversed(stderr.splitlines()):
+        if "Permission denied" in (line := line[-_LONGEST_LINE:]) or _MISSING.search(line):
+            for word in _WORD.findall(_SOURCE_LINE.sub(" ", line)):
+                if word.startswith("../") and word.isprintable():
+                    return str(word)
+    return ""

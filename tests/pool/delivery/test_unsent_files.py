@@ -48,3 +48,9 @@ def test_program_that_was_not_sent_is_named(pool, job_dir):
     result = pool.submit(job_dir, ["./solver"], nodes=2, mpi=FAST).wait()
     assert result.exit_code == 127
     assert f" solver is {NOT_SENT}" in result.stderr
+
+
+def test_a_write_above_the_jobs_directory_is_explained(pool, job_dir):
+    failed = submit(pool, job_dir, "echo result >../out.dat")
+    assert failed.returncode == 2
+    assert "../out.dat may lie outside the job's directory" in failed.stderr

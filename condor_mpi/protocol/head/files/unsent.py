@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 
-from condor_mpi.model.files.mentions import mentioned_paths
+from condor_mpi.model.files.mentions import mentioned_paths, path_above
 from condor_mpi.model.outcome import FAILED, Outcome
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
@@ -14,14 +14,24 @@ from condor_mpi.protocol.tasks import Task
 
 _TO_LOOK = 5
 _MOST_NAMED = 8
+_FROM_ABOVE = (
+    "give that path as an argument under `condor-mpi submit`, or use one within the job's "
+    "directory, or --shared-fs."
+)
 
 
 def with_unsent(attempt: Attempt, outcome: Outcome, stdout: bytes, stderr: bytes) -> Task[Outcome]:
     """`stdout` and `stderr` are the ends of what all ranks have printed."""
     if outcome.kind == FAILED:
-        paths = mentioned_paths(
-            f"{os.fsdecode(stderr)}\n{outcome.stderr_tail}", os.fsdecode(stdout)
-        )
+        said = f"{os.fsdecode(stderr)}\n{outcome.stderr_tail}"
+        paths = mentioned_paths(said, os.fsdecode(stdout))
+        if above := path_above(said):
+            text = (
+                f"{shown(above)} may lie outside the job's directory. The nodes have no copy of "
+                "what is there, and cannot write there."
+            )
+            step = outcome.next_step or _FROM_ABOVE
+            outcome = outcome._replace(message=f"{outcome.message}\n{text}", next_step=step)
     else:  # the program was not found, or a setup script failed
         paths = mentioned_paths("", outcome.message)
     if not paths:
