@@ -25,3 +25,16 @@ def folders_named(words: Sequence[str]) -> list[str]:
             parts = names.split("/")
             found.update(dict.fromkeys("/".join(parts[: n + 1]) for n in range(len(parts))))
     return list(found)[:_MOST]
+
+
+def folders_needed(commands: Sequence[Sequence[str]]) -> list[str]:
+    """Those that the commands name, and do not make with a `mkdir` that fails if they exist."""
+    made = [
+        posixpath.normpath(word) + "/"
+        for program, *words in commands
+        if program == "mkdir" and not any(re.match(r"-\w*p|--parents", word) for word in words)
+        for word in words
+    ]
+    starts = tuple(re.split(r"[$`{]", path)[0] for path in made)  # the rest is not known yet
+    named = folders_named([word for command in commands for word in command[1:]])
+    return [folder for folder in named if not f"{folder}/".startswith(starts)]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from condor_mpi.model.commands.folders import folders_named
+from condor_mpi.model.commands.folders import folders_needed
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.values import format_duration, some
@@ -62,9 +62,7 @@ def _folders_to_make(attempt: Attempt, programs: Programs) -> Task[list[str]]:
     """Those of the job's directory that the command, or its script, points into."""
     commands = [program.argv for program in programs.all]
     commands += attempt.facts.script.commands() if attempt.facts.script else ()
-    if any(command[0] == "mkdir" and "-p" not in command for command in commands):
-        return []  # it would fail on its second run, when the folder has been delivered
-    named = folders_named([word for command in commands for word in command[1:]])
+    named = folders_needed(commands)
     if not named or attempt.nodes.all_in_place:
         return []
     look = partial(attempt.store.folders_among, named)
