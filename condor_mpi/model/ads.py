@@ -36,6 +36,13 @@ def split_list(text: str) -> list[str]:
     return [entry.strip() for entry in text.split(",") if entry.strip()]
 
 
+def split_words(text: str) -> list[str]:
+    """In a job's ad, quotes keep blanks in a word, and two within them stand for one."""
+    quotation = r"'((?:[^']|'')*)'"
+    words = (found[0] for found in re.finditer(rf"(?:{quotation}|[^ \t\r\n'])+", text))
+    return [re.sub(quotation, lambda found: found[1].replace("''", "'"), word) for word in words]
+
+
 def split_remaps(text: str) -> list[tuple[str, str]]:
     """The pairs of `transfer_output_remaps`, where a backslash protects `;` and `=`."""
     pairs = []

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Callable
+from typing import TYPE_CHECKING
 
 from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.errors import ScheddError
@@ -17,6 +16,7 @@ from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.htcondor.site_options import site_options
 from condor_mpi.access.job import Job, StrPath
 from condor_mpi.access.submit import carried_mpi, job_size, sbatch, submit_lines
+from condor_mpi.access.submit.job_files import FOLDER, JobFiles
 from condor_mpi.access.submit.job_inputs import Inputs, require_command, script_of
 from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit.stdin import OWN, Stdin
@@ -24,11 +24,9 @@ from condor_mpi.access.submit_file import submit_text
 from condor_mpi.batch.htcondor.inputs import DIRECTIVES, UMASK
 from condor_mpi.batch.site import USUAL_UMASK
 from condor_mpi.generator import bundle, privacy
-from condor_mpi.generator.replacing import replacing
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.commands.parts import Part, for_all, join_parts, split_parts
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
-from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.options import RunOptions, check_complete, resolve, split_command
 from condor_mpi.model.values import duration_in_words, shown
@@ -39,8 +37,6 @@ from condor_mpi.process.program import refuse_launcher
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_FILES = f"{RECORDS}/files"
 
 
 class NeverFitsError(UsageError):
@@ -106,15 +102,15 @@ class Submission:
         self._public = bool(request.get("shared_fs")) and not privacy.secrets(
             (), self._words, self.directory / "wrapper"
         )
+        stdin_is_public = bool(request.get("shared_fs") and self._stdin and self._stdin.is_public)
+        self._files = JobFiles(self.directory, self._public, stdin_is_public)
         self._text("wrapper", "mpi.tar", "stdin")  # refuses what cannot be expressed
 
     def _driver_script(self, words: Sequence[str], request: Request) -> JobScript | None:
         """The script that will run once, by the same look that node 0 takes."""
         options = resolve(split_command([*site_options(), *request.get("options", ())])[0])
-        if options.script is False or options.per_node or split_parts(options, words)[1:]:
-            return None
-        script = Reader(str(self.directory), "").script(words)
-        if not script or not (options.script or script.is_driver()):
+        script = Reader(str(self.directory), "").job_script(options, words)
+        if not script or options.script is False or not (options.script or script.is_driver()):
             return None
         if re.match(r"#!.*\r\n", script.text):
             raise UsageError(
@@ -210,11 +206,11 @@ class Submission:
                     f"{name} exists already.", next_step="choose another --name, or add --force."
                 )
         for name, data in contents.items():
-            self._save(name, data)
+            self._files.save(name, data)
         if self._mpi:
-            self._save(archive, self._mpi.pack)
+            self._files.save(archive, self._mpi.pack)
         if self._stdin:
-            self._save(stdin, self._stdin.write_to)
+            self._files.save(stdin, self._stdin.write_to)
         with suppress(ScheddError):  # the files may be meant for another machine
             if misfit := self._misfit(text):
                 self.notes.append(f"this job could not run here: {misfit}")
@@ -222,17 +218,11 @@ class Submission:
 
     def queue(self, force: bool = False) -> Job:
         """Raises `NeverFitsError` for a job that could never run here, unless `force` is set."""
-        (self.directory / _FILES).mkdir(parents=True, exist_ok=True)
-        wrapper = self._stored(self._wrapper, ".public" * self._public + ".wrapper")
-        archive = self._stored(self._mpi.digest.encode(), carried_mpi.SUFFIX) if self._mpi else ""
-        # Named by their content and never replaced, as other jobs may be reading them.
-        if not (self.directory / wrapper).exists():
-            self._save(wrapper, self._wrapper)
-        if self._mpi and not (self.directory / archive).exists():
-            self._save(archive, self._mpi.pack)
-        stdin = self._stored(self._stdin.digest, ".stdin") if self._stdin else ""
-        if self._stdin and not (self.directory / stdin).exists():
-            self._save(stdin, self._stdin.write_to)
+        (self.directory / FOLDER).mkdir(parents=True, exist_ok=True)
+        store, mpi, given = self._files.store, self._mpi, self._stdin
+        wrapper = store(self._wrapper, ".public" * self._public + ".wrapper", self._wrapper)
+        archive = store(mpi.digest.encode(), carried_mpi.SUFFIX, mpi.pack) if mpi else ""
+        stdin = store(given.digest, ".stdin", given.write_to) if given else ""
         inbox = None if self._request.get("shared_fs") else companion.inbox()
         # With preserve_relative_paths, HTCondor finds its `input` only by a whole path.
         whole = submit_text.quote_value("the directory", str(self.directory / stdin))
@@ -247,24 +237,13 @@ class Submission:
         if inbox:
             companion.ensure_running(inbox)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
-            self._save(f"{_FILES}/{cluster}.sub", os.fsencode(text))
+            self._files.save(f"{FOLDER}/{cluster}.sub", os.fsencode(text))
         try:
             return Job(cluster)
         except CondorMpiError as error:
             raise ScheddError(
                 f"job {cluster}.0 was queued, but then {error.message}", next_step=error.next_step
             ) from error
-
-    def _stored(self, content: bytes, suffix: str) -> str:
-        """Everyone sees this name, so it must not let them test a guess at the content.
-
-        Each user has a salt, and so has files of their own in a directory that several share.
-        """
-        salt = f"{_FILES}/salt-{os.getuid()}"
-        if not (self.directory / salt).exists():
-            self._save(salt, os.urandom(16))
-        digest = hashlib.sha256((self.directory / salt).read_bytes() + content).hexdigest()
-        return f"{_FILES}/{digest[:16]}{suffix}"
 
     def _misfit(self, text: str, ask_pool: bool = True) -> Problem | None:
         ad, warnings = condor_submit.preview(text, self.directory)
@@ -276,15 +255,6 @@ class Submission:
                     f"there is no folder {folder}.", next_step="make it; HTCondor does not."
                 )
         return slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
-
-    def _save(self, name: str, data: bytes | Callable[[BinaryIO], None]) -> None:
-        """The submit file need not be private, as it says no more than the job's ad does."""
-        modes = {".sub": 0o666, ".wrapper": 0o777 if self._public else 0o700}
-        if self._request.get("shared_fs") and self._stdin and self._stdin.is_public:
-            modes[".stdin"] = 0o666
-        mode = modes.get(os.path.splitext(name)[1], 0o600)
-        with replacing(self.directory / name, mode) as file:
-            file.write(data) if isinstance(data, bytes) else data(file)
 
 
 def stream_file(plan: Submission, name: str, job: str) -> str:

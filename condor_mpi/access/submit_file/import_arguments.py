@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from condor_mpi.access.submit_file.old_script import OldScript, Ranks
-from condor_mpi.model.ads import split_list
+from condor_mpi.model.ads import split_list, split_words
 from condor_mpi.model.commands import LAUNCHERS
 from condor_mpi.model.commands.job_script import LONGEST, JobScript
 from condor_mpi.model.errors import UsageError
@@ -102,9 +100,7 @@ def read(path: str) -> str:
 
 
 def _environment(value: str) -> dict[str, str]:
-    words = value.split(";")
-    with suppress(ValueError):
-        words = shlex.split(value[1:-1]) if value.startswith('"') else words
+    words = split_words(value[1:-1].replace('""', '"')) if value[:1] == '"' else value.split(";")
     pairs = (word.strip().partition("=") for word in words)
     return {name: text for name, equals, text in pairs if equals and name.isidentifier()}
 

@@ -31,7 +31,7 @@ class OldScript:
     """`environment` is the job's. With `getenv`, any other variable may have been set too."""
 
     def __init__(self, text: str, environment: Mapping[str, str], getenv: bool) -> None:
-        text = re.sub(r"(?m)^\s*#.*", "", text.replace("\r\n", "\n"))
+        text = JobScript("", text).without_comment_lines()
         self.hybrid = bool(re.search(r"(?m)^USE_OPENMP=true", text))
         self.sources_first_argument = any(
             words[0] in (".", "source") and re.search(r"\$\{?1\b", words[-1])

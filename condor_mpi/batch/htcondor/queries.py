@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from condor_mpi.model import ads
+from condor_mpi.model.ads import split_words
 from condor_mpi.model.commands.blocks import Block
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import which
@@ -60,13 +60,6 @@ def _block(ad: Mapping[str, Any]) -> Block:
         ads.split_list(ad.get("TransferInput", "")),
         {key: ad.get(name, "") for key, name in _FILES.items()},
     )
-
-
-def split_words(text: str) -> list[str]:
-    """In a job's ad, quotes keep blanks in a word, and two within them stand for one."""
-    quotation = r"'((?:[^']|'')*)'"
-    words = (found[0] for found in re.finditer(rf"(?:{quotation}|[^ \t\r\n'])+", text))
-    return [re.sub(quotation, lambda found: found[1].replace("''", "'"), word) for word in words]
 
 
 class SlotWatch:

@@ -56,6 +56,9 @@ class JobScript(NamedTuple):
             if command := without_prefixes([word for some in expanded for word in some]):
                 yield command
 
+    def without_comment_lines(self) -> str:
+        return re.sub(r"(?m)^\s*#.*", "", self.text.replace("\r\n", "\n"))
+
     def launches(self) -> list[list[str]]:
         """The commands that start ranks."""
         if not any(name in self.text for name in LAUNCHERS):

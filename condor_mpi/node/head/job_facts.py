@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping, Sequence
 
 from condor_mpi.batch.site import Site
-from condor_mpi.model.commands.parts import split_parts
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.paths import RecordPaths
@@ -33,10 +32,8 @@ def find_facts(
                 "--mpmd needs several queue blocks, and a node that can ask the queue for them.",
                 next_step="write one block with `-n 1 ./a : -n 3 ./b`, and drop --mpmd.",
             )
-        if not command or split_parts(options, command)[1:] or options.per_node or options.mpmd:
-            return facts, warnings, None
         search_path = {**environment, **options.variables}.get("PATH", os.defpath)
-        script = Reader(site.workdir, search_path, site.transferred).script(command)
+        script = Reader(site.workdir, search_path, site.transferred).job_script(options, command)
         facts = facts._replace(script=script)
         if script and options.script is None and script.is_driver():
             facts = facts._replace(options=options._replace(script=True), is_script_guessed=True)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from condor_mpi.model.commands.job_script import LONGEST, JobScript, script_in, without_prefixes
+from condor_mpi.model.commands.parts import split_parts
+from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers
 from condor_mpi.process.program import locate, start_of
@@ -29,6 +31,11 @@ class Reader:
 
     def script(self, command: Sequence[str]) -> JobScript | None:
         return script_in(command, self._start_of)
+
+    def job_script(self, options: RunOptions, command: Sequence[str]) -> JobScript | None:
+        """The script that is the job's one program, and so may be its driver."""
+        is_one = command and not (split_parts(options, command)[1:] or options.mpmd)
+        return self.script(command) if is_one and not options.per_node else None
 
     def mpi_program(self, command: Sequence[str], depth: int = 2) -> str:
         """The name of a program in this command that will surely call MPI_Init, if there is one."""

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_mpi.access.submit.sbatch import with_directives
-from condor_mpi.batch.htcondor.queries import split_words
+from condor_mpi.model.ads import split_words
 from condor_mpi.model.commands import blocks, slurm
-from condor_mpi.model.commands.folders import folders_named
+from condor_mpi.model.commands.folders import folders_named, folders_needed
 from condor_mpi.model.commands.job_script import JobScript, script_in
 from condor_mpi.model.commands.parts import join_parts, split_parts
 from condor_mpi.model.errors import UsageError
@@ -167,3 +167,18 @@ def test_a_spawn_request_keeps_its_words_and_gains_its_program(words, first):
     arguments = [spawn.without_alias(v, "/b") for k, v in fields.items() if k[3:].isdigit()]
     assert arguments == [*words, "/b/w", "sub"] and fields["argcnt"] == str(len(arguments))
     assert (len(passed), fields["info_val_0"]) == (len(request), "/")
+
+
+@pytest.mark.parametrize(
+    ("mkdir", "needed"),
+    [
+        ("mkdir -vp run", ["run", "run/1", "runs"]),
+        ("mkdir ./run/", ["runs"]),
+        ("mkdir run/1", ["run", "runs"]),
+        ("mkdir run$n", []),
+        ("mkdir other$n", ["run", "run/1", "runs"]),
+    ],
+)
+def test_only_a_folder_that_a_plain_mkdir_may_make_is_left_to_it(mkdir, needed):
+    script = JobScript("", f"{mkdir}\n./solver run/1/in -o runs/out.dat")
+    assert set(folders_needed(list(script.commands()))) - {"runs/out.dat"} == set(needed)

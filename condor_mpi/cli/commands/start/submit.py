@@ -6,7 +6,6 @@ new files come back. stdout gets only the job's id.
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from typing import TYPE_CHECKING
 
@@ -17,8 +16,6 @@ from condor_mpi.model.values import format_size, plural, shown, some
 
 if TYPE_CHECKING:
     from condor_mpi.access.submit.submission import Submission
-
-_INPUT_LINE = re.compile(r"(?i)\s*(input|stdin)\s*=")
 
 
 def _parser() -> Parser:
@@ -61,9 +58,10 @@ def main(argv: list[str]) -> int:
 
     from condor_mpi.access.submit.stdin import OWN, is_own_for_the_job
     from condor_mpi.access.submit.submission import Submission, stream_file
+    from condor_mpi.access.submit.submit_lines import own_lines
 
     stdin, doubts = given.stdin, list[str]()
-    if not stdin and not any(map(_INPUT_LINE.match, given.append or ())):
+    if not stdin and "input" not in own_lines(given.append or ()):
         is_meant, doubts = is_own_for_the_job()
         stdin = OWN if is_meant else None
     plan = Submission(

@@ -25,17 +25,13 @@ def slurm_variables(attempt: Attempt, script: JobScript, layout: Layout) -> dict
         "SLURM_JOB_ID": attempt.facts.paths.job.partition(".")[0],
         "SLURM_JOBID": attempt.facts.paths.job.partition(".")[0],
     }
-    names = dict.fromkeys(re.findall(r"\$\{?(SLURM_\w+)", _without_comments(script)))
+    names = dict.fromkeys(re.findall(r"\$\{?(SLURM_\w+)", script.without_comment_lines()))
     given = {*SRUN_VARIABLES, *attempt.options.variables, *re.findall(r"(\w+)=", script.text)}
     if unset := [name for name in names if name not in known and name not in given]:
         attempt.port.say(f"warning: {script.name} uses {some(unset)}, which only Slurm sets.")
     return {
         name: str(value) for name, value in known.items() if name != "SLURM_JOBID" or name in names
     }
-
-
-def _without_comments(script: JobScript) -> str:
-    return re.sub(r"(?m)^\s*#.*", "", script.text)
 
 
 def never_launched(script: JobScript, layout: Layout) -> tuple[str, str]:

@@ -1,0 +1,44 @@
+"""The files that `submit` writes into the job's directory: their names, and who may read them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from pathlib import Path
+from typing import BinaryIO, Callable, Union
+
+from condor_mpi.generator.replacing import replacing
+from condor_mpi.model.files.paths import RECORDS
+
+FOLDER = f"{RECORDS}/files"
+Content = Union[bytes, Callable[[BinaryIO], None]]
+
+
+class JobFiles:
+    def __init__(self, directory: Path, public_wrapper: bool, public_stdin: bool) -> None:
+        self._directory = directory
+        self._modes = {
+            ".sub": 0o666,  # it says no more than the job's ad does
+            ".wrapper": 0o777 if public_wrapper else 0o700,
+            ".stdin": 0o666 if public_stdin else 0o600,
+        }
+
+    def save(self, name: str, content: Content) -> None:
+        mode = self._modes.get(os.path.splitext(name)[1], 0o600)
+        with replacing(self._directory / name, mode) as file:
+            file.write(content) if isinstance(content, bytes) else content(file)
+
+    def store(self, identity: bytes, suffix: str, content: Content) -> str:
+        """Returns a name made from `identity`. Jobs share the file, so it is never replaced.
+
+        Everyone sees the name, so it must not let them test a guess at the content. Each user has
+        a salt, and so has files of their own in a directory that several share.
+        """
+        salt = f"{FOLDER}/salt-{os.getuid()}"
+        if not (self._directory / salt).exists():
+            self.save(salt, os.urandom(16))
+        digest = hashlib.sha256((self._directory / salt).read_bytes() + identity).hexdigest()
+        name = f"{FOLDER}/{digest[:16]}{suffix}"
+        if not (self._directory / name).exists():
+            self.save(name, content)
+        return name
