@@ -61,4 +61,10 @@ class Rank:
                 f"{self.start.family} {self.start.version}",
                 "name the program's own MPI with --mpi-prefix, or build it with the job's.",
             )
+        if failed and self.proxy.missed_pmix(stderr_tail):
+            return Problem(
+                "runs a program that looks for a PMIx server, as Open MPI and some builds of MPICH "
+                f"do. The job's MPI, {self.start.family} {self.start.version}, has none",
+                "name an Open MPI 5 with --mpi-prefix, or build the program with another MPICH.",
+            )
         return None

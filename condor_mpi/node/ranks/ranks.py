@@ -143,6 +143,8 @@ class Ranks:
         rank.proxy.is_spawned = is_spawned
         if options.mpi_check:
             rank.proxy.guard()
+        if options.mpi_check and several:
+            rank.proxy.guard_pmix()
         if self._adapter and several and options.script is not False:
             rank.proxy.guard_launchers()
         given = start, number, self._adapter, from_launcher, rank.proxy.variables

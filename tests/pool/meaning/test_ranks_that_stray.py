@@ -31,6 +31,16 @@ def test_ranks_that_never_meet_their_launcher_are_no_success(pool, job_dir, name
     assert "./hello is an MPI program, but no rank of it ever contacted" in result.stderr
 
 
+@pytest.mark.parametrize(("ranks", "code", "printed"), [(2, 125, ""), (1, 0, "rank 0 of 1\n")])
+def test_a_program_that_looks_for_pmix_runs_only_alone_under_hydra(
+    pool, job_dir, ranks, code, printed
+):
+    program = MPIS["openmpi5"].build("tests/support/programs/pmix_client.c", "-lpmix")
+    result = pool.submit(job_dir, [program], nodes=ranks, cpus=1, mpi=MPIS["debian-mpich"]).wait()
+    assert (result.exit_code, result.stdout) == (code, printed)
+    assert ("looks for a PMIx server" in result.stderr) == bool(code)
+
+
 def python(pool, job_dir, mpi, **parts):
     (job_dir / "solve.py").write_text(EXITING.format(**parts))
     command = ["--grace", 2, "-x", f"PYTHONPATH={mpi4py()}", "python3.13", "solve.py"]

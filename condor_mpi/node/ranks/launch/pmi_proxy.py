@@ -22,6 +22,7 @@ from condor_mpi.node.net.sockets import Channel
 
 _HYDRAS_FILE = re.compile(rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+")
 _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
+_NO_PMIX = "this-job-has-no-pmix-server"
 _NO_SUCH_LAUNCHER = "ranks-of-this-job-start-no-ranks"
 _CHOOSE_A_LAUNCHER = ("HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP", "PRTE_MCA_plm")
 _PMI_FD = 9  # the highest that a script can name, and seldom used
@@ -57,6 +58,12 @@ class Proxy:
     def foreign_family(self, stderr_tail: bytes) -> str:
         """The MPI of a rank that has run into the guard."""
         return ""
+
+    def guard_pmix(self) -> None:
+        """Make PMIx fail in a rank whose launcher does not speak it."""
+
+    def missed_pmix(self, stderr_tail: bytes) -> bool:
+        return False
 
     def guard_launchers(self) -> None:
         """Make a launcher fail that the rank starts. Open MPI 4's does so by itself."""
@@ -143,7 +150,17 @@ class PmiProxy(Proxy):
         # It may fail even earlier, or lack the help files that would name the component.
         # The bare name is no sign: any program may print its environment.
         signs = rf"Component:\s+{_NO_SUCH_COMPONENT}|ompi_mpi_init:|mpi_init:startup:"
+        signs += r"|\*\*\* An error occurred in MPI_Init"
         return OPEN_MPI if re.search(signs.encode(), stderr_tail) else ""
+
+    def guard_pmix(self) -> None:
+        """A missing server is no error to an MPI, which then runs alone. A missing component is."""
+        self.variables["PMIX_MCA_bfrops"] = _NO_PMIX
+
+    def missed_pmix(self, stderr_tail: bytes) -> bool:
+        # The last sign is for a library that lacks its help files.
+        signs = rf"Component:\s+{_NO_PMIX}|the BFROPS framework|pmix_bfrops_base"
+        return "PMIX_MCA_bfrops" in self.variables and bool(re.search(signs.encode(), stderr_tail))
 
     def _to_pass(self, request: bytes) -> bytes:
         if self._spawning or request.startswith(b"mcmd=spawn"):
