@@ -15,15 +15,20 @@ WROTE_WHOLE = "wrote whole"  # it made the file from nothing
 WROTE_MORE = "wrote more"  # into a file that it had made
 WROTE_PART = "wrote part"  # it wrote into what was sent, or into what another node began
 EMPTIED = "emptied"  # it threw the content away, and its first rank waits until all know
-UNLINKED = "unlinked"  # an input lost its name, and the first rank waits likewise
-REMOVED = "removed"  # a file that it had made
+UNLINKED = "unlinked"  # it removed or replaced the file, and its first rank waits likewise
+MOVED = "moved"  # the same, but the content may live on under another name
+REMOVED = "removed"  # either of those, with no rank waiting
 MADE_FOLDER = "made folder"  # MPI_File_open fails unless every node has the file's folder
 REMOVED_FOLDER = "removed folder"
 OF_FOLDERS = (MADE_FOLDER, REMOVED_FOLDER)
-CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, UNLINKED, REMOVED, *OF_FOLDERS)
+CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, UNLINKED, MOVED, REMOVED, *OF_FOLDERS)
+# What the other nodes do to their copies as well, and what is told in its place if it comes late.
+CLEARING = {EMPTIED: WROTE_WHOLE, UNLINKED: REMOVED, MOVED: REMOVED}
+HAS_PART = "has a part"  # after a launch; node 0 is told, since a script there sees only its own
 
 # What cannot work without a shared directory. The head judges it.
 READ_STALE, RENAMED_STALE = "read", "renamed"
+USED_PART = "used part"  # a script read or renamed a file of which another node has a part
 SHARED_POINTER, APPENDED = "shared pointer", "appended"
 OMPIO_FIRST, OMPIO_OTHER = "ompio first", "ompio other"  # by the rank among those that open a file
 UNWATCHED = "unwatched"  # the node used MPI-IO, but the kernel would not report on its files
@@ -39,7 +44,7 @@ class Deed(NamedTuple):
 
 def newest(deeds: Sequence[Deed]) -> list[Deed]:
     """Leaves out the oldest news of nodes' own files, where there are more than can be watched."""
-    own = (WROTE_WHOLE, WROTE_MORE, REMOVED)
+    own = (WROTE_WHOLE, WROTE_MORE, UNLINKED, MOVED, REMOVED)
     paths = dict.fromkeys(deed.path for deed in reversed(deeds) if deed.kind in own)
     kept = set(list(paths)[:MOST_WATCHED])
     return [deed for deed in deeds if deed.kind not in own or deed.path in kept]

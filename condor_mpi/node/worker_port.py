@@ -58,6 +58,7 @@ class WorkerPort:
             requests.ReadFile: files.read_file,
             requests.ListToShare: files.folder.to_share,
             requests.NoteShared: files.folder.note_shared,
+            requests.RemoveShared: files.folder.remove_shared,
         }
 
     @cached_property

@@ -225,11 +225,25 @@ class ReadFile(NamedTuple):
 
 
 class ListToShare(NamedTuple):
-    """Answered with entries. `only_new` leaves out inputs and what was copied before."""
+    """Answered with entries. `only_new` leaves out inputs and what was copied before.
+
+    For a `peer`, each path that it may still have and that has gone here is an entry of kind GONE.
+    """
 
     paths: Sequence[str]
     only_new: bool
     peer: int = 0  # node 0 keeps a separate account for each node that it exchanges files with
+
+
+GONE = "gone"
+
+
+class RemoveShared(NamedTuple):
+    """A file that the node has changed since it was copied stays, unless it is one of `parts`."""
+
+    paths: Sequence[str]
+    parts: Sequence[str]
+    peer: int = 0
 
 
 class NoteShared(NamedTuple):

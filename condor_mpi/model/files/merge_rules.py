@@ -56,6 +56,9 @@ class Overlay:
         self.clash = False
         self.changed: set[int] = set()  # the parts that differ from the base within its length
         self.zeroed: set[int] = set()  # those with a zero in place of its data, or at their start
+        # A part that was truncated still has the base's data where another has written new data.
+        # So it was truncated only to its own length.
+        self.survived = False
         self.is_text = False  # the base starts with lines of text
         # Beyond the base's end:
         self.gaps = any(part.holes and part.holes[-1] > base_size for part in parts)
@@ -79,7 +82,7 @@ class Overlay:
         """Returns the merged block. A part's block may lack zeros at its end."""
         old, beyond = _number(base), _span(self.base_size - offset, size, size)
         old_data = _nonzero(old, size) if old else 0
-        changes = changed = zeros = holes = lead = last_zeros = 0
+        changes = changed = zeros = holes = lead = last_zeros = kept = new_data = 0
         if not offset:
             self.is_text = b"\n" in base and not base.translate(None, _TEXT)
         for number, (part, block) in enumerate(zip(self._parts, blocks)):
@@ -88,6 +91,8 @@ class Overlay:
             mask = _nonzero(own, size) if old else data
             self.clash = self.clash or bool((changes ^ own) & changed & mask)
             changes, changed = changes | own, changed | mask
+            kept |= old_data & extent & ~mask if part.rewritten else 0
+            new_data |= mask & data
             if part.joined and not self.joined_data:
                 self.joined_data = bool(block.translate(None, _TEXT))
             blank = extent ^ data
@@ -105,6 +110,7 @@ class Overlay:
                 lead |= (first - 1 if first else extent) & beyond
                 if first or part.size <= offset + size:
                     self._still_zero.remove(number)
+        self.survived = self.survived or bool(kept & new_data)
         self.clash = self.clash or bool(last_zeros & changed)
         self.gaps = self.gaps or bool(lead or zeros & changed & beyond)
         self.data_in_hole = self.data_in_hole or bool(holes & changed & beyond)
@@ -150,7 +156,11 @@ def judge(
         return TRUNCATED if base else NO_BASE
     if base.is_text and all(part.rewritten for part in parts):
         return REWRITTEN
-    return OVERLAP if base.clash else ON_BASE
+    if base.clash:
+        return OVERLAP
+    # Its zeros may be what a truncation left, under bytes that another node wrote just as before.
+    in_doubt = any(parts[number].rewritten for number in base.zeroed) and not base.survived
+    return TRUNCATED if in_doubt else ON_BASE
 
 
 def _judge_new(overlay: Overlay) -> str:

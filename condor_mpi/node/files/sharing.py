@@ -10,6 +10,7 @@ from functools import cached_property
 
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.protocol.requests import GONE
 from condor_mpi.transfer.scan import Folder, version
 
 Versions = dict[str, tuple[int, ...]]
@@ -36,7 +37,20 @@ class SharingFolder(Folder):
             and not (only_new and shared.get(path) == version(found))
         }
         self._as_listed[peer].update((path, version(found)) for path, found in chosen.items())
-        return list(filter(None, (self.entry(*pair) for pair in chosen.items())))
+        entries = list(filter(None, (self.entry(*pair) for pair in chosen.items())))
+        for path in sorted({*shared, *self._as_listed[peer]}) if peer else ():
+            if path not in chosen and not os.path.lexists(os.path.join(self.root, path)):
+                entries.append(Entry(path, path, GONE, 0, 0, 0, self.node))
+        return entries
+
+    def remove_shared(self, paths: Sequence[str], parts: Sequence[str], peer: int) -> None:
+        """On node 0 they have gone already, and are only forgotten."""
+        for path in sorted(paths, reverse=True):  # a folder after its files
+            self._as_listed[peer].pop(path, None)
+            known, whole = self._shared[peer].pop(path, None), os.path.join(self.root, path)
+            with suppress(OSError):
+                if self.node and (known == version(os.lstat(whole)) or path in parts):
+                    os.rmdir(whole) if known == () else os.unlink(whole)
 
     def note_shared(self, paths: Sequence[str], peer: int, as_listed: bool) -> None:
         for path in paths:

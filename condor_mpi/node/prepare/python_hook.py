@@ -115,7 +115,7 @@ def add_hook(
 
 
 def _leads_to_python(argv: Sequence[str], cwd: str, search: str) -> bool:
-    after_shell = False
+    after_shell = for_shell = False  # the second while its script may be the next word
     for at, word in enumerate(argv):
         name, path = os.path.basename(word), os.path.join(cwd, word)
         if _INTERPRETER.fullmatch(name) and not os.path.isdir(path):
@@ -125,8 +125,11 @@ def _leads_to_python(argv: Sequence[str], cwd: str, search: str) -> bool:
             path = which(word, search) or path
         if after_shell and not os.path.exists(path) and _MENTION.search(os.fsencode(word)):
             return True  # as in `sh -c 'python3 solve.py'`
-        is_script = after_shell or name.endswith((".py", ".sh")) or start_of(path, 2) == b"#!"
+        # Data files stay unread, as a read of one that another node has changed may end the job.
+        is_script = for_shell or name.endswith((".py", ".sh"))
+        is_script = is_script or (os.access(path, os.X_OK) and start_of(path, 2) == b"#!")
         if is_script and b"\0" not in (text := start_of(path, 1 << 16)) and _MENTION.search(text):
             return True
         after_shell |= name in SHELLS
+        for_shell = name in SHELLS or (for_shell and word.startswith(("-", "+", "pipefail")))
     return False

@@ -92,6 +92,13 @@ class Copies:
                 f"the program uses MPI-IO, but {here} cannot watch its copies of the files.",
                 f"ask the administrator to raise fs.inotify.max_user_instances, or {_SHARE}",
             )
+        if deed.kind == copies.USED_PART:
+            return Problem(
+                f"the script read or renamed {file} on {here}, where that file lacks what "
+                f"{self._nodes.name(deed.writer)} had written. Its parts are merged only when the "
+                "job ends.",
+                f"do that step after the job, and give each launch a file of its own; or {_SHARE}",
+            )
         if deed.kind == copies.FELL_BEHIND:
             if not self._fell_behind:
                 self._fell_behind = True

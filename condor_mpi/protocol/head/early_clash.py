@@ -41,7 +41,7 @@ class EarlyClash:
     def note(self, deed: Deed) -> None:
         if deed.kind == copies.WROTE_PART:
             self._files[deed.path] = self._files.get(deed.path, False)
-        elif deed.kind in (copies.EMPTIED, copies.REMOVED):
+        elif deed.kind == copies.REMOVED or deed.kind in copies.CLEARING:
             self._files.pop(deed.path, None)
 
     def find(self) -> Task[tuple[str, list[int]] | None]:

@@ -265,3 +265,8 @@ class Launch:
     @property
     def running(self) -> bool:
         return bool(self._running)
+
+    @property
+    def is_under_way(self) -> bool:
+        """Unlike `running`, it leaves out nodes whose ranks a stop has kept from starting."""
+        return bool(self._running.keys() - self._unlaunched)

@@ -19,7 +19,7 @@ from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.merge_rules import Overlay
 from condor_mpi.model.files.naming import renamed
 from condor_mpi.model.files.paths import RecordPaths
-from condor_mpi.model.values import shown, some
+from condor_mpi.model.values import plural, shown, some
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import merge_list
@@ -43,7 +43,7 @@ def merge_all(
         file = _SharedFile(files, parts, step)
         verdict, nodes = file.judge(), some(part.node for part in parts)
         if (more := sum(part.copies - 1 for part in parts)) > 0:
-            nodes += f" and {more} more"
+            nodes += f" and {plural(more, 'other')}"
         where = f"Each node's part is in the run record: {some(shown(p.staged) for p in parts)}"
         if verdict == merge_rules.SEPARATE:
             result += (
@@ -70,7 +70,7 @@ def merge_all(
             clashes.append(f"{text}\n{where}.")
     merge_list.add(files, sums)
     if len(notes) > 5:
-        notes[5:] = [f"{len(notes) - 5} more files were merged; the manifest names them."]
+        notes[5:] = [f"the manifest names {plural(len(notes) - 5, 'more merged file')}."]
     notes += [f"warning: {some(separate, 5)}."] if separate else []
     unshared = (entry for entry in entries if not entry.shares)
     return Merged(gather(chain(unshared, result)), notes, clashes, spent)

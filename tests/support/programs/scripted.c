@@ -106,6 +106,11 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     signal(SIGTERM, leave);
+#ifdef OPEN_A_FILE
+    MPI_File file;
+    MPI_File_open(MPI_COMM_WORLD, "mpi-io", MPI_MODE_WRONLY | MPI_MODE_CREATE, MPI_INFO_NULL, &file);
+    MPI_File_close(&file);
+#endif
     FILE *plan = fopen(argv[1], "r");
     for (struct op *op = ops; fscanf(plan, "%d %15s %127s %127s %ld %ld %lu", &op->rank, op->verb,
                                      op->path, op->other, &op->offset, &op->count, &op->tag) == 7;

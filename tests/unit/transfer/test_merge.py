@@ -96,7 +96,7 @@ def test_tails_follow_the_base_in_the_order_of_the_nodes(tmp_path):
     assert contents(job.job_dir) == {"f": b"base\nsame\nsame\nother\n"}
     assert job.replaced == {"f": b"base\n"}
     assert job.merged.notes == [
-        "f was merged from nodes 0, 2 and 1 more, as each appended to the file."
+        "f was merged from nodes 0, 2 and 1 other, as each appended to the file."
     ]
     assert not (job.record / "staged").exists()
 
@@ -151,6 +151,11 @@ def renew_with_only_its_start(first, second):
     write_at(second, 4, b"4567")
 
 
+def truncate_beside_the_same_bytes_again(first, second):
+    write_at(first, 4, b"4567", os.O_TRUNC)
+    write_at(second, 0, b"0123")
+
+
 def zero_each_half(first, second):
     write_at(first, 0, bytes(4))
     write_at(second, 4, bytes(4))
@@ -169,6 +174,7 @@ def edit_meanwhile(first, second):
         (overlap_in_place, "the same place"),
         (truncate_beside_a_write, "one truncated it"),
         (renew_with_only_its_start, "one truncated it"),
+        (truncate_beside_the_same_bytes_again, "one truncated it"),
         (zero_each_half, "written zeros"),
         (edit_meanwhile, "changed meanwhile"),
     ],
@@ -207,6 +213,15 @@ def test_texts_that_were_written_anew_are_not_mixed(tmp_path):
     job.deliver()
     assert contents(job.job_dir) == {"f": b"best=100\n"}
     assert "the whole text anew" in job.merged.clashes[0]
+
+
+def test_a_node_that_only_sets_the_length_may_write_zeros(tmp_path):
+    job, first, second = two_nodes(tmp_path, b"\1\1\1\1")
+    os.truncate(first, 4)
+    write_at(first, 0, b"\2\0")
+    write_at(second, 2, b"\3\1")
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"\2\0\3\1"}
 
 
 def test_nodes_that_each_set_the_length_of_a_binary_input_still_share_it(tmp_path):

@@ -12,7 +12,7 @@ from condor_mpi.batch.site import Site
 from condor_mpi.model import copies
 from condor_mpi.model.copies import MOST_WATCHED, Deed
 from condor_mpi.model.recent import Recent
-from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, OwnChanges
+from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, PART, OwnChanges
 from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
 from condor_mpi.protocol.requests import FileStart
@@ -32,28 +32,32 @@ class Directory:
         self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
         self._put_off: Recent[str, Deed] = Recent(MOST_WATCHED)
         self._seen: list[Deed] = []
+        self._listings = 0
+        self._in_parts: set[str] = set()  # files that a script must not use before its next launch
 
     def follow_merged(self, paths: Sequence[str]) -> None:
         from condor_mpi.node.ranks.copies.merged_inputs import MergedInputs
 
         with suppress(OSError):  # then a clash shows at delivery
             self.merged = self.merged or MergedInputs(self._site.workdir, paths)
+            self.merged.note_inodes()
         for path in paths:
             if path not in self.changes.files and self.changes.size(path) >= 0:
                 self.changes.expect_write(path, FILLED)
 
     def _look(self) -> None:
         node, excused = self._site.node, self.excused
-        changed = [seen for seen in self.changes.look() if seen[1] not in excused]
-        changed += self.merged.look() if self.merged else ()
+        found = [*self.changes.look(), *(self.merged.look() if self.merged else ())]
+        changed = [seen for seen in found if seen[1] not in excused]
         self._seen += [Deed(kind, path, node) for kind, path in changed]
         if reads := self.reads:
-            for kind, path, writer in reads.look():
+            for kind, path, writer in reads.look(self._listings > 0):
                 if path not in excused:
                     reads.unmark(path)
-                    self._seen.append(Deed(kind, path, node, writer))
+                    used = copies.USED_PART if path in self._in_parts else kind
+                    self._seen.append(Deed(used, path, node, writer))
             for kind, path in changed:
-                if kind in (copies.WROTE_WHOLE, copies.EMPTIED, copies.REMOVED):
+                if kind == copies.WROTE_WHOLE or kind in copies.CLEARING:
                     reads.unmark(path)
 
     def news(self) -> list[Deed]:
@@ -92,39 +96,54 @@ class Directory:
         if kind == copies.REMOVED_FOLDER:
             self.stand_ins.withdraw_folder(path)
             return
-        if kind == copies.REMOVED:
-            self._put_off.pop(path, None)
-            if self.stand_ins.withdraw(path) and self.reads:
-                self.reads.unmark(path)
+        if kind == copies.HAS_PART:
+            self._in_parts.add(path)
+            self._mark_stale(deed, closely=True)
+            return
+        is_merged = bool(self.merged and path in self.merged.paths)
+        follows = self._in_use and not self._site.in_place and (changes.closely or is_merged)
+        if kind in (copies.REMOVED, copies.UNLINKED, copies.MOVED):
+            self._take_in_removal(deed, follows)
             return
         if changes.files.get(path) == OWN and kind != copies.WROTE_PART:
             return  # each has a whole file of its own
-        if kind == copies.EMPTIED and self.reads:  # emptying it here changes its access time
-            self.reads.unmark(path)
-        is_merged = bool(self.merged and path in self.merged.paths)
-        if is_merged and kind in (copies.EMPTIED, copies.UNLINKED) and not changes.closely:
-            self._clear(deed)
-        if changes.closely and not self._site.in_place:
+        if kind == copies.EMPTIED and follows:
+            if changes.closely or changes.files.get(path) == FILLED:
+                self._look_away(path)
+                self.stand_ins.place(path, empty=True)
+        elif changes.closely and not self._site.in_place:
             if self._in_use:
-                self.stand_ins.place(path, empty=kind == copies.EMPTIED)
+                self.stand_ins.place(path, empty=False)
             elif changes.size(path) < 0:
                 self._put_off[path] = deed._replace(kind=copies.WROTE_WHOLE)
-        if changes.size(path) >= 0:
+        self._mark_stale(deed, changes.closely or is_merged)
+
+    def _take_in_removal(self, deed: Deed, follows: bool) -> None:
+        """What a rank here has written goes only if the file's content has gone for good."""
+        doomed = {copies.UNLINKED: (FILLED, PART), copies.MOVED: (FILLED,)}.get(deed.kind, ())
+        self._put_off.pop(path := deed.path, None)
+        if self.stand_ins.withdraw(path):
+            self._look_away(path)
+        elif follows and self.changes.files.get(path) in doomed:
+            self._look_away(path)
+            self.changes.forget(path)
+            with suppress(OSError):
+                os.unlink(os.path.join(self._site.workdir, path))
+
+    def _look_away(self, path: str) -> None:
+        """From a file that we clear ourselves."""
+        if self.merged:
+            self.merged.notices.forget(path)
+        if self.reads:
+            self.reads.unmark(path)
+
+    def _mark_stale(self, deed: Deed, closely: bool) -> None:
+        if self.changes.size(deed.path) >= 0:
             try:
                 self.reads = self.reads or StaleReads(self._site.workdir)
-                self.reads.mark(path, deed.node, changes.closely or is_merged)
+                self.reads.mark(deed.path, deed.node, closely)
             except OSError:
-                changes.notices.missed = True
-
-    def _clear(self, deed: Deed) -> None:
-        """Do to this copy of an input what another node has done to its own."""
-        if self.merged and self._in_use and self.changes.files.get(deed.path) == FILLED:
-            self.merged.notices.forget(deed.path)
-            if deed.kind == copies.EMPTIED:
-                self.stand_ins.place(deed.path, empty=True)
-            else:
-                with suppress(OSError):
-                    os.unlink(os.path.join(self._site.workdir, deed.path))
+                self.changes.notices.missed = True
 
     def read_starts(self, paths: Sequence[str]) -> dict[str, FileStart]:
         starts, flags = {}, os.O_NOATIME | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -145,6 +164,10 @@ class Directory:
         self._look()
         self._in_use = on
         if on:
+            while self._in_parts and self.reads:  # a rank may read back its own part
+                path = self._in_parts.pop()
+                if not self.changes.closely:
+                    self.reads.unmark(path)
             put_off = list(self._put_off.values())
             self._put_off.clear()
             self.take_in(put_off)
@@ -158,12 +181,15 @@ class Directory:
                 self.reads.unmark(path)
 
     def excuse(self, paths: Collection[str]) -> None:
+        """With no paths, we are about to list files."""
         self._look()
+        self._listings += not paths
         self.excused.update(paths)
 
     def end_excuse(self, paths: Collection[str], agreed: bool) -> None:
         """With `agreed`, a script has just copied these files between the nodes."""
         self._look()
+        self._listings -= not paths
         self.excused -= Counter(paths)
         for path in paths:
             if self.reads and (writer := self.reads.writers.get(path)) is not None:

@@ -1,4 +1,4 @@
-"""Notice a rank emptying or removing an input that an earlier job merged from several nodes.
+"""Notice a rank clearing an input that an earlier job merged from several nodes' parts.
 
 A program that runs again often has one rank clear its old result, before all write their parts.
 The other nodes' copies must be cleared too. Otherwise nobody could tell their ranks' bytes from
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from condor_mpi.model.copies import EMPTIED, UNLINKED
 from condor_mpi.process import inotify
@@ -21,6 +22,16 @@ class MergedInputs:
     def __init__(self, root: str, paths: Sequence[str]) -> None:
         self._root, self.paths, self._group = root, set(paths), 0
         self.notices = inotify.Inotify(root)
+        self._inodes: dict[str, int] = {}
+
+    def _stat(self, path: str) -> os.stat_result | None:
+        with suppress(OSError):
+            return os.lstat(os.path.join(self._root, path))
+        return None
+
+    def note_inodes(self) -> None:
+        """Blocks. Before each launch."""
+        self._inodes = {path: found.st_ino for path in self.paths if (found := self._stat(path))}
 
     def hold(self, group: int) -> None:
         """A change counts only while it stops this process group. Later, ranks may have written."""
@@ -34,12 +45,11 @@ class MergedInputs:
 
     def look(self) -> Iterator[tuple[str, str]]:
         """Blocks. Yields a kind of deed, and the path."""
-        for path, _ in list(self.notices.events()):
-            try:
-                found = os.lstat(os.path.join(self._root, path))
-            except OSError:
-                found = None
-            if not (found and found.st_nlink):
+        for path, event in list(self.notices.events()):
+            found = self._stat(path)
+            if not (found and found.st_nlink and found.st_ino == self._inodes.get(path)):
                 yield UNLINKED, path
             elif not found.st_size:
                 yield EMPTIED, path
+            elif event & inotify.ATTRIB and self._group:  # such as a chmod
+                self.notices.watch(path, _FIRST_CHANGE)

@@ -22,7 +22,8 @@ from condor_mpi.mpi import mpi_io
 from condor_mpi.process import inotify
 
 # What we know of a name on this node.
-FILLED = "filled"  # it has or had content that began elsewhere, or that has been removed
+FILLED = "filled"  # its content came from elsewhere, and no rank here has written it
+PART = "part"  # its content began elsewhere, and a rank here has written into it
 OWN = "own"  # its content began here
 BLANK = "blank"  # we made or emptied the file, and no rank has written it
 
@@ -92,6 +93,7 @@ class OwnChanges:
     def watch_closely(self) -> list[Seen]:
         """Returns what was made before. It looks afresh, as events may have been dropped."""
         self.closely, self.notices.missed = True, False
+        lost = [p for p, state in self.files.items() if state == FILLED and not self._stat(p)]
         folders, made = [], []
         for path, is_folder in self._explore("", new=True):
             if is_folder:
@@ -101,7 +103,8 @@ class OwnChanges:
         newest = [path for _, path in reversed(heapq.nlargest(MOST_WATCHED // 2, made))]
         for path in newest:
             self.expect_write(path, OWN)
-        return [*folders, *((copies.WROTE_WHOLE, path) for path in newest)]
+        moved = [seen for path in lost for seen in self._lost(path, inotify.MOVED_FROM)]
+        return [*moved, *folders, *((copies.WROTE_WHOLE, path) for path in newest)]
 
     def look(self) -> list[Seen]:
         seen: list[Seen] = []
@@ -111,11 +114,13 @@ class OwnChanges:
             elif path.removesuffix(".tmp") in self._ignored:  # HTCondor rewrites some of its own
                 continue
             elif event & _NEW_NAME:
+                if event & inotify.MOVED_TO and self.files.get(path) != BLANK:
+                    seen += self._lost(path, inotify.DELETE)  # whatever had the name
                 seen += self._appeared(path, event)
             elif event & inotify.MODIFY:
                 seen.append((self._written(path), path))
             elif event & _LOST_NAME:
-                seen += self._lost(path)
+                seen += self._lost(path, event)
             elif event & inotify.CLOSE_WRITE and path in self.files:
                 self.expect_write(path, self.files[path])
         return list(reversed(dict.fromkeys(reversed(seen))))  # the last of each, for the order
@@ -132,14 +137,19 @@ class OwnChanges:
                 seen += self._appeared(path, inotify.MOVED_TO)
         return seen
 
-    def _lost(self, path: str) -> list[Seen]:
+    def forget(self, path: str) -> None:
+        self.notices.forget(path)
+        self.files.pop(path, None)
+        self.joined.discard(path)
+
+    def _lost(self, path: str, event: int) -> list[Seen]:
         self.joined.discard(path)
         state = self.files.get(path)
         if state == BLANK and not self._stat(path):
             del self.files[path]
-        elif state == OWN and self.closely:
-            self.files[path] = FILLED
-            return [(copies.REMOVED, path)]
+        elif state not in (BLANK, None) and self.closely:
+            self.forget(path)
+            return [(copies.UNLINKED if event & inotify.DELETE else copies.MOVED, path)]
         return []
 
     def _appeared(self, path: str, event: int) -> list[Seen]:
@@ -156,8 +166,7 @@ class OwnChanges:
         if self.size(path) < 0 and self._stat(path):
             return []  # a link, a pipe or the like
         self.files[path] = OWN
-        emptied = self.closely and state in (FILLED, OWN) and event & inotify.CREATE
-        return [(copies.EMPTIED if emptied else copies.WROTE_WHOLE, path)]
+        return [(copies.WROTE_WHOLE, path)]
 
     def _written(self, path: str) -> str:
         state = self.files.get(path)
@@ -169,5 +178,5 @@ class OwnChanges:
             return copies.WROTE_MORE
         if state == BLANK and len(self.joined) < MOST_FILES:
             self.joined.add(path)
-        self.files[path] = FILLED
+        self.files[path] = PART
         return copies.WROTE_PART

@@ -47,25 +47,27 @@ class StaleReads:
             if path in self.writers:
                 self.mark(path, self.writers[path], closely=True)
 
-    def look(self) -> list[tuple[str, str, int]]:
+    def look(self, listing: bool) -> list[tuple[str, str, int]]:
         """Returns a kind of deed, the path and the writer. Each file is reported once.
 
         A read beyond the end of a file is no event. It shows in the access time, where the file
         system keeps that, and otherwise in a file that was opened for nothing but reading.
+        That last sign is left out while we are `listing` files, for which we open them too.
         """
         found: dict[str, str] = {}
         closed = set()
         for path, event in self.notices.events():
             if path not in self.writers:  # a folder has taken the file's name
                 continue
-            if event & inotify.ACCESS or (event & inotify.CLOSE_NOWRITE and path in self.opened):
+            only_to_read = event & inotify.CLOSE_NOWRITE and path in self.opened
+            if event & inotify.ACCESS or (only_to_read and not listing):
                 found.setdefault(path, READ_STALE)
             elif event & inotify.MOVE_SELF:
                 found.setdefault(path, RENAMED_STALE)
             elif event & inotify.OPEN:
                 self.opened.add(path)
                 closed.discard(path)
-            elif event & inotify.CLOSE_WRITE:
+            elif event & (inotify.CLOSE_WRITE | inotify.CLOSE_NOWRITE):
                 closed.add(path)
         found.update((path, READ_STALE) for path in self.opened if self._was_read(path))
         self.opened -= closed

@@ -35,6 +35,7 @@ _LONGEST_WAIT = 10.0
 # All holds together may take so many seconds, and with MPI-IO also this share of the job's time.
 _WITHOUT_MPI_IO, _WITH_MPI_IO, _SHARE = 0.5, 10.0, 0.05
 _LOOK_AGAIN, _LATE_LOOKS, _SHORTEST_REST, _LONGEST_REST = 0.5, 10, 0.02, 5.0
+_LISTINGS = (requests.ListToShare, requests.ListCheckpoint, requests.ListFiles)
 
 
 class CopyWatch:
@@ -205,8 +206,7 @@ class CopyWatch:
         first_use, self._mpi_io = hints_read and not self._mpi_io, self._mpi_io or hints_read
         is_close = self._directory and self._directory.changes.closely
         if is_close and not self._holding:  # another node may have written since, and must keep it
-            whole = {copies.EMPTIED: copies.WROTE_WHOLE}
-            deeds = [deed._replace(kind=whole.get(deed.kind, deed.kind)) for deed in deeds]
+            deeds = [d._replace(kind=copies.CLEARING.get(d.kind, d.kind)) for d in deeds]
         if not (self._mpi_io or self._linked):
             deeds = [deed for deed in deeds if deed.kind not in copies.OF_FOLDERS]
         if not self._fell_behind and self._is_behind():
@@ -259,14 +259,15 @@ class CopyWatch:
         def end() -> Task[None]:
             yield from self._locked(lambda it: it.end_excuse(paths, agreed))
 
-        paths = [] if self._over else _files_of(request)
-        agreed = isinstance(request, requests.NoteShared)
-        if not paths:
+        paths = _files_of(request)
+        agreed = isinstance(request, (requests.NoteShared, requests.RemoveShared))
+        if self._over or not (paths or isinstance(request, _LISTINGS)):
             return (yield from work)
         yield from self._locked(lambda it: it.excuse(paths))
         try:
-            yield from self._tell()
-            yield from self._settled()
+            if paths:
+                yield from self._tell()
+                yield from self._settled()
             result = yield from work
         except BaseException:
             self._loop.tasks.start(end())
@@ -316,6 +317,6 @@ def _files_of(request: Any) -> list[str]:
         return [entry.name for entry in request.entries]
     if isinstance(request, requests.Checksum):
         return list(request.sources)
-    if isinstance(request, requests.NoteShared):
+    if isinstance(request, (requests.NoteShared, requests.RemoveShared)):
         return list(request.paths)
     return [request.path] if isinstance(request, requests.ReadFile) else []

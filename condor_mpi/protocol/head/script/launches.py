@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 import signal
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -46,7 +47,9 @@ class Launches:
         self._moved_to: dict[int, Sequence[int]] = {}  # the nodes that its files follow it to
         self._has_waited = False
         script = attempt.facts.script if attempt.facts.is_script_guessed else None
-        self._expects_one_directory = bool(script and "condor-mpi-" not in script.text)
+        self._expects_one_directory = bool(
+            script and not re.search(r"condor-mpi-(bcast|gather)", script.without_comment_lines())
+        )
 
     def add(self, line: MpirunLine, caller: Caller, hung_up: Condition) -> Task[Launch]:
         """Waits for CPUs. `run` must follow."""
@@ -120,7 +123,7 @@ class Launches:
         if outcome:
             yield from launch.linger(outcome)
         if attempt.outcome:  # all ranks are being stopped, and the script may be waiting for them
-            yield lambda: not launch.running or attempt.ranks_are_gone()
+            yield lambda: not launch.is_under_way or attempt.ranks_are_gone()
         if launch.number in self._running.launches:
             deadline = attempt.after(attempt.grace + 2 * attempt.options.node_timeout)
             yield from self._running.clear(launch.number, launch.running, deadline)

@@ -6,16 +6,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from condor_mpi.model.copies import HAS_PART, MOST_WATCHED, Deed
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node
-from condor_mpi.model.files.manifest import FOLDER, Entry, OutputRules
+from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.transfers import transfer
 from condor_mpi.protocol.tasks import Task
 
+_ZEROS = 16  # bytes at a file's start, which show that it was written at an offset
 _TRIES = 5  # a launch that still runs may remove or shorten a file that has been listed
 
 
@@ -25,6 +27,7 @@ class Sharing:
         self._copies = 0
         self._passing_on = False
         self._reported: set[str] = set()
+        self._in_parts: set[str] = set()  # files that several nodes have written at offsets
 
     def broadcast(self, paths: Sequence[str]) -> Task[None]:
         entries = (yield from self._ask({0: requests.ListToShare(paths, False)}))[0]
@@ -105,8 +108,17 @@ class Sharing:
         listed = yield from self._ask(
             {n: requests.ListToShare(["."], True, peer) for n, peer in peers.items()}
         )
+        gone = [entry.source for entry in listed[0] if entry.kind == requests.GONE]
+        listed[0] = [entry for entry in listed[0] if entry.kind != requests.GONE]
+        if gone and not to_node_0:
+            yield from self._remove(node, gone)
+            listed[node] = (yield from self._ask({node: requests.ListToShare(["."], True)}))[node]
         taken = {entry.source for entry in listed[target] if entry.kind != FOLDER} | shared
-        if to_node_0 and (both := {e.source for e in listed[node]} & taken - self._reported):
+        rivals = {entry.source for entry in listed[node]} & taken if to_node_0 else set()
+        yield from self._guard_parts(
+            node, [e for e in (*listed[0], *listed[node]) if e.source in rivals]
+        )
+        if both := rivals - self._in_parts - self._reported:
             self._reported |= both
             self._attempt.port.say(
                 f"warning: ranks on different nodes wrote {some(map(shown, sorted(both)))}. "
@@ -119,6 +131,30 @@ class Sharing:
             yield from self._ask(
                 {n: requests.NoteShared(paths, peer, n == source) for n, peer in peers.items()}
             )
+
+    def _remove(self, node: int, paths: Sequence[str]) -> Task[None]:
+        """Node 0 comes first. Before it answers, it tells of any part that the script has used."""
+        yield from self._ask({0: requests.RemoveShared(paths, (), node)})
+        if not self._attempt.outcome:
+            parts = sorted(self._in_parts.intersection(paths))
+            yield from self._ask({node: requests.RemoveShared(paths, parts)})
+
+    def _guard_parts(self, node: int, rivals: Sequence[Entry]) -> Task[None]:
+        """A script that takes node 0's part for the whole file must not go on to a success."""
+        found, sizes = set(), Counter((entry.source, entry.size) for entry in rivals)
+        for entry in [entry for entry in rivals if entry.kind == FILE][:MOST_WATCHED]:
+            if entry.holes or entry.source in self._attempt.merged_inputs:
+                found.add(entry.source)
+            elif (
+                entry.size > _ZEROS and sizes[entry.source, entry.size] == 1
+            ):  # too short for a hole
+                asked = {entry.node: requests.ReadFile(entry.source, 0, _ZEROS)}
+                if (yield from self._ask(asked))[entry.node] == bytes(_ZEROS):
+                    found.add(entry.source)
+        if found:
+            self._in_parts |= found
+            deeds = [Deed(HAS_PART, path, node) for path in sorted(found)]
+            yield from self._ask({0: requests.TakeInChanges(deeds)})
 
     def _copy(self, source: int, entries: Sequence[Entry], targets: Sequence[int]) -> Task[None]:
         if not targets:
