@@ -24,7 +24,9 @@ OF_FOLDERS = (MADE_FOLDER, REMOVED_FOLDER)
 CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, UNLINKED, MOVED, REMOVED, *OF_FOLDERS)
 # What the other nodes do to their copies as well, and what is told in its place if it comes late.
 CLEARING = {EMPTIED: WROTE_WHOLE, UNLINKED: REMOVED, MOVED: REMOVED}
-HAS_PART = "has a part"  # after a launch; node 0 is told, since a script there sees only its own
+# For node 0, where a script sees only that node's part of a file.
+HAS_PART = "has a part"  # after a launch
+MAY_USE_PART = "may use its part"  # before the next, as a rank may read back what it wrote
 
 # What cannot work without a shared directory. The head judges it.
 READ_STALE, RENAMED_STALE = "read", "renamed"

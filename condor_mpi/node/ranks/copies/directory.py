@@ -100,6 +100,11 @@ class Directory:
             self._in_parts.add(path)
             self._mark_stale(deed, closely=True)
             return
+        if kind == copies.MAY_USE_PART:
+            self._in_parts.discard(path)
+            if self.reads and not changes.closely:
+                self.reads.unmark(path)
+            return
         is_merged = bool(self.merged and path in self.merged.paths)
         follows = self._in_use and not self._site.in_place and (changes.closely or is_merged)
         if kind in (copies.REMOVED, copies.UNLINKED, copies.MOVED):
@@ -164,10 +169,6 @@ class Directory:
         self._look()
         self._in_use = on
         if on:
-            while self._in_parts and self.reads:  # a rank may read back its own part
-                path = self._in_parts.pop()
-                if not self.changes.closely:
-                    self.reads.unmark(path)
             put_off = list(self._put_off.values())
             self._put_off.clear()
             self.take_in(put_off)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from condor_mpi.model.copies import HAS_PART, MOST_WATCHED, Deed
+from condor_mpi.model.copies import HAS_PART, MAY_USE_PART, MOST_WATCHED, Deed
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node
@@ -17,7 +17,7 @@ from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.transfers import transfer
 from condor_mpi.protocol.tasks import Task
 
-_ZEROS = 16  # bytes at a file's start, which show that it was written at an offset
+_ZEROS = 16  # at the start of a file too short for a hole, so many show a write at an offset
 _TRIES = 5  # a launch that still runs may remove or shorten a file that has been listed
 
 
@@ -27,7 +27,8 @@ class Sharing:
         self._copies = 0
         self._passing_on = False
         self._reported: set[str] = set()
-        self._in_parts: set[str] = set()  # files that several nodes have written at offsets
+        # Files that several nodes have written at offsets, for as long as node 0 guards them.
+        self._in_parts: dict[str, int] = {}  # one of the other nodes for each
 
     def broadcast(self, paths: Sequence[str]) -> Task[None]:
         entries = (yield from self._ask({0: requests.ListToShare(paths, False)}))[0]
@@ -74,8 +75,11 @@ class Sharing:
         return [f"warning: no node has {shown(path)}." for path in missing]
 
     def send_news(self, nodes: Sequence[int]) -> Task[None]:
-        """Bring these nodes what is new on node 0."""
-        return self._pass_on_news(nodes, to_node_0=False)
+        """Before a launch, bring these nodes what is new on node 0."""
+        yield from self._pass_on_news(nodes, to_node_0=False)
+        guarded, self._in_parts = self._in_parts, {}
+        if deeds := [Deed(MAY_USE_PART, path, node) for path, node in guarded.items()]:
+            yield from self._ask({0: requests.TakeInChanges(deeds)})
 
     def fetch_news(self, nodes: Sequence[int]) -> Task[None]:
         """Bring node 0 what is new on these nodes."""
@@ -118,7 +122,7 @@ class Sharing:
         yield from self._guard_parts(
             node, [e for e in (*listed[0], *listed[node]) if e.source in rivals]
         )
-        if both := rivals - self._in_parts - self._reported:
+        if both := rivals - self._in_parts.keys() - self._reported:
             self._reported |= both
             self._attempt.port.say(
                 f"warning: ranks on different nodes wrote {some(map(shown, sorted(both)))}. "
@@ -136,24 +140,22 @@ class Sharing:
         """Node 0 comes first. Before it answers, it tells of any part that the script has used."""
         yield from self._ask({0: requests.RemoveShared(paths, (), node)})
         if not self._attempt.outcome:
-            parts = sorted(self._in_parts.intersection(paths))
+            parts = [path for path in paths if path in self._in_parts]
             yield from self._ask({node: requests.RemoveShared(paths, parts)})
 
     def _guard_parts(self, node: int, rivals: Sequence[Entry]) -> Task[None]:
         """A script that takes node 0's part for the whole file must not go on to a success."""
         found, sizes = set(), Counter((entry.source, entry.size) for entry in rivals)
-        for entry in [entry for entry in rivals if entry.kind == FILE][:MOST_WATCHED]:
+        own = {entry.source for entry in rivals if not entry.node}
+        for entry in [e for e in rivals if e.kind == FILE and e.source in own][:MOST_WATCHED]:
             if entry.holes or entry.source in self._attempt.merged_inputs:
                 found.add(entry.source)
-            elif (
-                entry.size > _ZEROS and sizes[entry.source, entry.size] == 1
-            ):  # too short for a hole
+            elif entry.size > _ZEROS and sizes[entry.source, entry.size] == 1:
                 asked = {entry.node: requests.ReadFile(entry.source, 0, _ZEROS)}
                 if (yield from self._ask(asked))[entry.node] == bytes(_ZEROS):
                     found.add(entry.source)
-        if found:
-            self._in_parts |= found
-            deeds = [Deed(HAS_PART, path, node) for path in sorted(found)]
+        if deeds := [Deed(HAS_PART, path, node) for path in sorted(found)]:
+            self._in_parts.update(dict.fromkeys(found, node))
             yield from self._ask({0: requests.TakeInChanges(deeds)})
 
     def _copy(self, source: int, entries: Sequence[Entry], targets: Sequence[int]) -> Task[None]:
