@@ -7,7 +7,10 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import CONDA_MPIS, MPIS, Pool
+
+pytest.register_assert_rewrite("support")  # so that the harness's assertions show their values
+
+from support import CONDA_MPIS, MPIS, Pool  # noqa: E402
 
 settings.register_profile(
     "quick",
