@@ -23,6 +23,7 @@ NO_BASE = "the file that they were sent has changed meanwhile"
 MERGES = (TAILS, ON_BASE, ON_ZEROS)
 
 _NONZERO = bytes([0, *[255] * 255])
+_ZEROS_BY_CHANCE = 3  # so many at the start of a new file do not show a write at an offset
 _TEXT = bytes(range(7, 256))
 
 
@@ -82,7 +83,7 @@ class Overlay:
         """Returns the merged block. A part's block may lack zeros at its end."""
         old, beyond = _number(base), _span(self.base_size - offset, size, size)
         old_data = _nonzero(old, size) if old else 0
-        changes = changed = zeros = holes = lead = last_zeros = kept = new_data = 0
+        changes = changed = zeros = holes = lead = long_lead = last_zeros = kept = new_data = 0
         if not offset:
             self.is_text = b"\n" in base and not base.translate(None, _TEXT)
         for number, (part, block) in enumerate(zip(self._parts, blocks)):
@@ -107,14 +108,16 @@ class Overlay:
                 holes |= _span(start - offset, end - offset, size)
             if number in self._still_zero:
                 first = data & beyond & -(data & beyond)
-                lead |= (first - 1 if first else extent) & beyond
+                lead |= (own_lead := (first - 1 if first else extent) & beyond)
+                if offset or self.base_size or own_lead.bit_length() > 8 * _ZEROS_BY_CHANCE:
+                    long_lead |= own_lead
                 if first or part.size <= offset + size:
                     self._still_zero.remove(number)
         self.survived = self.survived or bool(kept & new_data)
         self.clash = self.clash or bool(last_zeros & changed)
         self.gaps = self.gaps or bool(lead or zeros & changed & beyond)
         self.data_in_hole = self.data_in_hole or bool(holes & changed & beyond)
-        self.data_in_lead = self.data_in_lead or bool(lead & changed)
+        self.data_in_lead = self.data_in_lead or bool(long_lead & changed)
         return (old ^ changes).to_bytes(size, "little")
 
 

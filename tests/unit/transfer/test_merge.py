@@ -130,6 +130,15 @@ def test_logs_stay_separate_also_when_they_are_the_next_jobs_inputs(tmp_path, te
         assert not job.merged.clashes
 
 
+@pytest.mark.parametrize("zeros", [1, 2, 3])
+def test_binary_files_stay_separate_although_one_happens_to_start_with_zeros(tmp_path, zeros):
+    job, first, second = two_nodes(tmp_path)
+    first.write_bytes(b"\1" * 8)
+    second.write_bytes(theirs := bytes(zeros) + b"\2" * 5)
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"\1" * 8, "f.node-1": theirs}
+
+
 def overlap_in_a_new_file(first, second):
     write_at(first, 0, b"aaaaaa")
     write_at(second, 4, b"bbbb")
