@@ -2,12 +2,14 @@
 
     PYTHONPATH=tests python benchmarks/launch.py [--nodes 3 16 64] [--rounds 5] [--plot FILE.svg]
     PYTHONPATH=tests python benchmarks/launch.py --each-mpi
+    PYTHONPATH=tests python benchmarks/launch.py --commits OLD NEW...
 
 Slot time runs from the first node's start to the job's end. The floor is an empty job's slot time
 plus a bare mpirun of as many ranks on one host.
 """
 
 import argparse
+import subprocess
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -16,6 +18,7 @@ from statistics import median
 from measuring import MPI, bare_mpirun, finish, hello, show, slots, submit
 from plot import bars
 from support import MPIS
+from support.software.cache import CLONE
 
 
 def floor(pool, nodes):
@@ -37,6 +40,26 @@ def compare(pool, nodes, rounds):
     return samples
 
 
+def compare_commits(pool, nodes, rounds, commits):
+    """Each commit's own wrapper, in an order that rotates from round to round."""
+    program, wrappers = MPI.build("tests/support/programs/hello.c"), {}
+    for commit in commits:
+        folder = pool.workdir()
+        source = subprocess.check_output(["git", "archive", commit], cwd=CLONE)
+        subprocess.run(["tar", "x"], input=source, cwd=folder, check=True)
+        generate = "python3", "-m", "condor_mpi", "wrapper", "--mpi-prefix", MPI.prefix
+        pool.as_user(*generate, "-o", "wrapper", cwd=folder)
+        wrappers[commit] = folder / "wrapper"
+    samples = defaultdict(list)
+    for turn in (number % len(commits) for number in range(rounds)):
+        for commit in (*commits[turn:], *commits[:turn]):
+            job = submit(pool, nodes, "hello", program, executable=wrappers[commit])
+            samples[commit].append(finish(job).slot_time)
+    first = samples[commits[0]]
+    ratios = {name: [a / b for a, b in zip(times, first)] for name, times in samples.items()}
+    show(f"{nodes} nodes, median of {rounds}", ratios, "times")
+
+
 def each_mpi(rounds):
     samples = defaultdict(list)
     with slots(3) as pool:
@@ -51,6 +74,7 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[3, 16, 64])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--each-mpi", action="store_true", help="three nodes under every MPI")
+    parser.add_argument("--commits", nargs="+", help="compare these with the first of them")
     parser.add_argument("--python", choices=["oldest", "newest"], help="not the access point's")
     parser.add_argument("--plot", type=Path, help="draw the result")
     arguments = parser.parse_args()
@@ -60,7 +84,10 @@ def main():
     groups = {}
     for nodes in arguments.nodes:
         with slots(nodes, python=arguments.python) as pool:
-            groups[f"{nodes} nodes"] = compare(pool, nodes, arguments.rounds)
+            if arguments.commits:
+                compare_commits(pool, nodes, arguments.rounds, arguments.commits)
+            else:
+                groups[f"{nodes} nodes"] = compare(pool, nodes, arguments.rounds)
     if arguments.plot:
         title = f"Slot time of an MPI hello world: median and range of {arguments.rounds} runs"
         arguments.plot.write_text(bars(title, groups))
