@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any
 
 from condor_mpi.model import ads
-from condor_mpi.model.ads import split_words
 from condor_mpi.model.commands.blocks import Block
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import which
@@ -47,9 +46,9 @@ def queued_blocks(environment: Mapping[str, str], global_id: str) -> list[Block]
 
 
 def _block(ad: Mapping[str, Any]) -> Block:
-    words = split_words(ad["Arguments"]) if "Arguments" in ad else ad.get("Args", "").split()
+    words = ads.split_words(ad["Arguments"]) if "Arguments" in ad else ad.get("Args", "").split()
     variables = (
-        split_words(ad["Environment"]) if "Environment" in ad else ad.get("Env", "").split(";")
+        ads.split_words(ad["Environment"]) if "Environment" in ad else ad.get("Env", "").split(";")
     )
     cpus = ad.get("RequestCpus")
     return Block(

@@ -233,8 +233,11 @@ class Supervisor:
 
         site, options, loop, address = self._site, self._options, self._loop, self._network.address
         timeout = options.rendezvous_timeout
+        has_copies = site.nodes > 1  # one node has no use for the list of merged files
         ledger, merged = yield from self._keep_trying(
-            lambda: (open_attempt(site), merge_list.latest(site.job_dir)), timeout, refusal
+            lambda: (open_attempt(site), merge_list.latest(site.job_dir) if has_copies else ()),
+            timeout,
+            refusal,
         )
         try:
             listener = sockets.bind(address, options.port_range)

@@ -30,16 +30,17 @@ class SharingFolder(Folder):
 
     def to_share(self, paths: Sequence[str], only_new: bool, peer: int) -> list[Entry]:
         patterns, shared = [f"./{path}" for path in paths], self._shared[peer]
+        present = dict(self.walk(only=patterns))
         chosen = {
             path: found
-            for path, found in self.walk(only=patterns)
+            for path, found in present.items()
             if globs.matches(path, patterns)
             and not (only_new and shared.get(path) == version(found))
         }
         self._as_listed[peer].update((path, version(found)) for path, found in chosen.items())
         entries = list(filter(None, (self.entry(*pair) for pair in chosen.items())))
         for path in sorted({*shared, *self._as_listed[peer]}) if peer else ():
-            if path not in chosen and not os.path.lexists(os.path.join(self.root, path)):
+            if path not in present and not os.path.lexists(os.path.join(self.root, path)):
                 entries.append(Entry(path, path, GONE, 0, 0, 0, self.node))
         return entries
 

@@ -39,7 +39,7 @@ class Directory:
         from condor_mpi.node.ranks.copies.merged_inputs import MergedInputs
 
         with suppress(OSError):  # then a clash shows at delivery
-            self.merged = self.merged or MergedInputs(self._site.workdir, paths)
+            self.merged = self.merged or MergedInputs(self.changes, paths)
             self.merged.note_inodes()
         for path in paths:
             if path not in self.changes.files and self.changes.size(path) >= 0:

@@ -7,11 +7,10 @@ the old ones.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from condor_mpi.model.copies import EMPTIED, UNLINKED
+from condor_mpi.node.ranks.copies.own_changes import OwnChanges
 from condor_mpi.process import inotify
 
 # An unlink changes the count of links, which is one of the attributes.
@@ -19,19 +18,14 @@ _FIRST_CHANGE = inotify.MODIFY | inotify.ATTRIB | inotify.MOVE_SELF | inotify.ON
 
 
 class MergedInputs:
-    def __init__(self, root: str, paths: Sequence[str]) -> None:
-        self._root, self.paths, self._group = root, set(paths), 0
-        self.notices = inotify.Inotify(root)
+    def __init__(self, changes: OwnChanges, paths: Sequence[str]) -> None:
+        self._lstat, self.paths, self._group = changes.lstat, set(paths), 0
+        self.notices = inotify.Inotify(changes.root)
         self._inodes: dict[str, int] = {}
-
-    def _stat(self, path: str) -> os.stat_result | None:
-        with suppress(OSError):
-            return os.lstat(os.path.join(self._root, path))
-        return None
 
     def note_inodes(self) -> None:
         """Blocks. Before each launch."""
-        self._inodes = {path: found.st_ino for path in self.paths if (found := self._stat(path))}
+        self._inodes = {path: found.st_ino for path in self.paths if (found := self._lstat(path))}
 
     def hold(self, group: int) -> None:
         """A change counts only while it stops this process group. Later, ranks may have written."""
@@ -46,7 +40,7 @@ class MergedInputs:
     def look(self) -> Iterator[tuple[str, str]]:
         """Blocks. Yields a kind of deed, and the path."""
         for path, event in list(self.notices.events()):
-            found = self._stat(path)
+            found = self._lstat(path)
             if not (found and found.st_nlink and found.st_ino == self._inodes.get(path)):
                 yield UNLINKED, path
             elif not found.st_size:

@@ -49,7 +49,7 @@ class OwnChanges:
             if not is_folder and len(self.files) < MOST_WATCHED:
                 self.expect_write(path, FILLED)
 
-    def _stat(self, path: str) -> os.stat_result | None:
+    def lstat(self, path: str) -> os.stat_result | None:
         try:
             return os.lstat(os.path.join(self.root, path))
         except OSError:
@@ -57,7 +57,7 @@ class OwnChanges:
 
     def size(self, path: str) -> int:
         """It is -1 where there is no regular file."""
-        found = self._stat(path)
+        found = self.lstat(path)
         return found.st_size if found and stat.S_ISREG(found.st_mode) else -1
 
     def expect_write(self, path: str, state: str) -> None:
@@ -93,12 +93,12 @@ class OwnChanges:
     def watch_closely(self) -> list[Seen]:
         """Returns what was made before. It looks afresh, as events may have been dropped."""
         self.closely, self.notices.missed = True, False
-        lost = [p for p, state in self.files.items() if state == FILLED and not self._stat(p)]
+        lost = [p for p, state in self.files.items() if state == FILLED and not self.lstat(p)]
         folders, made = [], []
         for path, is_folder in self._explore("", new=True):
             if is_folder:
                 folders += [(copies.MADE_FOLDER, path)] * self._folders[path]
-            elif path not in self.files and (found := self._stat(path)):
+            elif path not in self.files and (found := self.lstat(path)):
                 made += [(found.st_ctime_ns, path)] * (found.st_ctime_ns > self._began)
         newest = [path for _, path in reversed(heapq.nlargest(MOST_WATCHED // 2, made))]
         for path in newest:
@@ -145,7 +145,7 @@ class OwnChanges:
     def _lost(self, path: str, event: int) -> list[Seen]:
         self.joined.discard(path)
         state = self.files.get(path)
-        if state == BLANK and not self._stat(path):
+        if state == BLANK and not self.lstat(path):
             del self.files[path]
         elif state not in (BLANK, None) and self.closely:
             self.forget(path)
@@ -163,7 +163,7 @@ class OwnChanges:
             return []
         if state == BLANK and event & inotify.CREATE:
             return []  # our own doing; a rank's write is an event of its own
-        if self.size(path) < 0 and self._stat(path):
+        if self.size(path) < 0 and self.lstat(path):
             return []  # a link, a pipe or the like
         self.files[path] = OWN
         return [(copies.WROTE_WHOLE, path)]
