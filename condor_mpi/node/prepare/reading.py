@@ -5,19 +5,38 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from condor_mpi.model.commands.job_script import LONGEST, JobScript, script_in, without_prefixes
 from condor_mpi.model.commands.parts import split_parts
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers
+from condor_mpi.process import threads
 from condor_mpi.process.program import locate, start_of
 
-_IMPORTS_END = 1 << 20  # the linker puts the names of a program's imports near its start
+_BLOCK, _OVERLAP = 1 << 20, 32
 _QUESTION = re.compile(r"--?(h|help|V|version|\?)")
-_STARTS_MPI = re.compile(rb"\0(MPI_Init|mpi_init_|PetscInitialize)")
+_STARTS_MPI = (b"\0MPI_Init", b"\0PMPI_Init", b"\0mpi_init_", b"\0PetscInitialize")
 _IMPORTS_MPI = re.compile(rb"(?m)^(from mpi4py import .*\bMPI\b|import mpi4py\.MPI)")
-_DROPS_VARIABLES = {"--cleanenv", "--containall", "--clearenv"}
+
+
+def asks_a_question(command: Sequence[str]) -> bool:
+    """A program may answer it before it starts MPI."""
+    return any(map(_QUESTION.fullmatch, command))
+
+
+def calls_mpi_init(executable: str) -> bool:
+    """A program names its imports near its start, but a static MPI can lie anywhere in it."""
+    if start_of(executable, 4) == b"\x7fELF":
+        with suppress(OSError), open(executable, "rb", buffering=0) as file:
+            block = b""
+            while more := file.read(_BLOCK):
+                threads.check()
+                block = block[-_OVERLAP:] + more
+                if any(name in block for name in _STARTS_MPI):
+                    return True
+    return False
 
 
 class Reader:
@@ -26,8 +45,8 @@ class Reader:
     def __init__(self, cwd: str, search_path: str, transferred: Collection[str] = ()) -> None:
         self._place = cwd, search_path, transferred
 
-    def _start_of(self, word: str, size: int = LONGEST) -> bytes:
-        return start_of(locate(word, *self._place), size)
+    def _start_of(self, word: str) -> bytes:
+        return start_of(locate(word, *self._place), LONGEST)
 
     def script(self, command: Sequence[str]) -> JobScript | None:
         return script_in(command, self._start_of)
@@ -39,7 +58,7 @@ class Reader:
 
     def mpi_program(self, command: Sequence[str], depth: int = 2) -> str:
         """The name of a program in this command that will surely call MPI_Init, if there is one."""
-        if any(map(_QUESTION.fullmatch, command)):
+        if asks_a_question(command):
             return ""
         if script := self.script(command):
             inner = (self.mpi_program(words, depth - 1) for words in script.commands() if depth)
@@ -49,10 +68,10 @@ class Reader:
             )
         program, *rest = without_prefixes(command) or command
         name = os.path.basename(program)
-        if name in containers.COMMANDS and _DROPS_VARIABLES.intersection(rest):
+        if containers.drops_variables(name, rest):
             return f"the program in {name}"
         if name.startswith("python"):
             program = next((word for word in rest if word.endswith(".py")), program)
-        start = self._start_of(program, _IMPORTS_END)
-        pattern = _STARTS_MPI if start.startswith(b"\x7fELF") else _IMPORTS_MPI
-        return shown(program) if pattern.search(start) else ""
+        path = locate(program, *self._place)
+        is_one = calls_mpi_init(path) or _IMPORTS_MPI.search(start_of(path, LONGEST))
+        return shown(program) if is_one else ""

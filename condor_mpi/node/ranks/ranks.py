@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _AFTER_ABORT = 0.5
 _TO_FINALIZE = 1.0
+_FIRST_LOOK, _RAREST_LOOK = 0.05, 10.0
 
 
 class Ranks:
@@ -149,9 +150,11 @@ class Ranks:
             rank.proxy.guard_launchers()
         given = start, number, self._adapter, from_launcher, rank.proxy.variables
 
+        may_stray = self._adapter and several and options.mpi_check and number == 0
+
         def work_out() -> children.Command:
             command = self._commands.command(*given, self.launcher.inbox if self.launcher else "")
-            if self._adapter and several and options.mpi_check and number == 0:
+            if may_stray:
                 rank.mpi_program = self._commands.mpi_program(command)
             return command
 
@@ -164,6 +167,8 @@ class Ranks:
                 return
             cpus = () if is_spawned else self._cpus[number - start.ranks[0]]
             self._spawn(rank, command._replace(cpus=cpus))
+            if may_stray and not rank.mpi_program:
+                loop.tasks.start(self._look_for_singleton(rank))
         except CondorMpiError as error:
             self._not_started(rank, error.exit_code, error.message.rstrip("."), error.next_step)
         except OSError as error:
@@ -191,6 +196,21 @@ class Ranks:
             os.close(err.writer)
         if self._paused():
             children.send_group(rank.pid, signal.SIGSTOP)
+
+    def _look_for_singleton(self, rank: Rank) -> Task[None]:
+        def is_over() -> bool:
+            return self._initializing or not rank.running or bool(rank.mpi_program)
+
+        pause, plain = _FIRST_LOOK, set[str]()
+
+        def look() -> str:
+            from condor_mpi.node.ranks import singleton
+
+            return singleton.mpi_program_below(rank.pid, plain)
+
+        while not (yield from self._loop.tasks.until(is_over, pause)):
+            rank.mpi_program = yield from self._loop.in_thread(look)
+            pause = min(1.5 * pause, _RAREST_LOOK)
 
     def _reaped(self, rank: Rank, status: int, exec_failure: str) -> None:
         if exec_failure:

@@ -31,6 +31,28 @@ def test_ranks_that_never_meet_their_launcher_are_no_success(pool, job_dir, name
     assert "./hello is an MPI program, but no rank of it ever contacted" in result.stderr
 
 
+def test_a_stripped_program_with_a_static_mpi_is_no_success_either(pool, job_dir):
+    mpi = MPIS["debian-mpich"]
+    static = "-s", "-l:libmpich.a", "-lhwloc", "-lucp", "-lucs", "-l:libamdhip64.so.5"
+    program = mpi.build("tests/support/programs/hello.c", *static)
+    assert program.read_bytes().index(b"\0MPI_Init") > 1 << 20
+    result = pool.submit(job_dir, ["env", "-i", program], nodes=2, cpus=1, mpi=mpi).wait()
+    assert (result.exit_code, result.stdout.count("rank 0 of 1")) == (125, 2)
+
+
+@pytest.mark.parametrize("inner", ["/mnt/gated /srv", "python3.13 /mnt/solve.py"])
+def test_nor_is_a_program_that_only_its_container_shows(pool, job_dir, inner):
+    mpi, image, gate = MPIS["debian-mpich"], pool.shared_dir(), pool.shared_dir()
+    shutil.copy(mpi.build("tests/support/programs/gated.c"), image)
+    (image / "solve.py").write_text("from mpi4py import MPI\nimport time\ntime.sleep(5)\n")
+    variables = f"PATH=$PATH PYTHONPATH={mpi4py()} MPI4PY_MPIABI=mpich"
+    (image / "entry").write_text(f"(sleep 5; touch /srv/go) &\nenv -i {variables} {inner}\n")
+    container = f"bwrap --dev-bind / / --bind {image} /mnt --bind {gate} /srv sh /mnt/entry"
+    result = pool.submit(job_dir, container.split(), nodes=2, cpus=1, mpi=mpi).wait()
+    assert result.exit_code == 125, result.stderr
+    assert f"{inner.split()[0]} is an MPI program, but no rank" in result.stderr
+
+
 @pytest.mark.parametrize(("ranks", "code", "printed"), [(2, 125, ""), (1, 0, "rank 0 of 1\n")])
 def test_a_program_that_looks_for_pmix_runs_only_alone_under_hydra(
     pool, job_dir, ranks, code, printed

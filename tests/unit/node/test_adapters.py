@@ -3,6 +3,7 @@
 import pytest
 
 from condor_mpi.model.installation import INTEL_MPI, MPICH, OPEN_MPI, Installation
+from condor_mpi.mpi import containers
 from condor_mpi.mpi.adapter import Place
 from condor_mpi.mpi.detect import adapter_for
 
@@ -14,3 +15,21 @@ def test_on_a_fast_fabric_the_mpi_chooses_its_own_transport(family):
     choosers = {"UCX_NET_DEVICES", "UCX_TLS", "FI_PROVIDER", "OMPI_MCA_btl", "OMPI_MCA_pml"}
     assert "FI_TCP_IFACE" in settings
     assert not choosers & settings.keys()
+
+
+@pytest.mark.parametrize(
+    ("line", "drops"),
+    [
+        ("apptainer exec --nv -e image.sif ./solver", True),
+        ("singularity exec -B /data --containall image.sif ./solver", True),
+        ("apptainer exec image.sif sh -e job.sh", False),
+        ("apptainer exec --nv image.sif ./solver -e 3", False),
+        ("podman run image ./solver", True),
+        ("podman run --env-host image ./solver", False),
+        ("bwrap --clearenv ./solver", True),
+        ("./solver --cleanenv", False),
+    ],
+)
+def test_a_container_that_drops_the_launchers_variables_is_known(line, drops):
+    command, *words = line.split()
+    assert containers.drops_variables(command, words) == drops
