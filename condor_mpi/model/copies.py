@@ -21,7 +21,14 @@ REMOVED = "removed"  # either of those, with no rank waiting
 MADE_FOLDER = "made folder"  # MPI_File_open fails unless every node has the file's folder
 REMOVED_FOLDER = "removed folder"
 OF_FOLDERS = (MADE_FOLDER, REMOVED_FOLDER)
-CHANGES = (WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, UNLINKED, MOVED, REMOVED, *OF_FOLDERS)
+# In a job without MPI-IO, only files that several nodes write at offsets are followed.
+HAS_SHARED, WROTE_SHARED = "has shared", "wrote shared"
+SHORTENED, DELETED, RENAMED = "shortened", "deleted", "renamed shared"
+OF_SHARED_FILES = (HAS_SHARED, WROTE_SHARED, SHORTENED, DELETED, RENAMED)
+CHANGES = (
+    WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, UNLINKED, MOVED, REMOVED,
+    *OF_FOLDERS, *OF_SHARED_FILES,
+)  # fmt: skip
 # What the other nodes do to their copies as well, and what is told in its place if it comes late.
 CLEARING = {EMPTIED: WROTE_WHOLE, UNLINKED: REMOVED, MOVED: REMOVED}
 # For node 0, where a script sees only that node's part of a file.
@@ -30,11 +37,14 @@ MAY_USE_PART = "may use its part"  # before the next, as a rank may read back wh
 
 # What cannot work without a shared directory. The head judges it.
 READ_STALE, RENAMED_STALE = "read", "renamed"
-USED_PART = "used part"  # a script read or renamed a file of which another node has a part
+USED_PART = "used part"  # it read or renamed its part as if that were the whole file
 SHARED_POINTER, APPENDED = "shared pointer", "appended"
 OMPIO_FIRST, OMPIO_OTHER = "ompio first", "ompio other"  # by the rank among those that open a file
 UNWATCHED = "unwatched"  # the node used MPI-IO, but the kernel would not report on its files
 FELL_BEHIND = "fell behind"  # or it has missed some changes, or no longer holds its ranks for them
+
+# Whether the node's first rank was stopped at a deed, and whether that surely was the doer.
+UNHELD, HELD, SURE = range(3)
 
 
 class Deed(NamedTuple):
@@ -42,6 +52,10 @@ class Deed(NamedTuple):
     path: str
     node: int
     writer: int = 0  # the node whose change made the copy stale
+    size: int = 0  # of the copy afterwards
+    target: str = ""  # its new name
+    clearing: int = 0  # 1 if the file is cleared for the first time, and so on
+    hold: int = UNHELD
 
 
 def newest(deeds: Sequence[Deed]) -> list[Deed]:

@@ -47,7 +47,7 @@ class WorkerPort:
             requests.Prepare: self._prepare,
             requests.Identify: node.identify,
             requests.Diagnose: self._diagnose,
-            requests.ListOutput: lambda: self.processes.with_joined(files.list_output()),
+            requests.ListOutput: lambda: self.processes.described(files.list_output()),
             requests.ListFiles: files.list_files,
             requests.Checksum: files.checksum,
             requests.FindUnsent: files.find_unsent,

@@ -6,6 +6,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import select
 import signal
 import struct
 import termios
@@ -43,6 +44,9 @@ class Inotify:
         elif ctypes.get_errno() in (errno.ENOSPC, errno.ENOMEM):
             self.missed = True
 
+    def has(self, path: str) -> bool:
+        return path in self._watches
+
     def forget(self, path: str) -> None:
         """Its events that have not been read yet are dropped too."""
         if self._paths.get(number := self._watches.pop(path, -1)) == path:
@@ -58,6 +62,12 @@ class Inotify:
     def waiting(self) -> bool:
         """Whether there are events. It does not block."""
         return any(fcntl.ioctl(self.descriptor, termios.FIONREAD, bytes(4)))
+
+    def wait(self, seconds: float) -> bool:
+        """Blocks until there are events."""
+        poll = select.poll()
+        poll.register(self.descriptor, select.POLLIN)
+        return bool(poll.poll(1000 * seconds))
 
     def events(self) -> Iterator[tuple[str, int]]:
         """Those that are waiting now."""

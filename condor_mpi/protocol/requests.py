@@ -96,6 +96,8 @@ class WatchMpiIo(NamedTuple):
 
 
 class TakeInChanges(NamedTuple):
+    """Answered with the deeds that the other nodes must hear of in reply."""
+
     deeds: Sequence[Deed]
 
 

@@ -81,7 +81,8 @@ def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
     for name in (entry.name for entry in inputs):
         inode = os.lstat(f"{folder.root}/{name}").st_ino
         folder.sent[name] = folder.sent[name]._replace(inode=inode)
-    folder.marked -= {entry.name for entry in entries} - untouched
+    folder.restored |= {entry.name for entry in entries} - untouched
+    folder.marked -= folder.restored
 
 
 def move_into_place(

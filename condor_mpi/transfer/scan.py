@@ -42,6 +42,7 @@ class Folder:
         self.usual_mode = 0o644  # of a new file
         self.sent: dict[str, changes.Sent] = {}
         self.marked: set[str] = set()  # the inputs whose truncation will show
+        self.restored: set[str] = set()  # from a checkpoint, and unlike what was sent
         self.left_out: list[str] = []  # by the latest `owed`: each path, and why
 
     def walk(self, top: str = "", deep: bool = True, only: Sequence[str] = ()) -> Iterator[Found]:

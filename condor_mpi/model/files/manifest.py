@@ -38,6 +38,7 @@ class Entry(NamedTuple):
     joined: bool = False  # in a job that uses MPI-IO, the node wrote into a file that another began
     rewritten: bool = False  # an input was truncated, though perhaps only to its own length
     extended: bool = False  # or it has grown, and surely was never truncated
+    outdated: bool = False  # another node has cleared the file, and this copy did not follow
 
     def same_content(self, other: Entry) -> bool:
         if self.kind != other.kind:

@@ -17,6 +17,7 @@ ON_BASE = "each changed other bytes of the file"
 ON_ZEROS = "each wrote other bytes of a new file"
 OVERLAP = "they wrote different bytes to the same place"
 TRUNCATED = "one truncated it while another wrote into it"
+OUTDATED = "one cleared it, and the others may still have had their older bytes"
 ZEROED = "they may have truncated it, or have written zeros into it"
 REWRITTEN = "each may have written the whole text anew"
 NO_BASE = "the file that they were sent has changed meanwhile"
@@ -131,6 +132,17 @@ def judge(
 
     `were_separate` says that an earlier job has left such parts under names of their own.
     """
+    verdict = _judge_bytes(parts, on_zeros, on_base, were_separate)
+    some_are_outdated = len({part.outdated for part in parts}) > 1
+    return OUTDATED if verdict in MERGES and some_are_outdated else verdict
+
+
+def _judge_bytes(
+    parts: Sequence[Entry],
+    on_zeros: Callable[[], Overlay],
+    on_base: Callable[[], Overlay | None],
+    were_separate: bool,
+) -> str:
     if len({part.base for part in parts}) > 1:  # the nodes were sent different files
         return SEPARATE
     if len(parts) == 1:  # which several nodes have made alike

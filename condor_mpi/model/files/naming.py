@@ -125,6 +125,7 @@ def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
                 copies=first.copies + entry.copies,
                 keep=first.keep or bool(first.base),
                 extended=first.extended and entry.extended,
+                outdated=first.outdated and entry.outdated,
             )
     return list(distinct.values())
 

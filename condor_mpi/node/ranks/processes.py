@@ -20,7 +20,7 @@ from condor_mpi.node.ranks.ranks import Ranks
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.process import children, memory
 from condor_mpi.protocol.messages import Start
-from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted, Inspected, Listed
+from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted, Inspected, ListCheckpoint, Listed
 from condor_mpi.protocol.tasks import Deadline, GaveUp, Task, unless
 from condor_mpi.transfer.scan import Folder
 
@@ -68,6 +68,7 @@ class NodeProcesses:
 
         if not self._copies:
             self._copies = CopyWatch(self._loop, self._commands.node, self._send, self._go_on)
+            self._copies.restored = self._folder.restored
             if self.checkpoints:
                 self.checkpoints.is_stand_in = self._copies.is_stand_in
         return self._copies
@@ -81,8 +82,11 @@ class NodeProcesses:
         """Carry out a request. What it does to files is not taken for a rank's doing."""
         return self._copies.excusing(request, work) if self._copies else work
 
-    def with_joined(self, listed: Listed) -> Listed:
-        return self._copies.with_joined(listed) if self._copies else listed
+    def _listing(self, work: Callable[[], T]) -> Task[T]:
+        return self.unwatched(ListCheckpoint(0), self._loop.in_thread(work))
+
+    def described(self, listed: Listed) -> Listed:
+        return self._copies.described(listed) if self._copies else listed
 
     def _chosen(self, launch: int) -> list[Ranks]:
         return [ranks for n, ranks in self.launches.items() if launch in (n, EVERY_LAUNCH)]
@@ -174,7 +178,7 @@ class NodeProcesses:
     def _note_files(self, number: int, patience: float) -> Task[None]:
         """A large or slow directory must not use up the time that the ranks need for saving."""
         if watch := self.checkpoints:
-            looking = self._loop.in_thread(lambda: watch.note_files(number))
+            looking = self._listing(lambda: watch.note_files(number))
             try:
                 yield from self._loop.tasks.within(patience, looking)
             except GaveUp:
@@ -209,7 +213,7 @@ class NodeProcesses:
             torn, saved = f"on node {self._folder.node}, {_TOO_SLOW}", True
             deadline = Deadline(self._loop.tasks.clock, patience)
             with suppress(GaveUp):
-                look = self._loop.in_thread
+                look = self._listing
                 torn = yield from unless(lambda: deadline.passed, look(lambda: watch.torn(ranks)))
                 saved = yield from unless(lambda: deadline.passed, look(lambda: watch.saved(ranks)))
         return Halted([rank.number for rank in ranks if rank.killed], torn, saved)

@@ -65,8 +65,7 @@ class Ranks:
     def _begin(self) -> Task[None]:
         try:
             if self._copies:
-                start = self._start
-                yield from self._copies.begin(self.has_mpi, start.route_mpi_io, start.merged)
+                yield from self._copies.begin(self._start)
             self.launcher = yield from self._loop.in_thread(self._set_up)
         except (OSError, CondorMpiError) as error:
             self.closed, problem = True, f"could not be started: {error}"
@@ -228,7 +227,7 @@ class Ranks:
             self._send(messages.Initializing(self._start.launch))
         first = [rank.number] == self._start.ranks[:1] and rank.running and not self.closed
         if self._copies and self._start.route_mpi_io and first:
-            self._copies.hold(rank.pid)
+            self._copies.hold(rank.pid, only_rank=not self._start.ranks[1:])
         if rank.proxy.connecting:
             self._loop.tasks.start(self._await_connection(rank))
         if rank.proxy.abort_code is not None and rank.running:

@@ -71,18 +71,19 @@ class Copies:
             return nodes.ask(asked, attempt.after(attempt.options.node_timeout)).wait()
 
         while True:
-            yield lambda: self._waiting
+            yield lambda: self._waiting or self._changes
             if self._mpi_io and not closely:
                 closely = True
                 attempt.port.record("mpi-io")
                 attempt.tasks.start(self._end_at_a_clash())
                 made = yield from ask(dict.fromkeys(nodes.one_per_directory, requests.WatchMpiIo()))
                 self._take([deed for deeds in made.values() for deed in deeds])
-            waiting, changes = self._waiting, _without_repeats(copies.newest(self._changes))
-            self._waiting, self._changes = {}, []
-            if changes:
-                request = requests.TakeInChanges(changes)
-                yield from ask(dict.fromkeys(nodes.one_per_directory, request))
+            waiting, self._waiting = self._waiting, {}
+            for _ in "the news", "the replies":
+                changes, self._changes = _without_repeats(copies.newest(self._changes)), []
+                asked = dict.fromkeys(nodes.one_per_directory, requests.TakeInChanges(changes))
+                replies = (yield from ask({**asked})) if changes else {}
+                self._take([deed for deeds in replies.values() for deed in deeds])
             yield from ask({node: requests.NewsPassedOn(last) for node, last in waiting.items()})
 
     def _judge(self, deed: Deed) -> Problem | None:
@@ -94,10 +95,10 @@ class Copies:
             )
         if deed.kind == copies.USED_PART:
             return Problem(
-                f"the script read or renamed {file} on {here}, where that file lacks what "
+                f"{file} was read or renamed on {here}, where it lacks what "
                 f"{self._nodes.name(deed.writer)} had written. Its parts are merged only when the "
                 "job ends.",
-                f"do that step after the job, and give each launch a file of its own; or {_SHARE}",
+                f"do that step after the job, and give each version its own name; or {_SHARE}",
             )
         if deed.kind == copies.FELL_BEHIND:
             if not self._fell_behind:
@@ -160,8 +161,8 @@ class Copies:
 
 def _without_repeats(changes: Sequence[Deed]) -> list[Deed]:
     """Two nodes that did the same are enough for every node to hear of another."""
-    kept: dict[tuple[str, str], list[Deed]] = {}
+    kept: dict[Deed, list[Deed]] = {}
     for deed in changes:
-        same = kept.pop(deed[:2], [])
-        kept[deed[:2]] = same if deed in same else [*same[-1:], deed]
+        same = kept.pop(key := deed._replace(node=0), [])
+        kept[key] = same if deed in same else [*same[-1:], deed]
     return [deed for same in kept.values() for deed in same]

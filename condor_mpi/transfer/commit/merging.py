@@ -67,6 +67,8 @@ def merge_all(
             text = f"{shown(name)} was written on nodes {nodes}, and cannot be merged: {verdict}."
             if verdict == merge_rules.TRUNCATED:
                 text += "\nIf the program need not read the older file, move that away first."
+            if verdict == merge_rules.OUTDATED:
+                text += "\nLet rank 0 clear it while no rank has it open, or use --shared-fs."
             clashes.append(f"{text}\n{where}.")
     merge_list.add(files, sums)
     if len(notes) > 5:

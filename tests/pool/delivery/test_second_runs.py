@@ -63,16 +63,16 @@ def test_what_a_script_removes_is_gone_for_its_next_launch(pool, job_dir, flags)
         assert (len(data), data.count(0)) == (16 * (1 + 5 * RANKS), 16)
 
 
-def test_parts_stay_if_a_rank_has_renamed_node_0s(pool, job_dir):
-    result = driver(pool, job_dir, "solve 300; mpirun -n 1 mv out first; mpirun true")
-    parts = [(job_dir / name).read_bytes().replace(b"\0", b"") for name in ("first", "out")]
-    assert sum(map(len, parts)) == 16 * 300 * RANKS
-    assert "warning: ranks on different nodes wrote out" in result.stderr
-
-
-@pytest.mark.parametrize("text", ["solve 5; mv out first; solve 5", "solve 300; cksum out >sum"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "solve 5; mv out first; solve 5",
+        "solve 300; cksum out >sum",
+        "solve 300; mpirun -n 1 mv out first; mpirun true",
+    ],
+)
 def test_a_script_that_takes_one_part_for_the_whole_file_fails(pool, job_dir, text):
     result = driver(pool, job_dir, text)
     assert result.exit_code == 125
-    assert "the script read or renamed out on node 0" in result.stderr
+    assert "out was read or renamed on node 0" in result.stderr
     assert "still ran" not in result.stderr

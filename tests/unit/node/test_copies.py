@@ -121,7 +121,7 @@ def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_hea
         loop.tasks.start(watch.perform(requests.NewsPassedOn(message.number)))
 
     def run():
-        yield from watch.begin(has_mpi=True, routed=True)
+        yield from watch.begin(SimpleNamespace(family="MPICH", route_mpi_io=True, merged=()))
         yield from watch.perform(requests.WatchMpiIo())
         watch.hold(rank.pid)
         yield from loop.tasks.until(lambda: False, 0.6)  # so that it looks at the running rank

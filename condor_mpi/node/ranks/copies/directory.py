@@ -18,7 +18,9 @@ from condor_mpi.node.ranks.copies.stand_ins import StandIns
 from condor_mpi.protocol.requests import FileStart
 
 if TYPE_CHECKING:
-    from condor_mpi.node.ranks.copies.merged_inputs import MergedInputs
+    from condor_mpi.node.ranks.copies.shared_files import SharedFiles
+
+_LEAD = bytes(4)  # as at a merge, a file that starts so may have been written at an offset
 
 
 class Directory:
@@ -27,29 +29,52 @@ class Directory:
         self.changes = OwnChanges(site.workdir, site.ignored.plus(*site.rules.reserved))
         self.stand_ins = StandIns(self.changes)
         self.reads: StaleReads | None = None  # most jobs never need it
-        self.merged: MergedInputs | None = None  # nor this
+        self.shared: SharedFiles | None = None  # nor this
         self.excused: Counter[str] = Counter()  # files that we are reading or replacing ourselves
+        self._changing: set[str] = set()  # those of them that we are replacing or removing
+        self._follows_shared = False
         self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
         self._put_off: Recent[str, Deed] = Recent(MOST_WATCHED)
         self._seen: list[Deed] = []
         self._listings = 0
         self._in_parts: set[str] = set()  # files that a script must not use before its next launch
 
-    def follow_merged(self, paths: Sequence[str]) -> None:
-        from condor_mpi.node.ranks.copies.merged_inputs import MergedInputs
+    def follow_shared(self, merged: Sequence[str], restored: Collection[str]) -> None:
+        """Before a launch. `merged` are the inputs that an earlier job has merged."""
+        self._look()
+        if merged and (shared := self._need_shared()):
+            shared.add_merged(merged)
+        if not self._follows_shared:
+            self._follows_shared, self.changes.restored = True, restored
+            self._note_made([path for path in restored if path in self.changes.files])
 
-        with suppress(OSError):  # then a clash shows at delivery
-            self.merged = self.merged or MergedInputs(self.changes, paths)
-            self.merged.note_inodes()
+    def _need_shared(self) -> SharedFiles | None:
+        from condor_mpi.node.ranks.copies.shared_files import SharedFiles
+
+        with suppress(OSError):
+            self.shared = self.shared or SharedFiles(self._site.node, self.changes, self.stand_ins)
+        return self.shared
+
+    def _note_made(self, paths: Sequence[str]) -> None:
         for path in paths:
-            if path not in self.changes.files and self.changes.size(path) >= 0:
-                self.changes.expect_write(path, FILLED)
+            is_known = self.shared and self.shared.appeared(path)
+            if not is_known and self._read_start(path, len(_LEAD)) == _LEAD:
+                self._seen.append(Deed(copies.WROTE_SHARED, path, self._site.node))
 
     def _look(self) -> None:
-        node, excused = self._site.node, self.excused
-        found = [*self.changes.look(), *(self.merged.look() if self.merged else ())]
-        changed = [seen for seen in found if seen[1] not in excused]
+        node, excused, shared = self._site.node, self.excused, self.shared
+        events = list(self.changes.notices.events())
+        if shared and shared.await_rank(events):
+            events += self.changes.notices.events()
+        changed = [seen for seen in self.changes.look(events) if seen[1] not in excused]
         self._seen += [Deed(kind, path, node) for kind, path in changed]
+        if shared and self.changes.closely:
+            for path in (path for kind, path in changed if kind in copies.CLEARING):
+                shared.agreed(path)
+        elif self._follows_shared:
+            if shared:
+                shared.look(self._changing, bool(excused or self._listings))
+            self._note_made(self.changes.made)
         if reads := self.reads:
             for kind, path, writer in reads.look(self._listings > 0):
                 if path not in excused:
@@ -62,15 +87,21 @@ class Directory:
 
     def news(self) -> list[Deed]:
         self._look()
-        seen, self._seen = self._seen, []
+        seen, self._seen = [*self._seen, *self._shared_news()], []
         if len(told := copies.newest(seen)) < len(seen):
             self.changes.notices.missed = True
         return told
 
+    def _shared_news(self) -> list[Deed]:
+        if not self.shared:
+            return []
+        deeds, self.shared.deeds = self.shared.deeds, []
+        return deeds
+
     @property
     def has_news(self) -> bool:
         """Whether a look has found some. It does not block."""
-        return bool(self._seen)
+        return bool(self._seen or (self.shared and self.shared.deeds))
 
     @property
     def missed(self) -> bool:
@@ -78,14 +109,32 @@ class Directory:
 
     def watch_closely(self) -> list[Deed]:
         self._look()
+        if shared := self.shared:
+            shared.notices.forget_all()
+            for path in filter(shared.is_written, list(shared.files)):
+                self.changes.expect_write(path, PART)
         return [Deed(kind, path, self._site.node) for kind, path in self.changes.watch_closely()]
 
-    def take_in(self, deeds: Sequence[Deed]) -> None:
-        """Act on what the other nodes have done."""
+    def take_in(self, deeds: Sequence[Deed]) -> list[Deed]:
+        """Act on what the other nodes have done. Returns what they must hear in reply."""
         self._look()
-        for deed in deeds:
-            if deed.node != self._site.node:
+        earlier = self._shared_news()
+        for deed in (deed for deed in deeds if deed.node != self._site.node):
+            if deed.kind in copies.OF_SHARED_FILES:
+                self._take_in_shared(deed)
+            else:
                 self._take_in(deed)
+        self._seen += earlier
+        return self._shared_news()
+
+    def _take_in_shared(self, deed: Deed) -> None:
+        if not self._site.in_place and (shared := self._need_shared()) and shared.take_in(deed):
+            paths = list(filter(None, (deed.path, deed.target)))
+            self.excuse(paths, changing=True)
+            for path in paths:
+                self._unmark(path)
+            shared.follow(deed)
+            self.end_excuse(paths, agreed=False)
 
     def _take_in(self, deed: Deed) -> None:
         kind, path, changes = deed.kind, deed.path, self.changes
@@ -98,51 +147,49 @@ class Directory:
             return
         if kind == copies.HAS_PART:
             self._in_parts.add(path)
-            self._mark_stale(deed, closely=True)
+            self._mark_stale(deed)
             return
         if kind == copies.MAY_USE_PART:
             self._in_parts.discard(path)
             if self.reads and not changes.closely:
                 self.reads.unmark(path)
             return
-        is_merged = bool(self.merged and path in self.merged.paths)
-        follows = self._in_use and not self._site.in_place and (changes.closely or is_merged)
+        follows = self._in_use and not self._site.in_place and changes.closely
+        if self.shared and follows and kind in copies.CLEARING:
+            self.shared.agreed(path)
         if kind in (copies.REMOVED, copies.UNLINKED, copies.MOVED):
             self._take_in_removal(deed, follows)
             return
         if changes.files.get(path) == OWN and kind != copies.WROTE_PART:
             return  # each has a whole file of its own
         if kind == copies.EMPTIED and follows:
-            if changes.closely or changes.files.get(path) == FILLED:
-                self._look_away(path)
-                self.stand_ins.place(path, empty=True)
+            self._unmark(path)
+            self.stand_ins.place(path, empty=True)
         elif changes.closely and not self._site.in_place:
             if self._in_use:
                 self.stand_ins.place(path, empty=False)
             elif changes.size(path) < 0:
                 self._put_off[path] = deed._replace(kind=copies.WROTE_WHOLE)
-        self._mark_stale(deed, changes.closely or is_merged)
+        self._mark_stale(deed)
 
     def _take_in_removal(self, deed: Deed, follows: bool) -> None:
         """What a rank here has written goes only if the file's content has gone for good."""
         doomed = {copies.UNLINKED: (FILLED, PART), copies.MOVED: (FILLED,)}.get(deed.kind, ())
         self._put_off.pop(path := deed.path, None)
         if self.stand_ins.withdraw(path):
-            self._look_away(path)
+            self._unmark(path)
         elif follows and self.changes.files.get(path) in doomed:
-            self._look_away(path)
+            self._unmark(path)
             self.changes.forget(path)
             with suppress(OSError):
                 os.unlink(os.path.join(self._site.workdir, path))
 
-    def _look_away(self, path: str) -> None:
-        """From a file that we clear ourselves."""
-        if self.merged:
-            self.merged.notices.forget(path)
+    def _unmark(self, path: str) -> None:
         if self.reads:
             self.reads.unmark(path)
 
-    def _mark_stale(self, deed: Deed, closely: bool) -> None:
+    def _mark_stale(self, deed: Deed) -> None:
+        closely = self.changes.closely or deed.path in self._in_parts
         if self.changes.size(deed.path) >= 0:
             try:
                 self.reads = self.reads or StaleReads(self._site.workdir)
@@ -150,19 +197,23 @@ class Directory:
             except OSError:
                 self.changes.notices.missed = True
 
+    def _read_start(self, path: str, size: int) -> bytes | None:
+        flags = os.O_NOATIME | os.O_NOFOLLOW | os.O_NONBLOCK
+        unseen = self.reads.looking_away(path) if self.reads else nullcontext()
+        with suppress(OSError), unseen:
+            if self.changes.size(path) >= 0:
+                with open(os.open(os.path.join(self._site.workdir, path), flags), "rb", 0) as file:
+                    return file.read(size)
+        return None
+
     def read_starts(self, paths: Sequence[str]) -> dict[str, FileStart]:
-        starts, flags = {}, os.O_NOATIME | os.O_NOFOLLOW | os.O_NONBLOCK
+        starts = {}
         for path in paths:
             self._look()
             joined = path in self.changes.joined
-            if joined or self.changes.files.get(path) == OWN:
-                unseen = self.reads.looking_away(path) if self.reads else nullcontext()
-                with suppress(OSError), unseen:
-                    descriptor = os.open(os.path.join(self._site.workdir, path), flags)
-                    try:
-                        starts[path] = FileStart(os.read(descriptor, copies.START_SIZE), joined)
-                    finally:
-                        os.close(descriptor)
+            is_ours = joined or self.changes.files.get(path) == OWN
+            if is_ours and (data := self._read_start(path, copies.START_SIZE)) is not None:
+                starts[path] = FileStart(data, joined)
         return starts
 
     def set_in_use(self, on: bool) -> None:
@@ -176,28 +227,43 @@ class Directory:
         while self.changes.pointers:
             with suppress(OSError):
                 os.unlink(os.path.join(self._site.workdir, self.changes.pointers.popitem()[0]))
-        for path in self.stand_ins.withdraw_all():
+        shared = list(self.shared.files) if self.shared and not self.changes.closely else []
+        self.excuse(shared, changing=True)
+        withdrawn = self.stand_ins.withdraw_all()
+        self.end_excuse(shared, agreed=False)
+        for path in withdrawn:
             if self.reads and path in self.reads.writers:
                 self._put_off[path] = Deed(copies.WROTE_WHOLE, path, self.reads.writers[path])
                 self.reads.unmark(path)
 
-    def excuse(self, paths: Collection[str]) -> None:
-        """With no paths, we are about to list files."""
+    def count_listing(self, begins: bool) -> None:
+        """We open files too, when we list them."""
         self._look()
-        self._listings += not paths
+        self._listings += 1 if begins else -1
+
+    def excuse(self, paths: Collection[str], changing: bool) -> None:
+        self._look()
         self.excused.update(paths)
+        self._changing.update(paths if changing else ())
+        if changing and self.shared:
+            for path in paths:
+                self.shared.notices.forget(path)
 
     def end_excuse(self, paths: Collection[str], agreed: bool) -> None:
-        """With `agreed`, a script has just copied these files between the nodes."""
+        """With `agreed`, a script has just copied or removed these files on other nodes too."""
         self._look()
-        self._listings -= not paths
         self.excused -= Counter(paths)
         for path in paths:
             if self.reads and (writer := self.reads.writers.get(path)) is not None:
                 self.reads.unmark(path)
                 if not agreed:
-                    self.reads.mark(path, writer, self.changes.closely)
+                    self._mark_stale(Deed(copies.WROTE_WHOLE, path, writer))
             if agreed:
                 self._put_off.pop(path, None)
                 self.changes.joined.discard(path)
                 self.changes.expect_write(path, FILLED)
+            if self.shared and agreed:
+                self.shared.agreed(path)
+            if self.shared and path in self._changing:
+                self.shared.renew(path)
+        self._changing.difference_update(paths)

@@ -1,7 +1,7 @@
 """Notice what this node's ranks do to the files in its directory. Every method may block.
 
 A file's watch ends with its first write, so further writes cost nothing. Until the job uses
-MPI-IO, only changes to inputs are worth telling.
+MPI-IO, only changes to inputs are worth telling, and new files are only noted in `made`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from contextlib import suppress
 
 from condor_mpi.model import copies
@@ -43,6 +43,12 @@ class OwnChanges:
         self.joined: set[str] = set()  # files that another node began, and a rank here wrote into
         # ROMIO's files, which it removes only if it gets that far.
         self.pointers: Recent[str, None] = Recent(MOST_WATCHED)
+        self.restored: Collection[str] = ()  # from a checkpoint, and so perhaps this node's part
+        # By the latest look. A lost name has its new one: "" if unknown, None if there is none.
+        self.made: list[str] = []
+        self.lost: list[tuple[str, str | None]] = []
+        self._empty: Recent[str, None] = Recent(MOST_WATCHED, self.notices.forget)  # and new
+        self.busy_looks = 0
         # For each folder below the top, whether a rank here made it.
         self._folders: Recent[str, bool] = Recent(MOST_WATCHED, self.notices.forget)
         for path, is_folder in self._explore("", new=False):
@@ -62,6 +68,7 @@ class OwnChanges:
 
     def expect_write(self, path: str, state: str) -> None:
         self.files[path] = state
+        self._empty.pop(path, None)
         self.notices.watch(path, inotify.MODIFY | inotify.ONCE)
 
     def _explore(self, top: str, new: bool) -> Iterator[tuple[str, bool]]:
@@ -95,6 +102,8 @@ class OwnChanges:
         self.closely, self.notices.missed = True, False
         lost = [p for p, state in self.files.items() if state == FILLED and not self.lstat(p)]
         folders, made = [], []
+        while self._empty:
+            self.notices.forget(self._empty.popitem()[0])
         for path, is_folder in self._explore("", new=True):
             if is_folder:
                 folders += [(copies.MADE_FOLDER, path)] * self._folders[path]
@@ -106,9 +115,11 @@ class OwnChanges:
         moved = [seen for path in lost for seen in self._lost(path, inotify.MOVED_FROM)]
         return [*moved, *folders, *((copies.WROTE_WHOLE, path) for path in newest)]
 
-    def look(self) -> list[Seen]:
+    def look(self, events: list[tuple[str, int]]) -> list[Seen]:
         seen: list[Seen] = []
-        for path, event in self.notices.events():
+        self.made, self.lost = [], _lost_names(events)
+        self.busy_looks += bool(events)
+        for path, event in events:
             if event & inotify.IS_FOLDER:
                 seen += self._folder_changed(path, event)
             elif path.removesuffix(".tmp") in self._ignored:  # HTCondor rewrites some of its own
@@ -117,12 +128,19 @@ class OwnChanges:
                 if event & inotify.MOVED_TO and self.files.get(path) != BLANK:
                     seen += self._lost(path, inotify.DELETE)  # whatever had the name
                 seen += self._appeared(path, event)
+            elif event & inotify.MODIFY and self._empty.pop(path, True) is None:
+                self.made.append(path)
             elif event & inotify.MODIFY:
                 seen.append((self._written(path), path))
             elif event & _LOST_NAME:
                 seen += self._lost(path, event)
             elif event & inotify.CLOSE_WRITE and path in self.files:
                 self.expect_write(path, self.files[path])
+        self.made = list(dict.fromkeys(self.made))[-MOST_WATCHED:]
+        for path in self.made:
+            if path not in self.files and not self.size(path):
+                self._empty[path] = None
+                self.notices.watch(path, inotify.MODIFY | inotify.ONCE)
         return list(reversed(dict.fromkeys(reversed(seen))))  # the last of each, for the order
 
     def _folder_changed(self, top: str, event: int) -> list[Seen]:
@@ -159,6 +177,7 @@ class OwnChanges:
             self.pointers[path] = None
             return [(copies.APPENDED if self.size(file) > 0 else copies.SHARED_POINTER, file)]
         state = self.files.get(path)
+        self.made += [path] * (not self.closely)
         if not (self.closely or state == FILLED):
             return []
         if state == BLANK and event & inotify.CREATE:
@@ -180,3 +199,17 @@ class OwnChanges:
             self.joined.add(path)
         self.files[path] = PART
         return copies.WROTE_PART
+
+
+def _lost_names(events: list[tuple[str, int]]) -> list[tuple[str, str | None]]:
+    """A name that a rename may have replaced comes before that rename. A folder's ends in `/`."""
+    lost: list[tuple[str, str | None]] = []
+    for (path, event), (_, before) in zip(events, [("", 0), *events]):
+        if event & inotify.IS_FOLDER:
+            lost += [(f"{path}/", "")] * bool(event & inotify.MOVED_FROM)
+        elif event & _LOST_NAME:
+            lost.append((path, None if event & inotify.DELETE else ""))
+        elif event & inotify.MOVED_TO:
+            renamed = [(lost.pop()[0], path)] if before == inotify.MOVED_FROM else []
+            lost += [(path, None), *renamed]
+    return lost

@@ -24,18 +24,21 @@ class StaleReads:
         # For each stale file, a node that has changed it.
         self.writers: Recent[str, int] = Recent(MOST_WATCHED, self.unmark)
         self._read_at: dict[str, int] = {}  # its access time when it became stale
+        self._closely: set[str] = set()
         self.opened: set[str] = set()  # since then, and not closed again
 
     def mark(self, path: str, writer: int, closely: bool) -> None:
         with suppress(OSError):
             self._read_at.setdefault(path, os.lstat(os.path.join(self._root, path)).st_atime_ns)
             self.writers[path] = writer
+            self._closely.update([path] * closely)
             self.notices.watch(path, inotify.ACCESS | (_CLOSELY if closely else 0))
 
     def unmark(self, path: str) -> None:
         self.notices.forget(path)
         self.writers.pop(path, None)
         self._read_at.pop(path, None)
+        self._closely.discard(path)
         self.opened.discard(path)
 
     @contextmanager
@@ -45,7 +48,7 @@ class StaleReads:
             yield
         finally:
             if path in self.writers:
-                self.mark(path, self.writers[path], closely=True)
+                self.mark(path, self.writers[path], path in self._closely)
 
     def look(self, listing: bool) -> list[tuple[str, str, int]]:
         """Returns a kind of deed, the path and the writer. Each file is reported once.

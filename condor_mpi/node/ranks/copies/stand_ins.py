@@ -21,6 +21,10 @@ class StandIns:
         # Each one's inode and time.
         self._made: Recent[str, tuple[int, int]] = Recent(MOST_WATCHED, self.withdraw)
 
+    def __contains__(self, path: str) -> bool:
+        """Also after a rank has made it its own."""
+        return path in self._made
+
     def place(self, path: str, empty: bool) -> None:
         """Without `empty`, a file that is there stays as it is."""
         changes, whole = self._changes, os.path.join(self._changes.root, path)

@@ -5,22 +5,23 @@ the write. So once the job uses MPI-IO, the kernel stops the node's first rank a
 continue it when every node has taken the news in. No collective call can end without that rank.
 The time for these holds is limited.
 
-Any other job is only observed, with two exceptions. MPI_File_open fails unseen on a node that lacks
-the file's folder. So a program that is linked to call it is briefly held for new folders too. And
-a program is held once for each of its `MergedInputs` that it changes.
+Any other job is held for its first few events. That lets the nodes learn in time which files they
+share, and make the folders that MPI_File_open will need. After that it is held only for its
+`SharedFiles`, but with no limit: a shared file system would make it wait for those too.
 """
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Callable, TypeVar
 
 from condor_mpi.model import copies
 from condor_mpi.model.copies import Deed
+from condor_mpi.model.files.entries import gather
 from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
@@ -32,8 +33,8 @@ from condor_mpi.protocol.tasks import NEVER, Task
 
 T = TypeVar("T")
 _LONGEST_WAIT = 10.0
-# All holds together may take so many seconds, and with MPI-IO also this share of the job's time.
-_WITHOUT_MPI_IO, _WITH_MPI_IO, _SHARE = 0.5, 10.0, 0.05
+_ALL_HOLDS, _SHARE = 10.0, 0.05  # they may take so many seconds, and this share of the job's time
+_FIRST_FEW = 200  # holds in a job without MPI-IO, and as many again when a shared file is cleared
 _LOOK_AGAIN, _LATE_LOOKS, _SHORTEST_REST, _LONGEST_REST = 0.5, 10, 0.02, 5.0
 _LISTINGS = (requests.ListToShare, requests.ListCheckpoint, requests.ListFiles)
 
@@ -54,10 +55,11 @@ class CopyWatch:
         self._loop, self._node, self._send, self._go_on = loop, node, send, go_on
         self._lock = threading.Lock()
         self._directory: Directory | None = None
+        self.restored: Collection[str] = ()  # files from a checkpoint
         self._hints: inotify.Inotify | None = None
         self._ready = self._rung = self._mpi_io = self._holding = self._over = False
         self._routed = self._linked = self._fell_behind = False
-        self._group = 0
+        self._group, self._only_rank, self._last_hold = 0, False, _FIRST_FEW
         self._told = self._passed_on = 0  # how many of our messages
         self._held_for = self._continued_at = 0.0
         self._continued_after = 0  # how many bytes of events
@@ -84,32 +86,36 @@ class CopyWatch:
         if not (directory := self._directory):
             return []
         reads = directory.reads.notices if directory.reads else None
-        return list(filter(None, (self._hints, directory.changes.notices, reads, self._merged)))
+        return list(filter(None, (self._hints, directory.changes.notices, reads, self._shared)))
 
     @property
-    def _merged(self) -> inotify.Inotify | None:
-        merged = self._directory.merged if self._directory else None
-        return merged.notices if merged else None
+    def _shared(self) -> inotify.Inotify | None:
+        shared = self._directory.shared if self._directory else None
+        return shared.notices if shared else None
 
     def _ring(self) -> None:
         self._rung = True
         for notices in self._notices():
             self._loop.watch(notices.descriptor, None)
 
-    def begin(self, has_mpi: bool, routed: bool, merged: Sequence[str] = ()) -> Task[None]:
+    def begin(self, start: messages.Start) -> Task[None]:
         """Before a launch starts any rank."""
+        routed = start.route_mpi_io
 
         def begin(directory: Directory) -> None:
-            if has_mpi:
+            if start.family:
                 directory.set_in_use(True)
             if routed and not self._hints:
                 with suppress(OSError):
                     self._hints = inotify.Inotify("/")
-            if routed and merged:
-                directory.follow_merged(merged)
+            if routed:
+                directory.follow_shared(start.merged, self.restored)
 
         yield from self._locked(begin)
         self._over, self._routed = False, self._routed or routed
+        if self._directory and self._directory.has_news:
+            yield from self._tell()
+            yield from self._settled()
         self._ring()
 
     def note_rank(self, command: Command, is_first: bool) -> Task[None]:
@@ -125,9 +131,9 @@ class CopyWatch:
     def _hints_unwatched(self) -> bool:
         return self._routed and (not self._hints or self._hints.missed)
 
-    def hold(self, group: int) -> None:
+    def hold(self, group: int, only_rank: bool = False) -> None:
         """Name the process group that is stopped at each event, or 0 for none."""
-        before, self._group = self._group, group
+        before, self._group, self._only_rank = self._group, group, only_rank
         self._set_holding()
         if before not in (0, group):
             self._loop.tasks.start(self._go_on(before, lambda: True))
@@ -136,33 +142,37 @@ class CopyWatch:
     def _set_holding(self) -> None:
         if not (self._directory and self._hints):
             return
-        closely, allowed = self._directory.changes.closely, self._time_for_holds()
-        self._holding = bool(self._group) and (closely or self._linked) and self._held_for < allowed
+        changes = self._directory.changes
+        closely = changes.closely
+        may_hold = self._has_time_for_holds() and (closely or changes.busy_looks < self._last_hold)
+        self._holding = bool(self._group) and may_hold
         self._hints.stop_on_events(0 if closely else self._group)
-        self._directory.changes.notices.stop_on_events(self._group if self._holding else 0)
-        if merged := self._directory.merged:
-            merged.hold(0 if closely else self._group)
+        changes.notices.stop_on_events(self._group if self._holding else 0)
+        if shared := self._directory.shared:
+            shared.hold(0 if closely else self._group, self._only_rank)
 
     def _run(self) -> Task[None]:
         tasks, looks = self._loop.tasks, 0
         while True:
             reads = self._directory.reads if self._directory else None
-            again = looks > 0 or (self._mpi_io and reads and reads.opened)
+            # A shared file that is open may be shortened with no event.
+            unsure = (reads and reads.opened) if self._mpi_io else (self._shared and not self._over)
+            again = looks > 0 or unsure
             rung = yield from tasks.until(lambda: self._rung, _LOOK_AGAIN if again else NEVER)
-            began, self._rung, held = self._loop.now(), False, self._holding
-            held = held or bool(self._merged and self._group)
-            held = (yield from self._tell()) or held
+            began, self._rung, holding = self._loop.now(), False, self._holding
+            held = (yield from self._tell()) or holding or bool(self._shared and self._group)
             if held or self._mpi_io:
                 yield from self._settled()
-                self._held_for += self._loop.now() - began if held and rung else 0
+                self._held_for += self._loop.now() - began if holding and rung else 0
                 self._set_holding()
             # The kernel sends its signal after the event, and so perhaps after we have answered.
             looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
             # To a running rank, the signal could come just after its next event, and end that hold.
             is_held = partial(procfs.is_stopping, self._group)
-            if looks == 1 or (looks > 0 and (yield from self._loop.in_thread(is_held))):
+            stands = looks > 0 and (yield from self._loop.in_thread(is_held))
+            if stands or looks == 1:
                 yield from self._go_on(self._group, self._is_due)
-            if not self._holding:
+            if not (self._holding or (stands and self._shared)):
                 keeping_up = self._mpi_io and not self._fell_behind
                 yield from self._rest(0 if keeping_up else self._loop.now() - began)
             for notices in self._notices():
@@ -171,10 +181,10 @@ class CopyWatch:
     def _is_due(self) -> bool:
         """A signal that comes too early, or for no reason, may end the next event's hold."""
         directory, now = self._directory, self._loop.now()
-        if not (directory and self._hints and (self._holding or self._merged)):
+        if not (directory and self._hints and (self._holding or self._shared)):
             return True
         changes = directory.changes.notices if self._holding else None
-        notices = list(filter(None, (self._hints, changes, self._merged)))
+        notices = list(filter(None, (self._hints, changes, self._shared)))
         if (
             any(one.waiting for one in notices)
             or self._lock.locked()
@@ -190,8 +200,11 @@ class CopyWatch:
         return True
 
     def _rest(self, worked: float) -> Task[None]:
-        """However many files a job makes, we take only a small share of a CPU."""
-        for notices in filter(None, (self._hints, self._merged)):  # these stop a rank
+        """However many files a job makes, we take only a small share of a CPU.
+
+        An event that stops a rank ends the rest.
+        """
+        for notices in filter(None, (self._hints, self._shared if self._group else None)):
             self._loop.watch(notices.descriptor, self._ring)
         seconds = min(max(worked / _SHARE, _SHORTEST_REST), _LONGEST_REST)
         rung, self._rung = self._rung, False  # our own news comes back to us, and rings
@@ -212,25 +225,30 @@ class CopyWatch:
         if not self._fell_behind and self._is_behind():
             self._fell_behind = True
             deeds.append(Deed(copies.FELL_BEHIND, "", self._node.site.node))
+        self._allow_holds_after(deeds)
         if not self._over and (deeds or first_use):
             self._told += 1
             self._send(messages.FileNews(self._told, deeds, self._mpi_io))
         return hints_read
 
+    def _allow_holds_after(self, deeds: Iterable[Deed]) -> None:
+        """A shared file that has been cleared may soon be made again."""
+        if self._directory and any(deed.clearing for deed in deeds):
+            self._last_hold = self._directory.changes.busy_looks + _FIRST_FEW
+        self._set_holding()
+
     def _is_behind(self) -> bool:
         if not (self._directory and self._directory.changes.closely):
             return False
-        return self._directory.missed or self._held_for >= self._time_for_holds()
+        return self._directory.missed or not self._has_time_for_holds()
 
-    def _time_for_holds(self) -> float:
-        closely = self._directory and self._directory.changes.closely
-        return _WITH_MPI_IO + _SHARE * self._loop.now() if closely else _WITHOUT_MPI_IO
+    def _has_time_for_holds(self) -> bool:
+        return self._held_for < _ALL_HOLDS + _SHARE * self._loop.now()
 
     def _settled(self) -> Task[None]:
         """Wait until the other nodes know what we have told."""
         told = self._told
-        patience = _LONGEST_WAIT if self._mpi_io or self._merged else _WITHOUT_MPI_IO
-        if not (yield from self._loop.tasks.until(lambda: self._passed_on >= told, patience)):
+        if not (yield from self._loop.tasks.until(lambda: self._passed_on >= told, _LONGEST_WAIT)):
             self._passed_on = told
 
     def perform(self, request: Any) -> Task[object]:
@@ -247,23 +265,29 @@ class CopyWatch:
                 return [Deed(copies.UNWATCHED, "", self._node.site.node)]
             return made
         if isinstance(request, requests.TakeInChanges):
-            yield from self._locked(lambda it: it.take_in(request.deeds))
+            replies = yield from self._locked(lambda it: it.take_in(request.deeds))
+            self._allow_holds_after(request.deeds)
             self._ring()
-        else:
-            self._passed_on = max(self._passed_on, request.number)
+            return replies or []
+        self._passed_on = max(self._passed_on, request.number)
         return []
 
     def excusing(self, request: Any, work: Task[T]) -> Task[T]:
         """Carry out a request, whose work on files would look like a rank's."""
 
         def end() -> Task[None]:
-            yield from self._locked(lambda it: it.end_excuse(paths, agreed))
+            yield from self._locked(
+                lambda it: it.end_excuse(paths, agreed) if paths else it.count_listing(False)
+            )
 
         paths = _files_of(request)
         agreed = isinstance(request, (requests.NoteShared, requests.RemoveShared))
         if self._over or not (paths or isinstance(request, _LISTINGS)):
             return (yield from work)
-        yield from self._locked(lambda it: it.excuse(paths))
+        changing = isinstance(request, (requests.MoveIntoPlace, requests.RemoveShared))
+        yield from self._locked(
+            lambda it: it.excuse(paths, changing) if paths else it.count_listing(True)
+        )
         try:
             if paths:
                 yield from self._tell()
@@ -279,17 +303,27 @@ class CopyWatch:
         """Blocks."""
         return bool(self._directory and self._directory.stand_ins.is_one(path))
 
-    def with_joined(self, listed: requests.Listed) -> requests.Listed:
-        if not (joined := self._directory and self._directory.changes.joined):
+    def described(self, listed: requests.Listed) -> requests.Listed:
+        """With what only the watch knows of each file."""
+        if not (directory := self._directory) or not (directory.changes.joined or directory.shared):
             return listed
-        entries = [e._replace(joined=True) if e.source in joined else e for e in listed.entries]
-        return listed._replace(entries=entries)
+        joined, shared = directory.changes.joined, directory.shared
+        entries = (
+            entry._replace(
+                joined=entry.source in joined,
+                outdated=bool(shared and shared.is_outdated(entry.source)),
+            )
+            for entry in listed.entries
+        )
+        return listed._replace(entries=gather(entries))
 
     def end(self, last: bool) -> Task[None]:
         """After the last launch of an MPI that runs here. `last` if nothing else runs either."""
         self.hold(0)
         yield from self._locked(lambda it: it.set_in_use(False))
         yield from self._tell()
+        if self._shared:
+            yield from self._settled()
         if self._hints_unwatched and (yield from self._loop.in_thread(self._hints_were_read)):
             self._send(
                 messages.FileNews(0, [Deed(copies.UNWATCHED, "", self._node.site.node)], True)

@@ -1,0 +1,236 @@
+"""Clear this node's copy of a shared file when a rank on another node clears its own.
+
+A file is *shared* once a node has written it at an offset, or if an earlier job has merged it. To
+*clear* it is to shorten, remove, replace or rename it. In one directory, all ranks would then lose
+the old bytes. Here, nobody could tell those from the new ones at delivery.
+
+Following is safe only while no rank can have written anew. Where that is not sure, the copy stays
+and is *outdated*, which is a clash. Nodes count a file's clearings, so that one which every node
+does by itself is not done twice. All methods but `hold` may block.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container, Sequence
+from contextlib import suppress
+
+from condor_mpi.model import copies
+from condor_mpi.model.copies import HELD, MOST_WATCHED, SURE, UNHELD, Deed
+from condor_mpi.model.recent import Recent
+from condor_mpi.node.ranks.copies.own_changes import FILLED, OwnChanges
+from condor_mpi.node.ranks.copies.stand_ins import StandIns
+from condor_mpi.process import inotify, stopped
+
+# An unlink changes the count of links, which is one of the attributes.
+_OF_THE_NAME = inotify.ATTRIB | inotify.MOVE_SELF
+_LOSES_THE_NAME = inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
+_LATE_EVENT = 0.5
+_ALWAYS = _OF_THE_NAME | inotify.CLOSE_WRITE | inotify.CLOSE_NOWRITE
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.size = -1  # of this node's copy at the last look; -1 if there was none
+        self.cleared = self.cleared_elsewhere = 0  # how often
+        self.writer: int | None = None  # another node that has written since then
+        self.told = False  # that this node has
+        self.at_rest = True  # a write will be an event; the next ones are not, until a close
+        self.as_sent = False  # it is still the merged input
+        self.linked = self.read = False  # so its content may live on without the other parts
+
+
+class SharedFiles:
+    def __init__(self, node: int, changes: OwnChanges, stand_ins: StandIns) -> None:
+        self._node, self._changes, self._stand_ins = node, changes, stand_ins
+        self.notices = inotify.Inotify(changes.root)
+        # Names that this node has had a copy of, and those that it has only heard of.
+        self.files: Recent[str, _Shared] = Recent(MOST_WATCHED, self.notices.forget)
+        self._heard_of: Recent[str, _Shared] = Recent(MOST_WATCHED)
+        self._group, self._only_rank, self._has_older_events = 0, False, False
+        self._events: dict[str, int] = {}
+        self._hold = UNHELD  # how the first rank stood at those events
+        self.deeds: list[Deed] = []  # that the other nodes have yet to hear of
+
+    def is_outdated(self, path: str) -> bool:
+        return bool((one := self.files.get(path)) and one.cleared < one.cleared_elsewhere)
+
+    def is_written(self, path: str) -> bool:
+        """Whether this node's copy has bytes that no other has."""
+        untouched = self._changes.files.get(path) == FILLED and path not in self._changes.restored
+        return not untouched and self._changes.size(path) > 0
+
+    def add_merged(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if path not in self.files and self._changes.size(path) >= 0:
+                if path not in self._changes.files:
+                    self._changes.expect_write(path, FILLED)
+                self.files[path] = one = _Shared()
+                one.as_sent = True
+                self._watch(path)
+
+    def appeared(self, path: str) -> bool:
+        """Returns False if no other node has named this file."""
+        if path in self._heard_of and self._changes.size(path) >= 0:
+            self.files[path] = one = self._heard_of.pop(path)
+            one.cleared = one.cleared_elsewhere
+            self.deeds.append(Deed(copies.HAS_SHARED, path, self._node))
+        if path in self.files and self.files[path].size < 0:
+            self._watch(path)
+        return path in self.files
+
+    def hold(self, group: int, only_rank: bool) -> None:
+        """Name the process group that each event stops, and whether it is the node's only rank."""
+        if group != self._group:
+            self._group, self._only_rank = group, only_rank
+            self.notices.stop_on_events(group)
+            self._has_older_events = self.notices.waiting
+
+    def _watch(self, path: str, at_rest: bool = True) -> None:
+        if self._changes.closely:
+            return
+        one = self.files[path]
+        self.notices.watch(path, _ALWAYS | inotify.MODIFY * at_rest)
+        one.at_rest, one.size = at_rest, max(one.size, self._changes.size(path))
+        if not one.told and self.is_written(path):
+            one.told = True
+            self.deeds.append(Deed(copies.WROTE_SHARED, path, self._node))
+
+    def renew(self, path: str) -> None:
+        """After we have changed the file ourselves."""
+        if one := self.files.get(path):
+            one.size = -1
+            self._watch(path)
+
+    def await_rank(self, in_folders: list[tuple[str, int]]) -> bool:
+        """Before each look. Returns whether the first rank has stopped.
+
+        One call causes several events, some of them `in_folders`. Only then are they all in.
+        """
+        self._events, self._hold = {}, UNHELD
+        too_late, self._has_older_events = self._has_older_events, False
+        self._read_events()
+        if too_late or not self._group:
+            return False
+        lost = (path for path, event in in_folders if event & _LOSES_THE_NAME)
+        watched = [path for path in lost if self.notices.has(path)]
+        while any(path not in self._events for path in watched) and self.notices.wait(_LATE_EVENT):
+            self._read_events()
+        if not self._events or (calls := stopped.last_calls(self._group)) is None:
+            return False
+        self._read_events()
+        is_the_one = self._only_rank or not stopped.CLEARING_CALLS.isdisjoint(calls)
+        self._hold = SURE if is_the_one else HELD
+        return True
+
+    def _read_events(self) -> None:
+        for path, event in self.notices.events():
+            earlier = self._events.get(path, 0)
+            if event == inotify.MODIFY:  # so it is open again
+                earlier &= ~inotify.CLOSE_WRITE
+            self._events[path] = earlier | event
+
+    def look(self, our_own: Container[str], our_reads: bool) -> None:
+        """We are changing `our_own` ourselves. With `our_reads`, a read may be ours too."""
+        for path, target in self._changes.lost:
+            if path.endswith("/"):
+                for inner in [p for p in self.files if p.startswith(path)]:
+                    self._renamed_or_lost(inner, copies.RENAMED, "", UNHELD)
+            elif path in self.files and path not in our_own and self._was_there(path, target):
+                hold = self._hold if self._events.get(path, 0) & _OF_THE_NAME else UNHELD
+                kind = copies.DELETED if target is None else copies.RENAMED
+                self._renamed_or_lost(path, kind, target or "", hold)
+        for path, one in list(self.files.items()):
+            if one.size >= 0 and path not in our_own:
+                self._look_at(path, one, self._events.get(path, 0), our_reads)
+
+    def _was_there(self, path: str, target: str | None) -> bool:
+        """A rename onto a name does not say whether it has replaced a file."""
+        renamed_onto = any(new == path for _, new in self._changes.lost)
+        return self.files[path].size >= 0 or target is not None or not renamed_onto
+
+    def _renamed_or_lost(self, path: str, kind: str, target: str, hold: int) -> None:
+        one = self.files[path]
+        if one.linked and one.writer is not None:
+            kind, target = copies.RENAMED, ""
+        if one.read if kind == copies.DELETED else not target:
+            hold = min(hold, HELD)
+        self._events.pop(path, None)
+        self._cleared(Deed(kind, path, self._node, target=target, hold=hold))
+        self.notices.forget(path)
+        one.size = -1
+
+    def _look_at(self, path: str, one: _Shared, events: int, our_reads: bool) -> None:
+        if not (found := self._changes.lstat(path)):
+            return  # its folder's event will say why
+        one.linked = found.st_nlink > 1
+        was_read = events & inotify.CLOSE_NOWRITE and not our_reads
+        if was_read and one.writer is not None and not one.read:
+            one.read = True
+            self.deeds.append(Deed(copies.READ_STALE, path, self._node, one.writer))
+        written = bool(events & inotify.MODIFY)
+        hold = self._hold if written and one.at_rest else UNHELD
+        # A rank that has written nothing may still be the one that clears the file for all.
+        for_the_others = hold == SURE and self._only_rank and not found.st_size
+        is_shorter = found.st_size < one.size and (written or not one.at_rest)  # or an event comes
+        if is_shorter or (for_the_others and path not in self._stand_ins):
+            self._cleared(Deed(copies.SHORTENED, path, self._node, size=found.st_size, hold=hold))
+            one.size = found.st_size
+        if events or found.st_size > one.size:
+            self._watch(path, bool(events & inotify.CLOSE_WRITE) or (one.at_rest and not written))
+
+    def _cleared(self, deed: Deed) -> None:
+        one = self.files[deed.path]
+        self._begin_anew(one, max(one.cleared + 1, one.cleared_elsewhere))
+        self.deeds.append(deed._replace(clearing=one.cleared))
+
+    def _begin_anew(self, one: _Shared, count: int) -> None:
+        one.cleared, one.writer = count, None
+        one.told = one.as_sent = one.linked = one.read = False
+
+    def agreed(self, path: str) -> None:
+        """The nodes have come to agree on this file in another way, as by a script's copy."""
+        if one := self.files.get(path):
+            self._begin_anew(one, max(one.cleared, one.cleared_elsewhere))
+
+    def _known(self, path: str) -> _Shared:
+        if not (one := self.files.get(path)):
+            one = self._heard_of[path] = self._heard_of.get(path) or _Shared()
+        return one
+
+    def take_in(self, deed: Deed) -> bool:
+        """Returns whether this node must now `follow`."""
+        path, one = deed.path, self._known(deed.path)
+        if not deed.clearing:
+            one.writer = deed.node if deed.kind == copies.WROTE_SHARED else one.writer
+            self.appeared(path)
+            return False
+        one.cleared_elsewhere = max(one.cleared_elsewhere, deed.clearing)
+        if path not in self.files or one.cleared >= deed.clearing:
+            return False
+        is_written = self.is_written(path)
+        if one.size < 0 or (one.as_sent and is_written and deed.kind == copies.SHORTENED):
+            # An input's own truncation may have gone unseen here. It shows at delivery.
+            self._begin_anew(one, deed.clearing)
+            return False
+        if deed.hold == SURE or (deed.hold == HELD and not is_written and not deed.size):
+            return True
+        if deed.kind == copies.RENAMED and is_written:
+            self.deeds.append(Deed(copies.USED_PART, path, deed.node, self._node))
+        return False
+
+    def follow(self, deed: Deed) -> None:
+        path, whole = deed.path, os.path.join(self._changes.root, deed.path)
+        with suppress(OSError):  # then it stays outdated
+            if deed.kind == copies.RENAMED and self.is_written(path):
+                os.makedirs(os.path.dirname(f"{self._changes.root}/{deed.target}"), exist_ok=True)
+                os.replace(whole, os.path.join(self._changes.root, deed.target))
+                self._known(deed.target)
+            elif deed.kind != copies.SHORTENED:
+                self._changes.forget(path)
+                os.unlink(whole)
+            elif not deed.size:
+                self._stand_ins.place(path, empty=True)
+            elif deed.size < self._changes.size(path):
+                os.truncate(whole, deed.size)
+            self._begin_anew(self.files[path], deed.clearing)

@@ -1,0 +1,90 @@
+"""A rank clears a file that ranks on other nodes have written in the same run, without MPI-IO."""
+
+import time
+
+import pytest
+from support import MPIS
+from support.campaigns.differential_draw import RECORD, Op
+from support.jobs.bare import bare_mpirun
+from support.jobs.common import FAST
+from support.sandboxes import contents
+
+PROGRAM = "tests/support/programs/scripted.c"
+
+
+def slabs(name, ranks, records, tag):
+    return [Op(r, "patch", name, "-", r * records, records, tag + r) for r in range(ranks)]
+
+
+def age(path):
+    return time.time() - path.stat().st_mtime
+
+
+def command_for(pool, mpi, ops):
+    gate = pool.shared_dir()
+    (gate / "plan").write_text("".join(" ".join(map(str, op)) + "\n" for op in ops))
+    return [mpi.build(PROGRAM), gate / "plan", gate], gate
+
+
+@pytest.mark.parametrize(("name", "cpus"), [("openmpi4", 2), ("mpich", 2), ("debian-mpich", 1)])
+def test_the_other_nodes_follow_a_nodes_first_rank(pool, job_dir, name, cpus):
+    mpi, ranks, ops = MPIS[name], 3 * cpus, []
+    for path, clear in {
+        "emptied": [Op(0, "write", "emptied")],
+        "emptied-by-all": [Op(rank, "write", "emptied-by-all") for rank in range(ranks)[::-1]],
+        "emptied-on-node-1": [Op(cpus, "write", "emptied-on-node-1")],
+        "shortened": [Op(0, "resize", "shortened", records=2)],
+        "removed": [Op(0, "remove", "removed")],
+        "renamed": [Op(0, "rename", "older/renamed", "renamed")],
+    }.items():
+        ops += [*slabs(path, ranks, 300, 10), *clear, *slabs(path, ranks, 5, 20)]
+    for step, records in enumerate([300, 40, 3]):
+        ops += [
+            *slabs("state.tmp", ranks, records, 30 * step + 1),
+            Op(0, "rename", "state", "state.tmp"),
+        ]
+    ops += [*slabs("scratch", ranks, 5, 1), Op(0, "remove", "scratch")]
+    (command, _), bare = command_for(pool, mpi, ops), pool.workdir()
+    bare_mpirun(pool, bare, mpi, ranks, command)
+    result = pool.submit(job_dir, command, mpi=mpi, cpus=cpus).wait()
+    assert (result.exit_code, "warning" in result.stderr) == (0, False), result.stderr
+    expected, found = contents(bare), contents(job_dir)
+    assert len(expected["state"]) == 3 * ranks * RECORD
+    assert {path: found.get(path) for path in expected} == expected
+    assert found.keys().isdisjoint(["scratch", "state.tmp"])
+
+
+def test_another_ranks_clearing_fails_the_job_and_keeps_the_parts(pool, job_dir):
+    (job_dir / "out").write_text("an earlier result")
+    ops = [*slabs("out", 6, 300, 10), Op(1, "write", "out"), *slabs("out", 6, 5, 20)]
+    result = pool.submit(job_dir, command_for(pool, FAST, ops)[0], mpi=FAST).wait()
+    assert result.exit_code == 125
+    assert "out was written on nodes 0, 1, 2, and cannot be merged: one cleared" in result.stderr
+    assert (job_dir / "out").read_text() == "an earlier result"
+    assert len(list(job_dir.glob(".condor-mpi/**/out"))) == 3
+
+
+def test_a_file_that_was_read_is_not_removed_on_the_other_nodes(pool, job_dir):
+    copy = Op(0, "derive", "copy", "out", records=1)
+    ops = [*slabs("out", 6, 300, 10), copy, Op(0, "remove", "out")]
+    result = pool.submit(job_dir, command_for(pool, FAST, ops)[0], mpi=FAST).wait()
+    assert "warning: node 0" in result.stderr and "read its own copy of out" in result.stderr
+    assert len((job_dir / "out").read_bytes().replace(b"\0", b"")) == 4 * 300 * RECORD
+
+
+def test_parts_from_a_checkpoint_are_cleared_too(pool, job_dir):
+    ops = [*slabs("out", 6, 300, 10), Op(0, "pause", "-", "saved")]
+    command, gate = command_for(pool, FAST, [*ops, Op(0, "write", "out"), *slabs("out", 6, 5, 20)])
+    options = ["--checkpoint", "saved.*", "--checkpoint", "out"]
+    job = pool.submit(job_dir, command, mpi=FAST, options=options)
+    job.wait_until(lambda: len(list(gate.glob("paused.*"))) == 6, what="the pause")
+    job.wait_until(lambda: min(map(age, gate.iterdir())) > 1, what="files that are at rest")
+    job.vacate()
+    job.wait_until(lambda: job.starts > 1, what="the restart")
+    (gate / "go").touch()
+    result = job.wait()
+    first = next(job_dir.glob(".condor-mpi/*/attempt-1.stderr")).read_text()
+    assert "warning" not in first
+    assert (result.exit_code, "continuing from checkpoint" in result.stderr) == (0, True)
+    data = (job_dir / "out").read_bytes()
+    assert (len(data), data.count(0)) == (6 * 5 * RECORD, 0)
