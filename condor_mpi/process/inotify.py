@@ -63,11 +63,11 @@ class Inotify:
         """Whether there are events. It does not block."""
         return any(fcntl.ioctl(self.descriptor, termios.FIONREAD, bytes(4)))
 
-    def wait(self, seconds: float) -> bool:
+    def wait(self, seconds: float) -> None:
         """Blocks until there are events."""
         poll = select.poll()
         poll.register(self.descriptor, select.POLLIN)
-        return bool(poll.poll(1000 * seconds))
+        poll.poll(1000 * seconds)
 
     def events(self) -> Iterator[tuple[str, int]]:
         """Those that are waiting now."""

@@ -7,7 +7,7 @@ from support.simulation import OPTIONS, Job, Scenario, draw
 from support.simulation.faults import Faults
 from support.simulation.scenario import AGAIN, FAULTS
 
-from condor_mpi.model.installation import MPICH, MVAPICH
+from condor_mpi.model.installation import INTEL_MPI, MPICH, MVAPICH
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.stop_deadlines import StopDeadlines
@@ -113,10 +113,11 @@ def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge()
         (MVAPICH, {"status": -signal.SIGSEGV}, {"status": 15, "aborted": True}, 139, 2),
         (MVAPICH, {"status": 0, "finalized": True}, {"status": -signal.SIGSEGV}, 139, 0),
         (MVAPICH, {"status": 0}, {"status": 5, "aborted": True}, 5, 0),
-        (MPICH, {"status": 0}, {"status": -signal.SIGSEGV}, 139, 0),
+        (MPICH, {"status": 3}, {"status": -signal.SIGSEGV}, 3, 2),
+        (INTEL_MPI, {"status": 0}, {"status": -signal.SIGSEGV}, 139, 0),
     ],
 )
-def test_a_rank_of_mvapich_that_crashes_as_its_peer_leaves_is_not_the_first_failure(
+def test_a_rank_that_crashes_as_its_peer_leaves_is_not_the_first_failure(
     order, family, first, second, exit_code, blamed
 ):
     code, said = _two_ranks_end(family, first, second, order)
@@ -124,12 +125,12 @@ def test_a_rank_of_mvapich_that_crashes_as_its_peer_leaves_is_not_the_first_fail
     assert said.startswith(f"rank {blamed} ") and "may have been first" not in said
 
 
-@pytest.mark.parametrize("family", [MVAPICH, MPICH])
-def test_of_two_crashes_under_mvapich_neither_is_said_to_be_the_cause(family):
+@pytest.mark.parametrize("family", [MVAPICH, MPICH, INTEL_MPI])
+def test_of_two_crashes_under_mpich_neither_is_said_to_be_the_cause(family):
     crash = {"status": -signal.SIGSEGV}
     code, said = _two_ranks_end(family, crash, crash, -1)
     assert (code, "rank 0 " in said, "rank 2 " in said) == (139, True, True)
-    assert ("may have been first" in said) == (family == MVAPICH)
+    assert ("may have been first" in said) == (family != INTEL_MPI)
 
 
 def _two_ranks_end(family, first, second, order):

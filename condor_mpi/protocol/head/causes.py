@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.model.installation import MVAPICH, OPEN_MPI
+from condor_mpi.model.installation import MPICH, MVAPICH, OPEN_MPI
 from condor_mpi.model.outcome import FAILED, LOST, Outcome, RankEnd, describe_status
 from condor_mpi.model.values import some
 from condor_mpi.protocol import messages
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from condor_mpi.protocol.head.launch import Plan
 
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
-_EITHER_CRASH = "MVAPICH can crash when a peer dies, so any of these crashes may have been first."
+_EITHER_CRASH = "This MPI can crash when a peer dies, so any of these crashes may have been first."
 _CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
 _SEVERAL_PROGRAMS = (
     "use another build of the MPI (--mpi-prefix). Debian's Open MPI 5.0.7 is known to crash "
@@ -75,10 +75,10 @@ class Causes:
         self._causes.append((_CLEAR if killed else _LAUNCHER_ENDED, outcome))
 
     def _suspicion(self, end: RankEnd) -> int:
-        """An MPI that has lost a peer aborts. Open MPI has a code for it; MVAPICH may crash."""
+        """An MPI that has lost a peer aborts. Open MPI has a code for it; others may crash."""
         family = self._plan.mpi.family if self._plan.mpi else None
         inside = end.initialized and not end.finalized
-        if family == MVAPICH and inside and end.status == -signal.SIGSEGV:
+        if family in (MPICH, MVAPICH) and inside and end.status == -signal.SIGSEGV:
             return _MAYBE_CRASH_OF_MPI
         typical = end.status == _LOST_A_PEER and inside if family == OPEN_MPI else end.aborted
         if typical or end.status in (-signal.SIGABRT, -signal.SIGPIPE):

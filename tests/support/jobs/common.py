@@ -33,8 +33,8 @@ def script(job_dir, text, name="program.sh"):
 
 
 def assert_crash_is_blamed(stderr, mpi, rank, place):
-    """A peer under MVAPICH may crash too, and then nobody can tell who was first."""
-    if mpi.name == "mvapich" and "may have been first" in stderr:
+    """A peer under MPICH or MVAPICH may crash too, and then nobody can tell who was first."""
+    if mpi.name.endswith(("mpich", "mvapich")) and "may have been first" in stderr:
         assert re.search(rf"rank {rank} (on {re.escape(place)} )?was killed by SIGSEGV", stderr)
     else:
         assert f"condor-mpi: rank {rank} on {place} was killed by SIGSEGV." in stderr

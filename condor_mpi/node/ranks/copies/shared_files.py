@@ -113,8 +113,8 @@ class SharedFiles:
         if too_late or not self._group:
             return False
         lost = (path for path, event in in_folders if event & _LOSES_THE_NAME)
-        watched = [path for path in lost if self.notices.has(path)]
-        while any(path not in self._events for path in watched) and self.notices.wait(_LATE_EVENT):
+        if any(self.notices.has(path) and path not in self._events for path in lost):
+            self.notices.wait(_LATE_EVENT)
             self._read_events()
         if not self._events or (calls := stopped.last_calls(self._group)) is None:
             return False
