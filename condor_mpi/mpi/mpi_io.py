@@ -10,7 +10,7 @@ import os
 import posixpath
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 _SITE_HINTS = "/etc/romio-hints"
@@ -49,6 +49,14 @@ def with_settings(environment: Mapping[str, str], cwd: str, folder: str) -> dict
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
         copy.write(hints)
     return {**_PREFER_ROMIO, **_DETECT_FILE_SYSTEM, **environment, "ROMIO_HINTS": path}
+
+
+def hints_were_read(folders: Iterable[str]) -> bool:
+    """For a node whose kernel would not report it."""
+    with suppress(OSError):
+        found = [item.stat() for folder in folders for item in list(os.scandir(folder))]
+        return any(one.st_atime_ns > one.st_mtime_ns for one in found)
+    return False
 
 
 def file_of_shared_pointer(path: str) -> str:

@@ -144,6 +144,7 @@ class WorkerPort:
 
     def go_alone(self) -> None:
         self._transfers.go_alone()
+        self.processes.alone = True
         for ranks in self.processes.launches.values():
             ranks.streams.credit(float("inf"))  # or ranks that print could not save their work
 

@@ -47,6 +47,7 @@ class NodeProcesses:
         self.launches: dict[int, Ranks] = {}
         self.inputs: dict[int, int] = {}  # stdin of the launches that a script has started
         self.paused = False
+        self.alone = False  # the head is lost
         self.checkpoints: CheckpointWatch | None = None  # only with --checkpoint
         self._signalling = self._frozen = False
         self._copies: CopyWatch | None = None  # only where the nodes share no directory
@@ -67,8 +68,8 @@ class NodeProcesses:
         from condor_mpi.node.ranks.copies.watch import CopyWatch
 
         if not self._copies:
-            self._copies = CopyWatch(self._loop, self._commands.node, self._send, self._go_on)
-            self._copies.restored = self._folder.restored
+            given = self._loop, self._commands.node, self._folder, self._send, self._go_on
+            self._copies = CopyWatch(*given, lambda: self.alone)
             if self.checkpoints:
                 self.checkpoints.is_stand_in = self._copies.is_stand_in
         return self._copies

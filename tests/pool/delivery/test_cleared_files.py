@@ -88,3 +88,12 @@ def test_parts_from_a_checkpoint_are_cleared_too(pool, job_dir):
     assert (result.exit_code, "continuing from checkpoint" in result.stderr) == (0, True)
     data = (job_dir / "out").read_bytes()
     assert (len(data), data.count(0)) == (6 * 5 * RECORD, 0)
+
+
+def test_renaming_an_input_that_several_nodes_have_written_fails_the_job(pool, job_dir):
+    (job_dir / "field").write_bytes(b"x" * 100 * RECORD)
+    ops = [*slabs("field", 6, 5, 10), Op(0, "rename", "done", "field")]
+    command, _ = command_for(pool, FAST, ops)
+    result = pool.submit(job_dir, command, mpi=FAST, transfer_input_files="field").wait()
+    assert result.exit_code == 125
+    assert "field was read or renamed on node 0" in result.stderr

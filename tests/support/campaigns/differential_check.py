@@ -18,6 +18,8 @@ RECORDS = ".condor-mpi"
 _WRITES = ("write", "append", "patch", "sneak", "derive", "resize")
 # The stories in which the bytes alone cannot show what the nodes meant.
 _MAY_CLASH = ("overlap", "slabs-and-zeros")
+# And those that clash if their file is an input that no earlier job has merged.
+_CLEAR_AN_INPUT = ("slabs-after-truncate", "slabs-write-slabs", "slabs-remove-slabs")
 
 
 class Item(NamedTuple):
@@ -142,7 +144,7 @@ class Comparison:
         base_is_gone = story.edited and self.fault == "edit" and story.path in self.start
         unmergeable = base_is_gone and self._written_by_several(story, *_WRITES)
         if story.path in self.start and story.path not in self.unseen:
-            unmergeable |= story.kind == "slabs-after-truncate"
+            unmergeable |= story.kind in _CLEAR_AN_INPUT
             # A copy that is no shorter than the input shows no sign of its truncation.
             size = len((self._resolved(self.start, story.path) or Item("")).data)
             unmergeable |= story.kind == "logs" and story.ops[0].records * RECORD >= size

@@ -116,6 +116,25 @@ class Draw:
         while queues := [queue for queue in queues if queue]:
             self._ops.append(die.choice(queues).pop(0))
         self._pause = die.randint(len(self._ops) // 3, len(self._ops))
+        if (own_die := random.Random(f"cleared {seed}")).random() < 0.5:
+            self._add_cleared_file(own_die)
+
+    def _add_cleared_file(self, die):
+        """All ranks write a new file, a node's first rank clears it, and all write it anew."""
+        path, rank = "f9.dat", die.randrange(self.nodes) * self.per_node
+        verb = die.choice(["write", "remove", "rename"])
+        written = f"{path}.new" if verb == "rename" else path
+        clear = Op(rank, verb, path, written if verb == "rename" else "-")
+        first, again = (
+            _all_ranks(die, written, die.choice(_SIZES), self.ranks)["slabs"] for _ in range(2)
+        )
+        ops = [*first, clear, *again, *[clear] * (verb == "rename")]
+        self.stories.append(Story(f"slabs-{verb}-slabs", path, 0, "absent", ops=ops))
+        self.stories[-1].saved = self.fault == "checkpoint"
+        places = sorted(die.randint(0, len(self._ops)) for _ in ops)
+        for place, op in reversed(list(zip(places, ops))):
+            self._ops.insert(place, op)
+        self._pause += sum(place < self._pause for place in places)
 
     def _story(self, number):
         die = self._die

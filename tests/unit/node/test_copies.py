@@ -20,6 +20,7 @@ from condor_mpi.node.ranks.copies.watch import CopyWatch
 from condor_mpi.process import inotify, procfs
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.early_clash import starts_clash
+from condor_mpi.transfer.scan import Folder
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +44,7 @@ def site_in(folder, **facts):
 
 
 def directory_in(folder, uses_mpi_io=True, **facts):
-    directory = Directory(site_in(folder, **facts))
+    directory = Directory(site_in(folder, **facts), Folder(str(folder), 1, (), True))
     directory.set_in_use(True)
     if uses_mpi_io:
         directory.watch_closely()
@@ -133,7 +134,7 @@ def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_hea
     loop, sent, heard, states = Loop(), [], [], []
     with subprocess.Popen(["sleep", "100"], start_new_session=True) as rank:
         try:
-            watch = CopyWatch(loop, node, send, go_on)
+            watch = CopyWatch(loop, node, Folder(node.site.workdir, 1, (), True), send, go_on)
             loop.tasks.start(run())
             turn_until(loop, lambda: heard)
         finally:

@@ -16,6 +16,7 @@ from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, PART, OwnChang
 from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
 from condor_mpi.protocol.requests import FileStart
+from condor_mpi.transfer.scan import Folder
 
 if TYPE_CHECKING:
     from condor_mpi.node.ranks.copies.shared_files import SharedFiles
@@ -24,8 +25,8 @@ _LEAD = bytes(4)  # as at a merge, a file that starts so may have been written a
 
 
 class Directory:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, folder: Folder) -> None:
+        self._site, self._folder = site, folder
         self.changes = OwnChanges(site.workdir, site.ignored.plus(*site.rules.reserved))
         self.stand_ins = StandIns(self.changes)
         self.reads: StaleReads | None = None  # most jobs never need it
@@ -35,24 +36,25 @@ class Directory:
         self._follows_shared = False
         self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
         self._put_off: Recent[str, Deed] = Recent(MOST_WATCHED)
+        self._input_writers: Recent[str, int] = Recent(MOST_WATCHED)  # one other node for each
         self._seen: list[Deed] = []
         self._listings = 0
         self._in_parts: set[str] = set()  # files that a script must not use before its next launch
 
-    def follow_shared(self, merged: Sequence[str], restored: Collection[str]) -> None:
+    def follow_shared(self, merged: Sequence[str]) -> None:
         """Before a launch. `merged` are the inputs that an earlier job has merged."""
         self._look()
         if merged and (shared := self._need_shared()):
             shared.add_merged(merged)
         if not self._follows_shared:
-            self._follows_shared, self.changes.restored = True, restored
-            self._note_made([path for path in restored if path in self.changes.files])
+            self._follows_shared = True
+            self._note_made(sorted(self._folder.restored.intersection(self.changes.files)))
 
     def _need_shared(self) -> SharedFiles | None:
         from condor_mpi.node.ranks.copies.shared_files import SharedFiles
 
         with suppress(OSError):
-            self.shared = self.shared or SharedFiles(self._site.node, self.changes, self.stand_ins)
+            self.shared = self.shared or SharedFiles(self._folder, self.changes, self.stand_ins)
         return self.shared
 
     def _note_made(self, paths: Sequence[str]) -> None:
@@ -60,6 +62,17 @@ class Directory:
             is_known = self.shared and self.shared.appeared(path)
             if not is_known and self._read_start(path, len(_LEAD)) == _LEAD:
                 self._seen.append(Deed(copies.WROTE_SHARED, path, self._site.node))
+
+    def _note_renamed_inputs(self) -> None:
+        for path, target in self.changes.lost:
+            writer = self._input_writers.pop(path, None)
+            is_shared = self.shared and path in self.shared.files
+            if (
+                writer is not None
+                and target is not None
+                and not (is_shared or path in self.excused)
+            ):
+                self._seen.append(Deed(copies.RENAMED_STALE, path, self._site.node, writer))
 
     def _look(self) -> None:
         node, excused, shared = self._site.node, self.excused, self.shared
@@ -75,6 +88,7 @@ class Directory:
             if shared:
                 shared.look(self._changing, bool(excused or self._listings))
             self._note_made(self.changes.made)
+            self._note_renamed_inputs()
         if reads := self.reads:
             for kind, path, writer in reads.look(self._listings > 0):
                 if path not in excused:
@@ -160,6 +174,8 @@ class Directory:
         if kind in (copies.REMOVED, copies.UNLINKED, copies.MOVED):
             self._take_in_removal(deed, follows)
             return
+        if path in self._folder.sent:
+            self._input_writers[path] = deed.node
         if changes.files.get(path) == OWN and kind != copies.WROTE_PART:
             return  # each has a whole file of its own
         if kind == copies.EMPTIED and follows:
@@ -260,6 +276,7 @@ class Directory:
                     self._mark_stale(Deed(copies.WROTE_WHOLE, path, writer))
             if agreed:
                 self._put_off.pop(path, None)
+                self._input_writers.pop(path, None)
                 self.changes.joined.discard(path)
                 self.changes.expect_write(path, FILLED)
             if self.shared and agreed:

@@ -11,7 +11,7 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from condor_mpi.model import copies
@@ -43,7 +43,6 @@ class OwnChanges:
         self.joined: set[str] = set()  # files that another node began, and a rank here wrote into
         # ROMIO's files, which it removes only if it gets that far.
         self.pointers: Recent[str, None] = Recent(MOST_WATCHED)
-        self.restored: Collection[str] = ()  # from a checkpoint, and so perhaps this node's part
         # By the latest look. A lost name has its new one: "" if unknown, None if there is none.
         self.made: list[str] = []
         self.lost: list[tuple[str, str | None]] = []

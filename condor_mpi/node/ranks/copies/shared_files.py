@@ -17,10 +17,13 @@ from contextlib import suppress
 
 from condor_mpi.model import copies
 from condor_mpi.model.copies import HELD, MOST_WATCHED, SURE, UNHELD, Deed
+from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.recent import Recent
 from condor_mpi.node.ranks.copies.own_changes import FILLED, OwnChanges
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
 from condor_mpi.process import inotify, stopped
+from condor_mpi.transfer import truncation
+from condor_mpi.transfer.scan import Folder
 
 # An unlink changes the count of links, which is one of the attributes.
 _OF_THE_NAME = inotify.ATTRIB | inotify.MOVE_SELF
@@ -36,13 +39,14 @@ class _Shared:
         self.writer: int | None = None  # another node that has written since then
         self.told = False  # that this node has
         self.at_rest = True  # a write will be an event; the next ones are not, until a close
-        self.as_sent = False  # it is still the merged input
+        self.as_sent = False  # it is still the input, into which ranks may have written
         self.linked = self.read = False  # so its content may live on without the other parts
 
 
 class SharedFiles:
-    def __init__(self, node: int, changes: OwnChanges, stand_ins: StandIns) -> None:
-        self._node, self._changes, self._stand_ins = node, changes, stand_ins
+    def __init__(self, folder: Folder, changes: OwnChanges, stand_ins: StandIns) -> None:
+        self._folder, self._node = folder, folder.node
+        self._changes, self._stand_ins = changes, stand_ins
         self.notices = inotify.Inotify(changes.root)
         # Names that this node has had a copy of, and those that it has only heard of.
         self.files: Recent[str, _Shared] = Recent(MOST_WATCHED, self.notices.forget)
@@ -52,21 +56,26 @@ class SharedFiles:
         self._hold = UNHELD  # how the first rank stood at those events
         self.deeds: list[Deed] = []  # that the other nodes have yet to hear of
 
-    def is_outdated(self, path: str) -> bool:
-        return bool((one := self.files.get(path)) and one.cleared < one.cleared_elsewhere)
+    def described(self, entry: Entry) -> Entry:
+        """An input's size and inode may be as before, although it was cleared."""
+        if not (one := self.files.get(entry.source)):
+            return entry
+        truncated = entry.truncated or bool(entry.base and one.cleared)
+        return entry._replace(truncated=truncated, outdated=one.cleared < one.cleared_elsewhere)
 
     def is_written(self, path: str) -> bool:
         """Whether this node's copy has bytes that no other has."""
-        untouched = self._changes.files.get(path) == FILLED and path not in self._changes.restored
+        untouched = self._changes.files.get(path) == FILLED and path not in self._folder.restored
         return not untouched and self._changes.size(path) > 0
 
     def add_merged(self, paths: Sequence[str]) -> None:
         for path in paths:
-            if path not in self.files and self._changes.size(path) >= 0:
+            sent, found = self._folder.sent.get(path), self._changes.lstat(path)
+            if path not in self.files and sent and found:
                 if path not in self._changes.files:
                     self._changes.expect_write(path, FILLED)
                 self.files[path] = one = _Shared()
-                one.as_sent = True
+                one.as_sent = found.st_ino == sent.inode
                 self._watch(path)
 
     def appeared(self, path: str) -> bool:
@@ -209,15 +218,23 @@ class SharedFiles:
         if path not in self.files or one.cleared >= deed.clearing:
             return False
         is_written = self.is_written(path)
-        if one.size < 0 or (one.as_sent and is_written and deed.kind == copies.SHORTENED):
-            # An input's own truncation may have gone unseen here. It shows at delivery.
+        if one.size < 0 or (deed.kind == copies.SHORTENED and self._was_truncated_unseen(path)):
             self._begin_anew(one, deed.clearing)
             return False
-        if deed.hold == SURE or (deed.hold == HELD and not is_written and not deed.size):
-            return True
-        if deed.kind == copies.RENAMED and is_written:
+        # An input's parts can be merged only under its own name.
+        if deed.kind == copies.RENAMED and is_written and (one.as_sent or deed.hold != SURE):
             self.deeds.append(Deed(copies.USED_PART, path, deed.node, self._node))
-        return False
+            return False
+        return deed.hold == SURE or (deed.hold == HELD and not is_written and not deed.size)
+
+    def _was_truncated_unseen(self, path: str) -> bool:
+        """A rank here may have emptied an input and written it to its old length, between looks."""
+        if not (self.files[path].as_sent and path in self._folder.marked and self.is_written(path)):
+            return False
+        self.notices.forget(path)
+        has_mark = truncation.has_mark(os.path.join(self._changes.root, path))
+        self._watch(path, self.files[path].at_rest)
+        return not has_mark
 
     def follow(self, deed: Deed) -> None:
         path, whole = deed.path, os.path.join(self._changes.root, deed.path)

@@ -1,20 +1,9 @@
-"""Tell the head what the ranks do to this node's files, and hold them until the others know.
-
-A rank can write a file, pass a barrier and have another node read it, all before we have heard of
-the write. So once the job uses MPI-IO, the kernel stops the node's first rank at each event, and we
-continue it when every node has taken the news in. No collective call can end without that rank.
-The time for these holds is limited.
-
-Any other job is held for its first few events. That lets the nodes learn in time which files they
-share, and make the folders that MPI_File_open will need. After that it is held only for its
-`SharedFiles`, but with no limit: a shared file system would make it wait for those too.
-"""
+"""Tell the head what the ranks do to this node's files, and hold them until the others know."""
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Callable, TypeVar
@@ -26,16 +15,17 @@ from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.copies.directory import Directory
+from condor_mpi.node.ranks.copies.holds import LOOK_AGAIN, SHARE, Holds
 from condor_mpi.process import inotify, procfs
 from condor_mpi.process.children import Command
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.tasks import NEVER, Task
+from condor_mpi.transfer.scan import Folder
 
 T = TypeVar("T")
 _LONGEST_WAIT = 10.0
-_ALL_HOLDS, _SHARE = 10.0, 0.05  # they may take so many seconds, and this share of the job's time
-_FIRST_FEW = 200  # holds in a job without MPI-IO, and as many again when a shared file is cleared
-_LOOK_AGAIN, _LATE_LOOKS, _SHORTEST_REST, _LONGEST_REST = 0.5, 10, 0.02, 5.0
+_LATE_LOOKS, _SHORTEST_REST, _LONGEST_REST = 10, 0.02, 5.0
+_FATAL = {copies.RENAMED_STALE: copies.USED_PART}
 _LISTINGS = (requests.ListToShare, requests.ListCheckpoint, requests.ListFiles)
 
 
@@ -49,20 +39,19 @@ class CopyWatch:
         self,
         loop: Loop,
         node: Preparation,
+        folder: Folder,
         send: Callable[[object], None],
         go_on: Callable[[int, Callable[[], bool]], Task[None]],
+        is_alone: Callable[[], bool] = lambda: False,
     ) -> None:
         self._loop, self._node, self._send, self._go_on = loop, node, send, go_on
-        self._lock = threading.Lock()
+        self._folder, self._alone, self._lock = folder, is_alone, threading.Lock()
         self._directory: Directory | None = None
-        self.restored: Collection[str] = ()  # files from a checkpoint
         self._hints: inotify.Inotify | None = None
-        self._ready = self._rung = self._mpi_io = self._holding = self._over = False
+        self._ready = self._rung = self._mpi_io = self._over = False
         self._routed = self._linked = self._fell_behind = False
-        self._group, self._only_rank, self._last_hold = 0, False, _FIRST_FEW
+        self._holds = Holds(loop)
         self._told = self._passed_on = 0  # how many of our messages
-        self._held_for = self._continued_at = 0.0
-        self._continued_after = 0  # how many bytes of events
         loop.tasks.start(self._run())
 
     def _locked(self, work: Callable[[Directory], T]) -> Task[T | None]:
@@ -71,7 +60,7 @@ class CopyWatch:
                 if not self._ready:
                     self._ready = True
                     with suppress(OSError):
-                        self._directory = Directory(self._node.site)
+                        self._directory = Directory(self._node.site, self._folder)
                     self._loop.post(self._ring)
                 try:
                     return work(self._directory) if self._directory is not None else None
@@ -109,7 +98,7 @@ class CopyWatch:
                 with suppress(OSError):
                     self._hints = inotify.Inotify("/")
             if routed:
-                directory.follow_shared(start.merged, self.restored)
+                directory.follow_shared(start.merged)
 
         yield from self._locked(begin)
         self._over, self._routed = False, self._routed or routed
@@ -133,23 +122,17 @@ class CopyWatch:
 
     def hold(self, group: int, only_rank: bool = False) -> None:
         """Name the process group that is stopped at each event, or 0 for none."""
-        before, self._group, self._only_rank = self._group, group, only_rank
-        self._set_holding()
+        before, self._holds.group, self._holds.only_rank = self._holds.group, group, only_rank
+        self._arrange_holds()
         if before not in (0, group):
             self._loop.tasks.start(self._go_on(before, lambda: True))
         self._ring()
 
-    def _set_holding(self) -> None:
-        if not (self._directory and self._hints):
-            return
-        changes = self._directory.changes
-        closely = changes.closely
-        may_hold = self._has_time_for_holds() and (closely or changes.busy_looks < self._last_hold)
-        self._holding = bool(self._group) and may_hold
-        self._hints.stop_on_events(0 if closely else self._group)
-        changes.notices.stop_on_events(self._group if self._holding else 0)
-        if shared := self._directory.shared:
-            shared.hold(0 if closely else self._group, self._only_rank)
+    def _arrange_holds(self, news: Iterable[Deed] = ()) -> None:
+        if self._directory and self._hints:
+            if any(deed.clearing for deed in news):  # that file may soon be made again
+                self._holds.allow_more(self._directory)
+            self._holds.arrange(self._directory, self._hints)
 
     def _run(self) -> Task[None]:
         tasks, looks = self._loop.tasks, 0
@@ -158,55 +141,43 @@ class CopyWatch:
             # A shared file that is open may be shortened with no event.
             unsure = (reads and reads.opened) if self._mpi_io else (self._shared and not self._over)
             again = looks > 0 or unsure
-            rung = yield from tasks.until(lambda: self._rung, _LOOK_AGAIN if again else NEVER)
-            began, self._rung, holding = self._loop.now(), False, self._holding
-            held = (yield from self._tell()) or holding or bool(self._shared and self._group)
+            rung = yield from tasks.until(lambda: self._rung, LOOK_AGAIN if again else NEVER)
+            began, self._rung, holding = self._loop.now(), False, self._holds.at_any_change
+            held = (yield from self._tell()) or holding or bool(self._shared and self._holds.group)
             if held or self._mpi_io:
                 yield from self._settled()
-                self._held_for += self._loop.now() - began if holding and rung else 0
-                self._set_holding()
+                self._holds.seconds += self._loop.now() - began if holding and rung else 0
+                self._arrange_holds()
             # The kernel sends its signal after the event, and so perhaps after we have answered.
             looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
             # To a running rank, the signal could come just after its next event, and end that hold.
-            is_held = partial(procfs.is_stopping, self._group)
+            is_held = partial(procfs.is_stopping, self._holds.group)
             stands = looks > 0 and (yield from self._loop.in_thread(is_held))
             if stands or looks == 1:
-                yield from self._go_on(self._group, self._is_due)
-            if not (self._holding or (stands and self._shared)):
+                yield from self._go_on(self._holds.group, self._is_due)
+            if not (self._holds.at_any_change or (stands and self._shared)):
                 keeping_up = self._mpi_io and not self._fell_behind
                 yield from self._rest(0 if keeping_up else self._loop.now() - began)
             for notices in self._notices():
                 self._loop.watch(notices.descriptor, self._ring)
 
     def _is_due(self) -> bool:
-        """A signal that comes too early, or for no reason, may end the next event's hold."""
-        directory, now = self._directory, self._loop.now()
-        if not (directory and self._hints and (self._holding or self._shared)):
+        if not (self._directory and self._holds.need_care):
             return True
-        changes = directory.changes.notices if self._holding else None
-        notices = list(filter(None, (self._hints, changes, self._shared)))
-        if (
-            any(one.waiting for one in notices)
-            or self._lock.locked()
-            or directory.has_news
-            or self._passed_on < self._told
-        ):
+        unheard = self._directory.has_news or self._passed_on < self._told
+        if unheard or self._lock.locked() or self._holds.events_wait:
             self._ring()
             return False
-        taken = sum(one.taken for one in notices)
-        if taken == self._continued_after and now < self._continued_at + _LOOK_AGAIN:
-            return False
-        self._continued_after, self._continued_at = taken, now
-        return True
+        return self._holds.may_continue()
 
     def _rest(self, worked: float) -> Task[None]:
         """However many files a job makes, we take only a small share of a CPU.
 
         An event that stops a rank ends the rest.
         """
-        for notices in filter(None, (self._hints, self._shared if self._group else None)):
+        for notices in filter(None, (self._hints, self._shared if self._holds.group else None)):
             self._loop.watch(notices.descriptor, self._ring)
-        seconds = min(max(worked / _SHARE, _SHORTEST_REST), _LONGEST_REST)
+        seconds = min(max(worked / SHARE, _SHORTEST_REST), _LONGEST_REST)
         rung, self._rung = self._rung, False  # our own news comes back to us, and rings
         yield from self._loop.tasks.until(lambda: self._rung, seconds)
         self._rung = self._rung or rung
@@ -218,37 +189,32 @@ class CopyWatch:
         deeds = (yield from self._locked(Directory.news)) or []
         first_use, self._mpi_io = hints_read and not self._mpi_io, self._mpi_io or hints_read
         is_close = self._directory and self._directory.changes.closely
-        if is_close and not self._holding:  # another node may have written since, and must keep it
+        if is_close and not self._holds.at_any_change:
+            # Another node may have written since, and must keep that.
             deeds = [d._replace(kind=copies.CLEARING.get(d.kind, d.kind)) for d in deeds]
+        # Before MPI_Init, a rank's script may mean only its own copy.
+        if self._holds.group and not self._mpi_io:
+            deeds = [d._replace(kind=_FATAL.get(d.kind, d.kind)) for d in deeds]
         if not (self._mpi_io or self._linked):
             deeds = [deed for deed in deeds if deed.kind not in copies.OF_FOLDERS]
         if not self._fell_behind and self._is_behind():
             self._fell_behind = True
             deeds.append(Deed(copies.FELL_BEHIND, "", self._node.site.node))
-        self._allow_holds_after(deeds)
+        self._arrange_holds(deeds)
         if not self._over and (deeds or first_use):
             self._told += 1
             self._send(messages.FileNews(self._told, deeds, self._mpi_io))
         return hints_read
 
-    def _allow_holds_after(self, deeds: Iterable[Deed]) -> None:
-        """A shared file that has been cleared may soon be made again."""
-        if self._directory and any(deed.clearing for deed in deeds):
-            self._last_hold = self._directory.changes.busy_looks + _FIRST_FEW
-        self._set_holding()
-
     def _is_behind(self) -> bool:
         if not (self._directory and self._directory.changes.closely):
             return False
-        return self._directory.missed or not self._has_time_for_holds()
-
-    def _has_time_for_holds(self) -> bool:
-        return self._held_for < _ALL_HOLDS + _SHARE * self._loop.now()
+        return self._directory.missed or not self._holds.have_time
 
     def _settled(self) -> Task[None]:
         """Wait until the other nodes know what we have told."""
-        told = self._told
-        if not (yield from self._loop.tasks.until(lambda: self._passed_on >= told, _LONGEST_WAIT)):
+        told, until = self._told, self._loop.tasks.until
+        if not (yield from until(lambda: self._passed_on >= told or self._alone(), _LONGEST_WAIT)):
             self._passed_on = told
 
     def perform(self, request: Any) -> Task[object]:
@@ -259,14 +225,14 @@ class CopyWatch:
         if isinstance(request, requests.WatchMpiIo):
             self._mpi_io = True
             made = yield from self._locked(Directory.watch_closely)
-            self._set_holding()
+            self._arrange_holds()
             self._ring()
             if made is None or self._hints_unwatched:
                 return [Deed(copies.UNWATCHED, "", self._node.site.node)]
             return made
         if isinstance(request, requests.TakeInChanges):
             replies = yield from self._locked(lambda it: it.take_in(request.deeds))
-            self._allow_holds_after(request.deeds)
+            self._arrange_holds(request.deeds)
             self._ring()
             return replies or []
         self._passed_on = max(self._passed_on, request.number)
@@ -308,13 +274,8 @@ class CopyWatch:
         if not (directory := self._directory) or not (directory.changes.joined or directory.shared):
             return listed
         joined, shared = directory.changes.joined, directory.shared
-        entries = (
-            entry._replace(
-                joined=entry.source in joined,
-                outdated=bool(shared and shared.is_outdated(entry.source)),
-            )
-            for entry in listed.entries
-        )
+        entries = map(shared.described, listed.entries) if shared else iter(listed.entries)
+        entries = (e._replace(joined=True) if e.source in joined else e for e in entries)
         return listed._replace(entries=gather(entries))
 
     def end(self, last: bool) -> Task[None]:
@@ -324,7 +285,10 @@ class CopyWatch:
         yield from self._tell()
         if self._shared:
             yield from self._settled()
-        if self._hints_unwatched and (yield from self._loop.in_thread(self._hints_were_read)):
+        were_read = self._loop.in_thread(
+            lambda: mpi_io.hints_were_read(self._node.scratch.hints_folders())
+        )
+        if self._hints_unwatched and (yield from were_read):
             self._send(
                 messages.FileNews(0, [Deed(copies.UNWATCHED, "", self._node.site.node)], True)
             )
@@ -335,13 +299,6 @@ class CopyWatch:
     def _forget_all(self, _: Directory) -> None:
         for notices in self._notices():
             notices.forget_all()
-
-    def _hints_were_read(self) -> bool:
-        with suppress(OSError):
-            folders = self._node.scratch.hints_folders()
-            found = [item.stat() for folder in folders for item in list(os.scandir(folder))]
-            return any(one.st_atime_ns > one.st_mtime_ns for one in found)
-        return False
 
 
 def _files_of(request: Any) -> list[str]:

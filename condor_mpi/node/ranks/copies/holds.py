@@ -1,0 +1,69 @@
+"""Which events stop the node's first rank, and when it may go on.
+
+A rank can write a file, pass a barrier and have another node read it, all before we have heard of
+the write. So once the job uses MPI-IO, the kernel stops the node's first rank at each event, and we
+continue it when every node has taken the news in. No collective call can end without that rank.
+The time for these *holds* is limited.
+
+Any other job is held for its first few events. That lets the nodes learn in time which files they
+share, and make the folders that MPI_File_open will need. After that it is held only for its
+`SharedFiles`, but with no limit: a shared file system would make it wait for those too.
+"""
+
+from __future__ import annotations
+
+from condor_mpi.node.ranks.copies.directory import Directory
+from condor_mpi.process.inotify import Inotify
+from condor_mpi.protocol.tasks import Clock
+
+_SECONDS, SHARE = 10.0, 0.05  # all holds may take so long, and this share of the job's time
+_FIRST_FEW = 200
+LOOK_AGAIN = 0.5
+
+
+class Holds:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.group, self.only_rank = 0, False  # the first rank's process group, or 0
+        self.at_any_change = False
+        self.seconds = 0.0  # that those holds have taken
+        self._last = _FIRST_FEW
+        self._stopping: list[Inotify] = []
+        self._continued_at, self._continued_after = 0.0, 0  # the time, and the bytes of events
+
+    @property
+    def have_time(self) -> bool:
+        return self.seconds < _SECONDS + SHARE * self._clock.now()
+
+    def allow_more(self, directory: Directory) -> None:
+        self._last = directory.changes.busy_looks + _FIRST_FEW
+
+    def arrange(self, directory: Directory, hints: Inotify) -> None:
+        changes, shared = directory.changes, directory.shared
+        allowed = self.have_time and (changes.closely or changes.busy_looks < self._last)
+        self.at_any_change = bool(self.group) and allowed
+        changes.notices.stop_on_events(self.group if self.at_any_change else 0)
+        before_mpi_io = 0 if changes.closely else self.group
+        hints.stop_on_events(before_mpi_io)
+        self._stopping = [changes.notices] * self.at_any_change
+        if shared:
+            shared.hold(before_mpi_io, self.only_rank)
+            self._stopping.append(shared.notices)
+        self._stopping += [hints] * bool(self._stopping)
+
+    @property
+    def need_care(self) -> bool:
+        """A SIGCONT that comes too early, or for no reason, may end the next event's hold."""
+        return bool(self._stopping)
+
+    @property
+    def events_wait(self) -> bool:
+        return any(notices.waiting for notices in self._stopping)
+
+    def may_continue(self) -> bool:
+        """Not twice for the same events, unless the kernel's signal may have come late."""
+        taken, now = sum(notices.taken for notices in self._stopping), self._clock.now()
+        if taken == self._continued_after and now < self._continued_at + LOOK_AGAIN:
+            return False
+        self._continued_after, self._continued_at = taken, now
+        return True
