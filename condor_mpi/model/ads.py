@@ -15,7 +15,9 @@ class Ad:
     def text(self, name: str) -> str | None:
         """The value of a string attribute. In these files only a quote is escaped."""
         value = self._values.get(name.lower(), "")
-        return value[1:-1].replace('\\"', '"') if re.fullmatch('".*"', value) else None
+        return (
+            value[1:-1].replace('\\"', '"') if value[1:] and value[0] == value[-1] == '"' else None
+        )
 
     def number(self, name: str) -> float | None:
         value = self._values.get(name.lower(), "")
@@ -46,7 +48,7 @@ def split_words(text: str) -> list[str]:
 def split_remaps(text: str) -> list[tuple[str, str]]:
     """The pairs of `transfer_output_remaps`, where a backslash protects `;` and `=`."""
     pairs = []
-    for rule in re.split(r"(?<!\\);", text):
+    for rule in re.split(r"(?<!\\);", text) if text else ():
         sides = [re.sub(r"\\([;=])", r"\1", s.strip()) for s in re.split(r"(?<!\\)=", rule)]
         if len(sides) > 1 and sides[0] and sides[1]:
             pairs.append((sides[0], "=".join(sides[1:])))

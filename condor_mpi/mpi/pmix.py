@@ -17,7 +17,8 @@ _SPAWN = (b"\0\0\0\1\x09", b"\2\x09")
 # These are only as PMIx 4 and later write them.
 _CONNECT, _FENCE, _LOOKUP, _SUCCESS = b"\2\x0a", b"\2\3", b"\2\7", b"\2\0"
 _WAIT, _NO_MEANING = b"pmix.wait\0", b"pmix.none\0"  # its value is not looked at
-_ABORT = re.compile(b"(?s)\0\0\0\1\1\0\0\0\1...(.)|\2\1\2([\x80-\xff]{0,4}[\0-\x7f])")
+_ABORT_STARTS = (b"\0\0\0\1\1", b"\2\1\2")
+_ABORT = b"(?s)\0\0\0\1\1\0\0\0\1...(.)|\2\1\2([\x80-\xff]{0,4}[\0-\x7f])"
 
 
 class Conversation:
@@ -48,7 +49,7 @@ class Conversation:
     def _read(self, body: bytes) -> None:
         if body in _FINALIZE:
             self.finalized = True
-        elif abort := _ABORT.match(body):
+        elif body.startswith(_ABORT_STARTS) and (abort := re.match(_ABORT, body)):
             self.abort_code = abort[1][0] if abort[1] else _flexible(abort[2]) & 0xFF
 
 

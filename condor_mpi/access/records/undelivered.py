@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from condor_mpi.access.follow.record import Attempt, Record, read_from
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry, OutputRules, decode_manifest
-from condor_mpi.model.files.naming import assign_names, parents
-from condor_mpi.model.files.paths import RECORDS, RecordPaths
+from condor_mpi.model.files.naming import assign_names
+from condor_mpi.model.files.paths import RECORDS, RecordPaths, parents
 from condor_mpi.model.values import some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import staging

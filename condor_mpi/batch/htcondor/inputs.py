@@ -39,7 +39,7 @@ def _decoded(word: str) -> str:
 
 
 def companion(job: ads.Ad) -> str:
-    return _decoded(job.text(COMPANION) or "")
+    return _decoded(inbox) if (inbox := job.text(COMPANION)) else ""
 
 
 def origins(job: ads.Ad) -> list[tuple[str, str]]:

@@ -19,7 +19,7 @@ from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules
-from condor_mpi.model.files.naming import parents
+from condor_mpi.model.files.paths import parents
 from condor_mpi.transfer.whole_files import closing
 
 STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}

@@ -6,7 +6,6 @@ Where they could share a name with a result, they are moved away, and not left o
 from __future__ import annotations
 
 import os
-import re
 import stat
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -15,10 +14,12 @@ from condor_mpi.model import ads
 from condor_mpi.model.files.paths import NODE_FOLDER, SPOOL_FOLDER
 from condor_mpi.process import procfs
 
-_HTCONDORS_NAME = re.compile(
-    r"\.condor_[^/]*|_condor_(stdout|stderr|mpi)|\.docker_[^/]*|\.(job|machine|update|execution_overlay)\.ad(\.tmp)?"
-    r"|\.chirp\.config|\.starter\.log(\.old)?|condor_exec\.exe"
-)
+_HTCONDORS_PREFIXES = (".condor_", ".docker_")
+_ADS = (".job.ad", ".machine.ad", ".update.ad", ".execution_overlay.ad")
+_HTCONDORS_NAMES = {
+    *_ADS, *(f"{name}.tmp" for name in _ADS), "_condor_stdout", "_condor_stderr", "_condor_mpi",
+    ".chirp.config", ".starter.log", ".starter.log.old", "condor_exec.exe",
+}  # fmt: skip
 _CREDENTIALS = ("X509_USER_PROXY", "KRB5CCNAME", "BEARER_TOKEN_FILE")
 _CACHES = ("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR", "SINGULARITY_CACHEDIR", "SINGULARITY_TMPDIR")
 _CACHES_OF_A_HOME = (".cache", ".apptainer", ".singularity")
@@ -60,7 +61,8 @@ class Sandbox:
         return name if folder == self._root else ""
 
     def is_htcondors(self, path: str) -> bool:
-        return path in self.brought or bool(_HTCONDORS_NAME.fullmatch(path))
+        by_prefix = path.startswith(_HTCONDORS_PREFIXES) and "/" not in path
+        return by_prefix or path in _HTCONDORS_NAMES or path in self.brought
 
     def cache_variables(self) -> dict[str, str]:
         """HTCondor points these at the sandbox, where Apptainer would fill `cache/`."""

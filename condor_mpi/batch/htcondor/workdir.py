@@ -13,8 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from condor_mpi.batch.htcondor.sandbox import Sandbox
-from condor_mpi.model.files.naming import parents
-from condor_mpi.model.files.paths import WORKDIR
+from condor_mpi.model.files.paths import WORKDIR, parents
 
 _WORKING_DIRECTORIES = ("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD")
 

@@ -15,7 +15,7 @@ from operator import attrgetter
 
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
-from condor_mpi.model.files.paths import RECORDS, RecordPaths
+from condor_mpi.model.files.paths import RECORDS, RecordPaths, parents
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
 
@@ -52,11 +52,6 @@ def _shortened(name: str, suffix: str = "") -> str:
     if len(raw) + len(suffix) <= _LONGEST_NAME:
         return name + suffix
     return f"{os.fsdecode(raw[: _LONGEST_NAME - len(suffix) - 13])}~{_fingerprint(raw)}{suffix}"
-
-
-def parents(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0].rstrip("/"):
-        yield path
 
 
 def delivered_name(name: str, remaps: Mapping[str, str]) -> str:

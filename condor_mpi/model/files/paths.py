@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from condor_mpi.model.tuples import NamedTuple
 
 RECORDS = ".condor-mpi"
@@ -95,3 +97,8 @@ def kept_path(copy: str, source: str) -> str:
     """Where a kept copy holds the file that was at `source` on the node."""
     inside = "/".join("%2E%2E" if name == ".." else name for name in source.split("/"))
     return f"{copy}/files/{inside}"
+
+
+def parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0].rstrip("/"):
+        yield path

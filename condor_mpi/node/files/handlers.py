@@ -13,7 +13,6 @@ from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import Entry
-from condor_mpi.model.files.naming import delivered_name
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
@@ -53,6 +52,8 @@ class FileHandlers:
 
     def _is_protected(self, path: str) -> bool:
         """Whether a read-only input is the second name of a file in an earlier checkpoint."""
+        from condor_mpi.model.files.naming import delivered_name
+
         with suppress(OSError):
             if globs.matches(path, self._options.checkpoint):
                 name = delivered_name(path, dict(self._site.rules.remaps))

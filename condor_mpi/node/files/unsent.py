@@ -8,8 +8,7 @@ from contextlib import suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp.client import Chirp
-from condor_mpi.model.files.naming import parents
-from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.files.paths import RECORDS, parents
 from condor_mpi.process import threads
 
 

@@ -15,9 +15,9 @@ from condor_mpi.model.commands import SHELLS
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.program import start_of, which
 
-_INTERPRETER = re.compile(r"(python|pypy)[\d.]*[dmt]?")
-_IGNORES_HOOK = re.compile(r"-[bBdiOPqsuvx]*[EIS]")
-_MENTION = re.compile(rb"python|mpi4py|\.py\b")
+_INTERPRETER = r"(python|pypy)[\d.]*[dmt]?"
+_IGNORES_HOOK = r"-[bBdiOPqsuvx]*[EIS]"
+_MENTION = rb"python|mpi4py|\.py\b"
 _WRITING = threading.Lock()  # the ranks' commands are worked out side by side
 
 # Any Python that a rank starts will run this, however old.
@@ -118,17 +118,21 @@ def _leads_to_python(argv: Sequence[str], cwd: str, search: str) -> bool:
     after_shell = for_shell = False  # the second while its script may be the next word
     for at, word in enumerate(argv):
         name, path = os.path.basename(word), os.path.join(cwd, word)
-        if _INTERPRETER.fullmatch(name) and not os.path.isdir(path):
+        if name.startswith("py") and re.fullmatch(_INTERPRETER, name) and not os.path.isdir(path):
             flags = takewhile(lambda flag: flag.startswith("-"), argv[at + 1 :])
-            return not any(map(_IGNORES_HOOK.match, flags))
+            return not any(re.match(_IGNORES_HOOK, flag) for flag in flags)
         if "/" not in word and not os.path.isfile(path):
             path = which(word, search) or path
-        if after_shell and not os.path.exists(path) and _MENTION.search(os.fsencode(word)):
+        if after_shell and not os.path.exists(path) and re.search(_MENTION, os.fsencode(word)):
             return True  # as in `sh -c 'python3 solve.py'`
         # Data files stay unread, as a read of one that another node has changed may end the job.
         is_script = for_shell or name.endswith((".py", ".sh"))
         is_script = is_script or (os.access(path, os.X_OK) and start_of(path, 2) == b"#!")
-        if is_script and b"\0" not in (text := start_of(path, 1 << 16)) and _MENTION.search(text):
+        if (
+            is_script
+            and b"\0" not in (text := start_of(path, 1 << 16))
+            and re.search(_MENTION, text)
+        ):
             return True
         after_shell |= name in SHELLS
         for_shell = name in SHELLS or (for_shell and word.startswith(("-", "+", "pipefail")))

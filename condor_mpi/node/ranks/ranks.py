@@ -160,7 +160,7 @@ class Ranks:
         try:
             command = yield from loop.in_thread(work_out)
             if self._copies and start.route_mpi_io:
-                yield from self._copies.note_rank(command, [number] == self._start.ranks[:1])
+                self._copies.note_rank(command)
             if self.closed:
                 rank.proxy.close()
                 return

@@ -20,7 +20,7 @@ from condor_mpi.protocol.tasks import Task, never
 LONGEST_LINE = 4 << 20
 _TAIL = 2000
 _PROMPT_AFTER = 0.2
-_HARMLESS = re.compile(rb"(?m)^.*(Warning: setpgid\(|\[Warn\] Epoll ).*\n")
+_HARMLESS = rb"(?m)^.*(Warning: setpgid\(|\[Warn\] Epoll ).*\n"
 
 
 def _terminal() -> tuple[int, int]:
@@ -105,8 +105,8 @@ class Streams:
             self._emit(source, bytes(line))
 
     def _emit(self, source: Source, data: bytes) -> None:
-        if source.rank == LAUNCHER:
-            data = _HARMLESS.sub(b"", data)
+        if source.rank == LAUNCHER and data:
+            data = re.sub(_HARMLESS, b"", data)
         if data:
             self._send(Output(self._launch, source.rank, source.stream, data))
             self.credit(-len(data))

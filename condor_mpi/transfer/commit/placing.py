@@ -16,8 +16,7 @@ from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.naming import parents
-from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.files.paths import RecordPaths, parents
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files

@@ -11,8 +11,8 @@ from functools import cache
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.naming import parents, staged_in_record
-from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.files.naming import staged_in_record
+from condor_mpi.model.files.paths import RecordPaths, parents
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit.survey import View
 

@@ -11,7 +11,8 @@ from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.naming import folders_of, parents
+from condor_mpi.model.files.naming import folders_of
+from condor_mpi.model.files.paths import parents
 from condor_mpi.transfer import whole_files
 
 _MOST_LINKS = 40

@@ -17,7 +17,8 @@ from condor_mpi.model.files.manifest import (
     decode_manifest,
     encode_manifest,
 )
-from condor_mpi.model.files.naming import assign_names, carriable, parents
+from condor_mpi.model.files.naming import assign_names, carriable
+from condor_mpi.model.files.paths import parents
 
 RIVALS = ["a", "b", "a.node-1", "a.attempt-1", "\n", "%0A", ".condor-mpi", "\n" * 255, "x" * 255]
 PATHS = st.lists(st.sampled_from(RIVALS), min_size=1, max_size=2).map("/".join)

@@ -118,6 +118,11 @@ class Directory:
         return bool(self._seen or (self.shared and self.shared.deeds))
 
     @property
+    def is_quiet(self) -> bool:
+        """Whether a look is sure to find nothing. It does not block."""
+        return not (self._seen or self.shared or self.reads or self.changes.notices.waiting)
+
+    @property
     def missed(self) -> bool:
         return self.changes.notices.missed or bool(self.reads and self.reads.notices.missed)
 

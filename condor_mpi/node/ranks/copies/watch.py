@@ -50,6 +50,7 @@ class CopyWatch:
         self._hints: inotify.Inotify | None = None
         self._ready = self._rung = self._mpi_io = self._over = False
         self._routed = self._linked = self._fell_behind = False
+        self._programs: set[str] = set()  # not yet looked at, to see if they are linked for MPI-IO
         self._holds = Holds(loop)
         self._told = self._passed_on = 0  # how many of our messages
         loop.tasks.start(self._run())
@@ -107,14 +108,11 @@ class CopyWatch:
             yield from self._settled()
         self._ring()
 
-    def note_rank(self, command: Command, is_first: bool) -> Task[None]:
+    def note_rank(self, command: Command) -> None:
         """Before it starts. A watch on the hints' folder would stop it at every listing."""
         if self._hints:
             self._hints.watch(command.environment["ROMIO_HINTS"], inotify.ACCESS)
-        if is_first:
-            self._linked = yield from self._loop.in_thread(
-                partial(mpi_io.is_called_by, command.path)
-            )
+        self._programs.add(command.path)
 
     @property
     def _hints_unwatched(self) -> bool:
@@ -151,8 +149,7 @@ class CopyWatch:
             # The kernel sends its signal after the event, and so perhaps after we have answered.
             looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
             # To a running rank, the signal could come just after its next event, and end that hold.
-            is_held = partial(procfs.is_stopping, self._holds.group)
-            stands = looks > 0 and (yield from self._loop.in_thread(is_held))
+            stands = looks > 0 and procfs.is_stopping(self._holds.group)
             if stands or looks == 1:
                 yield from self._go_on(self._holds.group, self._is_due)
             if not (self._holds.at_any_change or (stands and self._shared)):
@@ -186,7 +183,8 @@ class CopyWatch:
         """Returns whether reading the hints has stopped a rank."""
         # The hints come first: whatever the rank did before it read them is then among the news.
         hints_read = bool(self._hints and list(self._hints.events()))
-        deeds = (yield from self._locked(Directory.news)) or []
+        is_quiet = self._directory and not self._lock.locked() and self._directory.is_quiet
+        deeds = [] if is_quiet else (yield from self._locked(Directory.news)) or []
         first_use, self._mpi_io = hints_read and not self._mpi_io, self._mpi_io or hints_read
         is_close = self._directory and self._directory.changes.closely
         if is_close and not self._holds.at_any_change:
@@ -195,6 +193,10 @@ class CopyWatch:
         # Before MPI_Init, a rank's script may mean only its own copy.
         if self._holds.group and not self._mpi_io:
             deeds = [d._replace(kind=_FATAL.get(d.kind, d.kind)) for d in deeds]
+        if not self._mpi_io and any(deed.kind in copies.OF_FOLDERS for deed in deeds):
+            while self._programs and not self._linked:
+                is_linked = partial(mpi_io.is_called_by, self._programs.pop())
+                self._linked = yield from self._loop.in_thread(is_linked)
         if not (self._mpi_io or self._linked):
             deeds = [deed for deed in deeds if deed.kind not in copies.OF_FOLDERS]
         if not self._fell_behind and self._is_behind():
@@ -280,8 +282,15 @@ class CopyWatch:
 
     def end(self, last: bool) -> Task[None]:
         """After the last launch of an MPI that runs here. `last` if nothing else runs either."""
+
+        def end(directory: Directory) -> None:
+            directory.set_in_use(False)
+            for notices in self._notices():
+                if last and notices is not self._hints:
+                    notices.forget_all()
+
         self.hold(0)
-        yield from self._locked(lambda it: it.set_in_use(False))
+        yield from self._locked(end)
         yield from self._tell()
         if self._shared:
             yield from self._settled()
@@ -293,12 +302,8 @@ class CopyWatch:
                 messages.FileNews(0, [Deed(copies.UNWATCHED, "", self._node.site.node)], True)
             )
         self._over = last
-        if last:
-            yield from self._locked(self._forget_all)
-
-    def _forget_all(self, _: Directory) -> None:
-        for notices in self._notices():
-            notices.forget_all()
+        if last and self._hints:
+            self._hints.forget_all()
 
 
 def _files_of(request: Any) -> list[str]:

@@ -20,7 +20,7 @@ from condor_mpi.mpi import spawn
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel
 
-_HYDRAS_FILE = re.compile(rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+")
+_HYDRAS_FILE = rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+"
 _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
 _NO_PMIX = "this-job-has-no-pmix-server"
 _NO_SUCH_LAUNCHER = "ranks-of-this-job-start-no-ranks"
@@ -176,7 +176,7 @@ class PmiProxy(Proxy):
         return request
 
     def _answered(self, reply: bytes) -> bool:
-        self._files.update(_HYDRAS_FILE.findall(reply))
+        self._files.update(re.findall(_HYDRAS_FILE, reply))
         return True
 
     def remove_files(self) -> None:
