@@ -29,7 +29,8 @@ from condor_mpi.node.prepare.setup import read_script
 FORMAT = 1
 _PACKAGES = ("model", "protocol", "mpi", "chirp", "process", "transfer", "batch", "node")
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)), "python")
-_PSUTIL = r"psutil/(__init__|_common|_compat|_ntuples|_pslinux|_psposix)\.py|psutil/.*\.so"
+# All of it but its tests and its modules for other systems.
+_PSUTIL = r"psutil/(?!_ps(aix|bsd|osx|sunos|windows)\.)[^/]*\.(py|so)"
 _LARGEST_SETUP = 1 << 20
 
 

@@ -1,8 +1,10 @@
 """The generated file, before it meets a pool."""
 
+import importlib.metadata
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -56,6 +58,19 @@ def test_it_carries_its_libraries_with_their_licences(wrapper):
     names = set(zipfile.ZipFile(wrapper).namelist())
     assert names >= {f"licences/{name}" for name in ("condor-mpi", "psutil", "tenacity")}
     assert not [name for name in names if name.startswith(("condor_mpi/cli", "condor_mpi/access"))]
+
+
+def test_it_carries_a_module_that_a_later_psutil_adds(tmp_path):
+    installed = importlib.metadata.distribution("psutil")
+    for file in installed.files:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file.locate(), tmp_path / file)
+    (tmp_path / "psutil/_enums.py").write_text("LATER = True\n")
+    with open(next(tmp_path.glob("*.dist-info/RECORD")), "a") as record:
+        record.write("psutil/_enums.py,,\n")
+    _generate(tmp_path, "-o", "wrapper")
+    names = zipfile.ZipFile(tmp_path / "wrapper").namelist()
+    assert ("psutil/_enums.py" in names, "psutil/_pswindows.py" in names) == (True, False)
 
 
 def test_it_packs_every_module_of_a_node_and_each_imports_from_it(wrapper, tmp_path):
