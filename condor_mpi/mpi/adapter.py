@@ -30,6 +30,8 @@ class Place(NamedTuple):
     shared_memory: str  # a folder for this node's segments
     # Given node 0's address and a port that is open on its 127.0.0.1, one that leads there on ours.
     relay: Callable[[str, int], int]
+    environment: Environment  # the job's
+    others: Sequence[str] = ()  # the host's other interfaces, if the user has chosen this one
 
 
 class Adapter:

@@ -6,11 +6,16 @@ import os
 import re
 from collections.abc import Sequence
 
+from condor_mpi.model.installation import Installation
 from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.mpi import spawn
-from condor_mpi.mpi.adapter import Adapter, Environment, alias
+from condor_mpi.mpi.adapter import Adapter, Environment, Place, alias
+from condor_mpi.mpi.mca_files import parameters_in_files
 
 _FEW_PAIRS = 256
+# Open MPI gives up TCP if interfaces are both included and excluded, wherever those were set.
+_DAEMONS_EXCLUDE = {"oob_tcp_if_exclude", "prte_if_exclude"}
+_INCLUDE, _EXCLUDE = "btl_tcp_if_include", "btl_tcp_if_exclude"
 
 
 def _ranks_per_node(given: LauncherArguments) -> int:
@@ -26,6 +31,25 @@ class OpenMpi4(Adapter):
     rank_variable = "OMPI_COMM_WORLD_RANK"
     wants_terminal = True
     _option, _remote, _runtime = "--mca", "rsh", "orte"
+
+    def __init__(self, mpi: Installation, place: Place) -> None:
+        super().__init__(mpi, place)
+        self._in_files = parameters_in_files(mpi.prefix, place.environment)
+        in_variables = {name.partition("_MCA_")[2] for name in place.environment}
+        self._daemons_exclude = not _DAEMONS_EXCLUDE.isdisjoint((*self._in_files, *in_variables))
+
+    def _overridden(self) -> dict[str, str]:
+        """A site may set these, but the job's nodes and the order of its ranks are ours to say."""
+        return {
+            "OMPI_MCA_orte_default_hostfile": os.devnull,
+            "OMPI_MCA_rmaps_base_mapping_policy": "slot",
+            "OMPI_MCA_rmaps_base_ranking_policy": "slot",
+            **self._without_others("OMPI_MCA_oob_tcp_if_exclude"),
+        }
+
+    def _without_others(self, variable: str) -> dict[str, str]:
+        others = self.place.others
+        return {variable: ",".join(others)} if self._daemons_exclude and others else {}
 
     def hostfile(self, given: LauncherArguments) -> str:
         """With all ranks on node 0 the launcher needs no daemon, and so no network."""
@@ -46,7 +70,8 @@ class OpenMpi4(Adapter):
         return its_own and variable not in self.rank_defaults({})
 
     def _own_settings(self, interfaces: str) -> dict[str, str]:
-        return {"oob_tcp_if_include": interfaces, "if_base_do_not_resolve": "1"}
+        network = {} if self._daemons_exclude else {"oob_tcp_if_include": interfaces}
+        return {**network, "if_base_do_not_resolve": "1"}
 
     def command(self, given: LauncherArguments) -> list[str]:
         settings = {
@@ -80,7 +105,11 @@ class OpenMpi4(Adapter):
         return low + (high - low + 1) // 2
 
     def launcher_environment(self) -> dict[str, str]:
-        return {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+        as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+        return {**as_root, **self._overridden()}
+
+    def daemon_environment(self) -> dict[str, str]:
+        return self._overridden()
 
     def daemon_defaults(self) -> dict[str, str]:
         """Clearing PMIx 3's shared store is half of a daemon's start.
@@ -89,10 +118,18 @@ class OpenMpi4(Adapter):
         """
         return {"PMIX_MCA_gds": "hash"} if self.place.pairs <= _FEW_PAIRS else {}
 
+    def _ranks_network(self, environment: Environment) -> dict[str, str]:
+        """The site's choice stands, unless the user has named an interface."""
+        place = self.place
+        if f"OMPI_MCA_{_EXCLUDE}" in environment:
+            return {}
+        if _EXCLUDE in self._in_files:
+            return {f"OMPI_MCA_{_EXCLUDE}": ",".join(place.others)} if place.others else {}
+        site_decides = _INCLUDE in self._in_files and not place.others
+        return {} if site_decides else {f"OMPI_MCA_{_INCLUDE}": place.interface}
+
     def rank_defaults(self, environment: Environment) -> dict[str, str]:
-        settings = super().rank_defaults(environment)
-        if "OMPI_MCA_btl_tcp_if_exclude" not in environment:
-            settings["OMPI_MCA_btl_tcp_if_include"] = self.place.interface
+        settings = {**super().rank_defaults(environment), **self._ranks_network(environment)}
         # Segment names collide where two slots share /dev/shm.
         for component in ("btl_vader", "osc_sm", "osc_rdma"):
             settings[f"OMPI_MCA_{component}_backing_directory"] = self.place.shared_memory
@@ -112,9 +149,18 @@ class OpenMpi5(OpenMpi4):
     needs_home = True
     _option, _remote, _runtime = "--prtemca", "ssh", "prte"
 
+    def _overridden(self) -> dict[str, str]:
+        return {
+            "PRTE_MCA_prte_default_hostfile": os.devnull,
+            "PRTE_MCA_rmaps_default_mapping_policy": "slot",
+            **self._without_others("PRTE_MCA_prte_if_exclude"),
+        }
+
     def _own_settings(self, interfaces: str) -> dict[str, str]:
         # Its daemons refuse loopback; on one machine any of its other addresses will do.
-        return {} if interfaces == "lo" else {"prte_if_include": interfaces}
+        return (
+            {} if interfaces == "lo" or self._daemons_exclude else {"prte_if_include": interfaces}
+        )
 
     def _for_spawning(self) -> list[str]:
         """If it may oversubscribe, it puts all spawned processes on one node."""
@@ -127,8 +173,8 @@ class OpenMpi5(OpenMpi4):
         return re.sub(r'\bess "?env"?', 'ess "slurm"', command)
 
     def daemon_environment(self) -> dict[str, str]:
-        name = alias(self.place.node)
-        return {"SLURM_JOBID": "1", "SLURM_NODEID": "0", "SLURMD_NODENAME": name}
+        as_in_slurm = {"SLURM_JOBID": "1", "SLURM_NODEID": "0"}
+        return {**self._overridden(), **as_in_slurm, "SLURMD_NODENAME": alias(self.place.node)}
 
     def hidden_from_ranks(self) -> Sequence[str]:
         return tuple(self.daemon_environment())

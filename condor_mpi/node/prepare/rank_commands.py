@@ -30,6 +30,7 @@ class RankCommands:
 
     def adapter(self, start: Start, relay: Callable[[str, int], int]) -> Adapter:
         node = self.node
+        names = {a.interface for a in (interfaces.addresses() if node.options.interface else ())}
         place = Place(
             node.site.node,
             len(start.ranks) * sum(program.ranks for program in start.programs),
@@ -39,6 +40,8 @@ class RankCommands:
             node.options.port_range,
             node.scratch.shared_memory(),
             relay,
+            {**node.environment, **node.options.variables},
+            sorted(name for name in names if name != node.network.interface),
         )
         return detect.adapter_for(detect.locate(node.mpirun, start.family, start.version), place)
 

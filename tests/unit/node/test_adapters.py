@@ -10,7 +10,7 @@ from condor_mpi.mpi.detect import adapter_for
 
 @pytest.mark.parametrize("family", [OPEN_MPI, MPICH, INTEL_MPI])
 def test_on_a_fast_fabric_the_mpi_chooses_its_own_transport(family):
-    place = Place(0, 4, "10.0.0.1", "eth0", True, (20000, 20099), "/dev/shm", relay=None)
+    place = Place(0, 4, "10.0.0.1", "eth0", True, (20000, 20099), "/dev/shm", None, {})
     settings = adapter_for(Installation(family, "5.0.0", "/mpi", ""), place).rank_defaults({})
     choosers = {"UCX_NET_DEVICES", "UCX_TLS", "FI_PROVIDER", "OMPI_MCA_btl", "OMPI_MCA_pml"}
     assert "FI_TCP_IFACE" in settings

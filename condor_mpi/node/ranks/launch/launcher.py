@@ -29,6 +29,8 @@ from condor_mpi.protocol.tasks import Task
 _AGENT = """#!/bin/sh
 trap '' USR1 USR2
 cd "$CONDOR_MPI_LAUNCH" && exec <agents || exit 255
+# A site may have options for ssh put before the node's name.
+until [ "${1#condor-mpi-node-}" != "$1" ]; do shift || exit 255; done
 node=${1##*-}
 shift
 printf %s "$*" >"command-$$" && echo "agent $node $$" >inbox || exit 255
@@ -58,7 +60,17 @@ mkfifo "$CONDOR_MPI_LAUNCH/hold-$key" && echo "spawn $$ $$" >"$CONDOR_MPI_LAUNCH
 """
 _NOT_THE_LAUNCHERS = ("PATH", "LD_LIBRARY_PATH", "PWD", "OLDPWD", "SHLVL", "_")
 # A launcher that sees these asks the batch system for hosts and daemons, instead of our agent.
-_BATCH_SYSTEMS = ("SGE_", "PE_HOSTFILE", "PBS_")
+_BATCH_SYSTEMS = (
+    "SGE_",
+    "PE_HOSTFILE",
+    "PBS_",
+    "SLURM",
+    "LSB_",
+    "LSF_",
+    "FLUX_",
+    "LOADL_",
+    "COBALT_",
+)
 
 Ended = Callable[[int, str], object]  # the status, and the last words
 OnRank = Callable[[int, dict[str, str], Optional[int]], object]

@@ -1,0 +1,65 @@
+"""A site's settings for its MPI, and another batch system's variables, do not break a launch."""
+
+import pytest
+from support import MPIS
+from support.jobs.common import script
+
+OPEN_MPIS = ["openmpi4", "debian-openmpi"]
+AS_IN_SLURM = (
+    "SLURM_JOBID=1 SLURM_JOB_ID=1 SLURM_NODELIST=a SLURM_TASKS_PER_NODE=1 "
+    "SLURM_JOB_CPUS_PER_NODE=1 HYDRA_LAUNCHER_EXTRA_ARGS=--external-launcher "
+    "I_MPI_HYDRA_BOOTSTRAP=slurm I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS=--external-launcher "
+    "OMPI_MCA_plm_slurm_args=--external-launcher"
+)
+
+
+def run(pool, job_dir, name, environment, *options):
+    """Returns what the ranks got for two of Open MPI's settings."""
+    mpi = MPIS[name]
+    show = 'echo "$OMPI_MCA_btl_tcp_if_include|$OMPI_MCA_btl_tcp_if_exclude" >&2'
+    lines = script(job_dir, f"{show}\nexec {mpi.build('tests/support/programs/place.c')}")
+    lines.update(environment=f'"{environment}"', options=["--node-timeout", "20", *options])
+    result = pool.submit(job_dir, nodes=2, mpi=mpi, **lines).wait()
+    ranks = sorted(line.split()[0] for line in result.stdout.splitlines())
+    assert (result.exit_code, ranks) == (0, ["0/4", "1/4", "2/4", "3/4"]), result.stderr
+    return {line for line in result.stderr.splitlines() if "|" in line}
+
+
+def with_files(pool, of_open_mpi, of_prrte=""):
+    home = pool.shared_dir()
+    (home / "hosts").write_text("elsewhere slots=64\n")
+    for folder, text in (".openmpi", of_open_mpi), (".prte", of_prrte):
+        (home / folder).mkdir()
+        (home / folder / "mca-params.conf").write_text(text.format(home=home))
+    return f"HOME={home} OMPI_MCA_pml=ob1"
+
+
+@pytest.mark.parametrize("name", OPEN_MPIS)
+def test_a_sites_files_choose_the_ranks_network_but_not_the_launch(pool, job_dir, name):
+    environment = with_files(
+        pool,
+        "oob_tcp_if_exclude = lo,docker0\r\n  btl_tcp_if_exclude=lo,docker0\n"
+        "rmaps_base_mapping_policy = node\nrmaps_base_ranking_policy = node\n"
+        "plm_rsh_args = -q -x\norte_default_hostfile = {home}/hosts\n",
+        "prte_if_exclude = lo,docker0\nrmaps_default_mapping_policy = node\n"
+        "plm_ssh_args = -q -x\nprte_default_hostfile = {home}/hosts\n",
+    )
+    assert run(pool, job_dir, name, environment) <= {"|", "|lo,docker0"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "given"),
+    [
+        ("btl_tcp_if_exclude = eth0\noob_tcp_if_exclude = eth0", "|lo"),
+        ("btl_tcp_if_include = ib9\noob_tcp_if_include = ib9", "eth0|"),
+    ],
+    ids=["exclude", "include"],
+)
+def test_the_users_interface_wins_over_the_sites(pool, job_dir, setting, given):
+    environment = with_files(pool, setting)
+    assert run(pool, job_dir, "openmpi4", environment, "--interface", "eth0") == {given}
+
+
+@pytest.mark.parametrize("name", [*OPEN_MPIS, "debian-mpich", "intel"])
+def test_slurms_variables_do_not_reach_the_launcher(pool, job_dir, name):
+    run(pool, job_dir, name, AS_IN_SLURM)
