@@ -25,9 +25,11 @@ OF_FOLDERS = (MADE_FOLDER, REMOVED_FOLDER)
 HAS_SHARED, WROTE_SHARED = "has shared", "wrote shared"
 SHORTENED, DELETED, RENAMED = "shortened", "deleted", "renamed shared"
 OF_SHARED_FILES = (HAS_SHARED, WROTE_SHARED, SHORTENED, DELETED, RENAMED)
+# Of any other file that a rank has removed or renamed, when its launch has ended.
+OF_LOST_NAMES = MADE_ANEW, RENAMED_AWAY = "made anew", "renamed away"
 CHANGES = (
     WROTE_WHOLE, WROTE_MORE, WROTE_PART, EMPTIED, UNLINKED, MOVED, REMOVED,
-    *OF_FOLDERS, *OF_SHARED_FILES,
+    *OF_FOLDERS, *OF_SHARED_FILES, *OF_LOST_NAMES,
 )  # fmt: skip
 # What the other nodes do to their copies as well, and what is told in its place if it comes late.
 CLEARING = {EMPTIED: WROTE_WHOLE, UNLINKED: REMOVED, MOVED: REMOVED}

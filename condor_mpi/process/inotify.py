@@ -89,6 +89,10 @@ class Inotify:
                 name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
                 yield os.path.join(path, name) if name else path, event
 
+    @property
+    def stops(self) -> bool:
+        return bool(self._group)
+
     def stop_on_events(self, group: int) -> None:
         """Have the kernel stop this process group before the call that causes an event returns.
 

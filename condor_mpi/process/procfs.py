@@ -38,9 +38,17 @@ def status(pid: int) -> list[bytes]:
 
 def is_stopping(pid: int) -> bool:
     """Whether it has stopped, or will before it runs any more of its program."""
-    lines = dict(line.partition(b":\t")[::2] for line in read(f"{pid}/status").splitlines())
-    pending = int(lines.get(b"ShdPnd", b"0"), 16) >> (signal.SIGSTOP - 1) & 1
-    return bool(pending) or lines.get(b"State", b"")[:1] in (b"T", b"t")
+    # The thread that takes the signal stops at once, and the others only when they next run.
+    pending = read(f"{pid}/status").partition(b"ShdPnd:")[2].split()[:1] or [b"0"]
+    if int(pending[0], 16) >> (signal.SIGSTOP - 1) & 1:
+        return True
+    return any(status(thread)[:1] in ([b"T"], [b"t"]) for thread in threads_of(pid))
+
+
+def threads_of(pid: int) -> list[int]:
+    with suppress(OSError):
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    return []
 
 
 def children(pid: int) -> list[int]:

@@ -8,21 +8,30 @@ from contextlib import suppress
 
 from condor_mpi.process import procfs, threads
 
-_PATIENCE = 2.0
-# The numbers of open, creat, truncate, unlink and rename, in all their forms. ARM's kernel forgets
-# the call before it stops a process.
-_BY_MACHINE = {"x86_64": (2, 76, 77, 82, 85, 87, 257, 263, 264, 316, 437)}
-CLEARING_CALLS = frozenset(b"%d" % call for call in _BY_MACHINE.get(os.uname().machine, ()))
+_FOR_THE_SIGNAL, _FOR_ALL_TO_STOP = 0.5, 5.0
+# ARM's kernel forgets the call before it stops a process.
+_KNOWN = os.uname().machine == "x86_64"
+RESIZING_CALLS = frozenset(b"%d" % call for call in (76, 77) * _KNOWN)
+# Also open, creat, unlink and rename, in all their forms.
+CLEARING_CALLS = RESIZING_CALLS | {
+    b"%d" % n for n in (2, 82, 85, 87, 257, 263, 264, 316, 437) * _KNOWN
+}
 
 
 def last_calls(leader: int) -> list[bytes] | None:
-    """Blocks until the group has stopped. Returns each thread's call, or None if it runs on."""
-    deadline, pause = time.monotonic() + _PATIENCE, 0.0002
-    while leader and procfs.is_stopping(leader) and time.monotonic() < deadline:
-        states = {task: procfs.status(task)[:1] for task in _threads_of(leader)}
+    """Blocks until the group has stopped. Returns each thread's call, or None if it runs on.
+
+    The kernel reports an event before it sends the signal for it.
+    """
+    began, pause = time.monotonic(), 0.0001
+    while procfs.status(leader)[:1] not in ([b"Z"], []):
+        states = {thread: procfs.status(thread)[:1] for thread in _threads_of(leader)}
         if all(state in ([b"T"], [b"t"], [b"Z"], []) for state in states.values()):
-            return [procfs.read(f"{task}/syscall").partition(b" ")[0] for task in states]
-        threads.sleep(pause := 2 * pause)
+            return [procfs.read(f"{thread}/syscall").partition(b" ")[0] for thread in states]
+        patience = _FOR_ALL_TO_STOP if procfs.is_stopping(leader) else _FOR_THE_SIGNAL
+        if time.monotonic() > began + patience:
+            break
+        threads.sleep(pause := min(2 * pause, 0.02))
     return None
 
 
@@ -30,5 +39,5 @@ def _threads_of(leader: int) -> list[int]:
     found: list[int] = []
     for pid in (leader, *procfs.descendants(leader)):
         with suppress(OSError):
-            found += map(int, os.listdir(f"/proc/{pid}/task") if os.getpgid(pid) == leader else ())
+            found += procfs.threads_of(pid) if os.getpgid(pid) == leader else ()
     return found

@@ -17,13 +17,17 @@ from condor_mpi.process.program import locate, start_of
 
 _BLOCK, _OVERLAP = 1 << 20, 32
 _QUESTION = re.compile(r"--?(h|help|V|version|\?)")
-_STARTS_MPI = (b"\0MPI_Init", b"\0PMPI_Init", b"\0mpi_init_", b"\0PetscInitialize")
+_STARTS_MPI = (
+    b"\0MPI_Init\0", b"\0PMPI_Init\0", b"\0MPI_Init_thread", b"\0MPI_Init(", b"\0mpi_init_",
+    b"\0PetscInitialize\0", b"\0PetscInitializeNo",
+)  # fmt: skip
 _IMPORTS_MPI = re.compile(rb"(?m)^(from mpi4py import .*\bMPI\b|import mpi4py\.MPI)")
 
 
 def asks_a_question(command: Sequence[str]) -> bool:
-    """A program may answer it before it starts MPI."""
-    return any(map(_QUESTION.fullmatch, command))
+    """A program may answer it before it starts MPI. In `-h 0.01`, the word means something else."""
+    pairs = zip(command, (*command[1:], ""))
+    return any(_QUESTION.fullmatch(word) and not re.match(r"[\d.]", after) for word, after in pairs)
 
 
 def calls_mpi_init(executable: str) -> bool:

@@ -43,6 +43,7 @@ def test_the_other_nodes_follow_a_nodes_first_rank(pool, job_dir, name, cpus):
             *slabs("state.tmp", ranks, records, 30 * step + 1),
             Op(0, "rename", "state", "state.tmp"),
         ]
+    ops += [*slabs("padded", ranks, 300, 1), Op(0, "resize", "padded", records=300 * ranks - 7)]
     ops += [*slabs("scratch", ranks, 5, 1), Op(0, "remove", "scratch")]
     (command, _), bare = command_for(pool, mpi, ops), pool.workdir()
     bare_mpirun(pool, bare, mpi, ranks, command)
@@ -97,3 +98,28 @@ def test_renaming_an_input_that_several_nodes_have_written_fails_the_job(pool, j
     result = pool.submit(job_dir, command, mpi=FAST, transfer_input_files="field").wait()
     assert result.exit_code == 125
     assert "field was read or renamed on node 0" in result.stderr
+
+
+def test_a_long_loop_of_checkpoints_is_followed_at_every_step(pool, job_dir):
+    program = MPIS["openmpi4"].build("tests/support/programs/checkpoints.c")
+    result = pool.submit(job_dir, [program, 400], nodes=2, mpi=MPIS["openmpi4"]).wait(600)
+    assert (result.exit_code, "warning" in result.stderr) == (0, False), result.stderr
+    assert (job_dir / "state").read_bytes() == b"".join(bytes([r + 1]) * 8601 for r in range(4))
+
+
+@pytest.mark.parametrize("records", [5, 5000])
+def test_renaming_a_part_that_did_not_look_shared_fails_the_job(pool, job_dir, records):
+    header = [Op(rank, "patch", "new", records=1) for rank in (0, 2, 4)]
+    parts = [Op(r, "patch", "new", "-", 1 + r * records, records, 10 + r) for r in range(6)]
+    command, _ = command_for(pool, FAST, [*header, *parts, Op(0, "rename", "done", "new")])
+    result = pool.submit(job_dir, command, mpi=FAST).wait()
+    assert result.exit_code == 125
+    assert "new was read or renamed on node 0" in result.stderr
+
+
+def test_an_input_that_one_node_has_made_anew_is_not_merged_with_the_old_one(pool, job_dir):
+    (job_dir / "field").write_bytes(b"\1" * RECORD)
+    ops = [*slabs("field", 6, 300, 10)[2:], Op(0, "remove", "field"), *slabs("field", 6, 5, 20)]
+    command, _ = command_for(pool, FAST, ops)
+    result = pool.submit(job_dir, command, mpi=FAST, transfer_input_files="field").wait()
+    assert (result.exit_code, (job_dir / "field").read_bytes()) == (125, b"\1" * RECORD)

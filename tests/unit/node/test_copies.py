@@ -189,3 +189,25 @@ def test_the_files_that_an_mpi_leaves_name_the_programs_file():
 def test_only_a_compiled_program_is_known_to_call_mpi_io(tmp_path, content, calls):
     write(tmp_path, program=content)
     assert mpi_io.is_called_by(str(tmp_path / "program")) == calls
+
+
+def test_a_read_counts_as_stale_only_if_no_write_follows_it(tmp_path):
+    write(tmp_path, shared=b"own part")
+    directory = directory_in(tmp_path, uses_mpi_io=False)
+    directory.follow_shared(())
+    directory.take_in([Deed(copies.WROTE_SHARED, "shared", 2)])
+    for writes in True, False:
+        with open(tmp_path / "shared", "r+b", buffering=0) as file:
+            file.read(1)
+            seen = news(directory)
+            file.write(b"!" * writes)
+        assert ((copies.READ_STALE, "shared") in [*seen, *news(directory)]) != writes
+
+
+def test_a_file_that_was_renamed_with_no_hold_cannot_turn_out_to_be_shared(tmp_path):
+    directory = directory_in(tmp_path, uses_mpi_io=False)
+    directory.follow_shared(())
+    write(tmp_path, new=b"own part")
+    (tmp_path / "new").rename(tmp_path / "done")
+    replies = directory.take_in([Deed(copies.WROTE_SHARED, "new", 2)])
+    assert replies == [Deed(copies.USED_PART, "new", 1, writer=2)]

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from condor_mpi.batch.site import Site
 from condor_mpi.model import copies
 from condor_mpi.model.copies import MOST_WATCHED, Deed
+from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.recent import Recent
+from condor_mpi.node.ranks.copies.lost_names import LostNames
 from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, PART, OwnChanges
 from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from condor_mpi.node.ranks.copies.shared_files import SharedFiles
 
 _LEAD = bytes(4)  # as at a merge, a file that starts so may have been written at an offset
+_ENOUGH_FOR_A_GAP = 1 << 16
 
 
 class Directory:
@@ -36,7 +39,7 @@ class Directory:
         self._follows_shared = False
         self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
         self._put_off: Recent[str, Deed] = Recent(MOST_WATCHED)
-        self._input_writers: Recent[str, int] = Recent(MOST_WATCHED)  # one other node for each
+        self._lost = LostNames(folder, self.changes)
         self._seen: list[Deed] = []
         self._listings = 0
         self._in_parts: set[str] = set()  # files that a script must not use before its next launch
@@ -63,16 +66,25 @@ class Directory:
             if not is_known and self._read_start(path, len(_LEAD)) == _LEAD:
                 self._seen.append(Deed(copies.WROTE_SHARED, path, self._site.node))
 
-    def _note_renamed_inputs(self) -> None:
-        for path, target in self.changes.lost:
-            writer = self._input_writers.pop(path, None)
-            is_shared = self.shared and path in self.shared.files
-            if (
-                writer is not None
-                and target is not None
-                and not (is_shared or path in self.excused)
-            ):
-                self._seen.append(Deed(copies.RENAMED_STALE, path, self._site.node, writer))
+    def _is_part(self, path: str) -> bool:
+        """Whether a rank here has written into an input, or into a new file that may have gaps."""
+        if self.changes.files.get(path) == FILLED:
+            return False
+        start, found = self._read_start(path, _ENOUGH_FOR_A_GAP), self.changes.lstat(path)
+        if start is None or not found:
+            return False
+        return path in self._folder.sent or _LEAD in start or 512 * found.st_blocks < found.st_size
+
+    def described(self, entry: Entry) -> Entry:
+        """With what only the watch knows of it."""
+        if entry.source in self.changes.joined:
+            entry = entry._replace(joined=True)
+        entry = self.shared.described(entry) if self.shared else entry
+        return entry._replace(outdated=True) if entry.source in self._lost.outdated else entry
+
+    @property
+    def can_describe(self) -> bool:
+        return bool(self.changes.joined or self.shared or self._lost.outdated)
 
     def _look(self) -> None:
         node, excused, shared = self._site.node, self.excused, self.shared
@@ -87,8 +99,12 @@ class Directory:
         elif self._follows_shared:
             if shared:
                 shared.look(self._changing, bool(excused or self._listings))
+                for deed in shared.deeds:
+                    if deed.clearing and not deed.size:
+                        self._lost.forget(deed.path)
             self._note_made(self.changes.made)
-            self._note_renamed_inputs()
+            if self._in_use:  # and not by a script, between two launches
+                self._lost.look(self._changing, shared.files if shared else ())
         if reads := self.reads:
             for kind, path, writer in reads.look(self._listings > 0):
                 if path not in excused:
@@ -128,6 +144,7 @@ class Directory:
 
     def watch_closely(self) -> list[Deed]:
         self._look()
+        self._lost = LostNames(self._folder, self.changes)  # MPI-IO's watch looks afresh
         if shared := self.shared:
             shared.notices.forget_all()
             for path in filter(shared.is_written, list(shared.files)):
@@ -137,14 +154,15 @@ class Directory:
     def take_in(self, deeds: Sequence[Deed]) -> list[Deed]:
         """Act on what the other nodes have done. Returns what they must hear in reply."""
         self._look()
-        earlier = self._shared_news()
+        earlier, replies = self._shared_news(), list[Deed]()
         for deed in (deed for deed in deeds if deed.node != self._site.node):
+            replies += self._lost.take_in(deed, self._is_part)
             if deed.kind in copies.OF_SHARED_FILES:
                 self._take_in_shared(deed)
-            else:
+            elif deed.kind not in copies.OF_LOST_NAMES:
                 self._take_in(deed)
         self._seen += earlier
-        return self._shared_news()
+        return [*replies, *self._shared_news()]
 
     def _take_in_shared(self, deed: Deed) -> None:
         if not self._site.in_place and (shared := self._need_shared()) and shared.take_in(deed):
@@ -153,6 +171,8 @@ class Directory:
             for path in paths:
                 self._unmark(path)
             shared.follow(deed)
+            if not deed.size:
+                self._lost.forget(deed.path)
             self.end_excuse(paths, agreed=False)
 
     def _take_in(self, deed: Deed) -> None:
@@ -179,8 +199,6 @@ class Directory:
         if kind in (copies.REMOVED, copies.UNLINKED, copies.MOVED):
             self._take_in_removal(deed, follows)
             return
-        if path in self._folder.sent:
-            self._input_writers[path] = deed.node
         if changes.files.get(path) == OWN and kind != copies.WROTE_PART:
             return  # each has a whole file of its own
         if kind == copies.EMPTIED and follows:
@@ -245,6 +263,7 @@ class Directory:
             self._put_off.clear()
             self.take_in(put_off)
             return
+        self._seen += self._lost.news()
         while self.changes.pointers:
             with suppress(OSError):
                 os.unlink(os.path.join(self._site.workdir, self.changes.pointers.popitem()[0]))
@@ -281,7 +300,7 @@ class Directory:
                     self._mark_stale(Deed(copies.WROTE_WHOLE, path, writer))
             if agreed:
                 self._put_off.pop(path, None)
-                self._input_writers.pop(path, None)
+                self._lost.forget(path)
                 self.changes.joined.discard(path)
                 self.changes.expect_write(path, FILLED)
             if self.shared and agreed:

@@ -5,9 +5,9 @@ the write. So once the job uses MPI-IO, the kernel stops the node's first rank a
 continue it when every node has taken the news in. No collective call can end without that rank.
 The time for these *holds* is limited.
 
-Any other job is held for its first few events. That lets the nodes learn in time which files they
-share, and make the folders that MPI_File_open will need. After that it is held only for its
-`SharedFiles`, but with no limit: a shared file system would make it wait for those too.
+Any other job is held for its first events, and then for a few each second. That lets the nodes
+learn in time which files they share, and make the folders that MPI_File_open will need.
+For its `SharedFiles` it is held with no limit: a shared file system would make it wait too.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from condor_mpi.process.inotify import Inotify
 from condor_mpi.protocol.tasks import Clock
 
 _SECONDS, SHARE = 10.0, 0.05  # all holds may take so long, and this share of the job's time
-_FIRST_FEW = 200
+_AT_ONCE, _EACH_SECOND = 200, 5  # holds, without MPI-IO
 LOOK_AGAIN = 0.5
 
 
@@ -27,7 +27,7 @@ class Holds:
         self.group, self.only_rank = 0, False  # the first rank's process group, or 0
         self.at_any_change = False
         self.seconds = 0.0  # that those holds have taken
-        self._last = _FIRST_FEW
+        self._left, self._counted = float(_AT_ONCE), (0.0, 0)  # as of this time and look
         self._stopping: list[Inotify] = []
         self._continued_at, self._continued_after = 0.0, 0  # the time, and the bytes of events
 
@@ -35,12 +35,23 @@ class Holds:
     def have_time(self) -> bool:
         return self.seconds < _SECONDS + SHARE * self._clock.now()
 
-    def allow_more(self, directory: Directory) -> None:
-        self._last = directory.changes.busy_looks + _FIRST_FEW
+    def allow_more(self) -> None:
+        self._left = _AT_ONCE
+
+    def use_up(self) -> None:
+        self._left = -_AT_ONCE
+
+    def _any_left(self, looks: int) -> bool:
+        (then, before), now = self._counted, self._clock.now()
+        self._counted = now, looks
+        left = min(_AT_ONCE, self._left + _EACH_SECOND * (now - then))
+        self._left = left - (looks - before) * self.at_any_change
+        # A file takes several holds, so they begin again only once there are enough.
+        return self._left >= (1 if self.at_any_change else _AT_ONCE / 10)
 
     def arrange(self, directory: Directory, hints: Inotify) -> None:
         changes, shared = directory.changes, directory.shared
-        allowed = self.have_time and (changes.closely or changes.busy_looks < self._last)
+        allowed = self.have_time if changes.closely else self._any_left(changes.busy_looks)
         self.at_any_change = bool(self.group) and allowed
         changes.notices.stop_on_events(self.group if self.at_any_change else 0)
         before_mpi_io = 0 if changes.closely else self.group
@@ -50,6 +61,10 @@ class Holds:
             shared.hold(before_mpi_io, self.only_rank)
             self._stopping.append(shared.notices)
         self._stopping += [hints] * bool(self._stopping)
+
+    @property
+    def are_used_up(self) -> bool:
+        return bool(self.group) and not self.at_any_change
 
     @property
     def need_care(self) -> bool:

@@ -29,7 +29,9 @@ from condor_mpi.transfer.scan import Folder
 _OF_THE_NAME = inotify.ATTRIB | inotify.MOVE_SELF
 _LOSES_THE_NAME = inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
 _LATE_EVENT = 0.5
-_ALWAYS = _OF_THE_NAME | inotify.CLOSE_WRITE | inotify.CLOSE_NOWRITE
+_CLOSE = inotify.CLOSE_WRITE | inotify.CLOSE_NOWRITE
+_ALWAYS = _OF_THE_NAME | _CLOSE
+_MOST_READS = 3  # C's fseek reads too, before each write
 
 
 class _Shared:
@@ -40,7 +42,11 @@ class _Shared:
         self.told = False  # that this node has
         self.at_rest = True  # a write will be an event; the next ones are not, until a close
         self.as_sent = False  # it is still the input, into which ranks may have written
-        self.linked = self.read = False  # so its content may live on without the other parts
+        self.emptied = False  # at any time
+        # Either may mean that its content lives on elsewhere, without the other nodes' parts.
+        self.linked = self.read = False  # `read` since its last write
+        self.reads = 0  # since it was last closed, counting those in a row as one
+        self.reading = self.warned = False
 
 
 class SharedFiles:
@@ -54,13 +60,14 @@ class SharedFiles:
         self._group, self._only_rank, self._has_older_events = 0, False, False
         self._events: dict[str, int] = {}
         self._hold = UNHELD  # how the first rank stood at those events
+        self._has_resized = False  # it stood just after a truncate
         self.deeds: list[Deed] = []  # that the other nodes have yet to hear of
 
     def described(self, entry: Entry) -> Entry:
         """An input's size and inode may be as before, although it was cleared."""
         if not (one := self.files.get(entry.source)):
             return entry
-        truncated = entry.truncated or bool(entry.base and one.cleared)
+        truncated = entry.truncated or bool(entry.base and one.emptied)
         return entry._replace(truncated=truncated, outdated=one.cleared < one.cleared_elsewhere)
 
     def is_written(self, path: str) -> bool:
@@ -99,7 +106,9 @@ class SharedFiles:
         if self._changes.closely:
             return
         one = self.files[path]
-        self.notices.watch(path, _ALWAYS | inotify.MODIFY * at_rest)
+        may_read = not (one.read or one.reading) and one.reads < _MOST_READS
+        may_write = at_rest or one.reading
+        self.notices.watch(path, _ALWAYS | inotify.MODIFY * may_write | inotify.ACCESS * may_read)
         one.at_rest, one.size = at_rest, max(one.size, self._changes.size(path))
         if not one.told and self.is_written(path):
             one.told = True
@@ -130,13 +139,14 @@ class SharedFiles:
         self._read_events()
         is_the_one = self._only_rank or not stopped.CLEARING_CALLS.isdisjoint(calls)
         self._hold = SURE if is_the_one else HELD
+        self._has_resized = not stopped.RESIZING_CALLS.isdisjoint(calls)
         return True
 
     def _read_events(self) -> None:
         for path, event in self.notices.events():
             earlier = self._events.get(path, 0)
             if event == inotify.MODIFY:  # so it is open again
-                earlier &= ~inotify.CLOSE_WRITE
+                earlier &= ~(inotify.CLOSE_WRITE | inotify.ACCESS)
             self._events[path] = earlier | event
 
     def look(self, our_own: Container[str], our_reads: bool) -> None:
@@ -150,7 +160,7 @@ class SharedFiles:
                 kind = copies.DELETED if target is None else copies.RENAMED
                 self._renamed_or_lost(path, kind, target or "", hold)
         for path, one in list(self.files.items()):
-            if one.size >= 0 and path not in our_own:
+            if (path in self._events or not one.at_rest) and one.size >= 0 and path not in our_own:
                 self._look_at(path, one, self._events.get(path, 0), our_reads)
 
     def _was_there(self, path: str, target: str | None) -> bool:
@@ -162,6 +172,7 @@ class SharedFiles:
         one = self.files[path]
         if one.linked and one.writer is not None:
             kind, target = copies.RENAMED, ""
+        self._warn(path, one)
         if one.read if kind == copies.DELETED else not target:
             hold = min(hold, HELD)
         self._events.pop(path, None)
@@ -173,29 +184,51 @@ class SharedFiles:
         if not (found := self._changes.lstat(path)):
             return  # its folder's event will say why
         one.linked = found.st_nlink > 1
-        was_read = events & inotify.CLOSE_NOWRITE and not our_reads
-        if was_read and one.writer is not None and not one.read:
-            one.read = True
-            self.deeds.append(Deed(copies.READ_STALE, path, self._node, one.writer))
         written = bool(events & inotify.MODIFY)
+        self._note_reads(path, one, events, our_reads)
         hold = self._hold if written and one.at_rest else UNHELD
-        # A rank that has written nothing may still be the one that clears the file for all.
-        for_the_others = hold == SURE and self._only_rank and not found.st_size
-        is_shorter = found.st_size < one.size and (written or not one.at_rest)  # or an event comes
-        if is_shorter or (for_the_others and path not in self._stand_ins):
-            self._cleared(Deed(copies.SHORTENED, path, self._node, size=found.st_size, hold=hold))
-            one.size = found.st_size
-        if events or found.st_size > one.size:
+        size = found.st_size
+        is_shorter = size < one.size and (written or not one.at_rest)  # or else an event comes
+        # What leaves this copy as long, or makes it longer, can still shorten the others.
+        is_resized = self._has_resized and size > one.size
+        is_emptied = self._only_rank and not size and path not in self._stand_ins
+        if is_shorter or (hold == SURE and (is_resized or is_emptied)):
+            self._cleared(Deed(copies.SHORTENED, path, self._node, size=size, hold=hold))
+            one.size = size
+        if events or size > one.size:
             self._watch(path, bool(events & inotify.CLOSE_WRITE) or (one.at_rest and not written))
+
+    def _note_reads(self, path: str, one: _Shared, events: int, our_reads: bool) -> None:
+        if events & inotify.MODIFY:
+            one.read = one.reading = False
+        if events & inotify.ACCESS:
+            one.reading, one.reads = True, one.reads + 1
+            one.read = one.read or (one.writer is not None and not our_reads)
+        if events & _CLOSE:
+            one.reading, one.reads = False, 0
+            self._warn(path, one)
+
+    def _warn(self, path: str, one: _Shared) -> None:
+        if one.read and one.writer is not None and not one.warned:
+            one.warned = True
+            self.deeds.append(Deed(copies.READ_STALE, path, self._node, one.writer))
 
     def _cleared(self, deed: Deed) -> None:
         one = self.files[deed.path]
-        self._begin_anew(one, max(one.cleared + 1, one.cleared_elsewhere))
-        self.deeds.append(deed._replace(clearing=one.cleared))
+        count = one.cleared + 1 if deed.size else max(one.cleared + 1, one.cleared_elsewhere)
+        self._carried_out(one, deed := deed._replace(clearing=count))
+        self.deeds.append(deed)
+
+    def _carried_out(self, one: _Shared, deed: Deed) -> None:
+        if not deed.size:
+            self._begin_anew(one, deed.clearing)
+            one.emptied = True
+        elif one.cleared + 1 == deed.clearing:  # or else it stays outdated
+            one.cleared = deed.clearing
 
     def _begin_anew(self, one: _Shared, count: int) -> None:
-        one.cleared, one.writer = count, None
-        one.told = one.as_sent = one.linked = one.read = False
+        one.cleared, one.writer, one.reads = count, None, 0
+        one.told = one.as_sent = one.linked = one.read = one.reading = False
 
     def agreed(self, path: str) -> None:
         """The nodes have come to agree on this file in another way, as by a script's copy."""
@@ -243,6 +276,7 @@ class SharedFiles:
                 os.makedirs(os.path.dirname(f"{self._changes.root}/{deed.target}"), exist_ok=True)
                 os.replace(whole, os.path.join(self._changes.root, deed.target))
                 self._known(deed.target)
+                self.agreed(deed.target)
             elif deed.kind != copies.SHORTENED:
                 self._changes.forget(path)
                 os.unlink(whole)
@@ -250,4 +284,4 @@ class SharedFiles:
                 self._stand_ins.place(path, empty=True)
             elif deed.size < self._changes.size(path):
                 os.truncate(whole, deed.size)
-            self._begin_anew(self.files[path], deed.clearing)
+            self._carried_out(self.files[path], deed)

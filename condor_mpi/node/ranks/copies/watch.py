@@ -25,7 +25,6 @@ from condor_mpi.transfer.scan import Folder
 T = TypeVar("T")
 _LONGEST_WAIT = 10.0
 _LATE_LOOKS, _SHORTEST_REST, _LONGEST_REST = 10, 0.02, 5.0
-_FATAL = {copies.RENAMED_STALE: copies.USED_PART}
 _LISTINGS = (requests.ListToShare, requests.ListCheckpoint, requests.ListFiles)
 
 
@@ -66,7 +65,7 @@ class CopyWatch:
                 try:
                     return work(self._directory) if self._directory is not None else None
                 except Exception:  # a fault of ours must not end a job that has no need of us
-                    if self._mpi_io:
+                    if self._mpi_io or self._shared:
                         raise
                     return None
 
@@ -129,7 +128,7 @@ class CopyWatch:
     def _arrange_holds(self, news: Iterable[Deed] = ()) -> None:
         if self._directory and self._hints:
             if any(deed.clearing for deed in news):  # that file may soon be made again
-                self._holds.allow_more(self._directory)
+                self._holds.allow_more()
             self._holds.arrange(self._directory, self._hints)
 
     def _run(self) -> Task[None]:
@@ -138,13 +137,15 @@ class CopyWatch:
             reads = self._directory.reads if self._directory else None
             # A shared file that is open may be shortened with no event.
             unsure = (reads and reads.opened) if self._mpi_io else (self._shared and not self._over)
-            again = looks > 0 or unsure
+            again = looks > 0 or unsure or (self._holds.are_used_up and self._hints)
             rung = yield from tasks.until(lambda: self._rung, LOOK_AGAIN if again else NEVER)
             began, self._rung, holding = self._loop.now(), False, self._holds.at_any_change
             held = (yield from self._tell()) or holding or bool(self._shared and self._holds.group)
             if held or self._mpi_io:
                 yield from self._settled()
-                self._holds.seconds += self._loop.now() - began if holding and rung else 0
+                self._holds.seconds += (
+                    self._loop.now() - began if holding and rung and self._mpi_io else 0
+                )
                 self._arrange_holds()
             # The kernel sends its signal after the event, and so perhaps after we have answered.
             looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
@@ -190,9 +191,6 @@ class CopyWatch:
         if is_close and not self._holds.at_any_change:
             # Another node may have written since, and must keep that.
             deeds = [d._replace(kind=copies.CLEARING.get(d.kind, d.kind)) for d in deeds]
-        # Before MPI_Init, a rank's script may mean only its own copy.
-        if self._holds.group and not self._mpi_io:
-            deeds = [d._replace(kind=_FATAL.get(d.kind, d.kind)) for d in deeds]
         if not self._mpi_io and any(deed.kind in copies.OF_FOLDERS for deed in deeds):
             while self._programs and not self._linked:
                 is_linked = partial(mpi_io.is_called_by, self._programs.pop())
@@ -218,6 +216,7 @@ class CopyWatch:
         told, until = self._told, self._loop.tasks.until
         if not (yield from until(lambda: self._passed_on >= told or self._alone(), _LONGEST_WAIT)):
             self._passed_on = told
+            self._holds.use_up()
 
     def perform(self, request: Any) -> Task[object]:
         if isinstance(request, requests.ReadStarts):
@@ -272,13 +271,9 @@ class CopyWatch:
         return bool(self._directory and self._directory.stand_ins.is_one(path))
 
     def described(self, listed: requests.Listed) -> requests.Listed:
-        """With what only the watch knows of each file."""
-        if not (directory := self._directory) or not (directory.changes.joined or directory.shared):
+        if not (self._directory and self._directory.can_describe):
             return listed
-        joined, shared = directory.changes.joined, directory.shared
-        entries = map(shared.described, listed.entries) if shared else iter(listed.entries)
-        entries = (e._replace(joined=True) if e.source in joined else e for e in entries)
-        return listed._replace(entries=gather(entries))
+        return listed._replace(entries=gather(map(self._directory.described, listed.entries)))
 
     def end(self, last: bool) -> Task[None]:
         """After the last launch of an MPI that runs here. `last` if nothing else runs either."""
@@ -292,7 +287,7 @@ class CopyWatch:
         self.hold(0)
         yield from self._locked(end)
         yield from self._tell()
-        if self._shared:
+        if not self._mpi_io:
             yield from self._settled()
         were_read = self._loop.in_thread(
             lambda: mpi_io.hints_were_read(self._node.scratch.hints_folders())

@@ -1,0 +1,20 @@
+"""Which programs are sure to call MPI_Init."""
+
+import pytest
+
+from condor_mpi.node.prepare.reading import Reader
+
+
+@pytest.mark.parametrize(
+    ("symbol", "arguments", "is_one"),
+    [
+        (b"MPI_Init", [], True),
+        (b"MPI_Init_thread", ["-h", "0.01"], True),
+        (b"MPI_Init", ["-h"], False),
+        (b"MPI_Initialized", [], False),
+    ],
+)
+@pytest.mark.parametrize("offset", [10, (1 << 20) - 8])
+def test_by_its_symbols_and_its_arguments(tmp_path, symbol, arguments, is_one, offset):
+    (tmp_path / "solver").write_bytes(b"\x7fELF" + bytes(offset) + symbol + b"\0")
+    assert bool(Reader(str(tmp_path), "").mpi_program(["./solver", *arguments])) == is_one
