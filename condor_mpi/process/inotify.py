@@ -32,6 +32,8 @@ class Inotify:
         self._watches: dict[str, int] = {}
         self._group = 0
         self.taken = 0  # how many bytes of events have been read
+        self.signalled = 0  # how often those may have stopped a process
+        self._has_stopped = False  # since the last read
         self.missed = False  # the kernel has dropped events, or refused a watch
 
     def watch(self, path: str, events: int) -> None:
@@ -71,10 +73,11 @@ class Inotify:
 
     def events(self) -> Iterator[tuple[str, int]]:
         """Those that are waiting now."""
-        data = b""
+        data, has_stopped, self._has_stopped = b"", self._has_stopped or self.stops, False
         with suppress(BlockingIOError):
             data = os.read(self.descriptor, 1 << 20)
         at, self.taken = 0, self.taken + len(data)
+        self.signalled += bool(data) and (has_stopped or self.stops)
         while at < len(data):
             number, event, _, size = _EVENT.unpack_from(data, at)
             at += _EVENT.size + size
@@ -100,7 +103,7 @@ class Inotify:
         """
         if group == self._group:
             return
-        self._group = group
+        self._has_stopped, self._group = self._has_stopped or self.stops, group
         # The signal is a harmless one until it is sure to go to that group.
         fcntl.fcntl(self.descriptor, fcntl.F_SETSIG, signal.SIGCONT)
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_NONBLOCK | (os.O_ASYNC if group else 0))

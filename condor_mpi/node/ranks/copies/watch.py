@@ -132,26 +132,32 @@ class CopyWatch:
             self._holds.arrange(self._directory, self._hints)
 
     def _run(self) -> Task[None]:
-        tasks, looks = self._loop.tasks, 0
+        def signalled() -> int:
+            return sum(notices.signalled for notices in self._notices())
+
+        def has_work() -> bool:
+            return self._rung or signalled() != answered
+
+        tasks, looks, answered = self._loop.tasks, 0, 0
         while True:
             reads = self._directory.reads if self._directory else None
             # A shared file that is open may be shortened with no event.
             unsure = (reads and reads.opened) if self._mpi_io else (self._shared and not self._over)
             again = looks > 0 or unsure or (self._holds.are_used_up and self._hints)
-            rung = yield from tasks.until(lambda: self._rung, LOOK_AGAIN if again else NEVER)
+            rung = yield from tasks.until(has_work, LOOK_AGAIN if again else NEVER)
             began, self._rung, holding = self._loop.now(), False, self._holds.at_any_change
             held = (yield from self._tell()) or holding or bool(self._shared and self._holds.group)
             if held or self._mpi_io:
                 yield from self._settled()
-                self._holds.seconds += (
-                    self._loop.now() - began if holding and rung and self._mpi_io else 0
-                )
+                if holding and rung and self._mpi_io:
+                    self._holds.seconds += self._loop.now() - began
                 self._arrange_holds()
             # The kernel sends its signal after the event, and so perhaps after we have answered.
-            looks = _LATE_LOOKS if rung and (held or self._mpi_io) else looks - 1
+            # With no event, a stop is none of ours.
+            looks = _LATE_LOOKS if answered != (answered := signalled()) else looks - (not rung)
             # To a running rank, the signal could come just after its next event, and end that hold.
             stands = looks > 0 and procfs.is_stopping(self._holds.group)
-            if stands or looks == 1:
+            if stands or (looks == 1 and not rung):
                 yield from self._go_on(self._holds.group, self._is_due)
             if not (self._holds.at_any_change or (stands and self._shared)):
                 keeping_up = self._mpi_io and not self._fell_behind
