@@ -82,11 +82,11 @@ def test_nodes_that_share_the_jobs_directory_get_no_hints(make_pool):
     assert "ROMIO_HINTS" not in result.stdout
 
 
-def test_a_job_without_mpi_io_is_only_observed_and_warned_of_a_stale_read(pool, job_dir):
+def test_a_job_without_mpi_io_gets_no_stand_ins_and_is_warned_of_a_stale_read(pool, job_dir):
     write(job_dir, read=b"old\n", listed=b"old\n")
     notes, hello = pool.shared_dir(), MPIS["mpich"].build("tests/support/programs/hello.c")
     script = f"""
-        {hello} >/dev/null; trap 'echo was stopped' CONT
+        {hello} >/dev/null
         if [ $CONDOR_MPI_NODE = 0 ]; then
             mkdir made; for n in $(seq 100); do echo $n >made/$n; done
             echo new >listed; echo new >new; echo new >read

@@ -16,6 +16,7 @@ from condor_mpi.model.recent import Recent
 from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.copies.directory import Directory
+from condor_mpi.node.ranks.copies.holds import Holds
 from condor_mpi.node.ranks.copies.watch import CopyWatch
 from condor_mpi.process import inotify, procfs
 from condor_mpi.protocol import requests
@@ -211,3 +212,26 @@ def test_a_file_that_was_renamed_with_no_hold_cannot_turn_out_to_be_shared(tmp_p
     (tmp_path / "new").rename(tmp_path / "done")
     replies = directory.take_in([Deed(copies.WROTE_SHARED, "new", 2)])
     assert replies == [Deed(copies.USED_PART, "new", 1, writer=2)]
+
+
+def test_a_rename_among_the_sites_own_files_is_no_news(tmp_path):
+    directory = directory_in(tmp_path, uses_mpi_io=False, ignored=Ignored([".update.ad"]))
+    directory.follow_shared(())
+    for name in ".update.ad", "result":
+        write(tmp_path, **{f"{name}.tmp": b"text"})
+        (tmp_path / f"{name}.tmp").rename(tmp_path / name)
+    directory.set_in_use(False)
+    assert news(directory) == [(copies.RENAMED_AWAY, "result.tmp")]
+
+
+def test_without_mpi_io_holds_run_out_and_come_back_with_time(tmp_path):
+    clock = SimpleNamespace(now=lambda: 0)
+    directory, holds = directory_in(tmp_path, uses_mpi_io=False), Holds(clock)
+    hints, held = inotify.Inotify(str(tmp_path)), []
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as rank:
+        holds.group = rank.pid
+        for seconds, looks in (0, 0), (0, 199), (0, 200), (1, 900), (4, 1000):
+            clock.now, directory.changes.busy_looks = lambda now=seconds: now, looks
+            holds.arrange(directory, hints)
+            held.append(holds.at_any_change)
+    assert held == [True, True, False, False, True]

@@ -116,13 +116,12 @@ class OwnChanges:
 
     def look(self, events: list[tuple[str, int]]) -> list[Seen]:
         seen: list[Seen] = []
-        self.made, self.lost = [], _lost_names(events)
         self.busy_looks += bool(events)
+        events = [seen for seen in events if not self._is_ignored(seen[0])]
+        self.made, self.lost = [], _lost_names(events)
         for path, event in events:
             if event & inotify.IS_FOLDER:
                 seen += self._folder_changed(path, event)
-            elif path.removesuffix(".tmp") in self._ignored:  # HTCondor rewrites some of its own
-                continue
             elif event & _NEW_NAME:
                 if event & inotify.MOVED_TO and self.files.get(path) != BLANK:
                     seen += self._lost(path, inotify.DELETE)  # whatever had the name
@@ -141,6 +140,9 @@ class OwnChanges:
                 self._empty[path] = None
                 self.notices.watch(path, inotify.MODIFY | inotify.ONCE)
         return list(reversed(dict.fromkeys(reversed(seen))))  # the last of each, for the order
+
+    def _is_ignored(self, path: str) -> bool:
+        return path.removesuffix(".tmp") in self._ignored  # HTCondor rewrites some of its own
 
     def _folder_changed(self, top: str, event: int) -> list[Seen]:
         if event & _LOST_NAME:
