@@ -13,6 +13,7 @@ SEEDS = {
     "an input in a checkpoint, changed on one node": 68,
     "a new name for a linked input": 206,
     "a read-only input that --checkpoint names": 220,
+    "a node that only empties a shared file": 291,
     "parts that clashed before a checkpoint": 332,
     "a hard link in a checkpoint": 380,
 }

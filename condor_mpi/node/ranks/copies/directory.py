@@ -75,8 +75,10 @@ class Directory:
             return False
         return path in self._folder.sent or _LEAD in start or 512 * found.st_blocks < found.st_size
 
-    def described(self, entry: Entry) -> Entry:
-        """With what only the watch knows of it."""
+    def described(self, entry: Entry) -> Entry | None:
+        """With what only the watch knows of it. None if it is no output after all."""
+        if self.shared and not self.changes.closely and self.shared.adds_nothing(entry):
+            return None
         if entry.source in self.changes.joined:
             entry = entry._replace(joined=True)
         entry = self.shared.described(entry) if self.shared else entry

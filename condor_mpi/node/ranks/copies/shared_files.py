@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from condor_mpi.model import copies
 from condor_mpi.model.copies import HELD, MOST_WATCHED, SURE, UNHELD, Deed
-from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.model.recent import Recent
 from condor_mpi.node.ranks.copies.own_changes import FILLED, OwnChanges
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
@@ -69,6 +69,12 @@ class SharedFiles:
             return entry
         truncated = entry.truncated or bool(entry.base and one.emptied)
         return entry._replace(truncated=truncated, outdated=one.cleared < one.cleared_elsewhere)
+
+    def adds_nothing(self, entry: Entry) -> bool:
+        """Whether it is an empty copy of a file that another node has since written."""
+        one = self.files.get(entry.source)
+        is_current = one and one.writer is not None and one.cleared >= one.cleared_elsewhere
+        return bool(is_current and entry.kind == FILE and not entry.size)
 
     def is_written(self, path: str) -> bool:
         """Whether this node's copy has bytes that no other has."""

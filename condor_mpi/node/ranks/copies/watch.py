@@ -279,7 +279,8 @@ class CopyWatch:
     def described(self, listed: requests.Listed) -> requests.Listed:
         if not (self._directory and self._directory.can_describe):
             return listed
-        return listed._replace(entries=gather(map(self._directory.described, listed.entries)))
+        entries = filter(None, map(self._directory.described, listed.entries))
+        return listed._replace(entries=gather(entries))
 
     def end(self, last: bool) -> Task[None]:
         """After the last launch of an MPI that runs here. `last` if nothing else runs either."""
