@@ -68,7 +68,8 @@ class RankEnd(NamedTuple):
     problem: str = ""  # our own account, where the status does not say it all
     stderr_tail: str = ""
     next_step: str = ""
-    mpi_program: str = ""  # of rank 0: a program in its command that surely calls MPI_Init
+    mpi_program: str = ""  # a program of this rank that surely calls MPI_Init
+    cut_off: str = ""  # one that ran without the variables that lead to the launcher
 
     @property
     def failed(self) -> bool:

@@ -133,6 +133,11 @@ def program_of(start: Start, rank: int) -> Program:
     return program
 
 
+def starts_a_program(start: Start, rank: int) -> bool:
+    """Whether it is the first rank of the launch, or of a part after a colon."""
+    return rank == 0 or program_of(start, rank) is not program_of(start, rank - 1)
+
+
 def _program(start: Start, rank: int, workdir: str) -> Program:
     """In a launch that a script started, node 0's directory stands for each node's own."""
 

@@ -5,42 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
 from condor_mpi.model.commands.job_script import LONGEST, JobScript, script_in, without_prefixes
 from condor_mpi.model.commands.parts import split_parts
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers
-from condor_mpi.process import threads
+from condor_mpi.process.mpi_programs import BLOCK, asks_a_question, calls_mpi_init
 from condor_mpi.process.program import locate, start_of
 
-_BLOCK, _OVERLAP = 1 << 20, 32
-_QUESTION = re.compile(r"--?(h|help|V|version|\?)")
-_STARTS_MPI = (
-    b"\0MPI_Init\0", b"\0PMPI_Init\0", b"\0MPI_Init_thread", b"\0MPI_Init(", b"\0mpi_init_",
-    b"\0PetscInitialize\0", b"\0PetscInitializeNo",
-)  # fmt: skip
 _IMPORTS_MPI = re.compile(rb"(?m)^(from mpi4py import .*\bMPI\b|import mpi4py\.MPI)")
-
-
-def asks_a_question(command: Sequence[str]) -> bool:
-    """A program may answer it before it starts MPI. In `-h 0.01`, the word means something else."""
-    pairs = zip(command, (*command[1:], ""))
-    return any(_QUESTION.fullmatch(word) and not re.match(r"[\d.]", after) for word, after in pairs)
-
-
-def calls_mpi_init(executable: str) -> bool:
-    """A program names its imports near its start, but a static MPI can lie anywhere in it."""
-    if start_of(executable, 4) == b"\x7fELF":
-        with suppress(OSError), open(executable, "rb", buffering=0) as file:
-            block = b""
-            while more := file.read(_BLOCK):
-                threads.check()
-                block = block[-_OVERLAP:] + more
-                if any(name in block for name in _STARTS_MPI):
-                    return True
-    return False
 
 
 class Reader:
@@ -77,5 +51,5 @@ class Reader:
         if name.startswith("python"):
             program = next((word for word in rest if word.endswith(".py")), program)
         path = locate(program, *self._place)
-        is_one = calls_mpi_init(path) or _IMPORTS_MPI.search(start_of(path, LONGEST))
+        is_one = calls_mpi_init(path) or _IMPORTS_MPI.search(start_of(path, BLOCK))
         return shown(program) if is_one else ""

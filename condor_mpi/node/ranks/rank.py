@@ -10,6 +10,8 @@ from condor_mpi.node.ranks.launch.pmi_proxy import Proxy
 from condor_mpi.node.ranks.streams import Source
 from condor_mpi.protocol.messages import Start
 
+Process = tuple[int, str]  # its id and its executable
+
 
 class Rank:
     def __init__(self, number: int, start: Start, key: int) -> None:
@@ -21,6 +23,7 @@ class Rank:
         self.told_to_stop = 0  # with this signal
         self.killed = False
         self.mpi_program = self.gave_up = ""
+        self.cut_off: dict[Process, str] = {}  # MPI programs that lacked our variables, by name
 
     @property
     def running(self) -> bool:
@@ -39,6 +42,7 @@ class Rank:
             problem=known.text,
             next_step=known.next_step,
             mpi_program=self.mpi_program if proxy.overhears else "",
+            cut_off=next(iter(self.cut_off.values()), "") if proxy.overhears else "",
         )
         if found := self._stopped_by_us(tail, end.failed):
             return RankEnd(self.number, OUR_FAILURE, problem=found.text, next_step=found.next_step)

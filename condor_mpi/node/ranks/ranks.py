@@ -13,7 +13,7 @@ from condor_mpi.model.outcome import RankEnd
 from condor_mpi.model.values import format_duration, shown
 from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.prepare.rank_commands import RankCommands, program_of
+from condor_mpi.node.prepare.rank_commands import RankCommands, program_of, starts_a_program
 from condor_mpi.node.ranks.launch.launcher import Launcher
 from condor_mpi.node.ranks.launch.pmi_proxy import PmiProxy, Proxy
 from condor_mpi.node.ranks.launch.pmix_proxy import PmixProxy
@@ -22,6 +22,7 @@ from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.streams import Streams
 from condor_mpi.node.scratch import remove_folder
 from condor_mpi.process import children, memory
+from condor_mpi.process.mpi_programs import calls_mpi_init
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.messages import DRIVER, STDERR, STDOUT, Start
 from condor_mpi.protocol.tasks import Task, never
@@ -29,10 +30,10 @@ from condor_mpi.protocol.tasks import Task, never
 if TYPE_CHECKING:
     from condor_mpi.node.net.ipv6_relay import Relay
     from condor_mpi.node.ranks.copies.watch import CopyWatch
+    from condor_mpi.node.ranks.singletons import SingletonSearch
 
 _AFTER_ABORT = 0.5
 _TO_FINALIZE = 1.0
-_FIRST_LOOK, _RAREST_LOOK = 0.05, 10.0
 
 
 class Ranks:
@@ -60,6 +61,7 @@ class Ranks:
         self.admitted: dict[int, int] = {}  # the numbers of spawned processes, by their tickets
         self._initializing = False
         self._relays: list[Relay] = []
+        self._singletons: SingletonSearch | None = None
         loop.tasks.start(self._begin())
 
     def _begin(self) -> Task[None]:
@@ -148,17 +150,18 @@ class Ranks:
         if self._adapter and several and options.script is not False:
             rank.proxy.guard_launchers()
         given = start, number, self._adapter, from_launcher, rank.proxy.variables
+        may_stray = self._adapter and several and options.mpi_check and not is_spawned
 
-        may_stray = self._adapter and several and options.mpi_check and number == 0
-
-        def work_out() -> children.Command:
+        def work_out() -> tuple[children.Command, bool]:
+            """Also returns whether the command is itself an MPI program."""
             command = self._commands.command(*given, self.launcher.inbox if self.launcher else "")
-            if may_stray:
+            is_direct = bool(may_stray) and calls_mpi_init(command.path, only_start=True)
+            if may_stray and starts_a_program(start, number):
                 rank.mpi_program = self._commands.mpi_program(command)
-            return command
+            return command, is_direct
 
         try:
-            command = yield from loop.in_thread(work_out)
+            command, is_direct = yield from loop.in_thread(work_out)
             if self._copies and start.route_mpi_io:
                 self._copies.note_rank(command)
             if self.closed:
@@ -166,8 +169,8 @@ class Ranks:
                 return
             cpus = () if is_spawned else self._cpus[number - start.ranks[0]]
             self._spawn(rank, command._replace(cpus=cpus))
-            if may_stray and not rank.mpi_program:
-                loop.tasks.start(self._look_for_singleton(rank))
+            if may_stray and not is_direct:
+                self._search_for_singletons(rank)
         except CondorMpiError as error:
             self._not_started(rank, error.exit_code, error.message.rstrip("."), error.next_step)
         except OSError as error:
@@ -196,20 +199,11 @@ class Ranks:
         if self._paused():
             children.send_group(rank.pid, signal.SIGSTOP)
 
-    def _look_for_singleton(self, rank: Rank) -> Task[None]:
-        def is_over() -> bool:
-            return self._initializing or not rank.running or bool(rank.mpi_program)
+    def _search_for_singletons(self, rank: Rank) -> None:
+        from condor_mpi.node.ranks.singletons import SingletonSearch
 
-        pause, plain = _FIRST_LOOK, set[str]()
-
-        def look() -> str:
-            from condor_mpi.node.ranks import singleton
-
-            return singleton.mpi_program_below(rank.pid, plain)
-
-        while not (yield from self._loop.tasks.until(is_over, pause)):
-            rank.mpi_program = yield from self._loop.in_thread(look)
-            pause = min(1.5 * pause, _RAREST_LOOK)
+        self._singletons = self._singletons or SingletonSearch(self._loop)
+        self._singletons.add(rank)
 
     def _reaped(self, rank: Rank, status: int, exec_failure: str) -> None:
         if exec_failure:

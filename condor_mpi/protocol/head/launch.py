@@ -26,6 +26,7 @@ from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head import limits
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.causes import Causes
+from condor_mpi.protocol.head.singletons import Singletons
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
 # A failure takes others down, and their reports can overtake it.
@@ -63,7 +64,7 @@ class Launch:
         self._initializing = False
         self._launcher_gone = False
         self._exiting: dict[int, int] = {}  # the codes of ranks that wait in MPI_Finalize
-        self._mpi_program = ""
+        self._singletons = Singletons()
 
     def receive(self, node: int, message: object) -> None:
         if isinstance(message, messages.Launched):
@@ -132,7 +133,7 @@ class Launch:
         self._causes.launcher_ended(what, when, node, status, output)
 
     def _rank_ended(self, node: int, end: RankEnd) -> None:
-        self._mpi_program = self._mpi_program or end.mpi_program
+        self._singletons.rank_ended(end)
         self._running[node] = self._running.get(node, 1) - 1
         if not self._running[node]:
             del self._running[node]
@@ -172,17 +173,10 @@ class Launch:
             return None
         if self._causes:
             return (yield from self._diagnosed(self._causes.verdict()))
-        if self._plan.mpi and self._mpi_program and not self._initializing:
-            message = (
-                f"{self._mpi_program} is an MPI program, but no rank of it ever contacted the "
-                f"launcher of {self._plan.mpi.title}. So each ran alone, as rank 0 of 1. Its MPI "
-                "may be built for another launcher, or its environment may have been cleared."
-            )
-            step = (
-                "name the program's own MPI with --mpi-prefix, and keep the ranks' variables. "
-                "If it was not meant to call MPI_Init, add --no-mpi-check."
-            )
-            return Outcome(FAILED, OUR_FAILURE, message, next_step=step)
+        if self._plan.mpi and (
+            alone := self._singletons.verdict(self._plan.mpi, self._initializing)
+        ):
+            return alone
         return Outcome(FINISHED, 0)
 
     def _start(self) -> None:

@@ -53,6 +53,58 @@ def test_nor_is_a_program_that_only_its_container_shows(pool, job_dir, inner):
     assert f"{inner.split()[0]} is an MPI program, but no rank" in result.stderr
 
 
+def in_steps(pool, job_dir, mpi, steps):
+    """`alone` runs an MPI program for a second, with no variables. No reader sees which."""
+    hello, gated = (mpi.build(f"tests/support/programs/{name}.c") for name in ("hello", "gated"))
+    shutil.copy(gated, job_dir / "hidden")
+    text = f"""
+        alone() {{
+            mkdir gate$$; (until [ -e gate$$/ready.0 ]; do sleep .1; done; sleep 1; :> gate$$/go) &
+            eval env -i HOME=/tmp PATH={mpi.prefix}/bin:/usr/bin OMPI_MCA_plm=isolated \\
+                "./$(echo neddih | rev)" gate$$
+        }}
+        {steps.format(together=hello)}
+    """
+    lines = {**script(job_dir, text), "transfer_input_files": "program.sh, hidden"}
+    return pool.submit(job_dir, nodes=3, cpus=1, mpi=mpi, **lines).wait()
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "said"),
+    [
+        ("debian-mpich", "{together}; alone", "ranks 0, 1, 2 started it without the variables"),
+        ("openmpi4", "{together}; alone", "ranks 0, 1, 2 started it without the variables"),
+        ("debian-mpich", "alone; exec {together}", "ranks 0, 1, 2 started it without"),
+        ("debian-mpich", "[ $CONDOR_MPI_RANK = 0 ] || alone", "no rank of it ever contacted"),
+    ],
+)
+def test_nor_is_one_that_only_some_steps_or_ranks_run(pool, job_dir, name, steps, said):
+    result = in_steps(pool, job_dir, MPIS[name], steps)
+    assert result.exit_code == 125, result.stderr
+    assert "./hidden is an MPI program" in result.stderr and said in result.stderr
+
+
+def test_one_rank_may_prepare_alone(pool, job_dir):
+    steps = "[ $CONDOR_MPI_RANK != 1 ] || alone; {together}"
+    result = in_steps(pool, job_dir, MPIS["debian-mpich"], steps)
+    assert (result.exit_code, result.stdout.count(" of 3")) == (0, 3), result.stderr
+
+
+def test_a_program_that_overwrites_its_variables_with_a_title_is_not_cut_off(pool, job_dir):
+    rest = "MPI.Finalize()\ntime.sleep(1)"
+    wipe = (
+        "import ctypes, mpi4py, time\nmpi4py.rc.initialize = False\nfrom mpi4py import MPI\n"
+        "libc = ctypes.CDLL(None)\nlibc.getenv.restype = ctypes.c_void_p\n"
+        "old = libc.getenv(b'PMI_FD')\nlibc.setenv(b'PMI_FD', ctypes.string_at(old), 1)\n"
+        "ctypes.memset(old - 7, 0, 7)\ntime.sleep(1)\nMPI.Init()\n"
+    )
+    (job_dir / "solve.py").write_text(wipe + rest)
+    command = ["-x", f"PYTHONPATH={mpi4py()}", "python3.13", "solve.py"]
+    lines = {"mpi": MPIS["debian-mpich"], "transfer_input_files": "solve.py"}
+    result = pool.submit(job_dir, command, nodes=2, cpus=1, **lines).wait()
+    assert result.exit_code == 0, result.stderr
+
+
 @pytest.mark.parametrize(("ranks", "code", "printed"), [(2, 125, ""), (1, 0, "rank 0 of 1\n")])
 def test_a_program_that_looks_for_pmix_runs_only_alone_under_hydra(
     pool, job_dir, ranks, code, printed

@@ -5,6 +5,11 @@ import pytest
 from condor_mpi.node.prepare.reading import Reader
 
 
+def test_a_python_program_by_an_import_far_into_it(tmp_path):
+    (tmp_path / "solve.py").write_text("# a table\n" * 20_000 + "from mpi4py import MPI\n")
+    assert Reader(str(tmp_path), "").mpi_program(["python3", "solve.py"]) == "solve.py"
+
+
 @pytest.mark.parametrize(
     ("symbol", "arguments", "is_one"),
     [

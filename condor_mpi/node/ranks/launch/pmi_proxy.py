@@ -31,6 +31,8 @@ _PMI_FD = 9  # the highest that a script can name, and seldom used
 class Proxy:
     """As it is, for a rank with no launcher. `on_news` is called when a flag changes."""
 
+    LEADS_TO_US = "PMI_FD"  # without this variable, a program cannot find its launcher
+
     def __init__(self, loop: Loop, on_news: Callable[[], object]) -> None:
         self._loop, self._on_news = loop, on_news
         self.overhears = False  # whatever the rank says to its daemon
@@ -45,6 +47,10 @@ class Proxy:
         self._rank_ends: list[Channel] = []
         self._daemon_ends: list[Channel] = []
         self._handed_over: list[socket.socket] = []
+
+    @property
+    def in_contact(self) -> bool:
+        return self.initialized and not self.finalized
 
     def _pmi_socket(self) -> socket.socket:
         ours, theirs = socket.socketpair()

@@ -23,6 +23,8 @@ _LONGEST_LOOKUP = 600  # as in Open MPI itself
 class PmixProxy(Proxy):
     """Open MPI's ranks dial their daemon at an address that is in their environment."""
 
+    LEADS_TO_US = "PMIX_NAMESPACE"
+
     def __init__(self, loop: Loop, on_news: Callable[[], object], given: Mapping[str, str]) -> None:
         super().__init__(loop, on_news)
         self._spoke_pmi = self._has_spawned = False
