@@ -19,7 +19,7 @@ from contextlib import suppress
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.paths import kept_path
+from condor_mpi.model.files.paths import kept_path, split
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.process import threads
 
@@ -80,7 +80,7 @@ def link_files(copy: str, root: str, entries: Iterable[Entry]) -> Iterator[Entry
             continue
         source, target = os.path.join(root, entry.source), kept_path(copy, entry.source)
         try:
-            if (folder := target if entry.kind == FOLDER else os.path.dirname(target)) not in made:
+            if (folder := target if entry.kind == FOLDER else split(target)[0]) not in made:
                 os.makedirs(folder, exist_ok=True)
                 made.add(folder)
             if entry.kind == LINK:

@@ -12,6 +12,7 @@ import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from typing import Callable, Optional
 
 from condor_mpi.model.files.file_system import FileSystem, NewFile
@@ -23,6 +24,7 @@ from condor_mpi.transfer.local_files import LocalFiles, create_file
 
 Member = tuple[str, int, int, Optional[bytes]]  # path, mode, time, and the bytes unless a folder
 Packed = tuple[int, Entry, str]  # an entry's number, the entry and its checksum
+_Archive = tuple[list[Member], list[Packed]]
 _LARGEST_FILE = 256 << 10
 _MOST_BYTES, _MOST_MEMBERS = 1 << 20, 1000
 
@@ -37,16 +39,30 @@ def send(
 ) -> Iterator[Packed]:
     """Yields what has been staged. `partial` starts temporary names; `but` are sources to skip."""
     companion = Companion(job_dir, inbox)
-    with suppress(OSError):
-        for members, packed in _archives(root, entries, but):
-            unpacked = 0
+    archives, ahead = _archives(root, entries, but), list[tuple[_Archive, str]]()
+
+    def draft_next() -> None:
+        """The next archive travels while the companion unpacks this one."""
+        for members, packed in islice(archives, not ahead):
+            through = "" if all(entry.staged for _, entry, _ in packed) else f"{partial}all"
+            draft = companion.draft("unpack", members, through) if companion.is_there() else ""
+            ahead.append(((members, packed), draft))
+
+    try:
+        draft_next()
+        while ahead:
+            ((members, packed), draft), unpacked = ahead.pop(), 0
             with suppress(Unavailable):
-                if companion.is_there():
-                    staged = all(entry.staged for _, entry, _ in packed)
-                    unpacked = companion.ask("unpack", members, "" if staged else f"{partial}all")
+                unpacked = companion.hand_over(draft, meanwhile=draft_next)
             yield from packed[:unpacked]
             rest = zip(members[unpacked:], packed[unpacked:])
             yield from _stage(job_dir, [(member, one) for member, one in rest if one[1].staged])
+            draft_next()
+    except OSError:
+        return
+    finally:
+        for _, draft in ahead:
+            companion.withdraw(draft)
 
 
 def _stage(job_dir: FileSystem, pairs: Sequence[tuple[Member, Packed]]) -> Iterator[Packed]:
@@ -69,9 +85,7 @@ def _stage(job_dir: FileSystem, pairs: Sequence[tuple[Member, Packed]]) -> Itera
             threads.check()
 
 
-def _archives(
-    root: str, entries: Sequence[Entry], but: Collection[str]
-) -> Iterator[tuple[list[Member], list[Packed]]]:
+def _archives(root: str, entries: Sequence[Entry], but: Collection[str]) -> Iterator[_Archive]:
     members: list[Member] = []
     packed: list[Packed] = []
     size = 0

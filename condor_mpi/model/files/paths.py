@@ -95,8 +95,15 @@ class SpoolPaths(NamedTuple):
 
 def kept_path(copy: str, source: str) -> str:
     """Where a kept copy holds the file that was at `source` on the node."""
-    inside = "/".join("%2E%2E" if name == ".." else name for name in source.split("/"))
-    return f"{copy}/files/{inside}"
+    if ".." in source:
+        source = "/".join("%2E%2E" if name == ".." else name for name in source.split("/"))
+    return f"{copy}/files/{source}"
+
+
+def split(path: str) -> tuple[str, str]:
+    """The folder and the last name, in a fraction of the time that `posixpath.split` takes."""
+    folder, slash, name = path.rpartition("/")
+    return folder or slash, name
 
 
 def parents(path: str) -> Iterator[str]:

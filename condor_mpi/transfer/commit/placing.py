@@ -16,7 +16,7 @@ from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.paths import RecordPaths, parents
+from condor_mpi.model.files.paths import RecordPaths, parents, split
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
@@ -31,6 +31,7 @@ class Commit:
     def __init__(self, files: FileSystem, paths: RecordPaths, plan: Plan, done: Committed) -> None:
         self._files, self._paths, self._plan, self._done = files, paths, plan, done
         self._moved: dict[str, str] = {}  # the folders that were renamed whole, and from where
+        self._carried: set[str] = set()  # the files that were inside them
         self._failure: OSError | None = None
 
     @cached_property
@@ -55,7 +56,8 @@ class Commit:
         if self._plan.final:
             self._remove_stale_parts(entries)
         self._finish([folder for folder in folders if folder.name in done.folders])
-        placed = (e for e in entries if e.name in done.placed and not self._came_along(e))
+        singly = done.placed - self._carried
+        placed = (e for e in entries if e.name in singly and not self._came_along(e))
         staging.prune(
             self._files, self._paths, (e.staged + "/" * (e.kind == FOLDER) for e in placed)
         )
@@ -80,11 +82,10 @@ class Commit:
 
     def _came_along(self, entry: Entry) -> bool:
         """Whether it was inside a folder that was renamed whole."""
-        return any(
-            entry.staged == self._moved[folder] + entry.name[len(folder) :]
-            for folder in (parents(entry.name) if self._moved else ())
-            if folder in self._moved
-        )
+        for folder in parents(entry.name) if self._moved else ():
+            if folder in self._moved:
+                return entry.staged == self._moved[folder] + entry.name[len(folder) :]
+        return False
 
     def _decide(self, entry: Entry, found: str) -> str:
         is_input = not self._plan.final and self._inputs.cover(entry.name)
@@ -99,6 +100,7 @@ class Commit:
         if entry.kind == FOLDER:
             return self._make_folder(entry)
         if self._came_along(entry):  # unless someone has deleted it from the record
+            self._carried.add(entry.name)
             return self._view.has(entry.name) or self._was_placed(entry)
         if not self._plan.final and self._inputs.cover(entry.name):
             return False
@@ -246,7 +248,7 @@ class Commit:
         """An earlier job's `NAME.node-1` would pass for a part of this one's `NAME`."""
         written = (e.name for e in entries if e.kind == FILE and e.name in self._done.placed)
         wholes = {}  # of all that is named like a part
-        for folder in {posixpath.dirname(name) for name in written} - self._done.folders:
+        for folder in {split(name)[0] for name in written} - self._done.folders:
             for name in whole_files.names_in(self._files, folder):
                 path = posixpath.join(folder, name)
                 if (whose := _PART.fullmatch(name)) and path not in self._plan.arrived:

@@ -12,7 +12,7 @@ from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.naming import staged_in_record
-from condor_mpi.model.files.paths import RecordPaths, parents
+from condor_mpi.model.files.paths import RecordPaths, parents, split
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit.survey import View
 
@@ -42,7 +42,7 @@ def choose(
         return "", None
 
     def staged(number: int, entry: Entry) -> Entry:
-        folder, kind_of_place = nearest(posixpath.dirname(entry.name))
+        folder, kind_of_place = nearest(split(entry.name)[0])
         path = staged_in_record(paths, attempt, number, entry)
         if closed or (final and kind_of_place not in (record, None)):
             beside = posixpath.join(folder, f".staged-{paths.job}-{attempt}-{number}")

@@ -12,7 +12,7 @@ from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.naming import folders_of
-from condor_mpi.model.files.paths import parents
+from condor_mpi.model.files.paths import parents, split
 from condor_mpi.transfer import whole_files
 
 _MOST_LINKS = 40
@@ -36,7 +36,7 @@ class View:
 
     def has(self, path: str) -> bool:
         """One question for each folder, instead of one for each file."""
-        folder, name = posixpath.split(path)
+        folder, name = split(path)
         if folder not in self._names:
             self._names[folder] = whole_files.names_in(self._files, folder)
         return name in self._names[folder]
@@ -69,11 +69,20 @@ class Inputs:
     def __init__(self, files: FileSystem, paths: Collection[str]) -> None:
         self._view = view = View(files)
         self._places = {place for path in paths for place in (view.place(path), view.real(path))}
+        self._last_names = {split(place)[1] for place in self._places} | {"", ".", ".."}
+        self._folders: dict[str, bool] = {}  # whether they are covered
 
     def cover(self, path: str) -> bool:
         if not self._places:
             return False
-        place = self._view.place(path)
+        folder, name = split(path)
+        if name in self._last_names:
+            return self._holds(self._view.place(path))
+        if folder not in self._folders:
+            self._folders[folder] = self._holds(self._view.real(folder))
+        return self._folders[folder]
+
+    def _holds(self, place: str) -> bool:
         return not self._places.isdisjoint((place, *parents(place)))
 
 

@@ -1,7 +1,8 @@
 """Ask the companion for work, through files in its inbox.
 
     serving       exists while a companion runs
-    ID.request    the node writes it; the companion claims it by a rename to ID.claimed
+    ID.draft      the node writes it, and renames it to ID.request
+    ID.request    the companion claims it by a rename to ID.claimed
     ID.claimed    the node keeps changing its time, and removes it to take the work back
     ID.status     the companion keeps changing its time, and adds a byte for progress
     ID.reply      the result
@@ -25,6 +26,7 @@ from condor_mpi.transfer import whole_files
 
 SERVING = "serving"
 REQUEST, CLAIMED, STATUS, REPLY = ".request", ".claimed", ".status", ".reply"
+_DRAFT = ".draft"
 FEWEST_FILES = 50  # fewer are quicker through chirp
 SIGN_OF_LIFE = 0.5
 _TO_CLAIM, _TO_BE_HEARD = 3.0, 10.0
@@ -46,11 +48,40 @@ class Companion:
 
     def ask(self, work: str, *arguments: Any, progress: Callable[[], None] = lambda: None) -> Any:
         """Returns the reply, or raises Unavailable. The work's paths start at our own root."""
-        files, stem = self._files, f"{self._inbox}/{os.urandom(8).hex()}"
-        request = marshal.dumps((work, files.root, arguments), MARSHAL_VERSION)
-        left_behind = [f"{REQUEST}.part", REQUEST, CLAIMED, REPLY]
+        return self.hand_over(self.draft(work, *arguments), progress)
+
+    def draft(self, work: str, *arguments: Any) -> str:
+        """Write a request that the companion does not see yet. Returns it, or nothing."""
+        stem = f"{self._inbox}/{os.urandom(8).hex()}"
+        request = marshal.dumps((work, self._files.root, arguments), MARSHAL_VERSION)
         try:
-            whole_files.replace_file(files, stem + REQUEST, request)
+            with whole_files.closing(self._files.open(stem + _DRAFT, "wct")) as file:
+                file.write(request)
+        except OSError as error:
+            self._given_up = not isinstance(error, ConnectionError)
+            self.withdraw(stem)
+            return ""
+        return stem
+
+    def withdraw(self, draft: str) -> None:
+        with suppress(OSError):
+            if draft:
+                self._files.unlink(draft + _DRAFT)
+
+    def hand_over(
+        self,
+        stem: str,
+        progress: Callable[[], None] = lambda: None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Any:
+        """Like `ask`, for a draft."""
+        if not stem or self._given_up:
+            self.withdraw(stem)
+            raise Unavailable
+        files, left_behind = self._files, [_DRAFT, REQUEST, CLAIMED, REPLY]
+        try:
+            files.rename(stem + _DRAFT, stem + REQUEST)
+            meanwhile()
             self._await_reply(stem, progress)
             left_behind = [REPLY]
             reply = marshal.loads(b"".join(whole_files.read_pieces(files, stem + REPLY)))

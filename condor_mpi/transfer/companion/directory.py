@@ -9,8 +9,9 @@ from typing import Any, Callable
 from condor_mpi.model.files.commit_rules import Committed, Plan, Survey
 from condor_mpi.model.files.entries import PackedEntries
 from condor_mpi.model.files.file_system import FileSystem
-from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.manifest import LINK, Entry
 from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import survey as surveying
 from condor_mpi.transfer.commit.job_directory import JobDirectory
 from condor_mpi.transfer.commit.placing import Commit
@@ -35,9 +36,19 @@ class CompanionDirectory(JobDirectory):
         return len(entries), PackedEntries.of(entries).blocks
 
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
+        if len(entries) >= FEWEST_FILES and self._is_all_new(entries):
+            return Survey([], {}, set())
         with suppress(Unavailable):
             return Survey(*self._companion.ask("survey", self._blocks(entries), list(checkpoint)))
         return super().survey(entries, checkpoint)
+
+    def _is_all_new(self, entries: Sequence[Entry]) -> bool:
+        """Whether they lie in a few folders that do not exist yet, and none is a link."""
+        tops = {"." if e.kind == LINK else e.name.partition("/")[0] or "/" for e in entries}
+        with suppress(PermissionError):
+            found = (whole_files.stat_or_none(self._files, top) for top in tops)
+            return len(tops) < FEWEST_FILES and not any(found)
+        return False
 
     def commit(self, plan: Plan, done: Committed) -> None:
         plan = self._completed(plan)

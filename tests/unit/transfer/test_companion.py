@@ -13,10 +13,12 @@ from support.sandboxes import contents, write
 
 from condor_mpi.access.companion.inbox import Inbox
 from condor_mpi.model.files import entries as packing
-from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.model.files.manifest import FILE, LINK, Entry
+from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.protocol import codec, requests
 from condor_mpi.transfer import small_files
 from condor_mpi.transfer.companion import client
+from condor_mpi.transfer.companion.directory import CompanionDirectory
 from condor_mpi.transfer.local_files import LocalFiles
 from condor_mpi.transfer.mover import Mover, Route
 from condor_mpi.transfer.scan import Folder
@@ -47,8 +49,9 @@ def test_packed_entries_behave_like_a_list(entries):
         assert [entry._replace(holes=tuple(entry.holes)) for entry in sent] == entries
 
 
-@pytest.fixture
-def inbox(tmp_path):
+@pytest.fixture(params=[1000, 20], ids=["one archive", "several"])
+def inbox(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(small_files, "_MOST_MEMBERS", request.param)
     write(tmp_path, **{f"inbox/{client.SERVING}": b""})
     write(tmp_path / "node", **FILES)
     (tmp_path / "job").mkdir()
@@ -117,3 +120,30 @@ def test_a_request_that_nobody_claims_is_taken_back(inbox, tmp_path, monkeypatch
     monkeypatch.setattr(client, "_TO_CLAIM", 0)
     assert upload(inbox)[1] == 0
     assert (contents(tmp_path / "job"), os.listdir(inbox)) == (FILES, [client.SERVING])
+
+
+def test_an_upload_that_is_given_up_leaves_no_request(served, tmp_path):
+    node, job = str(tmp_path / "node"), LocalFiles(str(tmp_path / "job"))
+    entries = list(Folder(node, 0, (), disposable=False).named(".", ""))
+    next(sending := small_files.send(job, str(served), node, entries, ".p", ()))
+    sending.close()
+    wait_until(lambda: os.listdir(served) == [client.SERVING])
+
+
+@pytest.mark.parametrize(
+    ("at_home", "extra", "blocked", "dangling"),
+    [
+        ({}, [], [], set()),
+        ({"folder 1": b"a file"}, [], ["folder 1"], set()),
+        ({"folder 1/é1/inner": b""}, [], ["folder 1/é1"], set()),
+        ({}, [Entry("folder 1/l", "folder 1/l", LINK, 0, 0, 0, 0, target="x")], [], {"folder 1/l"}),
+    ],
+)
+def test_a_survey_of_many_files_finds_what_is_in_the_way(
+    served, tmp_path, at_home, extra, blocked, dangling
+):
+    write(tmp_path / "job", **at_home)
+    entries = [*Folder(str(tmp_path / "node"), 0, (), disposable=False).named(".", ""), *extra]
+    job = LocalFiles(str(tmp_path / "job"))
+    directory = CompanionDirectory(job, RecordPaths("1"), (), client.Companion(job, str(served)))
+    assert directory.survey(entries, ()) == (blocked, {}, dangling)
