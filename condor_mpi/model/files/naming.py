@@ -132,12 +132,13 @@ def _as_wanted(
     name = entry.name
     if name.partition("/")[0] == RECORDS:
         name = f"{RECORDS}.node-{entry.node}{name[len(RECORDS) :]}"
-    if carriable(name) != entry.name:
-        warnings.append(f"{shown(entry.name)} arrives as {shown(carriable(name))}")
-    if "\n" in entry.target or len(os.fsencode(entry.target)) > _LONGEST_PATH // 2:
-        entry = entry._replace(target=carriable(entry.target)[-250:])
+    if (carried := carriable(name)) != entry.name:
+        warnings.append(f"{shown(entry.name)} arrives as {shown(carried)}")
+    target = entry.target
+    if target and ("\n" in target or len(os.fsencode(target)) > _LONGEST_PATH // 2):
+        entry = entry._replace(target=carriable(target)[-250:])
         warnings.append(f"the link {shown(entry.name)} now points to {shown(entry.target)}")
-    name = delivered_name(name, remaps)
+    name = delivered_name(name, remaps) if remaps else carried
     if name in links and entry.kind == FILE and not entry.renewed:
         name, entry = links[name], entry._replace(keep=True)
     return entry if name == entry.name else entry._replace(name=name)

@@ -51,13 +51,14 @@ class Commit:
         self._unlock(folders)
         left = (e for e in entries if e.name not in done.placed and e.name not in done.waiting)
         # Names that are free come first, as comparing files takes time that may run out.
-        for entry in gather(entry for entry in left if not self._try(self._arrive, entry)):
+        singly = (entry for entry in left if not self._has_arrived_with_folder(entry))
+        for entry in gather(entry for entry in singly if not self._try(self._arrive, entry)):
             self._try(self._compare, entry)
+        moved = done.placed - self._carried
         if self._plan.final:
-            self._remove_stale_parts(entries)
+            self._remove_stale_parts(entries, moved)
         self._finish([folder for folder in folders if folder.name in done.folders])
-        singly = done.placed - self._carried
-        placed = (e for e in entries if e.name in singly and not self._came_along(e))
+        placed = (e for e in entries if e.name in moved and not self._came_along(e))
         staging.prune(
             self._files, self._paths, (e.staged + "/" * (e.kind == FOLDER) for e in placed)
         )
@@ -87,6 +88,14 @@ class Commit:
                 return entry.staged == self._moved[folder] + entry.name[len(folder) :]
         return False
 
+    def _has_arrived_with_folder(self, entry: Entry) -> bool:
+        """Someone may have deleted it from the record, so its folder must list it."""
+        if entry.kind != FOLDER and self._came_along(entry) and self._view.has(entry.name):
+            self._carried.add(entry.name)
+            self._done.placed.add(entry.name)
+            return True
+        return False
+
     def _decide(self, entry: Entry, found: str) -> str:
         is_input = not self._plan.final and self._inputs.cover(entry.name)
         action = rules.decide(entry, found, self._plan, is_input)
@@ -99,9 +108,8 @@ class Commit:
         files = self._files
         if entry.kind == FOLDER:
             return self._make_folder(entry)
-        if self._came_along(entry):  # unless someone has deleted it from the record
-            self._carried.add(entry.name)
-            return self._view.has(entry.name) or self._was_placed(entry)
+        if self._came_along(entry):
+            return self._was_placed(entry)
         if not self._plan.final and self._inputs.cover(entry.name):
             return False
         try:
@@ -244,9 +252,9 @@ class Commit:
         self._rename(entry)
         return True
 
-    def _remove_stale_parts(self, entries: Sequence[Entry]) -> None:
+    def _remove_stale_parts(self, entries: Sequence[Entry], moved: set[str]) -> None:
         """An earlier job's `NAME.node-1` would pass for a part of this one's `NAME`."""
-        written = (e.name for e in entries if e.kind == FILE and e.name in self._done.placed)
+        written = (e.name for e in entries if e.name in moved and e.kind == FILE)
         wholes = {}  # of all that is named like a part
         for folder in {split(name)[0] for name in written} - self._done.folders:
             for name in whole_files.names_in(self._files, folder):

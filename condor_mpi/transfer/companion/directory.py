@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from condor_mpi.model.files.commit_rules import Committed, Plan, Survey
-from condor_mpi.model.files.entries import PackedEntries
+from condor_mpi.model.files.entries import PackedEntries, gather
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import LINK, Entry
 from condor_mpi.model.files.paths import RecordPaths
@@ -74,7 +74,8 @@ def survey(root: str, _: Callable[[], None], blocks: Blocks, checkpoint: Sequenc
 def commit(
     root: str, step: Callable[[], None], job: str, blocks: Blocks, rules: Any, state: Any
 ) -> object:
-    plan, done, failure = Plan(rules[0], PackedEntries(*blocks), *rules[1:]), Committed(step), None
+    plan = Plan(rules[0], gather(PackedEntries(*blocks)), *rules[1:])
+    done, failure = Committed(step), None
     done.placed, done.waiting, done.folders = state
     try:
         Commit(LocalFiles(root), RecordPaths(job), plan, done).run()
