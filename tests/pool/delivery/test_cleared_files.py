@@ -20,10 +20,10 @@ def age(path):
     return time.time() - path.stat().st_mtime
 
 
-def command_for(pool, mpi, ops):
+def command_for(pool, mpi, ops, *flags):
     gate = pool.shared_dir()
     (gate / "plan").write_text("".join(" ".join(map(str, op)) + "\n" for op in ops))
-    return [mpi.build(PROGRAM), gate / "plan", gate], gate
+    return [mpi.build(PROGRAM, *flags), gate / "plan", gate], gate
 
 
 @pytest.mark.parametrize(("name", "cpus"), [("openmpi4", 2), ("mpich", 2), ("debian-mpich", 1)])
@@ -115,6 +115,25 @@ def test_renaming_a_part_that_did_not_look_shared_fails_the_job(pool, job_dir, r
     result = pool.submit(job_dir, command, mpi=FAST).wait()
     assert result.exit_code == 125
     assert "new was read or renamed on node 0" in result.stderr
+
+
+def test_such_a_rename_is_not_forgotten_when_mpi_io_begins(pool, job_dir):
+    header = [Op(rank, "patch", "new", records=1) for rank in (0, 2, 4)]
+    parts = [Op(r, "patch", "new", "-", 1 + r * 5000, 5000, 10 + r) for r in range(6)]
+    ops = [*header, *parts, Op(0, "rename", "done", "new"), Op(0, "mpi-io", "later")]
+    result = pool.submit(job_dir, command_for(pool, FAST, ops, "-DOPEN_LATER")[0], mpi=FAST).wait()
+    assert result.exit_code == 125
+    assert "new was read or renamed on node 0" in result.stderr
+
+
+def test_an_input_may_be_set_aside_before_mpi_io_writes_its_name(pool, job_dir):
+    (job_dir / "out").write_bytes(b"earlier result")
+    ops = [Op(0, "rename", "out.old", "out"), Op(0, "mpi-io", "out")]
+    command, _ = command_for(pool, FAST, ops, "-DOPEN_LATER")
+    result = pool.submit(job_dir, command, mpi=FAST, transfer_input_files="out").wait()
+    assert result.exit_code == 0, result.stderr
+    assert contents(job_dir)["out"] == bytes(range(6))
+    assert contents(job_dir)["out.old"] == b"earlier result"
 
 
 def test_an_input_that_one_node_has_made_anew_is_not_merged_with_the_old_one(pool, job_dir):

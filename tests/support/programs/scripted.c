@@ -133,6 +133,13 @@ int main(int argc, char **argv) {
                 usleep(20000);
             if (exists(argv[2], "quit"))
                 break;
+#ifdef OPEN_LATER
+        } else if (IS("mpi-io")) {
+            MPI_File file;
+            MPI_File_open(MPI_COMM_WORLD, op->path, MPI_MODE_WRONLY | MPI_MODE_CREATE, MPI_INFO_NULL, &file);
+            MPI_File_write_at_all(file, rank, &rank, 1, MPI_BYTE, MPI_STATUS_IGNORE);
+            MPI_File_close(&file);
+#endif
         } else if (op->rank == rank)
             perform(op);
     }

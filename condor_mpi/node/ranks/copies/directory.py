@@ -146,7 +146,7 @@ class Directory:
 
     def watch_closely(self) -> list[Deed]:
         self._look()
-        self._lost = LostNames(self._folder, self.changes)  # MPI-IO's watch looks afresh
+        self._lost.keep_only_renames()  # MPI-IO's watch looks afresh
         if shared := self.shared:
             shared.notices.forget_all()
             for path in filter(shared.is_written, list(shared.files)):

@@ -14,7 +14,7 @@ from condor_mpi.model import copies
 from condor_mpi.model.copies import MOST_WATCHED, Deed
 from condor_mpi.model.recent import Recent
 from condor_mpi.model.tuples import NamedTuple
-from condor_mpi.node.ranks.copies.own_changes import OwnChanges
+from condor_mpi.node.ranks.copies.own_changes import BLANK, OwnChanges
 from condor_mpi.transfer.scan import Folder
 
 
@@ -22,6 +22,7 @@ class _Loss(NamedTuple):
     renamed: bool
     held: bool  # so the nodes knew by then if the file started with zeros
     told: bool = False
+    may_return: bool = False  # MPI-IO's watch follows any later file of that name
 
 
 class LostNames:
@@ -47,10 +48,17 @@ class LostNames:
         self._lost.pop(path, None)
         self.outdated.discard(path)
 
+    def keep_only_renames(self) -> None:
+        self.outdated.clear()
+        for path, loss in list(self._lost.items()):
+            del self._lost[path]
+            if loss.renamed:
+                self._lost[path] = loss._replace(may_return=True)
+
     def news(self) -> Iterator[Deed]:
         for path, loss in list(self._lost.items()):
-            is_back = self._changes.size(path) >= 0
-            if not loss.told and (is_back or loss.renamed):
+            is_back = self._changes.size(path) >= 0 and self._changes.files.get(path) != BLANK
+            if not (loss.told or (is_back and loss.may_return)) and (is_back or loss.renamed):
                 self._lost[path] = loss._replace(told=True)
                 yield Deed(
                     copies.MADE_ANEW if is_back else copies.RENAMED_AWAY, path, self._folder.node
