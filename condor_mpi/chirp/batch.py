@@ -21,27 +21,42 @@ class Batch:
 
     def __init__(self, files: Sequence[NewFile], places: Sequence[str]) -> None:
         self._files, self._places = files, places
-        self.openings = [
-            (encode_request("open", place, "wcx", file[1]), b"", wire.LINE)
-            for place, file in zip(places, files)
-        ]
+        self.first = self._opening(0)
         self.opened = 0  # how many of the files exist
-        self._rest: list[list[Request]] | None = None  # for each of those
+        self._answered = 0  # how many of the openings
+        self._next: list[Request] = []  # the opening after the one that is on its way
+        self._rest: list[list[Request]] = []  # for each file that exists
+        self._is_sent = False  # the rest
+
+    def _opening(self, number: int) -> list[Request]:
+        pairs = zip(self._places[number : number + 1], self._files[number : number + 1])
+        return [(encode_request("open", at, "wcx", file[1]), b"", wire.LINE) for at, file in pairs]
 
     def more(self, replies: Sequence[Reply]) -> Sequence[Request]:
-        if self._rest is not None or not replies:
+        """Requests are put together while the starter works on an earlier one."""
+        if self._is_sent:
             return ()
-        descriptor, line = replies[-1]
+        if len(replies) == self._answered:
+            self._prepare(replies)
+            self._next = self._opening(self.opened + 1)
+            return ()
+        (descriptor, line), self._answered = replies[-1], len(replies)
         self.opened += descriptor >= 0
         # A starter that is cut off in the middle of an `open` leaves the line empty.
         if line.strip() and self.opened < len(self._files):
-            return [self.openings[self.opened]]
-        self._rest = list(map(_fill, self._files, self._places, replies[: self.opened]))
+            following, self._next = self._next, []
+            return following or self._opening(self.opened)
+        self._prepare(replies)
+        self._is_sent = True
         return [request for requests in self._rest for request in requests]
+
+    def _prepare(self, replies: Sequence[Reply]) -> None:
+        for at in range(len(self._rest), self.opened):
+            self._rest.append(_fill(self._files[at], self._places[at], replies[at]))
 
     def check(self, replies: Sequence[Reply]) -> Iterator[None]:
         """Yields once for each file that is whole, and raises at the first that is not."""
-        rest = self._rest or ()
+        rest = self._rest
         codes = (code for code, _ in replies[len(replies) - sum(map(len, rest)) :])
         for (path, *_), requests in zip(self._files, rest):
             for (_, payload, _), code in zip(requests, codes):

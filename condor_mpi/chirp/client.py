@@ -121,7 +121,7 @@ class Chirp:
             try:
                 with self._lock:
                     self._forget_if_unwatched()
-                    replies = self._ask(batch.openings[:1], batch.more)
+                    replies = self._ask(batch.first, batch.more)
                 for _ in batch.check(replies):
                     whole += 1
                     yield

@@ -151,7 +151,7 @@ class Connection:
         asked, replies = list(requests), list[Reply]()
         _send(channel, requests)
         while True:
-            if added := more(replies):
+            while added := more(replies):
                 _send(channel, added)
                 asked += added
             if len(replies) == len(asked):
