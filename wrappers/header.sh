@@ -13,6 +13,18 @@ assert sys.version_info >= (3, 9)
 try: print(open(sys.argv[1], "rb").read().hex(), flush=True)
 except OSError: pass
 import posix; posix._exit(0)'
+# The system's own Python needs only to load, and to have its library. That takes far less time.
+condor_mpi_try() {
+    if [ -z "$LD_LIBRARY_PATH$LD_PRELOAD" ] && [ "$(command -v "$1")" -ef /usr/bin/python3 ]; then
+        set -- "$1" "$("$1" -V)"
+        set -- "$1" "${2#Python 3.}"
+        for condor_mpi_library in /usr/lib /usr/lib64; do
+            [ "${2%%.*}" -ge 9 ] && [ -r "$condor_mpi_library/python3.${2%%.*}/ctypes/util.py" ] &&
+                command -v od >/dev/null && exec od -An -v -tx1 /proc/$$/environ
+        done
+    fi
+    exec "$1" -IBS -c "$condor_mpi_trial" /proc/$$/environ
+}
 # Signals are held back from the start, so that one sent while Python loads is not lost.
 condor_mpi_start='import gc, os, sys
 gc.disable()
@@ -30,9 +42,7 @@ except Exception as error:
 main(descriptor, loader)'
 PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
 for condor_mpi_python in @PYTHONS@; do
-    {
-        condor_mpi_environment=$("$condor_mpi_python" -IBS -c "$condor_mpi_trial" /proc/$$/environ)
-    } </dev/null 2>/dev/null || continue
+    { condor_mpi_environment=$(condor_mpi_try "$condor_mpi_python"); } </dev/null 2>/dev/null || continue
     exec "$condor_mpi_python" -IBS -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END
 $condor_mpi_environment
 END
