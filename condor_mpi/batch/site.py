@@ -66,6 +66,7 @@ class Site:
     transferred: Sequence[str] = ()  # where the inputs, the executable and stdin's file came from
     # The names at the top of the working directory that surely are inputs. None stands for all.
     input_names: Collection[str] | None = ()
+    unhashed: Collection[str] = ()  # the wrapper, which counts as not sent to save reading it
     has_read_directives = False  # `submit` has dealt with the script's #SBATCH lines
     companion = ""  # its inbox on the access point, if the job has one
     warnings: Sequence[str] = ()  # for node 0 to pass on

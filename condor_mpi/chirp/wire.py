@@ -124,7 +124,7 @@ class Connection:
 
     @classmethod
     def from_config(cls, path: str) -> Connection:
-        with open(path, encoding="ascii") as file:
+        with open(path, encoding="utf-8") as file:
             address, port, cookie = file.read().split()
         return cls(address, int(port), cookie)
 

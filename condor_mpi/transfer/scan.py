@@ -86,14 +86,17 @@ class Folder:
         return found
 
     def hash_inputs(
-        self, is_protected: Callable[[str], bool] = lambda path: False, marked: bool = False
+        self,
+        is_protected: Callable[[str], bool] = lambda path: False,
+        marked: bool = False,
+        but: Collection[str] = (),
     ) -> None:
         """A file that is read-only only to protect an earlier job's checkpoint may be written.
 
         `marked` is for a job whose nodes may share a file.
         """
         for path, found in self.walk():
-            if stat.S_ISREG(found.st_mode):
+            if stat.S_ISREG(found.st_mode) and path not in but:
                 with suppress(OSError):  # then it counts as a file that was not sent
                     if not found.st_mode & 0o200 and is_protected(path):
                         os.chmod(os.path.join(self.root, path), found.st_mode | 0o200)

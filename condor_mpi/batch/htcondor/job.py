@@ -85,6 +85,8 @@ class HTCondor(Site):
         self.transferred = [*inputs, *(os.path.join(origin, path) for path in inputs)]
         names = None if self.in_place or self._script else htcondor_inputs.top_names(inputs)
         self.input_names = () if self._script else names
+        if job.flag("TransferExecutable", default=True) and not (self._script or self.rules.listed):
+            self.unhashed = [os.path.basename(job.text("OrigCmd") or job.text("Cmd") or "")]
         self._sandbox = Sandbox(self.workdir, job, environment, names)
         self._freed: list[str] = []
         self._top, self._given_scratch = self.workdir, self.scratch

@@ -46,7 +46,7 @@ class FileHandlers:
             self._keeper.check()
 
     def hash_inputs(self) -> InputsHashed:
-        self.folder.hash_inputs(self._is_protected, marked=self._site.nodes > 1)
+        self.folder.hash_inputs(self._is_protected, self._site.nodes > 1, self._site.unhashed)
         digest = hashlib.sha256(repr(sorted(self.input_checksums().items())).encode())
         return InputsHashed(self._site.transferred, digest.hexdigest())
 
