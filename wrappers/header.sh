@@ -28,12 +28,15 @@ condor_mpi_try() {
 # Signals are held back from the start, so that one sent while Python loads is not lost.
 condor_mpi_start='import gc, os, sys
 gc.disable()
-import _signal as s, zipimport
+import _signal as s, marshal, zipimport
+from _frozen_importlib_external import MAGIC_NUMBER
 s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGUSR1, s.SIGUSR2))
 try:
     descriptor = os.open(sys.argv[1], os.O_RDONLY)
     read = zipimport.zipimporter("/proc/self/fd/%d" % descriptor).get_data
-    exec(read("condor_mpi/node/boot/loader.py"))
+    try: code = marshal.loads(read("bytecode/%s/loader" % MAGIC_NUMBER.hex()))
+    except OSError: code = read("loader.py")
+    exec(code)
     loader = install(read)
     from condor_mpi.node.boot.wrapper import main
 except Exception as error:

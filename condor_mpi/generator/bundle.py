@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from condor_mpi.generator import privacy
-from condor_mpi.generator.bytecode import compile_all
+from condor_mpi.generator.bytecode import LOADER, compile_all
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.generator.shipped import shipped
 from condor_mpi.model import options as run_options
@@ -26,7 +26,7 @@ from condor_mpi.model.values import shown
 from condor_mpi.model.version import VERSION
 from condor_mpi.node.prepare.setup import read_script
 
-FORMAT = 1
+FORMAT = 2
 _PACKAGES = ("model", "protocol", "mpi", "chirp", "process", "transfer", "batch", "node")
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)), "python")
 # All of it but its tests and its modules for other systems.
@@ -52,13 +52,16 @@ def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> byte
     }
     files["settings.json"] = json.dumps(settings, indent=1).encode()
     wrapper = io.BytesIO(_header(words, python))
-    sources = {name: data for name, data in sorted(files.items()) if name.endswith(".py")}
-    files.update(compile_all(sources, python), modules="\n".join(sources).encode())
+    # Every node reads the archive's list of files, so that list is kept short.
+    sources = {name: files.pop(name) for name in sorted(files) if name.endswith(".py")}
+    texts = {name: data.decode() for name, data in sources.items()}
+    files.update(
+        {"sources.json": json.dumps(texts, indent=0).encode(), "loader.py": sources[LOADER]}
+    )
+    files.update(compile_all(sources, python))
     with zipfile.ZipFile(wrapper, "a") as archive:
         for name, data in sorted(files.items()):
-            packed = name.startswith("bytecode/")  # module by module
-            method = zipfile.ZIP_STORED if packed else zipfile.ZIP_DEFLATED
-            archive.writestr(zipfile.ZipInfo(name), data, method)
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return wrapper.getvalue()
 
 

@@ -3,32 +3,49 @@
 Compiling would be most of a node's start-up time. Nodes often have the access point's system, so
 the modules are compiled by its Python as well as by ours. A node with neither compiles the source.
 Every node fetches and unpacks the result, so it holds no docstrings, assertions or column numbers.
+
+Each version of bytecode has a folder. Its files are `loader`, a few *parts* that each hold many
+modules in a row, and an `index` with each module's part and offset.
 """
 
 from __future__ import annotations
 
 import marshal
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+LOADER = "condor_mpi/node/boot/loader.py"
+# A node inflates a part when it first needs one of its modules. Each part holds these modules, and
+# whatever they import at once that no earlier part holds. The others are in the part `rest`.
+_PARTS = {
+    "common": (
+        "node.boot.wrapper", "batch.htcondor.job", "node.ranks.copies.watch", "mpi.openmpi",
+        "mpi.hydra",
+    ),
+    "head": (
+        "node.head.port", "node.head.job_facts", "protocol.head.head", "transfer.commit.merge_list",
+    ),
+}  # fmt: skip
+_IMPORT = re.compile(rb"(?m)^from (condor_mpi[\w.]*) import (\([^)]*|.*)")
 _SYSTEM_PYTHON = "/usr/bin/python3"
 # The bytes depend on the hash seed and on reference counts, so this runs in a process of its own.
 _COMPILE = """
-import importlib.util, marshal, sys, zlib
+import importlib.util, marshal, sys
 assert sys.version_info >= (3, 9)
 compiled = {
-    name: zlib.compress(marshal.dumps(compile(source, name, "exec", dont_inherit=True, optimize=2)))
+    name: marshal.dumps(compile(source, name, "exec", dont_inherit=True, optimize=2))
     for name, source in marshal.load(sys.stdin.buffer).items()
 }
-sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled))
+sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled, 2))
 """
 
 
 def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str, bytes]:
-    """One file for each version of bytecode. `on_nodes` is the Python that the user has named."""
+    """Returns files for the archive. `on_nodes` is the Python that the user has named."""
     compiled: dict[str, bytes] = {}
     pythons = filter(os.path.isabs, (on_nodes or _SYSTEM_PYTHON, sys.executable))
     for python in {os.path.realpath(path): path for path in pythons}.values():
@@ -49,4 +66,32 @@ def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
         check=True,
         timeout=60,
     ).stdout
-    return {f"bytecode/{output[:4].hex()}": output[4:]} if output[2:4] == b"\r\n" else {}
+    if output[2:4] != b"\r\n":
+        return {}
+    files = _laid_out(marshal.loads(output[4:]), sources)
+    return {f"bytecode/{output[:4].hex()}/{name}": data for name, data in files.items()}
+
+
+def _with_imports(names: Iterable[str], sources: Mapping[str, bytes]) -> set[str]:
+    """The paths of these modules, and of all that importing them loads."""
+    waiting, found = [f"condor_mpi.{name}" for name in names], set[str]()
+    while waiting:
+        stem = (name := waiting.pop()).replace(".", "/")
+        for path in ({f"{stem}.py", f"{stem}/__init__.py"} & sources.keys()) - found:
+            found.add(path)
+            waiting.append(name.rpartition(".")[0])
+            for module, rest in _IMPORT.findall(sources[path]):
+                inner = (b"%b.%b" % (module, word) for word in re.findall(rb"\w+", rest))
+                waiting += (each.decode() for each in (module, *inner))
+    return found
+
+
+def _laid_out(modules: Mapping[str, bytes], sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    members = {part: _with_imports(names, sources) for part, names in _PARTS.items()}
+    parts, index = {part: bytearray() for part in (*_PARTS, "rest")}, {}
+    for path, code in modules.items():
+        part = next((part for part in _PARTS if path in members[part]), "rest")
+        index[path] = part, len(parts[part])
+        parts[part] += code
+    files = {name: bytes(data) for name, data in parts.items()}
+    return {**files, "loader": modules[LOADER], "index": marshal.dumps(index, 2)}

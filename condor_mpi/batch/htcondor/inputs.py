@@ -14,6 +14,7 @@ from condor_mpi.model import ads
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import shown, some
+from condor_mpi.process.program import start_of
 
 ORIGINS = "CondorMpiOrigins"  # PLACE=PATH for each place on the nodes that stands for a path
 PLACES = "CondorMpiPlaces"  # folders to make, which end in a slash, and where to move inputs
@@ -65,6 +66,19 @@ def sources(job: ads.Ad) -> list[str]:
         if path and path != os.devnull and job.flag(switch, default=True):
             found.append(path)
     return found
+
+
+def runs_a_script(job: ads.Ad, workdir: str) -> bool:
+    """Whether the job's executable is anything but a wrapper."""
+    path = job.text("OrigCmd") or job.text("Cmd") or ""
+    copies = (
+        "condor_exec.exe",
+        os.path.basename(path),
+        path.removeprefix(f"{job.text('OrigIwd')}/"),
+    )
+    names = (*copies, path) if job.flag("TransferExecutable", default=True) else (path,)
+    starts = (start_of(os.path.join(workdir, name), 200) for name in names)
+    return not any(b"made by condor-mpi" in start for start in starts)
 
 
 def possible_origins(path: str, inputs: Sequence[str]) -> Iterator[str]:

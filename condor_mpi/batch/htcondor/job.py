@@ -16,7 +16,6 @@ from condor_mpi.batch.htcondor import output as htcondor_output
 from condor_mpi.batch.htcondor import stdout as htcondor_stdout
 from condor_mpi.batch.htcondor import workdir as htcondor_workdir
 from condor_mpi.batch.htcondor.sandbox import Sandbox
-from condor_mpi.batch.htcondor.script import ScriptCall, runs_a_script
 from condor_mpi.batch.site import Ignored, Site
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection, ShadowGone
@@ -77,7 +76,9 @@ class HTCondor(Site):
         self.companion = htcondor_inputs.companion(job)
         self.has_read_directives = job.flag(htcondor_inputs.DIRECTIVES)
         self._script = None
-        if runs_a_script(job, self.workdir):
+        if htcondor_inputs.runs_a_script(job, self.workdir):
+            from condor_mpi.batch.htcondor.script import ScriptCall
+
             self._script = ScriptCall(self.scratch, self.workdir)
             self.call, self.script_goes_on = self._script.number, not self._script.is_last
         inputs = [] if self.in_place else htcondor_inputs.sources(job)

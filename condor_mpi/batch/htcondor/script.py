@@ -14,7 +14,6 @@ from contextlib import suppress
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.site import Site
-from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.ledger import Ledger
@@ -23,24 +22,10 @@ from condor_mpi.model.files.manifest import FILE, Entry, decode_manifest
 from condor_mpi.model.files.paths import NODE_FOLDER, RecordPaths
 from condor_mpi.model.values import shown
 from condor_mpi.process import procfs
-from condor_mpi.process.program import start_of
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.local_files import LocalFiles
 
 _CLOCK_TICKS = 20_000_000  # nanoseconds by which the times of files and processes may lag
-
-
-def runs_a_script(job: ads.Ad, workdir: str) -> bool:
-    """Whether the job's executable is anything but a wrapper."""
-    path = job.text("OrigCmd") or job.text("Cmd") or ""
-    copies = (
-        "condor_exec.exe",
-        os.path.basename(path),
-        path.removeprefix(f"{job.text('OrigIwd')}/"),
-    )
-    names = (*copies, path) if job.flag("TransferExecutable", default=True) else (path,)
-    starts = (start_of(os.path.join(workdir, name), 200) for name in names)
-    return not any(b"made by condor-mpi" in start for start in starts)
 
 
 def _first_process(scratch: str) -> int:

@@ -1,14 +1,13 @@
 """The first code that a wrapper runs: import the rest from its archive, as cheaply as can be.
 
 `zipimport` would load each module twice, knows one version's bytecode only, and on Python 3.9
-shows other threads a half-run module. This file is compiled on every start, so it stays short.
+shows other threads a half-run module. `generator.bytecode` says how the bytecode is laid out.
 """
 
 from __future__ import annotations
 
 import marshal
 import sys
-import zlib
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import MAGIC_NUMBER, PathFinder
 
@@ -24,22 +23,30 @@ class Loader:
     def __init__(self, read: Callable[[str], bytes]) -> None:
         self.read = read
         self.unpacked: list[str] = []  # folders of compiled modules, which need real files
-        self._sources = set(read("modules").decode().split())
+        self._parts: dict[str, memoryview] = {}
+        self._texts: dict[str, str] = {}
+        self._folder = f"bytecode/{MAGIC_NUMBER.hex()}"
         try:
-            self._bytecode = marshal.loads(read(f"bytecode/{MAGIC_NUMBER.hex()}"))
+            self._places = marshal.loads(read(f"{self._folder}/index"))
         except OSError:
-            self._bytecode = {}
+            self._places = dict.fromkeys(self.sources())
+
+    def sources(self) -> dict[str, str]:
+        import json
+
+        self._texts = self._texts or json.loads(self.read("sources.json"))
+        return self._texts
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         stem = name.replace(".", "/")
         for source in (f"{stem}.py", f"{stem}/__init__.py"):
-            if source in self._sources:
+            if source in self._places:
                 package = source.endswith("/__init__.py")
                 return ModuleSpec(name, self, origin=source, is_package=package)  # type: ignore[arg-type]
         return PathFinder.find_spec(name, self.unpacked) if name.startswith("psutil.") else None
 
     def get_source(self, name: str) -> str:
-        return self.read(f"{name.replace('.', '/')}.py").decode()
+        return self.sources()[f"{name.replace('.', '/')}.py"]
 
     def create_module(self, spec: ModuleSpec) -> None:
         pass
@@ -47,10 +54,13 @@ class Loader:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
         source = str(module.__spec__.origin)
-        if source in self._bytecode:
-            code = marshal.loads(zlib.decompress(self._bytecode[source]))
+        if place := self._places[source]:
+            part, offset = place
+            if part not in self._parts:
+                self._parts[part] = memoryview(self.read(f"{self._folder}/{part}"))
+            code = marshal.loads(self._parts[part][offset:])
         else:
-            code = compile(self.read(source), source, "exec", dont_inherit=True)
+            code = compile(self.sources()[source], source, "exec", dont_inherit=True)
         exec(code, vars(module))
 
 

@@ -1,6 +1,6 @@
 """Where a generated wrapper's shell header hands over.
 
-The wrapper is that header followed by a zip archive of the node's packages, their bytecode,
+The wrapper is that header followed by a zip archive of the node's sources, their bytecode,
 `settings.json`, and psutil's compiled module, which cannot be imported from an archive.
 """
 

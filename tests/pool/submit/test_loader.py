@@ -2,7 +2,6 @@
 
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
 from support.software import conda
@@ -11,13 +10,13 @@ from condor_mpi.generator.bundle import make_wrapper
 from condor_mpi.node.boot import loader
 
 TWO_THREADS = f"""
-import threading
+import json, threading
 exec(open({loader.__file__!r}).read())
-slow = b"import __main__, time; __main__.begun.set(); time.sleep(0.5); whole = True"
+slow = "import __main__, time; __main__.begun.set(); time.sleep(0.5); whole = True"
 def read(name):
     if name.startswith("bytecode"):
         raise OSError
-    return {{"modules": b"slow.py", "slow.py": slow}}[name]
+    return {{"sources.json": json.dumps({{"slow.py": slow}})}}[name]
 install(read)
 begun = threading.Event()
 threading.Thread(target=__import__, args=["slow"]).start()
@@ -40,7 +39,7 @@ def test_a_named_python_that_is_here_too_needs_no_source(needs_root, tmp_path, a
     (bare := tmp_path / "bare").write_bytes(data[: data.index(b"PK\3\4")])
     with zipfile.ZipFile(whole) as original, zipfile.ZipFile(bare, "a") as archive:
         for name in original.namelist():
-            if not name.endswith(".py") or Path(name).stem == "loader":
+            if name not in ("sources.json", "loader.py"):
                 archive.writestr(name, original.read(name))
     command = ["sh", bare, "--per-node", "echo", "fine"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

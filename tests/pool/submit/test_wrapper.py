@@ -12,4 +12,4 @@ def test_every_packed_module_imports_on_the_oldest_and_newest_python(pool, job_d
     pool.cli("wrapper", "-o", wrapper, cwd=job_dir)
     done = pool.on(host, "python3", "-I", "-S", "-c", IMPORT_ALL, wrapper, pool.shared_dir())
     assert int(done.stdout.split()[0]) in versions
-    assert b"watch_loop" in zipfile.ZipFile(wrapper).read("condor_mpi/node/loop.py")
+    assert b"watch_loop" in zipfile.ZipFile(wrapper).read("sources.json")

@@ -13,12 +13,12 @@ POLICY_NAMES = ["default", "wait-for-all"]
 IMPORT_ALL = """
 import sys, zipfile
 archive = zipfile.ZipFile(sys.argv[1])
-exec(archive.read("condor_mpi/node/boot/loader.py"))
+exec(archive.read("loader.py"))
 loader = install(lambda name: archive.read(name) if name in archive.namelist() else open(name))
 compiled = [name for name in archive.namelist() if name.endswith(".so")]
 archive.extractall(sys.argv[2], compiled)
 loader.unpacked.append(sys.argv[2] + "/psutil")
-names = [name for name in archive.namelist() if name.startswith("condor_mpi/")]
+names = [name for name in loader.sources() if name.startswith("condor_mpi/")]
 for name in ("tenacity.py", *names):
     __import__(name[:-3].replace("/__init__", "").replace("/", "."))
 assert all(module.__loader__ is loader for name, module in sys.modules.items() if "condor_" in name)

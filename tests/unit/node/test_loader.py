@@ -14,7 +14,7 @@ from condor_mpi.model import tuples
 def test_a_named_python_that_is_no_python_here_is_left_to_the_nodes(tmp_path):
     (tmp_path / "wrapper").write_bytes(make_wrapper([], "/bin/true"))
     names = zipfile.ZipFile(tmp_path / "wrapper").namelist()
-    assert len([name for name in names if name.startswith("bytecode/")]) == 1
+    assert len([name for name in names if name.endswith("/index")]) == 1
 
 
 class Ours(tuples.NamedTuple):

@@ -24,6 +24,10 @@ def _generate(folder, *words, **environment):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+def _sources(wrapper):
+    return json.loads(zipfile.ZipFile(wrapper).read("sources.json"))
+
+
 @pytest.fixture(scope="module")
 def wrapper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wrapper")
@@ -57,7 +61,7 @@ def test_help_works_in_any_environment_and_defaults_stay_text(wrapper, shell):
 def test_it_carries_its_libraries_with_their_licences(wrapper):
     names = set(zipfile.ZipFile(wrapper).namelist())
     assert names >= {f"licences/{name}" for name in ("condor-mpi", "psutil", "tenacity")}
-    assert not [name for name in names if name.startswith(("condor_mpi/cli", "condor_mpi/access"))]
+    assert {"psutil/__init__.py", "tenacity/__init__.py"} <= _sources(wrapper).keys()
 
 
 def test_it_carries_a_module_that_a_later_psutil_adds(tmp_path):
@@ -69,7 +73,7 @@ def test_it_carries_a_module_that_a_later_psutil_adds(tmp_path):
     with open(next(tmp_path.glob("*.dist-info/RECORD")), "a") as record:
         record.write("psutil/_enums.py,,\n")
     _generate(tmp_path, "-o", "wrapper")
-    names = zipfile.ZipFile(tmp_path / "wrapper").namelist()
+    names = _sources(tmp_path / "wrapper")
     assert ("psutil/_enums.py" in names, "psutil/_pswindows.py" in names) == (True, False)
 
 
@@ -126,3 +130,20 @@ def test_output_that_its_reader_never_took_is_no_success(wrapper, tmp_path):
         assert process.wait(120) == 125
     [events] = tmp_path.rglob("events.jsonl")
     assert "stdout or stderr is not whole" in events.read_text()
+
+
+def test_a_node_starts_from_the_first_part_of_the_bytecode_alone(wrapper):
+    start = """if True:
+        import sys, zipfile
+        archive, parts = zipfile.ZipFile(sys.argv[1]), []
+        exec(archive.read("loader.py"))
+        install(lambda name: parts.append(name.split("/")[-1]) or archive.read(name))
+        import condor_mpi.node.boot.wrapper, condor_mpi.batch.htcondor.job, condor_mpi.mpi.openmpi
+        import condor_mpi.node.ranks.copies.watch
+        print(*parts)
+        import condor_mpi.node.head.port, condor_mpi.node.head.job_facts
+        import condor_mpi.protocol.head.head
+        print(*parts)
+    """
+    said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
+    assert said.splitlines() == ["index common", "index common head"]

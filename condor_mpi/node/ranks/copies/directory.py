@@ -15,13 +15,13 @@ from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.recent import Recent
 from condor_mpi.node.ranks.copies.lost_names import LostNames
 from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, PART, OwnChanges
-from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
 from condor_mpi.protocol.requests import FileStart
 from condor_mpi.transfer.scan import Folder
 
 if TYPE_CHECKING:
     from condor_mpi.node.ranks.copies.shared_files import SharedFiles
+    from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 
 _LEAD = bytes(4)  # as at a merge, a file that starts so may have been written at an offset
 _ENOUGH_FOR_A_GAP = 1 << 16
@@ -230,6 +230,8 @@ class Directory:
             self.reads.unmark(path)
 
     def _mark_stale(self, deed: Deed) -> None:
+        from condor_mpi.node.ranks.copies.stale_reads import StaleReads
+
         closely = self.changes.closely or deed.path in self._in_parts
         if self.changes.size(deed.path) >= 0:
             try:
