@@ -53,7 +53,7 @@ def probe(
             except NoExitCodeError as error:
                 return [*findings, Finding(PROBLEM, "probe", error.message, error.next_step, left)]
             if code == 0:
-                # HTCondor does not number the nodes in the order of the queue statements.
+                # HTCondor does not number the nodes in the order in which they were queued.
                 facts = map(json.loads, _read(folder / "out.0").splitlines())
                 seen = dict(sorted((one["host"], one) for one in facts))
                 return _merged([*findings, *judge(seen, resolve(given))])
@@ -105,8 +105,10 @@ def _run(
         "periodic_remove": f"time() - QDate > {int(timeout) + 60}",
     }
     quote = schedd.bindings().classad.quote
-    groups = (f"requirements = Machine == {quote(host)}\nqueue\n" for host in hosts)
-    job = Job(condor_submit.queue(submit_text.render([("", lines)]) + "".join(groups), folder))
+    # From 25.14 on, HTCondor refuses a second queue statement.
+    items = "".join(f"{quote(host)}\n" for host in hosts)
+    queue = f"requirements = Machine == $(probed_host)\nqueue probed_host from (\n{items})\n"
+    job = Job(condor_submit.queue(submit_text.render([("", lines)]) + queue, folder))
     try:
         return job.wait(timeout)
     except BaseException:

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+import zipimport
 from contextlib import suppress
 from typing import Any
 
@@ -111,9 +112,16 @@ def _can_link(place: str) -> bool:
     return False
 
 
+def _import_from(wrapper: str) -> None:
+    """As the wrapper's own header does."""
+    read, loader = zipimport.zipimporter(os.path.abspath(wrapper)).get_data, dict[str, Any]()
+    exec(read("loader.py"), loader)
+    loader["install"](read)
+
+
 def main(library: str, *words: str) -> None:
     facts = _network()
-    sys.path.insert(0, os.path.abspath(library))
+    _import_from(library)
     facts.update(
         _software(list(words)),
         python=platform.python_version(),

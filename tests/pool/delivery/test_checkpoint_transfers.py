@@ -8,8 +8,10 @@ from support.jobs.diaries import recorded, wait_for_record
 SAVE_OR_SHOW = """[ -e state ] && exec sha256sum state
 head -c {megabytes}M /dev/urandom >state; sleep 1; touch ready; sleep 999"""
 READ_AT = """
-import os, sys
-sys.path.insert(0, "code.zip")
+import os, sys, zipimport
+read = zipimport.zipimporter("code.zip").get_data
+exec(read("loader.py"))
+install(read)
 from condor_mpi.chirp import client, wire
 chirp = client.Chirp(wire.Connection.from_config(os.environ["_CONDOR_CHIRP_CONFIG"]).exchange)
 for offset in sys.argv[1:]:

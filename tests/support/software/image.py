@@ -1,11 +1,17 @@
-"""The Debian 13 root that every test host boots: no ssh and no DNS."""
+"""The Debian root that a test host boots: no ssh and no DNS."""
 
 from __future__ import annotations
 
+import os
+import subprocess
+from functools import partial
 from pathlib import Path
 
 from support.software.cache import CACHE, SOFTWARE, cached, run_tool
 
+# Debian's stable suite has HTCondor 23.9. Its testing suite has HTCondor 25 and Open MPI 6.
+STABLE, TESTING = "trixie", "forky"
+SUITE = os.environ.get("CONDOR_MPI_TEST_SUITE", STABLE)  # of every pool that names none
 PACKAGES = """
     condor openmpi-bin libopenmpi-dev mpich libmpich-dev gcc libc6-dev python3 python3-venv procps
     mount iproute2 nftables lammps lammps-examples bubblewrap environment-modules
@@ -34,18 +40,21 @@ ln -s /usr/bin/mpiexec.hydra /usr/bin/hydra_pmi_proxy /usr/bin/mpichversion .
 """
 
 
-def image() -> Path:
-    return cached(CACHE / "image", (PACKAGES, _CUSTOMIZE), _build)
+def image(suite: str = SUITE) -> Path:
+    return cached(CACHE / f"image-{suite}", (PACKAGES, _CUSTOMIZE), partial(_build, suite))
 
 
-def _build(root: Path) -> None:
+def _build(suite: str, root: Path) -> None:
     # In a mount namespace of its own, an interrupted build leaves nothing mounted.
     options = ["--variant=apt", f"--include={','.join(PACKAGES)}"]
-    run_tool("unshare", "--mount", "mmdebstrap", *options, "trixie", root)
+    # mmdebstrap does not inherit how this machine's own apt treats the dates of a mirror's index.
+    own = subprocess.check_output(["apt-config", "dump", "Acquire::Check-Valid-Until"], text=True)
+    options += [f"--aptopt={line}" for line in own.splitlines()]
+    run_tool("unshare", "--mount", "mmdebstrap", *options, suite, root)
     run_tool("chroot", root, "sh", "-e", stdin=_CUSTOMIZE)
 
 
-def run_in_image(*command: object, writable: Path) -> None:
+def run_in_image(*command: object, writable: Path, suite: str = SUITE) -> None:
     """Run a command in the image with no pool; it sees `SOFTWARE`, and starts in `writable`."""
     script = """
         root=$1 software=$2 writable=$3 && shift 3
@@ -56,4 +65,6 @@ def run_in_image(*command: object, writable: Path) -> None:
         exec chroot "$root" env -i -C /mnt HOME=/tmp PATH=/usr/bin "$@"
     """
     SOFTWARE.mkdir(parents=True, exist_ok=True)
-    run_tool("unshare", "--mount", "sh", "-ec", script, "sh", image(), SOFTWARE, writable, *command)
+    run_tool(
+        "unshare", "--mount", "sh", "-ec", script, "sh", image(suite), SOFTWARE, writable, *command
+    )
