@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")  # so that the harness's assertions show their values
 
 from support import CONDA_MPIS, MPIS, Pool  # noqa: E402
+from support.software.image import STABLE, SUITE, TESTING  # noqa: E402
 
 settings.register_profile(
     "quick",
@@ -59,16 +60,27 @@ def needs_root():
         pytest.skip("a multi-host pool needs root, for its namespaces and mounts")
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_suites"):
+        metafunc.parametrize("suite", [STABLE, TESTING])
+
+
+@pytest.fixture
+def suite():
+    """The Debian suite of the test's pools."""
+    return SUITE
+
+
 @pytest.fixture(scope="session")
 def _standing_pool(needs_root):
-    """Give a function that returns this worker's ordinary pool, new if the last was damaged."""
+    """Give a function that returns this worker's ordinary pool, new if the last will not do."""
     current = None
 
-    def get():
+    def get(suite):
         nonlocal current
-        if current is None or current.damaged:
+        if current is None or current.damaged or current.suite != suite:
             stack.close()
-            current = stack.enter_context(Pool())
+            current = stack.enter_context(Pool(suite=suite))
         return current
 
     with contextlib.ExitStack() as stack:
@@ -76,20 +88,20 @@ def _standing_pool(needs_root):
 
 
 @pytest.fixture
-def pool(request, _standing_pool):
+def pool(request, _standing_pool, suite):
     """Three execute hosts, each with two static slots of two CPUs, and an empty queue."""
-    pool = _standing_pool()
+    pool = _standing_pool(suite)
     request.node.stash.setdefault(_POOLS, []).append(pool)
     yield pool
     pool.reset()
 
 
 @pytest.fixture
-def make_pool(request, needs_root):
+def make_pool(request, needs_root, suite):
     """Give a function that boots a pool for this test alone; it takes `Pool`'s arguments."""
 
     def make(*arguments, **options):
-        pool = stack.enter_context(Pool(*arguments, **options))
+        pool = stack.enter_context(Pool(*arguments, suite=suite, **options))
         request.node.stash.setdefault(_POOLS, []).append(pool)
         return pool
 

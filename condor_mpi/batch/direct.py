@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import socket
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,13 +19,12 @@ from typing import Any
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import RECORDS, SpoolPaths
+from condor_mpi.model.variables import GPU_VARIABLES
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.local_files import LocalFiles
 
 WORKER = "--worker"
-_EACH_HOSTS_OWN = (
-    "HOST", "HOSTNAME", "TMP", "TMPDIR", "QUEUE", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
-)  # fmt: skip
+_EACH_HOSTS_OWN = ("HOST", "HOSTNAME", "TMP", "TMPDIR", "QUEUE", *GPU_VARIABLES)
 
 Hosts = Sequence[tuple[str, int]]
 
@@ -61,9 +61,8 @@ class Direct(Site):
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.environment = dict(environment)
-        self.scratch = environment.get("TMPDIR", "")
-        if not (os.path.isabs(self.scratch) and os.access(self.scratch, os.W_OK)):
-            self.scratch = "/tmp"
+        folders = environment.get("TMPDIR", ""), "/tmp", "/var/tmp", environment.get("HOME", "")
+        self.scratch = next(filter(_can_hold_programs, folders), "/tmp")
 
     def begin(self) -> None:
         """Become node 0 of a new run."""
@@ -127,8 +126,17 @@ class Direct(Site):
         }
         for path, data in files.items():
             whole_files.replace_file(self.job_dir, path, data)
+        # The wrapper needs a Python before it can read the assignment, and ours may be a module's.
+        path = f"{self.environment.get('PATH', os.defpath)}:{os.path.dirname(sys.executable)}"
+        libraries = self.environment.get("LD_LIBRARY_PATH")
+        start = [
+            "/usr/bin/env",
+            f"PATH={path}",
+            *[f"LD_LIBRARY_PATH={libraries}"] * bool(libraries),
+        ]
+        start += ["/bin/sh", f"{folder}/wrapper", WORKER, folder]
         return {
-            node: self.remote(host, ["/bin/sh", f"{folder}/wrapper", WORKER, folder, str(node)])
+            node: self.remote(host, [*start, str(node)])
             for node, (host, _) in enumerate(self._assignment["hosts"])
             if node
         }
@@ -162,6 +170,11 @@ class Direct(Site):
         if self.node == 0:
             with suppress(OSError):
                 whole_files.remove_tree(self.job_dir, self.spool.folder)
+
+
+def _can_hold_programs(folder: str) -> bool:
+    is_open = os.path.isabs(folder) and os.access(folder, os.W_OK)
+    return is_open and not os.statvfs(folder).f_flag & os.ST_NOEXEC
 
 
 def count_slots(rows: Sequence[tuple[str, int]]) -> Hosts:

@@ -32,6 +32,7 @@ class Place(NamedTuple):
     relay: Callable[[str, int], int]
     environment: Environment  # the job's
     others: Sequence[str] = ()  # the host's other interfaces, if the user has chosen this one
+    beside_other_account: bool = False  # another node on this host runs as another user
 
 
 class Adapter:
@@ -68,6 +69,8 @@ class Adapter:
             settings["MPI4PY_MPIABI"] = "openmpi" if self.mpi.family == OPEN_MPI else "mpich"
         if not place.has_fabric:  # naming a device to UCX hides all others
             settings["UCX_NET_DEVICES"] = place.interface
+        if place.beside_other_account:  # UCX would try to share memory with its ranks
+            settings["UCX_TLS"] = "^sm"
         if place.ports:
             low, high = place.ports
             settings["UCX_TCP_PORT_RANGE"] = f"{low}-{high}"

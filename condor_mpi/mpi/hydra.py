@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from condor_mpi.model.installation import MVAPICH
 from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.mpi.adapter import Adapter, Environment, alias
 
@@ -49,6 +50,8 @@ class Hydra(Adapter):
 
     def rank_defaults(self, environment: Environment) -> dict[str, str]:
         settings = {**super().rank_defaults(environment), **self._ports()}
+        if self.mpi.family == MVAPICH:  # MVAPICH2 would bind every slot's ranks to the same cores
+            settings["MV2_ENABLE_AFFINITY"] = "0"
         return {**settings, "MPIR_CVAR_CH3_INTERFACE_HOSTNAME": self.place.address}
 
     def hidden_from_ranks(self) -> Sequence[str]:

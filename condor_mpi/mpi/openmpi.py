@@ -31,6 +31,7 @@ class OpenMpi4(Adapter):
     rank_variable = "OMPI_COMM_WORLD_RANK"
     wants_terminal = True
     _option, _remote, _runtime = "--mca", "rsh", "orte"
+    _for_ports: Sequence[str] = ("oob_tcp_dynamic_ipv4_ports",)
 
     def __init__(self, mpi: Installation, place: Place) -> None:
         super().__init__(mpi, place)
@@ -87,7 +88,7 @@ class OpenMpi4(Adapter):
         }
         if self.place.ports:
             low = self.place.ports[0]
-            settings["oob_tcp_dynamic_ipv4_ports"] = f"{low}-{self._first_rank_port() - 1}"
+            settings.update(dict.fromkeys(self._for_ports, f"{low}-{self._first_rank_port() - 1}"))
         words = [self.mpi.launcher]
         for name, value in settings.items():
             if name not in given.extra:
@@ -148,6 +149,7 @@ class OpenMpi5(OpenMpi4):
 
     needs_home = True
     _option, _remote, _runtime = "--prtemca", "ssh", "prte"
+    _for_ports = (*OpenMpi4._for_ports, "prte_dynamic_ipv4_ports")  # the second from PRRTE 4 on
 
     def _overridden(self) -> dict[str, str]:
         return {

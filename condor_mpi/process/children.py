@@ -100,10 +100,10 @@ def start(command: Command, descriptors: Mapping[int, int], tag: int = 0) -> tup
             "it to mark each rank's processes",
             next_step="ask the administrator to raise `ulimit -Hx` on this host.",
         )
-    report_in, report_out = os.pipe()
+    (report_in, report_out), spare = os.pipe(), max((2, *descriptors)) + 1
     if (pid := os.fork()) == 0:
         try:
-            report_out = fcntl.fcntl(report_out, fcntl.F_DUPFD_CLOEXEC, 10)
+            report_out = fcntl.fcntl(report_out, fcntl.F_DUPFD_CLOEXEC, spare)
             _prepare(command, descriptors, tag)
             _execute(command.path, command.argv, command.environment)
         except BaseException as error:
@@ -132,7 +132,8 @@ def _prepare(command: Command, descriptors: Mapping[int, int], tag: int) -> None
     wanted = {0: null, 1: null, 2: null, **descriptors}
     if command.stdin:
         wanted[0] = os.open(command.stdin, os.O_RDONLY)
-    moved = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 10) for to, fd in wanted.items()}
+    spare = max(wanted) + 1
+    moved = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, spare) for to, fd in wanted.items()}
     for to, fd in moved.items():
         os.dup2(fd, to)
     if command.cpus:

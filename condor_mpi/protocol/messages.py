@@ -32,6 +32,7 @@ class Hello(NamedTuple):
     workdir: str
     requested_cpus: int = 0
     block: int = 0  # the queue block whose job ad the node has
+    account: int = 0  # the user id that it runs as
 
 
 class Heartbeat(NamedTuple):
@@ -186,6 +187,7 @@ class Start(NamedTuple):
     route_mpi_io: bool = False  # nor do those of this launch
     spawner_dir: str = ""  # node 0's working directory, if the ranks may spawn processes
     merged: Sequence[str] = ()  # the inputs that an earlier job merged from several nodes' parts
+    beside_other_account: bool = False  # a node on the same host runs as another user
 
 
 class StartDaemon(NamedTuple):

@@ -6,13 +6,14 @@ from support.batch.gridengine import gridengine_layer
 from support.software.cache import CACHE
 from support.software.conda import PYTHONS, python
 from support.software.hdf5 import BUILDS, hdf5_prefix
-from support.software.image import image
+from support.software.image import TESTING, image
 from support.software.mpis import CONDA_MPIS
 from support.software.product import product_venv
 
 print(f"Preparing the test hosts' software in {CACHE} (a few minutes, the first time).", flush=True)
 with ThreadPoolExecutor() as threads:
     debian = threads.submit(lambda: (image(), product_venv(), gridengine_layer()))
+    testing = threads.submit(lambda: (image(TESTING), product_venv(TESTING)))
     for age in PYTHONS:
         python(age)
     for mpi in CONDA_MPIS:
@@ -20,3 +21,4 @@ with ThreadPoolExecutor() as threads:
     for family in BUILDS:
         hdf5_prefix(family)
     debian.result()
+    testing.result()

@@ -12,9 +12,10 @@ from condor_mpi.access.htcondor import slots
 from condor_mpi.access.htcondor.schedd import bindings, queued, value
 from condor_mpi.access.htcondor.site_options import SETTING, site_options
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.values import plural, some
+from condor_mpi.model.values import format_duration, plural, some
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
+_LONGEST_KEPT = 120
 Version = tuple[int, ...]
 # Each fault, with the first release that may have it, and the first of each series that mends it.
 _FAULTS: tuple[tuple[str, Version, tuple[Version, ...]], ...] = (
@@ -110,6 +111,16 @@ def _slots(dedicated: list[slots.Slot], ours: list[slots.Slot], schedd: str) -> 
     hosts = sorted({slot.host for slot in ours})
     shapes = some(slots.describe_shapes(ours), 4)
     yield Finding(OK, "slots", f"{shapes} on {plural(len(hosts), 'host')}.", hosts=hosts)
+    if not 0 < (kept := slots.claim_timeout()) <= _LONGEST_KEPT:
+        how_long = format_duration(kept) if kept else "ever"
+        yield Finding(
+            WARNING,
+            "kept slots",
+            f"after a parallel job, its slots are kept for {how_long}. "
+            "A job of another size may wait that long on an empty pool.",
+            "ask the administrator for this line on the access point.",
+            configuration="UNUSED_CLAIM_TIMEOUT = 30\n",
+        )
     if others := [slot for slot in dedicated if slot.host not in hosts]:
         names = some(sorted({slot.scheduler for slot in others}))
         yield Finding(

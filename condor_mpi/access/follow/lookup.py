@@ -70,7 +70,7 @@ class JobInfo:
         """The job's directory may be full, so a job in the queue does not need its record."""
         if folder := self.header().get("spool"):
             return SpoolPaths(folder)
-        return SpoolPaths(f"{schedd.spool_of(self.id)}/{SPOOL_FOLDER}") if self.queued else None
+        return SpoolPaths(f"{schedd.spool_of(self.ad)}/{SPOOL_FOLDER}") if self.queued else None
 
 
 def _belongs(record: Record, ad: ClassAd) -> bool:

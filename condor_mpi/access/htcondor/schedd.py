@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -77,10 +77,14 @@ def _selects(job: str) -> str:
     return f"ClusterId == {cluster} && ProcId == {proc}"
 
 
-def spool_of(job: str) -> str:
-    cluster, proc = map(int, job.split("."))
-    folder = f"{cluster % 10000}/{proc % 10000}/cluster{cluster}.proc{proc}.subproc0"
-    return os.path.join(bindings().param.get("SPOOL", ""), folder)
+def spool_of(ad: ClassAd) -> str:
+    """A site's ALTERNATE_JOB_SPOOL is an expression that can choose another spool for each job."""
+    cluster, proc, settings = value(ad, "ClusterId"), value(ad, "ProcId"), bindings().param
+    chosen, classad = None, bindings().classad
+    with suppress(classad.ClassAdException):
+        chosen = classad.ExprTree(settings.get("ALTERNATE_JOB_SPOOL", "undefined")).eval(ad)
+    spool = chosen if chosen and isinstance(chosen, str) else settings.get("SPOOL", "")
+    return f"{spool}/{cluster % 10000}/{proc % 10000}/cluster{cluster}.proc{proc}.subproc0"
 
 
 def remove(ad: ClassAd) -> None:

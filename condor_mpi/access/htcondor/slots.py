@@ -56,11 +56,13 @@ def as_slot(ad: Any) -> Slot:
     return Slot(ad, name, host, scheduler, partitionable)
 
 
-def read_slots(constraint: str = "true") -> list[Slot]:
+def read_slots(constraint: str = "true", carved: bool = False) -> list[Slot]:
+    """With `carved`, also the dynamic slots that have been carved from partitionable ones."""
     htcondor2 = bindings()
     try:
         ads = htcondor2.Collector().query(
-            htcondor2.AdType.Startd, f"DynamicSlot =!= true && ({constraint})"
+            htcondor2.AdType.Startd,
+            constraint if carved else f"DynamicSlot =!= true && ({constraint})",
         )
     except htcondor2.HTCondorException as error:
         raise ScheddError(
@@ -77,6 +79,11 @@ def schedd_ad() -> Any:
 
 def dedicated_slots() -> list[Slot]:
     return read_slots("DedicatedScheduler =!= undefined")
+
+
+def claim_timeout() -> int:
+    """For how many seconds the dedicated scheduler keeps an idle slot. 0 is for ever."""
+    return int(bindings().param.get("UNUSED_CLAIM_TIMEOUT", 600))
 
 
 def scheduler_name(schedd: str) -> str:

@@ -23,7 +23,7 @@ from condor_mpi.model.values import format_duration, plural, some
 
 _MORE_MEMORY = "ask for more memory on each node (--memory, or `request_memory`)."
 _KEEPS_TRYING = "mend that. The job keeps trying until its --transfer-timeout, and loses nothing."
-_OUT_OF_MEMORY = 34
+_OUT_OF_RESOURCES, _OUT_OF_DISK = 34, 104  # a hold's code, and one of its subcodes
 _MOST_READ, _MOST_LINES = 1 << 16, 6
 _NODE_MARK = "#pArAlLeLnOdE#"  # what $(Node) becomes in an ad
 # What to do before releasing a job, by HoldReasonCode.
@@ -35,7 +35,7 @@ _BEFORE_RELEASE = {
     13: "put the input in place, then ",
     14: "make the job's directory accessible, then ",
     15: "",
-    _OUT_OF_MEMORY: "raise RequestMemory (condor_qedit), then ",
+    _OUT_OF_RESOURCES: "raise RequestMemory (condor_qedit), then ",
 }
 
 
@@ -98,10 +98,9 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
     if status.state == "idle":
         return why_idle(info)
     if status.state == "held":
-        first = _BEFORE_RELEASE.get(info.get("HoldReasonCode"), "mend that, then ")
         return "held", Problem(
             f"it is held: {(status.reason or 'no reason was given').rstrip('.')}.",
-            f"{first}`condor_release {job.partition('.')[0]}`.",
+            f"{_before_release(info)}`condor_release {job.partition('.')[0]}`.",
         )
     if status.state in ("removing", "removed"):
         text = f"it was removed{f' {status.reason}' * bool(status.reason)}."
@@ -125,6 +124,15 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
     if status.exit_code == 0:
         return "succeeded", Problem("it finished with exit code 0.")
     return "failed", _failed(info, status, last, log)
+
+
+def _before_release(info: JobInfo) -> str:
+    code, reason = info.get("HoldReasonCode"), info.get("HoldReason", "")
+    # HTCondor 23.9 has no subcode for the disk.
+    is_disk = info.get("HoldReasonSubCode") == _OUT_OF_DISK or "disk" in reason.lower()
+    if code == _OUT_OF_RESOURCES and is_disk:
+        return "raise RequestDisk (condor_qedit), then "
+    return _BEFORE_RELEASE.get(code, "mend that, then ")
 
 
 def _running(status: Status, attempt: Attempt) -> tuple[str, Problem]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -206,7 +207,7 @@ class Supervisor:
         return messages.Hello(
             site.node, site.host, site.slot, site.cpus, site.memory_bytes, site.in_place,
             site.rules.reserved, net.address, net.interface, site.workdir, site.requested_cpus,
-            site.block,
+            site.block, os.getuid(),
         )  # fmt: skip
 
     def _follow(self) -> Task[None]:

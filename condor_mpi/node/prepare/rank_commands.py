@@ -42,6 +42,7 @@ class RankCommands:
             relay,
             {**node.environment, **node.options.variables},
             sorted(name for name in names if name != node.network.interface),
+            start.beside_other_account,
         )
         return detect.adapter_for(detect.locate(node.mpirun, start.family, start.version), place)
 

@@ -5,7 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from condor_mpi.model.variables import GPU_VARIABLES, SRUN_VARIABLES, THREAD_VARIABLES
+from condor_mpi.model.variables import (
+    GPU_VARIABLES,
+    HIP_GPUS,
+    ROCR_GPUS,
+    SRUN_VARIABLES,
+    THREAD_VARIABLES,
+)
 from condor_mpi.mpi.adapter import Adapter, search_paths
 from condor_mpi.mpi.detect import locate
 from condor_mpi.node.prepare.preparation import Preparation
@@ -39,7 +45,8 @@ def rank_environment(
             chosen.add("OMP_THREAD_LIMIT")
         environment.update({name: str(threads) for name in THREAD_VARIABLES if name not in chosen})
     if options.gpu_per_rank and rank != DRIVER:
-        for name in environment.keys() & GPU_VARIABLES:
+        left_whole = {ROCR_GPUS} if HIP_GPUS in environment else set()
+        for name in (environment.keys() & GPU_VARIABLES) - left_whole:
             gpus = environment[name].split(",")
             environment[name] = gpus[local_rank % len(gpus)].strip()
     environment.update(CONDOR_MPI_NODE=str(site.node), CONDOR_MPI_NODES=str(site.nodes))

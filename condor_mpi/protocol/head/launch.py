@@ -6,6 +6,7 @@ launcher, which would otherwise kill ranks that still have work to save.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -190,6 +191,7 @@ class Launch:
         route = apart and bool(plan.mpi) and self._attempt.options.route_mpi_io
         may_spawn = sum(self._room) > plan.layout.size or self._attempt.options.oversubscribe
         spawner_dir = members[0].workdir if may_spawn and plan.mpi else ""
+        accounts = Counter(host for host, _ in {(m.host, m.account) for m in members.values()})
         for node in dict.fromkeys((*order, *[0] * bool(plan.mpi))):  # node 0 has the launcher
             ranks = list(range(rank, rank + counts[node]))
             rank += len(ranks)
@@ -198,7 +200,8 @@ class Launch:
             details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
             watch = len(watchers) > 1 and node in watchers
             start = messages.Start(self.number, ranks, *details, watch, route, spawner_dir)
-            self._nodes.send(node, start._replace(merged=self._attempt.merged_inputs))
+            mixed, merged = accounts[members[node].host] > 1, self._attempt.merged_inputs
+            self._nodes.send(node, start._replace(merged=merged, beside_other_account=mixed))
         self._unlaunched = set(self._running)
         if plan.mpi:
             interfaces = sorted({members[node].interface for node in order})

@@ -1,9 +1,11 @@
 """`condor-mpi why` names the cause, and the host where there is one."""
 
 import json
+import re
 import subprocess
 import time
 
+import pytest
 from support import wait_until
 from support.jobs import events
 from support.jobs.common import WAIT_FOR_ALL
@@ -201,3 +203,72 @@ def test_one_node_job_is_told_of_slots_that_are_kept_for_parallel_jobs(make_pool
     submit(pool, job_dir, "true", nodes=1).wait()
     job = pool.job(pool.cli("submit", "-N", 1, "true", cwd=job_dir).stdout.strip(), job_dir)
     job.wait_until(lambda: "1 idle slot cannot take it yet" in ask(job, "why").stdout)
+
+
+def test_a_removal_is_no_restart(pool, job_dir):
+    job = submit(pool, job_dir, "echo up; exec sleep 600", nodes=2, cpus=1)
+    await_lines(job, 2)
+    job.remove()
+    job.wait_for_event(events.ABORTED)
+    why = ask_json(job, "why")
+    assert (why["reason"], why["restarts"]) == ("removed", [])
+
+
+@pytest.mark.parametrize(
+    ("subcode", "reason", "request_"),
+    [
+        (102, "Job has gone over cgroup memory limit of 128 megabytes.", "RequestMemory"),
+        (104, "Job has exceeded request_disk (1.00 GB).", "RequestDisk"),
+        (0, "Job has exceeded request_disk (1.00 GB).", "RequestDisk"),  # as in 23.9
+    ],
+)
+def test_a_hold_for_too_much_of_a_resource_names_its_request(
+    pool, job_dir, subcode, reason, request_
+):
+    job = submit(pool, job_dir, "true", nodes=1, hold="true")
+    edits = "HoldReasonCode", 34, "HoldReasonSubCode", subcode, "HoldReason", f'"{reason}"'
+    pool.as_user("condor_qedit", job.cluster, *edits)
+    assert f"raise {request_} " in ask_json(job, "why")["next_step"]
+
+
+def test_a_job_in_another_spool_can_be_stopped_without_its_record(make_pool):
+    pool = make_pool(1, config='ALTERNATE_JOB_SPOOL = strcat("/scratch/", Owner)')
+    pool.on("ap", "install", "-d", "-o", "condor", "-g", "condor", "/scratch/submitter")
+    job = submit(pool, pool.workdir(), "echo up; exec sleep 600", nodes=1)
+    await_lines(job, 2)
+    record(job).rename(job.job_dir / "aside")
+    ask(job, "stop")
+    assert job.wait().exit_code == 143
+
+
+def test_a_parallel_job_is_told_how_long_smaller_slots_are_still_kept(make_pool):
+    pool = make_pool(1, partitionable=True, config="UNUSED_CLAIM_TIMEOUT = 600")
+    submit(pool, pool.workdir(), "true", nodes=1, cpus=1).wait()
+    job = submit(pool, pool.workdir(), "true", nodes=1, cpus=2)
+    job.wait_until(lambda: "1 idle slot cannot take it yet" in ask(job, "why").stdout)
+    assert re.search(r"for up to (10|[6-9])[.\d]* min more", ask(job, "why").stdout)
+    assert "UNUSED_CLAIM_TIMEOUT = 30" in pool.cli("doctor", check=False).stdout
+
+
+def test_an_idle_job_whose_directory_was_renamed_is_told_so(pool, job_dir):
+    job = submit(pool, job_dir, "true", nodes=1, hold="true")
+    job_dir.rename(moved := job_dir.with_name(f"{job_dir.name}-moved"))
+    job.release()
+    why = json.loads(pool.cli("why", job.id, "--json", cwd=moved).stdout)
+    assert f"its directory {job_dir} is no longer there" in why["text"]
+
+
+def test_a_job_that_scheduling_groups_keep_idle_is_told_so(make_pool):
+    name = "ParallelSchedulingGroup"
+    groups = f'{name} = "$(HOSTNAME)"\nSTARTD_ATTRS = $(STARTD_ATTRS) {name}'
+    pool, grouped = make_pool(2, config=groups), {"+WantParallelSchedulingGroups": "true"}
+    busy = submit(pool, pool.workdir(), "echo up; exec sleep 600", nodes=2)
+    await_lines(busy, 4)
+    for nodes, reason, said in (
+        (2, "waiting", "in one ParallelSchedulingGroup"),
+        (3, "cannot-run", "room for 2 in one scheduling group"),
+    ):
+        job = submit(pool, pool.workdir(), "true", nodes=nodes, spread=False, **grouped)
+        why = ask_json(job, "why")
+        assert (why["reason"], said in why["text"]) == (reason, True), why
+        job.remove()

@@ -6,6 +6,7 @@ import pytest
 from support import MPIS
 from support.hosts.sites import mpi4py
 from support.jobs.common import FAST, script
+from support.software.image import debian_python
 
 OPEN_MPI = MPIS["debian-openmpi"]
 HELLO = "tests/support/programs/hello.c"
@@ -73,7 +74,7 @@ MPI.COMM_WORLD.barrier()
 @pytest.mark.parametrize("launcher", ["debian-mpich", "openmpi4"])
 def test_an_uncaught_exception_on_one_mpi4py_rank_ends_the_job(pool, job_dir, launcher):
     (job_dir / "fail.py").write_text(FAILING)
-    lines = script(job_dir, "python3.13 fail.py")
+    lines = script(job_dir, f"{debian_python()} fail.py")
     lines["transfer_input_files"] += ", fail.py"
     options = ["-n", 2, "-x", f"PYTHONPATH={mpi4py()}"]
     result = pool.submit(job_dir, nodes=2, mpi=MPIS[launcher], options=options, **lines).wait()
@@ -107,7 +108,7 @@ def test_mpi4py_built_for_another_mpi_is_refused(pool, job_dir):
         module.unlink()
     for module in packages.glob("mpi4py/MPI.openmpi.*"):  # as if built from source
         module.rename(module.with_name(module.name.replace(".openmpi", "")))
-    (job_dir / "fail.py").write_text(f"#!/usr/bin/env python3.13{FAILING}")
+    (job_dir / "fail.py").write_text(f"#!/usr/bin/env {debian_python()}{FAILING}")
     command = ["-x", f"PYTHONPATH={packages}", "fail.py"]
     result = pool.submit(job_dir, command, nodes=2, mpi=FAST, transfer_input_files="fail.py").wait()
     assert result.exit_code == 125

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from support.hosts.sites import mpi4py, mpich_wheel
 from support.software.cache import CLONE
+from support.software.image import debian_python
 
 PI = "pi is 3.14159265, from 4 ranks\n"
 EXPECTED = {
@@ -24,5 +25,5 @@ def test_the_example_prints_its_result(pool, job_dir, name):
         options += ["-x", f"PYTHONPATH={mpi4py()}"]
     if name == "carried-mpi":  # the access point cannot download it
         shutil.copytree(mpich_wheel(), job_dir / name / "mpi", symlinks=True)
-    command = ["env", "-C", name, "PYTHON=python3.13", "./run.sh", *options]
+    command = ["env", "-C", name, f"PYTHON={debian_python()}", "./run.sh", *options]
     assert pool.as_user(*command, cwd=job_dir).stdout.endswith(EXPECTED[name])

@@ -6,6 +6,7 @@ import pytest
 from support import MPIS
 from support.hosts.sites import mpi4py
 from support.jobs.common import FAST, script
+from support.software.image import debian_python
 
 EXITING = """
 import sys, time
@@ -40,8 +41,9 @@ def test_a_stripped_program_with_a_static_mpi_is_no_success_either(pool, job_dir
     assert (result.exit_code, result.stdout.count("rank 0 of 1")) == (125, 2)
 
 
-@pytest.mark.parametrize("inner", ["/mnt/gated /srv", "python3.13 /mnt/solve.py"])
+@pytest.mark.parametrize("inner", ["/mnt/gated /srv", "{python} /mnt/solve.py"])
 def test_nor_is_a_program_that_only_its_container_shows(pool, job_dir, inner):
+    inner = inner.format(python=debian_python())
     mpi, image, gate = MPIS["debian-mpich"], pool.shared_dir(), pool.shared_dir()
     shutil.copy(mpi.build("tests/support/programs/gated.c"), image)
     (image / "solve.py").write_text("from mpi4py import MPI\nimport time\ntime.sleep(5)\n")
@@ -99,7 +101,7 @@ def test_a_program_that_overwrites_its_variables_with_a_title_is_not_cut_off(poo
         "ctypes.memset(old - 7, 0, 7)\ntime.sleep(1)\nMPI.Init()\n"
     )
     (job_dir / "solve.py").write_text(wipe + rest)
-    command = ["-x", f"PYTHONPATH={mpi4py()}", "python3.13", "solve.py"]
+    command = ["-x", f"PYTHONPATH={mpi4py()}", debian_python(), "solve.py"]
     lines = {"mpi": MPIS["debian-mpich"], "transfer_input_files": "solve.py"}
     result = pool.submit(job_dir, command, nodes=2, cpus=1, **lines).wait()
     assert result.exit_code == 0, result.stderr
@@ -117,7 +119,7 @@ def test_a_program_that_looks_for_pmix_runs_only_alone_under_hydra(
 
 def python(pool, job_dir, mpi, **parts):
     (job_dir / "solve.py").write_text(EXITING.format(**parts))
-    command = ["--grace", 2, "-x", f"PYTHONPATH={mpi4py()}", "python3.13", "solve.py"]
+    command = ["--grace", 2, "-x", f"PYTHONPATH={mpi4py()}", debian_python(), "solve.py"]
     return pool.submit(
         job_dir, command, nodes=2, cpus=1, mpi=mpi, transfer_input_files="solve.py"
     ).wait()

@@ -6,6 +6,7 @@ import pytest
 from support import MPIS
 from support.hosts.sites import mpi4py
 from support.jobs.following import ask, ask_json, await_lines
+from support.software.image import debian_python
 
 POOL = """
 from mpi4py.futures import MPIPoolExecutor
@@ -73,7 +74,7 @@ def test_spawned_processes_get_the_stop_signal(pool, job_dir):
 @pytest.mark.parametrize("name", ["mpich", "openmpi4", "openmpi5"])
 def test_an_mpi4py_pool_works_across_nodes(pool, job_dir, name):
     (job_dir / "pool.py").write_text(POOL)
-    command = ["-n", 1, "-x", f"PYTHONPATH={mpi4py()}", "python3.13", "pool.py"]
+    command = ["-n", 1, "-x", f"PYTHONPATH={mpi4py()}", debian_python(), "pool.py"]
     lines = {"nodes": 2, "cpus": 2, "transfer_input_files": "pool.py"}
     result = pool.submit(job_dir, command, mpi=MPIS[name], **lines).wait()
     assert (result.exit_code, result.stdout) == (0, "3 328350\n")

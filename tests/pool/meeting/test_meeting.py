@@ -6,6 +6,7 @@ import time
 import pytest
 from support.jobs import events
 from support.jobs.common import FAST, POLICIES, POLICY_NAMES, WAIT_FOR_ALL, script, start_gated
+from support.software.image import debian_python
 
 # An entry that no node writes makes HTCondor restart a job for ever, unless the wrapper sees to it.
 LOOP_BAIT = {"transfer_output_files": "never-written, deep/er, folder/"}
@@ -104,7 +105,7 @@ def test_python_is_found_by_its_versioned_name(make_pool):
 def test_a_python_that_dies_before_it_runs_a_line_is_passed_over(make_pool):
     pool = make_pool(2)
     faults = {
-        "ep1": "head -c 5000 /usr/bin/python3.13",
+        "ep1": f"head -c 5000 /usr/bin/{debian_python()}",
         "ep2": "printf '#!/bin/sh\\necho No module named encodings >&2; exit 1\\n'",
     }
     for host, fault in faults.items():

@@ -1,8 +1,10 @@
 """A site's settings for its MPI, and another batch system's variables, do not break a launch."""
 
+import os
+
 import pytest
 from support import MPIS
-from support.jobs.common import script
+from support.jobs.common import FAST, script
 
 OPEN_MPIS = ["openmpi4", "debian-openmpi"]
 AS_IN_SLURM = (
@@ -63,3 +65,33 @@ def test_the_users_interface_wins_over_the_sites(pool, job_dir, setting, given):
 @pytest.mark.parametrize("name", [*OPEN_MPIS, "debian-mpich", "intel"])
 def test_slurms_variables_do_not_reach_the_launcher(pool, job_dir, name):
     run(pool, job_dir, name, AS_IN_SLURM)
+
+
+@pytest.mark.parametrize("name", ["debian-mpich", "openmpi4"])
+def test_a_ranks_script_may_hold_a_lock_on_descriptor_9(pool, job_dir, name):
+    hello = MPIS[name].build("tests/support/programs/hello.c")
+    lines = script(job_dir, f"(flock -s 9; {hello}) 9>/tmp/lock")
+    result = pool.submit(job_dir, nodes=2, cpus=1, mpi=MPIS[name], **lines).wait()
+    assert (result.exit_code, result.stdout.count(" of 2")) == (0, 2), result.stderr
+
+
+def test_ranks_of_two_accounts_on_one_host_reach_each_other_and_stay_unbound(make_pool):
+    pool = make_pool(1, slot_users=True, config="STARTER_ALLOW_RUNAS_OWNER = false")
+    for name, mpi in MPIS.items():
+        command = [mpi.build("tests/support/programs/place.c")]
+        result = pool.submit(pool.workdir(), command, nodes=2, mpi=mpi).wait()
+        expected = [f"{rank}/4 cpus={len(os.sched_getaffinity(0))}" for rank in range(4)]
+        assert sorted(result.stdout.splitlines()) == expected, f"{name}: {result.stderr}"
+
+
+def test_a_gpu_for_each_rank_is_chosen_among_those_that_hip_leaves(pool, job_dir):
+    lines = script(job_dir, "echo $CONDOR_MPI_RANK $ROCR_VISIBLE_DEVICES $HIP_VISIBLE_DEVICES")
+    options = [
+        "--gpu-per-rank",
+        "-x",
+        "ROCR_VISIBLE_DEVICES=4,5,6",
+        "-x",
+        "HIP_VISIBLE_DEVICES=1,2",
+    ]
+    result = pool.submit(job_dir, nodes=1, mpi=FAST, options=options, **lines).wait()
+    assert sorted(result.stdout.splitlines()) == ["0 4,5,6 1", "1 4,5,6 2"]

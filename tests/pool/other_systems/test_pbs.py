@@ -64,3 +64,15 @@ def test_qdel_leaves_nothing_though_the_grace_outlasts_the_kill_delay(pbs, job_d
     assert not [file for host in (FIRST, OTHER) for file in pbs.path(host, "/dev/shm").iterdir()]
     assert not [*job_dir.glob(".condor-mpi/spool/*")]
     assert "[proxy:" not in (job_dir / "out").read_text()
+
+
+def test_the_other_hosts_find_the_python_that_the_job_script_has_chosen(pbs, job_dir):
+    """A Python from a module needs its own libraries too. The stand-ins keep theirs."""
+    (module := pbs.shared_dir() / "own-python").write_text(
+        '#!/bin/sh\n[ "$LD_LIBRARY_PATH" = /of/the/module ] && exec /usr/bin/python3 "$@"\n'
+    )
+    module.chmod(0o755)
+    pbs.cli("wrapper", "--python", "own-python", "-o", "wrapper", cwd=job_dir)
+    load = f"export PATH={module.parent}:$PATH LD_LIBRARY_PATH=/of/the/module"
+    pbs.qsub(job_dir, f"{load}\n./wrapper --per-node uname -n")
+    assert (pbs.wait(), sorted((job_dir / "out").read_text().split())) == (0, [FIRST, OTHER])

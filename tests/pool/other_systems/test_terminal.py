@@ -259,3 +259,15 @@ def test_a_failure_on_a_full_disk_gets_no_advice_that_is_for_htcondor(pool, job_
     assert done.returncode == 3
     assert f"Less than 1 MiB was free in {folder}" in done.stderr
     assert "request_disk" not in done.stderr
+
+
+@pytest.mark.parametrize("how", [["condor-mpi", "run"], ["./wrapper"]], ids=["run", "wrapper"])
+def test_a_temporary_folder_in_which_nothing_may_run_is_passed_over(pool, job_dir, how):
+    folder = pool.shared_dir()
+    pool.on("ap", "mount", "-t", "tmpfs", "-o", "noexec", "tmpfs", folder)
+    pool.undo.callback(pool.on, "ap", "umount", folder)
+    pool.cli("wrapper", "-o", "wrapper", cwd=job_dir)
+    hello = FAST.build("tests/support/programs/hello.c")
+    words = [*how, "--mpi-prefix", FAST.prefix, "--oversubscribe", "-n", 2, hello]
+    done = pool.as_user(*words, cwd=job_dir, env={"TMPDIR": folder}, check=False)
+    assert (done.returncode, done.stdout.count(" of 2")) == (0, 2), done.stderr

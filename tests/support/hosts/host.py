@@ -29,10 +29,10 @@ class Host:
         target.parent.mkdir(parents=True, exist_ok=True)
         return target
 
-    def boot(self, mounts: list[tuple[str, Path, Path]]) -> None:
+    def boot(self, mounts: list[tuple[str, Path, Path]], suite: str) -> None:
         """Create the host, with each ("ro" or "rw", source, target) mounted; start no daemon."""
         own = [("rw", self.logs, "/var/log/condor"), ("rw", self.folder / "scratch", "/scratch")]
-        boot = ["bash", _BOOT, self.name, self.folder, image()]
+        boot = ["bash", _BOOT, self.name, self.folder, image(suite)]
         boot += [word for mount in [*own, *mounts] for word in mount]
         with open(self.logs / "boot", "w") as log:
             self._unshare = subprocess.Popen(

@@ -20,7 +20,7 @@ from support.jobs.job import Job
 from support.jobs.submitting import Submitting
 from support.software import conda
 from support.software.cache import CACHE, CLONE, SOFTWARE
-from support.software.image import SLOT_USERS, USERS
+from support.software.image import SLOT_USERS, SUITE, USERS
 from support.software.product import SOURCE, VENV, WATCH_LOOP, product_venv
 from support.waiting import WaitTimeout, wait_until
 
@@ -37,7 +37,8 @@ class Pool(Commands, Submitting, Faults):
     Each execute host has `slots` static slots of `cpus` CPUs, or one partitionable slot of `cpus`.
     Jobs run as `nobody`; with `slot_users`, as `slot1`, `slot2`...; with `shared_filesystem`, as
     their owner, whose home every host then sees. `pythons` maps a host to the key in
-    `conda.PYTHONS` of its `python3`; the others have Debian's.
+    `conda.PYTHONS` of its `python3`; the others have Debian's. `suite` is the Debian suite that
+    every host boots, and so chooses the release of HTCondor.
     """
 
     # Whether a turn of a node's event loop that may block is an error. Benchmarks go without.
@@ -55,7 +56,9 @@ class Pool(Commands, Submitting, Faults):
         pythons: dict[str, str] | None = None,
         config: str = "",
         host_config: dict[str, str] | None = None,
+        suite: str = SUITE,
     ) -> None:
+        self.suite = suite
         self.execute_hosts = [f"ep{number + 1}" for number in range(hosts)]
         self.slots = 1 if partitionable else slots
         self.cpus, self.partitionable = cpus, partitionable
@@ -90,7 +93,7 @@ class Pool(Commands, Submitting, Faults):
                 stack.callback(self.hosts[name].power_off)
             for host in self.hosts.values():
                 self._install(host)
-                host.boot(self._mounts(host))
+                host.boot(self._mounts(host), self.suite)
                 self.switch.connect(host)
             self._start_condor()
             self._shutdown = stack.pop_all()
@@ -137,7 +140,7 @@ class Pool(Commands, Submitting, Faults):
         if host.name == "ap" or self._shared_filesystem:
             mounts += [("rw", home, home)]
         if host.name == "ap":
-            mounts += [("ro", product_venv(), VENV), ("rw", CLONE, SOURCE)]
+            mounts += [("ro", product_venv(self.suite), VENV), ("rw", CLONE, SOURCE)]
         return mounts
 
     def _start_condor(self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from support.hosts.host import Host
 from support.hosts.pool import Pool
 from support.software.cache import SOFTWARE, cached, run_tool
+from support.software.image import debian_python
 
 _MPI4PY, _MPICH = "mpi4py==4.1.1", "mpich==5.0.1"
 
@@ -61,13 +62,15 @@ class Ipv6Pool(Pool):
 
 
 def mpi4py() -> Path:
-    """Return a PYTHONPATH for `/usr/bin/python3.13`, on every host."""
+    """Return a PYTHONPATH for `debian_python()`, on every host."""
+
+    version = debian_python().removeprefix("python")
 
     def build(folder: Path) -> None:
-        only = ["--python-version", "3.13", "--only-binary", ":all:", "--no-deps"]
+        only = ["--python-version", version, "--only-binary", ":all:", "--no-deps"]
         run_tool(sys.executable, "-m", "pip", "install", "--target", folder, *only, _MPI4PY)
 
-    return cached(SOFTWARE / "wheel-mpi4py", _MPI4PY, build)
+    return cached(SOFTWARE / "wheel-mpi4py", (_MPI4PY, version), build)
 
 
 def mpich_wheel() -> Path:

@@ -44,6 +44,11 @@ def image(suite: str = SUITE) -> Path:
     return cached(CACHE / f"image-{suite}", (PACKAGES, _CUSTOMIZE), partial(_build, suite))
 
 
+def debian_python(suite: str = SUITE) -> str:
+    """The name of the image's own Python, such as `python3.13`."""
+    return (image(suite) / "usr/bin/python3").readlink().name
+
+
 def _build(suite: str, root: Path) -> None:
     # In a mount namespace of its own, an interrupted build leaves nothing mounted.
     options = ["--variant=apt", f"--include={','.join(PACKAGES)}"]

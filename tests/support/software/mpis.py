@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.software.cache import CLONE, SOFTWARE, cached
 from support.software.conda import conda_prefix
-from support.software.image import DEBIAN_MPICH, run_in_image
+from support.software.image import DEBIAN_MPICH, SUITE, TESTING, run_in_image
 
 _MPICH_HEADERS = "/usr/include/x86_64-linux-gnu/mpich"
 
@@ -15,6 +15,7 @@ _MPICH_HEADERS = "/usr/include/x86_64-linux-gnu/mpich"
 @dataclass(frozen=True)
 class Mpi:
     name: str
+    suite = SUITE  # whose compiler builds its programs
 
     @property
     def prefix(self) -> Path:
@@ -34,9 +35,9 @@ class Mpi:
             folder.mkdir()
             for name, content in files.items():
                 (folder / name).write_bytes(content)
-            run_in_image(*command, writable=folder)
+            run_in_image(*command, writable=folder, suite=self.suite)
 
-        stem = SOFTWARE / "programs" / f"{source.stem}-{self.name}"
+        stem = SOFTWARE / "programs" / f"{source.stem}-{self.name}-{self.suite}"
         return cached(stem, (sorted(files.items()), command), compile_in) / source.stem
 
 
@@ -47,6 +48,10 @@ class DebianMpi(Mpi):
     @property
     def prefix(self) -> Path:
         return self.location
+
+
+class _TestingMpi(DebianMpi):
+    suite = TESTING
 
 
 @dataclass(frozen=True)
@@ -74,4 +79,6 @@ CONDA_MPIS = [
     CondaMpi("intel", "impi_rt=2021.17", link="-l:libmpi.so.12", headers=_MPICH_HEADERS),
 ]
 DEBIAN_MPIS = [DebianMpi("debian-openmpi", Path("/usr")), DebianMpi("debian-mpich", DEBIAN_MPICH)]
+# Only the hosts of a pool with that suite have it.
+OPEN_MPI_6 = _TestingMpi("openmpi6", Path("/usr"))
 MPIS = {mpi.name: mpi for mpi in [*CONDA_MPIS, *DEBIAN_MPIS]}

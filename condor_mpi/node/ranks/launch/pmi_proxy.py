@@ -25,7 +25,7 @@ _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
 _NO_PMIX = "this-job-has-no-pmix-server"
 _NO_SUCH_LAUNCHER = "ranks-of-this-job-start-no-ranks"
 _CHOOSE_A_LAUNCHER = ("HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP", "PRTE_MCA_plm")
-_PMI_FD = 9  # the highest that a script can name, and seldom used
+_PMI_FD = 57  # scripts use those up to 9, and round numbers
 
 
 class Proxy:
