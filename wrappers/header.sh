@@ -5,6 +5,8 @@
 # Run this file with --help to see how it is used. To change it, generate it again: a zip archive
 # follows this script, which an editor would damage. The archive holds the licences.
 
+set +aeu # bash takes these from an exported SHELLOPTS
+
 # A broken Python may die before it runs a line, so each is tried first. The trial also prints the
 # job's environment as it was before this shell, which drops some names.
 # With -B, a Python that is among the job's inputs writes no bytecode into them.
@@ -13,14 +15,14 @@ assert sys.version_info >= (3, 9)
 try: print(open(sys.argv[1], "rb").read().hex(), flush=True)
 except OSError: pass
 import posix; posix._exit(0)'
-# The system's own Python needs only to load, and to have its library. That takes far less time.
+# The system's own Python needs only to load, and to have its standard library. That takes far less time.
 condor_mpi_try() {
     if [ -z "$LD_LIBRARY_PATH$LD_PRELOAD" ] && [ "$(command -v "$1")" -ef /usr/bin/python3 ]; then
         set -- "$1" "$("$1" -V)"
         set -- "$1" "${2#Python 3.}"
         for condor_mpi_library in /usr/lib /usr/lib64; do
             [ "${2%%.*}" -ge 9 ] && [ -r "$condor_mpi_library/python3.${2%%.*}/ctypes/util.py" ] &&
-                command -v od >/dev/null && exec od -An -v -tx1 /proc/$$/environ
+                [ -x /usr/bin/od ] && exec /usr/bin/od -An -v -tx1 /proc/$$/environ
         done
     fi
     exec "$1" -IBS -c "$condor_mpi_trial" /proc/$$/environ

@@ -74,6 +74,8 @@ def duration_in_words(seconds: float) -> str:
 
 
 def format_size(size: float) -> str:
+    if size == 1:
+        return "1 byte"
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if size < 1024:
             return f"{round(size, 1):g} {unit}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,9 +9,8 @@ from condor_mpi.process import threads
 from condor_mpi.process.program import start_of
 
 BLOCK, _OVERLAP = 1 << 20, 32
-_QUESTIONS = {
-    dashes + word for dashes in ("-", "--") for word in ("h", "help", "V", "version", "?")
-}
+_QUESTIONS = {"--help", "--version"}
+_MAYBE_QUESTIONS = {"-h", "-V", "-?", "-help", "-version", "--h", "--V", "--?"}
 _STARTS_MPI = (
     b"\0MPI_Init\0", b"\0PMPI_Init\0", b"\0MPI_Init_thread", b"\0MPI_Init(", b"\0mpi_init_",
     b"\0PetscInitialize\0", b"\0PetscInitializeNo",
@@ -20,9 +18,12 @@ _STARTS_MPI = (
 
 
 def asks_a_question(command: Sequence[str]) -> bool:
-    """A program may answer it before it starts MPI. In `-h 0.01`, the word means something else."""
-    pairs = zip(command, (*command[1:], ""))
-    return any(word in _QUESTIONS and not re.match(r"[\d.]", after) for word, after in pairs)
+    """A program may answer it before it starts MPI. In `-h mesh.dat`, `-h` is no question."""
+    pairs = zip(command, (*command[1:], "-"))
+    return any(
+        word in _QUESTIONS or (word in _MAYBE_QUESTIONS and after.startswith(("-", ">", "<")))
+        for word, after in pairs
+    )
 
 
 def calls_mpi_init(executable: str, only_start: bool = False) -> bool:

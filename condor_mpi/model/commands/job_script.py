@@ -26,6 +26,7 @@ _PREFIXES = {
 }  # fmt: skip
 _OWN_WORD = re.compile(r"-.*|\w+=.*|[\d,.x-]+[smhd]?|[A-Z_]+|%.*", re.DOTALL)
 _HERE_DOCUMENT = r"""(?ms)(?<!<)<<-?[ \t]*['"\\]?([A-Za-z_]\w*)['"]?([^\n]*\n).*?^\t*\1$"""
+_BRANCH = r"(?m)(?:^|;)\s*(?:if|case|while|until|for|function)\s|\(\s*\)|&&|\|\|"
 _WHERE_IS = r"\$\((?:which|command -v) ([\w.]+)\)|`(?:which|command -v) ([\w.]+)`"
 _SUBSTITUTION = r"\$\((?!\()([^()]*)\)|`([^`]*)`"
 _VARIABLE = r"\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}"
@@ -55,6 +56,10 @@ class JobScript(NamedTuple):
             )
             if command := without_prefixes([word for some in expanded for word in some]):
                 yield command
+
+    def until_it_branches(self) -> JobScript:
+        """The start of it, which surely runs."""
+        return self._replace(text=re.split(_BRANCH, _without_comments(self.text), maxsplit=1)[0])
 
     def without_comment_lines(self) -> str:
         return re.sub(r"(?m)^\s*#.*", "", self.text.replace("\r\n", "\n"))

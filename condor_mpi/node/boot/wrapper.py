@@ -74,10 +74,11 @@ def _unpack(
         for module in settings["compiled"]:
             with open(f"{folder}/{os.path.basename(module)}", "wb") as file:
                 file.write(loader.read(module))
-        if site.in_place:  # the user may replace the wrapper while we still import from it
-            with open(f"{folder}/wrapper", "w+b") as copy:
-                copy.write(_whole(descriptor))
-                os.dup2(copy.fileno(), descriptor, inheritable=False)
+        # The user or the program may write over the wrapper while we still import from it.
+        with open(f"{folder}/wrapper", "w+b", buffering=0) as copy:
+            while os.sendfile(copy.fileno(), descriptor, copy.tell(), 1 << 30):
+                pass
+            os.dup2(copy.fileno(), descriptor, inheritable=False)
     except OSError as error:
         raise CondorMpiError(f"cannot write to {site.scratch}: {error.strerror}.") from error
     try:

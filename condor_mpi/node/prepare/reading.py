@@ -38,7 +38,8 @@ class Reader:
         """The name of a program in this command that will surely call MPI_Init, if there is one."""
         if asks_a_question(command):
             return ""
-        if script := self.script(command):
+        if whole := self.script(command):
+            script = whole.until_it_branches()
             inner = (self.mpi_program(words, depth - 1) for words in script.commands() if depth)
             passed_on = command[1:] and re.search(r'(?m)^\s*(exec )?(env .*)?"?\$[@*]', script.text)
             return next(filter(None, inner), "") or (

@@ -51,6 +51,11 @@ class Rank:
     def _stopped_by_us(self, stderr_tail: bytes, failed: bool) -> Problem | None:
         if self.proxy.tried_to_spawn:
             return Problem("called MPI_Comm_spawn, but no CPU of the job is free", ROOM_TO_SPAWN)
+        if self.proxy.came_again:
+            return Problem(
+                "started a second MPI program, but this MPI allows one for each rank",
+                "call mpirun for each program in your script, which then runs only once.",
+            )
         if self.gave_up:
             step = "Open MPI 5 can lose a spawn. Submit the job again, or use another MPI."
             return Problem(self.gave_up, step)

@@ -7,26 +7,31 @@ command finds most MPI programs. This also finds those that it hides, as a conta
 from __future__ import annotations
 
 import os
-import re
-from contextlib import suppress
+import time
+from collections.abc import Collection, Iterator
+from functools import partial
 
 from condor_mpi.model.values import shown
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.rank import Process, Rank
-from condor_mpi.process import procfs
-from condor_mpi.process.mpi_programs import asks_a_question, calls_mpi_init
+from condor_mpi.process import linux, procfs
+from condor_mpi.process.mpi_processes import MpiProcesses, executable_of
+from condor_mpi.process.mpi_programs import asks_a_question
 from condor_mpi.protocol.tasks import NEVER, Task
 
-# The pause between looks is a share of the time since a rank last started, or made or left contact.
+# The pause between looks is a share of the time since a new program was last likely to start. That
+# is when a rank starts, when it leaves contact, and when one of its processes ends.
 _SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 0.01, 1.0
-_MPI_LIBRARY = re.compile(rb"/libmpi(ch)?\.so")
+# The ends of processes count only while the looks stay within this CPU time for each rank.
+_FIRST_SECONDS, _SHARE_OF_A_CPU = 0.5, 0.002
+_MOST_AWAITED = 128
 
 
 class SingletonSearch:
     def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-        self._ranks: dict[Rank, set[Process]] = {}  # with its processes when it made contact
-        self._executables: dict[str, bool] = {}  # whether they call MPI_Init
+        self._loop, self._programs = loop, MpiProcesses()
+        self._ranks: dict[Rank, set[Process]] = {}  # with its programs that have made contact
+        self._began, self._cpu_seconds = loop.now(), 0.0
         self._searching = False
 
     def add(self, rank: Rank) -> None:
@@ -39,58 +44,76 @@ class SingletonSearch:
         return {rank: rank.proxy.in_contact for rank in self._ranks if rank.running}
 
     def _search(self) -> Task[None]:
-        contacts, since = dict[Rank, bool](), 0.0
+        loop, contacts, since, one_ended = self._loop, dict[Rank, bool](), 0.0, False
         while now := self._contacts():
-            if now != contacts:
-                since = self._loop.now()
+            if one_ended or now != contacts:
+                since = loop.now()
             new = [rank for rank in now if now[rank] and not contacts.get(rank)]
-            contacts = now
-            yield from self._loop.in_thread(lambda: self._look(contacts, new))  # noqa: B023
-            pause = min(max(_SHARE * (self._loop.now() - since), _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            yield from self._loop.tasks.until(
-                lambda: self._contacts() != contacts,  # noqa: B023
-                NEVER if all(contacts.values()) else pause,
+            pids = yield from loop.in_thread(partial(self._look, contacts := now, new))
+            pause = min(max(_SHARE * (loop.now() - since), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            allowed = _FIRST_SECONDS + _SHARE_OF_A_CPU * (loop.now() - self._began)
+            may_hurry = pause > _SHORTEST_PAUSE and self._cpu_seconds < allowed * len(self._ranks)
+            one_ended = yield from self._pause(
+                NEVER if all(now.values()) else pause, now, pids[:_MOST_AWAITED] * may_hurry
             )
         self._searching = False
 
-    def _look(self, contacts: dict[Rank, bool], new: list[Rank]) -> None:
-        """Blocks."""
+    def _pause(self, seconds: float, contacts: object, pids: Collection[int]) -> Task[bool]:
+        """Returns early if the contacts change, and with True if one of these processes ends."""
+        descriptors, ended = [], list[int]()
+        for pid in pids:
+            try:
+                descriptors.append(linux.process_descriptor(pid))
+                self._loop.watch(descriptors[-1], partial(ended.append, pid))
+            except OSError as error:  # an old kernel has no such descriptors
+                ended += [pid] * isinstance(error, ProcessLookupError)
+        try:
+            yield from self._loop.tasks.until(
+                lambda: ended or self._contacts() != contacts, seconds
+            )
+        finally:
+            for descriptor in descriptors:
+                self._loop.watch(descriptor, None)
+                os.close(descriptor)
+        return bool(ended)
+
+    def _look(self, contacts: dict[Rank, bool], new: list[Rank]) -> list[int]:
+        """Blocks. Returns the processes of the ranks that are not in contact."""
+        began, pids = time.thread_time(), []
         for rank in new:
+            known = {one for one in _processes_below(rank.pid, ()) if self._programs.has_mpi(*one)}
             # A program that changes its own title seems to have lost its variables.
-            self._ranks[rank] = known = set(_processes_of(rank))
             rank.cut_off = {one: name for one, name in rank.cut_off.items() if one not in known}
+            self._ranks[rank] = known
         for rank in (rank for rank in contacts if not contacts[rank]):
-            for process in _processes_of(rank):
-                if process not in self._ranks[rank]:
-                    self._examine(rank, process)
+            for process in _processes_below(rank.pid, self._ranks[rank]):
+                pids.append(process[0])
+                self._examine(rank, process)
+            pids += (
+                pid for pid, executable in self._ranks[rank] if executable_of(pid) == executable
+            )
+        self._cpu_seconds += time.thread_time() - began
+        return pids
 
     def _examine(self, rank: Rank, process: Process) -> None:
         pid, executable = process
-        command = procfs.read(f"{pid}/cmdline")
-        words = os.fsdecode(command).split("\0")
-        if not (executable and words[0]) or asks_a_question(words):
+        words = os.fsdecode(procfs.read(f"{pid}/cmdline")).split("\0")
+        if not words[0] or asks_a_question(words[:-1]):
             return
         is_cut_off = rank.proxy.LEADS_TO_US not in procfs.environment(pid)
-        if (calls := self._executables.get(executable)) is None:
-            calls = calls_mpi_init(f"/proc/{pid}/exe")
-        # An interpreter may load an MPI and never start it. So it must also lack our variables.
-        is_one = calls or (is_cut_off and _MPI_LIBRARY.search(procfs.read(f"{pid}/maps")))
-        if _executable_of(pid) != executable:
-            return  # it has ended meanwhile, or started another program
-        self._executables[executable] = calls
-        if is_one:
+        # A process that has ended meanwhile, or started another program, shows no variables either.
+        if self._programs.starts_mpi(*process, is_cut_off) and executable_of(pid) == executable:
             rank.mpi_program = rank.mpi_program or shown(words[0])
             if is_cut_off:
                 rank.cut_off = {**rank.cut_off, process: shown(words[0])}
 
 
-def _processes_of(rank: Rank) -> list[Process]:
-    return [(pid, _executable_of(pid)) for pid in (rank.pid, *procfs.descendants(rank.pid))]
-
-
-def _executable_of(pid: int) -> str:
-    """In containers, one path may stand for several files."""
-    with suppress(OSError):
-        found = os.stat(f"/proc/{pid}/exe")
-        return f"{found.st_dev} {found.st_ino} {found.st_mtime_ns}"
-    return ""
+def _processes_below(top: int, but: Collection[Process]) -> Iterator[Process]:
+    """From `top` down. What is below those left out is left out too, as they may have helpers."""
+    waiting = [top]
+    while waiting:
+        pid = waiting.pop()
+        if (process := (pid, executable_of(pid))) not in but:
+            waiting += procfs.children(pid)
+            if process[1]:  # else it has ended, or is closed to us
+                yield process

@@ -1,6 +1,7 @@
 """Ranks that each form a world of their own, and Python ranks that exit alone."""
 
 import shutil
+import textwrap
 
 import pytest
 from support import MPIS
@@ -84,6 +85,76 @@ def test_nor_is_one_that_only_some_steps_or_ranks_run(pool, job_dir, name, steps
     result = in_steps(pool, job_dir, MPIS[name], steps)
     assert result.exit_code == 125, result.stderr
     assert "./hidden is an MPI program" in result.stderr and said in result.stderr
+
+
+def test_nor_is_a_short_one_after_a_long_step(pool, job_dir):
+    mpi = MPIS["debian-mpich"]
+    (job_dir / "short.c").write_text(
+        "#include <mpi.h>\n#include <unistd.h>\n"
+        "int main() { MPI_Init(0, 0); usleep(150000); return MPI_Finalize(); }\n"
+    )
+    short = mpi.build(job_dir / "short.c")
+    lines = script(job_dir, f"{short}; sleep 6; env -i {short}")
+    result = pool.submit(job_dir, nodes=3, cpus=1, mpi=mpi, **lines).wait()
+    assert (result.exit_code, "without the variables" in result.stderr) == (125, True)
+
+
+def python_job(pool, job_dir, name, text):
+    (job_dir / "solve.py").write_text(textwrap.dedent(text))
+    command = ["-x", f"PYTHONPATH={mpi4py()}", debian_python(), "solve.py"]
+    lines = {"mpi": MPIS[name], "transfer_input_files": "solve.py"}
+    return pool.submit(job_dir, command, nodes=2, cpus=1, **lines).wait()
+
+
+def test_nor_is_a_python_that_drops_the_variables_itself(pool, job_dir):
+    text = """
+        import os, time
+        for name in [name for name in os.environ if name.startswith("PMI")]:
+            del os.environ[name]
+        if True:
+            from mpi4py import MPI
+        time.sleep(2)
+    """
+    result = python_job(pool, job_dir, "debian-mpich", text)
+    assert (result.exit_code, "no rank of it ever contacted" in result.stderr) == (125, True)
+
+
+def test_a_step_that_only_loads_the_mpi_and_a_helper_that_ends_late_are_let_be(pool, job_dir):
+    mpi = MPIS["openmpi4"]
+    gated = mpi.build("tests/support/programs/gated.c")
+    text = f"""
+        import os, subprocess, sys, time
+        load = "import ctypes, time; ctypes.CDLL('{mpi.prefix}/lib/libmpi.so'); time.sleep(1)"
+        subprocess.run([sys.executable, "-c", load], env={{}}, check=True)
+        from mpi4py import MPI
+        time.sleep(1)
+        os.mkdir(gate := f"gate{{MPI.COMM_WORLD.rank}}")
+        alone = {{"HOME": "/tmp", "PATH": "{mpi.prefix}/bin", "OMPI_MCA_plm": "isolated"}}
+        helper = subprocess.Popen(["{gated}", gate], env=alone)
+        MPI.Finalize()
+        time.sleep(1)
+        open(f"{{gate}}/go", "w").close()
+        sys.exit(helper.wait())
+    """
+    result = python_job(pool, job_dir, "openmpi4", text)
+    assert (result.exit_code, result.stdout) == (0, "sum 0\n" * 2), result.stderr
+
+
+def test_an_mpi_program_in_a_branch_that_is_not_taken_does_not_count(pool, job_dir):
+    hello = FAST.build("tests/support/programs/hello.c")
+    lines = script(job_dir, f'if [ -n "$USE_MPI" ]; then {hello}; else echo task; fi')
+    result = pool.submit(job_dir, nodes=2, cpus=1, mpi=FAST, **lines).wait()
+    assert (result.exit_code, result.stdout) == (0, "task\n" * 2), result.stderr
+
+
+@pytest.mark.parametrize("name", ["debian-mpich", "mpich", "mvapich", "intel"])
+def test_a_second_mpi_program_in_a_ranks_script_does_not_hang(pool, job_dir, name):
+    hello = MPIS[name].build("tests/support/programs/hello.c")
+    lines = script(job_dir, f"{hello}; {hello}")
+    result = pool.submit(job_dir, nodes=2, cpus=1, mpi=MPIS[name], **lines).wait()
+    # Intel MPI shuts the socket down, so its second program dies of SIGPIPE.
+    code, said = (141, "code 141") if name == "intel" else (125, "a second MPI program")
+    assert (result.exit_code, said in result.stderr) == (code, True), result.stderr
 
 
 def test_one_rank_may_prepare_alone(pool, job_dir):

@@ -233,7 +233,7 @@ def _scratch(start: Event) -> str:
 
 
 def _starter(start: Event) -> int:
-    return int(_scratch(start).rpartition("dir_")[2])
+    return int(_scratch(start).rpartition("dir_")[2].partition("/")[0])
 
 
 def _without_usage(event: str) -> str:

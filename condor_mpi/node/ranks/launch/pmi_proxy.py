@@ -41,6 +41,7 @@ class Proxy:
         self.abort_code: int | None = None
         self.spawn_in = ""  # the node's working directory, if the rank may spawn processes
         self.tried_to_spawn = False  # although it may not
+        self.came_again = False  # after MPI_Finalize, to a daemon that no longer listens
         self.is_spawned = self.connecting = False  # to the processes that spawned it
         self.variables: dict[str, str] = {}  # that lead the rank to us
         self.descriptors: dict[int, int] = {}
@@ -104,11 +105,15 @@ class Proxy:
         def daemon_gone() -> None:
             if may_hang_up():
                 to_rank.close()
+            self._daemon_left()
 
         to_rank = Channel(self._loop, rank, from_rank, lambda: None)
         to_daemon = Channel(self._loop, daemon, from_daemon, daemon_gone)
         self._rank_ends.append(to_rank)
         self._daemon_ends.append(to_daemon)
+
+    def _daemon_left(self) -> None:
+        pass
 
     def _spawn(self, request: bytes) -> bytes:
         if self.spawn_in:
@@ -146,6 +151,7 @@ class PmiProxy(Proxy):
         self.overhears, self.finalized = True, False
         self._files: set[bytes] = set()
         self._spawning = b""  # the start of a request, which has several lines
+        self._begins_again = False  # it has finalized, and its next request is still unanswered
         self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._to_pass)
 
     def guard(self) -> None:
@@ -178,10 +184,20 @@ class PmiProxy(Proxy):
             self.abort_code = int(code[1]) & 0xFF if code else 1
             return b""
         if command and command[1] in (b"init", b"finalize"):
+            self._begins_again = bool(self.finalized) and command[1] == b"init"
             self.finalized = command[1] == b"finalize"
+        if not self._daemon_ends[-1].open:
+            self._daemon_left()
         return request
 
+    def _daemon_left(self) -> None:
+        """Hydra hangs up after MPI_Finalize, and a second program would wait for ever."""
+        if self._begins_again:
+            self.came_again, self.abort_code = True, 1
+            self._on_news()
+
     def _answered(self, reply: bytes) -> bool:
+        self._begins_again = False
         self._files.update(re.findall(_HYDRAS_FILE, reply))
         return True
 

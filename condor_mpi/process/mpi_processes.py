@@ -1,0 +1,62 @@
+"""Tell whether a running process is an MPI program. All of it blocks."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+
+from condor_mpi.process import procfs
+from condor_mpi.process.mpi_programs import calls_mpi_init
+
+_MPI_LIBRARY = re.compile(rb"/libmpi(ch)?\.so")
+_CODE = re.compile(rb"(?m)^\S+ r-xp \S+ (\S+ \d+) +(/.*)")  # its device and inode, and its path
+_PART_OF_AN_MPI = re.compile(rb"/(lib(p?mpi|open-|mca|pmix)|mca_)[^/]*$")
+
+
+def executable_of(pid: int) -> str:
+    """Not its path, which in containers may stand for several files. Empty if it is unknown."""
+    with suppress(OSError):
+        found = os.stat(f"/proc/{pid}/exe")
+        return f"{found.st_dev} {found.st_ino} {found.st_mtime_ns}"
+    return ""
+
+
+class MpiProcesses:
+    """Each file is read once. `executable` is as `executable_of` gives it."""
+
+    def __init__(self) -> None:
+        self._calls_init: dict[str | bytes, bool] = {}
+
+    def has_mpi(self, pid: int, executable: str) -> bool:
+        maps = procfs.read(f"{pid}/maps")
+        return bool(_MPI_LIBRARY.search(maps)) or self._is_program(pid, executable)
+
+    def starts_mpi(self, pid: int, executable: str, any_library: bool) -> bool:
+        """Whether it has code that calls MPI_Init.
+
+        Serial tools often share a library with a parallel program. So of the libraries, only
+        mpi4py counts, unless `any_library`.
+        """
+        if self._is_program(pid, executable):
+            return True
+        maps = procfs.read(f"{pid}/maps")
+        for file, path in _CODE.findall(maps) if _MPI_LIBRARY.search(maps) else ():
+            if b"/mpi4py/MPI." in path:
+                return True
+            if any_library and not _PART_OF_AN_MPI.search(path):
+                whole = f"/proc/{pid}/root{os.fsdecode(path)}"
+                if self._read(file, whole, pid, executable):
+                    return True
+        return False
+
+    def _is_program(self, pid: int, executable: str) -> bool:
+        return self._read(executable, f"/proc/{pid}/exe", pid, executable)
+
+    def _read(self, file: str | bytes, path: str, pid: int, executable: str) -> bool:
+        if file not in self._calls_init:
+            answer = calls_mpi_init(path, only_start=isinstance(file, bytes))
+            if executable_of(pid) != executable:  # then the path led elsewhere, or nowhere
+                return False
+            self._calls_init[file] = answer
+        return self._calls_init[file]
