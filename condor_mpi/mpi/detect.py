@@ -45,15 +45,16 @@ def identify(mpirun: str, run: Callable[[list[str]], str]) -> Installation:
     raise CondorMpiError(
         f"{mpirun} is not an MPI that condor-mpi can drive. Asked for its version, it said: "
         f"{' '.join(said.split())[:300] or 'nothing'}",
-        next_step="point --mpi-prefix at Open MPI 4 or 5, MPICH, MVAPICH or Intel MPI.",
+        next_step="point --mpi-prefix at Open MPI 4 or later, MPICH, MVAPICH or Intel MPI.",
     )
 
 
 def adapter_for(mpi: Installation, place: Place) -> Adapter:
     if mpi.family == OPEN_MPI:
-        from condor_mpi.mpi.openmpi import OpenMpi4, OpenMpi5
+        from condor_mpi.mpi.openmpi import OpenMpi4, OpenMpi5, OpenMpi6
 
-        return (OpenMpi4 if mpi.version.startswith("4.") else OpenMpi5)(mpi, place)
+        known = {"4": OpenMpi4, "5": OpenMpi5}
+        return known.get(mpi.version.partition(".")[0], OpenMpi6)(mpi, place)
     from condor_mpi.mpi.hydra import Hydra, IntelHydra
 
     return (IntelHydra if mpi.family == INTEL_MPI else Hydra)(mpi, place)

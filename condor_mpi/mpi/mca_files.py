@@ -9,8 +9,8 @@ from contextlib import suppress
 _NAMES = ("openmpi-mca-params.conf", "prte-mca-params.conf")
 
 
-def parameters_in_files(prefix: str, environment: Mapping[str, str]) -> set[str]:
-    """Only their names. Asking `ompi_info` would take longer than the whole launch."""
+def parameters_in_files(prefix: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The user's own files win. Asking `ompi_info` would take longer than the whole launch."""
     folders = (
         environment.get("OPAL_SYSCONFDIR", f"{prefix}/etc"),
         *["/etc", "/etc/openmpi", "/etc/prrte"] * (prefix == "/usr"),  # as in Debian
@@ -20,8 +20,9 @@ def parameters_in_files(prefix: str, environment: Mapping[str, str]) -> set[str]
     home = environment.get("HOME", "")
     paths += (f"{home}/{folder}/mca-params.conf" for folder in (".openmpi", ".prte"))
     paths += environment.get("OMPI_MCA_mca_base_param_files", "").replace(",", ":").split(":")
-    names: set[str] = set()
+    parameters: dict[str, str] = {}
     for path in paths:
         with suppress(OSError), open(path, "rb") as file:
-            names.update(os.fsdecode(line.partition(b"=")[0].strip()) for line in file)
-    return names
+            for name, _, value in (os.fsdecode(line).partition("=") for line in file):
+                parameters[name.strip()] = value.strip()
+    return parameters

@@ -1,4 +1,4 @@
-"""Open MPI 4, whose daemon is orted, and 5, whose daemon is prted."""
+"""Open MPI 4, whose daemon is orted, and 5 and 6, whose daemon is prted."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class OpenMpi4(Adapter):
     rank_variable = "OMPI_COMM_WORLD_RANK"
     wants_terminal = True
     _option, _remote, _runtime = "--mca", "rsh", "orte"
+    _mapping = ""  # of ranks to nodes, if it must be on the command line
     _for_ports: Sequence[str] = ("oob_tcp_dynamic_ipv4_ports",)
 
     def __init__(self, mpi: Installation, place: Place) -> None:
@@ -95,8 +96,9 @@ class OpenMpi4(Adapter):
                 words += [self._option, name, value]
         words += ["--leave-session-attached", "--bind-to", "none"]
         words += ["--hostfile", given.hostfile, *self._for_spawning() * given.may_spawn]
-        if (per_node := _ranks_per_node(given)) and "--map-by" not in given.extra:
-            words += ["--map-by", f"ppr:{per_node}:node"]
+        mapping = f"ppr:{count}:node" if (count := _ranks_per_node(given)) else self._mapping
+        if mapping and {"--map-by", "--mapby"}.isdisjoint(given.extra):
+            words += ["--map-by", mapping]
         return [*words, *given.extra, *given.segments("--wdir")]
 
     def _first_rank_port(self) -> int:
@@ -126,7 +128,10 @@ class OpenMpi4(Adapter):
             return {}
         if _EXCLUDE in self._in_files:
             return {f"OMPI_MCA_{_EXCLUDE}": ",".join(place.others)} if place.others else {}
-        site_decides = _INCLUDE in self._in_files and not place.others
+        # Debian's Open MPI 6 comes with only loopback included, which leads to no other host.
+        included = self._in_files.get(_INCLUDE, "lo").strip('"').split(",")
+        is_usable = any(not re.match(r"\s*(lo\s*$|127\.)", name) for name in included)
+        site_decides = is_usable and not place.others
         return {} if site_decides else {f"OMPI_MCA_{_INCLUDE}": place.interface}
 
     def rank_defaults(self, environment: Environment) -> dict[str, str]:
@@ -154,7 +159,7 @@ class OpenMpi5(OpenMpi4):
     def _overridden(self) -> dict[str, str]:
         return {
             "PRTE_MCA_prte_default_hostfile": os.devnull,
-            "PRTE_MCA_rmaps_default_mapping_policy": "slot",
+            **({} if self._mapping else {"PRTE_MCA_rmaps_default_mapping_policy": "slot"}),
             **self._without_others("PRTE_MCA_prte_if_exclude"),
         }
 
@@ -171,6 +176,11 @@ class OpenMpi5(OpenMpi4):
     def daemon_defaults(self) -> dict[str, str]:
         return {}
 
+    def rank_defaults(self, environment: Environment) -> dict[str, str]:
+        """By the routing table, another slot on this host can be reached only over loopback."""
+        routes = {} if "reachable" in self._in_files else {"OMPI_MCA_reachable": "^netlink"}
+        return {**super().rank_defaults(environment), **routes}
+
     def daemon_command(self, command: str) -> str:
         return re.sub(r'\bess "?env"?', 'ess "slurm"', command)
 
@@ -180,3 +190,9 @@ class OpenMpi5(OpenMpi4):
 
     def hidden_from_ranks(self) -> Sequence[str]:
         return tuple(self.daemon_environment())
+
+
+class OpenMpi6(OpenMpi5):
+    """Also for any later one."""
+
+    _mapping = "slot"  # the older parameter for it brings a warning, and wins over the newer one

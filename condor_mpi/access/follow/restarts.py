@@ -16,6 +16,7 @@ from condor_mpi.model.files.lines import Line
 from condor_mpi.model.outcome import LOST, describe_status
 from condor_mpi.model.values import some
 
+_NO_REASON = "Unspecified", "Job vacated by schedd"
 _OUT_OF_MEMORY = re.compile(r"(?i)memory limit|out.of.memory|\bOOM\b")
 
 
@@ -62,7 +63,9 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
     if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
         changed = info.get("EnteredCurrentStatus", 0)
         last = pairs[-1][1]
-        evicted_for_it = last.how == "evicted" and not last.reason and last.end >= changed
+        # From 25.4 on, HTCondor gives the reason for a removal to its eviction too.
+        has_own_reason = last.reason and last.reason != info.get("RemoveReason")
+        evicted_for_it = last.how == "evicted" and not has_own_reason and last.end >= changed
         if last.how == "held" or evicted_for_it:
             pairs.pop()
     # HTCondor may take a second shadow only to log the end.
@@ -87,7 +90,7 @@ class _Inquiry:
         host = None if node is None else hosts.get(node)
         if run.how == "held":
             return f"it was held: {run.reason}", None, None
-        if run.how == "evicted" and run.reason and not run.reason.startswith("Unspecified"):
+        if run.how == "evicted" and run.reason and not run.reason.startswith(_NO_REASON):
             return run.reason, run.host or run.named_host, None
         if run.how in ("", "broken") and (killed := self._killed_starter(attempt, run)):
             return killed

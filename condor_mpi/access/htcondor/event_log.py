@@ -13,6 +13,7 @@ from condor_mpi.access.htcondor import schedd
 
 _SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
 _MESSAGE, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 14, 21, 24
+_NODE_LOST = "This job cannot reconnect"  # from 25.5 on, that is logged as an eviction
 _ZONE_STEP = 15 * 60
 
 
@@ -138,6 +139,8 @@ class EventLog:
                 run.how = {_EVICTED: evicted, _HELD: "held"}.get(code, "broken")
                 said = (event.get(name) for name in ("Reason", "HoldReason", "Message"))
                 run.reason, run.end = next(filter(None, said), run.reason), at
+                if run.reason == _NODE_LOST:
+                    run.how = "broken"
                 runs.append(run)
                 run = Run()
         idle = self._get("JobStatus") == schedd.IDLE

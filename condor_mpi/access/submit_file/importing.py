@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from condor_mpi.access.submit_file import import_arguments, submit_text
+from condor_mpi.access.submit_file import import_arguments, one_queue, submit_text
 from condor_mpi.access.submit_file.import_traps import SLURM_WORDS, TRAPS
 from condor_mpi.access.submit_file.syntax import QUEUE, Statement, expand, statements
 from condor_mpi.model.ads import split_list
@@ -86,6 +86,13 @@ class _Conversion:
             self._arguments(one, script)
         self._repeats()
         self._omissions()
+        converted = self._assemble()
+        if not self._queues[1:]:
+            return converted
+        if joined := one_queue.with_one_queue(converted.text):
+            note = Note(self._queues[-1].number, True, one_queue.NOTE)
+            return Converted(joined, [*converted.notes, note])
+        self._note(self._queues[1], one_queue.BY_HAND)
         return self._assemble()
 
     def _executable(self) -> tuple[str, str] | None:
@@ -225,7 +232,7 @@ class _Conversion:
             self._note(
                 one,
                 "all queue statements together make one job, and one MPI world. If their arguments "
-                "differ, add --mpmd or submit each by itself. DAGMan may read only the first.",
+                "differ, add --mpmd or submit each by itself.",
             )
 
     def _omissions(self) -> None:

@@ -15,6 +15,7 @@ from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.outcome import WAITING
 
 
+@pytest.mark.both_suites
 def test_each_restart_has_its_cause_and_a_killed_starter_its_host(pool, job_dir):
     job = submit(pool, job_dir, "echo up; exec sleep 600", **WAIT_FOR_ALL)
     await_lines(job, 6)
@@ -205,6 +206,17 @@ def test_one_node_job_is_told_of_slots_that_are_kept_for_parallel_jobs(make_pool
     job.wait_until(lambda: "1 idle slot cannot take it yet" in ask(job, "why").stdout)
 
 
+@pytest.mark.both_suites
+def test_a_killed_starter_has_its_host_under_the_default_policy_too(pool, job_dir):
+    job = submit(pool, job_dir, "echo up; exec sleep 600")
+    await_lines(job, 6)
+    pool.kill(victim := job.host_of(1), job.starter_pid(1))
+    await_lines(job, 6, attempt=2)
+    [restart] = ask_json(job, "why")["restarts"]
+    assert (restart["host"], restart["node"]) == (victim, 1), restart
+
+
+@pytest.mark.both_suites
 def test_a_removal_is_no_restart(pool, job_dir):
     job = submit(pool, job_dir, "echo up; exec sleep 600", nodes=2, cpus=1)
     await_lines(job, 2)

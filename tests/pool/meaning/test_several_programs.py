@@ -6,6 +6,7 @@ import pytest
 from support import MPIS
 from support.jobs.bare import bare_mpirun
 from support.jobs.common import FAST
+from support.jobs.submit_file import SEVERAL_QUEUES
 
 APP = "tests/support/programs/app.c"
 
@@ -51,7 +52,7 @@ def queue(pool, job_dir, text, mpi=FAST, dag=False):
         (job_dir / "job.dag").write_text("JOB A job.sub\n")
         said = pool.as_user("condor_submit_dag", "job.dag", cwd=job_dir).stdout
         return pool.job(int(said.partition("to cluster ")[2].partition(".")[0]) + 1, job_dir)
-    done = pool.as_user("condor_submit", "-terse", "job.sub", cwd=job_dir)
+    done = pool.as_user("condor_submit", "-terse", "job.sub", cwd=job_dir, env=SEVERAL_QUEUES)
     return pool.job(done.stdout.split()[0], job_dir)
 
 

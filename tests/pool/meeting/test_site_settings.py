@@ -33,11 +33,16 @@ def with_files(pool, of_open_mpi, of_prrte=""):
     for folder, text in (".openmpi", of_open_mpi), (".prte", of_prrte):
         (home / folder).mkdir()
         (home / folder / "mca-params.conf").write_text(text.format(home=home))
-    return f"HOME={home} OMPI_MCA_pml=ob1"
+    (home / "setup").write_text(f"export HOME={home}\n")  # HTCondor 25 sets a HOME of its own
+    return "OMPI_MCA_pml=ob1", "--setup", str(home / "setup")
 
 
 @pytest.mark.parametrize("name", OPEN_MPIS)
 def test_a_sites_files_choose_the_ranks_network_but_not_the_launch(pool, job_dir, name):
+    for host in pool.execute_hosts:  # as its admin would, who may not include and exclude at once
+        own = pool.path(host, "/etc/openmpi/openmpi-mca-params.conf")
+        pool.undo.callback(own.write_text, text := own.read_text())
+        own.write_text(text.replace("\nbtl_tcp_if_include", "\n#"))
     environment = with_files(
         pool,
         "oob_tcp_if_exclude = lo,docker0\r\n  btl_tcp_if_exclude=lo,docker0\n"
@@ -46,7 +51,7 @@ def test_a_sites_files_choose_the_ranks_network_but_not_the_launch(pool, job_dir
         "prte_if_exclude = lo,docker0\nrmaps_default_mapping_policy = node\n"
         "plm_ssh_args = -q -x\nprte_default_hostfile = {home}/hosts\n",
     )
-    assert run(pool, job_dir, name, environment) <= {"|", "|lo,docker0"}
+    assert run(pool, job_dir, name, *environment) <= {"|", "|lo,docker0"}
 
 
 @pytest.mark.parametrize(
@@ -59,7 +64,7 @@ def test_a_sites_files_choose_the_ranks_network_but_not_the_launch(pool, job_dir
 )
 def test_the_users_interface_wins_over_the_sites(pool, job_dir, setting, given):
     environment = with_files(pool, setting)
-    assert run(pool, job_dir, "openmpi4", environment, "--interface", "eth0") == {given}
+    assert run(pool, job_dir, "openmpi4", *environment, "--interface", "eth0") == {given}
 
 
 @pytest.mark.parametrize("name", [*OPEN_MPIS, "debian-mpich", "intel"])

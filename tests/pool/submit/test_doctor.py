@@ -18,6 +18,7 @@ def about(findings, check, level):
     return [one for one in findings if (one["check"], one["level"]) == (check, level)]
 
 
+@pytest.mark.both_suites
 def test_probe_reports_each_hosts_own_software(pool):
     findings = doctor(pool, "--probe", "--mpi-prefix", MPIS["mpich"].prefix)
     assert [one["check"] for one in findings if one["level"] != "ok"] == ["version"]

@@ -12,6 +12,7 @@ DEFAULTS = {
     "should_transfer_files": "YES",
     "when_to_transfer_output": "ON_EXIT",
 }
+SEVERAL_QUEUES = {"_CONDOR_SUBMIT_PREVENT_MULTI_QUEUE": "false"}  # for HTCondor 25.14
 # One for `openmpiscript`, written as untidily as real ones are.
 OLD = """\
 # A job for the café's cluster

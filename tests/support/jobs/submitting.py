@@ -57,7 +57,7 @@ class Submitting:
         text = submit_file.render({**submit_file.DEFAULTS, **job_lines, **lines}, [*groups] or [{}])
         name = f"job{suffix}.sub"
         (job_dir / name).write_text(text, errors="surrogateescape")
-        env = {"_CONDOR_SUBMIT_PREVENT_MULTI_QUEUE": "false"} if groups[1:] else {}
+        env = submit_file.SEVERAL_QUEUES if groups[1:] else {}
         words = "condor_submit", "-terse", *submit_flags, name
         done = self.as_user(*words, cwd=job_dir, user=user, env=env)
         return self.job(done.stdout.split()[0], job_dir)

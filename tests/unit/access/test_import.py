@@ -93,6 +93,21 @@ def test_form_that_cannot_work_is_refused_with_its_line(line, why):
         imported(line)
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "queue 2\nrequest_cpus = 2",
+        "queue\narguments = $(arguments) more",
+        'queue\n+Site = "far"',
+        "queue\nif defined big\nrequest_cpus = 2\nendif",
+    ],
+)
+def test_queue_statements_that_are_not_plain_stay_and_get_a_warning(lines):
+    text, notes = imported(lines)
+    assert [key for key, _ in meaning(text)].count("queue") == 2
+    assert any("Join them" in note.text for note in notes)
+
+
 def test_macro_with_a_slurm_name_is_left_in_peace():
     assert "Slurm" not in imported("nodes = 2\nmachine_count = $(Nodes)").text
 
