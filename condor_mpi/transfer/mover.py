@@ -49,13 +49,16 @@ class _Source:
         self._path, self._skip, self._size = path, skip, size
         self.digest, self.seen = hashlib.sha256(), 0
         self._offset = 0  # of the latest piece
+        self._local: Reader | None = None  # the open file, if it is on this host
+        self._ahead = b""  # the piece after the latest
 
     def pieces(self, files: Readable, start: int) -> Generator[bytes, None, None]:
         try:
             if start < self._size:
                 with whole_files.closing(files.open(self._path, "r")) as file:
                     file.seek(self._skip + start)
-                    self._offset = start
+                    self._offset, self._ahead = start, b""
+                    self._local = file if isinstance(files, LocalFiles) else None
                     while self._offset < self._size:
                         yield (piece := self._read(file))
                         self.hash(piece)
@@ -68,9 +71,18 @@ class _Source:
 
     def _read(self, file: Reader) -> bytes:
         size = whole_files.PIECE * (1 if self._offset else _FIRST_PIECE)
-        if not (piece := file.read(min(size, self._size - self._offset))):
+        piece, self._ahead = self._ahead or file.read(min(size, self._size - self._offset)), b""
+        if not piece:
             raise _Unreadable("it has shrunk")
         return piece
+
+    def while_it_travels(self, piece: bytes) -> None:
+        """Work that would otherwise come between two pieces."""
+        self.hash(piece)
+        left = self._size - self._offset - len(piece)
+        with suppress(OSError):  # the read in its turn meets that again
+            if self._local and left > 0 and not self._ahead:
+                self._ahead = self._local.read(min(whole_files.PIECE, left))
 
     def hash(self, piece: bytes) -> None:
         """Takes the latest piece. A call while the target is busy with that one saves time."""
@@ -266,7 +278,7 @@ class Mover:
                         source.hash(piece)
                         whole_files.write_sparse(to, piece, is_last=end == entry.size)
                     else:
-                        to.write(piece, functools.partial(source.hash, piece))
+                        to.write(piece, functools.partial(source.while_it_travels, piece))
                     self._sent_of_current = end
                     self.trouble = ""
         # A first try in one piece has left no time for meddling, and no earlier write to land late.

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support import MPIS, wait_until
+from support.software.image import STABLE, debian_python
 
 
 def doctor(pool, *words):
@@ -21,9 +22,12 @@ def about(findings, check, level):
 @pytest.mark.both_suites
 def test_probe_reports_each_hosts_own_software(pool):
     findings = doctor(pool, "--probe", "--mpi-prefix", MPIS["mpich"].prefix)
-    assert [one["check"] for one in findings if one["level"] != "ok"] == ["version"]
+    faults = ["version"] if pool.suite == STABLE else []
+    assert [one["check"] for one in findings if one["level"] != "ok"] == faults
     pythons = {one["hosts"][0]: one["text"] for one in about(findings, "Python", "ok")}
-    assert pythons["ep1"].startswith("3.9.") and pythons["ep3"].startswith("3.13.")
+    assert pythons["ep1"].startswith("3.9.") and f"python{pythons['ep3']}".startswith(
+        debian_python(pool.suite)
+    )
     (mpi,) = about(findings, "MPI", "ok")
     assert mpi["text"].startswith("MPICH 5") and mpi["hosts"] == pool.execute_hosts
 
