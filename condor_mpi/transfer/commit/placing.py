@@ -31,7 +31,6 @@ class Commit:
     def __init__(self, files: FileSystem, paths: RecordPaths, plan: Plan, done: Committed) -> None:
         self._files, self._paths, self._plan, self._done = files, paths, plan, done
         self._moved: dict[str, str] = {}  # the folders that were renamed whole, and from where
-        self._carried: set[str] = set()  # the files that were inside them
         self._failure: OSError | None = None
 
     @cached_property
@@ -54,11 +53,10 @@ class Commit:
         singly = (entry for entry in left if not self._has_arrived_with_folder(entry))
         for entry in gather(entry for entry in singly if not self._try(self._arrive, entry)):
             self._try(self._compare, entry)
-        moved = done.placed - self._carried
         if self._plan.final:
-            self._remove_stale_parts(entries, moved)
+            self._remove_stale_parts(entries)
         self._finish([folder for folder in folders if folder.name in done.folders])
-        placed = (e for e in entries if e.name in moved and not self._came_along(e))
+        placed = (e for e in entries if e.name in done.placed and not self._came_along(e))
         staging.prune(
             self._files, self._paths, (e.staged + "/" * (e.kind == FOLDER) for e in placed)
         )
@@ -91,7 +89,6 @@ class Commit:
     def _has_arrived_with_folder(self, entry: Entry) -> bool:
         """Someone may have deleted it from the record, so its folder must list it."""
         if entry.kind != FOLDER and self._came_along(entry) and self._view.has(entry.name):
-            self._carried.add(entry.name)
             self._done.placed.add(entry.name)
             return True
         return False
@@ -252,9 +249,9 @@ class Commit:
         self._rename(entry)
         return True
 
-    def _remove_stale_parts(self, entries: Sequence[Entry], moved: set[str]) -> None:
+    def _remove_stale_parts(self, entries: Sequence[Entry]) -> None:
         """An earlier job's `NAME.node-1` would pass for a part of this one's `NAME`."""
-        written = (e.name for e in entries if e.name in moved and e.kind == FILE)
+        written = (e.name for e in entries if e.kind == FILE and e.name in self._done.placed)
         wholes = {}  # of all that is named like a part
         for folder in {split(name)[0] for name in written} - self._done.folders:
             for name in whole_files.names_in(self._files, folder):
