@@ -7,7 +7,7 @@ import pytest
 from support import MPIS
 from support.hosts.sites import mpi4py
 from support.jobs.common import FAST, script
-from support.software.image import debian_python
+from support.software.image import debian_python, image
 
 EXITING = """
 import sys, time
@@ -35,7 +35,8 @@ def test_ranks_that_never_meet_their_launcher_are_no_success(pool, job_dir, name
 
 def test_a_stripped_program_with_a_static_mpi_is_no_success_either(pool, job_dir):
     mpi = MPIS["debian-mpich"]
-    static = "-s", "-l:libmpich.a", "-lhwloc", "-lucp", "-lucs", "-l:libamdhip64.so.5"
+    hip = min(image().glob("usr/lib/*/libamdhip64.so.*")).name
+    static = "-s", "-l:libmpich.a", "-lhwloc", "-lucp", "-lucs", f"-l:{hip}"
     program = mpi.build("tests/support/programs/hello.c", *static)
     assert program.read_bytes().index(b"\0MPI_Init") > 1 << 20
     result = pool.submit(job_dir, ["env", "-i", program], nodes=2, cpus=1, mpi=mpi).wait()
@@ -45,26 +46,26 @@ def test_a_stripped_program_with_a_static_mpi_is_no_success_either(pool, job_dir
 @pytest.mark.parametrize("inner", ["/mnt/gated /srv", "{python} /mnt/solve.py"])
 def test_nor_is_a_program_that_only_its_container_shows(pool, job_dir, inner):
     inner = inner.format(python=debian_python())
-    mpi, image, gate = MPIS["debian-mpich"], pool.shared_dir(), pool.shared_dir()
-    shutil.copy(mpi.build("tests/support/programs/gated.c"), image)
-    (image / "solve.py").write_text("from mpi4py import MPI\nimport time\ntime.sleep(5)\n")
+    mpi, inside, gate = MPIS["debian-mpich"], pool.shared_dir(), pool.shared_dir()
+    shutil.copy(mpi.build("tests/support/programs/gated.c"), inside)
+    (inside / "solve.py").write_text("from mpi4py import MPI\nimport time\ntime.sleep(5)\n")
     variables = f"PATH=$PATH PYTHONPATH={mpi4py()} MPI4PY_MPIABI=mpich"
-    (image / "entry").write_text(f"(sleep 5; touch /srv/go) &\nenv -i {variables} {inner}\n")
-    container = f"bwrap --dev-bind / / --bind {image} /mnt --bind {gate} /srv sh /mnt/entry"
+    (inside / "entry").write_text(f"(sleep 5; touch /srv/go) &\nenv -i {variables} {inner}\n")
+    container = f"bwrap --dev-bind / / --bind {inside} /mnt --bind {gate} /srv sh /mnt/entry"
     result = pool.submit(job_dir, container.split(), nodes=2, cpus=1, mpi=mpi).wait()
     assert result.exit_code == 125, result.stderr
     assert f"{inner.split()[0]} is an MPI program, but no rank" in result.stderr
 
 
 def in_steps(pool, job_dir, mpi, steps):
-    """`alone` runs an MPI program for a second, with no variables. No reader sees which."""
+    """`alone` runs an MPI program for a second, with no variables."""
     hello, gated = (mpi.build(f"tests/support/programs/{name}.c") for name in ("hello", "gated"))
     shutil.copy(gated, job_dir / "hidden")
     text = f"""
         alone() {{
             mkdir gate$$; (until [ -e gate$$/ready.0 ]; do sleep .1; done; sleep 1; :> gate$$/go) &
-            eval env -i HOME=/tmp PATH={mpi.prefix}/bin:/usr/bin OMPI_MCA_plm=isolated \\
-                "./$(echo neddih | rev)" gate$$
+            env -i HOME=/tmp PATH={mpi.prefix}/bin:/usr/bin OMPI_MCA_plm=isolated \\
+                ./hidden gate$$
         }}
         {steps.format(together=hello)}
     """

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from support.hosts.pool import Pool
 from support.hosts.processes import Process
-from support.software.image import USERS
+from support.software.image import STABLE, USERS
 from support.software.product import SOURCE
 from support.waiting import WaitTimeout, wait_until
 
@@ -28,7 +28,8 @@ class Cluster(Pool):
     """
 
     def __init__(self) -> None:
-        super().__init__(hosts=1, shared_filesystem=True)
+        # The testing suite has no Grid Engine.
+        super().__init__(hosts=1, shared_filesystem=True, suite=STABLE)
 
     def _start_condor(self) -> None:
         self.on(FIRST, "python3", "-m", "compileall", "-q", SOURCE / "condor_mpi", check=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.hosts.host import Host
 from support.software.cache import CACHE, cached, run_tool
-from support.software.image import image
+from support.software.image import STABLE, image
 
 _INSTALL = """
     image=$1 upper=$2 temporary=$3 && shift 3
@@ -35,11 +35,11 @@ def layer(name: str, *packages: str) -> Path:
     def build(folder: Path) -> None:
         folder.mkdir()
         with tempfile.TemporaryDirectory(dir=CACHE) as temporary:
-            words = [image(), folder, temporary, *packages]
+            words = [image(STABLE), folder, temporary, *packages]
             run_tool("unshare", "--mount", "--uts", "sh", "-ec", _INSTALL, "sh", *words)
         (folder / "etc/hosts").unlink()  # the mark of a removed file; each host gets its own
 
-    return cached(CACHE / name, (str(image()), packages, _INSTALL), build)
+    return cached(CACHE / name, (str(image(STABLE)), packages, _INSTALL), build)
 
 
 def install(folder: Path, host: Host) -> None:
