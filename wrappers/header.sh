@@ -15,7 +15,7 @@ assert sys.version_info >= (3, 9)
 try: print(open(sys.argv[1], "rb").read().hex(), flush=True)
 except OSError: pass
 import posix; posix._exit(0)'
-# The system's own Python needs only to load, and to have its standard library. That takes far less time.
+# The system's own Python need only load, and have its standard library. That is far quicker.
 condor_mpi_try() {
     if [ -z "$LD_LIBRARY_PATH$LD_PRELOAD" ] && [ "$(command -v "$1")" -ef /usr/bin/python3 ]; then
         set -- "$1" "$("$1" -V)"
