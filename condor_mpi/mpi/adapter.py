@@ -33,6 +33,7 @@ class Place(NamedTuple):
     environment: Environment  # the job's
     others: Sequence[str] = ()  # the host's other interfaces, if the user has chosen this one
     beside_other_account: bool = False  # another node on this host runs as another user
+    hosts_are_shared: bool = False  # some host has two of the job's nodes
 
 
 class Adapter:

@@ -176,11 +176,6 @@ class OpenMpi5(OpenMpi4):
     def daemon_defaults(self) -> dict[str, str]:
         return {}
 
-    def rank_defaults(self, environment: Environment) -> dict[str, str]:
-        """By the routing table, another slot on this host can be reached only over loopback."""
-        routes = {} if "reachable" in self._in_files else {"OMPI_MCA_reachable": "^netlink"}
-        return {**super().rank_defaults(environment), **routes}
-
     def daemon_command(self, command: str) -> str:
         return re.sub(r'\bess "?env"?', 'ess "slurm"', command)
 
@@ -196,3 +191,11 @@ class OpenMpi6(OpenMpi5):
     """Also for any later one."""
 
     _mapping = "slot"  # the older parameter for it brings a warning, and wins over the newer one
+
+    def rank_defaults(self, environment: Environment) -> dict[str, str]:
+        """Its own TCP cannot join two nodes that have one address, and may then hang. UCX can."""
+        settings, place = super().rank_defaults(environment), self.place
+        if place.hosts_are_shared and not place.has_fabric and "pml" not in self._in_files:
+            settings["OMPI_MCA_pml"] = "ucx"
+            settings["OMPI_MCA_pml_ucx_tls"] = settings["OMPI_MCA_pml_ucx_devices"] = "any"
+        return settings

@@ -188,6 +188,7 @@ class Start(NamedTuple):
     spawner_dir: str = ""  # node 0's working directory, if the ranks may spawn processes
     merged: Sequence[str] = ()  # the inputs that an earlier job merged from several nodes' parts
     beside_other_account: bool = False  # a node on the same host runs as another user
+    hosts_are_shared: bool = False  # some host has two of the job's nodes
 
 
 class StartDaemon(NamedTuple):

@@ -43,6 +43,7 @@ class RankCommands:
             {**node.environment, **node.options.variables},
             sorted(name for name in names if name != node.network.interface),
             start.beside_other_account,
+            start.hosts_are_shared,
         )
         return detect.adapter_for(detect.locate(node.mpirun, start.family, start.version), place)
 

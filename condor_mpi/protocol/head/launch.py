@@ -200,8 +200,12 @@ class Launch:
             details = (plan.layout.threads, plan.programs, family, version, plan.origin, window)
             watch = len(watchers) > 1 and node in watchers
             start = messages.Start(self.number, ranks, *details, watch, route, spawner_dir)
-            mixed, merged = accounts[members[node].host] > 1, self._attempt.merged_inputs
-            self._nodes.send(node, start._replace(merged=merged, beside_other_account=mixed))
+            start = start._replace(
+                merged=self._attempt.merged_inputs,
+                beside_other_account=accounts[members[node].host] > 1,
+                hosts_are_shared=len(accounts) < len(members),
+            )
+            self._nodes.send(node, start)
         self._unlaunched = set(self._running)
         if plan.mpi:
             interfaces = sorted({members[node].interface for node in order})
