@@ -48,6 +48,7 @@ class Site:
     host: str
     slot: str
     address: str  # the one that the batch system itself uses; may be empty
+    private_address = ""  # the one that it uses toward hosts of the same private network
     cpus: int
     requested_cpus = 0  # if the job says so
     whole_host: bool
@@ -104,6 +105,10 @@ class Site:
     def blocks(self) -> tuple[Sequence[Block], Sequence[str]]:
         """The job's queue blocks if it has several, and warnings. Refuses one that has lost any."""
         return (), ()
+
+    def all_share_private_network(self) -> bool:
+        """Whether every node has a `private_address` that the others can reach."""
+        return False
 
     def is_sending_input(self) -> bool:
         """Whether some node has not been started yet, as its files are still on their way."""

@@ -33,6 +33,18 @@ def quote(text: str) -> str:
     return '"' + "".join(c if c.isprintable() else "?" for c in plain) + '"'
 
 
+def ip_address(daemon: str) -> str:
+    """The one in a daemon's address, such as `<10.0.0.2:9618?sock=startd>`. May be empty."""
+    found = re.match(r"(?:<|%3c)\[?([^?>\]%]+)\]?:\d+", daemon)
+    return found[1] if found else ""
+
+
+def private_network(daemon: str) -> tuple[str, str]:
+    """Its name, and the daemon's IP address there. Either may be empty."""
+    fields = dict(re.findall(r"[?&](PrivNet|PrivAddr)=([^&>]*)", daemon))
+    return fields.get("PrivNet", ""), ip_address(fields.get("PrivAddr", ""))
+
+
 def split_list(text: str) -> list[str]:
     """The entries of a list such as `transfer_output_files`."""
     return [entry.strip() for entry in text.split(",") if entry.strip()]

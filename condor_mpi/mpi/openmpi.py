@@ -153,13 +153,13 @@ class OpenMpi5(OpenMpi4):
     """
 
     needs_home = True
+    _mapping = "slot"
     _option, _remote, _runtime = "--prtemca", "ssh", "prte"
     _for_ports = (*OpenMpi4._for_ports, "prte_dynamic_ipv4_ports")  # the second from PRRTE 4 on
 
     def _overridden(self) -> dict[str, str]:
         return {
             "PRTE_MCA_prte_default_hostfile": os.devnull,
-            **({} if self._mapping else {"PRTE_MCA_rmaps_default_mapping_policy": "slot"}),
             **self._without_others("PRTE_MCA_prte_if_exclude"),
         }
 
@@ -177,7 +177,9 @@ class OpenMpi5(OpenMpi4):
         return {}
 
     def daemon_command(self, command: str) -> str:
-        return re.sub(r'\bess "?env"?', 'ess "slurm"', command)
+        """A build without Slurm takes another start-up if it may, and else fails at once."""
+        start_up = "slurm" if self.place.hosts_are_shared else "^hnp"
+        return re.sub(r'\bess "?env"?', f'ess "{start_up}"', command)
 
     def daemon_environment(self) -> dict[str, str]:
         as_in_slurm = {"SLURM_JOBID": "1", "SLURM_NODEID": "0"}
@@ -189,8 +191,6 @@ class OpenMpi5(OpenMpi4):
 
 class OpenMpi6(OpenMpi5):
     """Also for any later one."""
-
-    _mapping = "slot"  # the older parameter for it brings a warning, and wins over the newer one
 
     def rank_defaults(self, environment: Environment) -> dict[str, str]:
         """Its own TCP cannot join two nodes that have one address, and may then hang. UCX can."""

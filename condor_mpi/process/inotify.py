@@ -60,6 +60,10 @@ class Inotify:
         for path in list(self._watches):
             self.forget(path)
 
+    def close(self) -> None:
+        """Blocks."""
+        os.close(self.descriptor)
+
     @property
     def waiting(self) -> bool:
         """Whether there are events. It does not block."""

@@ -49,14 +49,9 @@ def read_signals(descriptor: int) -> list[tuple[int, int]]:
     return list(_SIGINFO.iter_unpack(os.read(descriptor, _SIGINFO.size * 64)))
 
 
-def process_descriptor(pid: int) -> int:
-    """It becomes readable when the process ends. Needs Linux 5.3."""
-    return checked(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
-
-
 def copy_descriptor(pid: int, descriptor: int) -> int:
     """Duplicate a descendant's descriptor. Needs Linux 5.6, and fails in some containers."""
-    process = process_descriptor(pid)
+    process = checked(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
     try:
         return checked(libc.syscall(_SYS_PIDFD_GETFD, process, descriptor, 0))
     finally:

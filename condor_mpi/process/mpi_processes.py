@@ -26,7 +26,7 @@ class MpiProcesses:
     """Each file is read once. `executable` is as `executable_of` gives it."""
 
     def __init__(self) -> None:
-        self._calls_init: dict[str | bytes, bool] = {}
+        self._calls_init: dict[str, bool] = {}
 
     def has_mpi(self, pid: int, executable: str) -> bool:
         maps = procfs.read(f"{pid}/maps")
@@ -46,16 +46,18 @@ class MpiProcesses:
                 return True
             if any_library and not _PART_OF_AN_MPI.search(path):
                 whole = f"/proc/{pid}/root{os.fsdecode(path)}"
-                if self._read(file, whole, pid, executable):
+                if self._read(os.fsdecode(file), whole, pid, executable, only_start=True):
                     return True
         return False
 
     def _is_program(self, pid: int, executable: str) -> bool:
         return self._read(executable, f"/proc/{pid}/exe", pid, executable)
 
-    def _read(self, file: str | bytes, path: str, pid: int, executable: str) -> bool:
+    def _read(
+        self, file: str, path: str, pid: int, executable: str, only_start: bool = False
+    ) -> bool:
         if file not in self._calls_init:
-            answer = calls_mpi_init(path, only_start=isinstance(file, bytes))
+            answer = calls_mpi_init(path, only_start)
             if executable_of(pid) != executable:  # then the path led elsewhere, or nowhere
                 return False
             self._calls_init[file] = answer

@@ -56,10 +56,7 @@ def children(pid: int) -> list[int]:
     if not os.path.exists("/proc/thread-self/children"):  # an option of the kernel
         everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
         return [other for other in everyone if status(other)[1:2] == [b"%d" % pid]]
-    with suppress(OSError):
-        threads = os.listdir(f"/proc/{pid}/task")
-        return [int(one) for t in threads for one in read(f"{pid}/task/{t}/children").split()]
-    return []
+    return [int(one) for t in threads_of(pid) for one in read(f"{pid}/task/{t}/children").split()]
 
 
 def descendants(pid: int) -> list[int]:

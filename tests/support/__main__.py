@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support.batch.gridengine import gridengine_layer
 from support.software.cache import CACHE
+from support.software.codes import CODES, code_prefix
 from support.software.conda import PYTHONS, python
 from support.software.hdf5 import BUILDS, hdf5_prefix
 from support.software.image import TESTING, image
@@ -20,5 +21,7 @@ with ThreadPoolExecutor() as threads:
         assert mpi.prefix.is_dir()
     for family in BUILDS:
         hdf5_prefix(family)
+    for name in CODES:
+        code_prefix(name)
     debian.result()
     testing.result()

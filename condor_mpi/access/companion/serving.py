@@ -6,10 +6,8 @@ It holds a lock meanwhile, by which `submit` knows that no other companion is ne
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -18,12 +16,12 @@ from pathlib import Path
 from typing import IO
 
 from condor_mpi.access.companion.inbox import Inbox
+from condor_mpi.access.companion.jobs import Jobs
+from condor_mpi.access.scheduling import turns
 from condor_mpi.transfer.companion.client import SERVING
 
 LOCK, QUEUED = "lock", "queued"
 _BUSY, _IDLE, _BUSY_FOR = 0.002, 0.05, 3.0
-_LOG_CHECK, _LONGEST_REST, _RARELY = 0.2, 10.0, 60.0
-_MOST_FAILURES = 5
 
 
 def is_held(lock: IO[str]) -> bool:
@@ -45,46 +43,7 @@ def _take(lock: IO[str]) -> bool:
     return False
 
 
-class _Jobs:
-    """The jobs that name this companion. `query` is a command that prints their ads as JSON."""
-
-    def __init__(self, query: list[str]) -> None:
-        self._query, self._failures = query, 0
-        self._logs: list[str] = []
-
-    def remain(self) -> bool:
-        """A schedd that keeps failing to answer counts as an empty one."""
-        try:
-            said = subprocess.run(self._query, capture_output=True, check=True, timeout=_RARELY)
-            ads = json.loads(os.fsdecode(said.stdout).strip() or "[]")
-        except (OSError, ValueError, subprocess.SubprocessError):
-            self._failures += 1
-            return self._failures < _MOST_FAILURES
-        self._failures = 0
-        self._logs = [os.path.join(ad.get("Iwd", ""), ad.get("UserLog", "")) for ad in ads]
-        return bool(ads)
-
-    def _state(self) -> int | None:
-        """All must end before we may, so it is enough to watch one job's log."""
-        with suppress(OSError, IndexError):
-            return os.stat(self._logs[0]).st_size
-        return None
-
-    def await_end(self) -> None:
-        """The schedd is asked soon after the log has changed, and then less and less often."""
-        pause, state = _LOG_CHECK, None
-        while True:
-            began = time.monotonic()
-            if not self.remain():
-                return
-            asked = time.monotonic()
-            time.sleep(min(5 * (asked - began), _LONGEST_REST))  # a busy schedd is spared
-            while (now := self._state()) == state and time.monotonic() - asked < pause:
-                time.sleep(_LOG_CHECK)
-            pause, state = min(2 * pause, _RARELY) if now == state else _LOG_CHECK, now
-
-
-def _serve(folder: Path, jobs: _Jobs) -> None:
+def _serve(folder: Path, jobs: Jobs) -> None:
     watch = threading.Thread(target=jobs.await_end, daemon=True)
     inbox, busy_until = Inbox(folder), 0.0
     watch.start()
@@ -96,13 +55,13 @@ def _serve(folder: Path, jobs: _Jobs) -> None:
                 busy_until = time.monotonic() + _BUSY_FOR
             time.sleep(_BUSY if time.monotonic() < busy_until else _IDLE)
     finally:
-        for name in set(os.listdir(folder)) - {LOCK}:
+        for name in set(os.listdir(folder)) - {LOCK, turns.LOCK}:
             (folder / name).unlink(missing_ok=True)
 
 
-def main(folder: Path, query: list[str]) -> None:
+def main(python: str, folder: Path, constraint: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    jobs = _Jobs(query)
+    jobs = Jobs(python, folder, constraint, folder / LOCK)
     with suppress(OSError), open(folder / LOCK, "a+") as lock:
         while _take(lock):
             _serve(folder, jobs)
@@ -113,4 +72,4 @@ def main(folder: Path, query: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3])

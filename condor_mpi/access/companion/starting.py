@@ -1,4 +1,4 @@
-"""Queue a companion, unless the user has one. A job never depends on it, so nothing here fails."""
+"""Queue a job, and a companion unless the user has one. Trouble with that never fails the job."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import os
 import shutil
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import condor_mpi
 from condor_mpi.access.companion import serving
 from condor_mpi.access.htcondor import condor_submit
 from condor_mpi.access.htcondor.schedd import bindings
+from condor_mpi.access.scheduling import turns
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.batch.htcondor.inputs import COMPANION, escaped
 from condor_mpi.model.errors import CondorMpiError
@@ -43,11 +44,32 @@ def attribute(folder: Path) -> dict[str, str]:
     return {COMPANION: f'"{escaped(str(folder))}"'}
 
 
-def ensure_running(folder: Path) -> None:
+def _its_jobs(folder: Path) -> str:
+    """A constraint."""
+    return f"{COMPANION} =?= {attribute(folder)[COMPANION]}"
+
+
+def queue_job(text: str, directory: Path, folder: Path | None, is_parallel: bool) -> int:
+    """Queue a job that names the companion with this inbox, and return its cluster."""
+    with ExitStack() as stack:
+        lines: dict[str, str] = {}
+        with suppress(OSError, CondorMpiError):
+            if folder and is_parallel and turns.are_needed():
+                is_alone = stack.enter_context(turns.lock(folder, wait=False))
+                if not is_alone or turns.idle_jobs(_its_jobs(folder), ["JobStatus"]):
+                    lines = turns.deferral()
+        cluster = condor_submit.queue(text, directory, *(f"MY.{k}={v}" for k, v in lines.items()))
+    if folder:
+        _ensure_running(folder)
+    return cluster
+
+
+def _ensure_running(folder: Path) -> None:
     """Call it after the job is queued, so that a companion that is about to leave stays."""
     with suppress(OSError, CondorMpiError):
         with open(folder / serving.LOCK, "a+") as lock:
             if serving.is_held(lock):
+                os.utime(lock.fileno())  # it then looks at the queue at once
                 return
         marker = folder / serving.QUEUED
         if not marker.exists() or time.time() - marker.stat().st_mtime > _TO_START:
@@ -56,20 +78,26 @@ def ensure_running(folder: Path) -> None:
 
 
 def _submit_file(folder: Path) -> str:
-    [(name, text)] = attribute(folder).items()
-    query = [shutil.which("condor_q") or "condor_q", "-json", "-attributes", "Iwd,UserLog"]
     delivering = f"JobStatus != 3 || time() - EnteredCurrentStatus < {_AFTER_REMOVAL}"
-    query += ["-constraint", f"{name} =?= {text} && JobStatus != 4 && ({delivering})"]
+    jobs = f"{_its_jobs(folder)} && JobStatus != 4 && ({delivering})"
     variables = {k: v for k, v in os.environ.items() if k.upper().startswith("_CONDOR_")}
     variables.update({k: os.environ[k] for k in ("CONDOR_CONFIG", "HOME") if k in os.environ})
-    words = [f"{key}={value}" for key, value in {**variables, "PYTHONPATH": _SOURCE}.items()]
+    # The schedd gives its jobs no PATH, and the companion runs HTCondor's tools.
+    variables["PATH"] = os.path.dirname(shutil.which("condor_submit") or "") + f":{os.defpath}"
+    variables["PYTHONPATH"] = f"{_SOURCE}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+    words = [f"{key}={value}" for key, value in variables.items()]
+    # The schedd renames the process, after which Python no longer knows its own path.
+    arguments = ["-m", serving.__name__, sys.executable, str(folder), jobs]
     lines = {
         "universe": "scheduler",
         "batch_name": "condor-mpi companion",
         "executable": submit_text.quote_value("the Python", sys.executable),
-        "arguments": submit_text.quote_arguments(["-m", serving.__name__, str(folder), *query]),
+        "arguments": submit_text.quote_arguments(arguments),
         "environment": submit_text.quote_arguments(words),
         "notification": "never",
         "periodic_remove": f"JobStatus != 2 && time() - EnteredCurrentStatus > {_TO_START}",
     }
-    return submit_text.render([("Unpacks and commits the output of MPI jobs.", lines)]) + "queue\n"
+    return (
+        submit_text.render([("Helps MPI jobs to start, and commits their output.", lines)])
+        + "queue\n"
+    )

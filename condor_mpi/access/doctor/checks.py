@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from condor_mpi.access.errors import ScheddError
-from condor_mpi.access.htcondor import slots
+from condor_mpi.access.htcondor import releases, slots
 from condor_mpi.access.htcondor.schedd import bindings, queued, value
 from condor_mpi.access.htcondor.site_options import SETTING, site_options
 from condor_mpi.model.errors import UsageError
@@ -16,13 +15,6 @@ from condor_mpi.model.values import format_duration, plural, some
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 _LONGEST_KEPT = 120
-Version = tuple[int, ...]
-# Each fault, with the first release that may have it, and the first of each series that mends it.
-_FAULTS: tuple[tuple[str, Version, tuple[Version, ...]], ...] = (
-    ("its schedd can crash when parallel jobs start", (), ((23, 0, 25), (23, 10, 24))),
-    ("its schedd may crash when a node of a parallel job cannot start", (25, 1), ((25, 11, 0),)),
-    ("RemoteUserCpu is wrong for parallel jobs (use `condor-mpi report`)", (), ((24, 0, 20),)),
-)
 
 
 @dataclass(frozen=True)
@@ -47,15 +39,6 @@ def dedicated_configuration(schedd: str) -> str:
         f"SUSPEND = !{ours} && ($(SUSPEND:false))\n"
         f"PREEMPT = !{ours} && ($(PREEMPT:false))\n"
     )
-
-
-def known_faults(version: Version) -> list[str]:
-    def mended(releases: tuple[Version, ...]) -> bool:
-        return version >= releases[-1] or any(
-            r[:2] == version[:2] and r <= version for r in releases
-        )
-
-    return [fault for fault, since, fixes in _FAULTS if version >= since and not mended(fixes)]
 
 
 def examine() -> tuple[list[Finding], list[slots.Slot]]:
@@ -87,13 +70,22 @@ def _access_point() -> Iterator[Finding]:
 
 
 def _version(schedd: object) -> Finding:
-    found = re.search(r"\d+\.\d+\.\d+", value(schedd, "CondorVersion", ""))
-    if not found:
+    if not (version := releases.version_of(schedd)):
         return Finding(WARNING, "version", "the schedd does not say which HTCondor it is.")
-    if faults := known_faults(tuple(map(int, found[0].split(".")))):
+    faults = [
+        f"{text}, until {' or '.join(_dotted(fix) for fix in fixes if fix > version)}"
+        for text, fixes in releases.known_faults(version).items()
+    ]
+    if faults:
         fix = "jobs still run. HTCondor 25.11.0 or later on the access point has none of these."
-        return Finding(WARNING, "version", f"HTCondor {found[0]}: {'; '.join(faults)}.", fix)
-    return Finding(OK, "version", f"HTCondor {found[0]}.")
+        return Finding(
+            WARNING, "version", f"HTCondor {_dotted(version)}: {'; '.join(faults)}.", fix
+        )
+    return Finding(OK, "version", f"HTCondor {_dotted(version)}.")
+
+
+def _dotted(version: releases.Version) -> str:
+    return ".".join(map(str, version))
 
 
 def _slots(dedicated: list[slots.Slot], ours: list[slots.Slot], schedd: str) -> Iterator[Finding]:

@@ -40,9 +40,9 @@ def preview(text: str, directory: Path) -> tuple[ClassAd, str]:
         return classad.parseOne(file.read(), classad.ParserType.Old), _complaint(done)
 
 
-def queue(text: str, directory: Path) -> int:
-    """Returns the new job's cluster."""
-    done = _run(text, directory, "-terse")
+def queue(text: str, directory: Path, *lines: str) -> int:
+    """`lines` join the text. Returns the new job's cluster."""
+    done = _run(text, directory, "-terse", *lines)
     if found := re.search(rb"(?m)^(\d+)\.\d+ - ", b"" if done.returncode else done.stdout):
         return int(found[1])
     raise ScheddError(f"the job was not queued. condor_submit said: {_complaint(done)}")

@@ -1,11 +1,11 @@
-"""Ask the access point's schedd about jobs, and remove them."""
+"""Ask the access point's schedd about jobs, and change or remove them."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -15,6 +15,8 @@ from condor_mpi.access.errors import ScheddError
 ClassAd = Any
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
 PARALLEL = 11
+# The dedicated scheduler takes jobs by these, the highest first, and then by their numbers.
+PRIORITIES = ("PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobPrio2")
 
 
 @cache
@@ -51,6 +53,10 @@ def job_id(ad: ClassAd) -> str:
     return f"{value(ad, 'ClusterId')}.{value(ad, 'ProcId')}"
 
 
+def place_in_queue(ad: ClassAd) -> tuple[int, ...]:
+    return *(-value(ad, name, 0) for name in PRIORITIES), value(ad, "ClusterId")
+
+
 def queued(constraint: str, attributes: Sequence[str] = ()) -> list[ClassAd]:
     """Ads in the queue, in order of submission; with no `attributes`, they are whole."""
     wanted = [*attributes, "ClusterId", "ProcId"] if attributes else []
@@ -61,7 +67,7 @@ def queued(constraint: str, attributes: Sequence[str] = ()) -> list[ClassAd]:
 
 def find(job: str) -> tuple[ClassAd | None, bool]:
     """The ad of job CLUSTER.PROC, and whether it is still in the queue."""
-    constraint = _selects(job)
+    constraint = selects(job)
     if ads := queued(constraint):
         return ads[0], True
     with connection() as schedd:
@@ -72,7 +78,7 @@ def find(job: str) -> tuple[ClassAd | None, bool]:
     return (ads[0] if ads else None), False
 
 
-def _selects(job: str) -> str:
+def selects(job: str) -> str:
     cluster, proc = map(int, job.split("."))
     return f"ClusterId == {cluster} && ProcId == {proc}"
 
@@ -87,26 +93,36 @@ def spool_of(ad: ClassAd) -> str:
     return f"{spool}/{cluster % 10000}/{proc % 10000}/cluster{cluster}.proc{proc}.subproc0"
 
 
+def _run(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+
+
+def edit(constraint: str, expressions: Mapping[str, str]) -> None:
+    """It is no error if no job is selected."""
+    _run("condor_qedit", "-constraint", constraint, *(f"{k}={v}" for k, v in expressions.items()))
+
+
+def reschedule() -> None:
+    """Else the schedd may take five minutes to notice an edit."""
+    _run("condor_reschedule")
+
+
 def remove(ad: ClassAd) -> None:
     """The site's own tool comes first: newer bindings cannot use FS with an older schedd."""
     job = job_id(ad)
     # Each `queue` statement of a parallel job makes a proc, and they go together.
     whole = value(ad, "JobUniverse") == PARALLEL
     if tool := shutil.which("condor_rm"):
-        done = subprocess.run(
-            [tool, job.partition(".")[0] if whole else job],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        done = _run(tool, job.partition(".")[0] if whole else job)
         refusal = (" ".join(done.stderr.split()) or "condor_rm failed") if done.returncode else ""
     else:
         with connection() as schedd:
-            jobs = f"ClusterId == {value(ad, 'ClusterId')}" if whole else _selects(job)
+            jobs = f"ClusterId == {value(ad, 'ClusterId')}" if whole else selects(job)
             result = schedd.act(bindings().JobAction.Remove, jobs)
         refusal = "" if value(result, "TotalSuccess") else "the schedd refused"
-    if refusal and queued(f"{_selects(job)} && JobStatus != {REMOVED}", ["JobStatus"]):
+    if refusal and queued(f"{selects(job)} && JobStatus != {REMOVED}", ["JobStatus"]):
         raise ScheddError(
             f"job {job} was not removed: {refusal.rstrip('.')}. "
             f"Only its owner, {value(ad, 'Owner')}, or an administrator may remove it."

@@ -112,13 +112,20 @@ def explain_fit(job: Any, schedd: str | None = None) -> Problem | None:
 
     `job` is the whole ad. `schedd` is the schedd's name, for a job that is not yet queued.
     """
-    if value(job, "JobUniverse") != PARALLEL:
-        return explain_among(job, read_slots())
-    schedd = schedd or str(value(job, "GlobalJobId")).partition("#")[0]
-    dedicated = dedicated_slots()
-    if ours := serving(dedicated, schedd):
+    if (ours := slots_for(job, schedd)) or value(job, "JobUniverse") != PARALLEL:
         return explain_among(job, ours)
-    return Problem(explain_no_slots(dedicated, schedd), _SEE_DOCTOR)
+    return Problem(explain_no_slots(dedicated_slots(), schedd or schedd_of(job)), _SEE_DOCTOR)
+
+
+def schedd_of(job: Any) -> str:
+    return str(value(job, "GlobalJobId")).partition("#")[0]
+
+
+def slots_for(job: Any, schedd: str | None = None) -> list[Slot]:
+    """Those that serve jobs of its universe."""
+    if value(job, "JobUniverse") != PARALLEL:
+        return read_slots()
+    return serving(dedicated_slots(), schedd or schedd_of(job))
 
 
 def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
@@ -128,9 +135,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
             "the pool has no slots.", "ask the administrator whether its hosts are down."
         )
     nodes = int(_number(job, "MinHosts") or 1)
-    custom = {name for slot in slots for name in str(value(slot.ad, "MachineResources")).split()}
-    names = {name.lower(): name for name in (*sorted(custom), *_RESOURCES)}.values()
-    requests = {name: _number(job, f"Request{name}") for name in names}
+    requests = _requests(job, slots)
     allowed = list(slots)
     narrowed: list[str] = []
     for clause in _clauses(job, requests):
@@ -164,6 +169,18 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
             f"slots{among} have room for {room}{' in one scheduling group' if grouped else ''}."
         )
     return Problem(problem, f"ask for what fits in {some(describe_shapes(allowed), 4)}.")
+
+
+def holds_a_node(slot: Slot, job: Any) -> bool:
+    requests = _requests(job, [slot])
+    clauses = _clauses(job, requests)
+    return slot.room(requests) > 0 and all(_satisfies(slot, job, clause) for clause in clauses)
+
+
+def _requests(job: Any, slots: Sequence[Slot]) -> dict[str, float]:
+    custom = {name for slot in slots for name in str(value(slot.ad, "MachineResources")).split()}
+    names = {name.lower(): name for name in (*sorted(custom), *_RESOURCES)}.values()
+    return {name: _number(job, f"Request{name}") for name in names}
 
 
 def _room(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -> int:

@@ -223,7 +223,7 @@ class Submission:
         wrapper = store(self._wrapper, ".public" * self._public + ".wrapper", self._wrapper)
         archive = store(mpi.digest.encode(), carried_mpi.SUFFIX, mpi.pack) if mpi else ""
         stdin = store(given.digest, ".stdin", given.write_to) if given else ""
-        inbox = None if self._request.get("shared_fs") else companion.inbox()
+        inbox = companion.inbox()
         # With preserve_relative_paths, HTCondor finds its `input` only by a whole path.
         whole = submit_text.quote_value("the directory", str(self.directory / stdin))
         text = self._text(wrapper, archive, whole, inbox)
@@ -233,9 +233,7 @@ class Submission:
                 f"Its layout would be {self.layout}. Nothing was queued; --force queues it.",
                 next_step=misfit.next_step,
             )
-        cluster = condor_submit.queue(text, self.directory)
-        if inbox:
-            companion.ensure_running(inbox)
+        cluster = companion.queue_job(text, self.directory, inbox, is_parallel=self.nodes > 1)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
             self._files.save(f"{FOLDER}/{cluster}.sub", os.fsencode(text))
         try:

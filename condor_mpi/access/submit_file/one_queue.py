@@ -11,8 +11,8 @@ from condor_mpi.access.submit_file.syntax import QUEUE, Statement, statements
 
 NOTE = "HTCondor 25.14 refuses a second queue statement, so one now queues every block."
 BY_HAND = (
-    "HTCondor 25.14 refuses a second queue statement. Join them into one `queue NAME from (...)`, "
-    "with a line for each block."
+    "HTCondor 25.14 refuses a second queue statement, and DAGMan may read only the first. Join "
+    "them into one `queue NAME from (...)`, with a line for each block."
 )
 _MOVED = "# condor-mpi: this has moved to the last queue statement."
 # For these, an empty value is the same as none.

@@ -68,9 +68,17 @@ def sources(job: ads.Ad) -> list[str]:
     return found
 
 
+def _executable(job: ads.Ad) -> str:
+    return job.text("OrigCmd") or job.text("Cmd") or ""
+
+
+def executable_name(job: ads.Ad) -> str:
+    return os.path.basename(_executable(job))
+
+
 def runs_a_script(job: ads.Ad, workdir: str) -> bool:
     """Whether the job's executable is anything but a wrapper."""
-    path = job.text("OrigCmd") or job.text("Cmd") or ""
+    path = _executable(job)
     copies = (
         "condor_exec.exe",
         os.path.basename(path),

@@ -55,8 +55,8 @@ class HTCondor(Site):
         self.nodes = int(environment.get("_CONDOR_NPROCS", 1))
         self.host = machine.text("Machine") or os.uname().nodename
         self.slot = machine.text("Name") or self.host
-        address = re.match(r"<\[?([^?>\]]+)\]?:\d+", machine.text("MyAddress") or "")
-        self.address = address[1] if address else ""
+        self.address = ads.ip_address(own := machine.text("MyAddress") or "")
+        self.private_address = ads.private_network(own)[1]
         # With several queue statements the job ad may be another node's; the machine ad is right.
         self.cpus = int(machine.number("Cpus") or 1)
         if (requested := job.number("RequestCpus")) is not None:
@@ -87,7 +87,7 @@ class HTCondor(Site):
         names = None if self.in_place or self._script else htcondor_inputs.top_names(inputs)
         self.input_names = () if self._script else names
         if job.flag("TransferExecutable", default=True) and not (self._script or self.rules.listed):
-            self.unhashed = [os.path.basename(job.text("OrigCmd") or job.text("Cmd") or "")]
+            self.unhashed = [htcondor_inputs.executable_name(job)]
         self._sandbox = Sandbox(self.workdir, job, environment, names)
         self._freed: list[str] = []
         self._top, self._given_scratch = self.workdir, self.scratch
@@ -222,6 +222,12 @@ class HTCondor(Site):
         from condor_mpi.batch.htcondor.blocks import find_blocks
 
         return find_blocks(job, self.global_id, self._environment, self.job_dir)
+
+    def all_share_private_network(self) -> bool:
+        from condor_mpi.batch.htcondor.queries import addresses_of
+
+        found = [ads.private_network(one) for one in addresses_of(self._environment, self.slots())]
+        return len({name for name, _ in found}) == 1 and all(map(all, found))
 
     def is_sending_input(self) -> bool:
         """The shadow counts a start only once every node is executing."""

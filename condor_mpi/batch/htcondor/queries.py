@@ -61,6 +61,15 @@ def _block(ad: Mapping[str, Any]) -> Block:
     )
 
 
+def addresses_of(environment: Mapping[str, str], slots: Sequence[str]) -> list[str]:
+    """One for each slot, which is empty if the collector does not tell."""
+    hosts = [slot.rpartition("@")[2].lower() for slot in slots]
+    dedicated = "-constraint", "DedicatedScheduler =!= undefined && DynamicSlot =!= true"
+    found = _ads(environment, "condor_status", *dedicated, "-attributes", "Machine,MyAddress")
+    known = {str(ad.get("Machine")).lower(): ad.get("MyAddress", "") for ad in found}
+    return [known.get(host, "") for host in hosts]
+
+
 class SlotWatch:
     """A node that is evicted leaves no word anywhere, but its slot no longer runs the job."""
 

@@ -122,12 +122,7 @@ class Supervisor:
         self._options, command = read_command(self._origin.defaults, words)
         site.check(None if site.in_place else self._options.keep_dir)
         self._environment = {**self._environment, **site.arrange(self._options)}
-        self._network = interfaces.choose(
-            interfaces.addresses(),
-            self._options.interface,
-            site.address,
-            lambda: site.setting("OPENMPI_EXCLUDE_NETWORK_INTERFACES"),
-        )
+        self._choose_network(site.address)
         self._origin.unpack(site, self._scratch)
         if self._watchdog:  # a batch system removes $TMPDIR, and psutil in it, as it kills the job
             import_module("condor_mpi.process.tree")
@@ -137,6 +132,19 @@ class Supervisor:
         if site.node == 0 and site.nodes > 1:
             link.check_room(site.nodes, limit)
         return command
+
+    def _choose_network(self, preferred: str) -> None:
+        self._network = interfaces.choose(
+            interfaces.addresses(),
+            self._options.interface,
+            preferred,
+            lambda: self._site.setting("OPENMPI_EXCLUDE_NETWORK_INTERFACES"),
+        )
+
+    def _prefer_private_network(self) -> None:
+        """Node 0 decides for all, and its contact data tells the others."""
+        if self._site.node or self._site.all_share_private_network():
+            self._choose_network(self._site.private_address)
 
     def _connect(self) -> Task[None]:
         """A schedd that has crashed comes back for node 0, but perhaps for no other."""
@@ -213,6 +221,8 @@ class Supervisor:
     def _follow(self) -> Task[None]:
         joining = self._loop.in_thread(lambda: rendezvous.join(self._site, self._options))
         connection, contact = yield from self._unless_stopped(joining)
+        if contact.is_private:
+            yield from self._loop.in_thread(self._prefer_private_network)
         worker, port = self._make_worker(contact.attempt, lambda message: to_head.send(message))
         to_head = link.Link(
             self._loop, connection, worker.received, worker.disconnected, worker.heard
@@ -232,7 +242,10 @@ class Supervisor:
         from condor_mpi.node.head.store import open_attempt
         from condor_mpi.transfer.commit import merge_list
 
-        site, options, loop, address = self._site, self._options, self._loop, self._network.address
+        site, options, loop = self._site, self._options, self._loop
+        if site.private_address and site.nodes > 1 and not refusal:
+            yield from self._unless_stopped(loop.in_thread(self._prefer_private_network))
+        address = self._network.address
         timeout = options.rendezvous_timeout
         has_copies = site.nodes > 1  # one node has no use for the list of merged files
         ledger, merged = yield from self._keep_trying(

@@ -74,7 +74,8 @@ class HeadPort:
         """Listen for the workers, and tell them where through the contact file."""
         self._listener = link.Listener(self._loop, listener, self._site.nodes, self._admit)
         attempt, (address, port) = self.head.attempt, listener.getsockname()[:2]
-        contact = rendezvous.Contact(address, port, self._listener.secret.hex(), attempt.number)
+        secret, is_private = self._listener.secret.hex(), address == self._site.private_address
+        contact = rendezvous.Contact(address, port, secret, attempt.number, is_private)
 
         def publish() -> Task[None]:
             writing = self.in_thread(lambda: rendezvous.publish(self._site, contact), troubled)

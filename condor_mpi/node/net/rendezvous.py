@@ -44,6 +44,7 @@ class Contact(NamedTuple):
     port: int
     secret: str
     attempt: int
+    is_private: bool = False  # the address is on the batch system's private network
 
 
 class Closed(CondorMpiError):

@@ -234,7 +234,7 @@ class NodeProcesses:
 
         chosen, segments = self._chosen(launch), set[str]()
         for ranks in chosen:
-            ranks.streams.close()
+            ranks.close_output()
         self.launches = {n: ranks for n, ranks in self.launches.items() if ranks not in chosen}
         if not self.launches:
             segments, self._segments = self._segments, segments

@@ -22,7 +22,7 @@ from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.streams import Streams
 from condor_mpi.node.scratch import remove_folder
 from condor_mpi.process import children, memory
-from condor_mpi.process.mpi_programs import calls_mpi_init
+from condor_mpi.process.mpi_programs import asks_a_question, calls_mpi_init
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.messages import DRIVER, STDERR, STDOUT, Start
 from condor_mpi.protocol.tasks import Task, never
@@ -156,12 +156,15 @@ class Ranks:
             """Also returns whether the command is itself an MPI program."""
             command = self._commands.command(*given, self.launcher.inbox if self.launcher else "")
             is_direct = bool(may_stray) and calls_mpi_init(command.path, only_start=True)
-            if may_stray and starts_a_program(start, number):
+            if is_direct and not asks_a_question(command.argv):
+                rank.mpi_program = shown(command.argv[0].removeprefix(f"{command.cwd}/"))
+            elif may_stray and starts_a_program(start, number):
                 rank.mpi_program = self._commands.mpi_program(command)
             return command, is_direct
 
         try:
             command, is_direct = yield from loop.in_thread(work_out)
+            search = (yield from self._singleton_search()) if may_stray and not is_direct else None
             if self._copies and start.route_mpi_io:
                 self._copies.note_rank(command)
             if self.closed:
@@ -169,8 +172,8 @@ class Ranks:
                 return
             cpus = () if is_spawned else self._cpus[number - start.ranks[0]]
             self._spawn(rank, command._replace(cpus=cpus))
-            if may_stray and not is_direct:
-                self._search_for_singletons(rank)
+            if search:
+                search.add(rank)
         except CondorMpiError as error:
             self._not_started(rank, error.exit_code, error.message.rstrip("."), error.next_step)
         except OSError as error:
@@ -199,11 +202,12 @@ class Ranks:
         if self._paused():
             children.send_group(rank.pid, signal.SIGSTOP)
 
-    def _search_for_singletons(self, rank: Rank) -> None:
+    def _singleton_search(self) -> Task[SingletonSearch]:
         from condor_mpi.node.ranks.singletons import SingletonSearch
 
-        self._singletons = self._singletons or SingletonSearch(self._loop)
-        self._singletons.add(rank)
+        search = self._singletons = self._singletons or SingletonSearch(self._loop)
+        yield from self._loop.in_thread(search.prepare)
+        return search
 
     def _reaped(self, rank: Rank, status: int, exec_failure: str) -> None:
         if exec_failure:
@@ -285,9 +289,16 @@ class Ranks:
         for rank in self.all:
             rank.proxy.close()
 
+    def close_output(self) -> None:
+        self.streams.close()
+        if self._singletons:
+            self._singletons.end()
+
     def remove_files(self) -> None:
         """Blocks."""
         for rank in self.all:
             rank.proxy.remove_files()
+        if self._singletons:
+            self._singletons.close()
         if self.launcher:
             remove_folder(self.launcher.folder)

@@ -7,24 +7,28 @@ command finds most MPI programs. This also finds those that it hides, as a conta
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import partial
 
 from condor_mpi.model.values import shown
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.rank import Process, Rank
-from condor_mpi.process import linux, procfs
+from condor_mpi.process import procfs
+from condor_mpi.process.inotify import OPEN, Inotify
 from condor_mpi.process.mpi_processes import MpiProcesses, executable_of
 from condor_mpi.process.mpi_programs import asks_a_question
 from condor_mpi.protocol.tasks import NEVER, Task
 
-# The pause between looks is a share of the time since a new program was last likely to start. That
-# is when a rank starts, when it leaves contact, and when one of its processes ends.
+# The pause between looks is a share of the time since a rank started, or left contact.
 _SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 0.01, 1.0
-# The ends of processes count only while the looks stay within this CPU time for each rank.
-_FIRST_SECONDS, _SHARE_OF_A_CPU = 0.5, 0.002
-_MOST_AWAITED = 128
+# Every MPI reads one of these in MPI_Init, wherever it is installed and whatever its variables are.
+# So a look follows at once when any process on the host opens one.
+_CPUS, _READ_BY_MPI_INIT = "/sys/devices/system/cpu", ("possible", "cpu0/topology")
+# That holds only while the looks stay within this CPU time for each rank.
+_FIRST_SECONDS, _SHARE_OF_A_CPU = 2.0, 0.005
 
 
 class SingletonSearch:
@@ -32,7 +36,32 @@ class SingletonSearch:
         self._loop, self._programs = loop, MpiProcesses()
         self._ranks: dict[Rank, set[Process]] = {}  # with its programs that have made contact
         self._began, self._cpu_seconds = loop.now(), 0.0
-        self._searching = False
+        self._searching = self._ended = False
+        self._opens: Inotify | None = None
+        self._lock = threading.Lock()
+
+    def prepare(self) -> None:
+        """Call it before a rank starts. Blocks."""
+        with self._lock, suppress(OSError):  # the account may have used up its watchers
+            if not (self._opens or self._ended):
+                self._opens = Inotify(_CPUS)
+                for path in _READ_BY_MPI_INIT:
+                    self._opens.watch(path, OPEN)
+
+    def end(self) -> None:
+        self._stop_watching()
+        self._ended = True
+
+    def _stop_watching(self) -> None:
+        if self._opens and not self._ended:
+            self._loop.watch(self._opens.descriptor, None)
+
+    def close(self) -> None:
+        """Call it after `end`. Blocks."""
+        with self._lock:
+            if opens := self._opens:
+                self._opens = None
+                opens.close()
 
     def add(self, rank: Rank) -> None:
         self._ranks[rank] = set()
@@ -41,45 +70,44 @@ class SingletonSearch:
             self._loop.tasks.start(self._search())
 
     def _contacts(self) -> dict[Rank, bool]:
-        return {rank: rank.proxy.in_contact for rank in self._ranks if rank.running}
+        return {
+            rank: rank.proxy.in_contact for rank in self._ranks if rank.running and not self._ended
+        }
 
     def _search(self) -> Task[None]:
-        loop, contacts, since, one_ended = self._loop, dict[Rank, bool](), 0.0, False
+        loop, contacts, since = self._loop, dict[Rank, bool](), 0.0
         while now := self._contacts():
-            if one_ended or now != contacts:
+            if now != contacts:
                 since = loop.now()
             new = [rank for rank in now if now[rank] and not contacts.get(rank)]
-            pids = yield from loop.in_thread(partial(self._look, contacts := now, new))
+            yield from loop.in_thread(partial(self._look, contacts := now, new))
             pause = min(max(_SHARE * (loop.now() - since), _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            allowed = _FIRST_SECONDS + _SHARE_OF_A_CPU * (loop.now() - self._began)
-            may_hurry = pause > _SHORTEST_PAUSE and self._cpu_seconds < allowed * len(self._ranks)
-            one_ended = yield from self._pause(
-                NEVER if all(now.values()) else pause, now, pids[:_MOST_AWAITED] * may_hurry
-            )
+            allowed = (_FIRST_SECONDS + _SHARE_OF_A_CPU * (loop.now() - self._began)) * len(now)
+            if all(now.values()):
+                yield from self._pause(NEVER, now, None)
+            else:
+                yield from self._pause(
+                    pause, now, self._opens if self._cpu_seconds < allowed else None
+                )
         self._searching = False
 
-    def _pause(self, seconds: float, contacts: object, pids: Collection[int]) -> Task[bool]:
-        """Returns early if the contacts change, and with True if one of these processes ends."""
-        descriptors, ended = [], list[int]()
-        for pid in pids:
-            try:
-                descriptors.append(linux.process_descriptor(pid))
-                self._loop.watch(descriptors[-1], partial(ended.append, pid))
-            except OSError as error:  # an old kernel has no such descriptors
-                ended += [pid] * isinstance(error, ProcessLookupError)
+    def _pause(self, seconds: float, contacts: object, opens: Inotify | None) -> Task[None]:
+        """Returns early if the contacts change, or if `opens` has an event."""
+        woken: list[bool] = []
+        if opens and not self._ended:
+            self._loop.watch(opens.descriptor, partial(woken.append, True))
         try:
             yield from self._loop.tasks.until(
-                lambda: ended or self._contacts() != contacts, seconds
+                lambda: woken or self._contacts() != contacts, seconds
             )
         finally:
-            for descriptor in descriptors:
-                self._loop.watch(descriptor, None)
-                os.close(descriptor)
-        return bool(ended)
+            self._stop_watching()
 
-    def _look(self, contacts: dict[Rank, bool], new: list[Rank]) -> list[int]:
-        """Blocks. Returns the processes of the ranks that are not in contact."""
-        began, pids = time.thread_time(), []
+    def _look(self, contacts: dict[Rank, bool], new: list[Rank]) -> None:
+        """Blocks."""
+        began = time.thread_time()
+        with self._lock:
+            list(self._opens.events() if self._opens else ())
         for rank in new:
             known = {one for one in _processes_below(rank.pid, ()) if self._programs.has_mpi(*one)}
             # A program that changes its own title seems to have lost its variables.
@@ -87,13 +115,8 @@ class SingletonSearch:
             self._ranks[rank] = known
         for rank in (rank for rank in contacts if not contacts[rank]):
             for process in _processes_below(rank.pid, self._ranks[rank]):
-                pids.append(process[0])
                 self._examine(rank, process)
-            pids += (
-                pid for pid, executable in self._ranks[rank] if executable_of(pid) == executable
-            )
         self._cpu_seconds += time.thread_time() - began
-        return pids
 
     def _examine(self, rank: Rank, process: Process) -> None:
         pid, executable = process

@@ -5,6 +5,7 @@ A failure takes other ranks down, and their reports can overtake it. So each cau
 
 from __future__ import annotations
 
+import re
 import signal
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 _LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
 _EITHER_CRASH = "This MPI can crash when a peer dies, so any of these crashes may have been first."
 _CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
+_BUILT_WITHOUT_SLURM = (
+    "this Open MPI was built without Slurm support, and so cannot run two nodes on one host. Ask "
+    "for nodes so large that each needs a host of its own, or use another build."
+)
 _SEVERAL_PROGRAMS = (
     "use another build of the MPI (--mpi-prefix). Debian's Open MPI 5.0.7 is known to crash "
     "when one world has several programs."
@@ -69,6 +74,8 @@ class Causes:
         several = len(self._plan.programs) > 1
         if mpi and mpi.family == OPEN_MPI and several and status in _CRASHED:
             step = _SEVERAL_PROGRAMS
+        if re.search(r"Framework: +ess\s+Component: +slurm", output):
+            step = _BUILT_WITHOUT_SLURM
         outcome = Outcome(LOST, OUR_FAILURE, message, node, stderr_tail=output, next_step=step)
         if self.dismissed and status != -signal.SIGKILL:
             outcome = self.deserted(self.dismissed)

@@ -7,6 +7,8 @@ import pytest
 from support import wait_until
 from support.sandboxes import contents, write
 
+from condor_mpi.access.companion import serving
+
 FILES = 300
 PROGRAM = f"""#!/bin/bash
 N=$CONDOR_MPI_NODE
@@ -38,7 +40,11 @@ def serving_pid(pool, job):
         return [each.pid for each in pool.processes("ap") if inbox in each.argv]
 
     inbox = job.attribute("CondorMpiCompanion")
-    wait_until(lambda: pids() and set(os.listdir(pool.path("ap", inbox))) == {"lock", "serving"})
+    wait_until(
+        lambda: (
+            pids() and set(os.listdir(pool.path("ap", inbox))) - {"turns"} == {"lock", "serving"}
+        )
+    )
     return min(pids())
 
 
@@ -96,11 +102,7 @@ def test_it_stays_while_a_removed_job_delivers(pool, job_dir):
     job, _ = submit(pool, job_dir)
     serving_pid(pool, job)
     job.wait_until((job.sandbox(1) / "older.1").exists)
-    [query] = {
-        p.argv[p.argv.index("-constraint") + 1]
-        for p in pool.processes("ap")
-        if "-constraint" in p.argv and "-m" in p.argv
-    }
+    [query] = {p.argv[-1] for p in pool.processes("ap") if serving.__name__ in p.argv}
     with pool.frozen(job.host_of(0), job.wrapper_pid(0)):
         job.remove()
         assert pool.as_user("condor_q", "-constraint", query, "-af", "JobStatus").stdout == "3\n"

@@ -88,16 +88,14 @@ def test_nor_is_one_that_only_some_steps_or_ranks_run(pool, job_dir, name, steps
     assert "./hidden is an MPI program" in result.stderr and said in result.stderr
 
 
-def test_nor_is_a_short_one_after_a_long_step(pool, job_dir):
-    mpi = MPIS["debian-mpich"]
-    (job_dir / "short.c").write_text(
-        "#include <mpi.h>\n#include <unistd.h>\n"
-        "int main() { MPI_Init(0, 0); usleep(150000); return MPI_Finalize(); }\n"
-    )
-    short = mpi.build(job_dir / "short.c")
-    lines = script(job_dir, f"{short}; sleep 6; env -i {short}")
-    result = pool.submit(job_dir, nodes=3, cpus=1, mpi=mpi, **lines).wait()
-    assert (result.exit_code, "without the variables" in result.stderr) == (125, True)
+def test_nor_is_a_short_one_in_the_middle_of_a_long_step(pool, job_dir, mpi):
+    """No process ends before it starts, and it does nothing but start and end its MPI."""
+    hello = mpi.build("tests/support/programs/hello.c")
+    alone = f"HOME=/tmp PATH={mpi.prefix}/bin OMPI_MCA_plm=isolated"
+    text = f"mkfifo f$$; read -t 12 <>f$$; if true; then exec env -i {alone} {hello}; fi"
+    lines = script(job_dir, f"exec bash -c '{text}'")
+    result = pool.submit(job_dir, nodes=2, cpus=1, mpi=mpi, **lines).wait()
+    assert (result.exit_code, result.stdout.count("rank 0 of 1")) == (125, 2), result.stderr
 
 
 def python_job(pool, job_dir, name, text):

@@ -1,6 +1,7 @@
 """A site's settings for its MPI, and another batch system's variables, do not break a launch."""
 
 import os
+import re
 
 import pytest
 from support import MPIS
@@ -100,3 +101,20 @@ def test_a_gpu_for_each_rank_is_chosen_among_those_that_hip_leaves(pool, job_dir
     ]
     result = pool.submit(job_dir, nodes=1, mpi=FAST, options=options, **lines).wait()
     assert sorted(result.stdout.splitlines()) == ["0 4,5,6 1", "1 4,5,6 2"]
+
+
+def test_open_mpi_5_built_without_slurm_runs_one_node_on_each_host(pool, job_dir):
+    """A copy of its library, in which that component is nameless and never chosen, stands in."""
+    mpi = MPIS["openmpi5"]
+    library = (mpi.prefix / "lib/libprrte.so").resolve()
+    code, found = re.subn(rb"(?s)(\0ess\0{29}.{12})slurm", rb"\1other", library.read_bytes())
+    assert found == 1
+    (copy := pool.shared_dir() / library.name).write_bytes(code.replace(b"SLURM_", b"OTHER_"))
+    for host in pool.execute_hosts:
+        pool.on(host, "mount", "--bind", copy, library)
+        pool.undo.callback(pool.on, host, "umount", library)
+    command = [mpi.build("tests/support/programs/hello.c")]
+    apart = pool.submit(job_dir, command, nodes=3, cpus=1, mpi=mpi).wait()
+    assert (apart.exit_code, apart.stdout.count(" of 3")) == (0, 3), apart.stderr
+    shared = pool.submit(pool.workdir(), command, nodes=4, cpus=1, mpi=mpi).wait()
+    assert (shared.exit_code, "built without Slurm support" in shared.stderr) == (125, True)

@@ -47,6 +47,19 @@ def test_all_traffic_keeps_to_the_given_interface_and_ports(untidy, mpi):
         _assert_one_world(_exchange(untidy, mpi, *options))
 
 
+@pytest.mark.parametrize(("names", "open_to"), [("aa", "10.88.0.0/24"), ("ab", "10.77.0.0/24")])
+def test_htcondors_private_network_is_used_if_all_hosts_are_on_it(needs_root, names, open_to):
+    settings = {
+        f"ep{number}": f"PRIVATE_NETWORK_NAME = {name}\nPRIVATE_NETWORK_INTERFACE = fast0"
+        for number, name in enumerate(names, 1)
+    }
+    rules = "ip saddr 10.77.0.1 accept", f"ip daddr != {open_to} tcp flags syn / syn,ack drop"
+    with UntidyPool(host_config=settings) as pool, ExitStack() as firewalls:
+        for host in pool.execute_hosts:
+            firewalls.enter_context(pool.firewall(host, *rules))
+        _assert_one_world(_exchange(pool, FAST, "--rendezvous-timeout", 30))
+
+
 def test_an_unknown_interface_is_refused_with_those_that_exist(untidy):
     result = _exchange(untidy, FAST, "--interface", "ib9")
     assert result.exit_code == 125

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from support.hosts.host import Host
 from support.hosts.pool import Pool
@@ -19,8 +20,8 @@ class UntidyPool(Pool):
     Both also have `fast0`, on 10.88.0.0/24, which HTCondor does not use.
     """
 
-    def __init__(self) -> None:
-        super().__init__(2)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(2, **options)
 
     def _start_condor(self) -> None:
         for number, name in enumerate(self.execute_hosts, 2):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from condor_mpi.access.doctor.checks import known_faults
+from condor_mpi.access.htcondor.releases import known_faults
 
 
 @pytest.mark.parametrize(
@@ -11,7 +11,12 @@ from condor_mpi.access.doctor.checks import known_faults
         ("23.0.24", 1),
         ("23.0.25", 0),
         ("23.9.6", 1),
-        ("23.10.24", 0),
+        ("23.10.24", 1),
+        ("23.10.25", 0),
+        ("24.0.7", 1),
+        ("24.0.8", 0),
+        ("24.7.3", 1),
+        ("24.8.1", 0),
         ("25.10.1", 1),
         ("25.11.0", 0),
     ],

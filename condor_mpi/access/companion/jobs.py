@@ -1,0 +1,72 @@
+"""Follow the jobs that name this companion, and have them reviewed when that is due."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from condor_mpi.access.scheduling import due
+
+_LOG_CHECK, _LONGEST_REST, _RARELY = 0.2, 10.0, 60.0
+_MOST_FAILURES, _MOST_LOGS = 5, 100
+_LONGEST_REVIEW = 180
+_REVIEW = "condor_mpi.access.scheduling.review"
+
+
+class Jobs:
+    """`submit` touches the file `news` when it has queued a job."""
+
+    def __init__(self, python: str, folder: Path, constraint: str, news: Path) -> None:
+        self._review = [python, "-m", _REVIEW, str(folder), constraint]
+        self._constraint, self._news = constraint, news
+        self._ads: list[due.Ad] = []
+        self._failures, self._reviews = 0, due.DueReviews()
+
+    def remain(self) -> bool:
+        """A schedd that keeps failing to answer counts as an empty one."""
+        attributes = ",".join(("Iwd", "UserLog", *due.ATTRIBUTES))
+        query = ["condor_q", "-json", "-attributes", attributes, "-constraint", self._constraint]
+        try:
+            said = subprocess.run(query, capture_output=True, check=True, timeout=_RARELY)
+            self._ads = json.loads(os.fsdecode(said.stdout).strip() or "[]")
+        except (OSError, ValueError, subprocess.SubprocessError):
+            self._failures += 1
+            return self._failures < _MOST_FAILURES
+        self._failures = 0
+        return bool(self._ads)
+
+    def _review_if_due(self) -> None:
+        if words := self._reviews.arguments(self._ads, time.time()):
+            with suppress(OSError, subprocess.SubprocessError):  # jobs start without it too
+                subprocess.run([*self._review, *words], timeout=_LONGEST_REVIEW)
+
+    def _state(self) -> dict[Path, tuple[int, int]]:
+        """Of the files that change when a job does."""
+        ads = sorted(self._ads, key=lambda ad: (due.is_deferred(ad), ad["ClusterId"]))
+        logs = (Path(ad.get("Iwd", ""), ad.get("UserLog", "")) for ad in ads[:_MOST_LOGS])
+        state = {}
+        for path in (self._news, *logs):
+            with suppress(OSError):
+                found = path.stat()
+                state[path] = found.st_size, found.st_mtime_ns
+        return state
+
+    def await_end(self) -> None:
+        """The schedd is asked soon after a log has changed, and then less and less often."""
+        pause, state = _LOG_CHECK, None
+        while True:
+            began = time.monotonic()
+            if not self.remain():
+                return
+            asked = time.monotonic()
+            self._review_if_due()
+            rest = min(5 * (asked - began), _LONGEST_REST)  # a busy schedd is spared
+            time.sleep(max(0, asked + rest - time.monotonic()))
+            until = min(time.time() + pause, self._reviews.next_at)
+            while (now := self._state()) == state and time.time() < until:
+                time.sleep(_LOG_CHECK)
+            pause, state = min(2 * pause, _RARELY) if now == state else _LOG_CHECK, now

@@ -1,0 +1,33 @@
+"""What is known to be wrong with parallel jobs in some releases of HTCondor."""
+
+from __future__ import annotations
+
+import re
+
+from condor_mpi.access.htcondor.schedd import ClassAd, value
+
+Version = tuple[int, ...]
+CRASH_WITH_IDLE_JOBS = "its schedd can crash when a parallel job starts while another is idle"
+# Each fault, with the first release that may have it, and the first of each series that mends it.
+_FAULTS: tuple[tuple[str, Version, tuple[Version, ...]], ...] = (
+    (CRASH_WITH_IDLE_JOBS, (10, 2), ((23, 0, 25), (23, 10, 25), (24, 0, 8), (24, 8, 1))),
+    ("its schedd may crash when a node of a parallel job cannot start", (25, 1), ((25, 11, 0),)),
+    ("RemoteUserCpu is wrong for parallel jobs (use `condor-mpi report`)", (), ((24, 0, 20),)),
+)
+
+
+def version_of(schedd: ClassAd) -> Version:
+    """Empty if the ad does not say."""
+    found = re.search(r"\d+\.\d+\.\d+", value(schedd, "CondorVersion", ""))
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def known_faults(version: Version) -> dict[str, tuple[Version, ...]]:
+    """Each with the releases that mend it."""
+
+    def mended(releases: tuple[Version, ...]) -> bool:
+        return version >= releases[-1] or any(
+            r[:2] == version[:2] and r <= version for r in releases
+        )
+
+    return {text: fixes for text, since, fixes in _FAULTS if version >= since and not mended(fixes)}

@@ -1,0 +1,44 @@
+"""Keep a job off the hosts that have made it restart, if the others are enough."""
+
+from __future__ import annotations
+
+import time
+
+from condor_mpi.access.follow.lookup import JobInfo
+from condor_mpi.access.follow.restarts import restarts_of
+from condor_mpi.access.htcondor import schedd, slots
+from condor_mpi.access.htcondor.event_log import EventLog
+from condor_mpi.access.htcondor.schedd import ClassAd, value
+from condor_mpi.model.ads import quote, split_list
+
+_HOSTS, _UNTIL = "CondorMpiAvoid", "CondorMpiAvoidUntil"
+_LONGEST = 3600  # after the last restart; the other hosts may be busy for days, or leave the pool
+_CLAUSE = f"time() > MY.{_UNTIL} || !stringListIMember(TARGET.Machine, MY.{_HOSTS})"
+
+
+def avoided_hosts(job: ClassAd) -> list[str]:
+    return split_list(value(job, _HOSTS, "")) if value(job, _UNTIL, 0) > time.time() else []
+
+
+def without_avoidance(job: ClassAd) -> ClassAd:
+    """A copy, which shows where the job can run in the end."""
+    copy = schedd.bindings().classad.ClassAd(repr(job))
+    copy[_UNTIL] = 0
+    return copy
+
+
+def avoid_failing_hosts(job: ClassAd) -> None:
+    """The host that failed last is the first to be avoided."""
+    restarts = [r for r in restarts_of(JobInfo.of_ad(job, True), EventLog(job)) if r.host]
+    if not restarts or (until := int(restarts[-1].time) + _LONGEST) == value(job, _UNTIL):
+        return
+    pool, plain, hosts = slots.slots_for(job), without_avoidance(job), list[str]()
+    for host in dict.fromkeys(str(restart.host).lower() for restart in reversed(restarts)):
+        left = [slot for slot in pool if slot.host.lower() not in (*hosts, host)]
+        if not slots.explain_among(plain, left):
+            hosts.append(host)
+    changes = {_HOSTS: quote(",".join(hosts)), _UNTIL: str(until)}
+    if _HOSTS not in (requirements := repr(job.lookup("Requirements"))):
+        changes["Requirements"] = f"({requirements}) && ({_CLAUSE})"
+    schedd.edit(schedd.selects(schedd.job_id(job)), changes)
+    schedd.reschedule()

@@ -1,0 +1,70 @@
+"""Show the dedicated scheduler one of a user's idle jobs at a time, where several can crash it.
+
+Such a schedd lists its idle parallel jobs only now and then. Each that has started since leaves an
+empty entry, and the schedd crashes if it gets past the others to that one. A list of one is safe.
+
+A job is *deferred* by giving it a `CurrentHosts`, which marks a job that is just starting. It stays
+idle to everyone else. The value runs out by itself, so no job depends on the companion.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from condor_mpi.access.htcondor import releases, schedd, slots
+from condor_mpi.access.htcondor.schedd import ClassAd, value
+
+LOCK = "turns"
+_LONGEST = 600
+_IS_DEFERRED = 'regexp("time", unparse(CurrentHosts))'
+IDLE_PARALLEL = (
+    f"JobUniverse == {schedd.PARALLEL} && JobStatus == {schedd.IDLE} && ProcId == 0"
+    f" && (CurrentHosts == 0 || {_IS_DEFERRED})"
+)
+
+
+def are_needed() -> bool:
+    faults = releases.known_faults(releases.version_of(slots.schedd_ad()))
+    return releases.CRASH_WITH_IDLE_JOBS in faults
+
+
+def deferral() -> dict[str, str]:
+    return {"CurrentHosts": f"time() < {int(time.time()) + _LONGEST} ? MaxHosts : 0"}
+
+
+@contextmanager
+def lock(folder: Path, wait: bool) -> Iterator[bool]:
+    """Only its holder may let a job be seen. Gives whether it was taken."""
+    with open(folder / LOCK, "a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            is_taken = False
+        else:
+            is_taken = True
+        yield is_taken
+
+
+def idle_jobs(ours: str, attributes: Sequence[str] = ()) -> list[ClassAd]:
+    """The idle parallel jobs among `ours`, in the dedicated scheduler's order."""
+    return sorted(
+        schedd.queued(f"{ours} && {IDLE_PARALLEL}", attributes), key=schedd.place_in_queue
+    )
+
+
+def whose_turn(idle: Sequence[ClassAd]) -> ClassAd:
+    """The scheduler would pass over a job that can never run."""
+    return next((ad for ad in idle if not slots.explain_fit(ad)), idle[0])
+
+
+def show_only(ours: str, job: ClassAd | None) -> None:
+    """Defer all other jobs among `ours`."""
+    cluster = value(job, "ClusterId", 0)
+    schedd.edit(f"{ours} && {IDLE_PARALLEL} && ClusterId != {cluster}", deferral())
+    if job is not None:
+        schedd.edit(f"ClusterId == {cluster} && {_IS_DEFERRED}", {"CurrentHosts": "0"})
+        schedd.reschedule()

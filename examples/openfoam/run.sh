@@ -1,0 +1,8 @@
+#!/bin/sh -e
+# Heat in a plate, by OpenFOAM from conda-forge, with its environment active.
+# The nodes need that environment at the same path, but share no directory.
+blockMesh
+decomposePar -force
+condor-mpi submit -N 2 -c 2 --mpi-prefix "$CONDA_PREFIX" -x WM_PROJECT_DIR \
+  -i system -i constant -i 'processor*' --wait "$@" laplacianFoam -parallel
+reconstructPar
