@@ -15,7 +15,7 @@ from condor_mpi.access.follow.restarts import Restart, restarts_of
 from condor_mpi.access.follow.status import Status, current_attempt, describe, status_of
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
 from condor_mpi.access.htcondor.event_log import EventLog, host_of
-from condor_mpi.access.why.idle import why_idle
+from condor_mpi.access.why.idle import missing_directory, why_idle
 from condor_mpi.access.why.undelivered import with_undelivered
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, WAITING
@@ -112,6 +112,8 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
             f"it was killed or removed{phase}, before it could record its end.",
             f"`condor-mpi logs {job}` has its output up to then.",
         )
+    if status.state == "running" and (gone := missing_directory(info)):
+        return "cannot-run", gone
     if status.state == "running":
         attempt = current_attempt(info) or Attempt(0)
         # The disk that holds up the output may have no room for the record either.

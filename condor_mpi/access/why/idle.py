@@ -28,13 +28,17 @@ def _misfit(job: str) -> Problem | None:
     return next(filter(None, map(explain_fit, ads)), None)
 
 
-def _is_missing(directory: str) -> bool:
-    """Another user's may only be closed to us."""
+def missing_directory(info: JobInfo) -> Problem | None:
     try:
-        os.stat(directory)
-    except OSError as error:
-        return isinstance(error, (FileNotFoundError, NotADirectoryError))
-    return False
+        os.stat(directory := info.get("Iwd", "/"))
+    except (FileNotFoundError, NotADirectoryError):
+        return Problem(
+            f"its directory {shown(directory)} is no longer there.",
+            f"give the directory that name again, or `condor-mpi rm {info.id}`.",
+        )
+    except OSError:  # another user's may only be closed to us
+        pass
+    return None
 
 
 def _with_closed_slots(text: str, job: ClassAd) -> Problem:
@@ -57,11 +61,8 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
         return "waiting", Problem(
             "it went back to the queue, and the schedd cannot be asked for more."
         )
-    if info.get("Iwd") and _is_missing(directory := info.get("Iwd")):
-        return "cannot-run", Problem(
-            f"its directory {shown(directory)} is no longer there.",
-            f"give the directory that name again, or `condor-mpi rm {info.id}`.",
-        )
+    if gone := missing_directory(info):
+        return "cannot-run", gone
     if misfit := _misfit(info.id):
         return "cannot-run", Problem(f"it cannot run here: {misfit.text}", misfit.next_step)
     if not info.is_parallel:

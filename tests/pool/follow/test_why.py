@@ -262,12 +262,20 @@ def test_a_parallel_job_is_told_how_long_smaller_slots_are_still_kept(make_pool)
     assert "UNUSED_CLAIM_TIMEOUT = 30" in pool.cli("doctor", check=False).stdout
 
 
+@pytest.mark.both_suites
 def test_an_idle_job_whose_directory_was_renamed_is_told_so(pool, job_dir):
     job = submit(pool, job_dir, "true", nodes=1, hold="true")
     job_dir.rename(moved := job_dir.with_name(f"{job_dir.name}-moved"))
     job.release()
     why = json.loads(pool.cli("why", job.id, "--json", cwd=moved).stdout)
     assert f"its directory {job_dir} is no longer there" in why["text"]
+
+
+def test_so_is_a_running_job(pool, job_dir):
+    job = submit(pool, job_dir, "echo up; exec sleep 600", nodes=1, cpus=1)
+    await_lines(job, 1)
+    job_dir.rename(moved := job_dir.with_name(f"{job_dir.name}-moved"))
+    assert "is no longer there" in pool.cli("why", job.id, cwd=moved).stdout
 
 
 def test_a_job_that_scheduling_groups_keep_idle_is_told_so(make_pool):

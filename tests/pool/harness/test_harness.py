@@ -9,6 +9,7 @@ from support import MELT_EXAMPLE, wait_until
 from support.jobs import events
 from support.software.cache import CLONE
 from support.software.conda import PYTHONS
+from support.software.image import debian_python
 
 HELLO = """
 #include <mpi.h>
@@ -40,7 +41,7 @@ def test_job_gets_its_arguments_on_three_hosts_with_three_pythons(pool, job_dir)
     pythons = {job.host_of(node): job.error(node).decode() for node in range(3)}
     assert pythons["ep1"].startswith(f"Python {PYTHONS['oldest']}.")
     assert pythons["ep2"].startswith(f"Python {PYTHONS['newest']}.")
-    assert pythons["ep3"].startswith("Python 3.13.")
+    assert pythons["ep3"].startswith(debian_python().replace("python", "Python "))
 
 
 def test_pool_lists_each_slot_once(pool):

@@ -1,5 +1,6 @@
 """A program and an MPI that do not belong together are named, and mpi4py cannot hang a job."""
 
+import re
 import shutil
 
 import pytest
@@ -10,6 +11,7 @@ from support.software.image import debian_python
 
 OPEN_MPI = MPIS["debian-openmpi"]
 HELLO = "tests/support/programs/hello.c"
+REFUSAL = r"built for Open MPI, but the job's MPI is MPICH \d\.\d"
 CONTAINER = "bwrap --dev-bind / / --tmpfs /usr/share --"
 
 
@@ -38,7 +40,7 @@ done"""
 def test_the_refusal_names_both_and_can_be_turned_off(pool, job_dir):
     refused = pool.submit(job_dir, ["lmp", "-h"], nodes=2, mpi=FAST).wait()
     assert (refused.exit_code, refused.stdout) == (125, "")
-    assert "built for Open MPI, but the job's MPI is MPICH 4" in (refused.stderr)
+    assert re.search(REFUSAL, refused.stderr)
     command = ["--no-mpi-check", "-n", 2, "hello"]
     allowed = pool.submit(job_dir, command, mpi=OPEN_MPI, **_hello(job_dir, FAST)).wait()
     assert (allowed.exit_code, allowed.stdout.count("rank 0 of 1")) == (0, 2)
@@ -59,7 +61,8 @@ def test_nodes_with_different_mpi_versions_are_refused_with_the_hosts(pool, job_
     )
     result = job.wait()
     assert result.exit_code == 125
-    where = f"Open MPI 5.0.7 on {job.host_of(0)}; Open MPI 5.0.11 on {job.host_of(1)}"
+    debians = pool.on("ep1", "mpirun.openmpi", "--version").stdout.split()[3]
+    where = f"Open MPI {debians} on {job.host_of(0)}; Open MPI 5.0.11 on {job.host_of(1)}"
     assert f"the nodes have different MPIs: {where}" in result.stderr
 
 
@@ -112,5 +115,5 @@ def test_mpi4py_built_for_another_mpi_is_refused(pool, job_dir):
     command = ["-x", f"PYTHONPATH={packages}", "fail.py"]
     result = pool.submit(job_dir, command, nodes=2, mpi=FAST, transfer_input_files="fail.py").wait()
     assert result.exit_code == 125
-    assert "built for Open MPI, but the job's MPI is MPICH 4" in result.stderr
+    assert re.search(REFUSAL, result.stderr)
     assert result.stderr.endswith("or build it with the job's.\n")

@@ -1,5 +1,6 @@
 """The examples for packaged simulation codes leave what a bare mpirun leaves."""
 
+import re
 import shutil
 
 from support.sandboxes import contents
@@ -21,14 +22,15 @@ def both_ways(pool, name, before, command, after):
     return ours, bare
 
 
-def results(folder, job):
-    found = contents(folder).items()
-    return {name: data for name, data in found if not name.startswith((".condor-mpi", f"{job}-"))}
+def results(folder):
+    ours = r"\.condor-mpi/.*|\w+-\d+\.(out|err|log)"
+    return {name: data for name, data in contents(folder).items() if not re.fullmatch(ours, name)}
 
 
 def test_openfoam(pool):
-    steps = "blockMesh; decomposePar", "laplacianFoam -parallel", "reconstructPar"
-    ours, bare = (results(f, "laplacianFoam") for f in both_ways(pool, "openfoam", *steps))
+    solver = "-env LD_PRELOAD $CONDA_PREFIX/lib/mpich*/libPstream.so laplacianFoam -parallel"
+    steps = "blockMesh; decomposePar", solver, "reconstructPar"
+    ours, bare = (results(f) for f in both_ways(pool, "openfoam", *steps))
     assert {"10/T", "processor0/5/T", "processor3/10/T"} <= ours.keys()
     assert ours == bare
 
@@ -36,6 +38,6 @@ def test_openfoam(pool):
 def test_meep(pool):
     ours, bare = both_ways(pool, "meep", ":", "python disc.py", ":")
     files = sorted(path.name for path in bare.glob("*.h5"))
-    assert len(files) == 4 and {*results(ours, "disc")} == {*files, "disc.py", "run.sh"}
+    assert len(files) == 4 and {*results(ours)} == {*files, "disc.py", "run.sh"}
     for name in files:  # it fails if any value differs
         pool.as_user(code_prefix("meep") / "bin/h5diff", ours / name, bare / name)

@@ -35,8 +35,11 @@ def test_ranks_that_never_meet_their_launcher_are_no_success(pool, job_dir, name
 
 def test_a_stripped_program_with_a_static_mpi_is_no_success_either(pool, job_dir):
     mpi = MPIS["debian-mpich"]
-    hip = min(image().glob("usr/lib/*/libamdhip64.so.*")).name
-    static = "-s", "-l:libmpich.a", "-lhwloc", "-lucp", "-lucs", f"-l:{hip}"
+    optional = (
+        image().glob(f"usr/lib/*/lib{name}.so.?") for name in ("amdhip64", "ucc", "ze_loader")
+    )
+    static = ["-s", "-l:libmpich.a", "-lhwloc", "-lucp", "-lucs"]
+    static += [f"-l:{path.name}" for found in optional for path in found]
     program = mpi.build("tests/support/programs/hello.c", *static)
     assert program.read_bytes().index(b"\0MPI_Init") > 1 << 20
     result = pool.submit(job_dir, ["env", "-i", program], nodes=2, cpus=1, mpi=mpi).wait()

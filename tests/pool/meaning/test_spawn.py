@@ -33,7 +33,9 @@ def nodes_of(job_dir, round_):
 # MVAPICH fails on this layout under a bare mpirun too.
 @pytest.mark.parametrize("name", ["openmpi4", "openmpi5", "mpich", "intel"])
 def test_a_manager_fills_the_universe_across_nodes_again_and_again(pool, job_dir, name):
-    job = spawner(pool, job_dir, MPIS[name], "-n", 1, "./spawner", 0, 2)
+    # MPICH may close its connection to a worker that has gone, and UCX reports that on stdout.
+    words = "-x", "UCX_LOG_FILE=stderr", "-n", 1, "./spawner", 0, 2
+    job = spawner(pool, job_dir, MPIS[name], *words)
     result = job.wait()
     lines = ["3 workers, sum 3", *(f"worker {rank} got [two words]" for rank in range(3))]
     assert (result.exit_code, sorted(result.stdout.splitlines())) == (0, sorted(lines * 2))

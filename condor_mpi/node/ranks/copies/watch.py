@@ -52,6 +52,7 @@ class CopyWatch:
         self._programs: set[str] = set()  # not yet looked at, to see if they are linked for MPI-IO
         self._holds = Holds(loop)
         self._told = self._passed_on = 0  # how many of our messages
+        self._telling = 0
         loop.tasks.start(self._run())
 
     def _locked(self, work: Callable[[Directory], T]) -> Task[T | None]:
@@ -188,6 +189,13 @@ class CopyWatch:
 
     def _tell(self) -> Task[bool]:
         """Returns whether reading the hints has stopped a rank."""
+        self._telling += 1
+        try:
+            return (yield from self._send_news())
+        finally:
+            self._telling -= 1
+
+    def _send_news(self) -> Task[bool]:
         # The hints come first: whatever the rank did before it read them is then among the news.
         hints_read = bool(self._hints and list(self._hints.events()))
         is_quiet = self._directory and not self._lock.locked() and self._directory.is_quiet
@@ -294,8 +302,8 @@ class CopyWatch:
         self.hold(0)
         yield from self._locked(end)
         yield from self._tell()
-        if not self._mpi_io:
-            yield from self._settled()
+        yield lambda: not self._telling  # `_run` may have been the first to find the last news
+        yield from self._settled()
         were_read = self._loop.in_thread(
             lambda: mpi_io.hints_were_read(self._node.scratch.hints_folders())
         )
