@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support.batch.gridengine import gridengine_layer
 from support.software.cache import CACHE
 from support.software.codes import CODES, code_prefix
-from support.software.conda import PYTHONS, python
+from support.software.conda import PYTHONS, apptainer, python
 from support.software.hdf5 import BUILDS, hdf5_prefix
 from support.software.image import TESTING, image
 from support.software.mpis import CONDA_MPIS
@@ -23,5 +23,6 @@ with ThreadPoolExecutor() as threads:
         hdf5_prefix(family)
     for name in CODES:
         code_prefix(name)
+    apptainer()
     debian.result()
     testing.result()

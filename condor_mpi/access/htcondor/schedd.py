@@ -104,8 +104,12 @@ def edit(constraint: str, expressions: Mapping[str, str]) -> None:
     _run("condor_qedit", "-constraint", constraint, *(f"{k}={v}" for k, v in expressions.items()))
 
 
+def release(constraint: str) -> None:
+    _run("condor_release", "-constraint", constraint)
+
+
 def reschedule() -> None:
-    """Else the schedd may take five minutes to notice an edit."""
+    """Else the schedd may take five minutes to notice an edit. From 25.14 on, it ignores this."""
     _run("condor_reschedule")
 
 

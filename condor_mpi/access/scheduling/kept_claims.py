@@ -17,6 +17,8 @@ from condor_mpi.access.submit_file import submit_text
 from condor_mpi.model.ads import quote
 
 _SIZES = ("Cpus", "Memory", "Disk", "GPUs")
+_IDLE = 'State == "Claimed" && Activity == "Idle"'
+_FIRST_RUN = "(MY.NumJobCompletions ?: 0) == 0"
 _TO_RUN, _PAUSE = 60, 0.5
 _BETWEEN_JOBS = 5  # any claimed slot may be idle for so long
 
@@ -24,8 +26,7 @@ _BETWEEN_JOBS = 5  # any claimed slot may be idle for so long
 def kept_from(job: ClassAd) -> list[Slot]:
     """The idle slots that this job cannot take while they are kept."""
     name = slots.scheduler_name(slots.schedd_of(job))
-    idle = f'State == "Claimed" && Activity == "Idle" && DedicatedScheduler == {quote(name)}'
-    kept = slots.read_slots(idle, carved=True)
+    kept = slots.read_slots(f"{_IDLE} && DedicatedScheduler == {quote(name)}", carved=True)
     if value(job, "JobUniverse") != schedd.PARALLEL:
         return kept
     return [
@@ -61,14 +62,16 @@ def release(kept: Sequence[Slot], ahead_of: ClassAd, folder: Path) -> None:
         "should_transfer_files": "YES",
         "request_memory": "1M",
         "request_disk": "1K",
-        "requirements": f'member(TARGET.Name, {{{names}}}) && TARGET.State == "Claimed"',
+        "requirements": f"member(TARGET.Name, {{{names}}}) && {_IDLE} && {_FIRST_RUN}",
         "priority": str(value(ahead_of, "JobPrio", 0) + 1),
         "notification": "never",
+        "hold": "true",  # a schedd of 25.14 looks at a released job at once, but not at a new one
         "on_exit_remove": "false",
         "periodic_remove": f"time() - QDate > {_TO_RUN}",
     }
     text = submit_text.render([("Has the dedicated scheduler give back idle slots.", lines)])
     job = schedd.selects(f"{condor_submit.queue(text + 'queue', folder)}.0")
+    schedd.release(job)
     to_run = f"{job} && (JobStatus == {schedd.RUNNING} || NumShadowStarts =?= undefined)"
     deadline = time.monotonic() + _TO_RUN
     while schedd.queued(to_run, ["JobStatus"]) and time.monotonic() < deadline:

@@ -92,7 +92,7 @@ class Sandbox:
                 )
                 continue
             if os.listdir(new):  # such as an input, which is now needed under both names
-                _link_tree(new, old)
+                link_tree(new, old)
             elif "/" in name:
                 with suppress(OSError):
                     os.removedirs(os.path.dirname(old))
@@ -127,7 +127,7 @@ def _mounted_folders(root: str) -> list[str]:
     )
 
 
-def _link_tree(source: str, target: str) -> None:
+def link_tree(source: str, target: str) -> None:
     for folder, folders, files in os.walk(source):
         os.mkdir(copy := target + folder[len(source) :])
         links = (name for name in folders if os.path.islink(f"{folder}/{name}"))

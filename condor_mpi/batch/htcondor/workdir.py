@@ -6,13 +6,14 @@ the user's file of that name. It does so even if the wrapper was killed, and it 
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from condor_mpi.batch.htcondor.sandbox import Sandbox
+from condor_mpi.batch.htcondor.sandbox import Sandbox, link_tree
 from condor_mpi.model.files.paths import WORKDIR, parents
 
 _WORKING_DIRECTORIES = ("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD")
@@ -27,10 +28,13 @@ def move_down(top: str, sandbox: Sandbox) -> None:
         old, new = f"{top}/{name}", f"{workdir}/{name}"
         try:
             os.symlink(old, new) if sandbox.is_htcondors(name) else _move(old, new)
-        except OSError:
-            if not any(f"{path}/".startswith(f"{name}/") for path in sandbox.mounted):
+        except OSError as error:
+            if any(f"{path}/".startswith(f"{name}/") for path in sandbox.mounted):
+                os.symlink(old, new)
+            elif error.errno != errno.EBUSY:
                 raise
-            os.symlink(old, new)
+            elif os.listdir(old):  # a container's runtime has mounted on it, and it has inputs
+                link_tree(old, new)
     for name in names & _holding_python(top):
         with suppress(FileExistsError):
             os.symlink(f"{workdir}/{name}", f"{top}/{name}")

@@ -1,6 +1,8 @@
 """Of all that is in a sandbox, the program's results come back, and nothing else does."""
 
 import pytest
+from support.hosts.sites import ContainerPool
+from support.jobs.common import FAST
 from support.jobs.work import Work
 
 
@@ -48,6 +50,28 @@ def test_files_that_htcondor_brought_are_neither_delivered_nor_deleted(make_pool
     work = Work(pool, pool.workdir(), f"echo more | tee -a {names}; produce r 10", nodes=1)
     work.assert_delivered()
     assert work.results() == {"r"}
+
+
+@pytest.mark.both_suites
+def test_a_job_that_the_site_puts_in_apptainer_runs_once_and_returns_its_results(needs_root, suite):
+    hello = FAST.build("tests/support/programs/hello.c")
+    script = f"""
+        set -e; test -n "$APPTAINER_CONTAINER"
+        mkdir -p ~/.cache tmp; touch /tmp/x ~/.cache/x r.$CONDOR_MPI_RANK tmp/r.$CONDOR_MPI_RANK
+        exec {hello}
+    """
+    with ContainerPool(suite) as pool:
+        job_dir = pool.workdir()
+        words = "submit", "-N", 2, "--name", "job", "--mpi-prefix", FAST.prefix
+        (job_dir / "run").write_text(f"#!/bin/sh{script}")
+        job = pool.job(pool.cli(*words, "sh", "run", cwd=job_dir).stdout.strip(), job_dir)
+        result = job.wait(60)
+        assert (result.exit_code, result.starts, result.stdout.count(" of 2")) == (0, 1, 2), (
+            result.stderr
+        )
+        found = {path.name for path in job_dir.iterdir() if not path.name.startswith("job-")}
+        assert found == {".condor-mpi", "run", "r.0", "r.1", "tmp"}, result.stderr
+        assert {path.name for path in (job_dir / "tmp").iterdir()} == {"r.0", "r.1"}
 
 
 def test_results_in_tmp_return_and_temporary_files_do_not(pool, job_dir):

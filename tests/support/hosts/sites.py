@@ -9,6 +9,7 @@ from typing import Any
 from support.hosts.host import Host
 from support.hosts.pool import Pool
 from support.software.cache import SOFTWARE, cached, run_tool
+from support.software.conda import apptainer
 from support.software.image import debian_python
 
 _MPI4PY, _MPICH = "mpi4py==4.1.1", "mpich==5.0.1"
@@ -59,6 +60,31 @@ class Ipv6Pool(Pool):
                 f"addr del {host.address}/24 dev eth0\naddr add {host.address}/64 dev eth0 nodad"
             )
             self.on(name, "ip", "-batch", "-", input=again)
+        super()._start_condor()
+
+
+class ContainerPool(Pool):
+    """Two execute hosts that run every job in Apptainer, with their own root as its image."""
+
+    def __init__(self, suite: str) -> None:
+        settings = f"""
+            SINGULARITY = {apptainer()}
+            SINGULARITY_JOB = true
+            SINGULARITY_IMAGE_EXPR = "/srv/root"
+            SINGULARITY_USE_LAUNCHER = true
+            SINGULARITY_BIND_EXPR = "{SOFTWARE}"
+        """
+        super().__init__(2, config=settings, suite=suite)
+
+    def _start_condor(self) -> None:
+        for name in self.execute_hosts:
+            script = """
+                touch /etc/resolv.conf
+                mkdir -p /srv/root /.singularity.d/actions
+                ln -s /bin/true /.singularity.d/actions/test
+                mount --bind / /srv/root
+            """
+            self.on(name, "sh", "-ec", script)
         super()._start_condor()
 
 

@@ -23,6 +23,10 @@ def conda_prefix(name: str, *packages: str) -> Path:
     return cached(SOFTWARE / name, packages, build)
 
 
+def apptainer() -> Path:
+    return conda_prefix("apptainer", "apptainer=1.4.5") / "bin/apptainer"
+
+
 def python(age: str) -> Path:
     """Return the interpreter for a key of `PYTHONS`."""
     version = PYTHONS[age]

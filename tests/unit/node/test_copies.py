@@ -144,6 +144,36 @@ def test_a_rank_is_not_continued_past_an_event_that_the_other_nodes_have_not_hea
     assert b"S" not in states, "a rank that was not held has been continued"
 
 
+def test_a_launch_with_mpi_io_ends_only_once_the_others_have_heard_its_last_news(tmp_path):
+    def send(message):
+        sent.append(message.number)
+
+    def run():
+        yield from watch.begin(SimpleNamespace(family="MPICH", route_mpi_io=True, merged=()))
+        yield from watch.perform(requests.WatchMpiIo())
+        write(tmp_path, **{"job/new": b"data"})
+        yield from watch.end(last=True)
+        order.append("ended")
+
+    def head():
+        yield lambda: sent
+        yield from loop.tasks.until(lambda: order, 0.5)
+        order.append("heard")
+        while "ended" not in order:
+            yield from watch.perform(requests.NewsPassedOn(sent[-1]))
+            yield from loop.tasks.until(lambda: "ended" in order, 0.05)
+
+    write(tmp_path, **{"job/input": b"", "hints/hints": b""})
+    scratch = SimpleNamespace(hints_folders=lambda: [str(tmp_path / "hints")])
+    node = SimpleNamespace(site=site_in(tmp_path / "job"), scratch=scratch)
+    loop, sent, order = Loop(), [], []
+    watch = CopyWatch(loop, node, Folder(node.site.workdir, 1, (), True), send, lambda *_: iter(()))
+    loop.tasks.start(run())
+    loop.tasks.start(head())
+    turn_until(loop, lambda: len(order) == 2)
+    assert order == ["heard", "ended"]
+
+
 def test_a_recent_table_drops_what_was_set_longest_ago():
     dropped = []
     table = Recent(2, dropped.append)
