@@ -3,11 +3,13 @@
 import os
 import time
 
+import pytest
 from support.hosts.pool import KEEP_DIR
 from support.jobs.stuck import RESULTS, restart, stuck_in_delivery
 from support.jobs.work import Work
 
 
+@pytest.mark.both_suites
 def test_without_the_hosts_place_a_home_directory_spares_the_second_run(make_pool):
     pool = make_pool(shared_filesystem=True)
     pool.remove_keep_dir()

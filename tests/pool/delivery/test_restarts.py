@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+import pytest
 from support.jobs import events
 from support.jobs.stuck import RESULTS, restart, stuck_in_delivery
 from support.jobs.work import Work, sha256
@@ -15,6 +16,7 @@ def assert_streams_whole(result):
     assert [result.stderr.count(f"complaint {node}\n") for node in range(3)] == [1, 1, 1]
 
 
+@pytest.mark.both_suites
 def test_reset_in_mid_delivery_does_not_run_the_program_again(pool):
     work, disk = stuck_in_delivery(pool)
     assert len(pool.kept_copies()) == 3

@@ -76,6 +76,7 @@ def test_one_output_name_for_all_nodes_holds_all_that_they_printed(pool, job_dir
     assert {"err 0", "err 1", "err 2"} <= set((job_dir / "errors").read_text().splitlines())
 
 
+@pytest.mark.both_suites
 def test_on_exit_or_evict_loses_nothing_and_does_not_loop(pool, job_dir):
     script = "produce r.$N 1000; [ -e $notes/go ] || produce first.$N 1000"
     lines = {"when_to_transfer_output": "ON_EXIT_OR_EVICT"}

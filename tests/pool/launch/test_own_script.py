@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.jobs.common import FAST
 
 
@@ -14,6 +15,7 @@ def submit(pool, job_dir, text, inputs=(), **lines):
     return pool.submit(job_dir, nodes=2, executable="own.sh", transfer_input_files=files, **lines)
 
 
+@pytest.mark.both_suites
 def test_two_calls_both_run_and_all_files_arrive(pool, job_dir):
     (job_dir / "given").write_text("given\n")
     before = (job_dir / "given").stat()

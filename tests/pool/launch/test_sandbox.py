@@ -7,6 +7,7 @@ from support.jobs.work import Work
 
 
 @pytest.mark.parametrize("listed", [None, "."])
+@pytest.mark.both_suites
 def test_credentials_keys_and_caches_stay_and_results_of_like_names_return(pool, job_dir, listed):
     for name in ("proxy", "user.cc", ".settings"):
         (job_dir / name).write_text("mine\n")
@@ -74,6 +75,7 @@ def test_a_job_that_the_site_puts_in_apptainer_runs_once_and_returns_its_results
         assert {path.name for path in (job_dir / "tmp").iterdir()} == {"r.0", "r.1"}
 
 
+@pytest.mark.both_suites
 def test_results_in_tmp_return_and_temporary_files_do_not(pool, job_dir):
     script = """
         mkdir tmp var; produce tmp/r.$N 10; produce var/tmp/r.$N 10
@@ -90,6 +92,7 @@ def test_results_in_tmp_return_and_temporary_files_do_not(pool, job_dir):
     assert work.results() == {*first, *work.written(), "tmp", "var", "var/tmp"}
 
 
+@pytest.mark.both_suites
 def test_output_directory_takes_all_output(pool, job_dir):
     (job_dir / "r.0").write_text("another job's")
     script = """

@@ -65,6 +65,7 @@ def queue(pool, job_dir, text, mpi=FAST, dag=False):
     ],
     ids=["arguments", "process", "environment"],
 )
+@pytest.mark.both_suites
 def test_a_sweep_is_refused_with_both_ways_out(pool, job_dir, text, said):
     result = queue(pool, job_dir, text).wait()
     assert (result.exit_code, result.stdout) == (125, "")
@@ -102,6 +103,7 @@ def test_a_sweep_is_refused_even_where_nodes_may_not_ask_the_queue(pool, job_dir
     assert lines_of(alike) == ["0/2 app 0 [0]", "1/2 app 0 [0]"]
 
 
+@pytest.mark.both_suites
 def test_a_block_that_dagman_has_dropped_is_noticed(pool, job_dir):
     result = queue(pool, job_dir, "arguments = ./app\nqueue\nqueue", dag=True).wait()
     assert (result.exit_code, result.stdout) == (125, "")
