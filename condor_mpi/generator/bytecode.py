@@ -22,13 +22,12 @@ LOADER = "condor_mpi/node/boot/loader.py"
 # A node inflates a part when it first needs one of its modules. Each part holds these modules, and
 # whatever they import at once that no earlier part holds. The others are in the part `rest`.
 _PARTS = {
-    "common": (
-        "node.boot.wrapper", "batch.htcondor.job", "node.ranks.copies.watch", "mpi.openmpi",
-        "mpi.hydra",
-    ),
+    "common": ("node.boot.wrapper", "batch.htcondor.job"),
+    "launch": ("node.ranks.ranks", "mpi.openmpi", "mpi.hydra"),
     "head": (
         "node.head.port", "node.head.job_facts", "protocol.head.head", "transfer.commit.merge_list",
     ),
+    "copies": ("node.ranks.copies.watch",),
 }  # fmt: skip
 _IMPORT = re.compile(rb"(?m)^from (condor_mpi[\w.]*) import (\([^)]*|.*)")
 _SYSTEM_PYTHON = "/usr/bin/python3"

@@ -25,6 +25,7 @@ class Conversation:
     """One connection, in pieces of any size."""
 
     def __init__(self) -> None:
+        self.admitted = False  # the daemon has accepted its greeting, as it has gone on
         self.finalized = False
         self.abort_code: int | None = None
         self._greeted = False
@@ -39,6 +40,7 @@ class Conversation:
             if len(unread) < _HEADER + length:
                 break
             if self._greeted:
+                self.admitted = True
                 self._read(bytes(unread[_HEADER : _HEADER + min(length, _ENOUGH)]))
             message = bytes(unread[: _HEADER + length])
             whole.append((message, self._greeted and message.startswith(_SPAWN, _HEADER)))

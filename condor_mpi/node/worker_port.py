@@ -11,7 +11,6 @@ from condor_mpi.node.files.handlers import FileHandlers
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net import interfaces
 from condor_mpi.node.prepare.preparation import Preparation
-from condor_mpi.node.prepare.rank_commands import RankCommands
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.signals import Signals
@@ -39,8 +38,7 @@ class WorkerPort:
         self._accounting, self._signals = reaper.accounting, signals
         self._link_changes = interfaces.link_changes(node.network.interface)
         self._files = files = FileHandlers(node.site, node.options, node.scratch, attempt)
-        self.commands = RankCommands(node, attempt)
-        self.processes = NodeProcesses(loop, self.commands, reaper, files.folder, send)
+        self.processes = NodeProcesses(loop, node, attempt, reaper, files.folder, send)
         self._on_threads: dict[type, Callable[..., object]] = {
             requests.HashInputs: files.hash_inputs,
             requests.InputChecksums: files.input_checksums,

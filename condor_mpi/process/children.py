@@ -104,7 +104,7 @@ def start(command: Command, descriptors: Mapping[int, int], tag: int = 0) -> tup
     if (pid := os.fork()) == 0:
         try:
             report_out = fcntl.fcntl(report_out, fcntl.F_DUPFD_CLOEXEC, spare)
-            _prepare(command, descriptors, tag)
+            _prepare(command, descriptors, spare, tag)
             _execute(command.path, command.argv, command.environment)
         except BaseException as error:
             os.write(report_out, os.fsencode(explain_exec_failure(command.path, error)))
@@ -125,14 +125,14 @@ def spawn(command: Command, descriptors: Mapping[int, int]) -> int:
     return pid
 
 
-def _prepare(command: Command, descriptors: Mapping[int, int], tag: int) -> None:
+def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: int) -> None:
+    """`spare` is above every descriptor that the child is to get."""
     os.setsid()
     os.chdir(command.cwd)
     null = os.open(os.devnull, os.O_RDWR)
     wanted = {0: null, 1: null, 2: null, **descriptors}
     if command.stdin:
         wanted[0] = os.open(command.stdin, os.O_RDONLY)
-    spare = max(wanted) + 1
     moved = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, spare) for to, fd in wanted.items()}
     for to, fd in moved.items():
         os.dup2(fd, to)

@@ -18,10 +18,10 @@ _STARTS_MPI = (
 
 
 def asks_a_question(command: Sequence[str]) -> bool:
-    """A program may answer it before it starts MPI. In `-h mesh.dat`, `-h` is no question."""
-    pairs = zip(command, (*command[1:], "-"))
+    """A program may answer it before it starts MPI. A short form counts only as the last word."""
+    pairs = zip(command, (*command[1:], ">"))
     return any(
-        word in _QUESTIONS or (word in _MAYBE_QUESTIONS and after.startswith(("-", ">", "<")))
+        word in _QUESTIONS or (word in _MAYBE_QUESTIONS and after.startswith((">", "<", "2>")))
         for word, after in pairs
     )
 

@@ -40,9 +40,9 @@ class Jobs:
         return bool(self._ads)
 
     def _review_if_due(self) -> None:
-        if words := self._reviews.arguments(self._ads, time.time()):
+        if (restarted := self._reviews.check(self._ads, time.time())) is not None:
             with suppress(OSError, subprocess.SubprocessError):  # jobs start without it too
-                subprocess.run([*self._review, *words], timeout=_LONGEST_REVIEW)
+                subprocess.run([*self._review, *restarted], timeout=_LONGEST_REVIEW)
 
     def _state(self) -> dict[Path, tuple[int, int]]:
         """Of the files that change when a job does."""

@@ -60,7 +60,12 @@ def _serve(folder: Path, jobs: Jobs) -> None:
 
 
 def main(python: str, folder: Path, constraint: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    def leave(*_: object) -> None:
+        with suppress(OSError):
+            turns.show_all(constraint)
+        sys.exit()
+
+    signal.signal(signal.SIGTERM, leave)
     jobs = Jobs(python, folder, constraint, folder / LOCK)
     with suppress(OSError), open(folder / LOCK, "a+") as lock:
         while _take(lock):

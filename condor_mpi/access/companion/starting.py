@@ -54,7 +54,7 @@ def queue_job(text: str, directory: Path, folder: Path | None, is_parallel: bool
     with ExitStack() as stack:
         lines: dict[str, str] = {}
         with suppress(OSError, CondorMpiError):
-            if folder and is_parallel and turns.are_needed():
+            if folder and is_parallel and turns.are_needed(_its_jobs(folder)):
                 is_alone = stack.enter_context(turns.lock(folder, wait=False))
                 if not is_alone or turns.idle_jobs(_its_jobs(folder), ["JobStatus"]):
                     lines = turns.deferral()

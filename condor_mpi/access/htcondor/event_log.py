@@ -115,9 +115,11 @@ class EventLog:
 
     def broken_runs(self) -> list[Run]:
         runs: list[Run] = []
-        run = Run()
+        run, code = Run(), _SUBMITTED
         for at, event in self._events:
-            code = int(event.type)
+            before, code = code, int(event.type)
+            if (before, code) == (_LEASE_OVER, _EVICTED):  # two events for one end
+                continue
             if _is_start(event):
                 if event.get("Node", 0) in run.hosts:
                     runs.append(run)

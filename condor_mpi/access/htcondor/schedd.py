@@ -101,7 +101,8 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
 
 def edit(constraint: str, expressions: Mapping[str, str]) -> None:
     """It is no error if no job is selected."""
-    _run("condor_qedit", "-constraint", constraint, *(f"{k}={v}" for k, v in expressions.items()))
+    changes = (f"{name}={text}" for name, text in expressions.items())
+    _run("condor_qedit", "-constraint", constraint, *changes)
 
 
 def release(constraint: str) -> None:

@@ -1,6 +1,6 @@
 """The pool's slots as they would be with no job running, and whether a job could ever fit them.
 
-A slot's own START policy is not judged: it may depend on the time of day or on who is logged in.
+A slot's own START policy is no part of that, as it may depend on the time of day.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from condor_mpi.model.values import format_size, plural, some
 # The unit in which ads count a resource, in bytes; 0 for things that are counted singly.
 _RESOURCES = {"Cpus": 0, "Memory": 1 << 20, "Disk": 1 << 10, "GPUs": 0}
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|=\?=|&&|\|\||[?()[\]{}]""")
+GROUPED = "WantParallelSchedulingGroups"
 _SEE_DOCTOR = "`condor-mpi doctor` prints the lines to send to the administrator."
 
 
@@ -86,6 +87,10 @@ def claim_timeout() -> int:
     return int(bindings().param.get("UNUSED_CLAIM_TIMEOUT", 600))
 
 
+def starts_jobs_in_order() -> bool:
+    return bool(bindings().param.get("DEDICATED_SCHEDULER_USE_FIFO", True))
+
+
 def scheduler_name(schedd: str) -> str:
     """What slots must call the schedd of this name."""
     return f"DedicatedScheduler@{schedd}"
@@ -149,7 +154,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
             )
         narrowed += [clause] if len(accepted) < len(allowed) else []
         allowed = accepted
-    grouped = bool(value(job, "WantParallelSchedulingGroups"))
+    grouped = bool(value(job, GROUPED))
     room = _room(allowed, requests, grouped)
     if room >= nodes:
         return None
@@ -169,6 +174,11 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
             f"slots{among} have room for {room}{' in one scheduling group' if grouped else ''}."
         )
     return Problem(problem, f"ask for what fits in {some(describe_shapes(allowed), 4)}.")
+
+
+def would_start(slot: Slot, job: Any) -> bool:
+    """By the slot's own policy, as that stands now."""
+    return bindings().classad.ExprTree("START =!= false").simplify(slot.ad, job).eval() is True
 
 
 def holds_a_node(slot: Slot, job: Any) -> bool:

@@ -27,8 +27,8 @@ class DueReviews:
         self._last = 0.0
         self.next_at = float("inf")  # if nothing changes
 
-    def arguments(self, ads: Sequence[Ad], now: float) -> list[str] | None:
-        """Those for `review`, after its first two. None if none is due."""
+    def check(self, ads: Sequence[Ad], now: float) -> list[str] | None:
+        """The clusters that have restarted since the last one. None if no review is due."""
         idle = [ad for ad in ads if ad["JobStatus"] == IDLE]
         parallel = [ad for ad in idle if ad["JobUniverse"] == PARALLEL]
         before, self._idle_parallel = (
@@ -51,7 +51,7 @@ class DueReviews:
         if is_due:
             self._last = now
         self.next_at = self._plan(patient_until)
-        return ["changed" if changed else "unchanged", *restarted] if is_due else None
+        return restarted if is_due else None
 
     def _plan(self, patient_until: float | None) -> float:
         if patient_until is None:

@@ -12,7 +12,8 @@ from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.model.ads import quote, split_list
 
 _HOSTS, _UNTIL = "CondorMpiAvoid", "CondorMpiAvoidUntil"
-_LONGEST = 3600  # after the last restart; the other hosts may be busy for days, or leave the pool
+# The other hosts may be busy for days. So the list holds only so long for each restart so far.
+_SECONDS = 600
 _CLAUSE = f"time() > MY.{_UNTIL} || !stringListIMember(TARGET.Machine, MY.{_HOSTS})"
 
 
@@ -30,7 +31,9 @@ def without_avoidance(job: ClassAd) -> ClassAd:
 def avoid_failing_hosts(job: ClassAd) -> None:
     """The host that failed last is the first to be avoided."""
     restarts = [r for r in restarts_of(JobInfo.of_ad(job, True), EventLog(job)) if r.host]
-    if not restarts or (until := int(restarts[-1].time) + _LONGEST) == value(job, _UNTIL):
+    if not restarts or (until := int(restarts[-1].time) + _SECONDS * len(restarts)) == value(
+        job, _UNTIL
+    ):
         return
     pool, plain, hosts = slots.slots_for(job), without_avoidance(job), list[str]()
     for host in dict.fromkeys(str(restart.host).lower() for restart in reversed(restarts)):

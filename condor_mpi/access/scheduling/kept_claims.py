@@ -44,9 +44,9 @@ def seconds_left(kept: Sequence[Slot]) -> float:
 
 def worth_releasing(job: ClassAd) -> list[Slot]:
     """Empty if they will soon be free anyway, or if the site keeps them for ever."""
-    usable = {s.host for s in slots.slots_for(job) if slots.holds_a_node(s, job)}
     since = time.time() - _BETWEEN_JOBS
-    idle = (slot for slot in kept_from(job) if slot.amount("EnteredCurrentActivity") < since)
+    idle = [slot for slot in kept_from(job) if slot.amount("EnteredCurrentActivity") < since]
+    usable = {s.host for s in slots.slots_for(job) if slots.holds_a_node(s, job)} if idle else ()
     kept = [slot for slot in idle if slot.host in usable]
     return kept if kept and slots.claim_timeout() and seconds_left(kept) > _TO_RUN else []
 

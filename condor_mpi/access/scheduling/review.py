@@ -14,42 +14,46 @@ from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.access.scheduling import failing_hosts, kept_claims, turns
 from condor_mpi.access.scheduling.due import PATIENCE
 
+_MOST_LOOKED_AT = 50
+
 
 def _give_next_turn(ours: str, folder: Path) -> None:
-    if turns.are_needed():
-        with turns.lock(folder, wait=True):
-            if idle := turns.idle_jobs(ours):
-                turns.show_only(ours, turns.whose_turn(idle))
+    with turns.lock(folder, wait=True):
+        if not turns.are_needed(ours):
+            turns.show_all(ours)
+        elif idle := turns.idle_jobs(ours):
+            job = turns.whose_turn(idle)
+            turns.show_only(ours, idle[0] if job is None else job)
 
 
-def _first_waiting(ours: str) -> ClassAd | None:
-    """None while another user has an idle parallel job, for which the slots may be kept."""
-    if schedd.queued(f"{turns.IDLE_PARALLEL} && !({ours})", ["JobStatus"]):
-        return None
-    if parallel := turns.idle_jobs(ours):
-        return turns.whose_turn(parallel)
+def _first_waiting(ours: str) -> list[ClassAd]:
+    """Slots may be kept for a parallel job, so no other job counts while one waits."""
+    if turns.others_wait(ours):
+        return []
+    if (parallel := turns.whose_turn(turns.idle_jobs(ours))) is not None:
+        return [parallel]
     single = f"JobUniverse != {schedd.PARALLEL} && JobStatus == {schedd.IDLE}"
-    return next(iter(schedd.queued(f"{ours} && {single}")), None)
+    return schedd.queued(f"{ours} && {single}")[:_MOST_LOOKED_AT]
 
 
 def _release_kept_claims(ours: str, folder: Path) -> None:
-    job = _first_waiting(ours)
-    if job is None or time.time() - value(job, "EnteredCurrentStatus", 0) < PATIENCE:
-        return
-    if kept := kept_claims.worth_releasing(job):
-        try:
-            with turns.lock(folder, wait=True):
-                if turns.are_needed():
-                    turns.show_only(ours, None)
-                kept_claims.release(kept, job, folder)
-        finally:
-            _give_next_turn(ours, folder)
-            schedd.reschedule()
+    for job in _first_waiting(ours):
+        has_waited = time.time() - value(job, "EnteredCurrentStatus", 0) >= PATIENCE
+        if has_waited and (kept := kept_claims.worth_releasing(job)):
+            try:
+                with turns.lock(folder, wait=True):
+                    if turns.schedd_may_crash():
+                        turns.show_only(ours, None)
+                    kept_claims.release(kept, job, folder)
+            finally:
+                _give_next_turn(ours, folder)
+                schedd.reschedule()
+            return
 
 
-def review(folder: Path, ours: str, queue_changed: bool, restarted: list[str]) -> None:
+def review(folder: Path, ours: str, restarted: list[str]) -> None:
     """`ours` is a constraint, and `restarted` has the numbers of clusters."""
-    if queue_changed:
+    if turns.schedd_may_crash():
         _give_next_turn(ours, folder)
     for cluster in restarted:
         for job in schedd.queued(f"{ours} && ClusterId == {cluster}"):
@@ -58,4 +62,4 @@ def review(folder: Path, ours: str, queue_changed: bool, restarted: list[str]) -
 
 
 if __name__ == "__main__":
-    review(Path(sys.argv[1]), sys.argv[2], sys.argv[3] == "changed", sys.argv[4:])
+    review(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

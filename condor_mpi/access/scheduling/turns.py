@@ -4,7 +4,7 @@ Such a schedd lists its idle parallel jobs only now and then. Each that has star
 empty entry, and the schedd crashes if it gets past the others to that one. A list of one is safe.
 
 A job is *deferred* by giving it a `CurrentHosts`, which marks a job that is just starting. It stays
-idle to everyone else. The value runs out by itself, so no job depends on the companion.
+idle to everyone else. The value runs out by itself, in case the companion is killed.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from condor_mpi.access.htcondor import releases, schedd, slots
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 
 LOCK = "turns"
-_LONGEST = 600
+_LONGEST = 180  # each review renews it
 _IS_DEFERRED = 'regexp("time", unparse(CurrentHosts))'
 IDLE_PARALLEL = (
     f"JobUniverse == {schedd.PARALLEL} && JobStatus == {schedd.IDLE} && ProcId == 0"
@@ -27,9 +27,27 @@ IDLE_PARALLEL = (
 )
 
 
-def are_needed() -> bool:
+def schedd_may_crash() -> bool:
     faults = releases.known_faults(releases.version_of(slots.schedd_ad()))
     return releases.CRASH_WITH_IDLE_JOBS in faults
+
+
+def are_needed(ours: str) -> bool:
+    """Not where jobs may overtake each other, or where they would lose their place to others'."""
+    return (
+        schedd_may_crash()
+        and slots.starts_jobs_in_order()
+        and not others_wait(ours)
+        and not schedd.queued(f"{IDLE_PARALLEL} && {slots.GROUPED}", ["JobStatus"])
+    )
+
+
+def others_wait(ours: str) -> bool:
+    return bool(schedd.queued(f"{IDLE_PARALLEL} && !({ours})", ["JobStatus"]))
+
+
+def is_deferred(job: ClassAd) -> bool:
+    return "time" in repr(job.lookup("CurrentHosts")) and value(job, "CurrentHosts", 0) > 0
 
 
 def deferral() -> dict[str, str]:
@@ -56,15 +74,23 @@ def idle_jobs(ours: str, attributes: Sequence[str] = ()) -> list[ClassAd]:
     )
 
 
-def whose_turn(idle: Sequence[ClassAd]) -> ClassAd:
-    """The scheduler would pass over a job that can never run."""
-    return next((ad for ad in idle if not slots.explain_fit(ad)), idle[0])
+def whose_turn(idle: Sequence[ClassAd]) -> ClassAd | None:
+    """The scheduler passes over a job that no slots would take, even if all were free."""
+    pool = slots.slots_for(idle[0]) if idle else []
+    for job in idle:
+        job["Scheduler"] = slots.scheduler_name(slots.schedd_of(job))  # as START may ask
+        if not slots.explain_among(job, [slot for slot in pool if slots.would_start(slot, job)]):
+            return job
+    return None
+
+
+def show_all(ours: str) -> None:
+    schedd.edit(f"{ours} && {_IS_DEFERRED}", {"CurrentHosts": "0"})
+    schedd.reschedule()
 
 
 def show_only(ours: str, job: ClassAd | None) -> None:
     """Defer all other jobs among `ours`."""
     cluster = value(job, "ClusterId", 0)
     schedd.edit(f"{ours} && {IDLE_PARALLEL} && ClusterId != {cluster}", deferral())
-    if job is not None:
-        schedd.edit(f"ClusterId == {cluster} && {_IS_DEFERRED}", {"CurrentHosts": "0"})
-        schedd.reschedule()
+    show_all(f"ClusterId == {cluster}")

@@ -7,12 +7,15 @@ import os
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
-from condor_mpi.access.htcondor.slots import claim_timeout, explain_fit
-from condor_mpi.access.scheduling import failing_hosts, kept_claims
+from condor_mpi.access.htcondor.slots import (
+    GROUPED,
+    claim_timeout,
+    explain_fit,
+    starts_jobs_in_order,
+)
+from condor_mpi.access.scheduling import failing_hosts, kept_claims, turns
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.values import format_duration, plural, shown, some
-
-_GROUPED = "WantParallelSchedulingGroups"
 
 
 def _name(ad: ClassAd) -> str:
@@ -70,23 +73,25 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
         return "waiting", _with_closed_slots(text, info.ad)
     others = schedd.queued(
         f"JobUniverse == {schedd.PARALLEL} && ProcId == 0",
-        [*schedd.PRIORITIES, "JobStatus", "Owner", "MaxHosts", _GROUPED],
+        [*schedd.PRIORITIES, "JobStatus", "Owner", "MaxHosts", GROUPED],
     )
     idle = sorted(
         (ad for ad in others if value(ad, "JobStatus") == schedd.IDLE), key=schedd.place_in_queue
     )
     ahead = [ad for ad in idle if schedd.place_in_queue(ad) < schedd.place_in_queue(info.ad)]
-    if schedd.bindings().param.get("DEDICATED_SCHEDULER_USE_FIFO", True):
+    if starts_jobs_in_order():
         for place, ad in enumerate(ahead, 1):
-            if not (value(ad, _GROUPED) or _misfit(schedd.job_id(ad))):  # those are passed over
+            if not (value(ad, GROUPED) or _misfit(schedd.job_id(ad))):  # those are passed over
                 more = f" and {len(ahead) - place} more" if ahead[place:] else ""
                 return "blocked", Problem(
                     f"it is blocked behind job {_name(ad)}{more}: parallel jobs start in order, "
                     "even while slots are free."
                 )
     text = "it fits the pool, no job blocks it, and it is waiting for its slots."
+    if turns.is_deferred(info.ad):
+        text = "it waits a moment for its turn, as this schedd can crash with several idle jobs."
     if running := [ad for ad in others if value(ad, "JobStatus") == schedd.RUNNING]:
         text += f"\nRunning now: {some(map(_name, running), 4)}."
-    if info.get(_GROUPED):
+    if info.get(GROUPED):
         text += "\nAll its slots must be in one ParallelSchedulingGroup, so others may stay free."
     return "waiting", _with_closed_slots(text, info.ad)

@@ -272,7 +272,7 @@ class Supervisor:
         port.attach(worker.received, own.processes)
         self._disconnect = port.dismiss_nodes
         if facts.options.script:
-            ScriptServer(loop, calls, port, own.processes, own.commands)
+            ScriptServer(loop, calls, port, own.processes, own.processes.commands)
         for warning in warnings:
             port.say(warning)
         if refusal := refusal or unclear:

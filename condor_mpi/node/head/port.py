@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, Callable
 
 from condor_mpi.batch.site import Site
@@ -81,6 +82,7 @@ class HeadPort:
             writing = self.in_thread(lambda: rendezvous.publish(self._site, contact), troubled)
             with suppress(GaveUp):
                 yield from unless(attempt.decided, writing)
+                import_module("condor_mpi.node.ranks.ranks")  # now, while the workers dial
 
         def troubled(why: str) -> None:
             self.record("could-not", what="write the contact file", why=why)

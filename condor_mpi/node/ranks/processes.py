@@ -11,12 +11,11 @@ import signal
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.prepare.rank_commands import RankCommands
-from condor_mpi.node.ranks.rank import Rank
-from condor_mpi.node.ranks.ranks import Ranks
+from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.process import children, memory
 from condor_mpi.protocol.messages import Start
@@ -25,8 +24,11 @@ from condor_mpi.protocol.tasks import Deadline, GaveUp, Task, unless
 from condor_mpi.transfer.scan import Folder
 
 if TYPE_CHECKING:
+    from condor_mpi.node.prepare.rank_commands import RankCommands
     from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
     from condor_mpi.node.ranks.copies.watch import CopyWatch
+    from condor_mpi.node.ranks.rank import Rank
+    from condor_mpi.node.ranks.ranks import Ranks
     from condor_mpi.process.tree import Member
 
 T = TypeVar("T")
@@ -37,13 +39,14 @@ class NodeProcesses:
     def __init__(
         self,
         loop: Loop,
-        commands: RankCommands,
+        node: Preparation,
+        attempt: int,
         reaper: Reaper,
         folder: Folder,
         send: Callable[[object], None],
     ) -> None:
-        self._loop, self._commands, self._reaper, self._send = loop, commands, reaper, send
-        self._folder, self._scratch = folder, commands.node.scratch
+        self._loop, self._node, self._reaper, self._send = loop, node, reaper, send
+        self._attempt, self._folder, self._scratch = attempt, folder, node.scratch
         self.launches: dict[int, Ranks] = {}
         self.inputs: dict[int, int] = {}  # stdin of the launches that a script has started
         self.paused = False
@@ -54,21 +57,29 @@ class NodeProcesses:
         self._told: dict[int, Rank] = {}  # the processes that got a stop signal, by pid
         self._segments: set[str] = set()  # of ranks that we gave no chance to remove them
 
+    @cached_property
+    def commands(self) -> RankCommands:
+        from condor_mpi.node.prepare.rank_commands import RankCommands
+
+        return RankCommands(self._node, self._attempt)
+
     def start(self, start: Start) -> None:
+        """A worker loads the code for ranks only now, while node 0's mpirun is starting."""
+        from condor_mpi.node.ranks.ranks import Ranks
+
         stdin = self.inputs.get(start.launch, 0)
         if not stdin and start.launch > 1:  # a program that is started again reads it from the top
             with suppress(OSError):
                 os.lseek(0, 0, os.SEEK_SET)
-        given = start, self._loop, self._commands, self._reaper, self._send, stdin
-        copies = self.copies if start.watch_copies else None
-        self.launches[start.launch] = Ranks(*given, lambda: self.paused, copies)
+        given = start, self._loop, self.commands, self._reaper, self._send, stdin
+        self.launches[start.launch] = Ranks(*given, lambda: self.paused, lambda: self.copies)
 
     @property
     def copies(self) -> CopyWatch:
         from condor_mpi.node.ranks.copies.watch import CopyWatch
 
         if not self._copies:
-            given = self._loop, self._commands.node, self._folder, self._send, self._go_on
+            given = self._loop, self._node, self._folder, self._send, self._go_on
             self._copies = CopyWatch(*given, lambda: self.alone)
             if self.checkpoints:
                 self.checkpoints.is_stand_in = self._copies.is_stand_in

@@ -48,11 +48,12 @@ class Ranks:
         send: Callable[[object], None],
         stdin: int,
         paused: Callable[[], bool],
-        copies: CopyWatch | None,
+        copies: Callable[[], CopyWatch],
     ) -> None:
         self._start, self._loop, self._commands, self._reaper = start, loop, commands, reaper
         self._send, self._stdin, self._paused = send, stdin, paused
-        self._copies, self.has_mpi = copies, bool(start.family)
+        self._copies: CopyWatch | None = None
+        self.has_mpi = bool(start.family)
         self.streams = Streams(loop, start.launch, start.window, send)
         self.all: list[Rank] = []
         self.closed = False  # no more ranks are started
@@ -62,13 +63,16 @@ class Ranks:
         self._initializing = False
         self._relays: list[Relay] = []
         self._singletons: SingletonSearch | None = None
-        loop.tasks.start(self._begin())
+        loop.tasks.start(self._begin(copies))
 
-    def _begin(self) -> Task[None]:
+    def _begin(self, copies: Callable[[], CopyWatch]) -> Task[None]:
         try:
-            if self._copies:
+            self.launcher = launcher = yield from self._loop.in_thread(self._set_up)
+            if launcher and self._commands.node.site.node == 0:  # all nodes wait for its mpirun
+                yield lambda: launcher.has_started or self.closed
+            if self._start.watch_copies and not self.closed:
+                self._copies = copies()
                 yield from self._copies.begin(self._start)
-            self.launcher = yield from self._loop.in_thread(self._set_up)
         except (OSError, CondorMpiError) as error:
             self.closed, problem = True, f"could not be started: {error}"
             end = RankEnd(next(iter(self._start.ranks), 0), OUR_FAILURE, problem=problem)

@@ -23,7 +23,8 @@ class Singletons:
         if self._mpi_program and not any_contact:
             message = (
                 f"{self._mpi_program} is an MPI program, but no rank of it ever contacted the "
-                f"launcher of {mpi.title}. So each ran alone, as rank 0 of 1. Its MPI "
+                f"launcher of {mpi.title}. So any that called MPI_Init ran alone, as rank 0 of 1. "
+                "Its MPI "
                 "may be built for another launcher, or its environment may have been cleared."
             )
             step = (

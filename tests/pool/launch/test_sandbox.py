@@ -1,8 +1,8 @@
 """Of all that is in a sandbox, the program's results come back, and nothing else does."""
 
 import pytest
+from support import MPIS
 from support.hosts.sites import ContainerPool
-from support.jobs.common import FAST
 from support.jobs.work import Work
 
 
@@ -54,8 +54,9 @@ def test_files_that_htcondor_brought_are_neither_delivered_nor_deleted(make_pool
 
 
 @pytest.mark.both_suites
-def test_a_job_that_the_site_puts_in_apptainer_runs_once_and_returns_its_results(needs_root, suite):
-    hello = FAST.build("tests/support/programs/hello.c")
+@pytest.mark.parametrize("name", ["debian-mpich", "intel"])
+def test_a_job_that_the_site_puts_in_apptainer_runs_once(needs_root, suite, name):
+    hello = MPIS[name].build("tests/support/programs/hello.c")
     script = f"""
         set -e; test -n "$APPTAINER_CONTAINER"
         mkdir -p ~/.cache tmp; touch /tmp/x ~/.cache/x r.$CONDOR_MPI_RANK tmp/r.$CONDOR_MPI_RANK
@@ -63,7 +64,7 @@ def test_a_job_that_the_site_puts_in_apptainer_runs_once_and_returns_its_results
     """
     with ContainerPool(suite) as pool:
         job_dir = pool.workdir()
-        words = "submit", "-N", 2, "--name", "job", "--mpi-prefix", FAST.prefix
+        words = "submit", "-N", 2, "--name", "job", "--mpi-prefix", MPIS[name].prefix
         (job_dir / "run").write_text(f"#!/bin/sh{script}")
         job = pool.job(pool.cli(*words, "sh", "run", cwd=job_dir).stdout.strip(), job_dir)
         result = job.wait(60)

@@ -101,6 +101,14 @@ def test_nor_is_a_short_one_in_the_middle_of_a_long_step(pool, job_dir, mpi):
     assert (result.exit_code, result.stdout.count("rank 0 of 1")) == (125, 2), result.stderr
 
 
+@pytest.mark.parametrize("name", ["openmpi4", "openmpi5"])
+def test_nor_is_one_that_its_daemon_turns_away(pool, job_dir, name):
+    hello = MPIS[name].build("tests/support/programs/hello.c")
+    lines = script(job_dir, f"unset PMIX_RANK PMIX_NAMESPACE; if true; then {hello}; fi")
+    result = pool.submit(job_dir, nodes=2, cpus=1, mpi=MPIS[name], **lines).wait(60)
+    assert result.exit_code and " of 2" not in result.stdout, result.stderr
+
+
 def python_job(pool, job_dir, name, text):
     (job_dir / "solve.py").write_text(textwrap.dedent(text))
     command = ["-x", f"PYTHONPATH={mpi4py()}", debian_python(), "solve.py"]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import wait_until
 from support.jobs.common import FAST
-from support.jobs.following import ask, await_lines
+from support.jobs.following import ask, ask_json, await_lines
 
 DEFAULTS = "SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 5\nUNUSED_CLAIM_TIMEOUT = 600\n"
 
@@ -38,14 +38,43 @@ def test_a_job_that_can_never_run_holds_up_no_other(pool, job_dir):
     assert "is met by none" in ask(never, "why").stdout
 
 
+def test_a_job_that_the_slots_own_policy_refuses_holds_up_no_other(make_pool):
+    pool = make_pool(1, config='START = TARGET.JobBatchName =!= "refused"')
+    submit(pool, pool.workdir(), "--name", "refused", "-N", 2, "true")
+    assert submit(pool, pool.workdir(), "-N", 2, "true").wait().exit_code == 0
+
+
+def test_a_small_job_overtakes_a_large_one_where_the_site_allows_that(make_pool):
+    pool = make_pool(slots=1, config="DEDICATED_SCHEDULER_USE_FIFO = false")
+    job_dir = pool.workdir()
+    submit(pool, job_dir, "-N", 1, "sleep", 600).slot_of(0)
+    submit(pool, job_dir, "-N", 3, "true")
+    assert submit(pool, job_dir, "-N", 2, "true").wait().exit_code == 0
+
+
+@pytest.mark.parametrize("cause", ["the companion is removed", "a colleague's job waits too"])
+def test_jobs_stop_taking_turns(pool, job_dir, cause):
+    submit(pool, job_dir, "-N", 6, "sleep", 600).slot_of(0)
+    _, second = (submit(pool, job_dir, "-N", 6, "true") for _ in range(2))
+    assert second.attribute("CurrentHosts") == "6"
+    if "companion" in cause:
+        pool.as_user("condor_rm", "-constraint", "JobUniverse == 7")
+    else:
+        pool.submit(pool.workdir("colleague"), ["true"], nodes=6, user="colleague")
+        assert submit(pool, job_dir, "-N", 6, "true").attribute("CurrentHosts") == "0"
+    second.wait_until(lambda: second.attribute("CurrentHosts") == "0")
+
+
 @pytest.mark.both_suites
 @pytest.mark.parametrize(("partitionable", "nodes"), [(True, 2), (False, 1)])
 def test_a_job_does_not_wait_for_slots_that_are_only_kept(make_pool, partitionable, nodes):
     pool = make_pool(2, slots=1, partitionable=partitionable, config=DEFAULTS)
     job_dir = pool.workdir()
     assert submit(pool, job_dir, "-N", 2 + partitionable, "-c", 1, "true").wait().exit_code == 0
+    never = submit(pool, job_dir, "--force", "-N", 1, "--requirements", "SlotID == 9", "true")
     job = submit(pool, job_dir, "-N", nodes, "-c", 2, "true")
     assert job.wait(150).exit_code == 0
+    never.remove()
     wait_until(lambda: not queue(pool), what="the queue to be empty")
 
 
@@ -68,6 +97,15 @@ def test_a_host_that_caused_a_restart_is_avoided_if_the_others_are_enough(make_p
     job.wait_until(lambda: job.starts > before or (nodes == 3 and before > 1), what="a restart")
     job.wait_until(lambda: job.attribute("JobStatus") == "2")
     assert (f"@{failing}" in job.attribute("AllRemoteHosts")) == (nodes == 3)
+
+
+def test_a_one_node_job_avoids_its_host_too_and_counts_one_restart(pool, job_dir):
+    job = submit(pool, job_dir, "-N", 1, "sh", "-c", "echo up; exec sleep 600")
+    await_lines(job, 1)
+    pool.kill(failing := job.host_of(0), job.starter_pid(0))
+    job.wait_until(lambda: job.attribute("CondorMpiAvoid") == failing)
+    await_lines(job, 1, attempt=2)
+    assert [restart["host"] for restart in ask_json(job, "why")["restarts"]] == [failing]
 
 
 def process_of(pool, name):

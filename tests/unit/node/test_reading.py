@@ -16,6 +16,8 @@ def test_a_python_program_by_an_import_far_into_it(tmp_path):
         (b"MPI_Init", [], True),
         (b"MPI_Init_thread", ["-h", "0.01"], True),
         (b"MPI_Init", ["-h", "mesh.dat"], True),
+        (b"MPI_Init", ["-h", "-1.5"], True),
+        (b"MPI_Init", ["-V", "-n", "3"], True),
         (b"MPI_Init", ["-h"], False),
         (b"MPI_Init", ["--help", "topic"], False),
         (b"MPI_Initialized", [], False),

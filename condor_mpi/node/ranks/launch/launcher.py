@@ -60,7 +60,7 @@ mkfifo "$CONDOR_MPI_LAUNCH/hold-$key" && echo "spawn $$ $$" >"$CONDOR_MPI_LAUNCH
 """
 _NOT_THE_LAUNCHERS = ("PATH", "LD_LIBRARY_PATH", "PWD", "OLDPWD", "SHLVL", "_")
 # A launcher that sees these asks the batch system for hosts and daemons, instead of our agent.
-_BATCH_SYSTEMS = (
+_MISLEADING = (
     "SGE_",
     "PE_HOSTFILE",
     "PBS_",
@@ -70,6 +70,9 @@ _BATCH_SYSTEMS = (
     "FLUX_",
     "LOADL_",
     "COBALT_",
+    # Intel's would start each daemon in a further container.
+    "SINGULARITY_CONTAINER",
+    "APPTAINER_CONTAINER",
 )
 
 Ended = Callable[[int, str], object]  # the status, and the last words
@@ -109,8 +112,9 @@ class Launcher:
         self._unread = b""
         self.spawned: dict[int, tuple[list[str], str]] = {}  # each shim's words and directory
         self._pids: set[int] = set()
+        self.has_started = False  # a launcher or a daemon
         self._awaited: dict[int, dict[str, str]] = {}  # ranks whose descriptor is on its way
-        job = {name: value for name, value in job.items() if not name.startswith(_BATCH_SYSTEMS)}
+        job = {name: value for name, value in job.items() if not name.startswith(_MISLEADING)}
         self._environment = {**job, "SHELL": "/bin/bash", **adapter.search_paths(job)}
         self._environment.update(
             adapter.daemon_environment(),
@@ -169,6 +173,7 @@ class Launcher:
     def _start(self, argv: Sequence[str], environment: Mapping[str, str], on_end: Ended) -> None:
         if not self._pipes:  # the launch has ended meanwhile
             return
+        self.has_started = True
         out, err = (self._streams.open(LAUNCHER, stream) for stream in (STDOUT, STDERR))
 
         def ended(status: int, exec_failure: str) -> None:

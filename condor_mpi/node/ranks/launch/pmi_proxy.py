@@ -89,12 +89,13 @@ class Proxy:
         daemon: socket.socket,
         to_pass: Callable[[bytes], bytes],
         may_hang_up: Callable[[], bool] = lambda: False,
+        is_admitted: Callable[[], bool] = lambda: True,
     ) -> None:
         def from_rank(data: bytes) -> None:
             before = self.initialized, self.abort_code
             if passed := to_pass(data):
                 to_daemon.write(passed)
-            self.initialized = True
+            self.initialized = self.initialized or is_admitted()
             if before != (self.initialized, self.abort_code):
                 self._on_news()
 
@@ -103,7 +104,7 @@ class Proxy:
                 to_rank.write(data)
 
         def daemon_gone() -> None:
-            if may_hang_up():
+            if may_hang_up() or not is_admitted():
                 to_rank.close()
             self._daemon_left()
 

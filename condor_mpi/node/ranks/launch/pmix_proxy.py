@@ -100,7 +100,13 @@ class PmixProxy(Proxy):
             daemon.connect_ex(self._daemon)  # what is written meanwhile waits in the channel
             # PMIx 3 often hangs up instead of answering MPI_Finalize. A rank that saw neither
             # would wait for 2 s.
-            self._join(rank, daemon, overhear, lambda: conversation.finalized)
+            self._join(
+                rank,
+                daemon,
+                overhear,
+                lambda: conversation.finalized,
+                lambda: conversation.admitted,
+            )
 
     def close(self) -> None:
         super().close()
