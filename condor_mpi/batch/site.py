@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Callable
 
 from condor_mpi.chirp.wire import Exchange
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.paths import SpoolPaths
+from condor_mpi.model.hints import TYPE_CHECKING, Callable
 from condor_mpi.model.options import RunOptions
 
 if TYPE_CHECKING:

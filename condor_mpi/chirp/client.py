@@ -17,10 +17,10 @@ import time
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Callable
 
 from condor_mpi.chirp import wire
 from condor_mpi.model.files.file_system import NewFile, Stat
+from condor_mpi.model.hints import Callable
 
 LARGEST_PIECE = 16 << 20
 # No shadow is replaced as fast as this, so requests at shorter intervals would notice.

@@ -9,9 +9,9 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
-from typing import BinaryIO, Callable
 
 from condor_mpi.model.files.file_system import Stat
+from condor_mpi.model.hints import BinaryIO, Callable
 
 LONGEST_LINE = 5120
 LONGEST_WORD = 4096

@@ -9,9 +9,9 @@ from __future__ import annotations
 import re
 import signal
 from collections.abc import Sequence
-from typing import Any, Callable
 
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.hints import Any, Callable
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import parse_count, parse_duration, parse_signal, shown
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, TypeVar
+from condor_mpi.model.hints import Callable, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")

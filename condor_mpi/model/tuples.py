@@ -8,7 +8,8 @@ one compiles nothing, and type checkers see no difference.
 from __future__ import annotations
 
 from operator import itemgetter
-from typing import TYPE_CHECKING
+
+from condor_mpi.model.hints import TYPE_CHECKING
 
 __all__ = ["NamedTuple"]
 

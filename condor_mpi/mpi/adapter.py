@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.installation import OPEN_MPI, Installation
 from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.model.tuples import NamedTuple

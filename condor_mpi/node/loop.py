@@ -7,8 +7,8 @@ import os
 import selectors
 import time
 from collections import deque
-from typing import Any, Callable, NoReturn, TypeVar
 
+from condor_mpi.model.hints import Any, Callable, NoReturn, TypeVar
 from condor_mpi.process import threads
 from condor_mpi.protocol.tasks import Task, Tasks
 from condor_mpi.transfer.retry import persist

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Callable
 
+from condor_mpi.model.hints import TYPE_CHECKING, Any, Callable
 from condor_mpi.model.outcome import NodeUsage
 from condor_mpi.node.boot.leaving import end_loop, tell
 from condor_mpi.node.files.handlers import FileHandlers

@@ -16,9 +16,9 @@ import signal
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NoReturn
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import NoReturn
 from condor_mpi.model.limits import UNLIMITED, Limits, parse_limits
 from condor_mpi.model.outcome import Usage
 from condor_mpi.model.tuples import NamedTuple

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import _thread
 import threading
-from typing import Callable
+
+from condor_mpi.model.hints import Callable
 
 
 class Cancelled(BaseException):

@@ -9,10 +9,10 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Callable, TypeVar
 
 import psutil
 
+from condor_mpi.model.hints import Any, Callable, TypeVar
 from condor_mpi.process import children, procfs
 
 T = TypeVar("T")

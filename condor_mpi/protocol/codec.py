@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any
 
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.entries import PackedEntries
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import Any
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.limits import Limits
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage

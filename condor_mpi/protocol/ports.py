@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Callable, Protocol, TypeVar
 
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.commit_rules import Committed, Merged, Plan, Survey
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import Callable, Protocol, TypeVar
 from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.protocol.tasks import Task
 

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import Callable, Protocol, TypeVar
+
+from condor_mpi.model.hints import Callable, Protocol, TypeVar
 
 T = TypeVar("T")
 Condition = Callable[[], object]

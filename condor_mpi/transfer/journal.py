@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import suppress
-from typing import Callable
 
 from condor_mpi.model.files.file_system import FileSystem, OpenFile
+from condor_mpi.model.hints import Callable
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Generator, Iterable
-from typing import Callable
 
 from condor_mpi.model.files.file_system import NewFile, Stat
+from condor_mpi.model.hints import Callable
 
 _FLAGS = {
     "r": os.O_RDONLY,

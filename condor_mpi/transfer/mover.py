@@ -15,10 +15,10 @@ import stat
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from typing import Callable
 
 from condor_mpi.model.files.file_system import FileSystem, Readable, Reader
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Callable, TypeVar
 
+from condor_mpi.model.hints import Callable, TypeVar
 from condor_mpi.process import threads
 
 T = TypeVar("T")

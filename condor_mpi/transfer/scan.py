@@ -8,11 +8,11 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Callable
 
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, MOST_FILES, Entry, OutputRules
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads

@@ -13,10 +13,10 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
-from typing import Callable, Optional
 
 from condor_mpi.model.files.file_system import FileSystem, NewFile
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
+from condor_mpi.model.hints import Callable, Optional
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.companion.client import Companion, Unavailable

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
-from typing import TypeVar
 
 from condor_mpi.model.files.file_system import FileSystem, OpenFile, Reader, Stat
+from condor_mpi.model.hints import TypeVar
 from condor_mpi.process import threads
 
 F = TypeVar("F", bound=Reader)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.htcondor import output as htcondor_output
@@ -24,6 +23,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, WORKDIR, SpoolPaths
+from condor_mpi.model.hints import TYPE_CHECKING
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import parse_signal
 from condor_mpi.process import threads

@@ -11,7 +11,6 @@ import socket
 import stat
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Callable
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.htcondor.sandbox import Sandbox, is_mounted_from
@@ -20,6 +19,7 @@ from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.paths import parents
+from condor_mpi.model.hints import Callable
 from condor_mpi.transfer.whole_files import closing
 
 STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}

@@ -7,10 +7,10 @@ import os
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from condor_mpi.model import ads
 from condor_mpi.model.commands.blocks import Block
+from condor_mpi.model.hints import Any
 from condor_mpi.process.children import capture
 from condor_mpi.process.program import which
 

@@ -10,10 +10,10 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Callable
 
 from condor_mpi.model.commands import LAUNCHERS, QUESTIONS, SHELLS
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
 

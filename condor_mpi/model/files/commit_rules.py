@@ -7,9 +7,9 @@ gives each file its name, by these rules.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Callable
 
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple
 
 # What the job's directory has under an entry's name.

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby, islice
 from operator import attrgetter
-from typing import Any, Callable
 
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import Any, Callable
 
 LONGEST_PLAIN = 20_000
 MARSHAL_VERSION = 4  # every Python that we run on reads and writes it

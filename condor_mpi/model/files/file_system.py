@@ -7,8 +7,8 @@ ConnectionError means that the whole file system is out of reach.
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable
-from typing import Callable, Protocol
 
+from condor_mpi.model.hints import Callable, Protocol
 from condor_mpi.model.tuples import NamedTuple
 
 NewFile = tuple[str, int, int, bytes]  # its path, mode, time and bytes

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+
+from condor_mpi.model.hints import Any
 
 FORMAT = 1
 Line = dict[str, Any]

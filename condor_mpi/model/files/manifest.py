@@ -6,8 +6,8 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
 
+from condor_mpi.model.hints import Any
 from condor_mpi.model.tuples import NamedTuple
 
 FORMAT = 2

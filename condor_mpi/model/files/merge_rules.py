@@ -7,9 +7,9 @@ be read in two ways with different results, they clash.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Callable
 
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import Callable
 
 SEPARATE = "each wrote the whole file"
 TAILS = "each appended to the file"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import signal
 from contextlib import suppress
-from typing import NoReturn
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import NoReturn
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process import children
 

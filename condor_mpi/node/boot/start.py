@@ -6,9 +6,9 @@ import json
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NoReturn
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import TYPE_CHECKING, NoReturn
 from condor_mpi.model.options import read_command
 from condor_mpi.node.boot.supervisor import Origin, Supervisor
 from condor_mpi.node.ranks.signals import FOR_THE_RANKS

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Callable, NoReturn, TypeVar
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
+from condor_mpi.model.hints import Callable, NoReturn, TypeVar
 from condor_mpi.model.options import RunOptions, read_command
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, signal_name

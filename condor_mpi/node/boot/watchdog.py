@@ -12,10 +12,10 @@ import signal
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import NoReturn
 
 from condor_mpi.batch.direct import Direct
 from condor_mpi.model.errors import OUR_FAILURE, Problem
+from condor_mpi.model.hints import NoReturn
 from condor_mpi.model.outcome import describe_status
 from condor_mpi.node.boot.leaving import tell
 from condor_mpi.node.net import rendezvous

@@ -14,10 +14,10 @@ import signal
 import sys
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import TYPE_CHECKING, Any
 from condor_mpi.model.options import describe_options
 from condor_mpi.node.boot.leaving import tell
 from condor_mpi.node.boot.start import start

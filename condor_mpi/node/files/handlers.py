@@ -7,13 +7,13 @@ import os
 import posixpath
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.hints import TYPE_CHECKING
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 from condor_mpi.node.files.sharing import SharingFolder

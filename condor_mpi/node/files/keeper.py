@@ -14,11 +14,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Callable
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import Callable
 from condor_mpi.process import threads
 from condor_mpi.transfer import keep, keep_places
 

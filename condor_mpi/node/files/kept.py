@@ -10,9 +10,9 @@ import re
 import shutil
 import time
 from collections.abc import Sequence
-from typing import NoReturn
 
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.hints import NoReturn
 from condor_mpi.transfer import keep, keep_places
 
 _EXAMPLE = """example:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.protocol.messages import Fetch, Relayed
 
 AskHead = Callable[[Fetch], Relayed]

@@ -9,7 +9,6 @@ import queue
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Callable
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
@@ -18,6 +17,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import FILE, Entry, OutputRules
 from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.values import plural, some
 from condor_mpi.node.files.other_node import OtherNode
 from condor_mpi.node.loop import Loop

@@ -8,8 +8,8 @@ import re
 import select
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
 from condor_mpi.protocol.messages import STDERR, STDOUT, SUPERVISOR, Output
 

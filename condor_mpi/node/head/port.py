@@ -6,11 +6,11 @@ import os
 import socket
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, Callable
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.hints import Any, Callable
 from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.model.version import VERSION
 from condor_mpi.node.boot.leaving import end_loop, message_bytes
@@ -26,6 +26,8 @@ from condor_mpi.protocol.head.head import Head
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
 _STREAM_NAMES = {messages.STDOUT: "stdout", messages.STDERR: "stderr"}
+
+_FOR_THE_LAUNCHER = ("node.ranks.ranks", "mpi.openmpi", "mpi.hydra")
 
 
 class HeadPort:
@@ -82,7 +84,8 @@ class HeadPort:
             writing = self.in_thread(lambda: rendezvous.publish(self._site, contact), troubled)
             with suppress(GaveUp):
                 yield from unless(attempt.decided, writing)
-                import_module("condor_mpi.node.ranks.ranks")  # now, while the workers dial
+                for module in _FOR_THE_LAUNCHER:  # now, while the workers dial
+                    import_module(f"condor_mpi.{module}")
 
         def troubled(why: str) -> None:
             self.record("could-not", what="write the contact file", why=why)

@@ -8,13 +8,13 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Callable
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.files.manifest import Entry, decode_manifest, encode_manifest
 from condor_mpi.model.files.paths import STREAMS, RecordPaths
+from condor_mpi.model.hints import TYPE_CHECKING, Callable
 from condor_mpi.node.head.job_output import write_all
 from condor_mpi.node.net import rendezvous
 from condor_mpi.transfer import whole_files

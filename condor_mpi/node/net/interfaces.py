@@ -9,9 +9,9 @@ import socket
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Callable
 
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import some
 

@@ -12,9 +12,9 @@ import os
 import socket
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Callable
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import Any, Callable
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel, family_of
 from condor_mpi.protocol import codec

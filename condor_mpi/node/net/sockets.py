@@ -5,9 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import socket
-from typing import Callable
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
 
 

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Callable
 
 from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.installation import OPEN_MPI
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers, detect, mpi_io, spawn

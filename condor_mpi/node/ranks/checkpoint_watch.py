@@ -10,8 +10,8 @@ import signal
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown, signal_name
 from condor_mpi.node.ranks.rank import Rank

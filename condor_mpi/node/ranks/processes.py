@@ -12,8 +12,8 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
+from condor_mpi.model.hints import TYPE_CHECKING, Any, Callable, TypeVar
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.reaper import Reaper

@@ -6,9 +6,9 @@ import os
 import signal
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Callable
 
 from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError, Problem
+from condor_mpi.model.hints import TYPE_CHECKING, Callable
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.model.values import format_duration, shown
 from condor_mpi.mpi.adapter import Adapter

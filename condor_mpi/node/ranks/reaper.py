@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.node.ranks.usage import Accounting
 from condor_mpi.process import children
 from condor_mpi.protocol.tasks import Clock

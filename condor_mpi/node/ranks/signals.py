@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
-from typing import Callable
 
 from condor_mpi.batch.site import Site
+from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.process import children, linux

@@ -11,8 +11,8 @@ import re
 import termios
 import time
 from contextlib import suppress
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
 from condor_mpi.protocol.messages import DRIVER, LAUNCHER, Output
 from condor_mpi.protocol.tasks import Task, never

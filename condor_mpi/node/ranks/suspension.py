@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import signal
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import TYPE_CHECKING
 from condor_mpi.node.net.link import Link
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.process import children, procfs

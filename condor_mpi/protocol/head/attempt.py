@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any, Callable, TypeVar
 
 from condor_mpi.model.commands.blocks import Block
 from condor_mpi.model.commands.job_script import JobScript
@@ -11,6 +10,7 @@ from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.manifest import Entry, OutputRules
 from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.hints import Any, Callable, TypeVar
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.outcome import LOST, REFUSED, WAITING, Outcome
 from condor_mpi.model.tuples import NamedTuple

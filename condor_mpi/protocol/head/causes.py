@@ -8,9 +8,9 @@ from __future__ import annotations
 import re
 import signal
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.model.hints import TYPE_CHECKING
 from condor_mpi.model.installation import MPICH, MVAPICH, OPEN_MPI
 from condor_mpi.model.outcome import FAILED, LOST, Outcome, RankEnd, describe_status
 from condor_mpi.model.values import some

@@ -5,12 +5,12 @@ from __future__ import annotations
 import posixpath
 import signal
 from collections.abc import Mapping
-from typing import Any, Callable
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.model.files.naming import carriable
+from condor_mpi.model.hints import Any, Callable
 from condor_mpi.model.outcome import STOPPED, Outcome
 from condor_mpi.model.values import signal_name, some
 from condor_mpi.protocol import requests

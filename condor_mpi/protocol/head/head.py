@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import signal
-from typing import Any
 
 from condor_mpi.model.errors import CondorMpiError, Problem
+from condor_mpi.model.hints import Any
 from condor_mpi.model.outcome import FAILED, LOST, REFUSED, SIGNALLED, STOPPED, Outcome
 from condor_mpi.model.values import plural
 from condor_mpi.protocol import messages, requests

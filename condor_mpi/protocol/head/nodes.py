@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Callable
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import Any, Callable
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol.messages import Answer, Ask, Cancel, Heartbeat, Hello, Progress, Turn
 from condor_mpi.protocol.ports import HeadPort

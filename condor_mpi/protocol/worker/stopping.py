@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
 
+from condor_mpi.model.hints import Protocol
 from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted
 from condor_mpi.protocol.tasks import Deadline, Task, Tasks
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import signal
 from contextlib import suppress
-from typing import Any, Protocol
 
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, Problem
+from condor_mpi.model.hints import Any, Protocol
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.outcome import NodeUsage
 from condor_mpi.model.values import format_duration, signal_name

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
-from typing import Callable
 
 from condor_mpi.model.files import merge_rules
 from condor_mpi.model.files.commit_rules import Merged
@@ -19,6 +18,7 @@ from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.merge_rules import Overlay
 from condor_mpi.model.files.naming import renamed
 from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files

@@ -9,7 +9,6 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Callable
 
 from condor_mpi.model.files import commit_rules as rules
 from condor_mpi.model.files.commit_rules import Committed, Plan
@@ -17,6 +16,7 @@ from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.paths import RecordPaths, parents, split
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files

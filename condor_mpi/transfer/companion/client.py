@@ -17,10 +17,10 @@ import os
 import time
 from contextlib import suppress
 from itertools import count
-from typing import Any, Callable
 
 from condor_mpi.model.files.entries import MARSHAL_VERSION
 from condor_mpi.model.files.file_system import FileSystem, Stat
+from condor_mpi.model.hints import Any, Callable
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, Callable
 
 from condor_mpi.model.files.commit_rules import Committed, Plan, Survey
 from condor_mpi.model.files.entries import PackedEntries, gather
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import LINK, Entry
 from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.hints import Any, Callable
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import survey as surveying
 from condor_mpi.transfer.commit.job_directory import JobDirectory

@@ -6,12 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model import copies
 from condor_mpi.model.copies import MOST_WATCHED, Deed
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import TYPE_CHECKING
 from condor_mpi.model.recent import Recent
 from condor_mpi.node.ranks.copies.lost_names import LostNames
 from condor_mpi.node.ranks.copies.own_changes import FILLED, OWN, PART, OwnChanges

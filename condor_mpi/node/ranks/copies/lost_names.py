@@ -8,10 +8,10 @@ copy. Every method may block.
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from typing import Callable
 
 from condor_mpi.model import copies
 from condor_mpi.model.copies import MOST_WATCHED, Deed
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.recent import Recent
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.node.ranks.copies.own_changes import BLANK, OwnChanges

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Callable, TypeVar
 
 from condor_mpi.model import copies
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.files.entries import gather
+from condor_mpi.model.hints import Any, Callable, TypeVar
 from condor_mpi.mpi import mpi_io
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation

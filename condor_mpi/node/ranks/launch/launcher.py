@@ -13,8 +13,8 @@ import socket
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Callable, Optional
 
+from condor_mpi.model.hints import Callable, Optional
 from condor_mpi.model.layout import LauncherArguments
 from condor_mpi.mpi import spawn
 from condor_mpi.mpi.adapter import Adapter

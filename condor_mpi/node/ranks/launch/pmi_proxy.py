@@ -13,8 +13,8 @@ import os
 import re
 import socket
 from contextlib import suppress
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.installation import OPEN_MPI
 from condor_mpi.mpi import spawn
 from condor_mpi.node.loop import Loop

@@ -6,8 +6,8 @@ import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Callable
 
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.installation import MPICH_KIN
 from condor_mpi.mpi import pmix
 from condor_mpi.node.loop import Loop

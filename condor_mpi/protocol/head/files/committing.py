@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Callable, TypeVar
 
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.commit_rules import Committed, Merged, Plan
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.manifest import FOLDER, Entry, manifest_digest
+from condor_mpi.model.hints import Callable, TypeVar
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.tasks import Deadline, Task

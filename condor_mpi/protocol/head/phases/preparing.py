@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from condor_mpi.model.commands.folders import folders_needed
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import Any
 from condor_mpi.model.installation import Installation
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import requests

@@ -7,10 +7,10 @@ import re
 import signal
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Callable
 
 from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.hints import Callable
 from condor_mpi.model.layout import Layout
 from condor_mpi.model.limits import Limits
 from condor_mpi.model.outcome import Outcome

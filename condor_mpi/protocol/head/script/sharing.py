@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from condor_mpi.model.copies import HAS_PART, MAY_USE_PART, MOST_WATCHED, Deed
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
+from condor_mpi.model.hints import Any
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
