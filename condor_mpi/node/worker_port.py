@@ -34,7 +34,7 @@ class WorkerPort:
         signals: Signals,
         send: Callable[[object], None],
     ) -> None:
-        self._node, self._attempt, self._loop, self._send = node, attempt, loop, send
+        self.node, self._attempt, self._loop, self._send = node, attempt, loop, send
         self._accounting, self._signals = reaper.accounting, signals
         self._link_changes = interfaces.link_changes(node.network.interface)
         self._files = files = FileHandlers(node.site, node.options, node.scratch, attempt)
@@ -63,7 +63,7 @@ class WorkerPort:
     def _transfers(self) -> Transfers:
         from condor_mpi.node.files.transfers import Transfers
 
-        return Transfers(self._node.site, self._loop, self._node.scratch, self._attempt, self._send)
+        return Transfers(self.node.site, self._loop, self.node.scratch, self._attempt, self._send)
 
     def send(self, message: object) -> None:
         self._send(message)
@@ -108,24 +108,24 @@ class WorkerPort:
         self, programs: list[str], note_inputs: bool, folders: list[str]
     ) -> requests.Prepared:
         self._files.check_keep_dir()
-        prepared = self._node.prepare(programs, folders)
-        if (umask := self._node.limits.umask) is not None:
+        prepared = self.node.prepare(programs, folders)
+        if (umask := self.node.limits.umask) is not None:
             self._files.folder.usual_mode = 0o666 & ~umask
         if note_inputs:
             self._files.folder.note_inputs()
-            for path in self._node.site.made_by_script:
+            for path in self.node.site.made_by_script:
                 self._files.folder.disown(path, NO_VERSION)
-        if self._node.options.checkpoint:
+        if self.node.options.checkpoint:
             from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
 
-            self.processes.checkpoints = CheckpointWatch(self._files.folder, self._node.options)
+            self.processes.checkpoints = CheckpointWatch(self._files.folder, self.node.options)
             self._on_threads[requests.ListCheckpoint] = self.processes.checkpoints.list_files
         return prepared
 
     def _diagnose(self) -> object:
         from condor_mpi.node.ranks.diagnosis import diagnose
 
-        return diagnose(self._node.site, self._node.network.interface, self._link_changes)
+        return diagnose(self.node.site, self.node.network.interface, self._link_changes)
 
     def transfer(
         self, id_: int, request: requests.Upload | requests.Download, cancelled: Condition
@@ -147,11 +147,11 @@ class WorkerPort:
             ranks.streams.credit(float("inf"))  # or ranks that print could not save their work
 
     def rescue(self) -> Task[str]:
-        if self._node.site.in_place:
+        if self.node.site.in_place:
             return ""
         listed = yield from self._loop.in_thread(self._files.list_output)
         return (yield from self._transfers.rescue(listed))
 
     def report(self, text: str) -> Task[None]:
         tell(text)
-        return self._loop.in_thread(lambda: self._node.site.announce(text))
+        return self._loop.in_thread(lambda: self.node.site.announce(text))

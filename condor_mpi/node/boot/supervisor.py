@@ -279,6 +279,7 @@ class Supervisor:
             port.head.attempt.refuse(refusal)
         elif site.nodes > 1:
             port.invite(listener)
+            loop.tasks.start(loop.in_thread(own.node.look_ahead))
         port.head.joined(self._hello())
         if self._watchdog:
             from condor_mpi.node.ranks import suspension

@@ -23,8 +23,9 @@ from condor_mpi.node.net import link
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_LONGEST_PAUSE, _SHARE_OF_THE_WAIT = 1.0, 0.25
 _MOST_POLLS = 250  # a second, of all workers together
+_FEW_NODES = 32  # a smaller job may ask more often at first
 _MOST_SCOUTS = 16
 _DIAL_SECONDS = 5
 _LOOK_FOR_ENDS_EVERY = 3
@@ -116,7 +117,7 @@ def _check_node_0(site: Site) -> None:
 
 def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
     """Blocks until this worker is connected to node 0."""
-    shortest = max(_FIRST_PAUSE, site.nodes / _MOST_POLLS)
+    shortest = site.nodes / _MOST_POLLS * min(1, site.nodes / _FEW_NODES)
     waited, pause, look_at, said = 0.0, shortest, float(_LOOK_FOR_ENDS_EVERY), ""
     timeout, trouble, in_touch_at = options.rendezvous_timeout, "node 0 has not started", 0.0
     give_up_at, extend_at = timeout, timeout / 10
@@ -152,7 +153,7 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
                     said = trouble
         threads.sleep(pause)
         waited += min(time.monotonic() - began, _DIAL_SECONDS + _LONGEST_PAUSE + pause)
-        pause = max(shortest, min(pause * 1.5, _LONGEST_PAUSE))
+        pause = max(shortest, min(waited * _SHARE_OF_THE_WAIT, _LONGEST_PAUSE))
     raise CondorMpiError(
         f"gave up after {format_duration(timeout)} (--rendezvous-timeout): {trouble}.",
         next_step="check that a firewall lets the nodes reach each other, and see the job's log.",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
@@ -40,6 +42,15 @@ class Preparation:
         self.chosen_variables = set(site.chosen_variables)
         self.limits = Limits()  # that the setup scripts have changed
         self.mpirun = ""
+        self._identified: dict[str, Installation] = {}  # by launcher
+        self._identifying = threading.Lock()
+
+    def look_ahead(self) -> None:
+        """Ask the MPI for its version while the nodes meet, unless a script may choose another."""
+        options, path = self.options, self.environment.get("PATH", os.defpath)
+        if not (self._setups or options.setup or options.per_node):
+            with suppress(CondorMpiError, OSError):  # `prepare` meets the same trouble
+                self._identify(_find_mpirun(self.site, options.mpi_prefix, path))
 
     def prepare(self, programs: Sequence[str], folders: Sequence[str]) -> Prepared:
         site, options, job = self.site, self.options, self.environment
@@ -71,12 +82,19 @@ class Preparation:
         return Prepared(fingerprint, mpi, printed)
 
     def identify(self) -> Installation:
-        job, prefix = self.environment, detect.locate(self.mpirun).prefix
-        environment = {**job, **search_paths(prefix, job), "HOME": self.scratch.subfolder("home")}
-        try:
-            return detect.identify(self.mpirun, lambda argv: capture(argv, environment))
-        except OSError as error:
-            raise CondorMpiError(f"{self.mpirun} cannot be run: {error.strerror}.") from error
+        return self._identify(self.mpirun)
+
+    def _identify(self, mpirun: str) -> Installation:
+        with self._identifying:
+            if mpirun not in self._identified:
+                job, home = self.environment, self.scratch.subfolder("home")
+                paths = search_paths(detect.locate(mpirun).prefix, job)
+                run = partial(capture, env={**job, **paths, "HOME": home})
+                try:
+                    self._identified[mpirun] = detect.identify(mpirun, run)
+                except OSError as error:
+                    raise CondorMpiError(f"{mpirun} cannot be run: {error.strerror}.") from error
+            return self._identified[mpirun]
 
 
 def _check_has_ipv4(interface: str, mpi: Installation) -> None:

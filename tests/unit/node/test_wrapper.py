@@ -138,12 +138,13 @@ def test_a_node_starts_from_the_first_part_of_the_bytecode_alone(wrapper):
         archive, parts = zipfile.ZipFile(sys.argv[1]), []
         exec(archive.read("loader.py"))
         install(lambda name: parts.append(name.split("/")[-1]) or archive.read(name))
-        import condor_mpi.node.boot.wrapper, condor_mpi.batch.htcondor.job, condor_mpi.mpi.openmpi
-        import condor_mpi.node.ranks.copies.watch
+        import condor_mpi.node.boot.wrapper, condor_mpi.batch.htcondor.job
         print(*parts)
+        import condor_mpi.node.ranks.ranks, condor_mpi.mpi.openmpi
+        import condor_mpi.node.ranks.copies.watch
         import condor_mpi.node.head.port, condor_mpi.node.head.job_facts
         import condor_mpi.protocol.head.head
         print(*parts)
     """
     said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
-    assert said.splitlines() == ["index common", "index common head"]
+    assert said.splitlines() == ["index common", "index common launch copies head"]
