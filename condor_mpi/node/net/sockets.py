@@ -30,7 +30,8 @@ class Channel:
         self._unsent = bytearray()
         self.open = True
         connection.setblocking(False)
-        if connection.family != socket.AF_UNIX:
+        self._is_tcp = connection.family != socket.AF_UNIX
+        if self._is_tcp:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         loop.watch(connection.fileno(), self.read)
 
@@ -62,6 +63,9 @@ class Channel:
         except OSError:
             data = b""
         if data:
+            # PMIx holds a message back until its last one is acknowledged, which can take 40 ms.
+            if self._is_tcp:
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             self._on_data(data)
         elif self.open:
             self.close()
