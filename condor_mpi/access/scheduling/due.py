@@ -27,25 +27,24 @@ class DueReviews:
         self._last = 0.0
         self.next_at = float("inf")  # if nothing changes
 
-    def check(self, ads: Sequence[Ad], now: float) -> list[str] | None:
-        """The clusters that have restarted since the last one. None if no review is due."""
-        idle = [ad for ad in ads if ad["JobStatus"] == IDLE]
+    def _turn_may_have_come(self, idle: Sequence[Ad]) -> bool:
         parallel = [ad for ad in idle if ad["JobUniverse"] == PARALLEL]
-        before, self._idle_parallel = (
-            self._idle_parallel,
-            {(ad["ClusterId"], ad.get("JobPrio", 0)) for ad in parallel},
-        )
-        needs_turns = len(parallel) > 1 or len(before) > 1 or any(map(is_deferred, parallel))
-        changed = bool(parallel) and needs_turns and before != self._idle_parallel
-        earlier, self._restarts = (
-            self._restarts,
-            {
-                ad["ClusterId"]: ad.get("NumShadowStarts", 0) - (ad["JobStatus"] == RUNNING)
-                for ad in ads
-                if ad["JobStatus"] in (IDLE, RUNNING)
-            },
-        )
-        restarted = [str(job) for job, n in self._restarts.items() if n > earlier.get(job, 0)]
+        before = self._idle_parallel
+        self._idle_parallel = {(ad["ClusterId"], ad.get("JobPrio", 0)) for ad in parallel}
+        take_turns = len(parallel) > 1 or len(before) > 1 or any(map(is_deferred, parallel))
+        return bool(parallel) and take_turns and before != self._idle_parallel
+
+    def _restarted(self, ads: Sequence[Ad]) -> list[str]:
+        before, self._restarts = self._restarts, {}
+        for ad in (ad for ad in ads if ad["JobStatus"] in (IDLE, RUNNING)):
+            is_running = ad["JobStatus"] == RUNNING
+            self._restarts[ad["ClusterId"]] = ad.get("NumShadowStarts", 0) - is_running
+        return [str(job) for job, count in self._restarts.items() if count > before.get(job, 0)]
+
+    def check(self, ads: Sequence[Ad], now: float) -> list[str] | None:
+        """The clusters that have restarted since the last review. None if no review is due."""
+        idle = [ad for ad in ads if ad["JobStatus"] == IDLE]
+        changed, restarted = self._turn_may_have_come(idle), self._restarted(ads)
         patient_until = min((ad["EnteredCurrentStatus"] + PATIENCE for ad in idle), default=None)
         is_due = bool(changed or restarted) or now >= self._plan(patient_until)
         if is_due:

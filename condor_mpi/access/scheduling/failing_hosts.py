@@ -31,9 +31,8 @@ def without_avoidance(job: ClassAd) -> ClassAd:
 def avoid_failing_hosts(job: ClassAd) -> None:
     """The host that failed last is the first to be avoided."""
     restarts = [r for r in restarts_of(JobInfo.of_ad(job, True), EventLog(job)) if r.host]
-    if not restarts or (until := int(restarts[-1].time) + _SECONDS * len(restarts)) == value(
-        job, _UNTIL
-    ):
+    until = int(restarts[-1].time) + _SECONDS * len(restarts) if restarts else None
+    if until in (None, value(job, _UNTIL)):
         return
     pool, plain, hosts = slots.slots_for(job), without_avoidance(job), list[str]()
     for host in dict.fromkeys(str(restart.host).lower() for restart in reversed(restarts)):
