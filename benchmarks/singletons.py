@@ -11,13 +11,16 @@ cat >rank <<'END'
 mkfifo f$$; read -t 2.$RANDOM <>f$$; rm f$$
 if true; then exec env -i HOME=/tmp PATH={prefix}/bin OMPI_MCA_plm=isolated {hello}; fi
 END
-for _ in $(seq {count}); do mpirun -n 2 bash -c "$(cat rank)" >/dev/null 2>&1; echo $?; done
+for _ in $(seq {count}); do
+    mpirun -n 2 bash -c "$(cat rank)" >/dev/null 2>said
+    echo "$?-$(grep -c 'ran alone' said)"
+done
 """
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=40, help="launches under each MPI")
+    parser.add_argument("--count", type=int, default=30, help="launches under each MPI")
     count = parser.parse_args().count
     with Pool(2, slots=len(CONDA_MPIS), cpus=1) as pool:
         jobs = {}
@@ -28,7 +31,7 @@ def main():
             jobs[mpi.name].slot_of(0)
         for name, job in jobs.items():
             codes = job.wait(60 + 20 * count).stdout.split()
-            print(f"{name}: {codes.count('125')} of {len(codes)} failed with 125")
+            print(f"{name}: {codes.count('125-1')} of {len(codes)} failed with 125, and said why")
 
 
 if __name__ == "__main__":
