@@ -14,6 +14,7 @@ from condor_mpi.model.ads import quote, split_list
 _HOSTS, _UNTIL = "CondorMpiAvoid", "CondorMpiAvoidUntil"
 # The other hosts may be busy for days. So the list holds only so long for each restart so far.
 _SECONDS = 600
+_NOT_THE_HOSTS = "failure at access point"  # as HTCondor reports a missing input
 _CLAUSE = f"time() > MY.{_UNTIL} || !stringListIMember(TARGET.Machine, MY.{_HOSTS})"
 
 
@@ -30,7 +31,8 @@ def without_avoidance(job: ClassAd) -> ClassAd:
 
 def avoid_failing_hosts(job: ClassAd) -> None:
     """The host that failed last is the first to be avoided."""
-    restarts = [r for r in restarts_of(JobInfo.of_ad(job, True), EventLog(job)) if r.host]
+    every = restarts_of(JobInfo.of_ad(job, True), EventLog(job))
+    restarts = [one for one in every if one.host and _NOT_THE_HOSTS not in one.cause]
     until = int(restarts[-1].time) + _SECONDS * len(restarts) if restarts else None
     if until in (None, value(job, _UNTIL)):
         return

@@ -112,7 +112,7 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
             f"it was killed or removed{phase}, before it could record its end.",
             f"`condor-mpi logs {job}` has its output up to then.",
         )
-    if status.state == "running" and (gone := missing_directory(info)):
+    if status.state == "running" and (gone := missing_directory(info, status.phase == "starting")):
         return "cannot-run", gone
     if status.state == "running":
         attempt = current_attempt(info) or Attempt(0)

@@ -31,16 +31,29 @@ def _misfit(job: str) -> Problem | None:
     return next(filter(None, map(explain_fit, ads)), None)
 
 
-def missing_directory(info: JobInfo) -> Problem | None:
+def _is_missing(path: str) -> bool:
+    """Another user's may only be closed to us."""
     try:
-        os.stat(directory := info.get("Iwd", "/"))
-    except (FileNotFoundError, NotADirectoryError):
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, (FileNotFoundError, NotADirectoryError))
+    return False
+
+
+def missing_directory(info: JobInfo, is_starting: bool = True) -> Problem | None:
+    """HTCondor 25 makes it anew, for the log. A job that is starting then lacks its executable."""
+    if _is_missing(directory := info.get("Iwd", "/")):
         return Problem(
             f"its directory {shown(directory)} is no longer there.",
             f"give the directory that name again, or `condor-mpi rm {info.id}`.",
         )
-    except OSError:  # another user's may only be closed to us
-        pass
+    executable = os.path.join(directory, info.get("Cmd", ""))
+    if is_starting and info.get("TransferExecutable", True) and _is_missing(executable):
+        return Problem(
+            f"its executable {shown(executable)} is no longer there, as when its directory has "
+            "been renamed.",
+            f"put its files back, or `condor-mpi rm {info.id}`.",
+        )
     return None
 
 

@@ -10,6 +10,7 @@ from support import wait_until
 from support.jobs import events
 from support.jobs.common import WAIT_FOR_ALL
 from support.jobs.following import ask, ask_json, await_lines, record, recorded, submit
+from support.software.image import TESTING
 
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.outcome import WAITING
@@ -268,7 +269,8 @@ def test_an_idle_job_whose_directory_was_renamed_is_told_so(pool, job_dir):
     job_dir.rename(moved := job_dir.with_name(f"{job_dir.name}-moved"))
     job.release()
     why = json.loads(pool.cli("why", job.id, "--json", cwd=moved).stdout)
-    assert f"its directory {job_dir} is no longer there" in why["text"]
+    gone = f"executable {job_dir}/wrapper" if pool.suite == TESTING else f"directory {job_dir}"
+    assert f"its {gone} is no longer there" in why["text"]
 
 
 def test_so_is_a_running_job(pool, job_dir):

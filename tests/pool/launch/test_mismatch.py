@@ -42,7 +42,8 @@ def test_the_refusal_names_both_and_can_be_turned_off(pool, job_dir):
     assert (refused.exit_code, refused.stdout) == (125, "")
     assert re.search(REFUSAL, refused.stderr)
     command = ["--no-mpi-check", "-n", 2, "hello"]
-    allowed = pool.submit(job_dir, command, mpi=OPEN_MPI, **_hello(job_dir, FAST)).wait()
+    lines = _hello(job_dir, MPIS["intel"])  # MPICH 5 would refuse by itself
+    allowed = pool.submit(job_dir, command, mpi=OPEN_MPI, **lines).wait()
     assert (allowed.exit_code, allowed.stdout.count("rank 0 of 1")) == (0, 2)
 
 
