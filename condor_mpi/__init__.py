@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     )
     from condor_mpi.access.follow.restarts import Restart
     from condor_mpi.access.follow.status import Delivery, NodeStatus, Status
+    from condor_mpi.access.groups.cluster import Gathering
     from condor_mpi.access.job import Job
     from condor_mpi.access.records.recovery import Recovery
     from condor_mpi.access.submit.submission import (
@@ -52,6 +53,7 @@ __all__ = [
     "Delivery",
     "Explanation",
     "Failure",
+    "Gathering",
     "Job",
     "NeverFitsError",
     "NoExitCodeError",

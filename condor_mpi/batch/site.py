@@ -15,6 +15,7 @@ from condor_mpi.model.options import RunOptions
 
 if TYPE_CHECKING:
     from condor_mpi.model.commands.blocks import Block
+    from condor_mpi.model.groups.gather_log import Ending
 
 USUAL_UMASK = 0o022
 
@@ -79,6 +80,7 @@ class Site:
 
     may_warn_every_process = False  # USR1 and USR2 may reach the ranks without our help
     suspends_only_node_0 = False
+    is_group = False  # the batch system starts and ends each node on its own
 
     # Known once connected.
     job_dir: FileSystem
@@ -122,6 +124,15 @@ class Site:
         """The lines of the ledger that this attempt must go by."""
         this = self.token, self.call
         return [line for line in lines if (line.get("token"), line.get("call", 0)) != this]
+
+    def attempt_began(self, attempt: int) -> None:
+        """Node 0 has entered it in the ledger."""
+
+    def end_group(self, ending: Ending) -> None:
+        """Tell a group's members that the job is over, wherever they are."""
+
+    def restart_group(self, was_signalled: bool) -> None:
+        """Tell them that this attempt is over, and the job is not."""
 
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""

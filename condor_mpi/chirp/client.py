@@ -40,6 +40,14 @@ class Chirp:
         self.last_cut_off: float | None = None
         self._live: dict[int, ChirpFile] = {}
         self._at_root, self._root_checked = False, -_RECHECK
+        self._private_folder, self._owner = "", 0
+
+    def keep_private(self, folder: str, owner: int) -> None:
+        """From now on, files below it can be opened only if they are closed to everyone else.
+
+        Whoever may write to a folder above could put another in its place at any time.
+        """
+        self._private_folder, self._owner = f"{folder}/", owner
 
     def request(
         self,
@@ -105,10 +113,14 @@ class Chirp:
         return self._at_root
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> ChirpFile:
+        is_private = self._private_folder and path.startswith(self._private_folder)
         with self._lock:
-            at = self._at(path, "x" in flags)
+            at, mode = self._at(path, "x" in flags), 0o600 if is_private else mode
             descriptor, line = self.request("open", at, flags, mode, follows=wire.LINE)
             file = self._live[descriptor] = ChirpFile(self, descriptor, path, wire.read_stat(line))
+        if is_private and (file.opened.owner != self._owner or file.opened.mode & 0o077):
+            file.close()
+            raise OSError(errno.EACCES, "The file is not private to the job's owner", path)
         return file
 
     def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:

@@ -94,10 +94,10 @@ def read_reply(stream: BinaryIO, follows: str) -> Reply:
 
 def read_stat(line: bytes) -> Stat:
     try:
-        device, inode, mode, links, _, group, _, size, _, _, _, mtime, _ = map(int, line.split())
+        device, inode, mode, links, uid, gid, _, size, _, _, _, mtime, _ = map(int, line.split())
     except ValueError:
         raise OSError(errno.EIO, "The access point could not describe the file") from None
-    return Stat(mode, size, mtime, device, inode, group, links)
+    return Stat(mode, size, mtime, device, inode, gid, links, uid)
 
 
 def _send(channel: socket.socket, requests: Sequence[Request]) -> None:

@@ -12,6 +12,10 @@ class Ad:
         pairs = (line.partition("=") for line in text.split("\n"))
         self._values = {name.strip().lower(): value.strip() for name, _, value in pairs}
 
+    def expression(self, name: str) -> str:
+        """As it is written. Empty if there is no such attribute."""
+        return self._values.get(name.lower(), "")
+
     def text(self, name: str) -> str | None:
         """The value of a string attribute. In these files only a quote is escaped."""
         value = self._values.get(name.lower(), "")

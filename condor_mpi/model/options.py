@@ -37,6 +37,8 @@ class RunOptions(NamedTuple):
     interface: str | None = None
     port_range: tuple[int, int] | None = None
     rendezvous_timeout: float = 600
+    gather_timeout: float | None = None
+    gather_tries: int = 10
     node_timeout: float = 60
     grace: float = 15
     time_limit: float | None = None
@@ -161,6 +163,8 @@ OPTIONS = (
     Option("--interface", "NAME_OR_CIDR", _text, "the network between nodes (default: HTCondor's)"),
     Option("--port-range", "A-B", _ports, "the ports to listen on (default: any)"),
     Option("--rendezvous-timeout", "TIME", _time, "wait for all nodes (default: 10m)"),
+    Option("--gather-timeout", "TIME", _time, "a group waits for its slots (default: about 5m)"),
+    Option("--gather-tries", "N", parse_count, "failed tries that hold a group (default: 10)"),
     Option("--node-timeout", "TIME", _time, "a node this long silent is lost (default: 60s)"),
     Option("--grace", "TIME", parse_duration, "from the stop signal to KILL (default: 15s)"),
     Option("--time-limit", "TIME", _limit, "stop with 124 after running this long"),

@@ -15,6 +15,7 @@ LOST = "lost"  # a node, an MPI daemon or the launcher went away
 REFUSED = "refused"  # the program was not started
 
 WAITING = "waiting, and trying again: "  # in the job's log, where `why` looks for it
+STARTS_AGAIN = "nothing: the group starts again, within --max-restarts."
 ROOM_TO_SPAWN = (
     "leave CPUs free with -n or --ranks-per-node, as in `-n 1` for a manager that spawns its "
     "workers. Or add --oversubscribe."

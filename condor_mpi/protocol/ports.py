@@ -67,6 +67,12 @@ class Store(Protocol):
     def close_meeting(self, exit_code: int) -> None:
         """Tell nodes that start late that the attempt is over."""
 
+    def end_group(self, exit_code: int) -> None:
+        """From now on a member that starts does not run the program, and leaves the queue."""
+
+    def restart_group(self, was_signalled: bool) -> None:
+        """Have the members go back to the queue, or be held if one of them is."""
+
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Keep this statement and the one before it, in place of all earlier ones."""
 

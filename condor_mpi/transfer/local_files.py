@@ -20,7 +20,7 @@ _FLAGS = {
 
 
 def _stat(found: os.stat_result) -> Stat:
-    identity = found.st_dev, found.st_ino, found.st_gid, found.st_nlink
+    identity = found.st_dev, found.st_ino, found.st_gid, found.st_nlink, found.st_uid
     return Stat(found.st_mode, found.st_size, int(found.st_mtime), *identity)
 
 

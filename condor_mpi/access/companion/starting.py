@@ -12,8 +12,9 @@ from pathlib import Path
 
 import condor_mpi
 from condor_mpi.access.companion import serving
+from condor_mpi.access.groups import turns as group_turns
 from condor_mpi.access.htcondor import condor_submit
-from condor_mpi.access.htcondor.schedd import bindings
+from condor_mpi.access.htcondor.schedd import is_allowed
 from condor_mpi.access.scheduling import turns
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.batch.htcondor.inputs import COMPANION, escaped
@@ -28,7 +29,7 @@ _SOURCE = Path(condor_mpi.__file__).parent.parent
 
 def inbox() -> Path | None:
     """Each pool and each installation has its own. None if there is to be no companion."""
-    if str(bindings().param.get(SETTING, "")).strip().lower() in ("false", "no", "0"):
+    if not is_allowed(SETTING):
         return None
     key = repr((os.uname().nodename, os.environ.get("CONDOR_CONFIG"), _SOURCE, VERSION))
     name = hashlib.sha256(key.encode()).hexdigest()[:16]
@@ -49,12 +50,16 @@ def _its_jobs(folder: Path) -> str:
     return f"{COMPANION} =?= {attribute(folder)[COMPANION]}"
 
 
-def queue_job(text: str, directory: Path, folder: Path | None, is_parallel: bool) -> int:
+def queue_job(text: str, directory: Path, folder: Path | None, nodes: int, is_group: bool) -> int:
     """Queue a job that names the companion with this inbox, and return its cluster."""
     with ExitStack() as stack:
         lines: dict[str, str] = {}
         with suppress(OSError, CondorMpiError):
-            if folder and is_parallel and turns.are_needed(_its_jobs(folder)):
+            if folder and is_group:
+                is_alone = stack.enter_context(turns.lock(folder, wait=False))
+                if not is_alone or group_turns.are_needed():
+                    lines = group_turns.deferral()
+            elif folder and nodes > 1 and turns.are_needed(_its_jobs(folder)):
                 is_alone = stack.enter_context(turns.lock(folder, wait=False))
                 if not is_alone or turns.idle_jobs(_its_jobs(folder), ["JobStatus"]):
                     lines = turns.deferral()

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.groups import choice
 from condor_mpi.access.htcondor import releases, slots
-from condor_mpi.access.htcondor.schedd import bindings, queued, value
+from condor_mpi.access.htcondor.schedd import bindings, is_allowed, queued, value
 from condor_mpi.access.htcondor.site_options import SETTING, site_options
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.values import format_duration, plural, some
@@ -41,8 +42,8 @@ def dedicated_configuration(schedd: str) -> str:
     )
 
 
-def examine() -> tuple[list[Finding], list[slots.Slot]]:
-    """What can be seen without running a job, and the slots that would serve one."""
+def examine() -> list[Finding]:
+    """What can be seen without running a job."""
     findings = list(_access_point())
     try:
         queued("false", ["ClusterId"])
@@ -50,9 +51,25 @@ def examine() -> tuple[list[Finding], list[slots.Slot]]:
         name = value(schedd, "Name")
         findings += [Finding(OK, "schedd", f"{name} answers."), _version(schedd)]
         ours = slots.serving(dedicated := slots.dedicated_slots(), name)
+        groups = _groups(slots.read_slots())
     except ScheddError as error:
-        return [*findings, Finding(PROBLEM, "pool", error.message, error.next_step)], []
-    return [*findings, *_slots(dedicated, ours, name)], ours
+        return [*findings, Finding(PROBLEM, "pool", error.message, error.next_step)]
+    return [*findings, *_slots(dedicated, ours, name, bool(groups.hosts)), groups]
+
+
+def _groups(pool: list[slots.Slot]) -> Finding:
+    """Its `hosts` are those that can take a member."""
+    if not is_allowed(choice.SETTING):
+        return Finding(OK, "groups", f"{choice.FORBIDDEN}.")
+    usable = [slot for slot in pool if value(slot.ad, "HasIOProxy")]
+    if not usable:
+        text = "no slot offers chirp, through which a group's members meet."
+        return Finding(WARNING, "groups", text, "ask the administrator to leave ENABLE_CHIRP on.")
+    text = (
+        f"allowed, on {some(slots.describe_shapes(usable), 4)}. Only a probe shows whether chirp "
+        "is switched on, and whether the hosts reach each other."
+    )
+    return Finding(OK, "groups", text, hosts=sorted({slot.host for slot in usable}))
 
 
 def _access_point() -> Iterator[Finding]:
@@ -88,12 +105,14 @@ def _dotted(version: releases.Version) -> str:
     return ".".join(map(str, version))
 
 
-def _slots(dedicated: list[slots.Slot], ours: list[slots.Slot], schedd: str) -> Iterator[Finding]:
+def _slots(
+    dedicated: list[slots.Slot], ours: list[slots.Slot], schedd: str, has_groups: bool
+) -> Iterator[Finding]:
     if not ours:
         yield Finding(
-            PROBLEM,
+            WARNING if has_groups else PROBLEM,
             "slots",
-            slots.explain_no_slots(dedicated, schedd),
+            slots.explain_no_slots(dedicated, schedd) + " `submit` uses groups." * has_groups,
             "send these lines to the administrator. They go in a file such as "
             "/etc/condor/config.d/99-mpi.conf on each execute host that is to run MPI jobs, "
             "followed by `condor_reconfig` there. A slot serves one access point only.",

@@ -16,11 +16,12 @@ from typing import Any
 from condor_mpi.access.doctor.checks import OK, PROBLEM, WARNING, Finding
 from condor_mpi.access.errors import NoExitCodeError, WaitTimeoutError
 from condor_mpi.access.follow.record import problem_in
+from condor_mpi.access.groups import lines as group_lines
 from condor_mpi.access.htcondor import condor_submit, schedd
 from condor_mpi.access.job import Job
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.generator.bundle import write_wrapper
-from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.options import Given, RunOptions, resolve, split_command
 from condor_mpi.model.values import format_duration, format_size, some
 from condor_mpi.transfer.keep_places import HOST_PLACE, MAKE_HOST_PLACE
@@ -30,12 +31,26 @@ _FOR_THE_WRAPPER = {"--setup", "--interface", "--port-range", "--rendezvous-time
 _FOR_THE_SCRIPT = {"--mpi-prefix", "--keep-dir"}
 # The wrapper is the parent, and has already found a Python that is new enough.
 _START = 'exec "$(readlink "/proc/$PPID/exe")" -I probe.py library.zip "$@"'
+_FOR_GROUPS = ("start", "probe", "network")
 _TO_DELIVER = 15
 _LOOPBACK = {"127.0.0.1", "::1"}
 
 
 def probe(
-    hosts: Sequence[str], words: Sequence[str], python: str | None, timeout: float
+    hosts: Sequence[str], words: Sequence[str], python: str | None, timeout: float, as_group: bool
+) -> list[Finding]:
+    findings = _probe(hosts, words, python, timeout, as_group)
+    if not as_group:
+        return findings
+    bad = [one for one in findings if one.level == PROBLEM and one.check in _FOR_GROUPS]
+    if failed := sorted({host for one in bad for host in one.hosts}):
+        text = "a group cannot run with these hosts; see the problems above."
+        return [*findings, Finding(PROBLEM, "groups", text, hosts=failed)]
+    return [*findings, Finding(OK, "groups", "one has run, on these hosts.", hosts=list(hosts))]
+
+
+def _probe(
+    hosts: Sequence[str], words: Sequence[str], python: str | None, timeout: float, as_group: bool
 ) -> list[Finding]:
     """A host that stops the job from starting is reported, and the rest are tried without it."""
     findings: list[Finding] = []
@@ -45,13 +60,16 @@ def probe(
         with tempfile.TemporaryDirectory(prefix=".condor-mpi-probe-", dir=".") as name:
             folder = Path(name).resolve()
             try:
-                code = _run(folder, left, given, python, timeout)
+                code = _run(folder, left, given, python, timeout, as_group)
             except WaitTimeoutError:
                 text = f"the probe did not end within {format_duration(timeout)}."
                 fix = "if the hosts are busy, give a longer --timeout, or choose some with --host."
                 return [*findings, Finding(PROBLEM, "probe", text, fix, left)]
             except NoExitCodeError as error:
-                return [*findings, Finding(PROBLEM, "probe", error.message, error.next_step, left)]
+                if not (as_group and any(_read(path) for path in folder.glob("err.*"))):
+                    failure = Finding(PROBLEM, "probe", error.message, error.next_step, left)
+                    return [*findings, failure]
+                code = OUR_FAILURE  # a member that cannot start is held
             if code == 0:
                 # HTCondor does not number the nodes in the order in which they were queued.
                 facts = map(json.loads, _read(folder / "out.0").splitlines())
@@ -79,12 +97,18 @@ def _read(path: Path) -> str:
 
 
 def _run(
-    folder: Path, hosts: Sequence[str], given: Sequence[Given], python: str | None, timeout: float
+    folder: Path,
+    hosts: Sequence[str],
+    given: Sequence[Given],
+    python: str | None,
+    timeout: float,
+    as_group: bool,
 ) -> int:
     def only(names: set[str]) -> list[str]:
         return [word for one in given if one.option.name in names for word in one.words()]
 
     defaults = ["--per-node", "--rendezvous-timeout", "60", "--max-restarts", "0"]
+    defaults += ["--gather-timeout", f"{timeout + 60:f}"]
     write_wrapper(folder / "wrapper", [*defaults, *only(_FOR_THE_WRAPPER)], python)
     shutil.copyfile(folder / "wrapper", folder / "library.zip")
     shutil.copyfile(Path(__file__).with_name("probe_script.py"), folder / "probe.py")
@@ -104,10 +128,15 @@ def _run(
         # In case we are killed, and cannot remove it.
         "periodic_remove": f"time() - QDate > {int(timeout) + 60}",
     }
+    wanted = "Machine == $(probed_host)"
+    if as_group:
+        lines.update(universe="vanilla", machine_count="", Node="$(ProcId)")
+        lines.update(group_lines.policy(len(hosts)))
+        wanted += f" && {group_lines.AFTER_BACK_OFF}"
     quote = schedd.bindings().classad.quote
     # From 25.14 on, HTCondor refuses a second queue statement.
     items = "".join(f"{quote(host)}\n" for host in hosts)
-    queue = f"requirements = Machine == $(probed_host)\nqueue probed_host from (\n{items})\n"
+    queue = f"requirements = {wanted}\nqueue probed_host from (\n{items})\n"
     job = Job(condor_submit.queue(submit_text.render([("", lines)]) + queue, folder))
     try:
         return job.wait(timeout)

@@ -70,7 +70,7 @@ def _resolve(name: str) -> list[str]:
 
 
 def _software(words: list[str]) -> dict[str, Any]:
-    from condor_mpi.batch.htcondor.job import HTCondor
+    from condor_mpi.batch.htcondor.job import HTCondor, read_ad
     from condor_mpi.model.errors import CondorMpiError
     from condor_mpi.model.options import RunOptions, resolve, split_command
     from condor_mpi.node.files.keeper import Keeper
@@ -80,7 +80,8 @@ def _software(words: list[str]) -> dict[str, Any]:
     from condor_mpi.transfer.keep import check_keep_dir
     from condor_mpi.transfer.keep_places import most_copied
 
-    options, site = resolve(split_command(words)[0]), HTCondor(os.environ)
+    options = resolve(split_command(words)[0])
+    site = HTCondor(os.environ, read_ad(os.environ.get("_CONDOR_JOB_AD")))
     facts: dict[str, Any] = {"host": site.host, "killing_timeout": site.killing_timeout()}
     only_mpi = RunOptions(mpi_prefix=options.mpi_prefix)
     node = preparation.Preparation(site, only_mpi, LOOPBACK, Scratch(site.scratch), os.environ)
@@ -100,7 +101,7 @@ def _software(words: list[str]) -> dict[str, Any]:
     if place := options.keep_dir or next(keeper.places(), ""):
         with suppress(OSError):
             facts.update(keep_dir=place, keep_links=_can_link(place), encrypted=keeper.encrypted)
-            facts["keep_bytes"] = most_copied(place, site.nodes)
+            facts["keep_bytes"] = most_copied(place, int(os.environ["NNODES"]))
     return facts
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from condor_mpi.access.errors import CommandError, ScheddError
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import LineTail
+from condor_mpi.access.follow.status import state_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.model.files.lines import Line, encode_line
 from condor_mpi.model.files.paths import SpoolPaths
@@ -36,7 +37,8 @@ def new_id() -> str:
 def live_attempt(info: JobInfo) -> tuple[SpoolPaths, int]:
     """The spool and the number of the attempt that takes commands, by the last ad that we got."""
     job, spool = f"job {info.id}", info.spool()
-    if state := _NOT_RUNNING.get(info.get("JobStatus")):
+    is_gathering = info.group and state_of(info) == "idle"
+    if state := _NOT_RUNNING.get(schedd.IDLE if is_gathering else info.get("JobStatus")):
         raise CommandError(f"{job} is not running: it {state}.")
     try:
         # Even root may not: the job could not read a command file that root had made.

@@ -11,6 +11,7 @@ from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.follow.lookup import JobInfo, look_up
 from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import ENDED, Status, state_of, status_of
+from condor_mpi.access.groups.cluster import IS_MEMBER
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.model.files.paths import RECORDS
 
@@ -21,7 +22,7 @@ def list_jobs() -> list[Status]:
     """The latest jobs that ran from the current directory, then the user's jobs in the queue."""
     here = filter(Record.exists, map(Record, sorted((Path.cwd() / RECORDS).glob("*"))))
     records = sorted(here, key=lambda record: record.folder.stat().st_mtime)
-    ours = f"JobUniverse == {schedd.PARALLEL} ? ProcId == 0 : WantIOProxy && JobRequiresSandbox"
+    ours = f"JobUniverse == {schedd.PARALLEL} || {IS_MEMBER} ? ProcId == 0 : WantIOProxy"
     try:
         if uid := os.geteuid():
             owner = schedd.bindings().classad.quote(pwd.getpwuid(uid).pw_name)

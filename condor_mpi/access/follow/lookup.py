@@ -9,10 +9,11 @@ from pathlib import Path
 
 from condor_mpi.access.errors import ScheddError, UnknownJobError
 from condor_mpi.access.follow.record import Attempt, Record
+from condor_mpi.access.groups.cluster import Group, size_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.model.files.lines import Line
-from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths
+from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths, own_spool
 from condor_mpi.model.values import shown
 
 _JOB_ID = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?", re.ASCII)
@@ -23,6 +24,7 @@ class JobInfo:
 
     def __init__(self, id_: str, record: Record, ad: ClassAd | None, queued: bool) -> None:
         self.id, self.record, self.ad, self.queued = id_, record, ad, queued
+        self._group: Group | None = None
 
     @classmethod
     def of_ad(cls, ad: ClassAd, queued: bool) -> JobInfo:
@@ -37,7 +39,18 @@ class JobInfo:
         """Ask the schedd again, if the job was in its queue. Returns this same object."""
         if self.queued:
             self.ad, self.queued = schedd.find(self.id)
+            if self._group:
+                self._group.refresh()
         return self
+
+    @property
+    def group(self) -> Group | None:
+        """`ad` is then that of node 0."""
+        if not self._group and size_of(self.ad):
+            self._group = Group(self.ad)
+            if self.queued:
+                self._group.refresh()
+        return self._group
 
     def get(self, attribute: str, default: object = None) -> ClassAd:
         return value(self.ad, attribute, default)
@@ -70,7 +83,11 @@ class JobInfo:
         """The job's directory may be full, so a job in the queue does not need its record."""
         if folder := self.header().get("spool"):
             return SpoolPaths(folder)
-        return SpoolPaths(f"{schedd.spool_of(self.ad)}/{SPOOL_FOLDER}") if self.queued else None
+        if not self.queued:
+            return None
+        if self.is_parallel:
+            return SpoolPaths(f"{schedd.spool_of(self.ad)}/{SPOOL_FOLDER}")
+        return SpoolPaths(own_spool(self.get("Iwd"), self.id, self.get("QDate")))
 
 
 def _belongs(record: Record, ad: ClassAd) -> bool:
@@ -107,7 +124,7 @@ def _by_number(id_: str) -> JobInfo:
             f"there is no job {id_} in the queue, the history or ./{RECORDS}/.",
             next_step="`condor-mpi status` lists your jobs.",
         )
-    if value(ad, "JobUniverse") == schedd.PARALLEL and value(ad, "ProcId"):
+    if value(ad, "ProcId") and (value(ad, "JobUniverse") == schedd.PARALLEL or size_of(ad)):
         return _by_number(f"{value(ad, 'ClusterId')}.0")
     info = JobInfo.of_ad(ad, queued)
     if not queued and not info.attempts() and here.exists() and _belongs(here, ad):

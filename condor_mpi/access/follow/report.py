@@ -99,6 +99,7 @@ class Report(Used):
     """Usage is over all attempts. `outcome` and `failure` are the last attempt's.
 
     `waiting` are the files that are in the run record, and not in the job's directory.
+    `gathering_slot_seconds` adds up how long a group's members had a slot while others had none.
     """
 
     job: str
@@ -113,6 +114,7 @@ class Report(Used):
     imbalance: float | None
     attempts: list[AttemptReport]
     waiting: list[str]
+    gathering_slot_seconds: float | None = None
 
 
 def _used(line: Line) -> Line:
@@ -235,6 +237,9 @@ def report_of(info: JobInfo, fresh_usage: Line | None) -> Report:
     offered = [_offered(each.wall_seconds, each.nodes) for each in attempts]
     busy = [seconds * (each.cpu_efficiency or 0) for each, seconds in zip(attempts, offered)]
     submitted, started = info.get("QDate"), info.get("JobStartDate")
+    log = info.group.log if info.group else None
+    if log and attempts:  # its first slot may have been given back
+        started = attempts[0].start
     return Report(
         **{name: round(total, 3) for name, total in used.items()},
         job=info.id,
@@ -248,5 +253,6 @@ def report_of(info: JobInfo, fresh_usage: Line | None) -> Report:
         cpu_efficiency=_efficiency(sum(busy), sum(offered)),
         imbalance=next((a.imbalance for a in attempts[::-1] if a.imbalance is not None), None),
         attempts=attempts,
+        gathering_slot_seconds=round(log.slot_seconds(now), 1) if log and log.tries else None,
         waiting=[] if running else waiting_names(info.record),
     )

@@ -68,8 +68,22 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
         evicted_for_it = last.how == "evicted" and not has_own_reason and last.end >= changed
         if last.how == "held" or evicted_for_it:
             pairs.pop()
+    if info.group:  # its tries at gathering are no restarts, and nor is a run after the end
+        final = attempts[-1] if attempts and info.group.log.ending else None
+        return [pair for pair in pairs if pair[0].number and pair[0] is not final]
     # HTCondor may take a second shadow only to log the end.
     return [pair for pair in pairs if pair[1].how != "ended"]
+
+
+def _cut_short(attempt: Attempt) -> str:
+    if attempt.last("ended"):
+        return "a member was stopped or lost before all output was delivered"
+    return "node 0's wrapper was killed"
+
+
+def _host_to_blame(attempt: Attempt) -> str | None:
+    blamed = attempt.last("node-lost") if attempt.last("ended") else attempt.members.get(0, {})
+    return blamed.get("host")
 
 
 class _Inquiry:
@@ -88,6 +102,13 @@ class _Inquiry:
         hosts = _hosts(attempt, run)
         node, said = outcome.get("node"), outcome.get("message", "").partition("\n")[0]
         host = None if node is None else hosts.get(node)
+        if group := self._info.group:
+            if hold := next((t.hold for t in group.log.tries if t.attempt == attempt.number), ""):
+                return hold, None, None
+            if run.how == "requeued" or (outcome.get("kind") == LOST and run.how != "held"):
+                if outcome.get("kind") == LOST:
+                    return said, host, node
+                return _cut_short(attempt), _host_to_blame(attempt), None
         if run.how == "held":
             return f"it was held: {run.reason}", None, None
         if run.how == "evicted" and run.reason and not run.reason.startswith(_NO_REASON):

@@ -14,11 +14,12 @@ from condor_mpi.access.follow.early_release import REMOVAL_REASON, was_removed_f
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, program_cpu
 from condor_mpi.access.follow.stuck_shadow import is_plainly_stuck
+from condor_mpi.access.groups.cluster import Gathering, Group, size_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.options import split_command
-from condor_mpi.model.values import format_size, plural
+from condor_mpi.model.values import format_duration, format_size, plural
 
 ENDED = ("completed", "removed", "vanished")
 _STATES = {
@@ -62,6 +63,7 @@ class Status:
     job that left no word of its end. While it is `running`, `phase` is `starting`, `meeting`,
     `preparing`, `running`, `suspended`, `stopping`, `delivering` or `leaving`. `since` is when the
     phase, or else the state, began. `attempt` is 0 before the first. Usage is the last attempt's.
+    A group is `idle` until all its members have a slot, and `gathering` then says how far it is.
     """
 
     job: str
@@ -79,15 +81,25 @@ class Status:
     cpus_busy: float | None
     delivery: Delivery | None
     record: str
+    gathering: Gathering | None = None
 
     @property
     def ended(self) -> bool:
         return self.state in ENDED
 
 
+def _group_state(info: JobInfo, group: Group, of_node_0: str) -> str:
+    if group.first_held is not None:
+        return "held"
+    is_under_way = info.last_attempt().token == str(info.get("JobCurrentStartDate"))
+    return of_node_0 if is_under_way or group.has_all_slots or group.log.ending else "idle"
+
+
 def state_of(info: JobInfo) -> str:
     if info.ad is not None:
         state = _STATES.get(info.get("JobStatus"), "running")
+        if state in ("idle", "running") and info.group:
+            return _group_state(info, info.group, state)
         leaving = state == "removed" and info.queued and not is_plainly_stuck(info)
         return "removing" if leaving else state
     last, spool = info.last_attempt(), info.spool()
@@ -123,6 +135,8 @@ def current_attempt(info: JobInfo) -> Attempt | None:
     last, started = info.last_attempt(), info.get("JobCurrentStartDate")
     if not last.events or state_of(info) != "running":
         return None
+    if info.group and info.group.log.ending:  # node 0 may run again, only to hand over its stdout
+        return last
     return None if started and last.token.isdecimal() and int(last.token) < started else last
 
 
@@ -139,9 +153,15 @@ def _exit_code(info: JobInfo, state: str, last: Attempt) -> int | None:
     return code
 
 
+def held_ad(info: JobInfo) -> schedd.ClassAd | None:
+    """The ad that says why a held job is held."""
+    first = info.group.first_held if info.group else None
+    return info.ad if first is None else first
+
+
 def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
     reasons = {
-        "held": info.get("HoldReason"),
+        "held": schedd.value(held_ad(info), "HoldReason"),
         "removing": info.get("RemoveReason"),
         "removed": info.get("RemoveReason") or REMOVAL_REASON * was_removed_for_it(info),
         "completed": last.last("outcome").get("message")
@@ -216,7 +236,7 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
         )
         for node, member in last.members.items()
     ]
-    header = info.header()
+    header, group = info.header(), info.group
     return Status(
         job=info.id,
         state=state,
@@ -227,17 +247,27 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
         reason=_reason(info, state, last),
         name=info.get("JobBatchName"),
         command=header.get("command") or _submitted_command(info),
-        nodes_wanted=header.get("nodes", info.get("MaxHosts")),
+        nodes_wanted=header.get("nodes", size_of(info.ad) or info.get("MaxHosts")),
         nodes=nodes,
         cpu_seconds=usage.get("cpu_seconds"),
         cpus_busy=_busy(usage, before, seconds),
         delivery=_delivery(last) if phase in ("stopping", "delivering") else None,
         record=str(info.record.folder),
+        gathering=group.gathering() if state == "idle" and group and not group.log.ending else None,
     )
+
+
+def time_until(moment: float) -> str:
+    return format_duration(max(1, round(moment - time.time())))
 
 
 def describe(status: Status) -> str:
     """In a few words, for people."""
+    if gathering := status.gathering:
+        text = f"gathering, {gathering.with_slot} of {gathering.members} members have a slot"
+        if gathering.next_try:
+            return f"{text}, next try in {time_until(gathering.next_try)}"
+        return f"{text}, waiting for job {gathering.waits_for}" if gathering.waits_for else text
     if status.state == "idle":
         return "waiting for slots"
     if status.phase is None:

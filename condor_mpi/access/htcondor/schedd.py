@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from condor_mpi.access.errors import ScheddError
+from condor_mpi.model.groups.attributes import SIZE as GROUP_SIZE
 
 ClassAd = Any
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
@@ -47,6 +48,11 @@ def value(ad: ClassAd | None, name: str, default: Any = None) -> Any:
     """An attribute's value if that is a number, a string or a truth value."""
     found = ad.eval(name) if ad is not None and name in ad else None
     return found if type(found) in (bool, int, float, str) else default
+
+
+def is_allowed(setting: str) -> bool:
+    """Unless the site has set it to false."""
+    return str(bindings().param.get(setting, "")).strip().lower() not in ("false", "no", "0")
 
 
 def job_id(ad: ClassAd) -> str:
@@ -109,6 +115,14 @@ def release(constraint: str) -> None:
     _run("condor_release", "-constraint", constraint)
 
 
+def hold(constraint: str, reason: str) -> None:
+    _run("condor_hold", "-reason", reason, "-constraint", constraint)
+
+
+def remove_all(constraint: str, reason: str) -> None:
+    _run("condor_rm", "-reason", reason, "-constraint", constraint)
+
+
 def reschedule() -> None:
     """Else the schedd may take five minutes to notice an edit. From 25.14 on, it ignores this."""
     _run("condor_reschedule")
@@ -118,7 +132,7 @@ def remove(ad: ClassAd) -> None:
     """The site's own tool comes first: newer bindings cannot use FS with an older schedd."""
     job = job_id(ad)
     # Each `queue` statement of a parallel job makes a proc, and they go together.
-    whole = value(ad, "JobUniverse") == PARALLEL
+    whole = value(ad, "JobUniverse") == PARALLEL or GROUP_SIZE in ad
     if tool := shutil.which("condor_rm"):
         done = _run(tool, job.partition(".")[0] if whole else job)
         refusal = (" ".join(done.stderr.split()) or "condor_rm failed") if done.returncode else ""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.htcondor.schedd import PARALLEL, bindings, connection, value
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.groups import attributes
 from condor_mpi.model.values import format_size, plural, some
 
 # The unit in which ads count a resource, in bytes; 0 for things that are counted singly.
@@ -139,7 +140,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
         return Problem(
             "the pool has no slots.", "ask the administrator whether its hosts are down."
         )
-    nodes = int(_number(job, "MinHosts") or 1)
+    nodes = int(_number(job, attributes.SIZE) or _number(job, "MinHosts") or 1)
     requests = _requests(job, slots)
     allowed = list(slots)
     narrowed: list[str] = []
@@ -232,10 +233,11 @@ def _satisfies(slot: Slot, job: Any, clause: str) -> bool:
 
 
 def _clauses(job: Any, requests: Mapping[str, float]) -> list[str]:
-    """The parts of Requirements that must all hold, less those that only compare the requests."""
+    """The parts of Requirements that must all hold, but for the requests and a group's pauses."""
     text = str(job.lookup("Requirements")) if "Requirements" in job else "true"
     sizes = {f"target.{name} >= request{name}".lower() for name in requests}
-    return [clause for clause in split_conjunction(text) if clause.lower() not in sizes]
+    pause = re.compile(f"{attributes.NOT_BEFORE}|{attributes.DEFERRED_UNTIL}", re.IGNORECASE)
+    return [c for c in split_conjunction(text) if c.lower() not in sizes and not pause.search(c)]
 
 
 def split_conjunction(text: str) -> list[str]:

@@ -6,13 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from condor_mpi.access.htcondor.schedd import IDLE, PARALLEL, RUNNING
+from condor_mpi.model.groups import attributes
 
 ATTRIBUTES = (
     "ClusterId", "JobStatus", "JobUniverse", "JobPrio", "NumShadowStarts", "EnteredCurrentStatus",
-    "CurrentHosts",
+    "CurrentHosts", "ProcId", attributes.GATHER_TIMEOUT,
 )  # fmt: skip
 PATIENCE = 20  # a job that fits free slots has them by then, as a rule
 _AGAIN = 60
+_IN_A_GATHER_TIMEOUT = 5  # reviews
 Ad = Mapping[str, Any]  # as `condor_q -json` prints it, where an expression is a string
 
 
@@ -24,7 +26,9 @@ class DueReviews:
     def __init__(self) -> None:
         self._idle_parallel: set[tuple[int, int]] = set()
         self._restarts: dict[int, int] = {}
+        self._groups: set[tuple[int, int, bool]] = set()
         self._last = 0.0
+        self._for_groups = float("inf")  # the time between two reviews
         self.next_at = float("inf")  # if nothing changes
 
     def _turn_may_have_come(self, idle: Sequence[Ad]) -> bool:
@@ -34,17 +38,28 @@ class DueReviews:
         take_turns = len(parallel) > 1 or len(before) > 1 or any(map(is_deferred, parallel))
         return bool(parallel) and take_turns and before != self._idle_parallel
 
+    def _group_has_changed(self, ads: Sequence[Ad]) -> bool:
+        members = (ad for ad in ads if attributes.GATHER_TIMEOUT in ad)
+        before = self._groups
+        self._groups = {(ad["ClusterId"], ad["JobStatus"], not ad["ProcId"]) for ad in members}
+        return bool(self._groups) and before != self._groups
+
     def _restarted(self, ads: Sequence[Ad]) -> list[str]:
         before, self._restarts = self._restarts, {}
         for ad in (ad for ad in ads if ad["JobStatus"] in (IDLE, RUNNING)):
             is_running = ad["JobStatus"] == RUNNING
-            self._restarts[ad["ClusterId"]] = ad.get("NumShadowStarts", 0) - is_running
+            cluster, count = ad["ClusterId"], ad.get("NumShadowStarts", 0) - is_running
+            self._restarts[cluster] = max(count, self._restarts.get(cluster, 0))
         return [str(job) for job, count in self._restarts.items() if count > before.get(job, 0)]
 
     def check(self, ads: Sequence[Ad], now: float) -> list[str] | None:
         """The clusters that have restarted since the last review. None if no review is due."""
         idle = [ad for ad in ads if ad["JobStatus"] == IDLE]
         changed, restarted = self._turn_may_have_come(idle), self._restarted(ads)
+        changed |= self._group_has_changed(ads)
+        # Other users' groups may make way at any time, and we read only our own logs.
+        timeouts = (ad[attributes.GATHER_TIMEOUT] for ad in idle if attributes.GATHER_TIMEOUT in ad)
+        self._for_groups = min(timeouts, default=float("inf")) / _IN_A_GATHER_TIMEOUT
         patient_until = min((ad["EnteredCurrentStatus"] + PATIENCE for ad in idle), default=None)
         is_due = bool(changed or restarted) or now >= self._plan(patient_until)
         if is_due:
@@ -55,4 +70,5 @@ class DueReviews:
     def _plan(self, patient_until: float | None) -> float:
         if patient_until is None:
             return float("inf")
-        return patient_until if self._last < patient_until else self._last + _AGAIN
+        usual = patient_until if self._last < patient_until else self._last + _AGAIN
+        return min(usual, self._last + self._for_groups)

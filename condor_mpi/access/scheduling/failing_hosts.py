@@ -44,5 +44,5 @@ def avoid_failing_hosts(job: ClassAd) -> None:
     changes = {_HOSTS: quote(",".join(hosts)), _UNTIL: str(until)}
     if _HOSTS not in (requirements := repr(job.lookup("Requirements"))):
         changes["Requirements"] = f"({requirements}) && ({_CLAUSE})"
-    schedd.edit(schedd.selects(schedd.job_id(job)), changes)
+    schedd.edit(f"ClusterId == {value(job, 'ClusterId')}", changes)
     schedd.reschedule()

@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+from condor_mpi.access.groups import cluster, members
+from condor_mpi.access.groups import turns as group_turns
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.access.scheduling import failing_hosts, kept_claims, turns
@@ -51,12 +53,21 @@ def _release_kept_claims(ours: str, folder: Path) -> None:
             return
 
 
+def _review_groups(ours: str, folder: Path) -> None:
+    if own := cluster.in_queue(ours):
+        for group in own:
+            members.keep_together(group)
+        with turns.lock(folder, wait=True):
+            group_turns.give_turns(cluster.in_queue(), {group.cluster for group in own})
+
+
 def review(folder: Path, ours: str, restarted: list[str]) -> None:
     """`ours` is a constraint, and `restarted` has the numbers of clusters."""
+    _review_groups(ours, folder)
     if turns.schedd_may_crash():
         _give_next_turn(ours, folder)
-    for cluster in restarted:
-        for job in schedd.queued(f"{ours} && ClusterId == {cluster}"):
+    for number in restarted:
+        for job in schedd.queued(f"{ours} && ClusterId == {number} && ProcId == 0"):
             failing_hosts.avoid_failing_hosts(job)
     _release_kept_claims(ours, folder)
 

@@ -34,6 +34,8 @@ class Request(TypedDict, total=False):
     options: Sequence[str]
     append: Sequence[str]
     shared_fs: bool
+    group: bool | None
+    container: StrPath | None
     carry_mpi: StrPath | None
     python: str | None
     directory: StrPath | None

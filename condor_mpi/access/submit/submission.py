@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.groups import choice
+from condor_mpi.access.groups import lines as group_lines
 from condor_mpi.access.htcondor import condor_submit, slots
 from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.htcondor.site_options import site_options
@@ -27,6 +29,7 @@ from condor_mpi.generator import bundle, privacy
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.commands.parts import Part, for_all, join_parts, split_parts
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
+from condor_mpi.model.groups.attributes import GATHER_TIMEOUT
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.options import RunOptions, check_complete, resolve, split_command
 from condor_mpi.model.values import duration_in_words, shown
@@ -68,7 +71,6 @@ class Submission:
         self._words, self._mpi = run_options(request, self.directory)
         options = resolve(split_command(self._words)[0])
         check_complete(options)
-        self._policy = submit_lines.policy_lines(options, self._own)
         if options.mpmd:
             raise UsageError(
                 "--mpmd is for a submit file with several queue blocks.",
@@ -83,10 +85,12 @@ class Submission:
         self.notes += notes
         self.limits = _limits_in_words(self._words, options)
 
-        pool = _our_slots()
+        chosen = choice.choose(request.get("group"))
+        pool = chosen.slots
         self.nodes, self.cpus = job_size.nodes_and_cpus(
             request.get("nodes"), request.get("cpus"), options, pool
         )
+        self._take_kind(chosen, options)
         layout = plan_layout([self.cpus] * self.nodes, options)
         self.ranks_per_node, self.threads_per_rank = list(layout.counts), layout.threads
         self.layout = layout.describe()
@@ -118,6 +122,22 @@ class Submission:
                 next_step="convert it with dos2unix. Nothing was queued.",
             )
         return script
+
+    def _take_kind(self, chosen: choice.Choice, options: RunOptions) -> None:
+        image = self._request.get("container")
+        self._container = {}
+        if image is not None:
+            self._container = submit_lines.container_lines(os.fspath(image), self.directory)
+        self.is_group, self.kind = chosen.is_group and self.nodes > 1, ""
+        if self.nodes > 1:
+            choice.check(chosen, bool(self._container))
+            self.kind = chosen.describe()
+        if self.is_group:
+            group_lines.refuse_own_policy(self._own)
+            self._policy = group_lines.policy(self.nodes)
+            self._attributes[GATHER_TIMEOUT] = str(group_lines.default_timeout())
+        else:
+            self._policy = submit_lines.policy_lines(options, self._own)
 
     def _take_stdin(self) -> None:
         path = self._request.get("stdin")
@@ -157,10 +177,12 @@ class Submission:
         for clause in clauses:
             if clause.rstrip().endswith("\\"):
                 raise UsageError(f"--requirements {shown(clause)}: it ends in a backslash.")
+        clauses += [group_lines.AFTER_BACK_OFF, group_lines.IN_TURN] * self.is_group
         sources = [*self.inputs, *([archive] if self._mpi else [])]
         separator = ["--"] if self.command[0].startswith("-") else []
         job = {
-            **submit_lines.universe_lines(self.nodes, self._own),
+            **submit_lines.universe_lines(self.nodes, self.is_group, self._own),
+            **self._container,
             "batch_name": submit_text.quote_value("--name", self.name, "choose another"),
             "executable": wrapper,
             "arguments": submit_text.quote_arguments([*separator, *self.command]),
@@ -181,15 +203,23 @@ class Submission:
             **{f"MY.{name}": text for name, text in attributes.items()},
         }
         streams = {key: name for key, name in self._streams.items() if key not in own}
+        policy = "Else some errors would restart the job for ever."
+        if self.is_group:
+            out, err = (
+                streams.pop(k, "") or submit_lines.take(own, k) for k in ("output", "error")
+            )
+            each = group_lines.streams(out, err, keeps_errors=not request.get("shared_fs"))
+            streams, policy = {**streams, **each}, "These lines make the nodes one job."
         sections = [
             (f"Written by condor-mpi {VERSION}. The wrapper's --help shows its options.", job),
             (f"For each node. The layout: {self.layout}.", sizes),
             ("All new files and folders end up in this directory, from every node.", files),
             ("Node 0 collects what all ranks print.", streams),
-            ("Else some errors would restart the job for ever.", self._policy),
+            (policy, self._policy),
         ]  # fmt: skip
         appended = "".join(f"{one.spelled} = {one.value}\n" for one in own.values())
-        return "\n".join(filter(None, (submit_text.render(sections), appended, "queue\n")))
+        queue = f"queue {self.nodes}\n" if self.is_group else "queue\n"
+        return "\n".join(filter(None, (submit_text.render(sections), appended, queue)))
 
     def write(self, force: bool = False) -> Path:
         """Write NAME.sub, NAME.wrapper and any carried MPI, and return the first.
@@ -233,7 +263,7 @@ class Submission:
                 f"Its layout would be {self.layout}. Nothing was queued; --force queues it.",
                 next_step=misfit.next_step,
             )
-        cluster = companion.queue_job(text, self.directory, inbox, is_parallel=self.nodes > 1)
+        cluster = companion.queue_job(text, self.directory, inbox, self.nodes, self.is_group)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
             self._files.save(f"{FOLDER}/{cluster}.sub", os.fsencode(text))
         try:
@@ -252,7 +282,9 @@ class Submission:
                 raise UsageError(
                     f"there is no folder {folder}.", next_step="make it; HTCondor does not."
                 )
-        return slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
+        misfit = slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
+        is_parallel = self.nodes > 1 and not self.is_group
+        return choice.with_way_out(misfit, ad) if misfit and is_parallel else misfit
 
 
 def stream_file(plan: Submission, name: str, job: str) -> str:
@@ -277,14 +309,6 @@ def _limits_in_words(words: Sequence[str], options: RunOptions) -> list[str]:
 def _default_name(command: Sequence[str]) -> str:
     """For `python3 -u train.py`, the script says more than the interpreter."""
     return re.sub(r"[^\w.+-]+", "_", Path(script_of(command) or command[0]).stem) or "job"
-
-
-def _our_slots() -> list[slots.Slot]:
-    """Only for choosing defaults; `queue` reports a pool that cannot be reached."""
-    with suppress(ScheddError):
-        ours = slots.serving(slots.dedicated_slots(), value(slots.schedd_ad(), "Name", ""))
-        return ours or slots.read_slots()
-    return []
 
 
 def submit(command: Sequence[StrPath], *, force: bool = False, **request: Unpack[Request]) -> Job:

@@ -12,9 +12,10 @@ from condor_mpi.access.follow.early_release import TOO_SOON, is_still_leaving
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, problem_in, read_from
 from condor_mpi.access.follow.restarts import Restart, restarts_of
-from condor_mpi.access.follow.status import Status, current_attempt, describe, status_of
+from condor_mpi.access.follow.status import Status, current_attempt, describe, held_ad, status_of
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
 from condor_mpi.access.htcondor.event_log import EventLog, host_of
+from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.why.idle import missing_directory, why_idle
 from condor_mpi.access.why.undelivered import with_undelivered
 from condor_mpi.model.errors import Problem
@@ -129,7 +130,11 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
 
 
 def _before_release(info: JobInfo) -> str:
-    code, reason = info.get("HoldReasonCode"), info.get("HoldReason", "")
+    code, reason = value(held := held_ad(info), "HoldReasonCode"), value(held, "HoldReason", "")
+    if info.group and reason.startswith(("condor-mpi: ", "member ")):
+        if "--gather-tries" in reason:
+            return "submit it with fewer nodes or a longer --gather-timeout, or try again with "
+        return "" if "via condor_hold" in reason else "mend that, then "
     # HTCondor 23.9 has no subcode for the disk.
     is_disk = info.get("HoldReasonSubCode") == _OUT_OF_DISK or "disk" in reason.lower()
     if code == _OUT_OF_RESOURCES and is_disk:

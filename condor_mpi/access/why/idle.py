@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 
 from condor_mpi.access.follow.lookup import JobInfo
+from condor_mpi.access.follow.status import time_until
+from condor_mpi.access.groups.cluster import Group
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.access.htcondor.slots import (
@@ -71,6 +73,25 @@ def _with_closed_slots(text: str, job: ClassAd) -> Problem:
     )
 
 
+def _gathering(group: Group, job: ClassAd) -> tuple[str, Problem]:
+    now = group.gathering()
+    text = f"it is a group, and {now.with_slot} of its {now.members} members have a slot."
+    if now.failed_tries:
+        text += f"\nIt has failed {plural(now.failed_tries, 'time')} to get all slots at once."
+    if now.gives_up_at:
+        text += f"\nUnless the rest come within {time_until(now.gives_up_at)}, it gives them back."
+    elif now.next_try:
+        text += f"\nThe next try is in {time_until(now.next_try)}."
+    elif now.waits_for:
+        return "blocked", Problem(
+            f"{text}\nIt waits for group {now.waits_for}, which gathers first or has the slots "
+            "that it needs."
+        )
+    else:
+        text += "\nIts next try begins when HTCondor gives it a slot."
+    return "waiting", _with_closed_slots(text, job)
+
+
 def why_idle(info: JobInfo) -> tuple[str, Problem]:
     """The kind of reason, and its text."""
     if info.ad is None:
@@ -79,8 +100,16 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
         )
     if gone := missing_directory(info):
         return "cannot-run", gone
+    if info.group and info.group.log.ending:
+        return "waiting", Problem(
+            "it has ended, and its files are delivered. HTCondor could not fetch its stdout, so "
+            "node 0 waits for one slot to hand that over. The program does not run again.",
+            f"wait; `condor-mpi logs {info.id}` has the output already.",
+        )
     if misfit := _misfit(info.id):
         return "cannot-run", Problem(f"it cannot run here: {misfit.text}", misfit.next_step)
+    if info.group:
+        return _gathering(info.group, info.ad)
     if not info.is_parallel:
         text = "it fits the pool, and is waiting for a free slot."
         return "waiting", _with_closed_slots(text, info.ad)

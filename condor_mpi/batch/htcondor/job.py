@@ -22,7 +22,7 @@ from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import Entry
-from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, WORKDIR, SpoolPaths
+from condor_mpi.model.files.paths import SPOOL_FOLDER, WORKDIR, SpoolPaths, own_spool
 from condor_mpi.model.hints import TYPE_CHECKING
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import parse_signal
@@ -38,7 +38,7 @@ _LARGEST_LOG = 8 << 20
 _ONCE_ABANDONED = 12
 
 
-def _read_ad(path: str | None) -> ads.Ad:
+def read_ad(path: str | None) -> ads.Ad:
     with suppress(OSError), open(path or "", "rb") as file:
         return ads.Ad(os.fsdecode(file.read()))
     return ads.Ad("")
@@ -47,16 +47,15 @@ def _read_ad(path: str | None) -> ads.Ad:
 class HTCondor(Site):
     more_scratch = "raise request_disk; if the job had asked for enough, tell the administrator"
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._environment = environment
-        job = self._job = _read_ad(environment.get("_CONDOR_JOB_AD"))
-        machine = _read_ad(environment.get("_CONDOR_MACHINE_AD"))
+    def __init__(self, environment: Mapping[str, str], job: ads.Ad) -> None:
+        self._environment, self._job = environment, job
+        machine = read_ad(environment.get("_CONDOR_MACHINE_AD"))
         self.node = int(environment.get("_CONDOR_PROCNO", 0))
         self.nodes = int(environment.get("_CONDOR_NPROCS", 1))
         self.host = machine.text("Machine") or os.uname().nodename
         self.slot = machine.text("Name") or self.host
         self.address = ads.ip_address(own := machine.text("MyAddress") or "")
-        self.private_address = ads.private_network(own)[1]
+        self._private_network, self.private_address = ads.private_network(own)
         # With several queue statements the job ad may be another node's; the machine ad is right.
         self.cpus = int(machine.number("Cpus") or 1)
         if (requested := job.number("RequestCpus")) is not None:
@@ -68,8 +67,8 @@ class HTCondor(Site):
         self.in_place = not f"{self.workdir}/".startswith(f"{os.path.normpath(self.scratch)}/")
         self.encrypted = job.flag("EncryptExecuteDirectory")
         # Each queue statement of a parallel job has a number, and node 0 may come from any.
-        proc = 0 if "_CONDOR_PROCNO" in environment else int(job.number("ProcId") or 0)
-        self.block = int(job.number("ProcId") or 0) - proc
+        is_parallel, own_proc = "_CONDOR_PROCNO" in environment, int(job.number("ProcId") or 0)
+        self.block, proc = own_proc * is_parallel, 0 if is_parallel or self.is_group else own_proc
         self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"
         self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
         self.rules = htcondor_output.rules(job, self.in_place)
@@ -97,7 +96,7 @@ class HTCondor(Site):
         self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
         # A vanilla job gets chirp only by asking for it.
-        self.has_chirp = "_CONDOR_PROCNO" in environment or job.flag("WantIOProxy")
+        self.has_chirp = is_parallel or job.flag("WantIOProxy")
         self._unsent_streams: list[str] = []  # those that HTCondor is to leave behind
         self._log_size = 0
 
@@ -155,7 +154,7 @@ class HTCondor(Site):
                 self.made_by_script = self._script.without_inputs(
                     self.made_by_script, self.job_dir, htcondor_inputs.sources(self._job)
                 )
-            if self.node:
+            if self.node and not self.is_group:
                 self._unsent_streams = [
                     file
                     for name, file in htcondor_output.STREAMS.items()
@@ -173,13 +172,19 @@ class HTCondor(Site):
                 "administrator to leave ENABLE_CHIRP, ENABLE_CHIRP_IO and ENABLE_CHIRP_UPDATES "
                 "on for this host.",
             ) from error
+        if "_CONDOR_REMOTE_SPOOL_DIR" not in self._environment:
+            self._claim_spool()
+
+    def _claim_spool(self) -> None:
+        from condor_mpi.batch.htcondor import private_spool
+
+        private_spool.claim(self._chirp, self.spool.folder, has_secrets=False)
 
     def _spool_folder(self) -> str:
         if spool := self._environment.get("_CONDOR_REMOTE_SPOOL_DIR"):
             return f"{spool}/{SPOOL_FOLDER}"
-        # A vanilla job has no spool, and with its one node no secret to keep there.
         origin, queued = self._attributes("Iwd").text("value"), self._job.number("QDate")
-        return f"{origin}/{RECORDS}/spool/{self.job}-{int(queued or 0)}"
+        return own_spool(origin or "", self.job, int(queued or 0))
 
     def _attributes(self, name: str) -> ads.Ad:
         return ads.Ad(f"value = {self._chirp.attribute(name)}")

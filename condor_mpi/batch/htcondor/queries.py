@@ -17,6 +17,7 @@ from condor_mpi.process.program import which
 _FILES = {"executable": "Cmd", "initialdir": "Iwd", "input": "In"}
 _OF_A_BLOCK = "ProcId,MaxHosts,RequestCpus,Args,Arguments,Env,Environment,TransferInput,Cmd,Iwd,In"
 _PATIENCE = 20
+_HELD = 5
 # The collector hears of a slot's change within seconds.
 _BETWEEN_LOOKS = 12
 
@@ -37,12 +38,26 @@ def _ads(environment: Mapping[str, str], name: str, *words: str) -> list[dict[st
     return []
 
 
-def queued_blocks(environment: Mapping[str, str], global_id: str) -> list[Block]:
-    """Empty if the queue cannot be asked."""
+def _procs(environment: Mapping[str, str], global_id: str, names: str) -> list[dict[str, Any]]:
+    """These attributes of the job's whole cluster, in order. Empty if the queue cannot be asked."""
     schedd, job, _ = global_id.rsplit("#", 2)
     where = "-global", "-schedd-constraint", f"Name == {ads.quote(schedd)}"
-    found = _ads(environment, "condor_q", *where, job.partition(".")[0], "-attributes", _OF_A_BLOCK)
-    return [_block(ad) for ad in sorted(found, key=lambda ad: ad.get("ProcId", 0))]
+    found = _ads(environment, "condor_q", *where, job.partition(".")[0], "-attributes", names)
+    return sorted(found, key=lambda ad: ad.get("ProcId", 0))
+
+
+def queued_blocks(environment: Mapping[str, str], global_id: str) -> list[Block]:
+    return list(map(_block, _procs(environment, global_id, _OF_A_BLOCK)))
+
+
+def held_member(environment: Mapping[str, str], global_id: str) -> str:
+    """The member of a group that was held first, and why. Empty if none is known to be held."""
+    names = "ClusterId,ProcId,JobStatus,HoldReason,EnteredCurrentStatus"
+    held = [ad for ad in _procs(environment, global_id, names) if ad.get("JobStatus") == _HELD]
+    if not held:
+        return ""
+    first = min(held, key=lambda ad: ad["EnteredCurrentStatus"])
+    return f"member {first['ClusterId']}.{first['ProcId']} was held: {first.get('HoldReason')}"
 
 
 def _block(ad: Mapping[str, Any]) -> Block:

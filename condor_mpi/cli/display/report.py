@@ -63,6 +63,8 @@ def _facts(report: Report) -> list[tuple[str, str]]:
     queued = {} if report.queued_seconds is None else {"queued": report.queued_seconds}
     phases = {**queued, **report.phase_seconds}
     facts.append(("Time", ", ".join(f"{n} {format_duration(s)}" for n, s in phases.items())))
+    if (spent := report.gathering_slot_seconds) is not None:
+        facts.append(("Gathering", f"{format_duration(spent)} of slot time, over all members"))
     if report.cpu_seconds:
         cpu = format_duration(report.cpu_seconds)
         if report.cpu_efficiency is not None:

@@ -22,6 +22,7 @@ class Stat(NamedTuple):
     inode: int
     group: int
     links: int
+    owner: int
 
 
 class Reader(Protocol):

@@ -76,6 +76,10 @@ class SpoolPaths(NamedTuple):
     def ledger(self) -> str:
         return f"{self.folder}/ledger"
 
+    @property
+    def gather_log(self) -> str:
+        return f"{self.folder}/gathering"
+
     def contact(self, token: str) -> str:
         return f"{self.folder}/contact.{token}"
 
@@ -91,6 +95,11 @@ class SpoolPaths(NamedTuple):
     def spare(self, attempt: int, name: str) -> str:
         """A part of the run record that the job's directory would not take."""
         return f"{self.folder}/attempt-{attempt}.{name}"
+
+
+def own_spool(job_dir: str, job: str, queued: int) -> str:
+    """For a vanilla job, which gets no spool from HTCondor."""
+    return f"{job_dir}/{RECORDS}/spool/{job}-{queued}"
 
 
 def kept_path(copy: str, source: str) -> str:

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Mapping, Sequence
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.groups.attributes import SIZE as GROUP_SIZE
 from condor_mpi.model.hints import TYPE_CHECKING, NoReturn
 from condor_mpi.model.options import read_command
 from condor_mpi.node.boot.supervisor import Origin, Supervisor
@@ -20,9 +21,14 @@ if TYPE_CHECKING:
 def start(origin: Origin, words: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """Raises CondorMpiError only before anything has been started."""
     if "_CONDOR_SCRATCH_DIR" in environment and words[:1] != ["--worker"]:
-        from condor_mpi.batch.htcondor.job import HTCondor
+        from condor_mpi.batch.htcondor.job import HTCondor, read_ad
 
-        if (htcondor := HTCondor(environment)).has_chirp:
+        job = read_ad(environment.get("_CONDOR_JOB_AD"))
+        if job.expression(GROUP_SIZE) and "_CONDOR_PROCNO" not in environment:
+            from condor_mpi.batch.htcondor.group import Group
+
+            Supervisor(Group(environment, job), environment, origin, None).run(words)
+        if (htcondor := HTCondor(environment, job)).has_chirp:
             Supervisor(htcondor, environment, origin, None).run(words)
         site = _direct(environment)
         site.begin()

@@ -9,8 +9,8 @@ from contextlib import suppress
 from importlib import import_module
 
 from condor_mpi.batch.site import Site
-from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
-from condor_mpi.model.hints import Callable, NoReturn, TypeVar
+from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
+from condor_mpi.model.hints import TYPE_CHECKING, Callable, NoReturn, TypeVar
 from condor_mpi.model.options import RunOptions, read_command
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import format_duration, signal_name
@@ -26,6 +26,9 @@ from condor_mpi.process import children, linux
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 from condor_mpi.protocol.worker.worker import Worker
+
+if TYPE_CHECKING:
+    from condor_mpi.batch.htcondor.group import Group
 
 T = TypeVar("T")
 _LAST_WORDS = 5
@@ -58,6 +61,7 @@ class Supervisor:
         self._signals = Signals(site, self._loop, self._reaper, watchdog[0] if watchdog else None)
         self._worker: Worker | None = None
         self._disconnect: Callable[[], None] = lambda: None
+        self._trouble = ""  # that has kept this node from the access point
 
     def run(self, words: Sequence[str]) -> NoReturn:
         ending = OUR_FAILURE, False
@@ -78,7 +82,16 @@ class Supervisor:
             ending = asked.args
         except Exception as error:
             self._fault(error)
+        if group := self._group:
+            from condor_mpi.node.boot.member import depart
+
+            patience, is_signalled = self._options.rendezvous_timeout, self._signals.has_stopped
+            ending = depart(group, ending, self._trouble, patience, is_signalled)
         leave(self._site, self._scratch, *ending)
+
+    @property
+    def _group(self) -> Group | None:
+        return self._site if self._site.is_group else None  # type: ignore[return-value]
 
     def _fault(self, error: Exception) -> None:
         trace, where = error.__traceback__, ""
@@ -104,7 +117,10 @@ class Supervisor:
             yield from self._connect()
         except CondorMpiError as error:
             tell(f"on {self._site.host}, {error}" if self._site.nodes > 1 else str(error))
+            self._trouble = f"on {self._site.host}, {error}"
             end_loop(error.exit_code)
+        if group := self._group:
+            refusal = yield from self._gather(group, command, refusal)
         try:
             if self._site.node == 0:
                 yield from self._lead(command, refusal)
@@ -152,8 +168,26 @@ class Supervisor:
             self._site.connect()
         except OSError:
             options = self._options
-            timeout = options.node_timeout if self._site.node else options.rendezvous_timeout
+            may_be_stranded = self._site.node and not self._site.is_group
+            timeout = options.node_timeout if may_be_stranded else options.rendezvous_timeout
             yield from self._keep_trying(self._site.connect, timeout)
+
+    def _gather(
+        self, group: Group, command: Sequence[str], refusal: CondorMpiError | None
+    ) -> Task[CondorMpiError | None]:
+        from condor_mpi.node.boot.member import join_group
+
+        def run(work: Callable[[], T]) -> Task[T]:
+            return self._keep_trying(work, self._options.rendezvous_timeout)
+
+        joining = join_group(group, self._options, command, refusal, run, self._loop.tasks)
+        try:
+            return (yield from self._unless_stopped(joining))
+        except CondorMpiError as error:
+            if error.exit_code != TRY_AGAIN:
+                self._trouble = f"on {group.host}, {error}"
+                tell(self._trouble)
+            end_loop(error.exit_code, seal_streams=not self._trouble)
 
     def _unless_stopped(self, task: Task[T]) -> Task[T]:
         try:
@@ -162,7 +196,8 @@ class Supervisor:
             assert self._signals.early
             number = self._signals.early[0]
             text = f"{signal_name(number)} came before the nodes had met, as when a job is evicted."
-            raise CondorMpiError(text, OUR_FAILURE if self._site.node else 128 + number) from None
+            code = OUR_FAILURE if self._site.node else 128 + number
+            raise CondorMpiError(text, TRY_AGAIN if self._site.is_group else code) from None
 
     def _keep_trying(
         self, work: Callable[[], T], timeout: float, refusal: CondorMpiError | None = None
@@ -191,10 +226,14 @@ class Supervisor:
             if site.node:
                 rendezvous.leave_note(site, site.node, error.problem, error.exit_code)
             else:
+                if site.is_group and error.exit_code != TRY_AGAIN:
+                    from condor_mpi.model.groups.gather_log import Ending
+
+                    site.end_group(Ending(error.exit_code, [], text))
                 rendezvous.close(site, error.exit_code)
                 site.announce(error.message.partition("\n")[0])  # stderr may not be transferred
 
-        tell(f"on node {site.node} ({site.host}), {error}")
+        tell(text := f"on node {site.node} ({site.host}), {error}")
         yield from self._last_words(leave_word)
         end_loop(error.exit_code)
 

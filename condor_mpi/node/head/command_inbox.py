@@ -7,13 +7,13 @@ from functools import partial
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.model.files.file_system import OpenFile
-from condor_mpi.model.files.lines import Line, decode_lines, encode_line
+from condor_mpi.model.files.lines import Line, encode_line
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net import rendezvous
 from condor_mpi.protocol.head.head import Head
 from condor_mpi.protocol.tasks import GaveUp, Task, never, unless
 from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.line_follower import LineFollower
 
 _INTERVAL = 0.5
 
@@ -21,12 +21,9 @@ _INTERVAL = 0.5
 class CommandInbox:
     def __init__(self, site: Site, loop: Loop, head: Head) -> None:
         self._site, self._loop, self._head = site, loop, head
-        self._commands = site.spool.commands(head.attempt.number)
+        self._commands = LineFollower(site.job_dir, site.spool.commands(head.attempt.number))
         self._replies = site.spool.replies(head.attempt.number)
         self._withdrawn: list[object] = []  # ids
-        self._file: OpenFile | None = None
-        self._position = self._seen = 0  # they differ while the file is read again after trouble
-        self._unread = b""
 
     def watch(self) -> Task[None]:
         """Asking this often also tells the chirp client promptly that the shadow is gone."""
@@ -35,7 +32,7 @@ class CommandInbox:
             with suppress(OSError):  # the next look tries again
                 if self._head.attempt.phase == "meeting":
                     yield from self._look_for_absentees()
-                commands = yield from self._loop.in_thread(self._new_commands)
+                commands = yield from self._loop.in_thread(self._commands.more)
                 self._withdrawn += (c.get("id") for c in commands if c["event"] == "withdraw")
                 for command in commands:
                     if command.get("id") not in self._withdrawn:
@@ -53,25 +50,6 @@ class CommandInbox:
         if self._site.back_in_touch_for() > self._head.attempt.options.node_timeout:
             for node in range(self._site.nodes):
                 self._head.absent(node, rendezvous.STRANDED, OUR_FAILURE)
-
-    def _new_commands(self) -> list[Line]:
-        """The file stays open: chirp cannot seek, and each `open` is a risk to the starter."""
-        found = whole_files.stat_or_none(self._site.job_dir, self._commands)
-        try:
-            while found and found.size > self._position:
-                self._file = self._file or self._site.job_dir.open(self._commands, "r")
-                if not (piece := self._file.read(min(found.size, whole_files.PIECE))):
-                    break
-                self._unread += piece[self._seen - self._position :]
-                self._position += len(piece)
-                self._seen = max(self._seen, self._position)
-        except OSError:
-            file, self._file, self._position = self._file, None, 0
-            if file:
-                file.close()
-            raise
-        whole, newline, self._unread = self._unread.rpartition(b"\n")
-        return decode_lines(whole + newline)
 
     def _obey(self, command: Line) -> Task[None]:
         from condor_mpi.protocol.head.commands import Commands

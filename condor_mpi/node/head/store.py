@@ -42,6 +42,7 @@ def open_attempt(site: Site) -> Ledger:
     fields = {"attempt": ledger.attempt, "completions": ledger.completions, "token": site.token}
     line = encode_line("started", **fields, call=site.call)
     whole_files.append_line(job_dir, site.spool.ledger, line)
+    site.attempt_began(ledger.attempt)
     return ledger
 
 
@@ -57,7 +58,7 @@ class Store:
         self.streams = {
             name: self.journal.tail(self._paths.stream(self._attempt, name)) for name in STREAMS
         }
-        self._replayed = dict.fromkeys(STREAMS, 0)
+        self._replayed, self._replayed_attempt = dict.fromkeys(STREAMS, 0), 0
 
     def _event(self, event: str, fields: Mapping[str, object]) -> bytes:
         return encode_line(event, time=round(time.time(), 3), attempt=self._attempt, **fields)
@@ -81,6 +82,21 @@ class Store:
 
     def close_meeting(self, exit_code: int) -> None:
         rendezvous.close(self._site, exit_code)
+
+    def end_group(self, exit_code: int) -> None:
+        from condor_mpi.model.groups.gather_log import Ending
+
+        error = self.journal.error  # node 0 may have to repeat its output from the record
+        if self.journal.pending and (not error or isinstance(error, ConnectionError)):
+            self.journal.hurry()
+            raise error or OSError(errno.EAGAIN, "the run record is being written")
+        names = "stdout", "stderr"
+        streams = [(self._replayed_attempt, name, self._replayed[name]) for name in names]
+        streams += [(self._attempt, name, self.streams[name].written) for name in names]
+        self._site.end_group(Ending(exit_code, streams, ""))
+
+    def restart_group(self, was_signalled: bool) -> None:
+        self._site.restart_group(was_signalled)
 
     @cached_property
     def directory(self) -> JobDirectory:
@@ -143,6 +159,7 @@ class Store:
 
     def replay(self, attempt: int, lengths: Mapping[str, int]) -> None:
         """A second try goes on where the first broke."""
+        self._replayed_attempt = attempt
         for descriptor, name in enumerate(("stdout", "stderr"), 1):
             at, length = 0, lengths[name]
             pieces = whole_files.read_pieces(self._job_dir, self._paths.stream(attempt, name))

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp.wire import ShadowGone
-from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, Problem
+from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError, Problem
 from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.tuples import NamedTuple
@@ -74,7 +74,7 @@ def absentees(
     """What is known of the nodes that could not join, each with an exit code if it has ended."""
     news: dict[int, tuple[Problem, int | None]] = {}
     for node in site.evicted_nodes(missing) if ask_system else ():
-        news[node] = _EVICTED, OUR_FAILURE
+        news[node] = _EVICTED, TRY_AGAIN if site.is_group else OUR_FAILURE
     for node, how in site.ended_nodes().items() if ask_system else ():
         problem = Problem(
             f"the wrapper ended before it had checked in: {how}.",
@@ -111,7 +111,9 @@ def _check_node_0(site: Site) -> None:
                 leave_note(site, 0, *news)
         text, next_step = news[0]
         raise CondorMpiError(
-            f"the job cannot start, because on node 0, {text}", next_step=next_step
+            f"the job cannot start, because on node 0, {text}",
+            TRY_AGAIN if site.is_group else OUR_FAILURE,
+            next_step=next_step,
         )
 
 
@@ -138,7 +140,8 @@ def join(site: Site, options: RunOptions) -> tuple[socket.socket, Contact]:
                 extend_at = waited + timeout / 10
                 give_up_at = waited + timeout if site.is_sending_input() else give_up_at
         except OSError as error:
-            if isinstance(error, ShadowGone) and waited - in_touch_at > options.node_timeout:
+            may_be_stranded = isinstance(error, ShadowGone) and not site.is_group
+            if may_be_stranded and waited - in_touch_at > options.node_timeout:
                 raise CondorMpiError(STRANDED.text, next_step=STRANDED.next_step) from error
             trouble = f"it cannot read the contact file: {whole_files.describe(error)}"
             if contact:

@@ -34,6 +34,7 @@ class Signals:
         self._last_warned: dict[int, float] = {}  # when the ranks last got each warning signal
         self._waiting: set[int] = set()
         self.early: tuple[int, int] | None = None  # a stop signal and its sender, before we met
+        self.has_stopped = False  # a stop signal has come, at any time
         own = linux.signal_descriptor({*self._site.stop_signals, *FOR_THE_RANKS, signal.SIGCHLD})
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._loop.watch(own, lambda: self._read_own(own))
@@ -89,6 +90,7 @@ class Signals:
         self._send(messages.Warned(number))
 
     def _stop(self, number: int, sender: int) -> None:
+        self.has_stopped = True
         if not self._worker:
             self.early = number, sender
             return

@@ -12,7 +12,7 @@ from condor_mpi.model.files.manifest import Entry, OutputRules
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.hints import Any, Callable, TypeVar
 from condor_mpi.model.options import RunOptions
-from condor_mpi.model.outcome import LOST, REFUSED, WAITING, Outcome
+from condor_mpi.model.outcome import LOST, REFUSED, STARTS_AGAIN, WAITING, Outcome
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.head.nodes import NodeError, Nodes, Round
 from condor_mpi.protocol.messages import Signalled
@@ -53,6 +53,7 @@ class Facts(NamedTuple):
     script: JobScript | None = None  # if the command runs one that can be read
     is_script_guessed: bool = False  # --script was not given
     merged: Collection[str] = ()  # the checksums of the files that earlier jobs have merged
+    is_group: bool = False  # the batch system restarts the job only if we ask it to
 
 
 class Attempt:
@@ -116,7 +117,8 @@ class Attempt:
             return
         self.port.record("node-lost", node=node, host=self.nodes.members[node].host, why=why)
         message = f"{self.nodes.name(node)} was lost: {why}."
-        step = "submit the job again. If it recurs on that host, tell the administrator."
+        again = STARTS_AGAIN if self.facts.is_group else "submit the job again."
+        step = f"{again} If it recurs on that host, tell the administrator."
         self.conclude(Outcome(LOST, OUR_FAILURE, message, node, next_step=step))
 
     def announce(self, text: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.model.outcome import LOST, SIGNALLED, Outcome
+from condor_mpi.model.outcome import LOST, SIGNALLED, STARTS_AGAIN, Outcome
 from condor_mpi.model.values import signal_name, some
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.attempt import Attempt
@@ -65,6 +65,12 @@ class Signalling:
         name = signal_name(first.number)
         if whole_job():
             return Outcome(SIGNALLED, 128 + first.number, f"the job was stopped by {name}.")
+        if self._attempt.facts.is_group:
+            message = (
+                f"{some(map(self._nodes.name, signals))} was evicted or held ({name}), "
+                "which ends this attempt."
+            )
+            return Outcome(LOST, OUR_FAILURE, message, node, next_step=STARTS_AGAIN)
         how = "was evicted by its host" if first.eviction else "was told to stop"
         advice = (
             "with the checkpoint template's `on_exit_remove` it goes on from its checkpoint."

@@ -64,12 +64,15 @@ class Ipv6Pool(Pool):
 
 
 class ContainerPool(Pool):
-    """Two execute hosts that run every job in Apptainer, with their own root as its image."""
+    """Two execute hosts that have Apptainer, and their own root as the image `/srv/root`.
 
-    def __init__(self, suite: str) -> None:
+    If `is_forced`, they run every job in that.
+    """
+
+    def __init__(self, suite: str, is_forced: bool = True) -> None:
         settings = f"""
             SINGULARITY = {apptainer()}
-            SINGULARITY_JOB = true
+            SINGULARITY_JOB = {is_forced}
             SINGULARITY_IMAGE_EXPR = "/srv/root"
             SINGULARITY_USE_LAUNCHER = true
             SINGULARITY_BIND_EXPR = "{SOFTWARE}"

@@ -18,7 +18,7 @@ RELEASED = 13
 NODE_STARTED = 14
 NODE_TERMINATED = 15
 
-_EVENT = re.compile(r"^(\d{3}) \((\d+)\.\S+\) (\S+ \S+) (.*?)\n\.\.\.\n", re.M | re.S)
+_EVENT = re.compile(r"^(\d{3}) \((\d+)\.(-?\d+)\S+\) (\S+ \S+) (.*?)\n\.\.\.\n", re.M | re.S)
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Event:
     cluster: int
     time: float
     text: str
+    proc: int = 0
 
     def find(self, pattern: str) -> str | None:
         """Return the first group of `pattern` in the text."""
@@ -36,19 +37,21 @@ class Event:
     @property
     def node(self) -> int | None:
         if self.code == EXECUTING and "SlotName" in self.text:
-            return 0  # of a vanilla job
+            return self.proc  # of a vanilla job
         number = self.find(r"^Node (\d+) ")
         return None if number is None else int(number)
 
     def __str__(self) -> str:
         clock = datetime.fromtimestamp(self.time, timezone.utc).time().isoformat("milliseconds")
-        return f"{self.code:03} {clock} {self.text}"
+        return f"{self.code:03} {clock} .{self.proc} {self.text}"
 
 
 def parse_events(log: str, cluster: int) -> list[Event]:
     """Return one cluster's whole events; the test hosts keep UTC."""
     return [
-        Event(int(code), cluster, datetime.fromisoformat(f"{time}+00:00").timestamp(), text)
-        for code, owner, time, text in _EVENT.findall(log)
+        Event(
+            int(code), cluster, datetime.fromisoformat(f"{at}+00:00").timestamp(), text, int(proc)
+        )
+        for code, owner, proc, at, text in _EVENT.findall(log)
         if int(owner) == cluster
     ]

@@ -81,7 +81,7 @@ class Job:
 
     @property
     def ended(self) -> bool:
-        return bool(self.events(events.TERMINATED, events.ABORTED))
+        return any(not event.proc for event in self.events(events.TERMINATED, events.ABORTED))
 
     def wait_until(
         self, condition: Callable[[], T], timeout: float = 60, what: str = "a condition"
@@ -110,6 +110,7 @@ class Job:
 
         def last_event() -> list[Event]:
             turns = self.events(events.HELD, events.RELEASED, events.TERMINATED, events.ABORTED)
+            turns = [event for event in turns if not event.proc]
             return [event for event in turns[-1:] if event.code != events.RELEASED]
 
         [end] = self.wait_until(last_event, timeout, f"job {self.id} to end")

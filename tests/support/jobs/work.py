@@ -68,16 +68,21 @@ class Work:
         program = self.notes / "program"
         program.write_text(_PROGRAM.format(notes=self.notes, script=script))
         program.chmod(0o755)
-        self.job = pool.submit(
+        options = "--ranks-per-node", 1, *options
+        self.job = self._submit(pool, job_dir, program, options, inputs, lines)
+
+    def _submit(self, pool, job_dir, program, options, inputs, lines):
+        job = pool.submit(
             job_dir,
             [program],
-            nodes=nodes,
+            nodes=self._nodes,
             mpi=MPIS["debian-mpich"],
-            options=["--ranks-per-node", 1, *options],
+            options=options,
             transfer_input_files=inputs or None,
             **lines,
         )
-        self.job.slot_of(0)  # two parallel jobs that start at once can crash the schedd
+        job.slot_of(0)  # two parallel jobs that start at once can crash the schedd
+        return job
 
     def _counts(self, name: str) -> list[int]:
         return [(self.notes / f"{name}.{node}").stat().st_size for node in range(self._nodes)]

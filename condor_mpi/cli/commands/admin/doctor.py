@@ -27,13 +27,14 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument
     add("--probe", action="store_true", help="also run a short job that checks each host")
     add("--host", action="append", help=f"probe this host (default: the first {_MOST_HOSTS})")
+    add("--group", action="store_true", default=None, help="probe as a group, on any slots")
     add("--timeout", metavar="TIME", default="5m", help="wait for the probe (default: %(default)s)")
     add("--python", metavar="PATH", help="the nodes' Python (default: look for one)")
     parser.add_json_option("print the findings as JSON")
     given, options, rest = parse_with_run_options(parser, argv)
     if rest:
         parser.error(f"{shown(rest[0])} is not an option")
-    if (options or given.host or given.python) and not given.probe:
+    if (options or given.host or given.python or given.group) and not given.probe:
         parser.error("these options are for the probe; add --probe")
     resolve(split_command(options)[0])
     try:
@@ -43,17 +44,22 @@ def main(argv: list[str]) -> int:
 
     from condor_mpi.access.doctor import checks
 
-    findings, slots = checks.examine()
+    findings = checks.examine()
     if given.probe and all(one.level != checks.PROBLEM for one in findings):
         from condor_mpi.access.doctor.probe import probe
+        from condor_mpi.access.groups import choice
         from condor_mpi.access.htcondor.site_options import site_options
         from condor_mpi.cli.display.steps import unwind_on_termination
 
-        known = sorted({slot.host for slot in slots})
+        chosen = choice.choose(given.group)
+        choice.check(chosen, has_container=False)
+        known = sorted({slot.host for slot in chosen.slots})
         hosts = _chosen(given.host, known) if given.host else known[:_MOST_HOSTS]
         note(f"probing {len(hosts)} of {plural(len(known), 'host')}; this needs a slot on each.")
         unwind_on_termination()
-        findings += probe(hosts, [*site_options(), *options], given.python, timeout)
+        findings += probe(
+            hosts, [*site_options(), *options], given.python, timeout, chosen.is_group
+        )
     healthy = all(one.level != checks.PROBLEM for one in findings)
     if given.json:
         print_json({"ok": healthy, "findings": findings})

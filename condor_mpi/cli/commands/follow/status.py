@@ -46,7 +46,7 @@ def _print_list(jobs: list[Status]) -> None:
     rows = [
         (
             printable(job.job),
-            job.phase or job.state,
+            "gathering" if job.gathering else job.phase or job.state,
             _age(job),
             job.attempt,
             job.nodes_wanted or "-",

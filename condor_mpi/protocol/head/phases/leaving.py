@@ -5,15 +5,16 @@ All is written before any node goes, because to the batch system one exit may en
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 
 from condor_mpi.model.errors import OUR_FAILURE, Problem
-from condor_mpi.model.outcome import LOST, Outcome
+from condor_mpi.model.outcome import FAILED, FINISHED, LOST, SIGNALLED, Outcome
 from condor_mpi.model.values import signal_name
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.head.usage import JobUsage
-from condor_mpi.protocol.messages import Release
+from condor_mpi.protocol.messages import Patience, Release
 from condor_mpi.protocol.tasks import Deadline, Task
 
 _LAST_WRITES = 10.0
@@ -49,20 +50,47 @@ class Leaving:
                     complaints.append(Problem(text))
                     port.say(text)
         requeue = outcome.kind == LOST and has_checkpoint
+        if is_group := attempt.facts.is_group:
+            requeue = requeue or self._was_disturbed(outcome, complaints)
         exit_code = yield from self._record_end(outcome, complaints, requeue)
+        if is_group:
+            yield from self._tell_group(exit_code, requeue or outcome.kind == SIGNALLED, delivery)
         self.release = Release(exit_code, seal_streams)
         for node in nodes.present[1:]:
             nodes.send(node, self.release)
         yield from attempt.tasks.until(lambda: nodes.alone or self._release_by.passed, _LAST_WRITES)
-        if not exit_code and 0 in attempt.signals:  # HTCondor now leaves our stdout behind
+        if not (exit_code or is_group) and 0 in attempt.signals:  # our stdout is now left behind
             exit_code = yield from self._record_end(outcome, [], requeue)
         port.leave(exit_code, seal_streams)
+
+    def _was_disturbed(self, outcome: Outcome, complaints: list[Problem]) -> bool:
+        """Whether it is for a member's eviction or loss that a group's job is not done."""
+        attempt, nodes = self._attempt, self._attempt.nodes
+        if outcome.kind == LOST:
+            return bool(attempt.signals or nodes.lost or len(nodes.members) < attempt.facts.nodes)
+        if nodes.lost:  # the program would run again, which must not undo a stop or a limit
+            return bool(complaints) and outcome.kind in (FINISHED, FAILED)
+        return bool(complaints and attempt.signals) and outcome.final
+
+    def _tell_group(self, exit_code: int, again: bool, delivery: Delivery | None) -> Task[None]:
+        """Without this word all members go back to the queue, which loses nothing."""
+        attempt, store = self._attempt, self._attempt.store
+        tell = partial(store.end_group, exit_code)
+        if again:
+            tell = partial(store.restart_group, bool(attempt.signals))
+        seconds = max(delivery.deadline.left if delivery else 0, attempt.options.node_timeout)
+        attempt.nodes.broadcast(Patience(seconds + attempt.options.node_timeout))
+        with suppress(StoreError):
+            yield from attempt.on_access_point(
+                tell, attempt.after(seconds), lambda why: None, lambda: self._release_by.passed
+            )
 
     def _record_end(self, outcome: Outcome, complaints: list[Problem], requeue: bool) -> Task[int]:
         """Returns the job's exit code."""
         attempt, port, store = self._attempt, self._attempt.port, self._attempt.store
         exit_code, reason = outcome.exit_code, str(outcome.problem)
-        if not exit_code and (stop := attempt.signals.get(0)):
+        # A group's node 0 hands over its stdout when it runs again.
+        if not (exit_code or attempt.facts.is_group) and (stop := attempt.signals.get(0)):
             exit_code, name = 128 + stop.number, signal_name(stop.number)
             reason = f"the program had finished, but the job was stopped by {name} before its end."
             logs = f"`condor-mpi logs {attempt.facts.paths.job}` has its stdout and stderr."
@@ -79,7 +107,7 @@ class Leaving:
         attributes: dict[str, bool | float | str] = {**self._job_usage.attributes()}
         if reason or attempt.number > 1:
             attributes["CondorMpiReason"] = reason
-        if attempt.options.checkpoint:
+        if attempt.options.checkpoint and not attempt.facts.is_group:
             attributes["CondorMpiRequeue"] = requeue
         fields = {"attempt": attempt.number, "requeue": requeue, "usage": self._job_usage.total}
         # The ledger comes first, as a busy schedd can hold up the attributes for long.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
+from condor_mpi.model.outcome import LOST, STARTS_AGAIN, Outcome
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.tasks import Deadline, Task
@@ -18,7 +19,15 @@ def _name(attempt: Attempt, node: int) -> str:
 
 
 def refuse(attempt: Attempt, node: int, error: CondorMpiError) -> None:
-    attempt.refuse(error, node, f"on {_name(attempt, node)}, ")
+    if error.exit_code == TRY_AGAIN:
+        _lose(attempt, node, f"{_name(attempt, node)} was gone before the nodes had met.")
+    else:
+        attempt.refuse(error, node, f"on {_name(attempt, node)}, ")
+
+
+def _lose(attempt: Attempt, node: int, message: str) -> None:
+    """A group can try again without that slot."""
+    attempt.conclude(Outcome(LOST, OUR_FAILURE, message, node, next_step=STARTS_AGAIN))
 
 
 def meet(attempt: Attempt, remarks: Mapping[int, str], deadline: Deadline) -> Task[None]:
@@ -35,6 +44,11 @@ def meet(attempt: Attempt, remarks: Mapping[int, str], deadline: Deadline) -> Ta
         f"Missing: {some((_name(attempt, node) for node in missing), 32)}.",
         *[f"Node {node} says: {remarks[node]}" for node in missing if node in remarks][:4],
     ]
+    if attempt.facts.is_group and missing:
+        if not remarks.keys() & missing:
+            return _lose(attempt, missing[0], "\n".join(lines))
+        step = "have the firewalls let the hosts reach each other; `doctor --probe` checks that."
+        return attempt.refuse(CondorMpiError("\n".join(lines), next_step=step), missing[0])
     step = (
         "look in the job's log, and in that node's own `error` file. If its start is only slow, "
         "raise --rendezvous-timeout. It may also have been evicted before it could say so."

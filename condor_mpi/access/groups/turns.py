@@ -1,0 +1,133 @@
+"""Let the access point's groups gather one at a time, and only when they could get their slots.
+
+Each user's companion applies the same rules to the whole queue, and *defers* its own groups. A
+deferral runs out by itself, in case the companion is killed.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Callable, NamedTuple
+
+from condor_mpi.access.groups.cluster import IS_MEMBER, Group
+from condor_mpi.access.htcondor import schedd, slots
+from condor_mpi.access.htcondor.schedd import ClassAd, value
+from condor_mpi.model.groups import attributes, timing
+
+_LEASE, _RENEW_BELOW = 180, 120
+_SIZES = ("Cpus", "Memory", "GPUs")
+AFTER_BACK_OFF = 0  # in place of the cluster that a group waits for
+
+
+class Waiting(NamedTuple):
+    """A group with idle members, that could use its turn now."""
+
+    cluster: int
+    owner: str
+    with_slot: int
+    is_deferred: bool
+    is_fresh: bool  # it has had its turn for less than a gather timeout
+
+
+def in_the_way(
+    group: Waiting, waiting: Sequence[Waiting], lacks_room: Callable[[int], int]
+) -> int | None:
+    """The cluster that this group must wait for. `lacks_room` gives one that has the slots.
+
+    A group that gets no slot at all holds up only its owner's later groups.
+    """
+    if group.with_slot and not group.is_deferred:
+        return None
+    owners = set()
+    for other in waiting:  # the oldest first
+        is_older, is_first = other.cluster < group.cluster, other.owner not in owners
+        owners.add(other.owner)
+        if other.cluster == group.cluster:
+            continue
+        if is_older and other.owner == group.owner:
+            return other.cluster
+        if other.is_deferred:
+            if is_older and is_first and not lacks_room(other.cluster):
+                return other.cluster
+        elif other.with_slot or (other.is_fresh and (is_older or group.is_deferred)):
+            return other.cluster
+    return lacks_room(group.cluster) or None
+
+
+def are_needed() -> bool:
+    """For a group that is about to be queued."""
+    return bool(schedd.queued(f"{IS_MEMBER} && ProcId == 0 && JobStatus <= 2", ["JobStatus"]))
+
+
+def deferral() -> dict[str, str]:
+    return {attributes.DEFERRED_UNTIL: str(int(time.time()) + _LEASE)}
+
+
+def _as_waiting(group: Group, now: float) -> Waiting:
+    until = group.highest(attributes.DEFERRED_UNTIL)
+    since = max(until, group.highest(attributes.NOT_BEFORE), group.highest("QDate"))
+    timeout = group.highest(attributes.GATHER_TIMEOUT) or timing.default_timeout("")
+    with_slot = len(group.having(schedd.RUNNING))
+    return Waiting(group.cluster, group.owner, with_slot, until > now, now - since < timeout)
+
+
+def _left_by(running: Sequence[Group], pool: Sequence[slots.Slot]) -> list[slots.Slot]:
+    """Other jobs come and go, but a group's slots stay taken until all of it has ended."""
+    taken: dict[str, list[ClassAd]] = {}
+    for ad in (ad for group in running for ad in group.members):
+        carved_from = re.sub(r"^(slot\d+)_\d+@", r"\1@", value(ad, "RemoteHost", ""))
+        taken.setdefault(carved_from, []).append(ad)
+    left = []
+    for slot in pool:
+        if slot.name not in taken:
+            left.append(slot)
+        elif slot.partitionable:
+            rest = schedd.bindings().classad.ClassAd(repr(slot.ad))
+            for size in _SIZES:
+                used = sum(value(ad, f"Request{size}", 0) for ad in taken[slot.name])
+                rest[size] = int(max(0, slot.amount(size) - used))
+            left.append(slot._replace(ad=rest))
+    return left
+
+
+def give_turns(groups: Sequence[Group], ours: Collection[int]) -> None:
+    now, running = time.time(), [group for group in groups if group.has_all_slots]
+    idle = [g for g in groups if g.having(schedd.IDLE) and not g.having(schedd.HELD)]
+    pool = slots.read_slots() if idle and groups[1:] else []
+    left = _left_by(running, pool)
+
+    @cache
+    def whole_ad(cluster: int) -> ClassAd:
+        return schedd.find(f"{cluster}.0")[0]
+
+    @cache
+    def lacks_room(cluster: int) -> int:
+        return running[0].cluster if running and slots.explain_among(whole_ad(cluster), left) else 0
+
+    # One that has ended needs a slot only for a moment. For one that cannot fit, the pool may grow.
+    rivals = [
+        group
+        for group in idle
+        if pool and not (group.log.ending or slots.explain_among(whole_ad(group.cluster), pool))
+    ]
+    waiting = [_as_waiting(g, now) for g in rivals if g.highest(attributes.NOT_BEFORE) <= now]
+    obstacles: dict[int, int | None] = {group.cluster: AFTER_BACK_OFF for group in rivals}
+    for one in waiting:
+        if one.cluster in ours:
+            obstacles[one.cluster] = in_the_way(one, waiting, lacks_room)
+    for group in groups:
+        if group.cluster in ours:
+            _set_turn(group, obstacles.get(group.cluster), now)
+
+
+def _set_turn(group: Group, obstacle: int | None, now: float) -> None:
+    until = group.highest(attributes.DEFERRED_UNTIL)
+    if obstacle is None:
+        if until > now:
+            schedd.edit(group.constraint, {attributes.DEFERRED_UNTIL: str(int(now))})
+            schedd.reschedule()
+    elif until < now + _RENEW_BELOW or obstacle != group.highest(attributes.WAITS_FOR):
+        schedd.edit(group.constraint, {**deferral(), attributes.WAITS_FOR: str(obstacle)})

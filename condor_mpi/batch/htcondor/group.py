@@ -1,0 +1,189 @@
+"""A member of a group: one of a cluster of vanilla jobs, each with a shadow of its own."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+
+from condor_mpi.batch.htcondor import private_spool, queries
+from condor_mpi.batch.htcondor.job import HTCondor
+from condor_mpi.model import ads
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.files.lines import Line, encode_line
+from condor_mpi.model.groups import attributes, timing
+from condor_mpi.model.groups.gather_log import Arrival, Ending, GatherLog, Try
+from condor_mpi.model.options import RunOptions
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.line_follower import LineFollower
+
+_TEMPLATE = "start from `condor-mpi template group`, and keep its last lines."
+
+
+class Group(HTCondor):
+    is_group = True
+
+    def __init__(self, environment: Mapping[str, str], job: ads.Ad) -> None:
+        super().__init__(environment, job)
+        self.node = int(job.number("ProcId") or 0)
+        self.nodes = int(job.number("TotalSubmitProcs") or job.number(attributes.SIZE) or 1)
+        self.log, self._id = GatherLog(self.nodes), os.urandom(8).hex()
+        self._reading = threading.Lock()
+        self.is_checked_in = False
+        self.has_output = False  # our stdout and stderr are those of the job, which has ended
+
+    def check(self, keep_dir: str | None) -> None:
+        super().check(keep_dir)
+        if self._job.number(attributes.SIZE) != self.nodes:
+            raise UsageError(
+                f"{attributes.SIZE} must be the number of jobs that were queued, {self.nodes}.",
+                next_step=_TEMPLATE,
+            )
+        for name, key, needed in (
+            ("OnExitRemove", "on_exit_remove", attributes.LEAVES),
+            ("OnExitHold", "on_exit_hold", attributes.RETURNS),
+            ("Requirements", "requirements", attributes.NOT_BEFORE),
+        ):
+            if needed.lower() not in self._job.expression(name).lower():
+                raise UsageError(f"a group's `{key}` must refer to {needed}.", next_step=_TEMPLATE)
+        if self.script_goes_on or self.call > 1:
+            raise UsageError(
+                "in a group, a script cannot go on after it has called the wrapper.",
+                next_step="make the wrapper the executable, and give it the script with --script.",
+            )
+
+    def _claim_spool(self) -> None:
+        new = private_spool.claim(self._chirp, self.spool.folder, has_secrets=True)
+        self._clock_offset = new.mtime + 0.5 - time.monotonic()
+        self._lines = LineFollower(self._chirp, self.spool.gather_log)
+        self._chirp.set_attribute(attributes.RETURNS, self.token)
+        if self._job.text(attributes.HOLD_REASON):
+            self._chirp.set_attribute(attributes.HOLD_REASON, "undefined")
+        self.is_checked_in = True
+
+    # The log.
+
+    def arrival(self, options: RunOptions, command: Sequence[str]) -> Arrival:
+        timeout = (
+            options.gather_timeout
+            or self._job.number(attributes.GATHER_TIMEOUT)
+            or timing.default_timeout(self.setting("NEGOTIATOR_INTERVAL"))
+        )
+        return Arrival(
+            self._id,
+            self.node,
+            self.slot,
+            int(self.token) + 0.5,
+            int(self._job.number("NumHolds") or 0),
+            timeout,
+            not options.gather_timeout,
+            options.gather_tries,
+            hashlib.sha256(ascii((options, command)).encode()).hexdigest()[:16] * bool(command),
+            self._private_network if self.private_address else "",
+        )
+
+    def now(self) -> float:
+        return time.monotonic() + self._clock_offset
+
+    def chance(self) -> float:
+        return os.urandom(1)[0] / 255
+
+    def update(self) -> None:
+        with self._reading:
+            self.log.take(self._lines.more())
+
+    def append(self, event: str, **fields: object) -> None:
+        line = encode_line(event, **{**fields, "time": round(self.now(), 1)})
+        whole_files.append_line(self.job_dir, self.spool.gather_log, line)
+        self.update()
+
+    def find_hold(self) -> str:
+        return queries.held_member(self._environment, self.global_id)
+
+    @property
+    def own_try(self) -> Try | None:
+        return self.log.try_of(self._id)
+
+    def _members(self) -> list[Arrival]:
+        return [one for _, one in sorted(self.own_try.members.items())] if self.own_try else []
+
+    def differing_commands(self) -> UsageError | None:
+        if len({member.command for member in self._members()} - {""}) <= 1:
+            return None
+        return UsageError(
+            "the group's members have different `arguments`, but a group runs one command.",
+            next_step="submit one group for each command, or write `-n 1 ./a : -n 3 ./b`.",
+        )
+
+    # What the nodes ask of any batch system.
+
+    @property
+    def meeting(self) -> str:
+        return f"try-{self.own_try.number if self.own_try else 0}"
+
+    def completions(self) -> int:
+        return 0
+
+    def history(self, lines: Sequence[Line]) -> list[Line]:
+        """One member's eviction counts as a restart. A hold, or a stop of them all, does not."""
+        earlier = super().history(lines)
+        requeued = {one["attempt"] for one in earlier if one["event"] == "ended" and one["requeue"]}
+        counted = requeued - {each.attempt for each in self.log.tries if each.hold}
+        return [
+            one for one in earlier if one["event"] != "stopped" or one["attempt"] not in counted
+        ]
+
+    def attempt_began(self, attempt: int) -> None:
+        if self.own_try:
+            self.append("began", number=self.own_try.number, attempt=attempt)
+
+    def end_group(self, ending: Ending) -> None:
+        self.append("ended", **ending._asdict())
+        self.has_output = True
+
+    def restart_group(self, was_signalled: bool) -> None:
+        if self.own_try:
+            hold = self.find_hold() if was_signalled else ""
+            self.append("closed", number=self.own_try.number, hold=hold)
+
+    def slots(self) -> Sequence[str]:
+        return [member.slot for member in self._members()]
+
+    def all_share_private_network(self) -> bool:
+        names = {member.private_network for member in self._members()}
+        return len(names) == 1 and all(names)
+
+    def is_sending_input(self) -> bool:
+        return False
+
+    def evicted_nodes(self, among: Collection[int]) -> Collection[int]:
+        self.update()
+        return self.own_try.departed.intersection(among) if self.own_try else ()
+
+    def ended_nodes(self) -> Mapping[int, str]:
+        return {}
+
+    def back_in_touch_for(self) -> float:
+        """HTCondor connects every member again, so none is stranded."""
+        return 0
+
+    def is_eviction(self, sender: int) -> bool:
+        """In a container the signal comes from its runtime."""
+        return True
+
+    # What HTCondor is to do with this member once it has exited.
+
+    def leave_queue(self) -> None:
+        self.publish({attributes.REMOVES_OTHERS: ""})
+        self._chirp.set_attribute(attributes.LEAVES, self.token)
+
+    def hold(self, reason: str) -> None:
+        self.publish({attributes.HOLD_REASON: f"condor-mpi: {reason}", attributes.RETURNS: 0})
+
+    def return_to_queue(self) -> None:
+        if self.own_try and not self.own_try.is_closed:
+            self.append("left", id=self._id)
+        if self.log.not_before > self.now():
+            self.publish({attributes.NOT_BEFORE: int(self.log.not_before)})

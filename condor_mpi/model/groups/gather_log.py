@@ -1,0 +1,184 @@
+"""The one file through which a group's members agree. They append to it, and all read it alike.
+
+A *try* begins when a member gets a slot. It is *complete* once all members have one.
+
+arrived   the fields of `Arrival`
+left      id                             it has exited, and its try went on without it
+gave-up   number, not_before, hold       of no effect on a try that is complete
+began     number, attempt                node 0 has entered this try in the ledger
+closed    number, hold                   its attempt is over, and the job is not
+ended     exit_code, streams, message    the job is over
+
+Each line has a `time`, by the access point's clock. `hold` is empty, or why the group is held.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from condor_mpi.model.files.lines import Line
+from condor_mpi.model.groups import timing
+from condor_mpi.model.tuples import NamedTuple
+from condor_mpi.model.values import plural
+
+_LATE = 5  # seconds after the deadline, by when any live member has given up
+
+
+class Arrival(NamedTuple):
+    """One start of one member."""
+
+    id: str
+    node: int
+    slot: str
+    started: float  # when it got the slot, which is before its input was sent
+    holds: int  # how often it has been held
+    timeout: float
+    may_grow: bool  # the timeout is the default
+    most_tries: int
+    command: str = ""  # a checksum of its arguments
+    private_network: str = ""
+    time: float = 0
+
+
+class Ending(NamedTuple):
+    """What node 0 repeats if HTCondor runs it again. `streams` has each attempt, name and size."""
+
+    exit_code: int
+    streams: list[tuple[int, str, int]]
+    message: str
+
+
+class Try:
+    def __init__(self, number: int, first: Arrival, failures: int) -> None:
+        self.number, self._opened = number, first.time
+        self.timeout = timing.grown(first.timeout, failures) if first.may_grow else first.timeout
+        self._for_input = 0.0
+        self.members: dict[int, Arrival] = {}
+        self.most = 0  # members at one time
+        self.departed: set[int] = set()  # since it was complete
+        self.is_complete = self.is_closed = False
+        self.attempt = 0
+        self.hold = ""
+
+    @property
+    def deadline(self) -> float:
+        """Members that have a slot may still be fetching their input, as others did before."""
+        return self._opened + self.timeout + self._for_input
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.is_complete or self.is_closed)
+
+    def admit(self, arrival: Arrival) -> None:
+        self.members[arrival.node] = arrival
+        self.most = max(self.most, len(self.members))
+        self._for_input = max(self._for_input, arrival.time - arrival.started)
+
+
+class GatherLog:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.tries: list[Try] = []
+        self.ending: Ending | None = None
+        self.not_before = 0.0
+        self.failures = 0  # tries in a row that ran out of time
+        self._unbegun = 0  # tries in a row that were complete, and yet began no attempt
+        self._wasted = 0.0
+        self._holds: dict[int, int] = {}
+        self._arrivals: dict[str, tuple[Arrival, Try | None]] = {}
+
+    def try_of(self, id_: str) -> Try | None:
+        """None for a member that came too early or too late, or that has not arrived."""
+        return self._arrivals[id_][1] if id_ in self._arrivals else None
+
+    @property
+    def open_try(self) -> Try | None:
+        return self.tries[-1] if self.tries and self.tries[-1].is_open else None
+
+    def slot_seconds(self, now: float) -> float:
+        """For how long members have had slots while the group was not complete."""
+        waiting = self.open_try
+        if not waiting:
+            return self._wasted
+        until = min(now, waiting.deadline)
+        return self._wasted + sum(max(0, until - one.time) for one in waiting.members.values())
+
+    def take(self, lines: Iterable[Line]) -> None:
+        for line in lines:
+            with suppress(LookupError, TypeError, ValueError, OverflowError):  # it was edited
+                self._take(line, float(line["time"]))
+
+    def _take(self, line: Line, time: float) -> None:
+        event = line["event"]
+        if self.ending:
+            return
+        if event == "arrived":
+            kinds = str, int, str, float, int, float, bool, int, str, str, float
+            self._arrived(Arrival(*(kind(line[f]) for kind, f in zip(kinds, Arrival._fields))))
+        elif event == "left":
+            self._left(*self._arrivals[line["id"]], time)
+        elif event == "ended":
+            streams = [(int(n), str(name), int(size)) for n, name, size in line["streams"]]
+            self.ending = Ending(int(line["exit_code"]), streams, str(line["message"]))
+            if self.open_try:
+                self._close(self.open_try, time)
+        elif not (meant := self.tries[line["number"] - 1]).is_closed:
+            if event == "gave-up" and meant.is_open:
+                self.not_before, meant.hold = float(line["not_before"]), str(line["hold"])
+                self._fail(meant, time)
+            elif event == "began":
+                meant.attempt, self.failures, self._unbegun = int(line["attempt"]), 0, 0
+            elif event == "closed" and meant.is_complete:
+                meant.hold, meant.is_closed = str(line["hold"]), True
+
+    def _arrived(self, arrival: Arrival) -> None:
+        node = arrival.node
+        if arrival.id in self._arrivals or not 0 <= node < self.size:
+            return
+        if arrival.holds > self._holds.get(node, 0):  # so it has been released
+            self._holds[node] = arrival.holds
+            self.failures, self._unbegun, self.not_before = 0, 0, 0
+        for earlier in self.tries:
+            if before := earlier.members.get(node):  # HTCondor runs a member only once at a time
+                self._left(before, earlier, arrival.time, is_back=True)
+        if (current := self.open_try) and arrival.time > current.deadline + _LATE:
+            self._fail(current, current.deadline)
+        current = self.open_try
+        if not current and arrival.time >= self.not_before:
+            current = self._open(arrival)
+        self._arrivals[arrival.id] = arrival, current
+        if not (current and current.is_open):
+            self._wasted += max(0, arrival.time - arrival.started)
+            return
+        current.admit(arrival)
+        if len(current.members) == self.size:
+            self._wasted += sum(max(0, arrival.time - a.time) for a in current.members.values())
+            current.is_complete = True
+            self._unbegun += 1
+
+    def _open(self, first: Arrival) -> Try:
+        self.tries.append(new := Try(len(self.tries) + 1, first, self.failures))
+        if self._unbegun >= first.most_tries:
+            times = plural(self._unbegun, "time")
+            new.is_closed = True
+            new.hold = f"the group had all its slots {times}, but node 0 never got going"
+        return new
+
+    def _left(self, arrival: Arrival, its: Try | None, time: float, is_back: bool = False) -> None:
+        if not its or its.members.get(arrival.node) != arrival:
+            return
+        if its.is_complete:
+            its.departed.add(arrival.node)
+        elif its.is_open:
+            del its.members[arrival.node]
+            self._wasted += max(0, min(time, its.deadline) - arrival.started)
+            its.is_closed = not (its.members or is_back)
+
+    def _fail(self, failed: Try, time: float) -> None:
+        self.failures += 1
+        self._close(failed, time)
+
+    def _close(self, open_try: Try, time: float) -> None:
+        self._wasted += sum(max(0, time - one.started) for one in open_try.members.values())
+        open_try.is_closed = True

@@ -1,0 +1,123 @@
+"""What a group's member does before the nodes meet, and after its part in the job is over."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from condor_mpi.batch.htcondor.group import Group
+from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
+from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.groups.gather_log import Ending
+from condor_mpi.model.options import RunOptions
+from condor_mpi.node.boot.leaving import end_loop, tell
+from condor_mpi.node.head.job_output import write_all
+from condor_mpi.protocol.gathering import Runner, gather
+from condor_mpi.protocol.tasks import Task, Tasks
+from condor_mpi.transfer import whole_files
+
+_PAUSE = 0.2
+_FOR_NODE_0 = 10  # to say how the attempt has ended
+_ONCE_SIGNALLED = 1
+
+
+def join_group(
+    site: Group,
+    options: RunOptions,
+    command: Sequence[str],
+    refusal: CondorMpiError | None,
+    run: Runner,
+    tasks: Tasks,
+) -> Task[CondorMpiError | None]:
+    """Returns only if this member goes on to the meeting, with why the job must not run."""
+    yield from run(site.update)
+    if not site.log.ending and site.node == 0 and refusal:  # to say that, no other slot is needed
+        return refusal
+    if not site.log.ending:
+        arrival = yield from run(lambda: site.arrival(options, command))
+        if (yield from gather(arrival, site, run, tasks)):
+            return refusal or (None if site.node else site.differing_commands())
+    if (ending := site.log.ending) and site.node == 0:
+        end_loop((yield from run(_Repetition(site, ending).write)))
+    end_loop(TRY_AGAIN, seal_streams=True)
+
+
+class _Repetition:
+    """Node 0 runs again after the end if HTCondor has failed to fetch its stdout and stderr."""
+
+    def __init__(self, site: Group, ending: Ending) -> None:
+        self._site, self._ending = site, ending
+        self._written = [0] * len(ending.streams)
+
+    def write(self) -> int:
+        """Returns the exit code. A second call goes on where the first broke."""
+        site, paths, missing = self._site, RecordPaths(self._site.job), []
+        site.unlink_stdout()
+        for place, (attempt, name, size) in enumerate(self._ending.streams):
+            at, path = 0, paths.stream(attempt, name)
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                for piece in whole_files.read_pieces(site.job_dir, path) if size else ():
+                    new = piece[max(0, self._written[place] - at) : max(0, size - at)]
+                    write_all(1 if name == "stdout" else 2, new)
+                    at, self._written[place] = at + len(piece), self._written[place] + len(new)
+            missing += [path] * (self._written[place] < size)
+        if self._ending.message:
+            tell(self._ending.message)
+        for path in missing:
+            tell(f"the job has ended, but its output cannot be repeated: {path} is not whole.")
+        site.has_output = True
+        return self._ending.exit_code or OUR_FAILURE * bool(missing)
+
+
+def depart(
+    site: Group, ending: tuple[int, bool], trouble: str, patience: float, is_signalled: bool
+) -> tuple[int, bool]:
+    """Tell HTCondor what to do with this member. Returns its exit code, and whether to seal.
+
+    A member that is cut off waits, as HTCondor cannot end it until it is connected again anyway.
+    """
+    result, done = [ending], threading.Event()
+
+    def keep_trying() -> None:
+        while not done.is_set():
+            try:
+                result[0] = _settle(site, *ending, trouble, is_signalled)
+                done.set()
+            except OSError:
+                time.sleep(_PAUSE)
+
+    if site.exchange:
+        threading.Thread(target=keep_trying, daemon=True).start()
+        deadline = time.monotonic() + patience
+        while not done.wait(_PAUSE) and time.monotonic() < deadline:
+            if is_signalled or signal.sigpending() & {*site.stop_signals}:
+                deadline = min(deadline, time.monotonic() + _ONCE_SIGNALLED - 2 * _PAUSE)
+    exit_code, seal_streams = result[0]
+    return exit_code, seal_streams or bool(site.node and site.is_checked_in)
+
+
+def _settle(
+    site: Group, exit_code: int, seal_streams: bool, trouble: str, is_signalled: bool
+) -> tuple[int, bool]:
+    if trouble or not site.is_checked_in:
+        site.hold(trouble or "a member could not check in")
+        return exit_code, seal_streams
+    site.update()
+    own, deadline = site.own_try, time.monotonic() + _FOR_NODE_0
+    while site.node and own and own.is_complete and not (own.is_closed or site.log.ending):
+        if is_signalled or 0 in own.departed or time.monotonic() > deadline:
+            break
+        time.sleep(_PAUSE)
+        site.update()
+    if site.log.ending and (site.node or site.has_output):
+        site.leave_queue()
+        # DAGMan removes all members once one has failed, so that must be node 0, at the very end.
+        return 0 if site.node else exit_code, seal_streams
+    if own and own.hold and not site.log.ending:
+        site.hold(own.hold)
+    else:
+        site.return_to_queue()
+    return exit_code or TRY_AGAIN, seal_streams

@@ -1,0 +1,188 @@
+"""What restarts a parallel job does not disturb a group. What does, restarts it as a whole."""
+
+import contextlib
+import ctypes
+import os
+import time
+
+import pytest
+from support.jobs import events
+from support.jobs.common import FAST
+from support.jobs.groups import (
+    NOT_DEDICATED,
+    GroupWork,
+    ask,
+    await_empty_queue,
+    gather_log,
+    spool,
+    start,
+    statuses,
+)
+from support.waiting import wait_until
+
+SAVES = """
+    [ ! -e state.$N ] || { echo "resumed $(cat state.$N)"; produce r.$N 10; exit; }
+    trap 'echo $N >state.$N; exit' TERM
+"""
+
+
+def reset(pool):
+    pool.reset_connections()
+
+
+def restart_schedd(pool):
+    pool.crash_schedd()
+
+
+@pytest.mark.both_suites
+@pytest.mark.parametrize("fault", [reset, restart_schedd])
+def test_the_program_runs_on_when_the_access_point_is_lost(pool, job_dir, fault):
+    pool.remove_keep_dir()
+    script = "echo before $N; produce r.$N 100000; trap 'echo after $N' EXIT"
+    work = GroupWork(pool, job_dir, script, gated=True, way="template")
+    work.wait_until_written()
+    fault(pool)
+    work.finish()
+    lines = work.assert_done().stdout.splitlines()
+    assert sorted(lines) == [f"{word} {node}" for word in ("after", "before") for node in range(3)]
+    assert ask(work.job, "why")["restarts"] == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "suite"),
+    [(reset, "trixie"), (restart_schedd, "forky")],
+)
+def test_a_delivery_goes_on_when_the_access_point_is_lost(pool, job_dir, fault, suite):
+    pool.remove_keep_dir()
+    work = GroupWork(pool, job_dir, "produce big.$N 40000000; echo $N", gated=True)
+    work.wait_until_written()
+    for host in pool.execute_hosts:
+        slow = "root tbf rate 40mbit burst 64kb latency 50ms"
+        pool.on(host, "tc", "qdisc", "add", "dev", "eth0", *slow.split())
+    work.finish()
+
+    def all_under_way():
+        return sum(p.stat().st_size > 0 for p in work.record.rglob(".part-*")) == 3
+
+    work.job.wait_until(all_under_way)
+    fault(pool)
+    assert sorted(work.assert_done().stdout.split()) == ["0", "1", "2"]
+
+
+def test_the_program_ends_while_the_cable_to_the_access_point_is_out(pool, job_dir):
+    """For longer than --node-timeout. `benchmarks/groups.py` pulls it for two minutes."""
+    pool.remove_keep_dir()
+    work = GroupWork(pool, job_dir, "produce r.$N 9; echo $N", "--node-timeout", 15, gated=True)
+    work.wait_until_written()
+    with pool.cable_pulled("ap"):
+        work.finish()
+        time.sleep(25)  # the length of the fault
+    assert sorted(work.assert_done().stdout.split()) == ["0", "1", "2"]
+
+
+@pytest.mark.both_suites
+@pytest.mark.parametrize("node", [0, 2])
+def test_after_an_eviction_all_save_and_go_on_from_there(pool, job_dir, node):
+    work = GroupWork(pool, job_dir, SAVES, "--checkpoint", "state.*", gated=True, way="template")
+    work.wait_until_written()
+    host = work.job.host_of(node)
+    pool.evict(work.job, node)
+    result = work.assert_done(runs=2)
+    assert sorted(result.stdout.splitlines()) == ["resumed 0", "resumed 1", "resumed 2"]
+    [restart] = ask(work.job, "why")["restarts"]
+    assert (restart["host"], restart["node"]) == (host, node)
+
+
+@pytest.mark.parametrize("node", [0, 1])
+@pytest.mark.parametrize("victim", ["wrapper_pid", "starter_pid"])
+def test_a_member_that_is_killed_restarts_the_group(pool, job_dir, node, victim):
+    script = "produce r.$N 10; [ $CONDOR_MPI_ATTEMPT = 1 ] || exit 0"
+    work = GroupWork(pool, job_dir, script, gated=True)
+    work.wait_until_written()
+    pool.kill(work.job.host_of(node), getattr(work.job, victim)(node))
+    work.assert_done(runs=2)
+    assert len(ask(work.job, "why")["restarts"]) == 1
+
+
+def test_evictions_count_toward_max_restarts(pool, job_dir):
+    work = GroupWork(pool, job_dir, "produce r.$N 10", "--max-restarts", 1, gated=True)
+    for run in (1, 2):
+        work.wait_until_written(run)
+        pool.evict(work.job, 1)
+    result = work.job.wait()
+    assert (result.exit_code, work.runs) == (125, 2)
+    assert "restarted 2 times without getting any further" in result.stderr
+    await_empty_queue(work.job)
+
+
+def test_hosts_that_cannot_reach_each_other_end_the_job(pool, job_dir):
+    with contextlib.ExitStack() as stack:
+        for host in pool.execute_hosts:
+            stack.enter_context(pool.firewall(host, "ip saddr != 10.77.0.1 reject"))
+        job = start(pool, job_dir, ["--rendezvous-timeout", 15, "true"])
+        result = job.wait()
+    assert (result.exit_code, result.starts) == (125, 1)
+    assert "cannot reach node 0" in result.stderr
+    await_empty_queue(job)
+
+
+def test_a_host_without_chirp_holds_the_group_and_the_probe_names_it(make_pool):
+    pool = make_pool(slots=1, config=NOT_DEDICATED, host_config={"ep2": "ENABLE_CHIRP_IO = false"})
+    job = start(pool, job_dir := pool.workdir(), ["true"], way="template")
+    wait_until(lambda: statuses(job) == ["5"] * 3, 90, "the hold")
+    assert "a member could not start" in ask(job, "why")["text"]
+    assert "chirp service is switched off" in "".join(
+        path.read_text() for path in job_dir.glob("job-*.err*")
+    )
+    job.remove()
+    said = pool.cli("doctor", "--probe", "--mpi-prefix", FAST.prefix, cwd=job_dir, check=False)
+    assert said.returncode == 1
+    assert "a group cannot run with these hosts; see the problems above. [ep2]" in said.stdout
+
+
+def test_a_colleague_can_neither_read_the_secret_nor_give_commands(pool, job_dir):
+    for folder in (job_dir, job_dir / ".condor-mpi", job_dir / ".condor-mpi/spool"):
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o777)
+    work = GroupWork(pool, job_dir, "produce r.$N 10", gated=True)
+    work.wait_until_written()
+    own = spool(work.job)
+    assert pool.as_user("cat", own / "contact.try-1", user="colleague", check=False).returncode
+
+    stop = '{"format": 1, "event": "stop", "id": "x", "grace": 0}'
+    swap = f"mv {own} {own}.old; umask 0; mkdir {own}; echo '{stop}' >{own}/commands.1"
+    pool.as_user("sh", "-ec", swap, user="colleague")
+    commands = own / "commands.1"
+    with opened(commands) as count:
+        work.job.wait_until(lambda: count() >= 3, what="node 0 to look at the file")
+    pool.as_user("sh", "-ec", f"rm -r {own}; mv {own}.old {own}", user="colleague")
+    work.finish()
+    work.assert_done()
+
+
+@contextlib.contextmanager
+def opened(path):
+    """Gives a function that tells how often the file has been seen to be opened."""
+    libc, seen = ctypes.CDLL(None), []
+    descriptor = libc.inotify_init1(os.O_NONBLOCK)
+    assert libc.inotify_add_watch(descriptor, bytes(path), 0x20) > 0
+
+    def count():
+        with contextlib.suppress(BlockingIOError):
+            seen.append(os.read(descriptor, 4096))
+        return len(seen)
+
+    try:
+        yield count
+    finally:
+        os.close(descriptor)
+
+
+def test_a_folder_that_a_colleague_has_prepared_is_refused(pool, job_dir):
+    job_dir.chmod(0o777)
+    job = start(pool, job_dir, ["true"], way="template", hold="true")
+    folder = job_dir / f".condor-mpi/spool/{job.id}-{job.attribute('QDate')}"
+    pool.as_user("sh", "-ec", f"umask 0; mkdir -p {folder}", user="colleague")
+    job.release()
+    job.wait_for_event(events.HELD, "is someone else's")
+    assert gather_log(job, "arrived") == []
