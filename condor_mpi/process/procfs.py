@@ -45,6 +45,18 @@ def is_stopping(pid: int) -> bool:
     return any(status(thread)[:1] in ([b"T"], [b"t"]) for thread in threads_of(pid))
 
 
+def is_open_below(pid: int, path: str) -> bool:
+    """Whether this process, or one below it, has the file open."""
+    real = os.path.realpath(path)
+    for one in (pid, *descendants(pid)):
+        with suppress(OSError):
+            for number in os.listdir(f"/proc/{one}/fd"):
+                with suppress(OSError):
+                    if os.readlink(f"/proc/{one}/fd/{number}") == real:
+                        return True
+    return False
+
+
 def threads_of(pid: int) -> list[int]:
     with suppress(OSError):
         return list(map(int, os.listdir(f"/proc/{pid}/task")))

@@ -235,6 +235,25 @@ def test_a_read_counts_as_stale_only_if_no_write_follows_it(tmp_path):
         assert ((copies.READ_STALE, "shared") in [*seen, *news(directory)]) != writes
 
 
+@pytest.mark.parametrize("writes", [True, False])
+@pytest.mark.parametrize("first_closes", ["between", "afterwards"])
+def test_that_holds_while_another_rank_here_writes_the_file(tmp_path, writes, first_closes):
+    write(tmp_path, shared=b"own part")
+    directory, path = directory_in(tmp_path, uses_mpi_io=False), tmp_path / "shared"
+    directory.follow_shared(())
+    directory.take_in([Deed(copies.WROTE_SHARED, "shared", 2)])
+    with open(path, "r+b", buffering=0) as first, open(path, "r+b", buffering=0) as second:
+        first.write(b"!")
+        os.utime(path, (1, 1))
+        seen = news(directory)
+        second.read(1)
+        if first_closes == "between":
+            first.close()
+            seen += news(directory)
+        second.write(b"!" * writes)
+    assert ((copies.READ_STALE, "shared") in [*seen, *news(directory)]) != writes
+
+
 def test_a_file_that_was_renamed_with_no_hold_cannot_turn_out_to_be_shared(tmp_path):
     directory = directory_in(tmp_path, uses_mpi_io=False)
     directory.follow_shared(())

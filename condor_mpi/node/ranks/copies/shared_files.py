@@ -21,7 +21,7 @@ from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.model.recent import Recent
 from condor_mpi.node.ranks.copies.own_changes import FILLED, OwnChanges
 from condor_mpi.node.ranks.copies.stand_ins import StandIns
-from condor_mpi.process import inotify, stopped
+from condor_mpi.process import inotify, procfs, stopped
 from condor_mpi.transfer import truncation
 from condor_mpi.transfer.scan import Folder
 
@@ -47,6 +47,9 @@ class _Shared:
         self.linked = self.read = False  # `read` since its last write
         self.reads = 0  # since it was last closed, counting those in a row as one
         self.reading = self.warned = False
+        self.was_closed = False  # since that read, which has yet to be judged
+        self.may_miss_write = False  # one that followed that read at once would be no event
+        self.wrote_unseen = False  # as its times show
 
 
 class SharedFiles:
@@ -166,7 +169,8 @@ class SharedFiles:
                 kind = copies.DELETED if target is None else copies.RENAMED
                 self._renamed_or_lost(path, kind, target or "", hold)
         for path, one in list(self.files.items()):
-            if (path in self._events or not one.at_rest) and one.size >= 0 and path not in our_own:
+            is_due = path in self._events or one.was_closed or not one.at_rest
+            if is_due and one.size >= 0 and path not in our_own:
                 self._look_at(path, one, self._events.get(path, 0), our_reads)
 
     def _was_there(self, path: str, target: str | None) -> bool:
@@ -208,14 +212,30 @@ class SharedFiles:
         if events & inotify.MODIFY:
             one.read = one.reading = False
         if events & inotify.ACCESS:
+            one.may_miss_write, one.wrote_unseen = not (one.at_rest or one.reading), False
             one.reading, one.reads = True, one.reads + 1
             one.read = one.read or (one.writer is not None and not our_reads)
         if events & _CLOSE:
-            one.reading, one.reads = False, 0
-            self._warn(path, one)
+            one.reading, one.reads, one.was_closed = False, 0, True
+        if one.was_closed:
+            self._judge_read(path, one, bool(events & inotify.CLOSE_NOWRITE))
+
+    def _judge_read(self, path: str, one: _Shared, only_to_read: bool) -> None:
+        """Events name no process. The close may be another rank's, and the reader yet to write."""
+        is_suspect = one.read and one.writer is not None and not one.warned
+        if is_suspect and not only_to_read and not (self._only_rank and self._group):
+            if procfs.is_open_below(os.getpid(), f"{self._changes.root}/{path}"):
+                one.was_closed = False
+                return
+            if self.notices.waiting:
+                return
+            if one.may_miss_write and (found := self._changes.lstat(path)):
+                one.wrote_unseen = found.st_mtime_ns >= found.st_atime_ns
+        one.was_closed = False
+        self._warn(path, one)
 
     def _warn(self, path: str, one: _Shared) -> None:
-        if one.read and one.writer is not None and not one.warned:
+        if one.read and one.writer is not None and not (one.warned or one.wrote_unseen):
             one.warned = True
             self.deeds.append(Deed(copies.READ_STALE, path, self._node, one.writer))
 
