@@ -26,6 +26,14 @@ SAVES = """
 """
 
 
+@pytest.fixture
+def roomy_pool(make_pool):
+    """After a reset, HTCondor 23.9 keeps a slot for ten minutes once its job has exited."""
+    pool = make_pool(slots=2, config=NOT_DEDICATED)
+    pool.remove_keep_dir()
+    return pool
+
+
 def reset(pool):
     pool.reset_connections()
 
@@ -36,8 +44,8 @@ def restart_schedd(pool):
 
 @pytest.mark.both_suites
 @pytest.mark.parametrize("fault", [reset, restart_schedd])
-def test_the_program_runs_on_when_the_access_point_is_lost(pool, job_dir, fault):
-    pool.remove_keep_dir()
+def test_the_program_runs_on_when_the_access_point_is_lost(roomy_pool, fault):
+    pool, job_dir = roomy_pool, roomy_pool.workdir()
     script = "echo before $N; produce r.$N 100000; trap 'echo after $N' EXIT"
     work = GroupWork(pool, job_dir, script, gated=True, way="template")
     work.wait_until_written()
@@ -52,12 +60,12 @@ def test_the_program_runs_on_when_the_access_point_is_lost(pool, job_dir, fault)
     ("fault", "suite"),
     [(reset, "trixie"), (restart_schedd, "forky")],
 )
-def test_a_delivery_goes_on_when_the_access_point_is_lost(pool, job_dir, fault, suite):
-    pool.remove_keep_dir()
+def test_a_delivery_goes_on_when_the_access_point_is_lost(roomy_pool, fault, suite):
+    pool, job_dir = roomy_pool, roomy_pool.workdir()
     work = GroupWork(pool, job_dir, "produce big.$N 40000000; echo $N", gated=True)
     work.wait_until_written()
     for host in pool.execute_hosts:
-        slow = "root tbf rate 40mbit burst 64kb latency 50ms"
+        slow = "root tbf rate 60mbit burst 64kb latency 50ms"
         pool.on(host, "tc", "qdisc", "add", "dev", "eth0", *slow.split())
     work.finish()
 

@@ -135,9 +135,12 @@ mpirun -n 4 seq 100000 | mpirun -n 4 sh -c '[ $CONDOR_MPI_RANK != 0 ] || wc -l'"
 
 
 def test_two_nodes_that_write_one_name_keep_both_and_say_so(pool, job_dir):
+    """Both run from before the first write until after the last, or one would get the other's."""
+    before, after = pool.shared_dir(), pool.shared_dir()
     text = f"""cat > meet <<'END'{MEETING.replace("-ge 4", "-ge 2")}END
 touch made
-for n in 1 2; do mpirun -n 1 sh -c "echo $n > trace; sh meet {pool.shared_dir()} $n" & done; wait"""
+for n in 1 2; do mpirun -n 1 sh -c "sh meet {before} $n; echo $n >trace; sh meet {after} $n" & done
+wait"""
     result = run(pool, job_dir, text, cpus=1)
     assert "ranks on different nodes wrote trace" in result.stderr
     assert sorted(path.read_text() for path in job_dir.glob("trace*")) == ["1\n", "2\n"]

@@ -72,9 +72,13 @@ class Faults:
             self.on(host, "nft", "delete table inet harness")
 
     def reset_connections(self: Pool, host: str | None = None, peer: str = "ap") -> None:
-        """Reset every TCP connection between `peer` and one execute host, or all of them."""
-        for name in [host] if host else self.execute_hosts:
-            self.on(peer, "ss", "--kill", "--tcp", "--numeric", "dst", self.hosts[name].address)
+        """Reset every TCP connection between `peer` and one execute host, or all of them.
+
+        It is one call, or it could also hit those by which HTCondor cleans up after the first.
+        """
+        names = [host] if host else self.execute_hosts
+        wanted = " or ".join(f"dst {self.hosts[name].address}" for name in names)
+        self.on(peer, "ss", "--kill", "--tcp", "--numeric", wanted)
 
     def small_disk(self: Pool, megabytes: int = 16) -> SmallDisk:
         mount_point = self.workdir()
