@@ -54,6 +54,13 @@ def test_administrators_guide_works(pool, project):
         assert "Open MPI" in pool.as_user("bash", "-ec", block, cwd=project).stdout
 
 
+def test_the_page_on_groups_works(pool, project):
+    submit, template = blocks("groups.md", "sh")
+    assert pool.as_user("bash", "-ec", submit, cwd=project).stdout.count("of 4 sum 6") == 4
+    said = pool.as_user("bash", "-ec", f"{template}condor_submit -terse group.sub", cwd=project)
+    assert pool.job(said.stdout.split()[0], project).wait().stdout.count("of 6 sum 15") == 6
+
+
 def test_api_examples_work(pool, project):
     said = pool.as_user("python3", "-c", "".join(blocks("api.md", "python")), cwd=project).stdout
     assert said.count("of 4 sum 6") == 4 and "three.sub" in said and "can never run" in said

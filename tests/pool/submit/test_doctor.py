@@ -82,9 +82,9 @@ def test_probe_finds_two_hosts_that_cannot_reach_each_other(pool):
 )
 def test_printed_configuration_makes_a_pool_run_jobs(make_pool, mistake, said):
     pool = make_pool(1, host_config={"ep1": mistake})
-    job_dir, job = pool.workdir(), ["submit", "-N", 2, "--wait", "echo", "hi"]
+    job_dir, job = pool.workdir(), ["submit", "--no-group", "-N", 2, "--wait", "echo", "hi"]
     assert said in pool.cli(*job, cwd=job_dir, check=False).stderr
-    (found,) = about(doctor(pool), "slots", "problem")
+    (found,) = about(doctor(pool), "slots", "warning")
     assert said in found["text"]
     assert found["configuration"] in pool.cli("doctor", check=False).stdout
 

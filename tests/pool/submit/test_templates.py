@@ -71,12 +71,12 @@ def test_dag_template_runs_both_jobs_in_order(pool, job_dir):
 
 def test_every_template_is_listed_and_bounds_its_restarts(pool):
     listed = [one["name"] for one in json.loads(pool.cli("template", "--json").stdout)]
-    assert listed == ["basic", "checkpoint", "dag", "hybrid", "shared-fs"]
+    assert listed == ["basic", "checkpoint", "dag", "group", "hybrid", "shared-fs"]
     for name, path in templates().items():
         lines = {one.key: one.value for one in statements(path.read_text())}
         if name == "checkpoint":
             assert lines["on_exit_remove"] == submit_text.REQUEUE
-        if path.suffix == ".sub":
+        if path.suffix == ".sub" and name != "group":
             starts = submit_text.CHECKPOINTING_STARTS if "saving" in lines else submit_text.STARTS
             assert submit_text.restart_policy(starts).items() <= lines.items()
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from condor_mpi.model.files import commit_rules as rules
 from condor_mpi.model.files.naming import staged_in_record
 from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.outcome import LOST, SIGNALLED
+from support.simulation.agenda import require
 
 PATHS = RecordPaths("1.0")
 FULL = "No space left on device"
@@ -139,6 +141,21 @@ class Store:
         self._stored.ledger.append({"event": event, **fields})
         if event == "checkpoint":
             self._world.checkpoint_rules.listed(fields["number"])
+
+    @_remote
+    def end_group(self, exit_code):
+        world = self._world
+        require(world.outcome.kind != SIGNALLED, "a hold or an eviction has ended a group")
+        is_lost = world.outcome.kind == LOST and world.recorded("node-lost")
+        require(not is_lost, "the loss of a member has ended a group")
+        require(exit_code == world.recorded("ended")[-1]["exit_code"], "a group has two codes")
+        world.job.has_group_ended = True
+        world.reach("group ends")
+
+    @_remote
+    def restart_group(self, was_signalled):
+        require(self._world.recorded("ended")[-1]["exit_code"], "a group runs on after a success")
+        self._world.reach("group starts again")
 
     @_remote
     def save_usage(self, statement):

@@ -62,6 +62,7 @@ class HeadPort:
         self.script = None  # made when a --script program first starts
         nodes = len(world.nodes)
         facts = Facts(world.options, ["solver"], nodes, (), ledger, OutputRules(), PATHS)
+        facts = facts._replace(is_group=world.scenario.is_group)
         self.protocol = Head(facts, self, world.nodes[0].tasks)
 
     def in_thread(self, work, on_retry=None):

@@ -15,6 +15,7 @@ class Job:
             self.access_point.files["f0"] = EARLIER_RESULT
         self.attempts = []
         self.completions = 0
+        self.has_group_ended = False
         self.checkpoint_exits = 0
         self.kept = {}  # by attempt and node: the host, and the files by path
         self.reached = set()  # the features and endings that the job has been through
@@ -33,6 +34,8 @@ class Job:
             self._damage()
 
     def _starts_again(self, world):
+        if self.scenario.is_group:
+            return not self.has_group_ended
         if "crash" in world.faults or world.nodes[0].signalled_at is not None:
             return True
         if world.exit_code != 0 and self.access_point.attributes.get("CondorMpiRequeue"):

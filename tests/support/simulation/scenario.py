@@ -57,6 +57,7 @@ class Scenario:
     damage: float = 0  # the chance that a stored set or a kept copy is damaged between attempts
     shared_keep_dir: bool = False
     earlier_result: bool = False  # an earlier job has left a file that rank 0 writes too
+    is_group: bool = False
     latest_end: float = 900  # of an attempt
 
 

@@ -31,7 +31,7 @@ def node_left(world, node):
     require(world.faults or not node.processes.stray, "a node left a process behind")
     late = node.signalled_at is not None and world.time - node.signalled_at
     require(late < world.scenario.killing_timeout, "HTCondor would have killed the node")
-    if node.exit_code == 0 and not node.number:
+    if node.exit_code == 0 and not (node.number or world.scenario.is_group):  # that one runs again
         require(0 not in world.head.protocol.attempt.signals, "success after a stop signal")
     if not node.number and not world.faults:
         require(all(each.gone for each in world.nodes), "node 0 was not the last")
