@@ -36,7 +36,7 @@ def busy():
         pool.as_user("condor_submit", "-", input=STREAM, cwd=pool.workdir())
         wait_until(lambda: "Unclaimed" not in pool.on("ap", "condor_status", "-af", "State").stdout)
         # As if the stream had had the pool to itself for long.
-        name = pool.on("ap", "condor_status", "-af", "RemoteUser").stdout.split()[0]
+        name = pool.on("ap", "condor_status", "-af", "AccountingGroup").stdout.split()[0]
         pool.on("ap", "condor_userprio", "-setprio", name, SLOTS)
         time.sleep(2 * TIMEOUT)
         jobs = [

@@ -87,6 +87,10 @@ class Group:
         return int(max((value(ad, attribute, 0) for ad in self.members), default=0))
 
     @property
+    def has_node_0(self) -> bool:
+        return any(not value(ad, "ProcId") for ad in self.members)
+
+    @property
     def has_all_slots(self) -> bool:
         return len(self.having(schedd.RUNNING)) == self.size
 

@@ -9,7 +9,7 @@ from condor_mpi.access.htcondor.schedd import HELD, IDLE, RUNNING, value
 
 def keep_together(group: Group) -> None:
     idle, held = group.having(IDLE), group.first_held
-    if value(group.members[0], "ProcId"):  # node 0 has left
+    if not group.has_node_0:
         if idle or group.having(HELD):  # they would need a slot only to learn that it is over
             waiting = f"{group.constraint} && (JobStatus == {IDLE} || JobStatus == {HELD})"
             schedd.remove_all(waiting, "the group's job has ended")

@@ -96,6 +96,7 @@ def _left_by(running: Sequence[Group], pool: Sequence[slots.Slot]) -> list[slots
 def give_turns(groups: Sequence[Group], ours: Collection[int]) -> None:
     now, running = time.time(), [group for group in groups if group.has_all_slots]
     idle = [g for g in groups if g.having(schedd.IDLE) and not g.having(schedd.HELD)]
+    idle = [group for group in idle if group.has_node_0]
     pool = slots.read_slots() if idle and groups[1:] else []
     left = _left_by(running, pool)
 
