@@ -77,7 +77,7 @@ class Case:
         blind = cache(partial(self._bare, only_inputs, {}))
         sides = before, bare, self._without_streams(ours), blind, before.keys() - seen
         comparison = Comparison(draw, *sides, said, failed, self._fault, self._has_worked)
-        self._has_worked = not failed and self._fault != "removal"
+        self._has_worked = not (failed or self._fault == "removal" or comparison.split_a_clash())
         listed, others = comparison.run()
         self.listed |= listed
         return broken + lost_bytes(start, bare, ours, comparison.unsaved_file_starts_again) + others

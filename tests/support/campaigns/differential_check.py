@@ -150,6 +150,11 @@ class Comparison:
             unmergeable |= story.kind == "logs" and story.ops[0].records * RECORD >= size
         return (story.kind in _MAY_CLASH or unmergeable) and named
 
+    def split_a_clash(self):
+        """Whether no one attempt made all the writes that clash, so that success shows nothing."""
+        clashing = (story for story in self.draw.stories if story.kind in _MAY_CLASH)
+        return any(self.unsaved_file_starts_again(story.path) for story in clashing)
+
     def deleted_file_stays(self, path):
         """A file that the job was not sent is not there to be deleted."""
         ops = story.ops if (story := self._story(path)) else ()
