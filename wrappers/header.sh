@@ -45,7 +45,7 @@ except Exception as error:
     sys.stderr.write("condor-mpi: the wrapper is damaged (%s); generate it again.\n" % error)
     sys.exit(125)
 main(descriptor, loader)'
-PATH=${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin
+export PATH="${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin" # by which Python finds its own path
 for condor_mpi_python in @PYTHONS@; do
     { condor_mpi_environment=$(condor_mpi_try "$condor_mpi_python"); } </dev/null 2>/dev/null || continue
     exec "$condor_mpi_python" -IBS -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END

@@ -18,6 +18,7 @@ from condor_mpi.access.follow.record import SHAPES, fits
 from condor_mpi.access.follow.report import Report, report_of
 from condor_mpi.access.follow.status import Status, current_attempt, status_of
 from condor_mpi.access.follow.watching import final_code, watch
+from condor_mpi.access.groups import members
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.records.recovery import Recovery, recover
 from condor_mpi.access.why.explanation import Explanation, explain
@@ -133,6 +134,8 @@ class Job:
         info = self._info.refresh()
         if info.queued:
             schedd.remove(info.ad)
+            if info.group:
+                members.report_withdrawn(info.group)
         elif status_of(info).ended:
             raise CommandError(f"job {self.id} has ended already.")
         else:

@@ -142,6 +142,10 @@ class Site:
         """As far as the batch system tells."""
         return ()
 
+    def withdrawn_nodes(self) -> Collection[int]:
+        """A group's members that the batch system no longer means to run, signalled or not."""
+        return ()
+
     def ended_nodes(self) -> Mapping[int, str]:
         """The nodes that the batch system has seen end, each with how."""
         return {}

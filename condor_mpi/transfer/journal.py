@@ -6,6 +6,7 @@ exactly the byte at which the last try broke.
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 from contextlib import suppress
@@ -73,6 +74,7 @@ class Tail:
             return self.sent, data + self._memory[: most - len(data)]
 
     def send_some(self, job_dir: FileSystem) -> None:
+        was_open = self._file is not None
         try:
             if self._file is None:
                 self._file = whole_files.create(job_dir, self.path, "wca")
@@ -81,12 +83,13 @@ class Tail:
                 start, piece = self.unsent(whole_files.PIECE)
                 self._file.write(piece)
                 self._advance(start + len(piece))
-        except OSError:
+        except OSError as error:
             if self._file:
                 with suppress(OSError):
                     self._file.close()
             self._file = None
-            raise
+            if not (was_open and error.errno == errno.ESTALE):  # then opening it again will do
+                raise
 
     def _resume_at(self, size: int) -> None:
         if self._offset is not None and self.sent <= size - self._offset <= self.written:

@@ -22,7 +22,8 @@ def list_jobs() -> list[Status]:
     """The latest jobs that ran from the current directory, then the user's jobs in the queue."""
     here = filter(Record.exists, map(Record, sorted((Path.cwd() / RECORDS).glob("*"))))
     records = sorted(here, key=lambda record: record.folder.stat().st_mtime)
-    ours = f"JobUniverse == {schedd.PARALLEL} || {IS_MEMBER} ? ProcId == 0 : WantIOProxy"
+    one_node = 'WantIOProxy && regexp("wrapper$", Cmd)'
+    ours = f"JobUniverse == {schedd.PARALLEL} || {IS_MEMBER} ? ProcId == 0 : {one_node}"
     try:
         if uid := os.geteuid():
             owner = schedd.bindings().classad.quote(pwd.getpwuid(uid).pw_name)

@@ -103,8 +103,9 @@ class _Inquiry:
         node, said = outcome.get("node"), outcome.get("message", "").partition("\n")[0]
         host = None if node is None else hosts.get(node)
         if group := self._info.group:
-            if hold := next((t.hold for t in group.log.tries if t.attempt == attempt.number), ""):
-                return hold, None, None
+            its = next((one for one in group.log.tries if one.attempt == attempt.number), None)
+            if its and its.was_held and run.how != "held":
+                return its.hold or "it was held, and released again", None, None
             if run.how == "requeued" or (outcome.get("kind") == LOST and run.how != "held"):
                 if outcome.get("kind") == LOST:
                     return said, host, node

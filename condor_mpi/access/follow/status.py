@@ -89,6 +89,8 @@ class Status:
 
 
 def _group_state(info: JobInfo, group: Group, of_node_0: str) -> str:
+    if group.is_being_removed:
+        return "removing"
     if group.first_held is not None:
         return "held"
     is_under_way = info.last_attempt().token == str(info.get("JobCurrentStartDate"))

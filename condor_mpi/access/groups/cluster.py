@@ -95,6 +95,10 @@ class Group:
         return len(self.having(schedd.RUNNING)) == self.size
 
     @property
+    def is_being_removed(self) -> bool:
+        return bool(self.having(schedd.REMOVED)) and not self.log.ending
+
+    @property
     def first_held(self) -> ClassAd | None:
         """Once the job has ended, only node 0 matters."""
         held = self.having(schedd.HELD)

@@ -26,9 +26,8 @@ NOT_STARTED = (
     "condor-mpi: a member could not start, as on a host without Python or chirp; see its error file"
 )
 _NOT_FOR_GROUPS = (
-    "on_exit_remove", "on_exit_hold", "on_exit_hold_reason", "max_retries", "retry_until",
-    "success_exit_code", "checkpoint_exit_code", "next_job_start_delay", "max_materialize",
-    "max_idle",
+    "max_retries", "retry_until", "success_exit_code", "checkpoint_exit_code",
+    "next_job_start_delay", "max_materialize", "max_idle",
 )  # fmt: skip
 
 
@@ -45,11 +44,17 @@ def policy(size: int | str) -> dict[str, str]:
     }
 
 
+def _plain(key: str) -> str:
+    """The same for a submit file's key and for the attribute that it sets."""
+    return key.lower().removeprefix("+").removeprefix("my.").replace("_", "")
+
+
 def refuse_own_policy(keys: Collection[str]) -> None:
-    for key in _NOT_FOR_GROUPS:
-        if key in keys:
+    ours = {_plain(key) for key in (*policy(0), *_NOT_FOR_GROUPS)}
+    for key in keys:
+        if _plain(key) in ours:
             raise UsageError(
-                f"--append {key}: HTCondor would apply that to each member of the group alone.",
+                f"--append {key}: that would keep the members from acting as one job.",
                 next_step="leave it out. --max-restarts limits a group's restarts.",
             )
 

@@ -14,6 +14,8 @@ from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow.lookup import JobInfo, look_up
 from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import status_of
+from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.htcondor.schedd import REMOVED
 from condor_mpi.access.records.undelivered import undelivered
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.manifest import FILE, decode_manifest
@@ -103,6 +105,8 @@ def _in_use(info: JobInfo) -> str | None:
         return "it is someone else's"
     if info.queued or (info.record.exists() and not status_of(info).ended):
         return "the job has not ended"
+    if info.group and schedd.queued(info.group.constraint, ["JobStatus"]):
+        return "some of its members have yet to leave the queue"
     last = info.last_attempt()
     paused = not last.last("ended") or last.was_signalled or last.last("ended")["requeue"]
     if info.ad is None and paused and "#" in info.header().get("global_id", ""):
@@ -146,7 +150,14 @@ def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
         else:
             paths.clear()
     rest = set(folder.iterdir()).difference(*parts.values())
-    yield _measured(folder.name, RECORD, rest or [folder], stays)
+    yield _measured(folder.name, RECORD, [*(rest or [folder]), *_own_spool(info)], stays)
+
+
+def _own_spool(info: JobInfo) -> list[Path]:
+    """A vanilla job's, which lies beside the records."""
+    name = os.path.basename(info.header().get("spool", ""))
+    folder = info.record.folder.parent / "spool" / name
+    return [folder] if name.startswith(f"{info.id}-") and folder.is_dir() else []
 
 
 def _undelivered_paths(info: JobInfo) -> set[Path]:
@@ -159,8 +170,12 @@ def _undelivered_paths(info: JobInfo) -> set[Path]:
     outcome = last.last("outcome").get("kind")
     if outcome != FINISHED or last.last("ended").get("exit_code") != 0:
         paths.add(folder / "checkpoints")  # which may be all that is left of the work
-    if outcome not in (FINISHED, FAILED, LIMIT, STOPPED, REFUSED) or not last.last("ended"):
-        paths.add(info.record.stream(last.number, "stdout"))  # HTCondor has not sent it
+    is_over = outcome in (FINISHED, FAILED, LIMIT, STOPPED, REFUSED) and last.last("ended")
+    # A group's node 0 may have waited long for a slot on which to hand its stdout over.
+    may_have_waited = any((spool / "gathering").exists() for spool in _own_spool(info))
+    if not is_over or info.get("JobStatus", REMOVED if may_have_waited else None) == REMOVED:
+        computed_in = last.last("resumed").get("computed_in", last.number)
+        paths.update(info.record.stream(n, "stdout") for n in (computed_in, last.number))
     return paths
 
 

@@ -37,6 +37,8 @@ from condor_mpi.model.version import VERSION
 from condor_mpi.node.prepare.reading import Reader
 from condor_mpi.process import procfs
 from condor_mpi.process.program import refuse_launcher
+from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.local_files import LocalFiles
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -125,9 +127,13 @@ class Submission:
 
     def _take_kind(self, chosen: choice.Choice, options: RunOptions) -> None:
         image = self._request.get("container")
-        self._container = {}
+        self._container, self.sent_image = {}, ""
         if image is not None:
             self._container = submit_lines.container_lines(os.fspath(image), self.directory)
+            if self._container.get("transfer_container") == "":
+                self.sent_image = os.fspath(image)
+                files = whole_files.walk(LocalFiles("/"), os.path.realpath(self.directory / image))
+                self.input_bytes += sum(found.size for _, found in files)
         self.is_group, self.kind = chosen.is_group and self.nodes > 1, ""
         if self.nodes > 1:
             choice.check(chosen, bool(self._container))

@@ -116,6 +116,11 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
     if status.state == "running" and (gone := missing_directory(info, status.phase == "starting")):
         return "cannot-run", gone
     if status.state == "running":
+        if info.group and info.group.log.ending:
+            return "running", Problem(
+                "it has ended, and HTCondor is fetching its stdout. After a broken connection that "
+                "takes half a minute, and node 0 is then run once more to hand it over."
+            )
         attempt = current_attempt(info) or Attempt(0)
         # The disk that holds up the output may have no room for the record either.
         _, logged, trouble = " ".join(log.messages()).rpartition(WAITING)

@@ -38,7 +38,9 @@ def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
     ran = any(phase == "running" for phase, _ in last.phases())
     in_place = all(member.get("in_place") for member in last.members.values())
     listed = last.all("listed") or any(a.manifest and a.attempt == last.number for a in attempts)
-    if ran and not in_place and not listed:
+    if info.group and info.queued and info.get("ShadowBday") and ran and not last.last("ended"):
+        text += f"\nAttempt {last.number} is still stopping."
+    elif ran and not in_place and not listed:
         rest = "any other files" if waiting else "the files"
         text += (
             f"\nAttempt {last.number} ended before node 0 could list its output, so {rest} "

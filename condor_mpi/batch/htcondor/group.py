@@ -19,6 +19,7 @@ from condor_mpi.model.options import RunOptions
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.line_follower import LineFollower
 
+_ASK_OFTEN, _ASK_SELDOM, _UNTIL_A_REPORT = 5, 120, 360
 _TEMPLATE = "start from `condor-mpi template group`, and keep its last lines."
 
 
@@ -31,6 +32,7 @@ class Group(HTCondor):
         self.nodes = int(job.number("TotalSubmitProcs") or job.number(attributes.SIZE) or 1)
         self.log, self._id = GatherLog(self.nodes), os.urandom(8).hex()
         self._reading = threading.Lock()
+        self._asked_queue = time.monotonic()
         self.is_checked_in = False
         self.has_output = False  # our stdout and stderr are those of the job, which has ended
 
@@ -130,7 +132,7 @@ class Group(HTCondor):
         """One member's eviction counts as a restart. A hold, or a stop of them all, does not."""
         earlier = super().history(lines)
         requeued = {one["attempt"] for one in earlier if one["event"] == "ended" and one["requeue"]}
-        counted = requeued - {each.attempt for each in self.log.tries if each.hold}
+        counted = requeued - {each.attempt for each in self.log.tries if each.was_held}
         return [
             one for one in earlier if one["event"] != "stopped" or one["attempt"] not in counted
         ]
@@ -161,6 +163,19 @@ class Group(HTCondor):
     def evicted_nodes(self, among: Collection[int]) -> Collection[int]:
         self.update()
         return self.own_try.departed.intersection(among) if self.own_try else ()
+
+    def withdrawn_nodes(self) -> Collection[int]:
+        """A shadow that has reconnected drops a hold or a removal, until its starter next reports.
+
+        We learn only of our own broken connections, so the queue is asked at other times too.
+        """
+        found = set(self.evicted_nodes(range(self.nodes)))
+        now, cut_off = time.monotonic(), self._chirp.last_cut_off
+        pause = _ASK_OFTEN if cut_off and now - cut_off < _UNTIL_A_REPORT else _ASK_SELDOM
+        if now - self._asked_queue > pause:
+            found |= queries.not_running(self._environment, self.global_id)
+            self._asked_queue = time.monotonic()
+        return found
 
     def ended_nodes(self) -> Mapping[int, str]:
         return {}

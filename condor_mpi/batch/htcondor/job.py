@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from condor_mpi.model.commands.blocks import Block
 
 _LARGEST_LOG = 8 << 20
+_USUAL_PATH = "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin"  # a vanilla job is given none
 # A restarted job's new shadow waits 20 s for the old nodes to go, and then removes the job.
 _ONCE_ABANDONED = 12
 
@@ -114,8 +115,9 @@ class HTCondor(Site):
             for file in () if self.in_place else htcondor_output.STREAMS.values():
                 with suppress(OSError):  # HTCondor's transfer keeps the mode
                     os.chmod(f"{self._top}/{file}", 0o644 & ~self.umask)
+        search_path = {} if "PATH" in self._environment else {"PATH": _USUAL_PATH}
         if self.in_place:
-            return {}
+            return search_path
         sandbox, variables = self._sandbox, {}
         try:
             if self._script:
@@ -135,7 +137,7 @@ class HTCondor(Site):
             self.ignored = Ignored([*sandbox.mounted, *sandbox.brought], sandbox.is_htcondors)
             if self.node == 0 and self.call <= 1:
                 self.warnings = [*sandbox.warnings, *htcondor_inputs.records_warnings(self.workdir)]
-            return {**variables, **sandbox.cache_variables()}
+            return {**search_path, **variables, **sandbox.cache_variables()}
         except OSError as error:
             raise CondorMpiError(f"the sandbox cannot be made ready: {error}.") from error
 

@@ -17,7 +17,7 @@ from condor_mpi.process.program import which
 _FILES = {"executable": "Cmd", "initialdir": "Iwd", "input": "In"}
 _OF_A_BLOCK = "ProcId,MaxHosts,RequestCpus,Args,Arguments,Env,Environment,TransferInput,Cmd,Iwd,In"
 _PATIENCE = 20
-_HELD = 5
+_IDLE, _REMOVED, _HELD = 1, 3, 5
 # The collector hears of a slot's change within seconds.
 _BETWEEN_LOOKS = 12
 
@@ -48,6 +48,12 @@ def _procs(environment: Mapping[str, str], global_id: str, names: str) -> list[d
 
 def queued_blocks(environment: Mapping[str, str], global_id: str) -> list[Block]:
     return list(map(_block, _procs(environment, global_id, _OF_A_BLOCK)))
+
+
+def not_running(environment: Mapping[str, str], global_id: str) -> set[int]:
+    """The members of a group that the queue lists as idle, removed or held."""
+    found = _procs(environment, global_id, "ProcId,JobStatus")
+    return {ad["ProcId"] for ad in found if ad.get("JobStatus") in (_IDLE, _REMOVED, _HELD)}
 
 
 def held_member(environment: Mapping[str, str], global_id: str) -> str:

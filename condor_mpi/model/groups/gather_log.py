@@ -3,7 +3,7 @@
 A *try* begins when a member gets a slot. It is *complete* once all members have one.
 
 arrived   the fields of `Arrival`
-left      id                             it has exited, and its try went on without it
+left      id                             it has exited, or the queue no longer lists it as running
 gave-up   number, not_before, hold       of no effect on a try that is complete
 began     number, attempt                node 0 has entered this try in the ledger
 closed    number, hold                   its attempt is over, and the job is not
@@ -60,6 +60,7 @@ class Try:
         self.is_complete = self.is_closed = False
         self.attempt = 0
         self.hold = ""
+        self.was_held = False  # even if it was released before any member had noticed
 
     @property
     def deadline(self) -> float:
@@ -131,6 +132,7 @@ class GatherLog:
                 meant.attempt, self.failures, self._unbegun = int(line["attempt"]), 0, 0
             elif event == "closed" and meant.is_complete:
                 meant.hold, meant.is_closed = str(line["hold"]), True
+                meant.was_held |= bool(meant.hold)
 
     def _arrived(self, arrival: Arrival) -> None:
         node = arrival.node
@@ -139,6 +141,8 @@ class GatherLog:
         if arrival.holds > self._holds.get(node, 0):  # so it has been released
             self._holds[node] = arrival.holds
             self.failures, self._unbegun, self.not_before = 0, 0, 0
+            for latest in [each for each in self.tries if node in each.members][-1:]:
+                latest.was_held = True
         for earlier in self.tries:
             if before := earlier.members.get(node):  # HTCondor runs a member only once at a time
                 self._left(before, earlier, arrival.time, is_back=True)

@@ -68,6 +68,10 @@ class HeadPort:
         )
         self.head = Head(facts, self, loop.tasks)
         loop.tasks.start(CommandInbox(site, loop, self.head).watch())
+        if site.is_group:
+            from condor_mpi.node.head import withdrawals
+
+            loop.tasks.start(withdrawals.watch(site, loop, self.head))
 
     def attach(self, to_worker: Callable[[Any], object], processes: NodeProcesses) -> None:
         """Node 0's own worker is in this process, and needs no link."""

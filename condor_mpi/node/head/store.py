@@ -86,17 +86,22 @@ class Store:
     def end_group(self, exit_code: int) -> None:
         from condor_mpi.model.groups.gather_log import Ending
 
-        error = self.journal.error  # node 0 may have to repeat its output from the record
-        if self.journal.pending and (not error or isinstance(error, ConnectionError)):
-            self.journal.hurry()
-            raise error or OSError(errno.EAGAIN, "the run record is being written")
+        self._await_record()
         names = "stdout", "stderr"
         streams = [(self._replayed_attempt, name, self._replayed[name]) for name in names]
         streams += [(self._attempt, name, self.streams[name].written) for name in names]
         self._site.end_group(Ending(exit_code, streams, ""))
 
     def restart_group(self, was_signalled: bool) -> None:
+        self._await_record()
         self._site.restart_group(was_signalled)
+
+    def _await_record(self) -> None:
+        """A group outlives a broken connection, and may have to repeat its output from there."""
+        error = self.journal.error
+        if self.journal.pending and (not error or isinstance(error, ConnectionError)):
+            self.journal.hurry()
+            raise error or OSError(errno.EAGAIN, "the run record is being written")
 
     @cached_property
     def directory(self) -> JobDirectory:

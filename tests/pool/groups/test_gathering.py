@@ -94,7 +94,8 @@ def test_a_site_can_forbid_and_limit_groups(make_pool):
     assert "no dedicated slots" in refusal("-N", 2, env=forbid)
     assert "add --group" in refusal("-N", 2, "--no-group")
     assert "have room for 3" in refusal("-N", 4)
-    assert "to each member of the group alone" in refusal("-N", 2, "-a", "max_retries = 2")
+    for line in ("max_retries = 2", "want_io_proxy = false", "+OnExitRemove = true"):
+        assert "would keep the members from acting as one job" in refusal("-N", 2, "-a", line)
     assert pool.as_user("condor_q", "-af", "ClusterId").stdout == ""
 
 

@@ -87,6 +87,26 @@ def test_holding_one_member_holds_all_and_uses_up_no_restart(pool, job_dir, way)
     work.assert_done(runs=2)
 
 
+def test_a_hold_that_is_released_at_once_uses_up_no_restart_either(pool, job_dir):
+    script = "produce r.$N 10; [ $CONDOR_MPI_ATTEMPT = 1 ] || exit 0"
+    work = GroupWork(pool, job_dir, script, "--max-restarts", 0, gated=True, way="template")
+    work.wait_until_written()
+    cluster = work.job.cluster
+    pool.as_user("sh", "-ec", f"condor_hold {cluster}.1; condor_release {cluster}")
+    work.assert_done(runs=2)
+    assert "held" in ask(work.job, "why")["restarts"][0]["cause"]
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_job_script_finds_mpirun_and_the_usual_commands(pool, job_dir, nodes):
+    """HTCondor gives a vanilla job no PATH."""
+    for host in pool.execute_hosts:
+        pool.path(host, "/usr/local/bin/site-echo").symlink_to("/bin/echo")
+    (job_dir / "job.sh").write_text("#!/bin/sh\nmpirun site-echo rank\nsite-echo script\n")
+    result = start(pool, job_dir, ["./job.sh"], nodes).wait()
+    assert (result.exit_code, result.stdout) == (0, "rank\n" * nodes + "script\n"), result.stderr
+
+
 @each_way
 def test_holding_an_idle_member_frees_the_others_slots(pool, job_dir, way):
     work = GroupWork(

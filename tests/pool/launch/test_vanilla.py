@@ -17,6 +17,7 @@ def test_one_node_runs_and_is_steered_on_a_pool_without_dedicated_slots(make_poo
         lambda: pool.cli("logs", job.id, cwd=job_dir, check=False).stdout == "ready\n" * 2
     )
     assert job.attribute("JobUniverse") == "5"
+    assert job.id in pool.cli("status", cwd=pool.workdir()).stdout
     assert json.loads(pool.cli("status", "--json", job.id).stdout)["phase"] == "running"
 
     job.vacate()

@@ -122,6 +122,7 @@ def _rows(plan: Submission, default: bool, shared: bool, mpi: str | None) -> dic
     if default:
         memory += f" ({format_size((plan.memory_mib << 20) / plan.cpus)} per CPU; see --memory)"
     sent = [*map(shown, plan.inputs), *([f"the MPI {shown(mpi)}"] if mpi else [])]
+    sent += [f"the image {shown(plan.sent_image)}"] if plan.sent_image else []
     rows = {
         "Layout": plan.layout,
         "Kind": plan.kind,
