@@ -1,6 +1,6 @@
-"""What groups cost a busy pool, a group of 64 nodes, and one that outlasts a long outage.
+"""What groups cost a busy pool, a group of 64 nodes, and groups that lose the access point.
 
-PYTHONPATH=tests python benchmarks/groups.py [busy] [large] [cable]
+PYTHONPATH=tests python benchmarks/groups.py [busy] [large] [cable] [resets]
 """
 
 import argparse
@@ -100,8 +100,26 @@ def cable():
         print(f"cable: ran once, and ended {time.monotonic() - began:.0f} s after it was back")
 
 
+def resets(count=8):
+    """Each strikes while a group with no companion and no kept copies delivers small files."""
+    script = "produce big.$N 300000; mkdir d$N; seq 3000 | (cd d$N; split -l 1 -a 4)"
+    restarted = 0
+    for _ in range(count):
+        with Pool(slots=3, config=NOT_DEDICATED) as pool:
+            pool.remove_keep_dir()
+            work = GroupWork(pool, pool.workdir(), script, gated=True, way="template")
+            work.wait_until_written()
+            work.finish()
+            wait_until(lambda: any(work.record.glob("staged/*/d2/x*")), 120)  # noqa: B023
+            pool.reset_connections()
+            work.assert_done()
+            assert len(list(work.job_dir.glob("d?/x*"))) == 9000
+            restarted += bool(work.recorded("resumed"))
+    print(f"resets: all {count} ran once; in {restarted}, HTCondor lost a member")
+
+
 def main():
-    parts = {part.__name__: part for part in (busy, large, cable)}
+    parts = {part.__name__: part for part in (busy, large, cable, resets)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     for name in parser.parse_args().parts or parts:

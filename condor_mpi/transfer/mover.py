@@ -102,7 +102,8 @@ class Mover:
 
     A `sha256` is checked. The preferred route comes first. `partial` starts temporary names. Each
     pass is made inside `turn`. `saved` are files that the target has already, by their own names.
-    `in_bulk` is tried before the first pass, and yields the entries that it has moved.
+    `in_bulk` is tried before the first pass, and yields the entries that it has moved. Only the
+    entries with the numbers `first` go before it.
     """
 
     def __init__(
@@ -115,9 +116,10 @@ class Mover:
         saved: Sequence[Entry] = (),
         protect_saved: bool = False,
         in_bulk: Callable[[], Iterable[tuple[int, Entry, str]]] | None = None,
+        first: Sequence[int] = (),
     ) -> None:
-        self._entries, self._in_bulk = entries, in_bulk
-        self._owed = deque(() if in_bulk else range(len(entries)))  # else filled in after that
+        self._entries, self._in_bulk, self._first = entries, in_bulk, first
+        self._owed = deque(first if in_bulk else range(len(entries)))  # the rest come after that
         self._partial, self._turn, self._skip = partial, turn, skip
         self._saved = {entry.source: entry for entry in saved if entry.size}
         self._shared_mode = 0o555 if protect_saved else 0o777
@@ -151,20 +153,27 @@ class Mover:
         if not (self._owed or self._in_bulk):
             return
         with self._turn():
+            if self._in_bulk and self._owed:
+                self._pass_by_any_route()
             self._move_in_bulk()
-            for untried in reversed(range(len(self._routes))):
-                try:
-                    self._pass(*self._routes[0])
-                    return
-                except ConnectionError:
-                    self._routes.rotate(-1)
-                    if not untried:
-                        raise
+            self._pass_by_any_route()
+
+    def _pass_by_any_route(self) -> None:
+        for untried in reversed(range(len(self._routes))):
+            try:
+                self._pass(*self._routes[0])
+                return
+            except ConnectionError:
+                self._routes.rotate(-1)
+                if not untried:
+                    raise
 
     def _move_in_bulk(self) -> None:
         in_bulk, self._in_bulk = self._in_bulk, None
         if in_bulk:
             moved = bytearray(len(self._entries))
+            for number in self._first:
+                moved[number] = True
             try:
                 for number, entry, checksum in in_bulk():
                     self.checksums[entry.name], moved[number] = checksum, True

@@ -39,11 +39,11 @@ def send(
 ) -> Iterator[Packed]:
     """Yields what has been staged. `partial` starts temporary names; `but` are sources to skip."""
     companion = Companion(job_dir, inbox)
-    archives, ahead = _archives(root, entries, but), list[tuple[_Archive, str]]()
+    unsent, ahead = archives(root, entries, but), list[tuple[_Archive, str]]()
 
     def draft_next() -> None:
         """The next archive travels while the companion unpacks this one."""
-        for members, packed in islice(archives, not ahead):
+        for members, packed in islice(unsent, not ahead):
             through = "" if all(entry.staged for _, entry, _ in packed) else f"{partial}all"
             draft = companion.draft("unpack", members, through) if companion.is_there() else ""
             ahead.append(((members, packed), draft))
@@ -85,14 +85,18 @@ def _stage(job_dir: FileSystem, pairs: Sequence[tuple[Member, Packed]]) -> Itera
             threads.check()
 
 
-def _archives(root: str, entries: Sequence[Entry], but: Collection[str]) -> Iterator[_Archive]:
+def is_small(entry: Entry) -> bool:
+    return entry.kind == FILE and entry.size <= _LARGEST_FILE and not entry.holes
+
+
+def archives(root: str, entries: Sequence[Entry], but: Collection[str]) -> Iterator[_Archive]:
     members: list[Member] = []
     packed: list[Packed] = []
     size = 0
     for number, entry in enumerate(entries):
         threads.check()
         data, checksum = None, ""
-        if entry.kind == FILE and entry.size <= _LARGEST_FILE and not entry.holes:
+        if is_small(entry):
             data = None if entry.source in but else _read(os.path.join(root, entry.source), entry)
         if data is not None:
             checksum = hashlib.sha256(data).hexdigest()

@@ -90,7 +90,14 @@ class FileHandlers:
         return sums
 
     def find_kept(self, attempt: int) -> list[tuple[int, str]]:
-        return self._keeper.find(attempt)
+        site, spare = self._site, []
+        if site.is_group and site.node == 0:
+            from condor_mpi.transfer import spare_copy
+
+            with suppress(OSError):
+                folder = self._scratch.subfolder("spare")
+                spare = spare_copy.fetch(site.job_dir, site.spool, attempt, folder)
+        return [*spare, *self._keeper.find(attempt)]
 
     def drop_kept(self, attempt: int) -> None:
         self._keeper.drop(attempt)

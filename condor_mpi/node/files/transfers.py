@@ -89,12 +89,25 @@ class Transfers:
     def upload(self, id_: int, request: Upload, cancelled: Condition) -> Task[Transferred]:
         partial = f"{self._paths.partial_prefix}{self._attempt}-{self._site.node}-{id_}-"
 
+        site, entries, saved = self._site, request.entries, {e.source for e in request.saved}
+        has_many = len(entries) >= FEWEST_FILES and not request.skip
+        first: list[int] = []
+        spare = ""
+        if has_many and site.is_group and request.is_output:
+            from condor_mpi.transfer import spare_copy
+            from condor_mpi.transfer.small_files import is_small
+
+            # Once the spare copy exists, it must hold all that is still owed.
+            spare = spare_copy.path_of(site.spool, self._attempt, site.node)
+            first = [n for n, e in enumerate(entries) if e.source in saved or not is_small(e)]
+
         def in_bulk() -> Iterator[tuple[int, Entry, str]]:
             from condor_mpi.transfer import small_files
 
-            site, saved = self._site, {entry.source for entry in request.saved}
+            if spare:
+                spare_copy.save(site.job_dir, spare, site.workdir, entries, saved)
             return small_files.send(
-                site.job_dir, site.companion, site.workdir, request.entries, partial, saved
+                site.job_dir, site.companion, site.workdir, entries, partial, saved
             )
 
         mover = Mover(
@@ -105,9 +118,15 @@ class Transfers:
             request.skip,
             request.saved,
             request.protect_saved,
-            in_bulk if len(request.entries) >= FEWEST_FILES and not request.skip else None,
+            in_bulk if has_many else None,
+            first,
         )
-        return self._run(id_, mover, cancelled)
+        done = yield from self._run(id_, mover, cancelled)
+        if spare and len(done.checksums) == len(entries):
+            removing = self._loop.in_thread(lambda: spare_copy.remove(site.job_dir, spare))
+            with suppress(GaveUp):
+                yield from self._loop.tasks.within(_TO_TIDY_UP, removing)
+        return done
 
     def download(self, id_: int, request: Download, cancelled: Condition) -> Task[Transferred]:
         """Only files have anything to fetch. Each is held under its entry's number."""

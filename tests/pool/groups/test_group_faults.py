@@ -77,6 +77,27 @@ def test_a_delivery_goes_on_when_the_access_point_is_lost(roomy_pool, fault, sui
     assert sorted(work.assert_done().stdout.split()) == ["0", "1", "2"]
 
 
+@pytest.mark.parametrize("node", [0, 1])
+def test_small_files_outlive_a_starter_that_dies_while_it_opens_one(roomy_pool, node):
+    """A reset does that to it, but only in the instant of an `open`."""
+    pool = roomy_pool
+    script = (
+        "mkdir -m 700 own$N d$N; produce own$N/big 300000; seq 3000 | (cd d$N; split -l 1 -a 4)"
+    )
+    work = GroupWork(pool, pool.workdir(), script, nodes=2, gated=True, way="template")
+    work.wait_until_written()
+    host, starter = work.job.host_of(node), work.job.starter_pid(node)
+    work.finish()
+    wait_until(lambda: any(work.record.glob(f"staged/*/d{node}/x*")), 120)
+    pool.kill(host, starter)
+    work.assert_done()
+    assert work.recorded("resumed")
+    assert (work.job_dir / "own1").stat().st_mode & 0o777 == 0o700
+    for folder in ("d0", "d1"):
+        found = sorted(int(path.read_text()) for path in (work.job_dir / folder).iterdir())
+        assert found == list(range(1, 3001))
+
+
 def test_the_program_ends_while_the_cable_to_the_access_point_is_out(pool, job_dir):
     """For longer than --node-timeout. `benchmarks/groups.py` pulls it for two minutes."""
     pool.remove_keep_dir()

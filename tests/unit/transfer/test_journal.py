@@ -38,6 +38,17 @@ def test_appended_bytes_arrive_once_and_in_order(before, steps, faults):
         assert Path(folder, "file").read_bytes() == before + b"".join(filter(None, steps))
 
 
+def test_a_file_whose_descriptor_died_in_an_outage_is_no_trouble(tmp_path):
+    with Starter(tmp_path) as starter:
+        tail = Tail("file", "")
+        for text in (b"before ", b"after"):
+            tail.append(text)
+            while tail.pending:
+                tail.send_some(starter.chirp)
+            starter.chirp._live.clear()
+    assert (tmp_path / "file").read_bytes() == b"before after"
+
+
 def test_file_that_cannot_be_written_holds_up_no_other_and_follows_later(tmp_path):
     (tmp_path / "blocked").mkdir()
     with Starter(tmp_path) as starter:
