@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.groups import choice
-from condor_mpi.access.groups import lines as group_lines
 from condor_mpi.access.htcondor import condor_submit, slots
 from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.htcondor.site_options import site_options
@@ -20,6 +19,7 @@ from condor_mpi.access.job import Job, StrPath
 from condor_mpi.access.submit import carried_mpi, job_size, sbatch, submit_lines
 from condor_mpi.access.submit.job_files import FOLDER, JobFiles
 from condor_mpi.access.submit.job_inputs import Inputs, require_command, script_of
+from condor_mpi.access.submit.job_kind import Container, JobKind
 from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit.stdin import OWN, Stdin
 from condor_mpi.access.submit_file import submit_text
@@ -29,7 +29,6 @@ from condor_mpi.generator import bundle, privacy
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.commands.parts import Part, for_all, join_parts, split_parts
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
-from condor_mpi.model.groups.attributes import GATHER_TIMEOUT
 from condor_mpi.model.layout import plan_layout
 from condor_mpi.model.options import RunOptions, check_complete, resolve, split_command
 from condor_mpi.model.values import duration_in_words, shown
@@ -37,8 +36,6 @@ from condor_mpi.model.version import VERSION
 from condor_mpi.node.prepare.reading import Reader
 from condor_mpi.process import procfs
 from condor_mpi.process.program import refuse_launcher
-from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.local_files import LocalFiles
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -92,7 +89,12 @@ class Submission:
         self.nodes, self.cpus = job_size.nodes_and_cpus(
             request.get("nodes"), request.get("cpus"), options, pool
         )
-        self._take_kind(chosen, options)
+        image = request.get("container")
+        container = None if image is None else Container(os.fspath(image), self.directory)
+        self._kind = JobKind(chosen, self.nodes, container, options, self._own)
+        self.is_group, self.kind = self._kind.is_group, self._kind.description
+        self.sent_image = container.sent if container else ""
+        self.input_bytes += container.size if container else 0
         layout = plan_layout([self.cpus] * self.nodes, options)
         self.ranks_per_node, self.threads_per_rank = list(layout.counts), layout.threads
         self.layout = layout.describe()
@@ -124,26 +126,6 @@ class Submission:
                 next_step="convert it with dos2unix. Nothing was queued.",
             )
         return script
-
-    def _take_kind(self, chosen: choice.Choice, options: RunOptions) -> None:
-        image = self._request.get("container")
-        self._container, self.sent_image = {}, ""
-        if image is not None:
-            self._container = submit_lines.container_lines(os.fspath(image), self.directory)
-            if self._container.get("transfer_container") == "":
-                self.sent_image = os.fspath(image)
-                files = whole_files.walk(LocalFiles("/"), os.path.realpath(self.directory / image))
-                self.input_bytes += sum(found.size for _, found in files)
-        self.is_group, self.kind = chosen.is_group and self.nodes > 1, ""
-        if self.nodes > 1:
-            choice.check(chosen, bool(self._container))
-            self.kind = chosen.describe()
-        if self.is_group:
-            group_lines.refuse_own_policy(self._own)
-            self._policy = group_lines.policy(self.nodes)
-            self._attributes[GATHER_TIMEOUT] = str(group_lines.default_timeout())
-        else:
-            self._policy = submit_lines.policy_lines(options, self._own)
 
     def _take_stdin(self) -> None:
         path = self._request.get("stdin")
@@ -177,18 +159,17 @@ class Submission:
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 
     def _text(self, wrapper: str, archive: str, stdin: str, inbox: Path | None = None) -> str:
-        request, own = self._request, dict(self._own)
+        request, own, kind = self._request, dict(self._own), self._kind
         wanted = [request.get("requirements"), submit_lines.take(own, "requirements")]
         clauses = [" ".join(clause.splitlines()) for clause in wanted if clause]
         for clause in clauses:
             if clause.rstrip().endswith("\\"):
                 raise UsageError(f"--requirements {shown(clause)}: it ends in a backslash.")
-        clauses += [group_lines.AFTER_BACK_OFF, group_lines.IN_TURN] * self.is_group
+        clauses += kind.requirements
         sources = [*self.inputs, *([archive] if self._mpi else [])]
         separator = ["--"] if self.command[0].startswith("-") else []
         job = {
-            **submit_lines.universe_lines(self.nodes, self.is_group, self._own),
-            **self._container,
+            **kind.universe,
             "batch_name": submit_text.quote_value("--name", self.name, "choose another"),
             "executable": wrapper,
             "arguments": submit_text.quote_arguments([*separator, *self.command]),
@@ -208,24 +189,16 @@ class Submission:
             "preserve_relative_paths": "true" if sources else "",
             **{f"MY.{name}": text for name, text in attributes.items()},
         }
-        streams = {key: name for key, name in self._streams.items() if key not in own}
-        policy = "Else some errors would restart the job for ever."
-        if self.is_group:
-            out, err = (
-                streams.pop(k, "") or submit_lines.take(own, k) for k in ("output", "error")
-            )
-            each = group_lines.streams(out, err, keeps_errors=not request.get("shared_fs"))
-            streams, policy = {**streams, **each}, "These lines make the nodes one job."
+        streams = kind.streams(self._streams, own, bool(request.get("shared_fs")))
         sections = [
             (f"Written by condor-mpi {VERSION}. The wrapper's --help shows its options.", job),
             (f"For each node. The layout: {self.layout}.", sizes),
             ("All new files and folders end up in this directory, from every node.", files),
             ("Node 0 collects what all ranks print.", streams),
-            (policy, self._policy),
+            kind.policy,
         ]  # fmt: skip
         appended = "".join(f"{one.spelled} = {one.value}\n" for one in own.values())
-        queue = f"queue {self.nodes}\n" if self.is_group else "queue\n"
-        return "\n".join(filter(None, (submit_text.render(sections), appended, queue)))
+        return "\n".join(filter(None, (submit_text.render(sections), appended, kind.queue)))
 
     def write(self, force: bool = False) -> Path:
         """Write NAME.sub, NAME.wrapper and any carried MPI, and return the first.
@@ -289,8 +262,7 @@ class Submission:
                     f"there is no folder {folder}.", next_step="make it; HTCondor does not."
                 )
         misfit = slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
-        is_parallel = self.nodes > 1 and not self.is_group
-        return choice.with_way_out(misfit, ad) if misfit and is_parallel else misfit
+        return choice.with_way_out(misfit, ad) if misfit and self._kind.is_parallel else misfit
 
 
 def stream_file(plan: Submission, name: str, job: str) -> str:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.access.submit_file.syntax import QUEUE, Statement, statements
@@ -26,35 +24,6 @@ _OURS = {
     "output_destination": "leave it out; output returns to the access point",
     QUEUE: "leave it out",
 }
-
-
-def universe_lines(nodes: int, is_group: bool, own: dict[str, Statement]) -> dict[str, str]:
-    """One node needs no dedicated scheduler. Only a parallel job has chirp and $(Node) unasked."""
-    if nodes > 1 and not is_group:
-        return {"universe": "parallel", "machine_count": str(nodes)}
-    used = any("$(node)" in one.value.lower() for one in own.values())  # else condor_submit warns
-    return {
-        "universe": "vanilla",
-        "want_io_proxy": "true" * (not is_group),
-        "Node": "$(ProcId)" * used,
-    }
-
-
-def container_lines(image: str, directory: Path) -> dict[str, str]:
-    """An image that is not here, and has a whole path, is taken to be on the nodes."""
-    if not image.strip():
-        raise UsageError("--container needs an image: a file, a folder or a URL.")
-    if "://" in image:
-        return {"container_image": submit_text.quote_value("--container", image, "check it")}
-    is_here = (path := directory / image).exists()
-    if not (is_here or os.path.isabs(image)):
-        raise UsageError(
-            f"--container {shown(image)}: there is no such file.",
-            next_step="for an image on the nodes, give its whole path. A registry's starts with "
-            "docker://.",
-        )
-    name = submit_text.quote_files([os.path.abspath(path)])
-    return {"container_image": name, "transfer_container": "" if is_here else "false"}
 
 
 def own_lines(lines: Sequence[str]) -> dict[str, Statement]:

@@ -61,7 +61,7 @@ class Supervisor:
         self._signals = Signals(site, self._loop, self._reaper, watchdog[0] if watchdog else None)
         self._worker: Worker | None = None
         self._disconnect: Callable[[], None] = lambda: None
-        self._trouble = ""  # that has kept this node from the access point
+        self._trouble = ""  # why a group's member cannot take part, and must be held
 
     def run(self, words: Sequence[str]) -> NoReturn:
         ending = OUR_FAILURE, False
@@ -101,6 +101,8 @@ class Supervisor:
             trace = trace.tb_next
         text = f"node {self._site.node} failed with {error!r} at {where}. Please report this."
         tell(text)
+        if not self._worker:  # a group's member would otherwise come back, and fail again
+            self._trouble = text
         self._loop.tasks.start(self._last_words(lambda: self._site.announce(text)))
 
     def _last_words(self, write: Callable[[], None]) -> Task[None]:
