@@ -34,6 +34,9 @@ _ERRORS = {
 # HTCondor gives up on a stalled access point after 300 s. Giving up sooner would leave a write
 # on its way that could land after the one that replaces it.
 _PATIENCE = 330
+# A starter that is cut off just after it has opened a file may never send the file's description.
+# No write is on its way then.
+_FOR_THE_LINE = 15
 _FRESH = 0.01
 _SPECIAL = re.compile(rb"[\\\s]")
 _CODE = re.compile(rb"-?\d+\n")
@@ -74,7 +77,8 @@ def encode_request(*words: str | int) -> bytes:
     return line
 
 
-def read_reply(stream: BinaryIO, follows: str) -> Reply:
+def read_reply(stream: BinaryIO, follows: str, channel: socket.socket | None = None) -> Reply:
+    """`channel` is the socket beneath the stream."""
     line = stream.readline(32)
     if not _CODE.fullmatch(line):
         raise cut_off("the starter closed the chirp connection")
@@ -82,7 +86,11 @@ def read_reply(stream: BinaryIO, follows: str) -> Reply:
     if code < 0 or follows == NOTHING:
         return code, b""
     if follows == LINE:
+        if channel:
+            channel.settimeout(_FOR_THE_LINE)
         data = stream.readline(LONGEST_LINE)
+        if channel:
+            channel.settimeout(_PATIENCE)
         whole = data.endswith(b"\n")
     else:
         data = stream.read(code) if code <= LARGEST_REPLY else b""
@@ -156,7 +164,7 @@ class Connection:
                 asked += added
             if len(replies) == len(asked):
                 break
-            replies.append(read_reply(stream, asked[len(replies)][2]))
+            replies.append(read_reply(stream, asked[len(replies)][2], channel))
         if all(code != CUT_OFF for code, _ in replies):
             self._last_success = time.monotonic()
         return replies

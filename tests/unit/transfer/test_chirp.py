@@ -7,6 +7,7 @@ import os
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from support import chirp_server
 from support.chirp_server import Starter, split_request
 
 from condor_mpi.chirp import wire
@@ -68,3 +69,13 @@ def test_after_a_cut_off_nothing_is_opened_and_no_old_descriptor_is_used(tmp_pat
                 action()
             assert raised.value.errno == errno.ESTALE
     assert starter.commands[2:] == ["open", "write", "access"]
+
+
+def test_a_description_that_never_follows_an_open_is_not_waited_for_long(tmp_path, monkeypatch):
+    monkeypatch.setattr(wire, "_FOR_THE_LINE", 0.1)
+    with Starter(tmp_path) as starter:
+        with monkeypatch.context() as cut_off:
+            cut_off.setattr(chirp_server, "_stat_line", lambda path: b"")
+            with pytest.raises(ConnectionError):
+                starter.chirp.open("file", "wc")
+        starter.chirp.open("file", "wc").close()
