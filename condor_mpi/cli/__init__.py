@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from condor_mpi.cli import interrupts
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, UsageError
 from condor_mpi.model.version import VERSION
 
@@ -63,6 +64,8 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        interrupts.raise_on(signal.SIGINT, KeyboardInterrupt)
     try:
         code = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()

@@ -7,7 +7,9 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
+from condor_mpi.cli import interrupts
 from condor_mpi.cli.display.text import decorated, note
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.progress import Advance
@@ -48,10 +50,6 @@ class Steps:
 
 def unwind_on_termination() -> None:
     """Make SIGTERM and SIGHUP clean up as Ctrl-C does, unless they are ignored (nohup)."""
-
-    def stop(number: int, _frame: object) -> None:
-        raise CondorMpiError(f"stopped by {signal.Signals(number).name}.", 128 + number)
-
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, stop)
+        error = partial(CondorMpiError, f"stopped by {number.name}.", 128 + number)
+        interrupts.raise_on(number, error)

@@ -1,6 +1,7 @@
 """What every rank used is counted, and compared here with the ranks' own counts."""
 
 import json
+import os
 
 import pytest
 from support.jobs.common import FAST
@@ -19,6 +20,17 @@ def in_history(job, name):
     return float(job.wait_until(query, what="the job's history"))
 
 
+def cpu_of_helpers(job):
+    """The MPI's launcher and daemons, and what the wrappers have run, by the kernel's count."""
+    ticks = 0
+    for process in job.processes():
+        if process.name not in ("consumer", "condor_starter"):
+            stat = job.pool.path(process.host, f"/proc/{process.pid}/stat").read_text()
+            times = list(map(int, stat.rpartition(") ")[2].split()[11:15]))
+            ticks += sum(times[2:] if process.name.startswith("python") else times)
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def ranks_of(usage):
     return [rank for node in usage["nodes"] for rank in node["ranks"]]
 
@@ -27,6 +39,7 @@ def ranks_of(usage):
 def test_children_and_daemons_are_counted_in_record_report_and_history(pool, removed):
     run = Run(pool, "...", program="consumer").ready()
     job = run.job
+    helpers = cpu_of_helpers(job)
     job.remove() if removed else run.finish()
     wait_for_record(job, "ended")
     usage = recorded(job, "usage")[-1]
@@ -37,7 +50,8 @@ def test_children_and_daemons_are_counted_in_record_report_and_history(pool, rem
         assert own_count <= rank["cpu_seconds"] <= own_count * 1.05 + 0.1
     assert [rank["peak_memory_bytes"] for rank in ranks_of(usage)] == close(memory)
     ours = sum(node["supervisor_cpu_seconds"] for node in usage["nodes"])
-    assert usage["cpu_seconds"] - ours == close(sum(r["cpu_seconds"] for r in ranks_of(usage)))
+    of_ranks = sum(rank["cpu_seconds"] for rank in ranks_of(usage))
+    assert usage["cpu_seconds"] - ours == close(of_ranks + helpers)
     assert in_history(job, "CondorMpiCpuSeconds") == close(usage["cpu_seconds"])
     assert in_history(job, "CondorMpiWallSeconds") == close(usage["wall_seconds"])
     assert in_history(job, "CondorMpiPeakMemoryMB") == close(sum(memory) / 2**20)

@@ -1,0 +1,34 @@
+"""Signals that end a command with an exception, but never inside HTCondor's bindings.
+
+Their compiled part calls Python code without checking for errors, and then crashes.
+"""
+
+from __future__ import annotations
+
+import signal
+import threading
+from types import FrameType
+from typing import Callable
+
+_BINDINGS = ("htcondor2", "classad2")
+_AGAIN_IN = 0.005
+
+
+def _is_in_bindings(frame: FrameType | None) -> bool:
+    while frame and not frame.f_globals.get("__name__", "").startswith(_BINDINGS):
+        frame = frame.f_back
+    return frame is not None
+
+
+def raise_on(number: int, make_error: Callable[[], BaseException]) -> None:
+    """Unless the signal is ignored, as under nohup, or someone else handles it."""
+
+    def handle(_number: int, frame: FrameType | None) -> None:
+        if not _is_in_bindings(frame):
+            raise make_error()
+        again = threading.Timer(_AGAIN_IN, signal.pthread_kill, (threading.get_ident(), number))
+        again.daemon = True
+        again.start()
+
+    if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+        signal.signal(number, handle)
