@@ -7,8 +7,10 @@ import pytest
 from support import wait_until
 from support.jobs.common import FAST
 from support.jobs.following import ask, ask_json, await_lines
+from support.software.image import STABLE
 
 DEFAULTS = "SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 5\nUNUSED_CLAIM_TIMEOUT = 600\n"
+with_turns = pytest.mark.parametrize("suite", [STABLE])  # jobs take none on HTCondor 25
 
 
 def submit(pool, job_dir, *words):
@@ -38,6 +40,7 @@ def test_a_job_that_can_never_run_holds_up_no_other(pool, job_dir):
     assert "is met by none" in ask(never, "why").stdout
 
 
+@with_turns
 def test_a_job_that_the_slots_own_policy_refuses_holds_up_no_other(make_pool):
     pool = make_pool(1, config='START = TARGET.JobBatchName =!= "refused"')
     submit(pool, pool.workdir(), "--name", "refused", "-N", 2, "true")
@@ -52,6 +55,7 @@ def test_a_small_job_overtakes_a_large_one_where_the_site_allows_that(make_pool)
     assert submit(pool, job_dir, "-N", 2, "true").wait().exit_code == 0
 
 
+@with_turns
 @pytest.mark.parametrize("cause", ["the companion is removed", "a colleague's job waits too"])
 def test_jobs_stop_taking_turns(pool, job_dir, cause):
     submit(pool, job_dir, "-N", 6, "sleep", 600).slot_of(0)
