@@ -99,10 +99,11 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
     if status.state == "idle":
         return why_idle(info)
     if status.state == "held":
-        return "held", Problem(
-            f"it is held: {(status.reason or 'no reason was given').rstrip('.')}.",
-            f"{_before_release(info)}`condor_release {job.partition('.')[0]}`.",
-        )
+        text = f"it is held: {(status.reason or 'no reason was given').rstrip('.')}."
+        if gone := missing_directory(info):
+            text += f"\nBesides, {gone.text}"
+        step = f"{_before_release(info)}`condor_release {job.partition('.')[0]}`."
+        return "held", Problem(text, step)
     if status.state in ("removing", "removed"):
         text = f"it was removed{f' {status.reason}' * bool(status.reason)}."
         step = f"`condor-mpi logs {job}` has its output." if last.events else ""

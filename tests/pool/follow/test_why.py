@@ -267,6 +267,8 @@ def test_a_parallel_job_is_told_how_long_smaller_slots_are_still_kept(make_pool)
 def test_an_idle_job_whose_directory_was_renamed_is_told_so(pool, job_dir):
     job = submit(pool, job_dir, "true", nodes=1, hold="true")
     job_dir.rename(moved := job_dir.with_name(f"{job_dir.name}-moved"))
+    # HTCondor may hold it again at any moment after the release.
+    assert f"its directory {job_dir} is no longer there" in pool.cli("why", job.id).stdout
     job.release()
     why = json.loads(pool.cli("why", job.id, "--json", cwd=moved).stdout)
     gone = f"executable {job_dir}/wrapper" if pool.suite == TESTING else f"directory {job_dir}"
