@@ -1,5 +1,8 @@
 """How ranks, nodes and attempts may end."""
 
+import signal
+
+from condor_mpi.model.installation import MPICH, MVAPICH
 from condor_mpi.model.outcome import LIMIT, exit_code_of
 from condor_mpi.protocol import requests
 from support.simulation.access_point import EARLIER_RESULT
@@ -7,6 +10,7 @@ from support.simulation.agenda import require
 from support.simulation.scenario import AGAIN
 
 _OVERTAKEN = 0.3  # two failures closer than the delays on the link can be seen in either order
+_LONGEST_DELAY = 0.1
 _TO_JUDGE = 1.0  # from a failure until the head has settled on it
 _GRACE_WITHIN = {30: 22.5, 10: 6.5}  # by KILLING_TIMEOUT
 
@@ -83,7 +87,14 @@ def _check_cause(world):
         for rank in _last_run(world)
         if rank.status and rank.signalled_at is None
     )
-    first = [exit_code_of(s) for when, s in failures if when < failures[0][0] + _OVERTAKEN]
+    # Under these MPIs a crash gives way to any exit that is reported within 0.3 s of its report.
+    gives_way = (
+        world.scenario.family in (MPICH, MVAPICH)
+        and failures[:1]
+        and (failures[0][1] == -signal.SIGSEGV)
+    )
+    window = _OVERTAKEN + _LONGEST_DELAY * bool(gives_way)
+    first = [exit_code_of(s) for when, s in failures if when < failures[0][0] + window]
     interrupted = world.outcome.kind == LIMIT or world.owner.stopped_at is not None
     if AGAIN in first:  # it is started again, unless it has left nothing to go on from
         first = [code for code in first if code != AGAIN] + [125]
