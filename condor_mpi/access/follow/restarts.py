@@ -106,9 +106,9 @@ class _Inquiry:
             its = next((one for one in group.log.tries if one.attempt == attempt.number), None)
             if its and its.was_held and run.how != "held":
                 return its.hold or "it was held, and released again", None, None
-            if run.how == "requeued" or (outcome.get("kind") == LOST and run.how != "held"):
-                if outcome.get("kind") == LOST:
-                    return said, host, node
+            if outcome.get("kind") == LOST and run.how != "held":
+                return said, host, node
+            if run.how == "requeued":
                 return _cut_short(attempt), _host_to_blame(attempt), None
         if run.how == "held":
             return f"it was held: {run.reason}", None, None

@@ -19,7 +19,7 @@ from condor_mpi.model.groups import attributes, timing
 
 _LEASE, _RENEW_BELOW = 180, 120
 _SIZES = ("Cpus", "Memory", "GPUs")
-AFTER_BACK_OFF = 0  # in place of the cluster that a group waits for
+_ITS_OWN_PAUSE = 0  # in place of the cluster that a group waits for
 
 
 class Waiting(NamedTuple):
@@ -115,7 +115,7 @@ def give_turns(groups: Sequence[Group], ours: Collection[int]) -> None:
         if pool and not (group.log.ending or slots.explain_among(whole_ad(group.cluster), pool))
     ]
     waiting = [_as_waiting(g, now) for g in rivals if g.highest(attributes.NOT_BEFORE) <= now]
-    obstacles: dict[int, int | None] = {group.cluster: AFTER_BACK_OFF for group in rivals}
+    obstacles: dict[int, int | None] = {group.cluster: _ITS_OWN_PAUSE for group in rivals}
     for one in waiting:
         if one.cluster in ours:
             obstacles[one.cluster] = in_the_way(one, waiting, lacks_room)

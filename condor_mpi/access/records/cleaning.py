@@ -19,7 +19,7 @@ from condor_mpi.access.htcondor.schedd import REMOVED
 from condor_mpi.access.records.undelivered import undelivered
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.manifest import FILE, decode_manifest
-from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS
+from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS, SpoolPaths
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, REFUSED, STOPPED
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
@@ -172,7 +172,7 @@ def _undelivered_paths(info: JobInfo) -> set[Path]:
         paths.add(folder / "checkpoints")  # which may be all that is left of the work
     is_over = outcome in (FINISHED, FAILED, LIMIT, STOPPED, REFUSED) and last.last("ended")
     # A group's node 0 may have waited long for a slot on which to hand its stdout over.
-    may_have_waited = any((spool / "gathering").exists() for spool in _own_spool(info))
+    may_have_waited = any(os.path.exists(SpoolPaths(str(s)).gather_log) for s in _own_spool(info))
     if not is_over or info.get("JobStatus", REMOVED if may_have_waited else None) == REMOVED:
         computed_in = last.last("resumed").get("computed_in", last.number)
         paths.update(info.record.stream(n, "stdout") for n in (computed_in, last.number))

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from condor_mpi.batch.htcondor.group import Group
 from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
@@ -14,10 +15,9 @@ from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.groups.gather_log import Ending
 from condor_mpi.model.options import RunOptions
 from condor_mpi.node.boot.leaving import end_loop, tell
-from condor_mpi.node.head.job_output import write_all
+from condor_mpi.node.head.replay import Replay
 from condor_mpi.protocol.gathering import Runner, gather
 from condor_mpi.protocol.tasks import Task, Tasks
-from condor_mpi.transfer import whole_files
 
 _PAUSE = 0.2
 _FOR_NODE_0 = 10  # to say how the attempt has ended
@@ -41,35 +41,29 @@ def join_group(
         if (yield from gather(arrival, site, run, tasks)):
             return refusal or (None if site.node else site.differing_commands())
     if (ending := site.log.ending) and site.node == 0:
-        end_loop((yield from run(_Repetition(site, ending).write)))
+        replay = Replay(site.job_dir, RecordPaths(site.job))
+        end_loop((yield from run(partial(_repeat, site, ending, replay))))
     end_loop(TRY_AGAIN, seal_streams=True)
 
 
-class _Repetition:
-    """Node 0 runs again after the end if HTCondor has failed to fetch its stdout and stderr."""
+def _repeat(site: Group, ending: Ending, replay: Replay) -> int:
+    """Node 0 runs again after the end if HTCondor has failed to fetch its stdout and stderr.
 
-    def __init__(self, site: Group, ending: Ending) -> None:
-        self._site, self._ending = site, ending
-        self._written = [0] * len(ending.streams)
-
-    def write(self) -> int:
-        """Returns the exit code. A second call goes on where the first broke."""
-        site, paths, missing = self._site, RecordPaths(self._site.job), []
-        site.unlink_stdout()
-        for place, (attempt, name, size) in enumerate(self._ending.streams):
-            at, path = 0, paths.stream(attempt, name)
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                for piece in whole_files.read_pieces(site.job_dir, path) if size else ():
-                    new = piece[max(0, self._written[place] - at) : max(0, size - at)]
-                    write_all(1 if name == "stdout" else 2, new)
-                    at, self._written[place] = at + len(piece), self._written[place] + len(new)
-            missing += [path] * (self._written[place] < size)
-        if self._ending.message:
-            tell(self._ending.message)
-        for path in missing:
-            tell(f"the job has ended, but its output cannot be repeated: {path} is not whole.")
-        site.has_output = True
-        return self._ending.exit_code or OUR_FAILURE * bool(missing)
+    Returns the exit code.
+    """
+    missing = []
+    site.unlink_stdout()
+    for attempt, name, size in ending.streams:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            replay.write(attempt, name, size)
+        if replay.written[attempt, name] < size:
+            missing.append(RecordPaths(site.job).stream(attempt, name))
+    if ending.message:
+        tell(ending.message)
+    for path in missing:
+        tell(f"the job has ended, but its output cannot be repeated: {path} is not whole.")
+    site.has_output = True
+    return ending.exit_code or OUR_FAILURE * bool(missing)
 
 
 def depart(

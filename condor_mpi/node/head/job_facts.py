@@ -23,8 +23,16 @@ def find_facts(
 ) -> tuple[Facts, list[str], CondorMpiError | None]:
     """Blocks. Also returns warnings, and why the job must not run, if it must not."""
     paths, warnings = RecordPaths(site.job), list(site.warnings)
-    facts = Facts(options, command, site.nodes, site.slots(), ledger, site.rules, paths)
-    facts = facts._replace(is_group=site.is_group)
+    facts = Facts(
+        options,
+        command,
+        site.nodes,
+        site.slots(),
+        ledger,
+        site.rules,
+        paths,
+        is_group=site.is_group,
+    )
     try:
         blocks, doubts = site.blocks()
         facts, warnings = facts._replace(blocks=blocks), [*warnings, *doubts]

@@ -15,7 +15,7 @@ from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.files.manifest import Entry, decode_manifest, encode_manifest
 from condor_mpi.model.files.paths import STREAMS, RecordPaths
 from condor_mpi.model.hints import TYPE_CHECKING, Callable
-from condor_mpi.node.head.job_output import write_all
+from condor_mpi.node.head.replay import Replay
 from condor_mpi.node.net import rendezvous
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.journal import Journal
@@ -58,7 +58,7 @@ class Store:
         self.streams = {
             name: self.journal.tail(self._paths.stream(self._attempt, name)) for name in STREAMS
         }
-        self._replayed, self._replayed_attempt = dict.fromkeys(STREAMS, 0), 0
+        self._replay = Replay(self._job_dir, self._paths)
 
     def _event(self, event: str, fields: Mapping[str, object]) -> bytes:
         return encode_line(event, time=round(time.time(), 3), attempt=self._attempt, **fields)
@@ -87,9 +87,8 @@ class Store:
         from condor_mpi.model.groups.gather_log import Ending
 
         self._await_record()
-        names = "stdout", "stderr"
-        streams = [(self._replayed_attempt, name, self._replayed[name]) for name in names]
-        streams += [(self._attempt, name, self.streams[name].written) for name in names]
+        streams = [(attempt, name, size) for (attempt, name), size in self._replay.written.items()]
+        streams += [(self._attempt, n, self.streams[n].written) for n in ("stdout", "stderr")]
         self._site.end_group(Ending(exit_code, streams, ""))
 
     def restart_group(self, was_signalled: bool) -> None:
@@ -163,17 +162,8 @@ class Store:
         return True
 
     def replay(self, attempt: int, lengths: Mapping[str, int]) -> None:
-        """A second try goes on where the first broke."""
-        self._replayed_attempt = attempt
-        for descriptor, name in enumerate(("stdout", "stderr"), 1):
-            at, length = 0, lengths[name]
-            pieces = whole_files.read_pieces(self._job_dir, self._paths.stream(attempt, name))
-            for piece in pieces if length else ():
-                write_all(
-                    descriptor, piece[max(0, self._replayed[name] - at) : max(0, length - at)]
-                )
-                at += len(piece)
-                self._replayed[name] = max(self._replayed[name], at)
+        for name in ("stdout", "stderr"):
+            self._replay.write(attempt, name, lengths[name])
 
     def save_checkpoint(self, number: int, entries: Sequence[Entry]) -> None:
         path = f"{self._paths.checkpoint(number)}/manifest.json"
