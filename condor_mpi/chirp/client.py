@@ -3,6 +3,9 @@
 Descriptors belong to the shadow, which checks nothing: using one after the shadow was replaced
 would write into some other file. So a handle dies whenever contact may have been lost.
 
+A starter dies if its connection breaks during an `open`. So the descriptor of a file that is needed
+again and again is kept, and serves the next `open` if it still stands for that file.
+
 `putfile` is never sent: if the shadow cannot create the file it answers twice, which breaks the
 job's control connection and restarts the job.
 """
@@ -39,6 +42,7 @@ class Chirp:
         self._last_reply = 0.0
         self.last_cut_off: float | None = None
         self._live: dict[int, ChirpFile] = {}
+        self._kept: dict[tuple[str, str], ChirpFile] = {}  # by path and flags
         self._at_root, self._root_checked = False, -_RECHECK
         self._private_folder, self._owner = "", 0
 
@@ -116,12 +120,34 @@ class Chirp:
         is_private = self._private_folder and path.startswith(self._private_folder)
         with self._lock:
             at, mode = self._at(path, "x" in flags), 0o600 if is_private else mode
-            descriptor, line = self.request("open", at, flags, mode, follows=wire.LINE)
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, wire.read_stat(line))
+            descriptor, found = self._reuse(path, flags) or self._open(at, flags, mode)
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, found, "k" in flags)
+            if file.is_kept:
+                self._kept[path, flags] = file
         if is_private and (file.opened.owner != self._owner or file.opened.mode & 0o077):
             file.close()
             raise OSError(errno.EACCES, "The file is not private to the job's owner", path)
         return file
+
+    def _open(self, at: str, flags: str, mode: int) -> tuple[int, Stat]:
+        descriptor, line = self.request("open", at, flags.replace("k", ""), mode, follows=wire.LINE)
+        self._kept = {key: f for key, f in self._kept.items() if f.descriptor != descriptor}
+        return descriptor, wire.read_stat(line)
+
+    def _reuse(self, path: str, flags: str) -> tuple[int, Stat] | None:
+        if not (old := self._kept.get((path, flags))):
+            return None
+        try:
+            found = wire.read_stat(self.request("fstat", old.descriptor, follows=wire.LINE)[1])
+            if len({(one.device, one.inode) for one in (old.opened, found, self.stat(path))}) > 1:
+                return None
+            if "a" not in flags:
+                self.request("lseek", old.descriptor, 0, 0)
+        except ConnectionError:
+            raise
+        except OSError:
+            return None
+        return old.descriptor, found
 
     def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
         from condor_mpi.chirp.batch import Batch
@@ -193,9 +219,11 @@ class Chirp:
 
 
 class ChirpFile:
-    def __init__(self, chirp: Chirp, descriptor: int, path: str, opened: Stat) -> None:
+    def __init__(
+        self, chirp: Chirp, descriptor: int, path: str, opened: Stat, is_kept: bool
+    ) -> None:
         self._chirp, self.descriptor, self.path, self.opened = chirp, descriptor, path, opened
-        self._position = 0
+        self.is_kept, self._position = is_kept, 0
 
     def write(self, data: bytes, sent: Callable[[], object] = lambda: None) -> None:
         """Writes nothing for no data: a `write` of 0 bytes kills the starter."""
@@ -236,4 +264,5 @@ class ChirpFile:
         self._chirp.request("fsync", self.descriptor, file=self)
 
     def close(self) -> None:
-        self._chirp.request("close", self.descriptor, file=self)
+        if not self.is_kept:
+            self._chirp.request("close", self.descriptor, file=self)

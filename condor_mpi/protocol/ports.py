@@ -9,6 +9,7 @@ from condor_mpi.model.files.commit_rules import Committed, Merged, Plan, Survey
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.hints import Callable, Protocol, TypeVar
 from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.model.outcome import Usage
 from condor_mpi.protocol.tasks import Task
 
 T = TypeVar("T")
@@ -60,6 +61,9 @@ class Store(Protocol):
 
     def note(self, event: str, **fields: object) -> None:
         """Append to the ledger."""
+
+    def note_usage(self, attempt: int, total: Usage) -> None:
+        """Likewise, but the line may be lost. The next one makes up for it."""
 
     def folders_among(self, paths: Sequence[str]) -> list[str]:
         """Those that are writable folders in the job's directory, or links to one."""

@@ -16,6 +16,7 @@ from condor_mpi.model.hints import Callable
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 
+APPEND = "wcak"
 _IN_MEMORY = 1 << 20
 _GATHER, _AFTER_TROUBLE = 0.2, 1.0
 
@@ -77,7 +78,7 @@ class Tail:
         was_open = self._file is not None
         try:
             if self._file is None:
-                self._file = whole_files.create(job_dir, self.path, "wca")
+                self._file = whole_files.create(job_dir, self.path, APPEND)
                 self._resume_at(self._file.opened.size)
             if self.pending:
                 start, piece = self.unsent(whole_files.PIECE)

@@ -8,8 +8,6 @@ from condor_mpi.transfer import whole_files
 
 
 class LineFollower:
-    """The file stays open, as each `open` through chirp is a risk to the starter."""
-
     def __init__(self, files: FileSystem, path: str) -> None:
         self._files, self._path = files, path
         self._file: OpenFile | None = None
@@ -21,7 +19,7 @@ class LineFollower:
         found = whole_files.stat_or_none(self._files, self._path)
         try:
             while found and found.size > self._position:
-                self._file = self._file or self._files.open(self._path, "r")
+                self._file = self._file or self._files.open(self._path, "rk")
                 if not (piece := self._file.read(min(found.size, whole_files.PIECE))):
                     break
                 self._unread += piece[self._seen - self._position :]

@@ -71,7 +71,7 @@ class LocalFiles:
         return os.path.join(self.root, path)
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> LocalFile:
-        return LocalFile(os.open(self._at(path), sum(_FLAGS[flag] for flag in flags), mode))
+        return LocalFile(os.open(self._at(path), sum(_FLAGS.get(f, 0) for f in flags), mode))
 
     def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
         for path, mode, mtime, data in files:

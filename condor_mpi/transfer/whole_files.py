@@ -130,9 +130,9 @@ def replace_file(files: FileSystem, path: str, data: bytes | Iterable[bytes]) ->
     files.rename(f"{path}.part", path)
 
 
-def append_line(files: FileSystem, path: str, line: bytes) -> None:
+def append_line(files: FileSystem, path: str, line: bytes, flags: str = "wca") -> None:
     """The newline in front ends whatever a full disk cut short before."""
-    with closing(create(files, path, "wca", 0o600)) as file:
+    with closing(create(files, path, flags, 0o600)) as file:
         file.write(b"\n" + line)
 
 

@@ -89,6 +89,8 @@ class Starter:
             return b"%d\n" % (position if position < 1 << 31 else -17)
         if command == "lstat":
             return b"0\n" + _stat_line(path)
+        if command == "fstat":
+            return b"0\n" + _stat_line(Path(os.readlink(f"/proc/self/fd/{first}")))
         if command == "close":
             self._files.remove(int(first))
             os.close(int(first))

@@ -52,7 +52,10 @@ class FileSystem(Protocol):
     root: str
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> OpenFile:
-        """`flags` are letters: read, write, append, create, truncate, x for only a new file."""
+        """`flags` are letters: read, write, append, create, truncate, x for only a new file.
+
+        With k the file may be kept open for the next such call. Its `close` then proves nothing.
+        """
 
     def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
         """Make small files that do not exist yet. It yields once for each that is whole, in order.

@@ -15,10 +15,11 @@ from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.files.manifest import Entry, decode_manifest, encode_manifest
 from condor_mpi.model.files.paths import STREAMS, RecordPaths
 from condor_mpi.model.hints import TYPE_CHECKING, Callable
+from condor_mpi.model.outcome import Usage
 from condor_mpi.node.head.replay import Replay
 from condor_mpi.node.net import rendezvous
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.journal import Journal
+from condor_mpi.transfer.journal import APPEND, Journal
 
 if TYPE_CHECKING:
     from condor_mpi.transfer.commit.job_directory import JobDirectory
@@ -43,7 +44,17 @@ def open_attempt(site: Site) -> Ledger:
     line = encode_line("started", **fields, call=site.call)
     whole_files.append_line(job_dir, site.spool.ledger, line)
     site.attempt_began(ledger.attempt)
+    if site.outlives_disconnects:
+        _open_ahead(site, ledger.attempt)
     return ledger
+
+
+def _open_ahead(site: Site, attempt: int) -> None:
+    """Open what grows while the program runs. A starter that dies of it now loses no work."""
+    paths = RecordPaths(site.job)
+    for path in (site.spool.ledger, paths.events, *(paths.stream(attempt, s) for s in STREAMS)):
+        with suppress(OSError):  # the first write tries again
+            whole_files.create(site.job_dir, path, APPEND).close()
 
 
 class Store:
@@ -76,6 +87,10 @@ class Store:
         whole_files.append_line(
             self._job_dir, self._site.spool.ledger, encode_line(event, **fields)
         )
+
+    def note_usage(self, attempt: int, total: Usage) -> None:
+        line = encode_line("used", attempt=attempt, usage=total)
+        whole_files.append_line(self._job_dir, self._site.spool.ledger, line, APPEND)
 
     def folders_among(self, paths: Sequence[str]) -> list[str]:
         return [path for path in paths if whole_files.is_open_folder(self._job_dir, path)]

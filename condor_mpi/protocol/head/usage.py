@@ -44,7 +44,7 @@ class JobUsage:
         """So that an attempt that is killed outright is counted too, to within 2% of its time."""
         attempt, watch, rows = self._attempt, self._attempt.stopwatch, 0
         while (yield from attempt.run_for(watch.read() + max(5, watch.read() / 50))):
-            note = partial(attempt.store.note, "used", attempt=attempt.number, usage=self.total)
+            note = partial(attempt.store.note_usage, attempt.number, self.total)
             attempt.in_background("note the usage", note)
             rows += sum(1 + len(usage.ranks) for usage in self.latest.values())
             if rows <= _MOST_ROWS:

@@ -158,6 +158,10 @@ class Store:
         self._world.reach("group starts again")
 
     @_remote
+    def note_usage(self, attempt, total):
+        self._stored.ledger.append({"event": "used", "attempt": attempt, "usage": total})
+
+    @_remote
     def save_usage(self, statement):
         pass
 

@@ -71,6 +71,34 @@ def test_after_a_cut_off_nothing_is_opened_and_no_old_descriptor_is_used(tmp_pat
     assert starter.commands[2:] == ["open", "write", "access"]
 
 
+def test_a_kept_file_is_opened_once_also_across_a_cut_off(tmp_path):
+    with Starter(tmp_path) as starter:
+        starter.chirp.open("log", "wcak").close()
+        for text in (b"one", b"two"):
+            file = starter.chirp.open("log", "wcak")
+            file.write(text)
+            assert starter.chirp.open("log", "rk").read(9) == (tmp_path / "log").read_bytes()
+            starter.cut_off = True
+            for action, *words in ((file.write, b"lost"), (starter.chirp.open, "log", "wcak")):
+                with pytest.raises(ConnectionError):
+                    action(*words)
+            starter.cut_off = False
+        assert starter.chirp.open("log", "wcak").opened.size == len(b"onetwo")
+    assert starter.commands.count("open") == 2
+
+
+@pytest.mark.parametrize("change", ["renamed", "descriptor reused"])
+def test_a_kept_descriptor_never_writes_into_another_file(tmp_path, change):
+    with Starter(tmp_path) as starter, open(tmp_path / "other", "wb") as other:
+        old = starter.chirp.open("log", "wcak")
+        if change == "renamed":
+            (tmp_path / "log").rename(tmp_path / "other")
+        else:  # as by a new shadow
+            os.dup2(other.fileno(), old.descriptor)
+        starter.chirp.open("log", "wcak").write(b"x")
+    assert [(tmp_path / name).read_bytes() for name in ("log", "other")] == [b"x", b""]
+
+
 def test_a_description_that_never_follows_an_open_is_not_waited_for_long(tmp_path, monkeypatch):
     monkeypatch.setattr(wire, "_FOR_THE_LINE", 0.1)
     with Starter(tmp_path) as starter:
