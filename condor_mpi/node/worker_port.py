@@ -63,7 +63,7 @@ class WorkerPort:
     def _transfers(self) -> Transfers:
         from condor_mpi.node.files.transfers import Transfers
 
-        return Transfers(self.node.site, self._loop, self.node.scratch, self._attempt, self._send)
+        return Transfers(self.node, self._loop, self._attempt, self._send)
 
     def send(self, message: object) -> None:
         self._send(message)

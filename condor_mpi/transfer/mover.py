@@ -16,7 +16,7 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 
-from condor_mpi.model.files.file_system import FileSystem, Readable, Reader
+from condor_mpi.model.files.file_system import FileSystem, Readable, Reader, Writer
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple
@@ -31,11 +31,14 @@ _FAILURES_IN_A_FOLDER = 3
 # After one piece so many times as large, the C library in HTCondor's daemons keeps their buffers.
 # Otherwise it gives them back after each piece, and a transfer takes half as long again.
 _FIRST_PIECE = 4
+_LARGE = 128 << 20
 
 
 class Route(NamedTuple):
     source: Readable
     target: FileSystem
+    # May give a faster way to write the rest of a large file. It gets the file, its path and size.
+    for_large: Callable[[Writer, str, int], Writer] | None = None
 
 
 class _Unreadable(Exception):
@@ -272,11 +275,14 @@ class Mover:
         target = route.target
         # Closed to others no later than the finished file, and open to us for resuming.
         to = whole_files.create(target, partial, "wc" if entry.holes else "wca", entry.mode | 0o600)
-        with whole_files.closing(to):
+        ours = to.opened.size <= source.seen
+        writer: Writer = to
+        if route.for_large and ours and not entry.holes and entry.size - to.opened.size >= _LARGE:
+            writer = route.for_large(to, partial, entry.size)
+        with whole_files.closing(writer):
             if entry.holes:
                 to.seek(to.opened.size)
             self._sent_of_current = to.opened.size
-            ours = to.opened.size <= source.seen
             with closing(
                 source.pieces(route.source, to.opened.size if ours else entry.size)
             ) as pieces:
@@ -287,7 +293,7 @@ class Mover:
                         source.hash(piece)
                         whole_files.write_sparse(to, piece, is_last=end == entry.size)
                     else:
-                        to.write(piece, functools.partial(source.while_it_travels, piece))
+                        writer.write(piece, functools.partial(source.while_it_travels, piece))
                     self._sent_of_current = end
                     self.trouble = ""
         # A first try in one piece has left no time for meddling, and no earlier write to land late.

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
 
-from condor_mpi.model.files.file_system import FileSystem, OpenFile, Reader, Stat
+from condor_mpi.model.files.file_system import FileSystem, OpenFile, Reader, Stat, Writer
 from condor_mpi.model.hints import TypeVar
 from condor_mpi.process import threads
 
-F = TypeVar("F", bound=Reader)
+F = TypeVar("F", bound="Reader | Writer")
 PIECE = 2 << 20
 _HOLE = 64 << 10
 _ZEROS = bytes(_HOLE)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
+from condor_mpi.access.companion import receiving
 from condor_mpi.model.files.entries import MARSHAL_VERSION
 from condor_mpi.process import threads
 from condor_mpi.transfer import small_files
@@ -17,6 +18,7 @@ from condor_mpi.transfer.companion.client import CLAIMED, REPLY, REQUEST, SIGN_O
 
 _WORK: dict[str, Callable[..., Any]] = {
     "unpack": small_files.unpack,
+    "receive": receiving.receive,
     "survey": directory.survey,
     "commit": directory.commit,
 }

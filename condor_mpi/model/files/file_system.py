@@ -33,12 +33,16 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class OpenFile(Reader, Protocol):
+class Writer(Protocol):
     opened: Stat
 
     def write(self, data: bytes, sent: Callable[[], object] = ...) -> None:
         """`sent` is called once we have nothing left to do but wait."""
 
+    def close(self) -> None: ...
+
+
+class OpenFile(Reader, Writer, Protocol):
     def sync(self) -> None: ...
 
 

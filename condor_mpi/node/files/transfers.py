@@ -9,26 +9,32 @@ import queue
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 
-from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files.file_system import Writer
 from condor_mpi.model.files.manifest import FILE, Entry, OutputRules
 from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RecordPaths
-from condor_mpi.model.hints import Callable
+from condor_mpi.model.hints import TYPE_CHECKING, Callable
 from condor_mpi.model.values import plural, some
 from condor_mpi.node.files.other_node import OtherNode
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.scratch import Scratch, remove_folder
+from condor_mpi.node.net import sockets
+from condor_mpi.node.prepare.preparation import Preparation
+from condor_mpi.node.scratch import remove_folder
 from condor_mpi.process import threads
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.requests import Download, Listed, Transferred, Upload
 from condor_mpi.protocol.tasks import Condition, GaveUp, Task, never, unless
-from condor_mpi.transfer.companion.client import FEWEST_FILES
+from condor_mpi.transfer.companion.client import FEWEST_FILES, Companion
 from condor_mpi.transfer.local_files import LocalFiles
 from condor_mpi.transfer.mover import Mover, Route
+
+if TYPE_CHECKING:
+    from condor_mpi.transfer.companion.stream import Streams
 
 _REPORT_EVERY = 0.5
 _TO_TIDY_UP = 0.5
@@ -36,8 +42,9 @@ _TO_TIDY_UP = 0.5
 
 class Transfers:
     def __init__(
-        self, site: Site, loop: Loop, scratch: Scratch, attempt: int, send: Callable[[object], None]
+        self, node: Preparation, loop: Loop, attempt: int, send: Callable[[object], None]
     ) -> None:
+        site, scratch, self._ports = node.site, node.scratch, node.options.port_range
         self._site, self._loop, self._scratch, self._send = site, loop, scratch, send
         self._attempt, self._paths = attempt, RecordPaths(site.job)
         self._one_at_a_time, self._asking = threading.Lock(), threading.Lock()
@@ -45,9 +52,21 @@ class Transfers:
         self._relayed: queue.SimpleQueue[messages.Relayed] = queue.SimpleQueue()
         self._alone = False
         local = LocalFiles(site.workdir)
-        self._routes = [Route(local, site.job_dir)]
+        self._routes = [Route(local, site.job_dir, self._stream if site.companion else None)]
         if site.node and isinstance(site.job_dir, Chirp):
             self._routes.append(Route(local, Chirp(self._through_head, site.job_dir.root)))
+
+    @cached_property
+    def _streams(self) -> Streams:
+        from condor_mpi.transfer.companion.stream import Streams
+
+        companion = Companion(self._site.job_dir, self._site.companion)
+        return Streams(companion, lambda: sockets.bind(self._site.address, self._ports))
+
+    def _stream(self, file: Writer, path: str, size: int) -> Writer:
+        with suppress(ImportError):  # a Python without `ssl`
+            return self._streams.take_over(file, path, size)
+        return file
 
     def receive(self, message: messages.Turn | messages.Relayed) -> None:
         if isinstance(message, messages.Turn):

@@ -2,9 +2,11 @@
 
 import os
 import re
+from contextlib import suppress
 
 import pytest
 from support import wait_until
+from support.jobs.work import sha256
 from support.sandboxes import contents, write
 
 from condor_mpi.access.companion import serving
@@ -106,3 +108,47 @@ def test_it_stays_while_a_removed_job_delivers(pool, job_dir):
     with pool.frozen(job.host_of(0), job.wrapper_pid(0)):
         job.remove()
         assert pool.as_user("condor_q", "-constraint", query, "-af", "JobStatus").stdout == "3\n"
+
+
+LARGE = 200 << 20
+
+
+def bytes_sent(pool, host):
+    return int(pool.on(host, "cat", "/sys/class/net/eth0/statistics/tx_bytes").stdout)
+
+
+@pytest.mark.parametrize("fault", ["none", "firewall", "killed", "reset"])
+def test_a_large_file_streams_to_it_and_chirp_sends_what_is_left(pool, job_dir, fault):
+    gate = pool.shared_dir() / "go"
+    script = (
+        f"head -c {LARGE} /dev/urandom | tee large | sha256sum >sum; chmod 640 large; "
+        f"until [ -e {gate} ]; do sleep 0.05; done"
+    )
+    done = pool.cli("submit", "-N", 1, "--per-node", "sh", "-c", script, cwd=job_dir)
+    host = (job := pool.job(done.stdout.strip(), job_dir)).host_of(0)
+    pid, before, largest = serving_pid(pool, job), bytes_sent(pool, host), [0]
+
+    def companion_has_written(size):
+        with suppress(OSError):
+            io = pool.path("ap", f"/proc/{pid}/io").read_text()
+            largest[0] = int(re.search(r"wchar: (\d+)", io)[1])
+        return largest[0] >= size
+
+    if fault == "firewall":
+        pool.undo.enter_context(pool.firewall(host, "tcp dport != 9618 tcp flags == syn drop"))
+    elif fault != "none":
+        slow = "dev eth0 root tbf rate 200mbit burst 256kb latency 50ms"
+        pool.on(host, "tc", "qdisc", "add", *slow.split())
+    gate.touch()
+    if fault != "firewall":
+        job.wait_until(lambda: companion_has_written(LARGE if fault == "none" else LARGE // 4))
+    if fault in ("killed", "reset"):
+        others = f"dst {pool.hosts[host].address} and sport != 9618 and dport != 9618"
+        pool.kill("ap", pid) if fault == "killed" else pool.on("ap", "ss", "-Ktn", others)
+        pool.on(host, "tc", "qdisc", "del", "dev", "eth0", "root")
+    result = job.wait()
+    assert (result.exit_code, result.starts) == (0, 1)
+    assert companion_has_written(LARGE) == (fault == "none")
+    assert sha256(job_dir / "large") == (job_dir / "sum").read_text()[:64]
+    assert (job_dir / "large").stat().st_mode & 0o777 == 0o640
+    assert bytes_sent(pool, host) - before < 1.2 * LARGE
