@@ -17,6 +17,7 @@ from condor_mpi.model.outcome import LOST, describe_status
 from condor_mpi.model.values import some
 
 _NO_REASON = "Unspecified", "Job vacated by schedd"
+_FROM_STARTER = "Error from "
 _OUT_OF_MEMORY = re.compile(r"(?i)memory limit|out.of.memory|\bOOM\b")
 
 
@@ -70,7 +71,11 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
             pairs.pop()
     if info.group:  # its tries at gathering are no restarts, and nor is a run after the end
         final = attempts[-1] if attempts and info.group.log.ending else None
-        return [pair for pair in pairs if pair[0].number and pair[0] is not final]
+        return [
+            (attempt, run)
+            for attempt, run in pairs
+            if attempt is not final and (attempt.number or run.reason.startswith(_FROM_STARTER))
+        ]
     # HTCondor may take a second shadow only to log the end.
     return [pair for pair in pairs if pair[1].how != "ended"]
 

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 
+from condor_mpi.access.submit_file.submit_text import restart_policy
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.groups import timing
 from condor_mpi.model.groups.attributes import (
@@ -25,6 +26,7 @@ IN_TURN = f"time() >= (MY.{DEFERRED_UNTIL} ?: 0)"
 NOT_STARTED = (
     "condor-mpi: a member could not start, as on a host without Python or chirp; see its error file"
 )
+_MOST_STARTS = 5
 _NOT_FOR_GROUPS = (
     "max_retries", "retry_until", "success_exit_code", "checkpoint_exit_code",
     "next_job_start_delay", "max_materialize", "max_idle",
@@ -42,6 +44,11 @@ def policy(size: int | str) -> dict[str, str]:
         "on_exit_hold": f"{LEAVES} =!= {this_start} && {RETURNS} =!= {this_start}",
         "on_exit_hold_reason": f'{HOLD_REASON} ?: "{NOT_STARTED}"',
     }
+
+
+def start_limit(also: str = "") -> dict[str, str]:
+    """For a member that HTCondor cannot start, as in a broken image. Tries do not count."""
+    return restart_policy(_MOST_STARTS, also, only_if=f"{RETURNS} =?= undefined")
 
 
 def _plain(key: str) -> str:

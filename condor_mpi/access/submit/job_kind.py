@@ -75,7 +75,8 @@ class JobKind:
         if self.is_group:
             group_lines.refuse_own_policy(own)
             timeout = {f"MY.{GATHER_TIMEOUT}": str(group_lines.default_timeout())}
-            policy = {**group_lines.policy(nodes), **timeout}
+            limit = group_lines.start_limit(submit_lines.take(own, "periodic_hold"))
+            policy = {**group_lines.policy(nodes), **limit, **timeout}
             self.policy = "These lines make the nodes one job.", policy
             self.requirements = [group_lines.AFTER_BACK_OFF, group_lines.IN_TURN]
             self.queue = f"queue {nodes}\n"

@@ -26,7 +26,7 @@ _INEXPRESSIBLE_BARE = {
 }
 
 
-def restart_policy(starts: int, also: str = "") -> dict[str, str]:
+def restart_policy(starts: int, also: str = "", only_if: str = "") -> dict[str, str]:
     """Errors that hold any other job restart a parallel one, without end and before we can act.
 
     Each release allows as many starts again. A shadow that is already leaving counts a hold that
@@ -34,6 +34,7 @@ def restart_policy(starts: int, also: str = "") -> dict[str, str]:
     """
     reason = '"condor-mpi: HTCondor keeps restarting this job; `condor-mpi why` gives the causes"'
     limit = f"NumShadowStarts > {starts} * (1 + (NumHolds ?: 0)) || HoldReasonCode =?= 3"
+    limit = f"{only_if} && ({limit})" if only_if else limit
     theirs = f"(({also}) || false)"  # a number counts as a truth value too
     return {
         "periodic_hold": f"({limit}) =?= true || ({also})" if also else limit,

@@ -1,1 +1,1 @@
-"""A node's use of the companion: a job on the access point that handles many files at once."""
+"""A node's use of the companion: a job on the access point that speeds up delivery."""

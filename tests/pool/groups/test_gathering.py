@@ -3,12 +3,10 @@
 import time
 
 import pytest
-from support.hosts.sites import ContainerPool
 from support.jobs import events
 from support.jobs.common import FAST
-from support.jobs.groups import NOT_DEDICATED, GroupWork, ask, gather_log, start, statuses
+from support.jobs.groups import NOT_DEDICATED, GroupWork, ask, gather_log, statuses
 from support.software.cache import CLONE
-from support.software.mpis import MPIS
 from support.waiting import wait_until
 
 HELD = "5"
@@ -109,15 +107,3 @@ def test_where_dedicated_slots_are_too_few_the_refusal_names_groups(make_pool):
     assert sorted(done.stdout.split()) == ["ep1", "ep2"]
     said = pool.cli("doctor", "--probe", "--group", "--mpi-prefix", FAST.prefix, cwd=job_dir)
     assert "one has run, on these hosts. [ep1, ep2]" in said.stdout
-
-
-@pytest.mark.both_suites
-def test_it_runs_in_the_users_container(needs_root, suite):
-    mpi = MPIS["debian-mpich"]
-    hello = mpi.build("tests/support/programs/hello.c")
-    script = f'echo "$APPTAINER_CONTAINER" >in.$CONDOR_MPI_RANK; exec {hello}'
-    with ContainerPool(suite, is_forced=False) as pool:
-        words = ["--group", "--container", "/srv/root", "sh", "-c", script]
-        result = start(pool, job_dir := pool.workdir(), words, nodes=2).wait()
-        assert (result.exit_code, result.stdout.count(" of 2")) == (0, 2), result.stderr
-        assert [path.read_text() for path in job_dir.glob("in.*")] == ["/srv/root\n"] * 2

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from support.software.conda import apptainer
 from support.software.image import debian_python
 
 _MPI4PY, _MPICH = "mpi4py==4.1.1", "mpich==5.0.1"
+SYSTEM_FOLDERS = "/usr /etc /bin /lib /lib64 /opt"
 
 
 class UntidyPool(Pool):
@@ -66,29 +69,49 @@ class Ipv6Pool(Pool):
 class ContainerPool(Pool):
     """Two execute hosts that have Apptainer, and their own root as the image `/srv/root`.
 
-    If `is_forced`, they run every job in that.
+    If `is_forced`, they run every job in that. Each container sees the host's folders `lent`.
     """
 
-    def __init__(self, suite: str, is_forced: bool = True) -> None:
+    def __init__(self, suite: str, is_forced: bool = True, lent: str = "") -> None:
         settings = f"""
-            SINGULARITY = {apptainer()}
+            SINGULARITY = /usr/bin/apptainer
             SINGULARITY_JOB = {is_forced}
-            SINGULARITY_IMAGE_EXPR = "/srv/root"
+            {'SINGULARITY_IMAGE_EXPR = "/srv/root"' * is_forced}
+            # Debian leaves out the image with which HTCondor would find this out.
+            HasSIF = true
+            STARTD_ATTRS = $(STARTD_ATTRS) HasSIF
+            PERIODIC_EXPR_INTERVAL = 2
             SINGULARITY_USE_LAUNCHER = true
-            SINGULARITY_BIND_EXPR = "{SOFTWARE}"
+            SINGULARITY_BIND_EXPR = "{SOFTWARE} {lent}"
         """
         super().__init__(2, config=settings, suite=suite)
 
     def _start_condor(self) -> None:
         for name in self.execute_hosts:
-            script = """
+            tools = apptainer().parent
+            script = f"""
                 touch /etc/resolv.conf
+                start='APPTAINER_UNSQUASH=1 PATH={tools}:$PATH exec apptainer "$@"'  # needs no FUSE
+                printf '#!/bin/sh\\n%s' "$start" >/usr/bin/apptainer
+                chmod 755 /usr/bin/apptainer
                 mkdir -p /srv/root /.singularity.d/actions
                 ln -s /bin/true /.singularity.d/actions/test
                 mount --bind / /srv/root
             """
             self.on(name, "sh", "-ec", script)
         super()._start_condor()
+
+
+def small_image(path: Path) -> None:
+    """A folder, or a `.sif`. It has a file `/mark`, and needs the host's `SYSTEM_FOLDERS`."""
+    with tempfile.TemporaryDirectory() as root:
+        os.chmod(root, 0o755)
+        for folder in (*SYSTEM_FOLDERS.split(), "/tmp", "/var/tmp", "/scratch"):
+            os.makedirs(root + folder)
+        Path(root, "mark").write_text("in the image\n")
+        kind = [] if path.suffix else ["--sandbox"]
+        search_path = f"PATH={apptainer().parent}:/usr/bin:/bin"
+        run_tool("env", search_path, apptainer(), "build", *kind, path, root)
 
 
 def mpi4py() -> Path:

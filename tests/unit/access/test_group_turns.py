@@ -39,5 +39,5 @@ def test_whose_turn_it_is(waiting, without_room, obstacles):
 def test_the_template_has_the_lines_that_submit_writes():
     found = {one.spelled: one.value for one in statements(find_template("group").read_text())}
     streams = lines.streams("job-$(Cluster).out", "job-$(Cluster).err", keeps_errors=True)
-    assert {**lines.policy("$(nodes)"), **streams}.items() <= found.items()
+    assert {**lines.policy("$(nodes)"), **lines.start_limit(), **streams}.items() <= found.items()
     assert found["requirements"].endswith(f" && {lines.AFTER_BACK_OFF}")
