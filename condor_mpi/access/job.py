@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
+import shlex
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Callable, TypeVar, Union
+from typing import BinaryIO, Callable, TypeVar, Union
 
+from condor_mpi.access.debug import commands
+from condor_mpi.access.debug.session import Executed
+from condor_mpi.access.debug.stacks import Stack, take_stacks
 from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow import control, files
 from condor_mpi.access.follow.files import NodeFile
@@ -162,6 +166,32 @@ class Job:
     def put(self, *paths: StrPath, node: int = 0, to: str = ".") -> int:
         """Copy files and folders to a running node, where each appears whole. Counts the files."""
         return files.put_files(self._info.refresh(), node, [Path(path) for path in paths], to)
+
+    def exec(
+        self,
+        command: Sequence[str],
+        *,
+        node: int | None = 0,
+        stdin: BinaryIO | None = None,
+        on_output: Callable[[int, str, bytes], object] | None = None,
+    ) -> list[Executed]:
+        """Run a command in a node's directory, with a rank's environment. None means all nodes.
+
+        `stdin` is an open file. `on_output` gets the node, `"stdout"` or `"stderr"`, and each piece
+        as it comes. Returns one result for each node.
+        """
+        if isinstance(command, str):
+            raise TypeError(f"command is a list, as in {shlex.split(command)!r}")
+        source = stdin.fileno() if stdin else None
+        return commands.execute(self._info.refresh(), list(command), node, source, on_output)
+
+    def shell(self, node: int = 0) -> int:
+        """Connect this process's terminal to a shell on a node. Returns the shell's exit code."""
+        return commands.shell(self._info.refresh(), node)
+
+    def stacks(self) -> list[Stack]:
+        """Where every rank is, with equal stacks merged. The job goes on."""
+        return take_stacks(self._info.refresh())
 
     def _fresh_usage(self) -> Line | None:
         attempt = current_attempt(self._info.refresh())

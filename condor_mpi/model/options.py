@@ -47,6 +47,7 @@ class RunOptions(NamedTuple):
     output_files: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     overwrite: bool = False
+    core_files: bool = False
     transfer_timeout: float | None = None
     max_uploads: int = 4
     keep_dir: str | None = None
@@ -173,6 +174,7 @@ OPTIONS = (
     Option("--output-files", "GLOB", _glob, "deliver only these (default: all that changed)"),
     Option("--exclude", "GLOB", _glob, "do not deliver these"),
     Option("--overwrite", "", bool, "do not keep the older files that output replaces"),
+    Option("--core-files", "", bool, "deliver the core file of the first rank that crashes"),
     Option("--transfer-timeout", "TIME", _limit, "keep delivering (default: run time, 30m to 24h)"),
     Option("--max-uploads", "N", parse_count, "nodes that upload at once (default: 4)"),
     Option("--keep-dir", "DIR", _absolute, "keep output here on the nodes until it is home"),

@@ -35,7 +35,7 @@ class WorkerPort:
         send: Callable[[object], None],
     ) -> None:
         self.node, self._attempt, self._loop, self._send = node, attempt, loop, send
-        self._accounting, self._signals = reaper.accounting, signals
+        self._reaper, self._accounting, self._signals = reaper, reaper.accounting, signals
         self._link_changes = interfaces.link_changes(node.network.interface)
         self._files = files = FileHandlers(node.site, node.options, node.scratch, attempt)
         self.processes = NodeProcesses(loop, node, attempt, reaper, files.folder, send)
@@ -74,6 +74,9 @@ class WorkerPort:
 
         if isinstance(order, (messages.Turn, messages.Relayed)):
             self._transfers.receive(order)
+        elif isinstance(order, messages.SessionFrame):
+            if command := self.processes.user_commands.get(order.session):
+                command.receive(order)
         elif isinstance(order, messages.Start):
             self.processes.start(order)
         elif ranks := self.processes.launches.get(order.launch):
@@ -99,6 +102,11 @@ class WorkerPort:
             return (yield from self.processes.pause(request.on))
         if isinstance(request, requests.Inspect):
             return (yield from self.processes.inspect())
+        if isinstance(request, (requests.StartCommand, requests.TakeStacks, requests.ExamineCrash)):
+            from condor_mpi.node.debug.requests import DebugRequests
+
+            debugging = DebugRequests(self._loop, self.processes, self._reaper, self._send)
+            return (yield from debugging.perform(request))
         if isinstance(request, requests.ABOUT_COPIES):
             return (yield from self.processes.copies.perform(request))
         work = self._loop.in_thread(partial(self._on_threads[type(request)], *request))

@@ -42,6 +42,7 @@ class Command(NamedTuple):
     cpus: Collection[int] = ()  # to which it is bound
     limits: Limits = _UNCHANGED
     stdin: str = ""  # a file to read, in place of descriptor 0
+    takes_terminal: bool = False  # descriptor 0 becomes its controlling terminal
 
 
 class Reaped(NamedTuple):
@@ -136,11 +137,14 @@ def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: 
     moved = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, spare) for to, fd in wanted.items()}
     for to, fd in moved.items():
         os.dup2(fd, to)
+    if command.takes_terminal:
+        os.close(os.open(os.ttyname(0), os.O_RDWR))
     if command.cpus:
         os.sched_setaffinity(0, command.cpus)
     _set_tag(0, tag)
     if tag:
         resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILES)
+        linux.allow_tracing_below(os.getppid())
     for number in _MAYBE_IGNORED:
         signal.signal(number, signal.SIG_DFL)
     # A batch system may send its warnings to every process, and only ranks should notice.

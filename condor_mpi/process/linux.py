@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PTRACER = 0x59616D61
 _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # the same on every architecture
 _KEEP_SIZE = 1
 _SIGINFO = struct.Struct("=I8xI112x")
@@ -28,6 +29,11 @@ def adopt_orphans() -> None:
 
 def signal_when_parent_dies(number: int) -> None:
     checked(libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0))
+
+
+def allow_tracing_below(pid: int) -> None:
+    """By that process's descendants, where `ptrace_scope` is 1. Children do not inherit it."""
+    libc.prctl(PR_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)
 
 
 def reserve(descriptor: int, offset: int, size: int) -> None:

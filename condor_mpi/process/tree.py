@@ -91,6 +91,12 @@ def family_of(pid: int, members: Collection[Member]) -> list[Member]:
     return family
 
 
+def main_program(pid: int, members: Collection[Member]) -> Member | None:
+    """Among a rank's processes, the MPI program. Without one, the last to have been started."""
+    family = family_of(pid, members)
+    return next((member for member in family if member.has_mpi()), family[-1] if family else None)
+
+
 def files_being_written() -> list[tuple[str, bool]]:
     """By any rank, each with whether it is only appended to."""
     members = descendants() if children.has_children() else ()

@@ -6,6 +6,7 @@ import json
 import struct
 
 from condor_mpi.model.copies import Deed
+from condor_mpi.model.debug.stacks import Stack
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.entries import PackedEntries
 from condor_mpi.model.files.manifest import Entry
@@ -21,7 +22,7 @@ _TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *vars(messages).values(), *vars(requests).values(),
-        Deed, Installation, Entry, Limits, NodeUsage, Problem, RankEnd, Usage,
+        Deed, Installation, Entry, Limits, NodeUsage, Problem, RankEnd, Stack, Usage,
     )
     if isinstance(kind, type) and hasattr(kind, "_fields")
 } | {"PackedEntries": PackedEntries}  # fmt: skip

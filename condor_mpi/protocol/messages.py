@@ -140,6 +140,14 @@ class Fetch(NamedTuple):
     size: int
 
 
+class SessionFrame(NamedTuple):
+    """Goes both ways, for a command of `exec` or `shell`. `model.debug.frames` has the kinds."""
+
+    session: str
+    kind: int
+    data: bytes
+
+
 class Answer(NamedTuple):
     id: int
     value: Any

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.files.manifest import Entry
@@ -126,6 +126,27 @@ class Inspect(NamedTuple):
 class Inspected(NamedTuple):
     last_write_age: float
     states: Sequence[tuple[int, str]]
+
+
+class StartCommand(NamedTuple):
+    """For `exec` and `shell`. With no `argv`, it is a shell."""
+
+    session: str
+    argv: Sequence[str]
+    window: int
+    terminal: Sequence[int]  # its rows and columns, if the command is to have one
+    variables: Mapping[str, str]
+
+
+class TakeStacks(NamedTuple):
+    """Answered with a Stack for each of the node's ranks."""
+
+
+class ExamineCrash(NamedTuple):
+    """Answered with lines for the message, which give the rank's stack if it left a core file."""
+
+    launch: int
+    rank: int
 
 
 class ListOutput(NamedTuple):

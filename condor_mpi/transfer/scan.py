@@ -15,7 +15,7 @@ from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, MOST_FILES, Entr
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
-from condor_mpi.process import threads
+from condor_mpi.process import core_dumps, threads
 from condor_mpi.transfer import changes, truncation
 
 Found = tuple[str, os.stat_result]
@@ -210,6 +210,9 @@ class Folder:
             except OSError as error:
                 self._leave_out(path, error)
 
+    def _is_core(self, path: str) -> bool:
+        return core_dumps.is_core(f"{self.root}/{path}")
+
     def _chosen(
         self, rules: OutputRules, patterns: Sequence[str], found: list[str]
     ) -> Iterator[Entry]:
@@ -221,18 +224,22 @@ class Folder:
         if rules.listed is not None and not patterns:
             return
         for path, about in chain(self.changed(), self._asked_back(patterns)):
-            wanted = path not in covered and (not patterns or globs.matches(path, patterns))
+            wanted = globs.matches(path, patterns) if patterns else not self._is_core(path)
+            wanted = wanted and path not in covered
             if wanted and (entry := self.entry(path, about)):
                 yield entry
                 if patterns:
                     covered.add(path)
         found += (p for p in patterns if _any_matches(chain(covered, self._inputs), p))
 
-    def owed(self, rules: OutputRules, options: RunOptions) -> tuple[Sequence[Entry], list[str]]:
+    def owed(
+        self, rules: OutputRules, options: RunOptions, also: Sequence[str] = ()
+    ) -> tuple[Sequence[Entry], list[str]]:
         """The output, and which of the names and patterns that the user gave found something."""
         found: list[str] = []
         self._unreadable.clear()
-        chosen = self._chosen(rules, options.output_files, found)
+        is_selective = rules.listed is not None or options.output_files
+        chosen = self._chosen(rules, (*options.output_files, *also) if is_selective else (), found)
         entries = gather(e for e in chosen if not globs.matches(e.source, options.exclude))
         self.left_out = [
             f"{_abridged(path)}: {why}"

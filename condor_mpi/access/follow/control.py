@@ -12,6 +12,7 @@ from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import LineTail
 from condor_mpi.access.follow.status import state_of
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.files.lines import Line, encode_line
 from condor_mpi.model.files.paths import SpoolPaths
 from condor_mpi.model.values import format_duration
@@ -73,11 +74,11 @@ def command(
     tail = LineTail(replies, replies.stat().st_size if replies.exists() else 0)
     _append(spool.commands(attempt), encode_line(event, id=id_, **fields))
     began = checked = time.monotonic()
-    gone = None
+    ended = None
     try:
         while not (reply := next((line for line in tail.more() if line.get("id") == id_), None)):
-            if gone:
-                raise gone
+            if ended:
+                raise ended
             if patience is None and time.monotonic() - began > PATIENCE:
                 command(info, "usage", ping=True)
                 began = time.monotonic()
@@ -89,18 +90,18 @@ def command(
                 )
             time.sleep(_POLL)
             if time.monotonic() - checked > _CHECK_EVERY:
-                gone, checked = _gone(info, live), time.monotonic()
+                ended, checked = gone(info, live), time.monotonic()
     except BaseException:
         if os.path.isdir(spool.folder):
             _append(spool.commands(attempt), encode_line("withdraw", id=id_))
         raise
     if not reply.get("ok"):
         error = str(reply.get("error")).rstrip(".")
-        raise CommandError(f"job {info.id} says: {error}.")
+        raise CommandError(f"job {info.id} says: {error}.", reply.get("exit_code", OUR_FAILURE))
     return reply
 
 
-def _gone(info: JobInfo, live: tuple[SpoolPaths, int]) -> CommandError | None:
+def gone(info: JobInfo, live: tuple[SpoolPaths, int]) -> CommandError | None:
     with suppress(ScheddError):
         info.refresh()
     try:

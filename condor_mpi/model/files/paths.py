@@ -92,6 +92,10 @@ class SpoolPaths(NamedTuple):
     def replies(self, attempt: int) -> str:
         return f"{self.folder}/replies.{attempt}"
 
+    def session(self, command_id: str) -> str:
+        """How the names start of the files that carry the input and output of an `exec`."""
+        return f"{self.folder}/session-{command_id}"
+
     def spare(self, attempt: int, name: str) -> str:
         """A part of the run record that the job's directory would not take."""
         return f"{self.folder}/attempt-{attempt}.{name}"

@@ -72,9 +72,14 @@ class FileHandlers:
             and (site.input_names is None or names[0] in site.input_names)
         }
 
+    def _cores(self) -> list[str]:
+        """The one that --core-files has asked for, whatever else selects the output."""
+        names = os.listdir(self._site.workdir) if self._options.core_files else ()
+        return [name for name in names if name.endswith(f".{self._site.job}.core")]
+
     def list_output(self) -> Listed:
         site = self._site
-        entries, found = self.folder.owed(site.rules, self._options)
+        entries, found = self.folder.owed(site.rules, self._options, self._cores())
         renamed = self.folder.removed(), list(self.folder.new_names(entries))
         # Keeping comes last, as a hard link changes the time by which a written file is known.
         kept, problem = self._keeper.keep(entries) if entries and not site.in_place else ("", "")

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.files.lines import Line, encode_line
+from condor_mpi.model.hints import TYPE_CHECKING, Any
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net import rendezvous
 from condor_mpi.protocol.head.head import Head
 from condor_mpi.protocol.tasks import GaveUp, Task, never, unless
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.line_follower import LineFollower
+
+if TYPE_CHECKING:
+    from condor_mpi.node.head.session import Session
 
 _INTERVAL = 0.5
 
@@ -24,6 +29,7 @@ class CommandInbox:
         self._commands = LineFollower(site.job_dir, site.spool.commands(head.attempt.number))
         self._replies = site.spool.replies(head.attempt.number)
         self._withdrawn: list[object] = []  # ids
+        self.sessions: dict[str, Session] = {}  # by the id of their command
 
     def watch(self) -> Task[None]:
         """Asking this often also tells the chirp client promptly that the shadow is gone."""
@@ -56,8 +62,19 @@ class CommandInbox:
 
         id_, attempt = command.get("id"), self._head.attempt
         obeying = Commands(attempt, self._head.job_usage).obey(command)
+        fields: Mapping[str, Any] = {}
+        if command["event"] == "exec":
+            from condor_mpi.node.head.session import Session
+
+            self.sessions[str(id_)] = Session(self._site, attempt, str(id_))
         with suppress(GaveUp):
             fields = yield from unless(lambda: id_ in self._withdrawn, obeying)
             line = encode_line("reply", id=id_, **fields)
             reply = partial(whole_files.append_line, self._site.job_dir, self._replies, line)
             attempt.in_background("reply to a command", reply)
+        if session := self.sessions.get(str(id_)):
+            if fields.get("ok"):
+                yield from session.run(fields["nodes"])
+            else:  # on some nodes it may have started
+                session.hang_up()
+            del self.sessions[str(id_)]

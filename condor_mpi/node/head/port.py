@@ -67,7 +67,8 @@ class HeadPort:
             spool=site.spool.folder,
         )
         self.head = Head(facts, self, loop.tasks)
-        loop.tasks.start(CommandInbox(site, loop, self.head).watch())
+        self._inbox = CommandInbox(site, loop, self.head)
+        loop.tasks.start(self._inbox.watch())
         if site.is_group:
             from condor_mpi.node.head import withdrawals
 
@@ -123,6 +124,10 @@ class HeadPort:
     def receive(self, node: int, message: Any) -> None:
         if isinstance(message, messages.Relay):
             self._loop.tasks.start(self._relay(node, message))
+            return
+        if isinstance(message, messages.SessionFrame):
+            if session := self._inbox.sessions.get(message.session):
+                session.receive(node, message)
             return
         if isinstance(message, messages.Output):
             # Launchers and daemons complain when we end them, which is no news to anyone.

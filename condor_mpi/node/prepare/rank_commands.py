@@ -6,13 +6,16 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.installation import OPEN_MPI
+from condor_mpi.model.limits import Limits
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers, detect, mpi_io, spawn
-from condor_mpi.mpi.adapter import Adapter, Place
+from condor_mpi.mpi.adapter import Adapter, Place, search_paths
+from condor_mpi.node.debug import core_files
 from condor_mpi.node.net import interfaces
 from condor_mpi.node.prepare import python_hook
 from condor_mpi.node.prepare.preparation import Preparation
@@ -98,13 +101,27 @@ class RankCommands:
         found_by_name = "/" not in argv[0] and not path.startswith(f"{cwd}/")
         argv, limits = (
             argv if found_by_name else [path, *argv[1:]],
-            node.limits.then(program.limits),
+            self._core_limit.then(node.limits).then(program.limits),
         )
         stdin = os.path.join(node.site.workdir, program.stdin) if program.stdin and not rank else ""
         if program.stdin_bytes and not rank:
             with open(stdin := f"{node.scratch.subfolder('stdin')}/{start.launch}", "wb") as file:
                 file.write(program.stdin_bytes)
         return Command(path, argv, environment, cwd, (), limits, stdin)
+
+    def environment_without_launcher(self, start: Start | None) -> dict[str, str]:
+        """That of the launch's first rank here, but for what would let a program join its world."""
+        start = start or Start(0, [0], 0, [Program((), 1, {})], "", "", "", 0)
+        given = _program(start, start.ranks[0], self.node.site.workdir).environment
+        found = rank_environment(self.node, self._attempt, start, start.ranks[0], None, {}, given)
+        if self.node.mpirun and start.ranks[0] != DRIVER:
+            found.update(given)
+            found.update(search_paths(detect.locate(self.node.mpirun).prefix, found))
+        return found
+
+    @cached_property
+    def _core_limit(self) -> Limits:
+        return core_files.limit(self.node)
 
     def spawned(self, start: Start, rank: int, words: Sequence[str], cwd: str) -> Start:
         """A spawned process as a launch of its own. `words` and `cwd` are those of its shim."""

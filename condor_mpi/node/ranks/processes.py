@@ -24,6 +24,7 @@ from condor_mpi.protocol.tasks import Deadline, GaveUp, Task, unless
 from condor_mpi.transfer.scan import Folder
 
 if TYPE_CHECKING:
+    from condor_mpi.node.debug.user_command import UserCommand
     from condor_mpi.node.prepare.rank_commands import RankCommands
     from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
     from condor_mpi.node.ranks.copies.watch import CopyWatch
@@ -49,6 +50,7 @@ class NodeProcesses:
         self._attempt, self._folder, self._scratch = attempt, folder, node.scratch
         self.launches: dict[int, Ranks] = {}
         self.inputs: dict[int, int] = {}  # stdin of the launches that a script has started
+        self.user_commands: dict[str, UserCommand] = {}  # by session
         self.paused = False
         self.alone = False  # the head is lost
         self.checkpoints: CheckpointWatch | None = None  # only with --checkpoint
@@ -87,7 +89,7 @@ class NodeProcesses:
 
     def _go_on(self, group: int, is_due: Callable[[], bool]) -> Task[None]:
         yield lambda: not self._signalling
-        if not self._frozen and any(rank.pid == group for rank in self._ranks()) and is_due():
+        if not self._frozen and any(rank.pid == group for rank in self.ranks()) and is_due():
             children.send(-group, signal.SIGCONT)  # a second signal could end the next hold
 
     def unwatched(self, request: Any, work: Task[T]) -> Task[T]:
@@ -103,7 +105,7 @@ class NodeProcesses:
     def _chosen(self, launch: int) -> list[Ranks]:
         return [ranks for n, ranks in self.launches.items() if launch in (n, EVERY_LAUNCH)]
 
-    def _ranks(self, launch: int = EVERY_LAUNCH) -> list[Rank]:
+    def ranks(self, launch: int = EVERY_LAUNCH) -> list[Rank]:
         return [rank for ranks in self._chosen(launch) for rank in ranks.all]
 
     def _in_turn(self, task: Task[T]) -> Task[T]:
@@ -120,7 +122,7 @@ class NodeProcesses:
 
             return trees.warn(running, number)
 
-        running = [rank for rank in self._ranks() if rank.running]
+        running = [rank for rank in self.ranks() if rank.running]
         return self._in_turn(self._loop.in_thread(warn))
 
     def pause(self, on: bool) -> Task[list[str]]:
@@ -133,7 +135,7 @@ class NodeProcesses:
 
             return trees.set_frozen(tags, on)
 
-        tags, self._frozen = {rank.tag for rank in self._ranks() if rank.pid}, on
+        tags, self._frozen = {rank.tag for rank in self.ranks() if rank.pid}, on
         return self._in_turn(self._loop.in_thread(change))
 
     def inspect(self) -> Task[Inspected]:
@@ -142,10 +144,15 @@ class NodeProcesses:
 
             return trees.inspect(ranks, self._folder, self._scratch.path)
 
-        ranks = self._ranks()
+        ranks = self.ranks()
         return self._loop.in_thread(look)
 
+    def _end_user_commands(self, launch: int) -> None:
+        while launch == EVERY_LAUNCH and self.user_commands:
+            self.user_commands.popitem()[1].end("the job's ranks have ended")
+
     def stop(self, launch: int, number: int, patience: float) -> Task[None]:
+        self._end_user_commands(launch)
         for ranks in self._chosen(launch):
             ranks.closed = True
         if self._copies and launch == EVERY_LAUNCH:  # the ranks need their grace for saving
@@ -165,7 +172,7 @@ class NodeProcesses:
             return frozen, targets
 
         if untold := [
-            rank for rank in self._ranks(launch) if rank.running and not rank.told_to_stop
+            rank for rank in self.ranks(launch) if rank.running and not rank.told_to_stop
         ]:
             # Frozen, the ranks can neither fork nor open a file between our look and the signal.
             frozen, targets = yield from self._loop.in_thread(look)
@@ -199,7 +206,7 @@ class NodeProcesses:
     def _still_there(self, launch: int) -> list[Rank]:
         self._told = {pid: rank for pid, rank in self._told.items() if children.exists(pid)}
         told = set(self._told.values())
-        return [rank for rank in self._ranks(launch) if rank.running or rank in told]
+        return [rank for rank in self.ranks(launch) if rank.running or rank in told]
 
     def busy(self, launch: int) -> bool:
         return bool(self._still_there(launch))
@@ -219,7 +226,7 @@ class NodeProcesses:
                 children.send(member.pid, signal.SIGKILL)
 
     def halted(self, launch: int, patience: float) -> Task[Halted]:
-        ranks, torn, saved = self._ranks(launch), "", False
+        ranks, torn, saved = self.ranks(launch), "", False
         if watch := self.checkpoints:
             # If a look takes too long, the careful answer stands.
             torn, saved = f"on node {self._folder.node}, {_TOO_SLOW}", True
@@ -234,6 +241,7 @@ class NodeProcesses:
         return any(ranks.streams.ranks_may_write for ranks in self._chosen(launch))
 
     def end_launcher(self, launch: int) -> None:
+        self._end_user_commands(launch)
         for ranks in self._chosen(launch):
             ranks.end_launcher()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 
 from condor_mpi.model.errors import OUR_FAILURE, Problem
@@ -17,6 +18,7 @@ class Rank:
     def __init__(self, number: int, start: Start, key: int) -> None:
         self.number, self.start, self.key = number, start, key  # the launcher knows it by `key`
         self.pid = self.tag = 0
+        self.cwd, self.began = "", time.time()
         self.status: int | None = None
         self.proxy: Proxy
         self.sources: Sequence[Source] = ()

@@ -193,6 +193,7 @@ class Ranks:
         out = self.streams.open(rank.number, STDOUT, terminal)
         err = self.streams.open(rank.number, STDERR)
         rank.sources, rank.tag = (out, err), self._reaper.accounting.tag_for(rank.number)
+        rank.cwd = command.cwd
         descriptors = {1: out.writer, 2: err.writer, **rank.proxy.descriptors}
         if rank.number in (0, DRIVER):
             descriptors[0] = self._stdin

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from condor_mpi.model.hints import Callable
 from condor_mpi.node.ranks.usage import Accounting
@@ -18,6 +18,7 @@ class Reaper:
     def __init__(self, clock: Clock) -> None:
         self.accounting = Accounting(clock)
         self._started: dict[int, tuple[int, Ended]] = {}  # by pid
+        self._pauses = 0
 
     def start(
         self, command: children.Command, descriptors: Mapping[int, int], on_end: Ended, tag: int = 0
@@ -28,8 +29,18 @@ class Reaper:
         self._started[pid] = report, on_end
         return pid
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While we trace a process, its stops would be taken for its end."""
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self.reap()
+
     def reap(self) -> None:
-        for reaped in children.reap():
+        for reaped in () if self._pauses else children.reap():
             self.accounting.count(reaped)
             if reaped.pid in self._started:
                 (report, on_end), failure = self._started.pop(reaped.pid), b""

@@ -51,7 +51,6 @@ def inspect(ranks: Sequence[Rank], folder: Folder, scratch: str) -> Inspected:
     newest = max([newest, *(out.last_read for rank in ranks for out in rank.sources)])
     members, states = tree.descendants(), []
     for rank in ranks:
-        family = tree.family_of(rank.pid, members) if rank.running else []
-        main = [member for member in family if member.has_mpi()] or family[-1:]
-        states.append((rank.number, main[0].state() if main else "ended"))
+        main = tree.main_program(rank.pid, members) if rank.running else None
+        states.append((rank.number, main.state() if main else "ended"))
     return Inspected(max(0, time.time() - newest), sorted(states))

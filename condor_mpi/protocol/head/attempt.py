@@ -72,6 +72,7 @@ class Attempt:
         self.since = self.number  # the first of the attempts that this one continues
         self.inputs: set[str] = set()  # the paths from which the nodes get theirs
         self.merged_inputs: Sequence[str] = ()  # as in a Start
+        self.visited_until: dict[int, float] = {}  # by node: the owner runs a command there
         self.unwritten: list[object] = []  # the tasks of `in_background`, the oldest first
         self._announced: set[str] = set()
 

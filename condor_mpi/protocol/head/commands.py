@@ -16,6 +16,7 @@ from condor_mpi.model.values import signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.transfers import download, transfer
+from condor_mpi.protocol.head.limits import take_stacks
 from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.tasks import Task
 
@@ -37,19 +38,24 @@ class Commands:
             "ls": self._list,
             "get": self._get,
             "put": self._put,
+            "exec": self._exec,
+            "stacks": self._stacks,
         }
         try:
             if command["event"] not in verbs:
                 raise CondorMpiError("the job's wrapper is too old for this command")
             return {"ok": True, **(yield from verbs[command["event"]](command))}
         except CondorMpiError as error:
-            return {"ok": False, "error": error.message}
+            return {"ok": False, "error": error.message, "exit_code": error.exit_code}
         except (KeyError, TypeError, ValueError) as error:
             return {"ok": False, "error": f"the command is malformed ({error!r})"}
 
-    def _ask_ranks(self, request: object) -> Task[dict[int, Any]]:
+    def _check_running(self) -> None:
         if self._attempt.phase != "running" or self._attempt.outcome:
             raise CondorMpiError(f"its ranks are not running: the job is {self._attempt.phase}")
+
+    def _ask_ranks(self, request: object) -> Task[dict[int, Any]]:
+        self._check_running()
         return self._nodes.ask_all(request, self._attempt.after(_PATIENCE)).results()
 
     def _signal(self, command: Line) -> Task[Reply]:
@@ -92,6 +98,22 @@ class Commands:
                 f"it has no node {node}; it has {len(self._nodes.members)}, from 0"
             )
         return node
+
+    def _exec(self, command: Line) -> Task[Reply]:
+        """Only starts the command. Its session goes on after the reply."""
+        self._check_running()
+        nodes = sorted(self._nodes.members) if command["node"] is None else [self._node(command)]
+        window = max(1 << 16, (1 << 20) // len(nodes))
+        fields = command["argv"], window, command["terminal"], command["variables"]
+        asked = dict.fromkeys(nodes, requests.StartCommand(carriable(command["id"]), *fields))
+        round_ = self._nodes.ask(asked, self._attempt.after(2 * _PATIENCE))
+        yield from round_.results()
+        self._attempt.port.record("exec", nodes=nodes, program=next(iter(command["argv"]), "shell"))
+        return {"nodes": nodes, "window": window}
+
+    def _stacks(self, command: Line) -> Task[Reply]:
+        self._check_running()
+        return {"stacks": [stack._asdict() for stack in (yield from take_stacks(self._attempt))]}
 
     def _entries(self, command: Line, deep: bool) -> Task[list[Entry]]:
         node, paths = self._node(command), [str(path) for path in command["paths"]]

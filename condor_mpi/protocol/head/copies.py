@@ -93,6 +93,16 @@ class Copies:
                 f"the program uses MPI-IO, but {here} cannot watch its copies of the files.",
                 f"ask the administrator to raise fs.inotify.max_user_instances, or {_SHARE}",
             )
+        is_visited = self._attempt.tasks.clock.now() < self._attempt.visited_until.get(deed.node, 0)
+        if is_visited and deed.kind in (copies.USED_PART, copies.READ_STALE):
+            # Linux does not say who has read a file, and a look at a job must not end it.
+            self._warn_once(
+                deed,
+                f"{file} was read on {here}, where it lacks what {self._nodes.name(deed.writer)} "
+                "had written. That does no harm if it was your `exec` or `shell`. If it was a "
+                f"rank, the results may be wrong: {_SHARE}",
+            )
+            return None
         if deed.kind == copies.USED_PART:
             return Problem(
                 f"{file} was read or renamed on {here}, where it lacks what "
@@ -121,10 +131,7 @@ class Copies:
                     "written collectively, and only with a collective read.",
                     f"use calls such as MPI_File_write_all and MPI_File_read_all, or {_SHARE}",
                 )
-            if deed.path not in self._warned and len(self._warned) < _MOST_WARNINGS:
-                self._warned.add(deed.path)
-                self._attempt.port.record("stale-read", path=deed.path, node=deed.node)
-                self._attempt.port.say(f"warning: {text} If that matters, {_SHARE}")
+            self._warn_once(deed, f"{text} If that matters, {_SHARE}")
             return None
         ompio = deed.kind in (copies.OMPIO_FIRST, copies.OMPIO_OTHER)
         users = self._users[ompio, deed.path] = self._users.get((ompio, deed.path), {})
@@ -143,6 +150,12 @@ class Copies:
                 f"give each rank its offset, as with MPI_File_write_at_all, or {_SHARE}",
             )
         return None
+
+    def _warn_once(self, deed: Deed, text: str) -> None:
+        if deed.path not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(deed.path)
+            self._attempt.port.record("stale-read", path=deed.path, node=deed.node)
+            self._attempt.port.say(f"warning: {text}")
 
     def settle(self) -> list[str]:
         """Once no rank is left. A stale read explains more than the exit code that it led to.

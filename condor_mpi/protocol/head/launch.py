@@ -6,6 +6,7 @@ launcher, which would otherwise kill ranks that still have work to save.
 
 from __future__ import annotations
 
+import signal
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,6 +36,8 @@ _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
 _TO_DIAGNOSE = _FOR_ROOM = 5
+_FOR_A_CORE_FILE = 30
+_DUMP_CORE = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 
 
 class Plan(NamedTuple):
@@ -173,7 +176,8 @@ class Launch:
         if self._attempt.outcome or self.cancelled:
             return None
         if self._causes:
-            return (yield from self._diagnosed(self._causes.verdict()))
+            outcome = yield from self._with_stack(self._causes.verdict())
+            return (yield from self._diagnosed(outcome))
         if self._plan.mpi and (
             alone := self._singletons.verdict(self._plan.mpi, self._initializing)
         ):
@@ -235,6 +239,15 @@ class Launch:
         for node in self._undismissed:
             self._nodes.send(node, messages.Dismiss(self.number))
         self._undismissed.clear()
+
+    def _with_stack(self, outcome: Outcome) -> Task[Outcome]:
+        if outcome.rank is None or outcome.exit_code - 128 not in _DUMP_CORE:
+            return outcome
+        asked = {outcome.node or 0: requests.ExamineCrash(self.number, outcome.rank)}
+        round_ = self._nodes.ask(asked, self._attempt.after(_FOR_A_CORE_FILE))
+        answers = yield from round_.wait(lambda: self._attempt.hurried)
+        first, *rest = outcome.message.splitlines()
+        return outcome._replace(message="\n".join((first, *filter(None, answers.values()), *rest)))
 
     def _diagnosed(self, outcome: Outcome) -> Task[Outcome]:
         """The rank that fails first need not be on the node that has the trouble."""

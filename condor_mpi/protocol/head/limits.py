@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from condor_mpi.model.debug.stacks import Stack, describe, merge
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.outcome import LIMIT, Outcome
 from condor_mpi.model.values import format_duration, signal_name, some
@@ -9,7 +12,30 @@ from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.requests import Inspected
-from condor_mpi.protocol.tasks import NEVER, Task
+from condor_mpi.protocol.tasks import NEVER, Condition, Task, never
+
+_FOR_STACKS = 15
+_MOST_STACKS = _MOST_FRAMES = 12  # in a message
+
+
+def take_stacks(attempt: Attempt, give_up: Condition = never) -> Task[list[Stack]]:
+    round_ = attempt.nodes.ask_all(requests.TakeStacks(), attempt.after(_FOR_STACKS))
+    answers = yield from round_.wait(give_up)
+    found = [stack for answer in answers.values() for stack in answer]
+    for node in sorted(attempt.nodes.members.keys() - answers.keys()):
+        why = round_.errors[node].message if node in round_.errors else "it did not answer"
+        found.append(Stack((), problem=f"no stacks from {attempt.nodes.name(node)}: {why}"))
+    return merge(found)
+
+
+def _reach(attempt: Attempt, message: str, states: Sequence[str] = ()) -> Task[None]:
+    """The stacks are taken first, so that a hang explains itself."""
+    stacks = yield from take_stacks(attempt, attempt.decided)
+    lines = [describe(stack, _MOST_FRAMES) for stack in stacks[:_MOST_STACKS]]
+    lines += [f"{len(stacks) - _MOST_STACKS} more stacks"] * bool(stacks[_MOST_STACKS:])
+    if states or any(stack.frames for stack in stacks):
+        message = "\n".join((f"{message} Its ranks were:", *states, *lines))
+    attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, message))
 
 
 def limit_time(attempt: Attempt, limit: float) -> Task[None]:
@@ -19,7 +45,7 @@ def limit_time(attempt: Attempt, limit: float) -> Task[None]:
             attempt.port.record("signal", signal=signal_name(number), cause="--warn")
     if (yield from attempt.run_for(limit)):
         message = f"the job reached its limit of {format_duration(limit)} (--time-limit)."
-        attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, message))
+        yield from _reach(attempt, message)
 
 
 def await_silence(attempt: Attempt, limit: float) -> Task[list[Inspected] | None]:
@@ -48,8 +74,5 @@ def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
         for rank, state in (pair for answer in answers for pair in answer.states):
             ranks.setdefault(state, []).append("script" if rank == DRIVER else str(rank))
         states = (f"{state}: rank {some(which, 64)}" for state, which in ranks.items())
-        first = (
-            f"the job printed and wrote nothing for {format_duration(limit)} "
-            "(--silence-limit). Its ranks were:"
-        )
-        attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, "\n".join((first, *states))))
+        first = f"the job printed and wrote nothing for {format_duration(limit)} (--silence-limit)."
+        yield from _reach(attempt, first, list(states))

@@ -49,7 +49,7 @@ class Round:
         if self.errors:
             node, error = min(self.errors.items())
             message = f"on {self._nodes.name(node)}: {error.message.rstrip('.')}"
-            raise NodeError(message, next_step=error.next_step)
+            raise NodeError(message, error.exit_code, next_step=error.next_step)
         if silent := sorted(self._asked - self.answers.keys()):
             raise NodeError(f"no answer from {some(map(self._nodes.name, silent))}")
         return self.answers

@@ -113,6 +113,8 @@ class Node:
             return self._usage
         if isinstance(request, requests.Signal):
             return len(self.processes.running(requests.EVERY_LAUNCH))
+        if isinstance(request, (requests.TakeStacks, requests.ExamineCrash)):
+            return [] if isinstance(request, requests.TakeStacks) else ""
         if isinstance(request, requests.Pause):
             return self.processes.pause(request.on)
         return (yield from self.files.perform(request))

@@ -1,0 +1,1 @@
+"""Look inside a running job from the access point: `exec`, `shell` and `stacks`."""

@@ -1,0 +1,137 @@
+"""Run a command inside a job, and carry its input and output until it has ended."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from condor_mpi.access.errors import CommandError
+from condor_mpi.access.follow import control
+from condor_mpi.access.follow.lookup import JobInfo
+from condor_mpi.access.htcondor import schedd
+from condor_mpi.model.debug import frames
+from condor_mpi.model.debug.frames import Frame
+from condor_mpi.model.errors import OUR_FAILURE
+from condor_mpi.node.debug.user_command import SWITCHES
+from condor_mpi.transfer.frame_files import FrameFiles
+from condor_mpi.transfer.local_files import LocalFiles
+
+_POLL, _CHECK_AFTER = 0.01, 2 * frames.ALIVE_EVERY
+
+
+@dataclass(frozen=True)
+class Executed:
+    """How a command ended on one node. `problem` says why, if it could not run to its end.
+
+    `stdout` and `stderr` are empty if they were handed to `on_output`.
+    """
+
+    node: int
+    exit_code: int
+    stdout: str
+    stderr: str
+    problem: str | None
+
+
+class Session:
+    """With no `node`, it runs on all. With no `argv`, it is a shell."""
+
+    def __init__(
+        self,
+        info: JobInfo,
+        node: int | None,
+        argv: Sequence[str],
+        terminal: Sequence[int] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        for name in SWITCHES if info.queued else ():
+            if not schedd.is_allowed(name):
+                raise CommandError(f"this site allows no commands inside jobs ({name} is false).")
+        self._info, self._live, id_ = info, control.live_attempt(info), control.new_id()
+        fields = {"node": node, "argv": argv, "terminal": terminal, "variables": variables or {}}
+        reply = control.command(info, "exec", control.PATIENCE, id_, **fields)
+        self._files = FrameFiles(LocalFiles("/"), self._live[0].session(id_), is_on_node=False)
+        self._running, self._window = set(reply["nodes"]), reply["window"]
+        self._unsent: list[Frame] = []
+        self._untaken = Counter[int]()  # bytes of input, by node
+        self.ends: dict[int, tuple[int, str | None]] = {}  # each node's exit code and problem
+
+    def send(self, kind: int, data: bytes) -> None:
+        for node in self._running:
+            self._unsent.append(Frame(kind, node, data))
+            self._untaken[node] += len(data) * (kind == frames.INPUT)
+
+    def _feed(self, source: int | None) -> int | None:
+        """Waits a moment for input. Returns None once that has ended."""
+        has_room = all(self._untaken[node] < self._window for node in self._running)
+        if source is None or not has_room:
+            time.sleep(_POLL)
+        elif select.select([source], [], [], _POLL)[0]:
+            self.send(frames.INPUT, data := os.read(source, 1 << 16))
+            return source if data else None
+        return source
+
+    def output(self, source: int | None) -> Generator[Frame, None, None]:
+        """STDOUT and STDERR as they come. `source` is a descriptor that has the input."""
+        heard = said = checked = time.monotonic()
+        if source is None:
+            self.send(frames.INPUT, b"")
+        try:
+            while self._running:
+                source = self._feed(source)
+                if (now := time.monotonic()) - said > frames.ALIVE_EVERY:
+                    self._unsent.append(Frame(frames.ALIVE))
+                    said = now
+                for frame in self._exchange():
+                    if frame.kind in (frames.STDOUT, frames.STDERR):
+                        yield frame
+                    self._take(frame)
+                    heard = checked = time.monotonic()
+                if now - checked > _CHECK_AFTER:
+                    self._check(now - heard)
+                    checked = now
+        finally:
+            self._leave()
+
+    def _exchange(self) -> list[Frame]:
+        count = len(self._unsent)  # a signal's handler may add one
+        sending, self._unsent[:count] = self._unsent[:count], []
+        try:
+            return self._files.exchange(sending)
+        except FileNotFoundError:  # the spool goes with the job
+            return []
+
+    def _take(self, frame: Frame) -> None:
+        kind, node, data = frame
+        if kind in (frames.STDOUT, frames.STDERR):
+            self._unsent.append(Frame(frames.TAKEN, node, b"%d" % len(data)))
+        elif kind == frames.TAKEN:
+            self._untaken[node] -= int(data)
+        elif kind in (frames.EXIT, frames.FAILED):
+            is_exit = kind == frames.EXIT
+            self.ends[node] = (int(data), None) if is_exit else (OUR_FAILURE, os.fsdecode(data))
+            self._running.discard(node)
+
+    def _check(self, silence: float) -> None:
+        is_gone = control.gone(self._info, self._live)
+        if is_gone or silence > frames.GIVE_UP_AFTER:
+            why = b"the job's ranks have ended" if is_gone else b"the job has stopped answering"
+            for node in list(self._running):
+                self._take(Frame(frames.FAILED, node, why))
+
+    def _leave(self) -> None:
+        """Node 0 ends a session that falls silent too, but only after a while."""
+        self.send(frames.HANG_UP, b"")
+        deadline = time.monotonic() + frames.ALIVE_EVERY
+        with suppress(OSError):
+            while self._running and time.monotonic() < deadline:
+                for frame in self._exchange():
+                    self._take(frame)
+                time.sleep(_POLL)
+        if not self._running:
+            self._files.remove()
