@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING
 from condor_mpi.model.version import VERSION
 
 if TYPE_CHECKING:
+    from condor_mpi.access.api import submit, submit_array, write_wrapper
+    from condor_mpi.access.debug.session import Executed
+    from condor_mpi.access.debug.stacks import Stack
     from condor_mpi.access.errors import (
         CommandError,
         NoExitCodeError,
@@ -36,21 +39,21 @@ if TYPE_CHECKING:
     from condor_mpi.access.groups.cluster import Gathering
     from condor_mpi.access.job import Job
     from condor_mpi.access.records.recovery import Recovery
-    from condor_mpi.access.submit.submission import (
-        NeverFitsError,
-        Submission,
-        submit,
-        write_wrapper,
-    )
+    from condor_mpi.access.study.array import Array
+    from condor_mpi.access.study.tasks import ArrayStatus, TaskStatus
+    from condor_mpi.access.submit.submission import NeverFitsError, Submission
     from condor_mpi.access.why.explanation import Explanation
     from condor_mpi.model.errors import CondorMpiError, UsageError
 
 __version__ = VERSION
 __all__ = [
+    "Array",
+    "ArrayStatus",
     "AttemptReport",
     "CommandError",
     "CondorMpiError",
     "Delivery",
+    "Executed",
     "Explanation",
     "Failure",
     "Gathering",
@@ -67,17 +70,21 @@ __all__ = [
     "Restart",
     "ScheddError",
     "Span",
+    "Stack",
     "Status",
     "Submission",
+    "TaskStatus",
     "UnknownJobError",
     "UsageError",
     "WaitTimeoutError",
     "submit",
+    "submit_array",
     "write_wrapper",
 ]
 _MODULES = (
     "model.errors", "access.errors", "access.follow.status", "access.follow.restarts",
-    "access.follow.report", "access.job", "access.submit.submission",
+    "access.follow.report", "access.job", "access.study.tasks", "access.submit.submission",
+    "access.api",
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # else type checkers would accept any name

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from condor_mpi.model.errors import CondorMpiError, UsageError
 
 
@@ -12,6 +14,15 @@ class _OneLine(CondorMpiError):
 
 class UnknownJobError(UsageError, _OneLine):
     """The queue, the history and the run records have no such job."""
+
+
+class IsArrayError(UsageError, _OneLine):
+    """An array was named where one job is needed. `folder` has its plan."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        step = f"name one of its tasks; `condor-mpi status --all {name}` lists their jobs."
+        super().__init__(f"{name} is an array of jobs.", next_step=step)
+        self.folder = folder
 
 
 class ScheddError(_OneLine):

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
+from condor_mpi.cli.display.text import note, print_json
 from condor_mpi.cli.parser import Parser
+from condor_mpi.model.errors import CondorMpiError
 
 if TYPE_CHECKING:
     from condor_mpi.access.job import Job
+    from condor_mpi.access.study.array import Array
 
 JOB_HELP = "412 or 412.0, or a run record's name or path"
+
+
+class _Result(NamedTuple):
+    job: str
+    exit_code: int
+    error: str | None
 
 
 def job_parser(command: str, description: str | None, example: str, json: bool = False) -> Parser:
@@ -26,6 +36,38 @@ def open_job(arguments: argparse.Namespace) -> Job:
 
     show_warnings()
     return Job(arguments.job)
+
+
+def jobs_parser(command: str, description: str | None, example: str) -> Parser:
+    """For a command that takes several jobs, and arrays."""
+    parser = Parser(command, description, example)
+    parser.add_argument("jobs", metavar="JOB", nargs="+", help=f"{JOB_HELP}; or an array")
+    parser.add_json_option()
+    return parser
+
+
+def for_each(names: Sequence[str], action: Callable[[Job | Array], int], as_json: bool) -> int:
+    """Trouble with one does not stop the rest. Returns the first exit code that is not 0."""
+    from condor_mpi.access.study.array import find
+
+    show_warnings()
+    results = []
+    for name in names:
+        problem = None
+        try:
+            code = action(job := find(name))
+            name = job.id
+        except CondorMpiError as error:
+            note(problem := str(error))
+            code = error.exit_code
+        results.append(_Result(name, code, problem))
+    if as_json:
+        print_json([result._asdict() for result in results])
+    return next((result.exit_code for result in results if result.exit_code), 0)
+
+
+def title(job: Job | Array) -> str:
+    return f"{type(job).__name__.lower()} {job.id}"
 
 
 def show_warnings() -> None:

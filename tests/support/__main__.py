@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support.batch.gridengine import gridengine_layer
 from support.software.cache import CACHE
 from support.software.codes import CODES, code_prefix
-from support.software.conda import PYTHONS, apptainer, python
+from support.software.conda import PYTHONS, apptainer, debuggers, python
 from support.software.hdf5 import BUILDS, hdf5_prefix
 from support.software.image import TESTING, image
 from support.software.mpis import CONDA_MPIS
@@ -24,5 +24,6 @@ with ThreadPoolExecutor() as threads:
     for name in CODES:
         code_prefix(name)
     apptainer()
+    debuggers()
     debian.result()
     testing.result()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from condor_mpi.access.scheduling import due
+from condor_mpi.access.study.attributes import TASK_LOG
 
 _LOG_CHECK, _LONGEST_REST, _RARELY = 0.2, 10.0, 60.0
 _MOST_FAILURES, _MOST_LOGS = 5, 100
@@ -28,7 +29,7 @@ class Jobs:
 
     def remain(self) -> bool:
         """A schedd that keeps failing to answer counts as an empty one."""
-        attributes = ",".join(("Iwd", "UserLog", *due.ATTRIBUTES))
+        attributes = ",".join(("Iwd", "UserLog", TASK_LOG, *due.ATTRIBUTES))
         query = ["condor_q", "-json", "-attributes", attributes, "-constraint", self._constraint]
         try:
             said = subprocess.run(query, capture_output=True, check=True, timeout=_RARELY)
@@ -47,7 +48,10 @@ class Jobs:
     def _state(self) -> dict[Path, tuple[int, int]]:
         """Of the files that change when a job does."""
         ads = sorted(self._ads, key=lambda ad: (due.is_deferred(ad), ad["ClusterId"]))
-        logs = (Path(ad.get("Iwd", ""), ad.get("UserLog", "")) for ad in ads[:_MOST_LOGS])
+        logs = (
+            Path(ad.get("Iwd", ""), ad.get(TASK_LOG) or ad.get("UserLog", ""))
+            for ad in ads[:_MOST_LOGS]
+        )
         state = {}
         for path in (self._news, *logs):
             with suppress(OSError):

@@ -7,17 +7,18 @@ import os
 import shutil
 import sys
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import condor_mpi
 from condor_mpi.access.companion import serving
 from condor_mpi.access.groups import turns as group_turns
-from condor_mpi.access.htcondor import condor_submit
+from condor_mpi.access.htcondor import condor_submit, slots
 from condor_mpi.access.htcondor.schedd import is_allowed
 from condor_mpi.access.scheduling import turns
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor.inputs import COMPANION, escaped
+from condor_mpi.batch.htcondor.inputs import COMPANION, literal
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.version import VERSION
 
@@ -42,7 +43,7 @@ def inbox() -> Path | None:
 
 def attribute(folder: Path) -> dict[str, str]:
     """By this a job's nodes find the inbox, and the companion finds its jobs."""
-    return {COMPANION: f'"{escaped(str(folder))}"'}
+    return {COMPANION: literal(str(folder))}
 
 
 def _its_jobs(folder: Path) -> str:
@@ -50,8 +51,9 @@ def _its_jobs(folder: Path) -> str:
     return f"{COMPANION} =?= {attribute(folder)[COMPANION]}"
 
 
-def queue_job(text: str, directory: Path, folder: Path | None, nodes: int, is_group: bool) -> int:
-    """Queue a job that names the companion with this inbox, and return its cluster."""
+@contextmanager
+def turn(folder: Path | None, nodes: int, is_group: bool) -> Iterator[dict[str, str]]:
+    """Gives the attributes for a job that becomes idle inside it. They may defer the job."""
     with ExitStack() as stack:
         lines: dict[str, str] = {}
         with suppress(OSError, CondorMpiError):
@@ -63,14 +65,28 @@ def queue_job(text: str, directory: Path, folder: Path | None, nodes: int, is_gr
                 is_alone = stack.enter_context(turns.lock(folder, wait=False))
                 if not is_alone or turns.idle_jobs(_its_jobs(folder), ["JobStatus"]):
                     lines = turns.deferral()
-        cluster = condor_submit.queue(text, directory, *(f"MY.{k}={v}" for k, v in lines.items()))
-    if folder:
-        _ensure_running(folder)
-    return cluster
+        yield lines
+    ensure_running(folder)
 
 
-def _ensure_running(folder: Path) -> None:
+def turn_of_a_task(nodes: int, is_group: bool) -> dict[str, str]:
+    """For a job that DAGMan queues, when we cannot look at the queue."""
+    if is_group:
+        return group_turns.deferral(since="QDate")
+    may_crash = nodes > 1 and turns.schedd_may_crash() and slots.starts_jobs_in_order()
+    return turns.deferral(since="QDate") if may_crash else {}
+
+
+def queue_job(text: str, directory: Path, folder: Path | None, nodes: int, is_group: bool) -> int:
+    """Queue a job that names the companion with this inbox, and return its cluster."""
+    with turn(folder, nodes, is_group) as lines:
+        return condor_submit.queue(text, directory, *(f"MY.{k}={v}" for k, v in lines.items()))
+
+
+def ensure_running(folder: Path | None) -> None:
     """Call it after the job is queued, so that a companion that is about to leave stays."""
+    if not folder:
+        return
     with suppress(OSError, CondorMpiError):
         with open(folder / serving.LOCK, "a+") as lock:
             if serving.is_held(lock):
@@ -82,15 +98,20 @@ def _ensure_running(folder: Path) -> None:
             condor_submit.queue(_submit_file(folder), folder)
 
 
-def _submit_file(folder: Path) -> str:
-    delivering = f"JobStatus != 3 || time() - EnteredCurrentStatus < {_AFTER_REMOVAL}"
-    jobs = f"{_its_jobs(folder)} && JobStatus != 4 && ({delivering})"
+def environment() -> dict[str, str]:
+    """For our own code, when the schedd starts it."""
     variables = {k: v for k, v in os.environ.items() if k.upper().startswith("_CONDOR_")}
     variables.update({k: os.environ[k] for k in ("CONDOR_CONFIG", "HOME") if k in os.environ})
     # The schedd gives its jobs no PATH, and the companion runs HTCondor's tools.
     variables["PATH"] = os.path.dirname(shutil.which("condor_submit") or "") + f":{os.defpath}"
     variables["PYTHONPATH"] = f"{_SOURCE}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
-    words = [f"{key}={value}" for key, value in variables.items()]
+    return variables
+
+
+def _submit_file(folder: Path) -> str:
+    delivering = f"JobStatus != 3 || time() - EnteredCurrentStatus < {_AFTER_REMOVAL}"
+    jobs = f"{_its_jobs(folder)} && JobStatus != 4 && ({delivering})"
+    words = [f"{key}={value}" for key, value in environment().items()]
     # The schedd renames the process, after which Python no longer knows its own path.
     arguments = ["-m", serving.__name__, sys.executable, str(folder), jobs]
     lines = {

@@ -38,8 +38,8 @@ def new_id() -> str:
 def live_attempt(info: JobInfo) -> tuple[SpoolPaths, int]:
     """The spool and the number of the attempt that takes commands, by the last ad that we got."""
     job, spool = f"job {info.id}", info.spool()
-    is_gathering = info.group and state_of(info) == "idle"
-    if state := _NOT_RUNNING.get(schedd.IDLE if is_gathering else info.get("JobStatus")):
+    is_idle = (info.group or info.waits_for) and state_of(info) == "idle"
+    if state := _NOT_RUNNING.get(schedd.IDLE if is_idle else info.get("JobStatus")):
         raise CommandError(f"{job} is not running: it {state}.")
     try:
         # Even root may not: the job could not read a command file that root had made.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import pwd
+from contextlib import suppress
 from pathlib import Path
 
 from condor_mpi.access.errors import ScheddError
@@ -13,6 +14,10 @@ from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import ENDED, Status, state_of, status_of
 from condor_mpi.access.groups.cluster import IS_MEMBER
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.study.array import Array
+from condor_mpi.access.study.attributes import STUDY, TASK_LOG
+from condor_mpi.batch.htcondor.inputs import decoded
+from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import RECORDS
 
 _RECENT = 10
@@ -40,3 +45,12 @@ def list_jobs() -> list[Status]:
     # A spool outlives its job for a while, and then only the history knows that it has ended.
     past = [s if state_of(s) in ENDED else look_up(str(s.record.folder)) for s in past]
     return [status_of(info) for info in (*past, *queued)]
+
+
+def list_arrays() -> list[Array]:
+    """The user's arrays that are in the queue."""
+    with suppress(CondorMpiError, OSError):
+        ads = schedd.queued(f"{TASK_LOG} =!= undefined", [STUDY])
+        folders = dict.fromkeys(Path(decoded(schedd.value(ad, STUDY))) for ad in ads)
+        return [Array(folder) for folder in folders if os.access(folder, os.R_OK)]
+    return []

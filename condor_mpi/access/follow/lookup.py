@@ -7,13 +7,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from condor_mpi.access.errors import ScheddError, UnknownJobError
+from condor_mpi.access.errors import IsArrayError, ScheddError, UnknownJobError
 from condor_mpi.access.follow.record import Attempt, Record
 from condor_mpi.access.groups.cluster import Group, size_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
+from condor_mpi.access.study.attributes import AFTER, STUDY, SUBMITTED_ON_HOLD, TASK_LOG
+from condor_mpi.batch.htcondor.inputs import decoded
 from condor_mpi.model.files.lines import Line
-from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, SpoolPaths, own_spool
+from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, STUDIES, SpoolPaths, own_spool
 from condor_mpi.model.values import shown
 
 _JOB_ID = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?", re.ASCII)
@@ -54,6 +56,13 @@ class JobInfo:
 
     def get(self, attribute: str, default: object = None) -> ClassAd:
         return value(self.ad, attribute, default)
+
+    @property
+    def waits_for(self) -> list[str]:
+        """The jobs that must end before this one is released."""
+        state = self.get("JobStatus"), self.get("HoldReasonCode")
+        is_waiting = state == (schedd.HELD, SUBMITTED_ON_HOLD)
+        return decoded(self.get(AFTER, "")).split() if is_waiting else []
 
     @property
     def is_parallel(self) -> bool:
@@ -100,6 +109,8 @@ def look_up(name: str) -> JobInfo:
     if number := _JOB_ID.fullmatch(name):
         return _by_number(f"{int(number[1])}.{int(number[2] or 0)}")
     path = Path(os.path.abspath(name))
+    if path.parent.match(STUDIES):
+        raise IsArrayError(name, path.resolve())
     for folder in (Path.cwd() / RECORDS / name, path, *[path.parent] * os.path.isfile(path)):
         if (record := Record(folder)).exists():
             return _by_record(record)
@@ -117,6 +128,11 @@ def _by_number(id_: str) -> JobInfo:
         if not here.exists():
             raise
         ad = None
+    array, cluster = Path.cwd() / STUDIES / id_.partition(".")[0], id_.partition(".")[0]
+    if value(ad, TASK_LOG):
+        raise IsArrayError(cluster, Path(decoded(value(ad, STUDY))))
+    if ad is None and array.exists() and not here.exists():
+        raise IsArrayError(cluster, array.resolve())
     if ad is None and here.exists():
         return JobInfo(id_, here, None, False)
     if ad is None:

@@ -63,6 +63,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "node-lost": {"node": int, "host": str, "why": str},
     "checkpoint": {"number": int},
     "restored": {"number": int},
+    "took-over": {"folder": str},
     "resumed": {"computed_in": int},
     "outcome": {
         "kind": str,

@@ -8,7 +8,7 @@ import re
 import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from condor_mpi.access.follow.early_release import REMOVAL_REASON, was_removed_for_it
 from condor_mpi.access.follow.lookup import JobInfo
@@ -19,7 +19,7 @@ from condor_mpi.access.htcondor import schedd
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.options import split_command
-from condor_mpi.model.values import format_duration, format_size, plural
+from condor_mpi.model.values import format_duration, format_size, plural, some
 
 ENDED = ("completed", "removed", "vanished")
 _STATES = {
@@ -64,6 +64,7 @@ class Status:
     `preparing`, `running`, `suspended`, `stopping`, `delivering` or `leaving`. `since` is when the
     phase, or else the state, began. `attempt` is 0 before the first. Usage is the last attempt's.
     A group is `idle` until all its members have a slot, and `gathering` then says how far it is.
+    `after` has the jobs that an `idle` one still waits for.
     """
 
     job: str
@@ -82,6 +83,7 @@ class Status:
     delivery: Delivery | None
     record: str
     gathering: Gathering | None = None
+    after: list[str] = field(default_factory=list)
 
     @property
     def ended(self) -> bool:
@@ -98,6 +100,8 @@ def _group_state(info: JobInfo, group: Group, of_node_0: str) -> str:
 
 
 def state_of(info: JobInfo) -> str:
+    if info.waits_for:
+        return "idle"
     if info.ad is not None:
         state = _STATES.get(info.get("JobStatus"), "running")
         if state in ("idle", "running") and info.group:
@@ -238,7 +242,7 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
         )
         for node, member in last.members.items()
     ]
-    header, group = info.header(), info.group
+    header, group, is_gathering = info.header(), info.group, state == "idle" and not info.waits_for
     return Status(
         job=info.id,
         state=state,
@@ -255,7 +259,8 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
         cpus_busy=_busy(usage, before, seconds),
         delivery=_delivery(last) if phase in ("stopping", "delivering") else None,
         record=str(info.record.folder),
-        gathering=group.gathering() if state == "idle" and group and not group.log.ending else None,
+        gathering=group.gathering() if is_gathering and group and not group.log.ending else None,
+        after=info.waits_for,
     )
 
 
@@ -271,7 +276,7 @@ def describe(status: Status) -> str:
             return f"{text}, next try in {time_until(gathering.next_try)}"
         return f"{text}, waiting for job {gathering.waits_for}" if gathering.waits_for else text
     if status.state == "idle":
-        return "waiting for slots"
+        return f"waiting for job {some(status.after)}" if status.after else "waiting for slots"
     if status.phase is None:
         code = "" if status.exit_code is None else f", exit code {status.exit_code}"
         return status.state + code

@@ -62,8 +62,10 @@ def are_needed() -> bool:
     return bool(schedd.queued(f"{IS_MEMBER} && ProcId == 0 && JobStatus <= 2", ["JobStatus"]))
 
 
-def deferral() -> dict[str, str]:
-    return {attributes.DEFERRED_UNTIL: str(int(time.time()) + _LEASE)}
+def deferral(since: str = "") -> dict[str, str]:
+    """`since` is an attribute that holds a time. By default it counts from now."""
+    until = f"{since} + {_LEASE}" if since else str(int(time.time()) + _LEASE)
+    return {attributes.DEFERRED_UNTIL: until}
 
 
 def _as_waiting(group: Group, now: float) -> Waiting:

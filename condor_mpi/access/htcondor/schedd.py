@@ -105,10 +105,10 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
     )
 
 
-def edit(constraint: str, expressions: Mapping[str, str]) -> None:
-    """It is no error if no job is selected."""
+def edit(constraint: str, expressions: Mapping[str, str]) -> bool:
+    """Returns whether some job was changed."""
     changes = (f"{name}={text}" for name, text in expressions.items())
-    _run("condor_qedit", "-constraint", constraint, *changes)
+    return not _run("condor_qedit", "-constraint", constraint, *changes).returncode
 
 
 def release(constraint: str) -> None:

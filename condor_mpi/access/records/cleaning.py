@@ -17,16 +17,17 @@ from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import REMOVED
 from condor_mpi.access.records.undelivered import undelivered
+from condor_mpi.access.study.folder import StudyFolder
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.manifest import FILE, decode_manifest
-from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS, SpoolPaths
+from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS, STUDIES, SpoolPaths
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, REFUSED, STOPPED
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.local_files import LocalFiles
 
 RECORD, REPLACED, UNDELIVERED, NAMED = "record", "replaced", "undelivered", "named"
-_SHARED = ("files", "spool")  # the folders in .condor-mpi/ that are no job's record
+_SHARED = ("files", "spool", "studies")  # the folders in .condor-mpi/ that are no job's record
 _ROOT = LocalFiles("/")
 
 
@@ -50,7 +51,8 @@ def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> li
         for name in sorted(whole_files.names_in(_ROOT, str(records)), key=_by_number):
             if name not in _SHARED and (records / name).is_dir():
                 found += _of_job(_job_of(records / name), wanted)
-        found += _submitted_files(records / "files")
+        studies = {path: _study_has_ended(path) for path in _studies(directory)}
+        found += _submitted_files(records / "files", studies)
         found += _empty_sandbox_folders(directory)
     for name in names:
         path = Path(os.path.abspath(name))
@@ -187,20 +189,34 @@ def _empty_sandbox_folders(directory: Path) -> Iterator[Leftover]:
                 yield leftover
 
 
-def _submitted_files(folder: Path) -> Iterator[Leftover]:
+def _studies(directory: Path) -> list[Path]:
+    return [path for path in (directory / STUDIES).glob("*") if not path.is_symlink()]
+
+
+def _study_has_ended(path: Path) -> bool:
+    with suppress(CondorMpiError, OSError):
+        study = StudyFolder(path.resolve())
+        jobs = f"{study.constraint} || ClusterId == {study.load().id}"
+        return path.stat().st_uid == os.getuid() and not schedd.queued(jobs, ["JobStatus"])
+    return False
+
+
+def _submitted_files(folder: Path, studies: dict[Path, bool]) -> Iterator[Leftover]:
     """Wrappers and carried MPIs are shared. Each job's copy of its submit file names its own."""
-    ended, used, needed = [], set(), set()
-    for copy in folder.glob("*.sub"):
+    ended = [study for study, has_ended in studies.items() if has_ended]
+    ended += [link for link in folder.parent.glob("studies/*") if link.resolve() in ended]
+    used, needed = set(), set()
+    for copy in (*folder.glob("*.sub"), *folder.parent.glob("studies/????????????/*.sub")):
         with suppress(OSError):
             named = re.findall(rb"%b/files/([\w.-]+)" % RECORDS.encode(), copy.read_bytes())
             paths = {folder / os.fsdecode(name) for name in named}
-            if _has_ended(copy):
-                ended.append(copy)
+            if studies[copy.parent] if copy.parent in studies else _has_ended(copy):
+                ended += [copy] * (copy.parent == folder)
                 used |= paths
             else:
                 needed |= paths
     if ended:
-        yield _measured("-", "submit files", [*ended, *(used - needed)], None)
+        yield _measured("-", "submit files", {*ended, *(used - needed)}, None)
 
 
 def _has_ended(copy: Path) -> bool:

@@ -50,8 +50,9 @@ def is_deferred(job: ClassAd) -> bool:
     return "time" in repr(job.lookup("CurrentHosts")) and value(job, "CurrentHosts", 0) > 0
 
 
-def deferral() -> dict[str, str]:
-    return {"CurrentHosts": f"time() < {int(time.time()) + _LONGEST} ? MaxHosts : 0"}
+def deferral(since: str = "") -> dict[str, str]:
+    """`since` is an attribute that holds a time. By default it counts from now."""
+    return {"CurrentHosts": f"time() < {since or int(time.time())} + {_LONGEST} ? MaxHosts : 0"}
 
 
 @contextmanager

@@ -17,6 +17,7 @@ Content = Union[bytes, Callable[[BinaryIO], None]]
 class JobFiles:
     def __init__(self, directory: Path, public_wrapper: bool, public_stdin: bool) -> None:
         self._directory = directory
+        self._stored: dict[tuple[bytes, str], str] = {}
         self._modes = {
             ".sub": 0o666,  # it says no more than the job's ad does
             ".wrapper": 0o777 if public_wrapper else 0o700,
@@ -34,6 +35,8 @@ class JobFiles:
         Everyone sees the name, so it must not let them test a guess at the content. Each user has
         a salt, and so has files of their own in a directory that several share.
         """
+        if (identity, suffix) in self._stored:
+            return self._stored[identity, suffix]
         salt = f"{FOLDER}/salt-{os.getuid()}"
         if not (self._directory / salt).exists():
             self.save(salt, os.urandom(16))
@@ -41,4 +44,5 @@ class JobFiles:
         name = f"{FOLDER}/{digest[:16]}{suffix}"
         if not (self._directory / name).exists():
             self.save(name, content)
+        self._stored[identity, suffix] = name
         return name

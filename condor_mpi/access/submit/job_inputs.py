@@ -10,7 +10,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Callable
 
@@ -28,8 +28,13 @@ _PRIVATE_TO_A_JOB = ("/tmp", "/var/tmp")  # so no path in them means the nodes' 
 
 
 class Inputs:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    """`plain` are words that name no file. `checked` saves work between the jobs of an array."""
+
+    def __init__(
+        self, directory: Path, plain: Collection[str] = (), checked: dict[str, bool] | None = None
+    ) -> None:
+        self._directory, self._plain, self.checked = directory, plain, checked or {}
+        self.expected: list[str] = []  # inputs that do not exist yet
         self._places: dict[str, str] = {}  # by source, as it is written in the submit file
         self._first_at: dict[str, str] = {}  # the first source that lands under each top name
         self._sizes: dict[Path, int] = {}
@@ -59,12 +64,17 @@ class Inputs:
     def size(self) -> int:
         return sum(self._sizes.values())
 
-    def add(self, name: str) -> None:
+    def add(self, name: str, may_appear: bool = False) -> None:
         """Send a file, folder or URL that the user named, or all that a pattern matches."""
         if re.match(r"[A-Za-z][\w+.-]*://", name):
             self._claim(name, name.rpartition("/")[2])
         elif has_wildcard(name) and not os.path.lexists(self._directory / name):
             self._add_matches(name)
+        elif name and may_appear and not os.path.lexists(self._directory / name):
+            self.checked[source := self._source(name)] = False
+            self.expected.append(source)
+            self.notes.append(f"{shown(name)} does not exist yet; it must when the job is queued.")
+            self._send(name)
         elif not name or not os.path.exists(self._directory / name):
             raise UsageError(
                 f"the input {shown(name)} does not exist in {self._directory}.",
@@ -111,6 +121,8 @@ class Inputs:
         return [program, *(self._argument(word, word == script) for word in command[1:])]
 
     def _is_on_the_nodes(self, word: str) -> bool:
+        if self._source(word) in self.expected:
+            return True
         if os.path.isabs(word):
             return not self._is_local(word)
         top = os.path.normpath(word).partition("/")[0]
@@ -137,7 +149,7 @@ class Inputs:
 
     def _word(self, word: str, at_top: bool) -> str:
         path = self._directory / word
-        if not word or not (os.path.isfile(path) or os.path.isdir(path)):
+        if not word or word in self._plain or not (os.path.isfile(path) or os.path.isdir(path)):
             return word
         source = self._source(word)
         if source == ".":
@@ -217,7 +229,9 @@ class Inputs:
     def _take(self, source: str, place: str) -> None:
         """A folder that holds run records travels as its other entries."""
         path = self._directory / source
-        if self._check(path):
+        if source not in self.checked:
+            self.checked[source] = self._check(path)
+        if self.checked[source]:
             if "/" not in place or place == source:
                 self._claim(source, place)
             self._places[source] = place

@@ -39,6 +39,7 @@ class Request(TypedDict, total=False):
     carry_mpi: StrPath | None
     python: str | None
     directory: StrPath | None
+    inputs_may_appear: bool
 
 
 def check_types(command: object, request: Mapping[str, object]) -> None:
@@ -71,6 +72,11 @@ def run_options(request: Request, directory: Path) -> tuple[list[str], CarriedMp
     own = [_completed(one, named, strict=True) for one in given]
     parts = (_DEFAULTS, *site, mpi.options() if mpi else [], *own)
     return [word for words in parts for word in words], mpi
+
+
+def with_variables(options: Sequence[str]) -> list[str]:
+    """The same options, with the value that each `-x NAME` has here."""
+    return [word for one in split_command(options)[0] for word in _completed(one, None, True)]
 
 
 def _completed(given: Given, directory: Path | None, strict: bool) -> list[str]:

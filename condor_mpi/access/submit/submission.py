@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,6 +48,9 @@ class NeverFitsError(UsageError):
 class Submission:
     """A job that has been worked out and checked, but not yet written or queued."""
 
+    _is_deferred = False  # it is worked out again later, so its program need not exist yet
+    _plain: Collection[str] = ()  # words that name no file
+
     def __init__(self, command: Sequence[StrPath], **request: Unpack[Request]) -> None:
         check_types(command, request)
         self.directory = Path(request.get("directory") or ".").resolve()
@@ -57,15 +60,14 @@ class Submission:
         words = [os.fspath(word) for word in command]
         if not words or not words[0]:
             raise UsageError("no program was given.", next_step="name it after the options.")
-        script, notes = self._driver_script(words, request), list[str]()
-        if script and "#SBATCH" in script.text:
+        self._given = resolve(split_command([*site_options(), *request.get("options", ())])[0])
+        script, notes = self._driver_script(words), list[str]()
+        self.has_directives = bool(script and "#SBATCH" in script.text)
+        if script and self.has_directives:
             request, notes = sbatch.with_directives(request, script)
         self._request = request
-        self.name = request.get("name") or _default_name(words)
-        self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
-        endings = {"output": "out", "error": "err", "log": "log"}
-        self._streams = {key: f"{self._stem}-$(Cluster).{end}" for key, end in endings.items()}
-        self._own = submit_lines.own_lines(request.get("append", ()))
+        self._name_streams(words)
+        self.attributes: dict[str, str] = {}  # more for the job's ad, as expressions
 
         self._words, self._mpi = run_options(request, self.directory)
         options = resolve(split_command(self._words)[0])
@@ -78,8 +80,9 @@ class Submission:
         parts = split_parts(options, words)
         for part in parts:
             refuse_launcher(part.argv[0], options)
-        options = for_all(options, parts)
-        self._take_inputs(parts, script, may_appear=bool(options.setup))
+        self._for_parts = options
+        self.options = options = for_all(options, parts)
+        self._take_inputs(parts, script, Inputs(self.directory, self._plain))
         self._take_stdin()
         self.notes += notes
         self.limits = _limits_in_words(self._words, options)
@@ -114,9 +117,19 @@ class Submission:
         self._files = JobFiles(self.directory, self._public, stdin_is_public)
         self._text("wrapper", "mpi.tar", "stdin")  # refuses what cannot be expressed
 
-    def _driver_script(self, words: Sequence[str], request: Request) -> JobScript | None:
+    def _name_streams(self, words: Sequence[str], folder: str = "") -> None:
+        self.name = self._request.get("name") or _default_name(words)
+        self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
+        start, endings = os.path.join(folder, self._stem), {"output": "out", "error": "err"}
+        self._streams = {k: f"{start}-$(Cluster).{endings.get(k, k)}" for k in (*endings, "log")}
+        self._own = submit_lines.own_lines(self._request.get("append", ()))
+        for key in self._streams.keys() & self._own.keys():
+            path = os.path.join(folder, self._own[key].value)
+            self._own.update(submit_lines.own_lines([f"{key} = {path}"] * bool(folder)))
+
+    def _driver_script(self, words: Sequence[str]) -> JobScript | None:
         """The script that will run once, by the same look that node 0 takes."""
-        options = resolve(split_command([*site_options(), *request.get("options", ())])[0])
+        options = self._given
         script = Reader(str(self.directory), "").job_script(options, words)
         if not script or options.script is False or not (options.script or script.is_driver()):
             return None
@@ -136,10 +149,10 @@ class Submission:
         self._stdin = Stdin(os.fspath(path)) if path else None
         self.stdin_bytes = self._stdin.size if self._stdin else None
 
-    def _take_inputs(self, parts: list[Part], script: JobScript | None, may_appear: bool) -> None:
-        inputs = Inputs(self.directory)
+    def _take_inputs(self, parts: list[Part], script: JobScript | None, inputs: Inputs) -> None:
+        may_appear = bool(self.options.setup) or self._is_deferred
         for name in self._request.get("inputs", ()):
-            inputs.add(os.fspath(name))
+            inputs.add(os.fspath(name), bool(self._request.get("inputs_may_appear")))
         if not self._request.get("shared_fs"):
             parts = [part._replace(argv=inputs.localise(part.argv, may_appear)) for part in parts]
             if script:
@@ -151,7 +164,8 @@ class Submission:
                 require_command(self.directory, part.argv, is_on_the_nodes=os.path.isabs)
         self.command = join_parts(parts)
         self.inputs, self.notes = inputs.sources, inputs.notes
-        self._attributes = dict(inputs.attributes)
+        self._attributes, self._checked = dict(inputs.attributes), inputs.checked
+        self._expects_inputs = bool(inputs.expected)
         if script:
             self._attributes[DIRECTIVES] = "true"
         if (umask := procfs.umask()) != USUAL_UMASK:
@@ -178,14 +192,20 @@ class Submission:
             "request_cpus": str(self.cpus),
             "request_memory": job_size.write_size(self.memory_mib),
             "request_disk": job_size.write_size(self._disk_mib) if self._disk_mib else "",
+            "coresize": "-1" * self.options.core_files,
             "request_gpus": str(request.get("gpus") or ""),
             "requirements": " && ".join(f"({clause})" for clause in clauses),
         }
-        attributes = {**self._attributes, **(companion.attribute(inbox) if inbox else {})}
+        attributes = {
+            **self._attributes,
+            **self.attributes,
+            **(companion.attribute(inbox) if inbox else {}),
+        }
         files = {
             "should_transfer_files": "NO" if request.get("shared_fs") else "YES",
             "transfer_input_files": submit_text.quote_files(sources),
             "input": stdin if self._stdin else "",
+            "skip_filechecks": "true" * self._expects_inputs,
             "preserve_relative_paths": "true" if sources else "",
             **{f"MY.{name}": text for name, text in attributes.items()},
         }
@@ -225,23 +245,29 @@ class Submission:
                 self.notes.append(f"this job could not run here: {misfit}")
         return self.directory / f"{self._stem}.sub"
 
-    def queue(self, force: bool = False) -> Job:
-        """Raises `NeverFitsError` for a job that could never run here, unless `force` is set."""
+    def _stored_text(self, inbox: Path | None) -> str:
+        """The submit file, whose wrapper, MPI and stdin are then stored for all jobs to share."""
         (self.directory / FOLDER).mkdir(parents=True, exist_ok=True)
         store, mpi, given = self._files.store, self._mpi, self._stdin
         wrapper = store(self._wrapper, ".public" * self._public + ".wrapper", self._wrapper)
         archive = store(mpi.digest.encode(), carried_mpi.SUFFIX, mpi.pack) if mpi else ""
         stdin = store(given.digest, ".stdin", given.write_to) if given else ""
-        inbox = companion.inbox()
         # With preserve_relative_paths, HTCondor finds its `input` only by a whole path.
         whole = submit_text.quote_value("the directory", str(self.directory / stdin))
-        text = self._text(wrapper, archive, whole, inbox)
+        return self._text(wrapper, archive, whole, inbox)
+
+    def _check_fit(self, text: str, force: bool) -> None:
         if misfit := self._misfit(text, ask_pool=not force):
             raise NeverFitsError(
                 f"this job can never run here: {misfit.text}\n"
                 f"Its layout would be {self.layout}. Nothing was queued; --force queues it.",
                 next_step=misfit.next_step,
             )
+
+    def queue(self, force: bool = False) -> Job:
+        """Raises `NeverFitsError` for a job that could never run here, unless `force` is set."""
+        text = self._stored_text(inbox := companion.inbox())
+        self._check_fit(text, force)
         cluster = companion.queue_job(text, self.directory, inbox, self.nodes, self.is_group)
         with suppress(OSError):  # the job is queued, and this copy is only for people to read
             self._files.save(f"{FOLDER}/{cluster}.sub", os.fsencode(text))
@@ -287,20 +313,3 @@ def _limits_in_words(words: Sequence[str], options: RunOptions) -> list[str]:
 def _default_name(command: Sequence[str]) -> str:
     """For `python3 -u train.py`, the script says more than the interpreter."""
     return re.sub(r"[^\w.+-]+", "_", Path(script_of(command) or command[0]).stem) or "job"
-
-
-def submit(command: Sequence[StrPath], *, force: bool = False, **request: Unpack[Request]) -> Job:
-    """Queue an MPI job and return it: `submit(["./solver", "in.dat"], nodes=3, cpus=4)`.
-
-    The program and every argument that names a local file travel with the job. The keywords are
-    the options of `condor-mpi submit`; `options` is a list of run options, as they are typed.
-    The job's standard input is the file `stdin`, or else empty.
-    Raises `UsageError`, its subclass `NeverFitsError`, or `ScheddError`.
-    """
-    return Submission(command, **request).queue(force)
-
-
-def write_wrapper(path: StrPath, options: Sequence[str] = (), python: str | None = None) -> None:
-    """Write a wrapper whose defaults are the site's run options and then `options`."""
-    check_types((), {"options": options})
-    bundle.write_wrapper(path, options, python, site_options())

@@ -100,6 +100,11 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
         )
     if gone := missing_directory(info):
         return "cannot-run", gone
+    if jobs := info.waits_for:
+        return "blocked", Problem(
+            f"it waits for job {some(jobs)} to end. Until then, condor_q shows it as held.",
+            f"`condor-mpi status {' '.join(jobs)}`.",
+        )
     if info.group and info.group.log.ending:
         return "waiting", Problem(
             "it has ended, and its files are delivered. HTCondor could not fetch its stdout, so "

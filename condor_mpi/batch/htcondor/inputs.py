@@ -21,6 +21,9 @@ PLACES = "CondorMpiPlaces"  # folders to make, which end in a slash, and where t
 COMPANION = "CondorMpiCompanion"  # the inbox of the job's companion on the access point
 UMASK = "CondorMpiUmask"  # the submitter's, which the program's files then follow
 DIRECTIVES = "CondorMpiDirectives"  # true if `submit` has read the script's #SBATCH lines
+TASK = "CondorMpiTask"  # the value of an array's task
+TASK_FOLDER = "CondorMpiTaskFolder"  # where that task's output goes
+RESUME_FROM = "CondorMpiResumeFrom"  # the folder of another job's checkpoint, or NOTHING_LEFT
 
 
 def escaped(path: str) -> str:
@@ -34,23 +37,28 @@ def encode(origins: Mapping[str, str], places: Iterable[str]) -> dict[str, str]:
     return {name: f'"{text}"' for name, text in texts.items() if text}
 
 
-def _decoded(word: str) -> str:
+def decoded(word: str) -> str:
     raw = re.sub(rb"%([0-9A-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(word))
     return os.fsdecode(raw)
 
 
-def companion(job: ads.Ad) -> str:
-    return _decoded(inbox) if (inbox := job.text(COMPANION)) else ""
+def literal(text: str) -> str:
+    return f'"{escaped(text)}"'
+
+
+def text_of(job: ads.Ad, name: str) -> str:
+    """Of an attribute that `literal` wrote. Empty if the job has none."""
+    return decoded(job.text(name) or "")
 
 
 def origins(job: ads.Ad) -> list[tuple[str, str]]:
     pairs = (word.partition("=") for word in (job.text(ORIGINS) or "").split())
-    return [(_decoded(place), _decoded(path)) for place, _, path in pairs if path]
+    return [(decoded(place), decoded(path)) for place, _, path in pairs if path]
 
 
 def put_in_place(job: ads.Ad, workdir: str) -> None:
     """Doing it again changes nothing."""
-    places = [_decoded(word) for word in (job.text(PLACES) or "").split()]
+    places = [decoded(word) for word in (job.text(PLACES) or "").split()]
     for place in sorted(places, key=lambda place: (place.endswith("/"), len(place))):
         target, arrived = f"{workdir}/{place}", f"{workdir}/{os.path.basename(place)}"
         os.makedirs(os.path.dirname(target), exist_ok=True)

@@ -73,7 +73,8 @@ class HTCondor(Site):
         self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"
         self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
         self.rules = htcondor_output.rules(job, self.in_place)
-        self.companion = htcondor_inputs.companion(job)
+        self.companion = htcondor_inputs.text_of(job, htcondor_inputs.COMPANION)
+        self.resume_from = htcondor_inputs.text_of(job, htcondor_inputs.RESUME_FROM)
         self.has_read_directives = job.flag(htcondor_inputs.DIRECTIVES)
         self._script = None
         if htcondor_inputs.runs_a_script(job, self.workdir):
@@ -116,9 +117,11 @@ class HTCondor(Site):
             for file in () if self.in_place else htcondor_output.STREAMS.values():
                 with suppress(OSError):  # HTCondor's transfer keeps the mode
                     os.chmod(f"{self._top}/{file}", 0o644 & ~self.umask)
-        search_path = {} if "PATH" in self._environment else {"PATH": _USUAL_PATH}
+        added = {} if "PATH" in self._environment else {"PATH": _USUAL_PATH}
+        if task := htcondor_inputs.text_of(self._job, htcondor_inputs.TASK):
+            added["CONDOR_MPI_TASK"] = task
         if self.in_place:
-            return search_path
+            return added
         sandbox, variables = self._sandbox, {}
         try:
             if self._script:
@@ -138,7 +141,7 @@ class HTCondor(Site):
             self.ignored = Ignored([*sandbox.mounted, *sandbox.brought], sandbox.is_htcondors)
             if self.node == 0 and self.call <= 1:
                 self.warnings = [*sandbox.warnings, *htcondor_inputs.records_warnings(self.workdir)]
-            return {**search_path, **variables, **sandbox.cache_variables()}
+            return {**added, **variables, **sandbox.cache_variables()}
         except OSError as error:
             raise CondorMpiError(f"the sandbox cannot be made ready: {error}.") from error
 

@@ -32,7 +32,8 @@ def rules(job: ads.Ad, in_place: bool) -> OutputRules:
     origin = job.text("OrigIwd") or "/"
     written = (*(stream_path(job, name) for name in STREAMS), job.text("UserLog"))
     remaps = ads.split_remaps(job.text("TransferOutputRemaps") or "")
-    if folder := "" if in_place else output_directory(job):
+    task_folder = htcondor_inputs.text_of(job, htcondor_inputs.TASK_FOLDER)
+    if folder := "" if in_place else task_folder or output_directory(job):
         remaps = [*((old, os.path.join(folder, new)) for old, new in remaps), (".", folder)]
     return OutputRules(
         listed=None if listed is None else ads.split_list(listed.strip('"')),

@@ -15,6 +15,10 @@ from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import Status, describe
 from condor_mpi.access.follow.watching import final_code
 from condor_mpi.access.job import Job
+from condor_mpi.access.study.array import Array
+from condor_mpi.access.study.array import final_code as array_code
+from condor_mpi.access.study.attributes import NEVER_RAN
+from condor_mpi.cli.display import arrays
 from condor_mpi.cli.display.text import decorated, note, printable
 
 _BAR = 20
@@ -26,8 +30,39 @@ def was_restarted(job: Job, earlier: int, later: int) -> bool:
     return not tokens.get(later) or tokens.get(earlier) != tokens[later]
 
 
-def follow(job: Job, *, output: bool = True) -> int:
-    """Returns the job's exit code, or 130 after Ctrl-C, which leaves the job running."""
+class Detached(Exception):
+    """The user has pressed Ctrl-C, which leaves the job running."""
+
+
+def follow(job: Job | Array, *, output: bool = True) -> int:
+    """Returns the job's exit code, or 130 after Ctrl-C."""
+    try:
+        return wait_for(job, output)
+    except Detached:
+        return 128 + signal.SIGINT
+
+
+def wait_for(job: Job | Array, output: bool) -> int:
+    return _wait_for_job(job, output) if isinstance(job, Job) else _wait_for_array(job)
+
+
+def _wait_for_array(array: Array) -> int:
+    line = _ProgressLine(output=False)
+    try:
+        for status in array.watch():
+            line.show_text(f"array {array.id} has {arrays.summary(status)}")
+    except KeyboardInterrupt:
+        line.note(f"detached; array {array.id} goes on. `condor-mpi rm {array.id}` removes it.")
+        raise Detached from None
+    line.erase()
+    if code := array_code(status):
+        reason = f" Tasks were cancelled: {status.reason}." * bool(status.reason)
+        line.note(f"array {array.id} has {arrays.summary(status)}.{reason}")
+        line.note(arrays.next_step(status))
+    return code
+
+
+def _wait_for_job(job: Job, output: bool) -> int:
     line, attempt, held_up = _ProgressLine(output), 0, None
     try:
         try:
@@ -50,15 +85,19 @@ def follow(job: Job, *, output: bool = True) -> int:
             f"  Follow it:  condor-mpi logs -f {job.id}\n"
             f"  Remove it:  condor-mpi rm {job.id}"
         )
-        return 128 + signal.SIGINT
+        raise Detached from None
     code = final_code(status)
     if status.state == "removed":
-        cause = f" {REMOVAL_REASON}" if status.reason == REMOVAL_REASON else ""
+        cause = f" {status.reason}" if _is_news(status.reason or "") else ""
         line.note(f"job {job.id} was removed{cause}.")
     elif code and not (output and status.reason):  # else the job's own stderr has said why
         reason = f": {status.reason}" if status.reason else f"; see `condor-mpi why {job.id}`."
         line.note(f"job {job.id} ended with {code}{reason}")
     return code
+
+
+def _is_news(removal_reason: str) -> bool:
+    return removal_reason == REMOVAL_REASON or removal_reason.startswith(NEVER_RAN)
 
 
 def write_output(piece: Output) -> None:
@@ -91,8 +130,6 @@ class _ProgressLine:
         note(printable(text))
 
     def show(self, status: Status) -> None:
-        if not self.animated or self._mid_line:
-            return
         now, bar = time.time(), ""
         if status.delivery and status.delivery.bytes_total > 0:
             done = min(_BAR, _BAR * status.delivery.bytes_sent // status.delivery.bytes_total)
@@ -100,9 +137,13 @@ class _ProgressLine:
         minutes, seconds = divmod(int(now - (status.since or now)), 60)
         elapsed = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         text = " ".join(printable(f"job {status.job}: {describe(status)}").split())
-        columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-        text = f"{text}  {elapsed}{bar}"[: max(0, columns - 3)]
-        frame = self._frames[int(now * 10) % len(self._frames)]
+        self.show_text(f"{text}  {elapsed}{bar}")
+
+    def show_text(self, text: str) -> None:
+        if not self.animated or self._mid_line:
+            return
+        text = text[: max(0, (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 3)]
+        frame = self._frames[int(time.time() * 10) % len(self._frames)]
         self._shown = True
         print(f"\r\x1b[36m{frame}\x1b[0m {text}\x1b[K", end="", file=sys.stderr, flush=True)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from condor_mpi.model.tuples import NamedTuple
 
 RECORDS = ".condor-mpi"
+STUDIES = f"{RECORDS}/studies"
 # HTCondor copies the spool into each sandbox, and top-level files from there to the user.
 SPOOL_FOLDER = ".condor-mpi-spool"
 # Where the program runs, from HTCondor's directory for the node. The folders between are read-only.
@@ -15,6 +16,7 @@ WORKDIR = "_condor_mpi/_/_/job"
 NODE_FOLDER = ".condor-mpi-node"  # unlike a node's scratch folder, it lasts as long as the sandbox
 # HTCondor copies these to the job's directory if a job that lists `.` as output is killed.
 OF_A_SANDBOX = (WORKDIR.partition("/")[0], NODE_FOLDER)
+NOTHING_LEFT = "finished"  # in place of a checkpoint to resume from, as its job has got to the end
 STREAMS = ("stdout", "stderr", "index")
 
 

@@ -184,8 +184,8 @@ class Store:
         path = f"{self._paths.checkpoint(number)}/manifest.json"
         whole_files.replace_file(self._job_dir, path, encode_manifest(entries))
 
-    def load_checkpoint(self, number: int) -> Sequence[Entry] | None:
-        return self._load(f"{self._paths.checkpoint(number)}/manifest.json")
+    def load_checkpoint(self, folder: str) -> Sequence[Entry] | None:
+        return self._load(f"{folder}/manifest.json")
 
     def remove_checkpoints(self, but: Collection[int]) -> None:
         folder = posixpath.dirname(self._paths.checkpoint(0))

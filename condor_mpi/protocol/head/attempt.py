@@ -54,6 +54,7 @@ class Facts(NamedTuple):
     is_script_guessed: bool = False  # --script was not given
     merged: Collection[str] = ()  # the checksums of the files that earlier jobs have merged
     is_group: bool = False  # the batch system restarts the job only if we ask it to
+    resume_from: str = ""  # the folder of another job's checkpoint, or NOTHING_LEFT
 
 
 class Attempt:

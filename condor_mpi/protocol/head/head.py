@@ -5,8 +5,9 @@ from __future__ import annotations
 import signal
 
 from condor_mpi.model.errors import CondorMpiError, Problem
+from condor_mpi.model.files.paths import NOTHING_LEFT
 from condor_mpi.model.hints import Any
-from condor_mpi.model.outcome import FAILED, LOST, REFUSED, SIGNALLED, STOPPED, Outcome
+from condor_mpi.model.outcome import FAILED, FINISHED, LOST, REFUSED, SIGNALLED, STOPPED, Outcome
 from condor_mpi.model.values import plural
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.attempt import Attempt, Facts
@@ -118,6 +119,9 @@ class Head:
             delivery = yield from redeliver(attempt, ledger.final)
         if excess > 0:
             attempt.refuse(self._too_many_restarts())
+        if attempt.facts.resume_from == NOTHING_LEFT:
+            message = "the job that this one continues has finished, so there is nothing to run."
+            attempt.conclude(Outcome(FINISHED, 0, message))
         if not attempt.outcome:
             yield from self._prepare()
         if not attempt.outcome:

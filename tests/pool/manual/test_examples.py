@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from support.hosts.sites import mpi4py, mpich_wheel
+from support.jobs.debugging import with_debuggers
 from support.software.cache import CLONE
 from support.software.image import debian_python
 
@@ -14,6 +15,8 @@ EXPECTED = {
     "hybrid": "4 threads in 2 ranks\n",
     "driver-script": "squares: 1 4 9 16\n",
     "carried-mpi": PI,
+    "study": "300 3000\n350 3500\n400 4000\n",
+    "deadlock": (CLONE / "examples/deadlock/stacks.txt").read_text(),
 }
 
 
@@ -23,6 +26,8 @@ def test_the_example_prints_its_result(pool, job_dir, name):
     options = ["--requirements", "SlotID == 1"]  # on two hosts
     if name == "mpi4py":
         options += ["-x", f"PYTHONPATH={mpi4py()}"]
+    if name == "deadlock":
+        options += with_debuggers(pool, "eu-stack")
     if name == "carried-mpi":  # the access point cannot download it
         shutil.copytree(mpich_wheel(), job_dir / name / "mpi", symlinks=True)
     command = ["env", "-C", name, f"PYTHON={debian_python()}", "./run.sh", *options]

@@ -191,7 +191,8 @@ class Store:
         self._stored.checkpoint_lists[number] = list(entries)
 
     @_remote
-    def load_checkpoint(self, number):
+    def load_checkpoint(self, folder):
+        number = int(folder.rpartition("/")[2])
         return self._stored.checkpoint_lists.get(number)
 
     @_remote

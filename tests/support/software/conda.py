@@ -27,6 +27,11 @@ def apptainer() -> Path:
     return conda_prefix("apptainer", "apptainer=1.4.5") / "bin/apptainer"
 
 
+def debuggers() -> Path:
+    """The folder of eu-stack, gdb and py-spy. No test host has them on its PATH."""
+    return conda_prefix("debuggers", "elfutils", "gdb", "py-spy") / "bin"
+
+
 def python(age: str) -> Path:
     """Return the interpreter for a key of `PYTHONS`."""
     version = PYTHONS[age]

@@ -1,4 +1,4 @@
-"""Show what a job is doing, or list your jobs.
+"""Show what jobs or arrays are doing, or list your jobs.
 The list has your jobs in the queue, and the latest that ran from here.
 """
 
@@ -10,31 +10,46 @@ import time
 from typing import TYPE_CHECKING
 
 from condor_mpi.cli.display.text import note, print_json, print_table, printable
-from condor_mpi.cli.job_arguments import JOB_HELP, open_job, show_warnings
+from condor_mpi.cli.job_arguments import JOB_HELP, for_each, show_warnings
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.values import format_duration, format_size
 
 if TYPE_CHECKING:
     from condor_mpi.access.follow.status import Status
+    from condor_mpi.access.job import Job
+    from condor_mpi.access.study.array import Array
+    from condor_mpi.access.study.tasks import ArrayStatus
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("status", __doc__, "condor-mpi status 412")
-    parser.add_argument("job", metavar="JOB", nargs="?", help=JOB_HELP)
-    parser.add_json_option()
-    arguments = parser.parse_args(argv)
-
-    from condor_mpi.access.follow.listing import list_jobs
+    parser.add_argument("jobs", metavar="JOB", nargs="*", help=f"{JOB_HELP}; or an array")
+    parser.add_argument("--all", action="store_true", help="list every task of an array")
+    parser.add_json_option("print JSON; a list, unless one JOB is given")
+    arguments = parser.parse_intermixed_args(argv)
+    from condor_mpi.access.follow.listing import list_arrays, list_jobs
+    from condor_mpi.access.follow.status import Status
+    from condor_mpi.cli.display.arrays import print_array
 
     show_warnings()
-    found = list_jobs() if arguments.job is None else open_job(arguments).status()
-    if arguments.json:
-        print_json(found)
-    elif isinstance(found, list):
-        _print_list(found)
-    else:
-        _print_one(found)
-    return 0
+    found: list[Status | ArrayStatus] = []
+
+    def look(job: Job | Array) -> int:
+        found.append(job.status())
+        return 0
+
+    code = for_each(arguments.jobs, look, as_json=False)
+    if not arguments.jobs and arguments.json:
+        print_json(list_jobs())
+    elif not arguments.jobs:
+        found += (array.status() for array in list_arrays())
+        if (jobs := list_jobs()) or not found:
+            _print_list(jobs)
+    elif arguments.json and found:
+        print_json(found if arguments.jobs[1:] else found[0])
+    for one in () if arguments.json else found:
+        _print_one(one) if isinstance(one, Status) else print_array(one, arguments.all)
+    return code
 
 
 def _age(status: Status) -> str:

@@ -16,6 +16,9 @@ from condor_mpi.cli.run_options import parse_with_run_options
 from condor_mpi.model.values import format_size, plural, shown, some
 
 if TYPE_CHECKING:
+    from condor_mpi.access.job import Job
+    from condor_mpi.access.study.array import Array
+    from condor_mpi.access.study.planning import Planned
     from condor_mpi.access.submit.submission import Submission
 
 
@@ -50,6 +53,12 @@ def _parser() -> Parser:
     )
     add("--container", metavar="IMAGE", help="run in this image; for a group, or for one node")
     add("--python", metavar="PATH", help="the nodes' Python (default: look for one)")
+    add("--array", metavar="VALUES", help="one job for each of 1,2,5 or 0-90:10 or @FILE, as {}")
+    add("--max-running", type=int, metavar="N", help="of those (default: 4; 100 if on one node)")
+    add("--task-dir", metavar="PATH", help="where each of those delivers (default: {})")
+    add("--after", action="append", metavar="JOB", help="start once that one has succeeded")
+    add("--after-any", action="append", metavar="JOB", help="start once that one has ended")
+    add("--resume-from", metavar="JOB", help="go on from that one's last checkpoint")
     add("--wait", action="store_true", help="show the output as it comes; exit with the job's code")
     add("--dry-run", action="store_true", help="only write NAME.sub and NAME.wrapper")
     add("--force", action="store_true", help="queue a job that cannot fit; replace those two files")
@@ -63,16 +72,19 @@ def main(argv: list[str]) -> int:
     if given.wait and given.dry_run:
         parser.error("--wait and --dry-run exclude each other")
 
+    if given.array is None and (given.max_running is not None or given.task_dir is not None):
+        parser.error("--max-running and --task-dir need --array")
+    from condor_mpi.access.study.planning import Planned
+    from condor_mpi.access.submit.request import Request
     from condor_mpi.access.submit.stdin import OWN, is_own_for_the_job
-    from condor_mpi.access.submit.submission import Submission, stream_file
+    from condor_mpi.access.submit.submission import stream_file
     from condor_mpi.access.submit.submit_lines import own_lines
 
     stdin, doubts = given.stdin, list[str]()
     if not stdin and "input" not in own_lines(given.append or ()):
         is_meant, doubts = is_own_for_the_job()
         stdin = OWN if is_meant else None
-    plan = Submission(
-        command,
+    request = Request(
         nodes=given.nodes,
         cpus=given.cpus,
         memory=given.memory,
@@ -89,25 +101,41 @@ def main(argv: list[str]) -> int:
         container=given.container,
         carry_mpi=given.carry_mpi,
         python=given.python,
+        inputs_may_appear=given.dry_run,
     )
+    earlier = given.after or (), given.after_any or (), given.resume_from
+    planned = Planned(command, request, *earlier, given.array, given.task_dir)
+    plan = planned.job
     plan.notes += doubts
-    job = None if given.dry_run else plan.queue(given.force)
     rows = _rows(plan, given.memory is None, given.shared_fs, given.carry_mpi)
-    if job:
+    after = list(dict.fromkeys(one.id for one in planned.plan.after))
+    rows.update({"After": some(after)} if after else {})
+    job: Job | Array | None = None
+    facts: dict[str, object]
+    if given.array is not None:
+        job = None if given.dry_run else planned.queue_array(given.max_running, given.force)
+        result, tasks = job.id if job else "", plural(len(planned.plan.values), "task")
+        headline = f"queued array {result}, of {tasks}." if job else f"{tasks}; nothing was queued."
+        facts = {"array": result or None, "values": planned.plan.values}
+        facts["folders"] = planned.plan.folders or None
+        rows.update(_array_rows(planned, result))
+    elif not given.dry_run:
+        job = planned.queue_job(given.force)
         streams = {name: stream_file(plan, name, job.id) for name in ("output", "error")}
         result, headline, facts = job.id, f"queued job {job.id}.", {"job": job.id, **streams}
         rows["Output"] = f"{streams['output']}, {streams['error']} and new files, in this directory"
         if not given.wait:
             rows["Follow"] = f"condor-mpi logs -f {job.id}"
     else:
+        plan.notes += ["the file does not wait for those jobs."] * bool(after)
         result = os.path.relpath(plan.write(given.force))
         headline, facts = f"wrote {result}; nothing was queued.", {"submit_file": result}
         rows["Submit"] = f"condor_submit {shlex.quote(result)}"
     table = [f"  {name + ':':<9}{text}" for name, text in rows.items()]
     note(printable("\n".join([headline, *table, *(f"  Note:    {text}" for text in plan.notes)])))
     if given.json:
-        print_json({**facts, **_facts(plan)})
-    elif not given.wait:
+        print_json({**facts, **_facts(plan), "after": after})
+    elif result and not given.wait:
         print(result)
     if not job or not given.wait:
         return 0
@@ -134,6 +162,16 @@ def _rows(plan: Submission, default: bool, shared: bool, mpi: str | None) -> dic
         "Limits": "; ".join(plan.limits),
     }
     return {name: text for name, text in rows.items() if text}
+
+
+def _array_rows(planned: Planned, id_: str) -> dict[str, str]:
+    plan = planned.plan
+    rows = {"Values": some(map(shown, plan.values))}
+    rows["Output"] = some(f"{shown(f)}/" for f in plan.folders) or "a folder for each task"
+    if id_:
+        rows["Pace"] = f"at most {plan.max_running} in the queue at once (--max-running)"
+        rows["Follow"] = f"condor-mpi status {id_}"
+    return rows
 
 
 def _facts(plan: Submission) -> dict[str, object]:

@@ -12,6 +12,7 @@ from functools import partial
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import FOLDER, Entry, manifest_digest
 from condor_mpi.model.files.naming import carriable
+from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import format_duration
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
@@ -72,6 +73,25 @@ class Checkpoints:
                 attempt.port.record("restored", number=number)
                 yield from self._ask_for_requeue(deadline)
                 return
+        if attempt.facts.resume_from:
+            yield from self._take_over(attempt.facts.resume_from, deadline)
+
+    def _take_over(self, folder: str, deadline: Deadline) -> Task[None]:
+        """From another job. Starting from the beginning would not be what was asked for."""
+        attempt, (*_, job, _, number) = self._attempt, folder.split("/")
+        try:
+            entries = yield from self._load(folder, deadline)
+            if entries is None:
+                raise _NotSaved("its list of files is gone")
+            its_directory = folder.rpartition(f"/{RECORDS}/")[0]
+            moved = [e._replace(name=f"{its_directory}/{e.name}") for e in entries]
+            yield from self._put_in_place(moved, f"checkpoint {number} of job {job}", deadline)
+        except _FAILURES as why:
+            message = f"checkpoint {number} of job {job} cannot be used (--resume-from): {why}."
+            attempt.refuse(CondorMpiError(message))
+        else:
+            attempt.port.say(f"continuing from checkpoint {number} of job {job}.")
+            attempt.port.record("took-over", folder=folder)
 
     def _ask_for_requeue(self, deadline: Deadline) -> Task[None]:
         """Beforehand, as node 0 cannot ask once it is the node that was lost. The end undoes it."""
@@ -84,16 +104,21 @@ class Checkpoints:
         if not self._requeue_asked:
             yield from self._attempt.try_to("ask for a requeue", ask, deadline)
 
+    def _load(self, folder: str, deadline: Deadline) -> Task[Sequence[Entry] | None]:
+        attempt, load = self._attempt, partial(self._store.load_checkpoint, folder)
+        return attempt.on_access_point(load, deadline, attempt.waiting_for, attempt.decided)
+
     def _restore(self, number: int, deadline: Deadline) -> Task[None]:
-        attempt = self._attempt
-        entries = yield from attempt.on_access_point(
-            lambda: self._store.load_checkpoint(number),
-            deadline,
-            attempt.waiting_for,
-            attempt.decided,
-        )
+        entries = yield from self._load(self._attempt.facts.paths.checkpoint(number), deadline)
         if entries is None or manifest_digest(entries) != self._digests[number]:
             raise _NotSaved("its list of files is gone or has changed")
+        restored = yield from self._put_in_place(entries, f"checkpoint {number}", deadline)
+        self._attempt.saved = restored
+
+    def _put_in_place(
+        self, entries: Sequence[Entry], title: str, deadline: Deadline
+    ) -> Task[Sequence[Entry]]:
+        attempt = self._attempt
         wanted = [entry for entry in entries if not self._in_place(entry.node)]
         moves = yield from hold(attempt, wanted, _HOLDING, deadline, attempt.decided)
         moves = {node: move._replace(restoring=True) for node, move in moves.items()}
@@ -101,10 +126,10 @@ class Checkpoints:
             yield from self._nodes.ask(moves, attempt.for_files()).results(attempt.decided)
             self._versions = _versions((yield from self._list(0, deadline, attempt.decided)))
         except NodeError as error:  # some nodes may hold their part now, so no other set will do
-            message = f"checkpoint {number} could not be put into place: {error.message}."
+            message = f"{title} could not be put into place: {error.message}."
             attempt.refuse(CondorMpiError(message, next_step=error.next_step))
             raise
-        attempt.saved = wanted
+        return wanted
 
     def _in_place(self, node: int) -> bool:
         return node not in self._nodes.members or self._nodes.members[node].in_place

@@ -1,0 +1,1 @@
+"""Arrays of jobs, and jobs that wait for others. HTCondor's DAGMan keeps them going."""

@@ -1,0 +1,66 @@
+"""The jobs that another waits for, or whose checkpoint it takes over."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from condor_mpi.access.errors import UnknownJobError
+from condor_mpi.access.follow.lookup import JobInfo, look_up
+from condor_mpi.access.follow.status import status_of
+from condor_mpi.access.job import Job
+from condor_mpi.access.study.array import Array
+from condor_mpi.access.study.folder import Earlier
+from condor_mpi.model.errors import UsageError
+from condor_mpi.model.files.paths import NOTHING_LEFT
+from condor_mpi.model.values import plural, shown, some
+
+
+def note(job: Job | Array, must_succeed: bool) -> Earlier:
+    return Earlier(job.id, str(job.record), isinstance(job, Array), must_succeed)
+
+
+def info_of(earlier: Earlier) -> JobInfo:
+    """By its record if it has one, as the history forgets."""
+    try:
+        return look_up(earlier.path)
+    except UnknownJobError:
+        return look_up(earlier.id)
+
+
+def has_ended(earlier: Earlier) -> bool:
+    """Raises UsageError if it had to succeed, and has not."""
+    if earlier.is_array:
+        tasks = Array(Path(earlier.path)).status()
+        is_over, values = tasks.ended, some(shown(task.value) for task in tasks.failed)
+        failure = f"array {earlier.id} has tasks that did not succeed: {values}" * bool(
+            tasks.failed
+        )
+    else:
+        status = status_of(info := info_of(earlier))
+        if not (status.ended or info.queued):
+            raise UsageError(f"job {earlier.id} is not in this queue, so nothing can wait for it.")
+        is_over = status.ended
+        how = f"ended with {status.exit_code}" if status.state == "completed" else "was removed"
+        failure = f"job {earlier.id} {how}" * (status.state != "completed" or status.exit_code != 0)
+    if is_over and failure and earlier.must_succeed:
+        raise UsageError(f"{failure}, and had to succeed (--after).")
+    return is_over
+
+
+def checkpoint_of(earlier: Earlier, nodes: int, was_awaited: bool) -> str:
+    """The folder of its last one. A job that was queued in case of need may have nothing to do."""
+    info = info_of(earlier)
+    if was_awaited and status_of(info).exit_code == 0:
+        return NOTHING_LEFT
+    folders = [Path(line["folder"]) for one in info.attempts() for line in one.all("took-over")]
+    numbers = sorted(line["number"] for one in info.attempts() for line in one.all("checkpoint"))
+    folders += (info.record.folder / "checkpoints" / str(number) for number in numbers)
+    if not folders or not (folders[-1] / "manifest.json").exists():
+        how = "its checkpoint has been removed" if folders else "it has saved no checkpoint"
+        raise UsageError(f"job {earlier.id} cannot be continued (--resume-from): {how}.")
+    if (had := info.header()["nodes"]) != nodes:
+        raise UsageError(
+            f"job {earlier.id} had {plural(had, 'node')}, each with its part of the checkpoint.",
+            next_step=f"continue it with -N {had}.",
+        )
+    return str(folders[-1])

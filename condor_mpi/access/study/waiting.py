@@ -1,0 +1,79 @@
+"""The script by which DAGMan waits for earlier jobs. Once they have ended, it lets ours go.
+
+Their output exists only now, so this is also when the inputs are worked out.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from condor_mpi.access.companion import starting as companion
+from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.htcondor import condor_submit, schedd
+from condor_mpi.access.study import earlier
+from condor_mpi.access.study.attributes import NEVER_RAN, STILL_WAITS
+from condor_mpi.access.study.folder import Plan, StudyFolder
+from condor_mpi.access.study.planning import write_tasks
+from condor_mpi.access.study.submission import StudySubmission
+from condor_mpi.batch.htcondor.inputs import DIRECTIVES, ORIGINS, PLACES, RESUME_FROM, literal
+from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
+
+_OF_THE_INPUTS = (
+    "Arguments", "TransferInput", "TransferInputSizeMB", "DiskUsage", "PreserveRelativePaths",
+    "In", "TransferIn", ORIGINS, PLACES, DIRECTIVES, RESUME_FROM,
+)  # fmt: skip
+
+
+def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
+    if resumed := plan.resume_from:
+        folder = earlier.checkpoint_of(resumed, job.nodes, was_awaited=resumed in plan.after)
+        job.attributes[RESUME_FROM] = literal(folder)
+    (study.path / "released.sub").write_bytes(os.fsencode(text := job.text()))
+    ad, _ = condor_submit.preview(text, job.directory)
+    changes = {name: repr(ad.lookup(name)) for name in _OF_THE_INPUTS if name in ad}
+    changes.setdefault("TransferIn", "true")  # HTCondor leaves out what is its default
+    waiting = f"ClusterId == {plan.id} && {STILL_WAITS}"
+    with companion.turn(companion.inbox(), job.nodes, job.is_group) as turn:
+        if not schedd.edit(waiting, {**changes, **turn}):
+            raise ScheddError("the job could not be edited.")
+        schedd.release(waiting)
+        if schedd.queued(waiting, ["JobStatus"]):
+            raise ScheddError("the job could not be released.")
+
+
+def _check(study: StudyFolder, plan: Plan) -> bool:
+    """Returns whether the wait is over."""
+    if not (
+        plan.values or schedd.queued(f"ClusterId == {plan.id} && {STILL_WAITS}", ["JobStatus"])
+    ):
+        return True  # its owner has removed or released it
+    if not all([earlier.has_ended(one) for one in plan.after]):  # noqa: C419
+        return False
+    os.umask(plan.umask)
+    job = StudySubmission(plan)
+    write_tasks(study, plan, job) if plan.values else _release(study, plan, job)
+    return True
+
+
+def main(study: StudyFolder, queue_now: str) -> int:
+    plan = study.load()
+    try:
+        if _check(study, plan):
+            return 0
+        (study.path / "seen").write_text(queue_now)
+    except ScheddError as error:
+        print(error, file=sys.stderr)
+    except (CondorMpiError, OSError) as error:
+        text = error.message if isinstance(error, CondorMpiError) else str(error)
+        plan.failure = " ".join(text.split()).rstrip(".")
+        if not plan.values:
+            schedd.remove_all(f"ClusterId == {plan.id}", NEVER_RAN + plan.failure)
+        study.save(plan)
+        return OUR_FAILURE
+    return TRY_AGAIN
+
+
+if __name__ == "__main__":
+    sys.exit(main(StudyFolder(Path(sys.argv[1]).resolve()), sys.argv[2]))

@@ -1,0 +1,2 @@
+#!/bin/sh
+seq 4 >mesh.dat

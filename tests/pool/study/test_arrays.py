@@ -1,0 +1,128 @@
+"""An array queues one job for each value, and keeps their output apart."""
+
+import json
+
+import pytest
+from support.jobs.common import FAST
+from support.sandboxes import contents, write
+from support.waiting import wait_until
+
+VALUES = {"300": "300", "a b": "a_b", 'it\'s "$(x)"': "it_s_x", "../up/é": "up_é", "A B": "A_B~2"}
+
+
+def submit(pool, job_dir, *words, check=True):
+    command = "submit", "--mpi-prefix", FAST.prefix, *words
+    done = pool.cli(*command, cwd=job_dir, check=check)
+    return done.stdout.strip() if check else done
+
+
+def status(pool, array):
+    return json.loads(pool.cli("status", "--json", array).stdout)
+
+
+def await_empty_queue(pool):
+    wait_until(lambda: not pool.as_user("condor_q", "-af", "ClusterId").stdout, 120)
+
+
+@pytest.mark.parametrize(
+    ("kind", "suite"), [("--no-group", "trixie"), ("--no-group", "forky"), ("--group", "trixie")]
+)
+def test_each_task_gets_its_value_and_delivers_into_its_own_folder(pool, kind):
+    (job_dir := pool.workdir() / "my study").mkdir()
+    write(job_dir, **{"values": "\r\n".join(["", *VALUES, ""]).encode(), "data/in": b"sent\n"})
+    write(job_dir.parent, outside=b"sent\n")
+    script = """[ $CONDOR_MPI_RANK = 1 ] || exit 0; cat data/in $2 >seen
+        echo changed | tee data/in >$2; printf '%s|%s' "$1" "$CONDOR_MPI_TASK" | tee result"""
+    words = "-i", "data", "sh", "-c", script.replace("\n", ";"), "sh", "T={}", "../outside"
+    array = submit(pool, job_dir, kind, "--array", "@values", "-N", 2, "--name", "t", *words)
+    assert pool.cli("wait", array, timeout=240).returncode == 0
+    found = contents(job_dir)
+    for value, folder in VALUES.items():
+        assert found[f"{folder}/result"].decode() == f"T={value}|{value}"
+        assert (found[f"{folder}/seen"], found[f"{folder}/data/in"]) == (
+            b"sent\n" * 2,
+            b"changed\n",
+        )
+        assert [path.read_bytes() for path in (job_dir / folder).glob("t-*.out")] == [
+            found[f"{folder}/result"]
+        ]
+        assert [path.read_text() for path in (job_dir / folder).glob("t-*.err")] == [""]
+    assert (found["data/in"], (job_dir.parent / "outside").read_text()) == (b"sent\n", "sent\n")
+    assert len(list(job_dir.glob(".condor-mpi/files/*.wrapper"))) == 1
+    assert status(pool, array)["counts"] == {"succeeded": len(VALUES)}
+    await_empty_queue(pool)
+
+
+def test_retry_queues_only_the_tasks_that_failed(pool, job_dir):
+    runs = pool.shared_dir()
+    write(job_dir, **{f"in.{n}": b"%d" % (n % 2 * 3) for n in range(1, 5)})
+    script = f"echo >>{runs}/$1; exit $(cat $2)"
+    words = "--name", "n{}", "sh", "-c", script, "sh", "{}", "in.{}"
+    array = submit(pool, job_dir, "--array", "1-4", "-N", 1, "--task-dir", "runs/{}", *words)
+    done = pool.cli("wait", array, check=False)
+    assert (done.returncode, "2 succeeded, 2 failed" in done.stderr) == (3, True)
+    failed = status(pool, array)["failed"]
+    assert [(task["value"], task["folder"]) for task in failed] == [
+        ("1", "runs/1"),
+        ("3", "runs/3"),
+    ]
+    assert f"3      failed  {failed[1]['job']}" in pool.cli("status", array).stdout
+    assert status(pool, failed[1]["job"])["name"] == "n3"
+    assert "is an array of jobs" in pool.cli("why", array, check=False).stderr
+    write(job_dir, **{"in.1": b"0", "in.3": b"0"})
+    assert json.loads(pool.cli("retry", "--json", array).stdout)["values"] == ["1", "3"]
+    pool.cli("wait", array)
+    assert {name: len(data) for name, data in contents(runs).items()} == {
+        "1": 2, "2": 1, "3": 2, "4": 1,
+    }  # fmt: skip
+    assert "has no failed task" in pool.cli("retry", array).stderr
+    await_empty_queue(pool)
+    pool.cli("clean", cwd=job_dir)
+    assert [path.name for path in job_dir.glob(".condor-mpi/*/*")] == ["salt-1500"]
+
+
+@pytest.mark.both_suites
+@pytest.mark.parametrize("command", ["rm", "stop"])
+def test_few_tasks_are_queued_at_once_and_all_end_together(pool, job_dir, command):
+    script = "trap 'touch saved; exit' TERM; echo up; sleep 600 & wait"
+    array = submit(
+        pool, job_dir, "--array", "1-1000", "--max-running", 2, "-N", 2, "sh", "-c", script
+    )
+    wait_until(lambda: status(pool, array)["counts"] == {"running": 2, "waiting": 998}, 120)
+    for task in status(pool, array)["tasks"][:2]:
+        wait_until(lambda job=task["job"]: pool.cli("logs", job, check=False).stdout == "up\n" * 2)
+    assert f"Array {array} (sh) has 1000 tasks: 2 running" in pool.cli("status").stdout
+    pool.cli("clean", cwd=job_dir)
+    assert list(job_dir.glob(".condor-mpi/files/*.wrapper"))
+    pool.cli(command, array)
+    assert pool.cli("wait", array, check=False).returncode == 143
+    ended = "removed" if command == "rm" else "failed"
+    assert status(pool, array)["counts"] == {ended: 2, "cancelled": 998}
+    await_empty_queue(pool)
+    assert sorted(path.parent.name for path in job_dir.glob("*/saved")) == ["1", "2"]
+
+
+def test_what_cannot_work_is_refused_and_leaves_nothing(pool, job_dir):
+    write(job_dir, **{"case.in": b"", "shared/in": b""})
+    for words, text in (
+        (["--array", " , ", "true"], "has no values"),
+        (["--array", "1-999999999999", "true"], "may have 10,000 values"),
+        (["--array", "1,2", "-i", "in.{}", "true"], "the input in.1 does not exist"),
+        (["--array", "case.in,other", "-i", "{}", "true"], "for the value other, the input"),
+        (["--array", "1", "-i", "shared", "--task-dir", "shared/{}", "true"], "shared is an input"),
+        (["--array", "1", "--task-dir", "same", "true"], "that has {} in it"),
+        (["--array", "1", "-x", "T={}", "true"], "CONDOR_MPI_TASK"),
+        (["--array", "1", "--shared-fs", "true"], "could overwrite each other"),
+        (["--array", "1", "--max-running", 0, "true"], "at least 1"),
+        (["--max-running", 2, "true"], "need --array"),
+        (["--after", 99999, "true"], "--after: there is no job 99999.0"),
+    ):
+        done = submit(pool, job_dir, "-N", 1, *words, check=False)
+        assert (done.returncode, text in done.stderr) == (125, True), done.stderr
+    assert {path.name for path in job_dir.iterdir()} - {".condor-mpi"} == {"case.in", "shared"}
+    assert not pool.as_user("condor_q", "-af", "ClusterId").stdout
+    planned = submit(
+        pool, job_dir, "-N", 1, "--array", "case.in", "--dry-run", "--json", "cat", "{}"
+    )
+    assert json.loads(planned)["folders"] == ["case.in.out"]
+    assert submit(pool, job_dir, "-N", 1, "--wait", "echo", "{}") == "{}"
