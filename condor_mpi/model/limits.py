@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from condor_mpi.model.tuples import NamedTuple
 
 UNLIMITED = -1
+# What `submit` allows unasked. It gives a small program's stack, and cannot fill a disk.
+SMALL_CORE = 128 << 20
 
 
 class Limits(NamedTuple):

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from support.batch.gridengine import gridengine_layer
+from support.jobs.debugging import py_spy
 from support.software.cache import CACHE
 from support.software.codes import CODES, code_prefix
 from support.software.conda import PYTHONS, apptainer, debuggers, python
@@ -25,5 +26,6 @@ with ThreadPoolExecutor() as threads:
         code_prefix(name)
     apptainer()
     debuggers()
+    py_spy()
     debian.result()
     testing.result()

@@ -30,6 +30,7 @@ from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.commands.parts import Part, for_all, join_parts, split_parts
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
 from condor_mpi.model.layout import plan_layout
+from condor_mpi.model.limits import SMALL_CORE, UNLIMITED
 from condor_mpi.model.options import RunOptions, check_complete, resolve, split_command
 from condor_mpi.model.values import duration_in_words, shown
 from condor_mpi.model.version import VERSION
@@ -192,7 +193,7 @@ class Submission:
             "request_cpus": str(self.cpus),
             "request_memory": job_size.write_size(self.memory_mib),
             "request_disk": job_size.write_size(self._disk_mib) if self._disk_mib else "",
-            "coresize": "-1" * self.options.core_files,
+            "coresize": str(UNLIMITED if self.options.core_files else SMALL_CORE),
             "request_gpus": str(request.get("gpus") or ""),
             "requirements": " && ".join(f"({clause})" for clause in clauses),
         }

@@ -74,7 +74,11 @@ def simplify(native: Sequence[Frame], python: Sequence[Frame] = ()) -> list[str]
         frames.pop()
     own = next((n for n, f in enumerate(frames) if not _RUNTIME.fullmatch(f.module)), len(frames))
     calls = [(n, found) for n, f in enumerate(frames) if (found := _MPI_CALL.fullmatch(f.function))]
-    calls = [(n, found) for n, found in calls if "mpi" in frames[n].module or found[0][0] in "PM"]
+    calls = [
+        (n, found)
+        for n, found in calls
+        if frames[n].module.startswith("libmpi") or found[0][0] in "PM"
+    ]
     if calls:
         at, found = calls[-1]
         frames[: at + 1] = [Frame(f"MPI_{found[1].capitalize()}")]

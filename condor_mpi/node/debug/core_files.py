@@ -8,27 +8,27 @@ from collections.abc import Sequence
 
 from condor_mpi.model.debug.stacks import name_place
 from condor_mpi.model.hints import TYPE_CHECKING
-from condor_mpi.model.limits import UNLIMITED, Limits
+from condor_mpi.model.limits import SMALL_CORE, Limits
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.process import core_dumps, procfs, threads
 
 if TYPE_CHECKING:
     from condor_mpi.node.ranks.rank import Rank
 
-_SMALL = 128 << 20
 _MOST_FRAMES = 12
 
 
 def limit(node: Preparation) -> Limits:
-    """Unasked, a rank may leave only a small core file, and only in a sandbox with room."""
+    """A core file that nobody asked for is written only into a sandbox with room to spare."""
     soft, hard = resource.getrlimit(resource.RLIMIT_CORE)
     if node.options.core_files:
-        return Limits([(resource.RLIMIT_CORE, UNLIMITED, UNLIMITED)])
-    if soft or node.site.in_place or not core_dumps.name_pattern():
+        return Limits([(resource.RLIMIT_CORE, hard, hard)])
+    if soft != SMALL_CORE:
         return Limits()
     disk = os.statvfs(node.site.workdir)
-    has_room = disk.f_bavail * disk.f_frsize > 4 * _SMALL * node.site.cpus
-    return Limits([(resource.RLIMIT_CORE, _SMALL, hard)] * has_room)
+    has_room = disk.f_bavail * disk.f_frsize > 4 * SMALL_CORE * node.site.cpus
+    is_harmless = has_room and core_dumps.name_pattern() and not node.site.in_place
+    return Limits([] if is_harmless else [(resource.RLIMIT_CORE, 0, hard)])
 
 
 def _find(crashed: Rank, ranks: Sequence[Rank]) -> tuple[str, Rank, str] | None:
@@ -65,9 +65,10 @@ def examine(node: Preparation, ranks: Sequence[Rank], number: int) -> str:
         name = f"rank-{rank.number}.{node.site.job}.core"
         os.rename(path, path := os.path.join(node.site.workdir, name))
         lines.append(f"The core file is {name}.")
-    elif os.stat(path).st_blocks * 512 >= _SMALL * 0.99 and not node.site.in_place:
-        return "It is too large for a stack to be taken unasked; add --core-files."
     frames, problem = Debuggers(node).of_core(path, program)
+    is_cut = os.stat(path).st_blocks * 512 >= SMALL_CORE * 0.99 and not node.options.core_files
+    if is_cut and not frames[1:]:
+        return "For its stack, add --core-files: it had too much memory for a small core file."
     who = "It" if rank is crashed else f"Rank {rank.number} crashed too, and"
     place = f"{who} was {name_place(frames, _MOST_FRAMES)}." if frames else f"There is {problem}."
     return "\n".join([place, *lines])

@@ -12,7 +12,6 @@ from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.node.ranks.rank import Rank
 from condor_mpi.node.ranks.reaper import Reaper
-from condor_mpi.process import tree
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.tasks import Task
@@ -49,6 +48,8 @@ class DebugRequests:
         """The process that does each rank's work, which debuggers may now attach to."""
 
         def find() -> dict[Rank, int]:
+            from condor_mpi.process import tree
+
             members = tree.descendants()
             found = ((r, tree.main_program(r.pid, members)) for r in ranks if r.running)
             return {rank: member.pid for rank, member in found if member}

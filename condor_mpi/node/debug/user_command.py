@@ -29,7 +29,8 @@ _PIECE = 1 << 16
 def _check_allowed(site: Site) -> None:
     """A node cannot evaluate an expression, so one counts as a no."""
     for name in SWITCHES:
-        if (setting := site.setting(f"STARTER.{name}").strip()).lower() not in ("", "true", "1"):
+        setting = (site.setting(f"STARTER.{name}") or site.setting(name)).strip()
+        if setting.lower() not in ("", "true", "1"):
             raise CondorMpiError(f"the site allows no commands inside jobs ({name} = {setting})")
 
 

@@ -14,7 +14,6 @@ from condor_mpi.protocol.tasks import Task, never
 from condor_mpi.transfer.frame_files import FrameFiles
 
 _POLL, _WHEN_IDLE, _IDLE_AFTER = 0.025, 0.1, 10.0
-_AFTERMATH = 5.0  # in which news of a command's reads may still come
 
 
 class Session:
@@ -40,7 +39,7 @@ class Session:
             for node in attempt.nodes.lost.keys() & set(nodes) - self._ended:
                 self.receive(node, SessionFrame(self._id, frames.FAILED, b"the node was lost"))
             running = set(nodes) - self._ended
-            attempt.visited_until.update(dict.fromkeys(running, now() + _AFTERMATH))
+            attempt.note_visit(running)
             if now() - said > frames.ALIVE_EVERY:
                 self._unsent.append(Frame(frames.ALIVE))
                 said = now()

@@ -31,6 +31,7 @@ from condor_mpi.protocol.tasks import (
 )
 
 T = TypeVar("T")
+_AFTER_A_VISIT = 5.0
 
 
 class StoreError(Exception):
@@ -93,6 +94,10 @@ class Attempt:
         """The default limit is for trouble, and never ends a transfer that is getting somewhere."""
         seconds = self.options.delivery_time(ran_for)
         return Deadline(self.tasks.clock, seconds, not self.options.transfer_timeout)
+
+    def note_visit(self, nodes: Collection[int]) -> None:
+        """News of what the owner's command has read can come a while after it."""
+        self.visited_until.update(dict.fromkeys(nodes, self.tasks.clock.now() + _AFTER_A_VISIT))
 
     def decided(self) -> bool:
         return self.outcome is not None

@@ -106,6 +106,7 @@ class Commands:
         window = max(1 << 16, (1 << 20) // len(nodes))
         fields = command["argv"], window, command["terminal"], command["variables"]
         asked = dict.fromkeys(nodes, requests.StartCommand(carriable(command["id"]), *fields))
+        self._attempt.note_visit(nodes)
         round_ = self._nodes.ask(asked, self._attempt.after(2 * _PATIENCE))
         yield from round_.results()
         self._attempt.port.record("exec", nodes=nodes, program=next(iter(command["argv"]), "shell"))

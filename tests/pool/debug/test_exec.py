@@ -55,9 +55,12 @@ def test_a_shell_has_a_terminal_and_dies_with_the_job(pool, job_dir):
         terminal.type("echo node=$CONDOR_MPI_NODE; stty size\r")
         terminal.expect(r"node=1\s+24 80")
         terminal.resize(30, 100)
-        terminal.type("until [ \"$(stty size)\" = '30 100' ]; do sleep 0.1; done; top\r")
+        terminal.type(
+            "until [ \"$(stty size)\" = '30 100' ]; do sleep 0.1; done; top; echo top=$?\r"
+        )
         terminal.expect("PID USER")
         terminal.type("q")
+        terminal.expect("top=0")
         terminal.type("sh -c 'echo sle$0; exec sleep 600' eping\r")
         terminal.expect("sleeping")
         terminal.type("\x03echo code=$?\r")

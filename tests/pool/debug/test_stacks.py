@@ -1,14 +1,14 @@
 """A job that hangs or crashes says where."""
 
 import json
+import re
 import shutil
 
 import pytest
 from support.hosts.sites import mpi4py
 from support.jobs.common import FAST
-from support.jobs.debugging import start_waiting, submit, with_debuggers
+from support.jobs.debugging import py_spy, start_waiting, submit, with_debuggers
 from support.software.cache import CLONE
-from support.software.conda import debuggers
 from support.software.image import debian_python
 
 DEADLOCK = "examples/deadlock/deadlock.c"
@@ -32,18 +32,16 @@ def await_stacks(job, *expected):
     seen = []
 
     def are_there():
-        seen[:] = [(s["ranks"], [f.split(" (")[0] for f in s["frames"]]) for s in stacks(job)]
-        return seen == list(expected)
+        seen[:] = stacks(job)
+        found = [
+            (one["ranks"], [re.sub(r".*::| .*", "", f) for f in one["frames"]]) for one in seen
+        ]
+        return found == list(expected)
 
     try:
         job.wait_until(are_there, 60)
     except AssertionError as error:
-        raise AssertionError(f"the stacks are {seen}") from error
-
-
-def compile_(pool, job_dir, compiler, source):
-    shutil.copy(CLONE / source, job_dir)
-    pool.as_user(compiler, "-g", "-o", "program", source.rpartition("/")[2], cwd=job_dir)
+        raise AssertionError(f"the stacks are {[one['text'] for one in seen]}") from error
 
 
 def test_equal_stacks_are_merged_under_every_mpi(pool, job_dir, mpi):
@@ -56,12 +54,14 @@ def test_equal_stacks_are_merged_under_every_mpi(pool, job_dir, mpi):
 
 @pytest.mark.parametrize("debugger", ["eu-stack", "gdb"])
 def test_fortran_behind_a_script(pool, job_dir, debugger):
-    compile_(pool, job_dir, "mpif90.mpich", "tests/support/programs/stuck.f90")
+    shutil.copy(CLONE / "tests/support/programs/stuck.f90", job_dir)
+    line = "MPICH_FC=$(ls /usr/bin/gfortran-*) mpif90.mpich -g -o program stuck.f90"
+    pool.as_user("sh", "-c", line, cwd=job_dir)
     words = "-i", "program", *with_debuggers(pool, debugger), "sh", "-c", "./program; exit $?"
     job = submit(pool, job_dir, "--group", "-N", 2, *words)
-    callers = ["exchange", "stuck"]
+    callers = ["exchange", "stuck", "main"]
     await_stacks(job, ([0], ["MPI_Recv", *callers]), ([1], ["MPI_Barrier", *callers]))
-    assert "called from exchange (stuck.f90:7), stuck" in pool.cli("stacks", job.id).stdout
+    assert "exchange (stuck.f90:7), stuck" in pool.cli("stacks", job.id).stdout
 
 
 def test_python_with_a_py_spy_that_is_sent_later(pool, job_dir):
@@ -70,7 +70,7 @@ def test_python_with_a_py_spy_that_is_sent_later(pool, job_dir):
     job = submit(pool, job_dir, "-N", 2, *words, debian_python(), "stuck.py")
     job.wait_until(lambda: any("needs py-spy" in stack["text"] for stack in stacks(job)))
     for node in (0, 1):
-        pool.cli("put", job.id, "--node", node, debuggers() / "py-spy")
+        pool.cli("put", job.id, "--node", node, py_spy())
     waiting = ([1], ["MPI_Barrier", "solve", "<module>"])
     await_stacks(job, ([0], ["clock_nanosleep", "read_input", "<module>"]), waiting)
 

@@ -64,3 +64,7 @@ def test_the_page_on_groups_works(pool, project):
 def test_api_examples_work(pool, project):
     said = pool.as_user("python3", "-c", "".join(blocks("api.md", "python")), cwd=project).stdout
     assert said.count("of 4 sum 6") == 4 and "three.sub" in said and "can never run" in said
+
+
+def test_the_page_on_debugging_shows_what_the_example_prints():
+    assert blocks("debugging.md", "text")[0] == (CLONE / "examples/deadlock/stacks.txt").read_text()

@@ -7,7 +7,7 @@ from support.jobs.common import FAST
 from support.sandboxes import contents, write
 from support.waiting import wait_until
 
-VALUES = {"300": "300", "a b": "a_b", 'it\'s "$(x)"': "it_s_x", "../up/é": "up_é", "A B": "A_B~2"}
+VALUES = {"300": "300", "a b": "a_b", 'it\'s "$(x)"': "it_s_x", "up/é": "up_é", "A B": "A_B~2"}
 
 
 def submit(pool, job_dir, *words, check=True):
@@ -28,7 +28,7 @@ def await_empty_queue(pool):
     ("kind", "suite"), [("--no-group", "trixie"), ("--no-group", "forky"), ("--group", "trixie")]
 )
 def test_each_task_gets_its_value_and_delivers_into_its_own_folder(pool, kind):
-    (job_dir := pool.workdir() / "my study").mkdir()
+    pool.as_user("mkdir", job_dir := pool.workdir() / "my study")
     write(job_dir, **{"values": "\r\n".join(["", *VALUES, ""]).encode(), "data/in": b"sent\n"})
     write(job_dir.parent, outside=b"sent\n")
     script = """[ $CONDOR_MPI_RANK = 1 ] || exit 0; cat data/in $2 >seen

@@ -9,11 +9,25 @@ import select
 import signal
 import struct
 import subprocess
+import sys
 import termios
 
 from support.jobs.common import FAST
+from support.software.cache import SOFTWARE, cached, run_tool
 from support.software.conda import debuggers
 from support.waiting import wait_until
+
+
+def py_spy():
+    """As pip installs it: one file, which can be sent to a node."""
+    wanted = "py-spy==0.4.1"
+
+    def build(prefix):
+        run_tool(
+            sys.executable, "-m", "pip", "install", "--ignore-installed", "--prefix", prefix, wanted
+        )
+
+    return cached(SOFTWARE / "py-spy", wanted, build) / "bin/py-spy"
 
 
 def with_debuggers(pool, *names):

@@ -28,8 +28,8 @@ def apptainer() -> Path:
 
 
 def debuggers() -> Path:
-    """The folder of eu-stack, gdb and py-spy. No test host has them on its PATH."""
-    return conda_prefix("debuggers", "elfutils", "gdb", "py-spy") / "bin"
+    """The folder of eu-stack and gdb. No test host has them on its PATH."""
+    return conda_prefix("debuggers", "elfutils", "gdb") / "bin"
 
 
 def python(age: str) -> Path:

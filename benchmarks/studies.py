@@ -1,0 +1,70 @@
+"""How long a user waits for arrays, `stacks` and a shell's echo, on a test pool. Needs root.
+
+PYTHONPATH=tests .venv/bin/python benchmarks/studies.py
+
+Beside each figure stands the time of `condor-mpi --version`, as a measure of the machine's speed.
+"""
+
+import random
+import time
+from contextlib import closing
+from statistics import median
+
+from support import MPIS, Pool
+from support.jobs.debugging import Terminal, start_waiting, submit, with_debuggers
+
+ROUNDS = 5
+
+
+def timed(action):
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def show(pool, title, times):
+    unit = median(timed(lambda: pool.cli("--version")) for _ in range(ROUNDS))
+    print(f"{title}: {median(times):.3f} s, at most {max(times):.3f} s (--version: {unit:.2f} s)")
+
+
+def arrays(pool):
+    def one():
+        words, job_dir = ("--array", "1-1000", "-N", 2, "cat", "in", "{}"), pool.workdir()
+        (job_dir / "in").touch()
+        seconds = timed(lambda: pool.cli("submit", *words, cwd=job_dir))
+        pool.reset()
+        return seconds
+
+    show(pool, "submit 1,000 tasks", [one() for _ in range(ROUNDS)])
+
+
+def echo(pool):
+    job, _ = start_waiting(pool, pool.workdir())
+    with closing(Terminal(pool, "condor-mpi", "shell", job.id, "--node", 1)) as terminal:
+        terminal.expect(r"\$ ")
+
+        def one(pause):
+            time.sleep(pause)
+            return timed(lambda: (terminal.type("x"), terminal.expect("x")))
+
+        show(pool, "echo a key", [one(random.uniform(0.05, 0.2)) for _ in range(60)])
+        show(pool, "echo a key after a pause", [one(random.uniform(11, 12)) for _ in range(3)])
+    pool.reset()
+
+
+def stacks(pool):
+    mpi = MPIS["debian-openmpi"]
+    yields = "-x", "OMPI_MCA_mpi_yield_when_idle=1"  # 64 ranks share the machine's few cores
+    words = *yields, *with_debuggers(pool, "eu-stack"), mpi.build("examples/deadlock/deadlock.c")
+    job = submit(pool, pool.workdir(), "-N", 8, "-c", 8, *words, mpi=mpi)
+    wanted = "ranks 0-62 in MPI_Barrier"
+    job.wait_until(lambda: wanted in pool.cli("stacks", job.id, check=False).stdout, 600)
+    times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(ROUNDS)]
+    pool.reset()
+    show(pool, "stacks of 64 ranks", times)
+
+
+if __name__ == "__main__":
+    with Pool(hosts=4, slots=2, cpus=8, pythons={}) as pool:
+        for measure in (arrays, echo, stacks):
+            measure(pool)
