@@ -40,7 +40,7 @@ def submit_array(
     values: str | Iterable[object],
     *,
     max_running: int | None = None,
-    task_dir: str | None = None,
+    task_dir: StrPath | None = None,
     force: bool = False,
     after: Sequence[JobName] = (),
     after_any: Sequence[JobName] = (),
@@ -50,8 +50,10 @@ def submit_array(
 
     `values` may also be a text as for `--array`. The rest is as for `submit`.
     """
-    planned = Planned(command, request, after, after_any, None, values, task_dir)
-    return planned.queue_array(max_running, force)
+    if values is None:
+        raise TypeError("values is a list or a text")
+    planned = Planned(command, request, after, after_any, None, values, task_dir, max_running)
+    return planned.queue_array(force)
 
 
 def write_wrapper(path: StrPath, options: Sequence[str] = (), python: str | None = None) -> None:

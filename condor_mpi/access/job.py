@@ -7,6 +7,7 @@ import os
 import shlex
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, Callable, TypeVar, Union
 
@@ -169,21 +170,25 @@ class Job:
 
     def exec(
         self,
-        command: Sequence[str],
+        command: Sequence[StrPath],
         *,
         node: int | None = 0,
-        stdin: BinaryIO | None = None,
+        stdin: StrPath | BinaryIO | None = None,
         on_output: Callable[[int, str, bytes], object] | None = None,
     ) -> list[Executed]:
         """Run a command in a node's directory, with a rank's environment. None means all nodes.
 
-        `stdin` is an open file. `on_output` gets the node, `"stdout"` or `"stderr"`, and each piece
-        as it comes. Returns one result for each node.
+        `stdin` is a path or an open file. `on_output` gets the node, `"stdout"` or `"stderr"`, and
+        each piece as it comes. Returns one result for each node.
         """
         if isinstance(command, str):
             raise TypeError(f"command is a list, as in {shlex.split(command)!r}")
-        source = stdin.fileno() if stdin else None
-        return commands.execute(self._info.refresh(), list(command), node, source, on_output)
+        argv = [os.fspath(word) for word in command]
+        with ExitStack() as stack:
+            if isinstance(stdin, (str, os.PathLike)):
+                stdin = stack.enter_context(open(stdin, "rb"))
+            source = stdin.fileno() if stdin else None
+            return commands.execute(self._info.refresh(), argv, node, source, on_output)
 
     def shell(self, node: int = 0) -> int:
         """Connect this process's terminal to a shell on a node. Returns the shell's exit code."""

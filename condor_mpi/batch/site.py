@@ -71,6 +71,7 @@ class Site:
     unhashed: Collection[str] = ()  # the wrapper, which counts as not sent to save reading it
     has_read_directives = False  # `submit` has dealt with the script's #SBATCH lines
     companion = ""  # its inbox on the access point, if the job has one
+    task = ""  # its value, if the job is a task of an array
     resume_from = ""  # the folder of another job's checkpoint, or NOTHING_LEFT
     warnings: Sequence[str] = ()  # for node 0 to pass on
     call = 0  # which call of the wrapper this is, if the job's executable is the user's own script

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import signal
 import threading
+from functools import partial
 from types import FrameType
 from typing import Callable
+
+from condor_mpi.model.errors import CondorMpiError
 
 _BINDINGS = ("htcondor2", "classad2")
 _AGAIN_IN = 0.005
@@ -32,3 +35,10 @@ def raise_on(number: int, make_error: Callable[[], BaseException]) -> None:
 
     if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
         signal.signal(number, handle)
+
+
+def unwind_on_termination() -> None:
+    """Make SIGTERM and SIGHUP clean up as Ctrl-C does, unless they are ignored (nohup)."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        error = partial(CondorMpiError, f"stopped by {number.name}.", 128 + number)
+        raise_on(number, error)

@@ -41,7 +41,10 @@ def receive(
     node: tuple[str, int],
     secret: bytes,
 ) -> bool:
-    """It never appends. So a write that lands after chirp has taken over repeats the same bytes."""
+    """A write may land after chirp has taken over.
+
+    As it is no append, it then repeats the same bytes, or gives a size that the mover refuses.
+    """
     context, certificate = _identity()
     with socket.create_connection(node, _TO_CONNECT) as connection:
         connection.settimeout(PATIENCE)

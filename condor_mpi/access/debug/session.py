@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import select
+import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from condor_mpi.model.debug import frames
 from condor_mpi.model.debug.frames import Frame
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.node.debug.user_command import SWITCHES
+from condor_mpi.process import threads
 from condor_mpi.transfer.frame_files import FrameFiles
 from condor_mpi.transfer.local_files import LocalFiles
 
@@ -57,7 +59,8 @@ class Session:
         reply = control.command(info, "exec", control.PATIENCE, id_, **fields)
         self._files = FrameFiles(LocalFiles("/"), self._live[0].session(id_), is_on_node=False)
         self._running, self._window = set(reply["nodes"]), reply["window"]
-        self._unsent: list[Frame] = []
+        self._unsent, self._came = deque[Frame](), deque[Frame]()
+        self._exchanging, self._heard, self._was_stopped = threading.Lock(), time.monotonic(), False
         self._untaken = Counter[int]()  # bytes of input, by node
         self.ends: dict[int, tuple[int, str | None]] = {}  # each node's exit code and problem
 
@@ -78,33 +81,41 @@ class Session:
 
     def output(self, source: int | None) -> Generator[Frame, None, None]:
         """STDOUT and STDERR as they come. `source` is a descriptor that has the input."""
-        heard = said = checked = time.monotonic()
         if source is None:
             self.send(frames.INPUT, b"")
+        stop_keeping_alive, checked = threads.start(self._keep_alive), time.monotonic()
         try:
             while self._running:
                 source = self._feed(source)
-                if (now := time.monotonic()) - said > frames.ALIVE_EVERY:
-                    self._unsent.append(Frame(frames.ALIVE))
-                    said = now
-                for frame in self._exchange():
-                    if frame.kind in (frames.STDOUT, frames.STDERR):
+                self._exchange()
+                while self._came:
+                    if (frame := self._came.popleft()).kind in (frames.STDOUT, frames.STDERR):
                         yield frame
                     self._take(frame)
-                    heard = checked = time.monotonic()
-                if now - checked > _CHECK_AFTER:
-                    self._check(now - heard)
+                if (now := time.monotonic()) - max(checked, self._heard) > _CHECK_AFTER:
+                    self._check(now - self._heard)
                     checked = now
         finally:
+            stop_keeping_alive()
             self._leave()
 
-    def _exchange(self) -> list[Frame]:
-        count = len(self._unsent)  # a signal's handler may add one
-        sending, self._unsent[:count] = self._unsent[:count], []
-        try:
-            return self._files.exchange(sending)
-        except FileNotFoundError:  # the spool goes with the job
-            return []
+    def _keep_alive(self) -> None:
+        """Also while whoever takes the output has paused, as `less` does."""
+        with suppress(threads.Cancelled, OSError):
+            while True:
+                self._unsent.append(Frame(frames.ALIVE))
+                self._exchange()
+                before = time.monotonic()
+                threads.sleep(frames.ALIVE_EVERY)
+                self._was_stopped |= time.monotonic() - before > frames.GIVE_UP_AFTER
+
+    def _exchange(self) -> None:
+        with self._exchanging, suppress(FileNotFoundError):  # the spool goes with the job
+            threads.check()
+            sending = [self._unsent.popleft() for _ in range(len(self._unsent))]
+            if came := self._files.exchange(sending):
+                self._came += (frame for frame in came if frame.kind != frames.ALIVE)
+                self._heard = time.monotonic()
 
     def _take(self, frame: Frame) -> None:
         kind, node, data = frame
@@ -121,6 +132,7 @@ class Session:
         is_gone = control.gone(self._info, self._live)
         if is_gone or silence > frames.GIVE_UP_AFTER:
             why = b"the job's ranks have ended" if is_gone else b"the job has stopped answering"
+            why = b"this command was suspended for too long" if self._was_stopped else why
             for node in list(self._running):
                 self._take(Frame(frames.FAILED, node, why))
 
@@ -130,8 +142,10 @@ class Session:
         deadline = time.monotonic() + frames.ALIVE_EVERY
         with suppress(OSError):
             while self._running and time.monotonic() < deadline:
-                for frame in self._exchange():
-                    self._take(frame)
+                self._exchange()
+                while self._came:
+                    self._take(self._came.popleft())
                 time.sleep(_POLL)
-        if not self._running:
-            self._files.remove()
+        with self._exchanging:
+            if not self._running:
+                self._files.remove()

@@ -12,7 +12,7 @@ from condor_mpi.access.follow.record import Attempt, Record
 from condor_mpi.access.groups.cluster import Group, size_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
-from condor_mpi.access.study.attributes import AFTER, STUDY, SUBMITTED_ON_HOLD, TASK_LOG
+from condor_mpi.access.study.attributes import AFTER, STUDY, TASK_LOG
 from condor_mpi.batch.htcondor.inputs import decoded
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, STUDIES, SpoolPaths, own_spool
@@ -60,8 +60,7 @@ class JobInfo:
     @property
     def waits_for(self) -> list[str]:
         """The jobs that must end before this one is released."""
-        state = self.get("JobStatus"), self.get("HoldReasonCode")
-        is_waiting = state == (schedd.HELD, SUBMITTED_ON_HOLD)
+        is_waiting = self.get("JobStatus") in (schedd.IDLE, schedd.HELD)
         return decoded(self.get(AFTER, "")).split() if is_waiting else []
 
     @property

@@ -16,6 +16,7 @@ from condor_mpi.access.follow.record import Attempt, program_cpu
 from condor_mpi.access.follow.stuck_shadow import is_plainly_stuck
 from condor_mpi.access.groups.cluster import Gathering, Group, size_of
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.study.attributes import NEVER_RAN
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.options import split_command
@@ -166,10 +167,12 @@ def held_ad(info: JobInfo) -> schedd.ClassAd | None:
 
 
 def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
+    if (removal := info.get("RemoveReason", "")).startswith(NEVER_RAN):
+        removal = removal.rpartition(" (by user ")[0] or removal  # we removed it in their name
     reasons = {
         "held": schedd.value(held_ad(info), "HoldReason"),
-        "removing": info.get("RemoveReason"),
-        "removed": info.get("RemoveReason") or REMOVAL_REASON * was_removed_for_it(info),
+        "removing": removal,
+        "removed": removal or REMOVAL_REASON * was_removed_for_it(info),
         "completed": last.last("outcome").get("message")
         or next(iter(last.last("ended").get("complaints", ())), None)
         or info.get("CondorMpiReason"),

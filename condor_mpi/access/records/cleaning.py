@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from condor_mpi.access.errors import CommandError
+from condor_mpi.access.errors import CommandError, IsArrayError
 from condor_mpi.access.follow.lookup import JobInfo, look_up
 from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import status_of
@@ -18,6 +18,7 @@ from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import REMOVED
 from condor_mpi.access.records.undelivered import undelivered
 from condor_mpi.access.study.folder import StudyFolder
+from condor_mpi.access.study.tasks import Tasks
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.manifest import FILE, decode_manifest
 from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS, STUDIES, SpoolPaths
@@ -51,7 +52,8 @@ def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> li
         for name in sorted(whole_files.names_in(_ROOT, str(records)), key=_by_number):
             if name not in _SHARED and (records / name).is_dir():
                 found += _of_job(_job_of(records / name), wanted)
-        studies = {path: _study_has_ended(path) for path in _studies(directory)}
+        studies = {path: _of_study(path, is_named=False) for path in _studies(directory)}
+        found += studies.values()
         found += _submitted_files(records / "files", studies)
         found += _empty_sandbox_folders(directory)
     for name in names:
@@ -59,7 +61,10 @@ def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> li
         if record := next((above for above in path.parents if above.parent.name == RECORDS), None):
             found.append(_named(_job_of(record), path))
         else:
-            found += _of_job(look_up(name), wanted)
+            try:
+                found += _of_job(look_up(name), wanted)
+            except IsArrayError as array:
+                found.append(_of_study(array.folder, is_named=True))
     return found
 
 
@@ -193,29 +198,37 @@ def _studies(directory: Path) -> list[Path]:
     return [path for path in (directory / STUDIES).glob("*") if not path.is_symlink()]
 
 
-def _study_has_ended(path: Path) -> bool:
+def _of_study(path: Path, is_named: bool) -> Leftover:
+    """An array's plan is all that tells which of its values have failed."""
+    study, name, kept = StudyFolder(path.resolve()), "-", "it is someone else's, or damaged"
+    links = [
+        link for link in path.parent.glob("*") if link.is_symlink() and link.resolve() == study.path
+    ]
     with suppress(CondorMpiError, OSError):
-        study = StudyFolder(path.resolve())
-        jobs = f"{study.constraint} || ClusterId == {study.load().id}"
-        return path.stat().st_uid == os.getuid() and not schedd.queued(jobs, ["JobStatus"])
-    return False
+        plan = study.load()
+        name = study.id if plan.values else f"{plan.id}.0"
+        if schedd.queued(f"{study.constraint} || ClusterId == {plan.id}", ["JobStatus"]):
+            kept = "its jobs have not ended"
+        elif plan.values and not is_named and Tasks(study).status().failed:
+            kept = "`retry` needs it; name the array to remove it"
+        else:
+            kept = ""
+    return _measured(name, "plan", [path, *links], kept or None)
 
 
-def _submitted_files(folder: Path, studies: dict[Path, bool]) -> Iterator[Leftover]:
+def _submitted_files(folder: Path, studies: dict[Path, Leftover]) -> Iterator[Leftover]:
     """Wrappers and carried MPIs are shared. Each job's copy of its submit file names its own."""
-    ended = [study for study, has_ended in studies.items() if has_ended]
-    ended += [link for link in folder.parent.glob("studies/*") if link.resolve() in ended]
-    used, needed = set(), set()
+    ended, used, needed = [], set(), set()
     for copy in (*folder.glob("*.sub"), *folder.parent.glob("studies/????????????/*.sub")):
         with suppress(OSError):
             named = re.findall(rb"%b/files/([\w.-]+)" % RECORDS.encode(), copy.read_bytes())
             paths = {folder / os.fsdecode(name) for name in named}
-            if studies[copy.parent] if copy.parent in studies else _has_ended(copy):
+            if not studies[copy.parent].kept if copy.parent in studies else _has_ended(copy):
                 ended += [copy] * (copy.parent == folder)
                 used |= paths
             else:
                 needed |= paths
-    if ended:
+    if ended or used - needed:
         yield _measured("-", "submit files", {*ended, *(used - needed)}, None)
 
 

@@ -6,6 +6,7 @@ import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from condor_mpi.access.errors import (
@@ -47,7 +48,9 @@ class Array:
         except IsArrayError as found:
             self._study = StudyFolder(found.folder)
         else:
-            raise UnknownJobError(f"{array} is a single job, and not an array.")
+            raise UnknownJobError(
+                f"{array} is a single job, and not an array.", next_step="submit it again."
+            )
         self._study.load()  # says if it is gone
         self._tasks, self._id = Tasks(self._study), self._study.id
 
@@ -110,16 +113,19 @@ class Array:
                 queue_round(self._study, self._study.load(), numbers)
         return [tasks[number].value for number in numbers]
 
-    def remove(self) -> None:
-        """Take all its tasks out of the queue, and queue no more."""
+    def _cancel(self, how: str) -> None:
         if self.status().ended:
             raise CommandError(f"array {self.id} has ended already.")
+        self._study.save(replace(self._study.load(), failure=f"the array was {how}"))
+
+    def remove(self) -> None:
+        """Take all its tasks out of the queue, and queue no more."""
+        self._cancel("removed")
         schedd.remove_all(self._study.constraint, "with its array")
 
     def stop(self, grace: float | str | None = None) -> None:
         """Queue no more tasks, `Job.stop` those that run, and remove the rest."""
-        if self.status().ended:
-            raise CommandError(f"array {self.id} has ended already.")
+        self._cancel("stopped")
         for ad in self._study.dagman_jobs():
             (self._study.directory / f"{self._study.dag(schedd.value(ad, ROUND))}.halt").touch()
         told: set[str] = set()
@@ -143,7 +149,12 @@ def _stop_or_remove(job: Job, grace: float | str | None) -> None:
 def final_code(status: ArrayStatus) -> int:
     """The exit code for the last status that `watch` gave."""
     if not status.ended:
-        held = [task.job for task in status.tasks if task.state == "held"]
+        held = [task.job for task in status.tasks if task.state == "held" and task.job]
+        if not held:
+            raise NoExitCodeError(
+                f"array {status.array} is held, so its tasks are not queued.",
+                next_step="`condor_q -hold` says why, and `condor_release` lets it go on.",
+            )
         raise NoExitCodeError(
             f"array {status.array} has {plural(len(held), 'held task')}: {some(held)}.",
             next_step=f"`condor-mpi why {held[0]}`.",

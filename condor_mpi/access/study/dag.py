@@ -30,18 +30,19 @@ _SETTINGS = {
     "DAGMAN_MAX_SUBMIT_ATTEMPTS": "4",
     "DAGMAN_VERBOSITY": "2",
 }
-# Python is started only when the queue has changed, as the wait can last for weeks.
+# The wait can last for weeks. So Python starts only when the queue changes, or after ten minutes.
 _CHECK = """#!/bin/sh
 export {variables}
 now=$(condor_q -constraint {constraint} -af ClusterId JobStatus) || exit {again}
-[ "queue: $now" != "$(cat {folder}/seen 2>/dev/null)" ] || exit {again}
-exec {python} -m condor_mpi.access.study.waiting {folder} "queue: $now" 2>>{folder}/check.err
+now="$(($(date +%s) / 600)) $now"
+[ "$now" != "$(cat {folder}/seen 2>/dev/null)" ] || exit {again}
+exec {python} -m condor_mpi.access.study.waiting {folder} "$now" 2>>{folder}/check.err
 """
 
 
 def _write_check(study: StudyFolder, plan: Plan) -> None:
     watched = [
-        f"({StudyFolder(Path(one.path)).constraint} && {ROUND} =!= undefined)"
+        StudyFolder(Path(one.path)).constraint
         if one.is_array
         else f"ClusterId == {one.id.partition('.')[0]}"
         for one in plan.after

@@ -12,6 +12,7 @@ from condor_mpi.access.study.array import Array
 from condor_mpi.access.study.folder import Earlier
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.paths import NOTHING_LEFT
+from condor_mpi.model.outcome import FAILED, REFUSED, STOPPED
 from condor_mpi.model.values import plural, shown, some
 
 
@@ -43,18 +44,23 @@ def has_ended(earlier: Earlier) -> bool:
         how = f"ended with {status.exit_code}" if status.state == "completed" else "was removed"
         failure = f"job {earlier.id} {how}" * (status.state != "completed" or status.exit_code != 0)
     if is_over and failure and earlier.must_succeed:
-        raise UsageError(f"{failure}, and had to succeed (--after).")
+        raise UsageError(f"{failure}, but --after needs it to succeed.")
     return is_over
 
 
 def checkpoint_of(earlier: Earlier, nodes: int, was_awaited: bool) -> str:
     """The folder of its last one. A job that was queued in case of need may have nothing to do."""
     info = info_of(earlier)
-    if was_awaited and status_of(info).exit_code == 0:
-        return NOTHING_LEFT
+    status, kind = status_of(info), info.last_attempt().last("outcome").get("kind")
+    by_owner = "(by user " in info.get("RemoveReason", "")  # and not by the site's own limit
+    if was_awaited and (by_owner or kind in (STOPPED, FAILED, REFUSED)):
+        how = "was removed" if by_owner else f"ended with {status.exit_code}"
+        raise UsageError(f"job {earlier.id} {how} before its time limit, which ends the chain.")
     folders = [Path(line["folder"]) for one in info.attempts() for line in one.all("took-over")]
     numbers = sorted(line["number"] for one in info.attempts() for line in one.all("checkpoint"))
     folders += (info.record.folder / "checkpoints" / str(number) for number in numbers)
+    if status.exit_code == 0 and (was_awaited or not folders):
+        return NOTHING_LEFT
     if not folders or not (folders[-1] / "manifest.json").exists():
         how = "its checkpoint has been removed" if folders else "it has saved no checkpoint"
         raise UsageError(f"job {earlier.id} cannot be continued (--resume-from): {how}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +17,6 @@ from condor_mpi.access.job import Job, StrPath
 from condor_mpi.access.study import dag, earlier
 from condor_mpi.access.study import values as array_values
 from condor_mpi.access.study.array import Array, find
-from condor_mpi.access.study.attributes import AFTER
 from condor_mpi.access.study.folder import Earlier, Plan, StudyFolder
 from condor_mpi.access.study.submission import StudySubmission
 from condor_mpi.access.submit.request import Request, check_types, with_variables
@@ -61,7 +61,8 @@ class Planned:
         after_any: Sequence[JobName] = (),
         resume_from: JobName | None = None,
         values: str | Iterable[object] | None = None,
-        task_dir: str | None = None,
+        task_dir: StrPath | None = None,
+        max_running: int | None = None,
     ) -> None:
         check_types(command, request)
         if not all(isinstance(one, (list, tuple)) for one in (after, after_any)):
@@ -73,7 +74,8 @@ class Planned:
         awaited = [one for one in (*awaited, resumed) if one and not earlier.has_ended(one)]
         chosen = [] if values is None else array_values.parse(values, Path(stored["directory"]))
         words = [os.fspath(word) for word in command]
-        self.plan = Plan(words, stored, procfs.umask(), awaited, resumed, chosen, task_dir)
+        pattern = None if task_dir is None else os.fspath(task_dir)
+        self.plan = Plan(words, stored, procfs.umask(), awaited, resumed, chosen, pattern)
         if chosen:
             self._check_array()
         if resumed:
@@ -83,6 +85,10 @@ class Planned:
             folder = earlier.checkpoint_of(resumed, self.job.nodes, was_awaited=False)
             self.job.attributes[RESUME_FROM] = literal(folder)
             self.plan.resume_from = resumed if awaited else None
+        if max_running is not None and max_running < 1:
+            raise UsageError(f"--max-running {max_running}: it must be at least 1.")
+        usual = _AT_ONCE if self.job.nodes > 1 else _AT_ONCE_ON_ONE_NODE
+        self.plan.max_running = max_running or usual
         if chosen and not awaited:
             self.plan.folders = self.job.choose_folders()
 
@@ -96,6 +102,11 @@ class Planned:
             raise UsageError(
                 "with --shared-fs, an array's tasks could overwrite each other's files.",
                 next_step="drop it. The tasks can still read a shared file by its whole path.",
+            )
+        if re.search(r"(?im)^\s*getenv\s*=|\$ENV\(", "\n".join(plan.request.get("append", ()))):
+            raise UsageError(
+                "tasks are queued later, when `getenv` and $ENV() no longer see your variables.",
+                next_step="name each variable with -x.",
             )
         for word in (*plan.request["options"], *plan.request.get("append", ())):
             if array_values.PLACEHOLDER in word:
@@ -138,8 +149,8 @@ class Planned:
         if not self.plan.after:
             return self.job.queue(force)
         plan, job = self.plan, self.job
-        job.attributes[AFTER] = literal(" ".join(dict.fromkeys(one.id for one in plan.after)))
-        text = job.checked_text(force)
+        job.check_fit(force)
+        text = job.waiting_text([one.id for one in plan.after])
         with self._new_study() as study:
             plan.id, plan.rounds = condor_submit.queue(text, job.directory, "hold=true"), [[]]
             try:
@@ -152,12 +163,9 @@ class Planned:
         companion.ensure_running(companion.inbox())
         return Job(plan.id)
 
-    def queue_array(self, max_running: int | None, force: bool) -> Array:
+    def queue_array(self, force: bool) -> Array:
         plan = self.plan
-        if max_running is not None and max_running < 1:
-            raise UsageError(f"--max-running {max_running}: it must be at least 1.")
-        plan.max_running = max_running or (_AT_ONCE if self.job.nodes > 1 else _AT_ONCE_ON_ONE_NODE)
-        self.job.checked_text(force)
+        self.job.check_fit(force)
         with self._new_study() as study:
             queue_round(study, plan, range(len(plan.values)), self.job)
         return Array(study.path)

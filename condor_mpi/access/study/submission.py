@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import glob
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.study import values
-from condor_mpi.access.study.attributes import STUDY
+from condor_mpi.access.study.attributes import AFTER, IS_DUE, STUDY
 from condor_mpi.access.study.folder import Plan, StudyFolder
 from condor_mpi.access.study.values import PLACEHOLDER
 from condor_mpi.access.submit.job_inputs import Inputs
@@ -20,11 +21,9 @@ from condor_mpi.access.submit_file import submit_text
 from condor_mpi.batch.htcondor.inputs import ORIGINS, TASK, TASK_FOLDER, literal
 from condor_mpi.model.commands.parts import split_parts
 from condor_mpi.model.errors import CondorMpiError, UsageError
-from condor_mpi.model.files.paths import parents
+from condor_mpi.model.files.paths import TASK_MARK, parents
 from condor_mpi.model.values import shown, some
 
-# It tells a task's folder from one that has the value's name because it is the task's input.
-MARK = ".condor-mpi-task"
 _PATTERNS = (PLACEHOLDER, f"{PLACEHOLDER}.out")
 
 
@@ -45,7 +44,7 @@ class StudySubmission(Submission):
     def __init__(self, plan: Plan, deferred: bool = False) -> None:
         self._plan, self._is_deferred = plan, deferred
         first, directory = next(iter(plan.values), None), Path(plan.request["directory"])
-        self._plain = _task_folders(directory, plan.values[:1])
+        self._is_task = bool(plan.values)
         command, request = _filled(plan, first)
         missing = _leave_out_missing(request, directory) if deferred else []
         super().__init__(command, **request)
@@ -54,9 +53,13 @@ class StudySubmission(Submission):
         if missing:
             self.notes.append(f"not there yet, and needed by then: {some(map(shown, missing))}.")
 
-    def checked_text(self, force: bool) -> str:
-        self._check_fit(text := self.text(), force)
-        return text
+    def check_fit(self, force: bool) -> None:
+        self._check_fit(self.text(), force)
+
+    def waiting_text(self, ids: Sequence[str]) -> str:
+        self.attributes[AFTER] = literal(" ".join(dict.fromkeys(ids)))
+        self._kind.requirements.append(IS_DUE)
+        return self.text()
 
     def text(self) -> str:
         return self._stored_text(companion.inbox())
@@ -66,7 +69,7 @@ class StudySubmission(Submission):
         words, request = _filled(self._plan, value)
         task._request = {**self._request, **request}
         task._name_streams(words, folder)
-        inputs = Inputs(self.directory, _task_folders(self.directory, [value]), self._checked)
+        inputs = Inputs(self.directory, self._checked)
         task._take_inputs(split_parts(self._for_parts, words), self._driver_script(words), inputs)
         if request.get("stdin") != self._request.get("stdin"):
             task._take_stdin()
@@ -93,6 +96,9 @@ class StudySubmission(Submission):
         plan, everyone = self._plan, range(len(self._plan.values))
         patterns = [plan.task_dir] if plan.task_dir else _PATTERNS
         sources = [task.inputs for task in self._tasks(everyone, [""] * len(everyone))]
+        if len(counts := Counter(map(len, sources))) > 1:
+            fewest = plan.values[[len(each) for each in sources].index(min(counts))]
+            self.notes.append(f"for {shown(fewest)}, fewer files are found than for other values.")
         for pattern in patterns:
             folders = values.folders(plan.values, pattern)
             if not (clash := _first_clash(self.directory, folders, sources)):
@@ -111,16 +117,12 @@ class StudySubmission(Submission):
         for number, text in zip(numbers, texts):
             (study.path / f"task-{number}.sub").write_bytes(os.fsencode(text))
             (self.directory / folders[number]).mkdir(parents=True, exist_ok=True)
-            (self.directory / folders[number] / MARK).touch()
+            (self.directory / folders[number] / TASK_MARK).touch()
 
     def save_stdin(self, path: Path) -> None:
         assert self._stdin
         with path.open("wb") as file:
             self._stdin.write_to(file)
-
-
-def _task_folders(directory: Path, words: Sequence[str]) -> list[str]:
-    return [word for word in words if os.path.exists(os.path.join(directory, word, MARK))]
 
 
 def _leave_out_missing(request: Any, directory: Path) -> list[str]:

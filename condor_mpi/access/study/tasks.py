@@ -84,7 +84,8 @@ class Tasks:
         plan, states = self._study.load(), dict[int, list[int]]()
         for ad in ads:
             states.setdefault(value(ad, "ClusterId"), []).append(value(ad, "JobStatus"))
-        live = {value(ad, ROUND) for ad in ads if value(ad, "JobStatus") != schedd.COMPLETED}
+        rounds = {value(ad, ROUND): value(ad, "JobStatus") for ad in ads}
+        live = {number: its for number, its in rounds.items() if its != schedd.COMPLETED}
         latest = {task: n for n, tasks in enumerate(plan.rounds, 1) for task in tasks}
         for number in set(latest.values()):
             self._logs.setdefault(number, _Log(self._study.task_log(number))).update()
@@ -94,7 +95,8 @@ class Tasks:
             state, code = log.ends.get(cluster, ("", None))
             if not state and cluster:
                 state = _in_queue(states.get(cluster, ()), number in live)
-            state = state or ("waiting" if number in live else "cancelled")
+            unqueued = "held" if live.get(number) == schedd.HELD else "waiting"
+            state = state or (unqueued if number in live else "cancelled")
             folder, job = (plan.folders[task] if plan.folders else None), f"{cluster}.0"
             tasks.append(
                 TaskStatus(plan.values[task], folder, state, job if cluster else None, code)
@@ -103,7 +105,7 @@ class Tasks:
         failed = [task for task in tasks if task.state in UNSUCCESSFUL]
         ended = len(failed) + counts["succeeded"] == len(tasks)
         last_log = f"{self._study.dag(len(plan.rounds))}.dagman.out"
-        usual = f"the array was removed or stopped, or HTCondor refused them; see {last_log}"
+        usual = f"the array was removed, or HTCondor refused them; see {last_log}"
         return ArrayStatus(
             array=self._study.id,
             name=plan.name,

@@ -25,6 +25,9 @@ def _range(item: str) -> Iterator[str]:
         raise UsageError(f"--array {item}: Slurm's % is --max-running here.")
     if re.fullmatch(r"[\d.]+-[\d.]+(:[\d.]+)?", item) and "." in item:
         raise UsageError(f"--array {item}: a range takes whole numbers.", next_step=_IN_A_FILE)
+    if re.fullmatch(r"\d+((\.\.|:|\s+)\d+)+|\d+-\d*:?", item) and not _RANGE.fullmatch(item):
+        message = f"--array {shown(item[:40])}: write a list as 1,2,3 and a range as 1-10."
+        raise UsageError(message, next_step=_IN_A_FILE)
     if not (found := _RANGE.fullmatch(item)):
         yield item
         return
@@ -64,7 +67,7 @@ def parse(given: str | Iterable[object], directory: Path) -> list[str]:
         )
     for value, count in Counter(values).items():
         if count > 1:
-            raise UsageError(f"the array has the value {shown(value)} {count} times.")
+            raise UsageError(f"the array has the value {shown(value)} more than once.")
         if value in ("", ":") or len(value) > _LONGEST_VALUE or "\0" in value:
             raise UsageError(f"{shown(value[:40])} cannot be a value of an array.")
     return values

@@ -13,7 +13,7 @@ from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.htcondor import condor_submit, schedd
 from condor_mpi.access.study import earlier
-from condor_mpi.access.study.attributes import NEVER_RAN, STILL_WAITS
+from condor_mpi.access.study.attributes import AFTER, NEVER_RAN, STILL_WAITS
 from condor_mpi.access.study.folder import Plan, StudyFolder
 from condor_mpi.access.study.planning import write_tasks
 from condor_mpi.access.study.submission import StudySubmission
@@ -34,21 +34,21 @@ def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
     ad, _ = condor_submit.preview(text, job.directory)
     changes = {name: repr(ad.lookup(name)) for name in _OF_THE_INPUTS if name in ad}
     changes.setdefault("TransferIn", "true")  # HTCondor leaves out what is its default
-    waiting = f"ClusterId == {plan.id} && {STILL_WAITS}"
+    its = f"ClusterId == {plan.id}"
     with companion.turn(companion.inbox(), job.nodes, job.is_group) as turn:
-        if not schedd.edit(waiting, {**changes, **turn}):
+        if not schedd.edit(its, {**changes, **turn, AFTER: "undefined"}):
             raise ScheddError("the job could not be edited.")
-        schedd.release(waiting)
-        if schedd.queued(waiting, ["JobStatus"]):
-            raise ScheddError("the job could not be released.")
+        schedd.release(its)
 
 
 def _check(study: StudyFolder, plan: Plan) -> bool:
     """Returns whether the wait is over."""
-    if not (
-        plan.values or schedd.queued(f"ClusterId == {plan.id} && {STILL_WAITS}", ["JobStatus"])
-    ):
-        return True  # its owner has removed or released it
+    if not plan.values:
+        waiting = f"ClusterId == {plan.id} && {STILL_WAITS}"
+        if not (ads := schedd.queued(waiting, ["JobStatus"])):
+            return True  # it has been removed
+        if any(schedd.value(ad, "JobStatus") == schedd.IDLE for ad in ads):
+            schedd.hold(waiting, "it still waits for other jobs")
     if not all([earlier.has_ended(one) for one in plan.after]):  # noqa: C419
         return False
     os.umask(plan.umask)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Callable
 
@@ -19,7 +19,7 @@ from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.errors import NOT_FOUND, UsageError
 from condor_mpi.model.files.globs import has_wildcard
-from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS
+from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS, TASK_MARK
 from condor_mpi.model.values import shown
 
 _OUTSIDE = ".condor-mpi-outside"
@@ -28,12 +28,10 @@ _PRIVATE_TO_A_JOB = ("/tmp", "/var/tmp")  # so no path in them means the nodes' 
 
 
 class Inputs:
-    """`plain` are words that name no file. `checked` saves work between the jobs of an array."""
+    """`checked` saves work between the jobs of an array."""
 
-    def __init__(
-        self, directory: Path, plain: Collection[str] = (), checked: dict[str, bool] | None = None
-    ) -> None:
-        self._directory, self._plain, self.checked = directory, plain, checked or {}
+    def __init__(self, directory: Path, checked: dict[str, bool] | None = None) -> None:
+        self._directory, self.checked = directory, checked or {}
         self.expected: list[str] = []  # inputs that do not exist yet
         self._places: dict[str, str] = {}  # by source, as it is written in the submit file
         self._first_at: dict[str, str] = {}  # the first source that lands under each top name
@@ -149,7 +147,9 @@ class Inputs:
 
     def _word(self, word: str, at_top: bool) -> str:
         path = self._directory / word
-        if not word or word in self._plain or not (os.path.isfile(path) or os.path.isdir(path)):
+        if not word or not (os.path.isfile(path) or os.path.isdir(path)):
+            return word
+        if "/" not in word and os.path.exists(path / TASK_MARK):  # such as the number 300
             return word
         source = self._source(word)
         if source == ".":

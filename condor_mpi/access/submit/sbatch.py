@@ -19,14 +19,16 @@ _OF_THE_SIZE = {
 }
 
 
-def with_directives(request: Request, script: JobScript) -> tuple[Request, list[str]]:
+def with_directives(
+    request: Request, script: JobScript, is_task: bool = False
+) -> tuple[Request, list[str]]:
     """Also returns notes. The caller's own choices win, and any of the size replaces all of it."""
     own = resolve(split_command(request.get("options", ()))[0])
     sized = request.get("nodes") or request.get("cpus") or own.ranks or own.ranks_per_node
     new, options = request.copy(), list[str]()
     applied: list[slurm.Directive] = []
     left: list[slurm.Directive] = []
-    for directive in slurm.directives(script):
+    for directive in slurm.directives(script, is_task):
         name, value = directive
         overruled = sized if name in _OF_THE_SIZE else name == "time" and own.time_limit
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,7 +50,7 @@ class Submission:
     """A job that has been worked out and checked, but not yet written or queued."""
 
     _is_deferred = False  # it is worked out again later, so its program need not exist yet
-    _plain: Collection[str] = ()  # words that name no file
+    _is_task = False  # of an array
 
     def __init__(self, command: Sequence[StrPath], **request: Unpack[Request]) -> None:
         check_types(command, request)
@@ -65,7 +65,7 @@ class Submission:
         script, notes = self._driver_script(words), list[str]()
         self.has_directives = bool(script and "#SBATCH" in script.text)
         if script and self.has_directives:
-            request, notes = sbatch.with_directives(request, script)
+            request, notes = sbatch.with_directives(request, script, self._is_task)
         self._request = request
         self._name_streams(words)
         self.attributes: dict[str, str] = {}  # more for the job's ad, as expressions
@@ -83,7 +83,7 @@ class Submission:
             refuse_launcher(part.argv[0], options)
         self._for_parts = options
         self.options = options = for_all(options, parts)
-        self._take_inputs(parts, script, Inputs(self.directory, self._plain))
+        self._take_inputs(parts, script, Inputs(self.directory))
         self._take_stdin()
         self.notes += notes
         self.limits = _limits_in_words(self._words, options)

@@ -74,6 +74,7 @@ class HTCondor(Site):
         self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
         self.rules = htcondor_output.rules(job, self.in_place)
         self.companion = htcondor_inputs.text_of(job, htcondor_inputs.COMPANION)
+        self.task = htcondor_inputs.text_of(job, htcondor_inputs.TASK)
         self.resume_from = htcondor_inputs.text_of(job, htcondor_inputs.RESUME_FROM)
         self.has_read_directives = job.flag(htcondor_inputs.DIRECTIVES)
         self._script = None
@@ -118,8 +119,8 @@ class HTCondor(Site):
                 with suppress(OSError):  # HTCondor's transfer keeps the mode
                     os.chmod(f"{self._top}/{file}", 0o644 & ~self.umask)
         added = {} if "PATH" in self._environment else {"PATH": _USUAL_PATH}
-        if task := htcondor_inputs.text_of(self._job, htcondor_inputs.TASK):
-            added["CONDOR_MPI_TASK"] = task
+        if self.task:
+            added.update(CONDOR_MPI_TASK=self.task, SLURM_ARRAY_TASK_ID=self.task)
         if self.in_place:
             return added
         sandbox, variables = self._sandbox, {}

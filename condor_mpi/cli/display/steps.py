@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
-from condor_mpi.cli import interrupts
 from condor_mpi.cli.display.text import decorated, note
-from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.progress import Advance
 
 
@@ -46,10 +42,3 @@ class Steps:
             yield lambda done: bar.update(task, total=1, completed=min(done, 0.99))
         seconds = time.monotonic() - started
         console.print(f"[green]{'✓' if unicode else '+'}[/] {title} [dim]({seconds:.1f} s)[/]")
-
-
-def unwind_on_termination() -> None:
-    """Make SIGTERM and SIGHUP clean up as Ctrl-C does, unless they are ignored (nohup)."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        error = partial(CondorMpiError, f"stopped by {number.name}.", 128 + number)
-        interrupts.raise_on(number, error)

@@ -97,7 +97,7 @@ class Directive(NamedTuple):
         return f"{name}={shown(self.value)}" if self.value else name
 
 
-def directives(script: JobScript) -> Iterator[Directive]:
+def directives(script: JobScript, is_task: bool = False) -> Iterator[Directive]:
     """As for sbatch, only those before the first command count."""
     for line in map(str.strip, script.text.split("\n")):
         if line and not line.startswith("#"):
@@ -108,11 +108,10 @@ def directives(script: JobScript) -> Iterator[Directive]:
             except ValueError:
                 raise UsageError(f"{script.name} has an open quotation in {shown(line)}.") from None
             while rest and rest[0].startswith("-"):
-                if (found := Directive(*_take_option(rest))).name == "array":
+                if (found := Directive(*_take_option(rest))).name == "array" and not is_task:
                     raise UsageError(
                         f"{script.name} has `#SBATCH {found}`, but would run only once.",
-                        next_step="remove that line, and submit one job for each index, as with "
-                        "`-x SLURM_ARRAY_TASK_ID=3`.",
+                        next_step="give those values to `condor-mpi submit --array`.",
                     )
                 yield found
 
@@ -120,4 +119,6 @@ def directives(script: JobScript) -> Iterator[Directive]:
 def not_applied(script: JobScript, left: Sequence[Directive]) -> list[str]:
     """A sentence about these, if there are any."""
     text = f"these #SBATCH options of {script.name} are not applied: {some(left, 20)}."
+    if any(directive.name in ("dependency", "-d") for directive in left):
+        text += " For a dependency, `submit` has --after."
     return [text] if left else []

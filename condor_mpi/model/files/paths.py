@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from condor_mpi.model.tuples import NamedTuple
 
 RECORDS = ".condor-mpi"
+TASK_MARK = ".condor-mpi-task"  # a file in the folder of each task of an array
 STUDIES = f"{RECORDS}/studies"
 # HTCondor copies the spool into each sandbox, and top-level files from there to the user.
 SPOOL_FOLDER = ".condor-mpi-spool"

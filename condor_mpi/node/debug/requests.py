@@ -66,6 +66,10 @@ class DebugRequests:
         programs = yield from self._programs(ranks)
         debuggers = yield from self._loop.in_thread(lambda: Debuggers(self._node))
         stacks = [Stack([r.number], problem="ended") for r in ranks if r not in programs]
+        if len(self._processes.launches) > 1:  # below the script there is only our own mpirun
+            scripts = [rank for rank in programs if rank.number == DRIVER]
+            stacks += (Stack([DRIVER], problem="has called mpirun") for _ in scripts)
+            programs = {rank: pid for rank, pid in programs.items() if rank not in scripts}
         owed = list(programs.items())
 
         def take_some() -> Task[None]:

@@ -21,9 +21,11 @@ from condor_mpi.process import children
 from condor_mpi.process.program import find_program
 from condor_mpi.protocol.messages import SessionFrame, Start
 from condor_mpi.protocol.requests import StartCommand
+from condor_mpi.protocol.tasks import Task
 
 SWITCHES = ("CONDOR_MPI_EXEC", "ENABLE_SSH_TO_JOB")
 _PIECE = 1 << 16
+_TO_TIDY_UP = 1.0
 
 
 def _check_allowed(site: Site) -> None:
@@ -96,7 +98,12 @@ class UserCommand:
         elif frame.kind == frames.RESIZE:
             self._resize(*map(int, frame.data.split()))
         elif frame.kind == frames.HANG_UP:
-            self.end("it was interrupted")
+            self._loop.tasks.start(self._hang_up())
+
+    def _hang_up(self) -> Task[None]:
+        children.send_group(self._pid, signal.SIGTERM)
+        yield from self._loop.tasks.until(lambda: self.is_over, _TO_TIDY_UP)
+        self.end("it was interrupted")
 
     def _resize(self, rows: int, columns: int) -> None:
         with suppress(OSError, ValueError):

@@ -32,6 +32,7 @@ def find_facts(
         site.rules,
         paths,
         is_group=site.is_group,
+        task=site.task,
         resume_from=site.resume_from,
     )
     try:

@@ -55,6 +55,7 @@ class Facts(NamedTuple):
     is_script_guessed: bool = False  # --script was not given
     merged: Collection[str] = ()  # the checksums of the files that earlier jobs have merged
     is_group: bool = False  # the batch system restarts the job only if we ask it to
+    task: str = ""  # its value, if the job is a task of an array
     resume_from: str = ""  # the folder of another job's checkpoint, or NOTHING_LEFT
 
 

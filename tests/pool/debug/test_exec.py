@@ -32,6 +32,7 @@ def test_it_runs_on_any_node_with_its_input_output_and_exit_code(pool, job_dir, 
     assert sums[0] == sums[1]
     assert in_shell(job, "EXEC yes | head -n 1") == "y\n"
     assert in_shell(job, "seq 2 | while read n; do EXEC -- cat; echo $n; done") == "1\n2\n"
+    assert in_shell(job, "f() { EXEC --stdin cat; }; echo data | f") == "data\n"
     assert execute(job, "--", "sh", "-c", "kill -TERM $$").returncode == 143
     for words, code, text in (
         (["--", "no-such-command"], 127, "no-such-command"),

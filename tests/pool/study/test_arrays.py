@@ -69,6 +69,7 @@ def test_retry_queues_only_the_tasks_that_failed(pool, job_dir):
     assert f"3      failed  {failed[1]['job']}" in pool.cli("status", array).stdout
     assert status(pool, failed[1]["job"])["name"] == "n3"
     assert "is an array of jobs" in pool.cli("why", array, check=False).stderr
+    assert "`retry` needs it" in pool.cli("clean", "--dry-run", cwd=job_dir).stdout
     write(job_dir, **{"in.1": b"0", "in.3": b"0"})
     assert json.loads(pool.cli("retry", "--json", array).stdout)["values"] == ["1", "3"]
     pool.cli("wait", array)
@@ -102,6 +103,25 @@ def test_few_tasks_are_queued_at_once_and_all_end_together(pool, job_dir, comman
     assert sorted(path.parent.name for path in job_dir.glob("*/saved")) == ["1", "2"]
 
 
+def test_a_slurm_array_script_runs_and_its_folders_stay_numbers(pool, job_dir):
+    write(job_dir, run=b"#!/bin/sh\n#SBATCH --array=1-2\nsrun echo case $SLURM_ARRAY_TASK_ID\n")
+    assert "submit --array" in submit(pool, job_dir, "-N", 1, "./run", check=False).stderr
+    pool.cli("wait", submit(pool, job_dir, "--array", "1-2", "-N", 1, "./run"))
+    found = {
+        name: data for name, data in contents(job_dir).items() if name.endswith((".out", ".err"))
+    }
+    assert [found[name] for name in sorted(found)] == [b"", b"case 1\n", b"", b"case 2\n"]
+    later = submit(pool, job_dir, "--dry-run", "--json", "-N", 1, "echo", "1", "2/")
+    assert json.loads(later)["inputs"] == ["2"]
+
+
+def test_waiting_for_a_held_array_ends_with_the_reason(pool, job_dir):
+    array = submit(pool, job_dir, "--array", "1-3", "--max-running", 1, "-N", 1, "sleep", 600)
+    pool.as_user("condor_hold", array)
+    done = pool.cli("wait", array, check=False)
+    assert (done.returncode, f"array {array} is held" in done.stderr) == (125, True)
+
+
 def test_what_cannot_work_is_refused_and_leaves_nothing(pool, job_dir):
     write(job_dir, **{"case.in": b"", "shared/in": b""})
     for words, text in (
@@ -112,6 +132,7 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(pool, job_dir):
         (["--array", "1", "-i", "shared", "--task-dir", "shared/{}", "true"], "shared is an input"),
         (["--array", "1", "--task-dir", "same", "true"], "that has {} in it"),
         (["--array", "1", "-x", "T={}", "true"], "CONDOR_MPI_TASK"),
+        (["--array", "1", "-a", "getenv = A", "true"], "name each variable with -x"),
         (["--array", "1", "--shared-fs", "true"], "could overwrite each other"),
         (["--array", "1", "--max-running", 0, "true"], "at least 1"),
         (["--max-running", 2, "true"], "need --array"),

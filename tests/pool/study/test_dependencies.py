@@ -48,6 +48,15 @@ def test_it_starts_after_them_with_the_files_that_they_have_made(pool, job_dir):
     for status in ask(pool, "status", *jobs):
         assert (status["state"], status["after"][0]) == ("idle", first)
     assert f"it waits for job {first}" in ask(pool, "why", jobs[1])["text"]
+    pool.as_user("condor_release", "-all")
+    idle = (
+        "condor_q",
+        "-constraint",
+        "JobStatus == 1 && CondorMpiAfter =!= undefined",
+        "-af",
+        "ProcId",
+    )
+    wait_until(lambda: not pool.as_user(*idle).stdout, 120, "both to be held again")
     gate.touch()
     assert [one["exit_code"] for one in ask(pool, "wait", *jobs)] == [0, 0]
     printed = [sorted(pool.cli("logs", job).stdout.split()) for job in jobs]
@@ -65,7 +74,7 @@ def test_a_failure_ends_those_that_needed_a_success_and_why_says_so(pool, job_di
     codes = [one["exit_code"] for one in ask(pool, "wait", anyway, needs, further, lacks)]
     assert codes == [0, 143, 125, 143]
     assert pool.cli("wait", anyway, first, needs, check=False).returncode == 3
-    assert f"job {first} ended with 3, and had to succeed" in ask(pool, "why", needs)["text"]
+    assert f"job {first} ended with 3, but --after needs" in ask(pool, "why", needs)["text"]
     assert f"job {needs} was removed" in ask(pool, "status", further)["reason"]
     assert "the input unmade does not exist" in pool.cli("wait", lacks, check=False).stderr
     late = pool.cli("submit", "--after", first, "-N", 1, "true", cwd=job_dir, check=False)
@@ -84,6 +93,27 @@ def test_neither_a_job_nor_its_dagman_job_is_left_without_the_other(pool, job_di
     query = "condor_q", "-constraint", "CondorMpiRound =!= undefined", "-af", "ClusterId"
     wait_until(lambda: not pool.as_user(*query).stdout, 120)
     gate.touch()
+
+
+def test_the_wait_for_a_removed_array_lasts_until_its_tasks_have_saved(pool, job_dir):
+    folder = pool.shared_dir()
+    saves = f"trap '' TERM; touch {folder}/up; sleep 600"
+    array = submit(pool, job_dir, "--array", 1, "-N", 1, "sh", "-c", saves)
+    later = submit(pool, job_dir, "--after-any", array, "-N", 1, "true")
+    wait_until((folder / "up").exists, 120)
+    pool.cli("rm", array)
+    assert ask(pool, "wait", later)[0]["exit_code"] == 0
+
+
+def test_removing_one_job_of_a_chain_ends_it(pool, job_dir):
+    write(job_dir, count=COUNT.encode())
+    words = "-N", 1, "--checkpoint", "state.*", "sh", "count"
+    jobs = [submit(pool, job_dir, *words)]
+    jobs += (submit(pool, job_dir, "--resume-from", jobs[-1], *words) for _ in range(2))
+    wait_until(lambda: pool.cli("logs", jobs[0], check=False).stdout, 120)
+    pool.cli("rm", jobs[0])
+    assert [one["exit_code"] for one in ask(pool, "wait", *jobs)] == [143] * 3
+    assert "which ends the chain" in ask(pool, "why", jobs[2])["text"]
 
 
 def test_a_dry_run_takes_an_input_that_is_still_to_be_made(pool, job_dir):

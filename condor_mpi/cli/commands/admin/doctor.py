@@ -49,7 +49,7 @@ def main(argv: list[str]) -> int:
         from condor_mpi.access.doctor.probe import probe
         from condor_mpi.access.groups import choice
         from condor_mpi.access.htcondor.site_options import site_options
-        from condor_mpi.cli.display.steps import unwind_on_termination
+        from condor_mpi.cli.interrupts import unwind_on_termination
 
         chosen = choice.choose(given.group)
         choice.check(chosen, has_container=False)

@@ -61,7 +61,8 @@ def _up(argv: list[str]) -> int:
     parser.add_json_option("print the pool's status as JSON")
     options = parser.parse_args(argv)
 
-    from condor_mpi.cli.display.steps import Steps, unwind_on_termination
+    from condor_mpi.cli.display.steps import Steps
+    from condor_mpi.cli.interrupts import unwind_on_termination
     from condor_mpi.pool import lifecycle
 
     unwind_on_termination()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import sys
 
+from condor_mpi.cli import interrupts
 from condor_mpi.cli.display.text import note, print_json, printable
 from condor_mpi.cli.job_arguments import job_parser, open_job
 
@@ -34,27 +35,32 @@ class _Labelled:
 
 
 def _write(_: int, stream: str, data: bytes) -> None:
-    getattr(sys, stream).buffer.write(data)
-    getattr(sys, stream).buffer.flush()
+    with open(getattr(sys, stream).fileno(), "wb", closefd=False) as file:
+        file.write(data)
 
 
 def main(argv: list[str]) -> int:
     example = "condor-mpi exec 412 --node 1 -- tail -n 3 log\ncondor-mpi exec 412 --all -- free -h"
     parser = job_parser("exec", __doc__, example, json=True)
-    parser.usage = "%(prog)s JOB [--node N | --all] [--json] -- COMMAND [ARG...]"
+    parser.usage = "%(prog)s JOB [--node N | --all] [--stdin] [--json] -- COMMAND [ARG...]"
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--node", metavar="N", type=int, help="the node (default: 0)")
     where.add_argument("--all", action="store_true", help="on every node")
+    parser.add_argument("--stdin", action="store_true", help="pass ours on (default: after < or |)")
     parser.add_argument("words", metavar="COMMAND", nargs="*", default=[], help="after --")
     at = argv.index("--") if "--" in argv else len(argv)
     given = parser.parse_intermixed_args(argv[:at])
     job, labelled = open_job(given), _Labelled()
     from condor_mpi.access.submit.stdin import is_own_for_the_job
 
+    has_input, doubts = (True, []) if given.stdin else is_own_for_the_job()
+    if doubts:
+        note("standard input may belong to a loop, and is not passed on. --stdin does that.")
+    interrupts.unwind_on_termination()
     results = job.exec(
         [*given.words, *argv[at + (not given.words) :]],
         node=None if given.all else given.node or 0,
-        stdin=sys.stdin.buffer if is_own_for_the_job()[0] else None,
+        stdin=sys.stdin.buffer if has_input else None,
         on_output=None if given.json else labelled if given.all else _write,
     )
     labelled.finish()

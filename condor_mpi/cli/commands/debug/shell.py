@@ -3,6 +3,7 @@
 It starts in the node's directory, with a rank's environment. It ends with the job.
 """
 
+from condor_mpi.cli import interrupts
 from condor_mpi.cli.job_arguments import add_node_option, job_parser, open_job
 
 
@@ -10,4 +11,5 @@ def main(argv: list[str]) -> int:
     parser = job_parser("shell", __doc__, "condor-mpi shell 412 --node 1")
     add_node_option(parser)
     arguments = parser.parse_args(argv)
+    interrupts.unwind_on_termination()
     return open_job(arguments).shell(arguments.node)

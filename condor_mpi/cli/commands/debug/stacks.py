@@ -16,6 +16,6 @@ def main(argv: list[str]) -> int:
         print_json(stacks)
     else:
         print(printable("\n".join(stack.text for stack in stacks)), flush=True)
-    if any("needs py-spy" in one.text or "has neither" in one.text for one in stacks):
-        note(f"a debugger can also be sent, as with `condor-mpi put {job.id} --node N py-spy`.")
+    if any("needs py-spy" in one.text for one in stacks):
+        note(f"py-spy can also be sent, as with `condor-mpi put {job.id} --node N py-spy`.")
     return 0 if any(stack.frames for stack in stacks) else OUR_FAILURE

@@ -40,7 +40,8 @@ def main(argv: list[str]) -> int:
     from dataclasses import asdict
 
     from condor_mpi.cli.display.pool import software
-    from condor_mpi.cli.display.steps import Steps, unwind_on_termination
+    from condor_mpi.cli.display.steps import Steps
+    from condor_mpi.cli.interrupts import unwind_on_termination
     from condor_mpi.pool import lifecycle
     from condor_mpi.pool.demo import demo_job
     from condor_mpi.pool.software import mpi4py_binding

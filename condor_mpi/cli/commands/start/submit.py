@@ -104,7 +104,7 @@ def main(argv: list[str]) -> int:
         inputs_may_appear=given.dry_run,
     )
     earlier = given.after or (), given.after_any or (), given.resume_from
-    planned = Planned(command, request, *earlier, given.array, given.task_dir)
+    planned = Planned(command, request, *earlier, given.array, given.task_dir, given.max_running)
     plan = planned.job
     plan.notes += doubts
     rows = _rows(plan, given.memory is None, given.shared_fs, given.carry_mpi)
@@ -113,7 +113,7 @@ def main(argv: list[str]) -> int:
     job: Job | Array | None = None
     facts: dict[str, object]
     if given.array is not None:
-        job = None if given.dry_run else planned.queue_array(given.max_running, given.force)
+        job = None if given.dry_run else planned.queue_array(given.force)
         result, tasks = job.id if job else "", plural(len(planned.plan.values), "task")
         headline = f"queued array {result}, of {tasks}." if job else f"{tasks}; nothing was queued."
         facts = {"array": result or None, "values": planned.plan.values}

@@ -27,6 +27,7 @@ def slurm_variables(attempt: Attempt, script: JobScript, layout: Layout) -> dict
     }
     names = dict.fromkeys(re.findall(r"\$\{?(SLURM_\w+)", script.without_comment_lines()))
     given = {*SRUN_VARIABLES, *attempt.options.variables, *re.findall(r"(\w+)=", script.text)}
+    given.update(["SLURM_ARRAY_TASK_ID"] * bool(attempt.facts.task))
     if unset := [name for name in names if name not in known and name not in given]:
         attempt.port.say(f"warning: {script.name} uses {some(unset)}, which only Slurm sets.")
     return {
