@@ -38,7 +38,8 @@ def test_a_files_lines_are_taken_as_they_are(tmp_path, data):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "no values"), ("5-1", "is empty"), ("1-5:0", "is empty"), ("1,1-2", "1 more than once"),
+        ("", "no values"), ("5-1", "is empty"), ("1-5:0", "is empty"),
+        ("1,1-2", "1 more than once"),
         ("1..9", "range as 1-10"), ("1 2 3", "list as 1,2,3"), ("1-9:", "range as 1-10"),
         ("1-9%2", "--max-running"), ("0.1-0.5:0.1", "whole numbers"), ("@gone", "No such file"),
         ("@wide", "as UTF-8"), ("@long", "cannot be a value"), ("0-10000", "may have 10,000"),

@@ -84,6 +84,7 @@ arguments = "./solver in.dat 'a b'"
 # For each node. The layout: 12 ranks on 3 nodes (4 per node), 1 thread each.
 request_cpus = 4
 request_memory = 8G
+coresize = 134217728
 
 # All new files and folders end up in this directory, from every node.
 should_transfer_files = YES
