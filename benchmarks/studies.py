@@ -54,8 +54,9 @@ def echo(pool):
 
 def stacks(pool):
     mpi = MPIS["debian-openmpi"]
-    yields = "-x", "OMPI_MCA_mpi_yield_when_idle=1"  # 64 ranks share the machine's few cores
-    words = *yields, *with_debuggers(pool, "eu-stack"), mpi.build("examples/deadlock/deadlock.c")
+    # Waiting ranks spin. On one core they leave the others to the access point and the debuggers.
+    confined = "--bind", "none", "taskset", "-c", 0, mpi.build("examples/deadlock/deadlock.c")
+    words = "-x", "OMPI_MCA_mpi_yield_when_idle=1", *with_debuggers(pool, "eu-stack"), *confined
     job = submit(pool, pool.workdir(), "-N", 8, "-c", 8, *words, mpi=mpi)
     wanted = "ranks 0-62 in MPI_Barrier"
     job.wait_until(lambda: wanted in pool.cli("stacks", job.id, check=False).stdout, 600)

@@ -121,10 +121,13 @@ class Chirp:
         with self._lock:
             at, mode = self._at(path, "x" in flags), 0o600 if is_private else mode
             descriptor, found = self._reuse(path, flags) or self._open(at, flags, mode)
-            file = self._live[descriptor] = ChirpFile(self, descriptor, path, found, "k" in flags)
-            if file.is_kept:
+            is_exposed = is_private and (found.owner != self._owner or found.mode & 0o077)
+            is_kept = "k" in flags and not is_exposed
+            file = self._live[descriptor] = ChirpFile(self, descriptor, path, found, is_kept)
+            self._kept.pop((path, flags), None)
+            if is_kept:
                 self._kept[path, flags] = file
-        if is_private and (file.opened.owner != self._owner or file.opened.mode & 0o077):
+        if is_exposed:
             file.close()
             raise OSError(errno.EACCES, "The file is not private to the job's owner", path)
         return file

@@ -79,6 +79,8 @@ class Inbox:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._claims: set[_Claim] = set()
+        for path in folder.glob(f"*{STATUS}"):  # of a companion that was killed at work
+            path.unlink(missing_ok=True)
 
     def attend(self) -> bool:
         """One look, which does not wait for any work. Returns whether there is some."""
