@@ -12,7 +12,7 @@ from condor_mpi.access.follow.record import Attempt, Record
 from condor_mpi.access.groups.cluster import Group, size_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
-from condor_mpi.access.study.attributes import AFTER, STUDY, TASK_LOG
+from condor_mpi.access.study.attributes import AFTER, DUE, STUDY, TASK_LOG
 from condor_mpi.batch.htcondor.inputs import decoded
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, STUDIES, SpoolPaths, own_spool
@@ -60,7 +60,8 @@ class JobInfo:
     @property
     def waits_for(self) -> list[str]:
         """The jobs that must end before this one is released."""
-        is_waiting = self.get("JobStatus") in (schedd.IDLE, schedd.HELD)
+        status = self.get("JobStatus")
+        is_waiting = status == schedd.HELD or (status == schedd.IDLE and not self.get(DUE))
         return decoded(self.get(AFTER, "")).split() if is_waiting else []
 
     @property

@@ -26,6 +26,7 @@ from condor_mpi.model.values import format_duration, plural, some
 
 _SOONEST, _LATEST = 0.25, 10.0
 _TO_QUEUE_A_TASK = 30.0
+_TO_HALT = 2.0  # DAGMan may queue more tasks before it sees that it is to stop
 
 
 def find(name: int | StrPath) -> Job | Array:
@@ -128,11 +129,14 @@ class Array:
         self._cancel("stopped")
         for ad in self._study.dagman_jobs():
             (self._study.directory / f"{self._study.dag(schedd.value(ad, ROUND))}.halt").touch()
-        told: set[str] = set()
-        while jobs := {t.job for t in self.status().tasks if t.job and t.state in IN_QUEUE} - told:
+        told, last_news = set[str](), time.monotonic()
+        while time.monotonic() - last_news < _TO_HALT:
+            jobs = {t.job for t in self.status().tasks if t.job and t.state in IN_QUEUE} - told
             for job in map(Job, jobs):
                 _stop_or_remove(job, grace)
+                last_news = time.monotonic()
             told |= jobs
+            time.sleep(_SOONEST)
         if not told:
             schedd.remove_all(self._study.constraint, "as its array was stopped")
 

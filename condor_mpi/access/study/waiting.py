@@ -13,7 +13,7 @@ from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.htcondor import condor_submit, schedd
 from condor_mpi.access.study import earlier
-from condor_mpi.access.study.attributes import AFTER, NEVER_RAN, STILL_WAITS
+from condor_mpi.access.study.attributes import AFTER, DUE, NEVER_RAN, STILL_WAITS
 from condor_mpi.access.study.folder import Plan, StudyFolder
 from condor_mpi.access.study.planning import write_tasks
 from condor_mpi.access.study.submission import StudySubmission
@@ -36,9 +36,12 @@ def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
     changes.setdefault("TransferIn", "true")  # HTCondor leaves out what is its default
     its = f"ClusterId == {plan.id}"
     with companion.turn(companion.inbox(), job.nodes, job.is_group) as turn:
-        if not schedd.edit(its, {**changes, **turn, AFTER: "undefined"}):
+        if not schedd.edit(its, {**changes, **turn, DUE: "true"}):
             raise ScheddError("the job could not be edited.")
         schedd.release(its)
+    if schedd.queued(f"{its} && {STILL_WAITS}", ["JobStatus"]):
+        raise ScheddError("the job could not be released.")
+    schedd.edit(its, {AFTER: "undefined"})  # from now on, a hold is a real one
 
 
 def _check(study: StudyFolder, plan: Plan) -> bool:
