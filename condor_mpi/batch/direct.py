@@ -19,7 +19,7 @@ from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import RECORDS, SpoolPaths
 from condor_mpi.model.hints import Any
-from condor_mpi.model.variables import GPU_VARIABLES
+from condor_mpi.model.launch.variables import GPU_VARIABLES
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.local_files import LocalFiles
 

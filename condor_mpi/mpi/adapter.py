@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from condor_mpi.model.hints import Callable
-from condor_mpi.model.installation import OPEN_MPI, Installation
-from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.model.launch.installation import OPEN_MPI, Installation
+from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.model.tuples import NamedTuple
 
 Environment = Mapping[str, str]

@@ -7,7 +7,7 @@ import re
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
-from condor_mpi.model.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation
+from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation
 from condor_mpi.mpi.adapter import Adapter, Place
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from condor_mpi.model.installation import MVAPICH
-from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.model.launch.installation import MVAPICH
+from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.mpi.adapter import Adapter, Environment, alias
 
 

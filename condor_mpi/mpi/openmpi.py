@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from condor_mpi.model.installation import Installation
-from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.model.launch.installation import Installation
+from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.mpi import spawn
 from condor_mpi.mpi.adapter import Adapter, Environment, Place, alias
 from condor_mpi.mpi.mca_files import parameters_in_files

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from condor_mpi.pool.handle import Pool
-from condor_mpi.transfer.keep_places import BELOW_STATE
+from condor_mpi.transfer.kept.keep_places import BELOW_STATE
 
 _CONFIG = """\
 # condor-mpi's embedded pool. Each start writes this file anew.

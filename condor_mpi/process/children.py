@@ -19,7 +19,7 @@ from contextlib import suppress
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import NoReturn
-from condor_mpi.model.limits import UNLIMITED, Limits, parse_limits
+from condor_mpi.model.launch.limits import UNLIMITED, Limits, parse_limits
 from condor_mpi.model.outcome import Usage
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.process import linux, procfs, threads

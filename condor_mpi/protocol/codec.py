@@ -11,8 +11,8 @@ from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.entries import PackedEntries
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.hints import Any
-from condor_mpi.model.installation import Installation
-from condor_mpi.model.limits import Limits
+from condor_mpi.model.launch.installation import Installation
+from condor_mpi.model.launch.limits import Limits
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
 from condor_mpi.protocol import messages, requests
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.hints import Any
-from condor_mpi.model.limits import Limits
+from condor_mpi.model.launch.limits import Limits
 from condor_mpi.model.outcome import NodeUsage, RankEnd
 from condor_mpi.model.tuples import NamedTuple
 

@@ -8,7 +8,7 @@ from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.commit_rules import Committed, Merged, Plan, Survey
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.hints import Callable, Protocol, TypeVar
-from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.model.outcome import Usage
 from condor_mpi.protocol.tasks import Task
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.files.manifest import Entry
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.tuples import NamedTuple
 
 EVERY_LAUNCH = 0

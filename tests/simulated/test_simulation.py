@@ -7,7 +7,7 @@ from support.simulation import OPTIONS, Job, Scenario, draw
 from support.simulation.faults import Faults
 from support.simulation.scenario import AGAIN, FAULTS
 
-from condor_mpi.model.installation import INTEL_MPI, MPICH, MVAPICH
+from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, MVAPICH
 from condor_mpi.model.outcome import RankEnd
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.stop_deadlines import StopDeadlines

@@ -24,7 +24,7 @@ from condor_mpi.generator.bundle import write_wrapper
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError
 from condor_mpi.model.options import Given, RunOptions, resolve, split_command
 from condor_mpi.model.values import format_duration, format_size, some
-from condor_mpi.transfer.keep_places import HOST_PLACE, MAKE_HOST_PLACE
+from condor_mpi.transfer.kept.keep_places import HOST_PLACE, MAKE_HOST_PLACE
 
 Facts = dict[str, Any]
 _FOR_THE_WRAPPER = {"--setup", "--interface", "--port-range", "--rendezvous-timeout"}

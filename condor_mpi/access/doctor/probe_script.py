@@ -77,8 +77,8 @@ def _software(words: list[str]) -> dict[str, Any]:
     from condor_mpi.node.net.interfaces import LOOPBACK
     from condor_mpi.node.prepare import preparation
     from condor_mpi.node.scratch import Scratch
-    from condor_mpi.transfer.keep import check_keep_dir
-    from condor_mpi.transfer.keep_places import most_copied
+    from condor_mpi.transfer.kept.keep import check_keep_dir
+    from condor_mpi.transfer.kept.keep_places import most_copied
 
     options = resolve(split_command(words)[0])
     site = HTCondor(os.environ, read_ad(os.environ.get("_CONDOR_JOB_AD")))

@@ -29,8 +29,8 @@ from condor_mpi.generator import bundle, privacy
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.commands.parts import Part, for_all, join_parts, split_parts
 from condor_mpi.model.errors import CondorMpiError, Problem, UsageError
-from condor_mpi.model.layout import plan_layout
-from condor_mpi.model.limits import SMALL_CORE, UNLIMITED
+from condor_mpi.model.launch.layout import plan_layout
+from condor_mpi.model.launch.limits import SMALL_CORE, UNLIMITED
 from condor_mpi.model.options import RunOptions, check_complete, resolve, split_command
 from condor_mpi.model.values import duration_in_words, shown
 from condor_mpi.model.version import VERSION

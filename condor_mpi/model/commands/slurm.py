@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.commands.mpirun_line import MpirunLine, count_of
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.launch.variables import SRUN_VARIABLES
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown, some
-from condor_mpi.model.variables import SRUN_VARIABLES
 
 _SHORT = {
     "n": "ntasks", "N": "nodes", "c": "cpus-per-task", "l": "label", "D": "chdir", "t": "time",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from condor_mpi.model.debug.stacks import name_place
 from condor_mpi.model.hints import TYPE_CHECKING
-from condor_mpi.model.limits import SMALL_CORE, Limits
+from condor_mpi.model.launch.limits import SMALL_CORE, Limits
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.process import core_dumps, procfs, threads
 

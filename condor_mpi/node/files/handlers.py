@@ -97,7 +97,7 @@ class FileHandlers:
     def find_kept(self, attempt: int) -> list[tuple[int, str]]:
         site, spare = self._site, []
         if site.is_group and site.node == 0:
-            from condor_mpi.transfer import spare_copy
+            from condor_mpi.transfer.kept import spare_copy
 
             with suppress(OSError):
                 folder = self._scratch.subfolder("spare")

@@ -20,7 +20,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.hints import Callable
 from condor_mpi.process import threads
-from condor_mpi.transfer import keep, keep_places
+from condor_mpi.transfer.kept import keep, keep_places
 
 _BEFORE_UPLOAD = 1.0  # after this, the keeping goes on beside the upload
 _MANY, _BEFORE_MANY = 1000, 0.02  # so many files leave time for it while they travel

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.hints import NoReturn
-from condor_mpi.transfer import keep, keep_places
+from condor_mpi.transfer.kept import keep, keep_places
 
 _EXAMPLE = """example:
   {0}

@@ -113,7 +113,7 @@ class Transfers:
         first: list[int] = []
         spare = ""
         if has_many and site.is_group and request.is_output:
-            from condor_mpi.transfer import spare_copy
+            from condor_mpi.transfer.kept import spare_copy
             from condor_mpi.transfer.small_files import is_small
 
             # Once the spare copy exists, it must hold all that is still owed.

@@ -11,7 +11,7 @@ from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.hints import Any, Callable
-from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.model.version import VERSION
 from condor_mpi.node.boot.leaving import end_loop, message_bytes
 from condor_mpi.node.head.command_inbox import CommandInbox

@@ -10,8 +10,8 @@ from functools import partial
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.installation import INTEL_MPI, OPEN_MPI, Installation
-from condor_mpi.model.limits import Limits
+from condor_mpi.model.launch.installation import INTEL_MPI, OPEN_MPI, Installation
+from condor_mpi.model.launch.limits import Limits
 from condor_mpi.model.options import RunOptions
 from condor_mpi.mpi import detect
 from condor_mpi.mpi.adapter import search_paths

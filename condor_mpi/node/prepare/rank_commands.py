@@ -10,8 +10,8 @@ from functools import cached_property
 
 from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
 from condor_mpi.model.hints import Callable
-from condor_mpi.model.installation import OPEN_MPI
-from condor_mpi.model.limits import Limits
+from condor_mpi.model.launch.installation import OPEN_MPI
+from condor_mpi.model.launch.limits import Limits
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers, detect, mpi_io, spawn
 from condor_mpi.mpi.adapter import Adapter, Place, search_paths

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from condor_mpi.model.variables import (
+from condor_mpi.model.launch.variables import (
     GPU_VARIABLES,
     HIP_GPUS,
     ROCR_GPUS,

@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Sequence
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.limits import Limits, parse_limits
+from condor_mpi.model.launch.limits import Limits, parse_limits
+from condor_mpi.model.launch.variables import SHELL_VARIABLES, THREAD_VARIABLES
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import format_duration, shown
-from condor_mpi.model.variables import SHELL_VARIABLES, THREAD_VARIABLES
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.children import capture, inherited_limits
 from condor_mpi.process.procfs import parse_environment

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from condor_mpi.model.commands.folders import folders_named
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.limits import parse_limits
+from condor_mpi.model.launch.limits import parse_limits
 from condor_mpi.model.values import shown
 from condor_mpi.node.boot.leaving import message_bytes
 from condor_mpi.node.head.job_output import write_all

@@ -12,7 +12,7 @@ from condor_mpi.model.commands import LAUNCHERS
 from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.commands.slurm import SrunLine
 from condor_mpi.model.errors import CondorMpiError, UsageError
-from condor_mpi.model.variables import SHELL_VARIABLES
+from condor_mpi.model.launch.variables import SHELL_VARIABLES
 from condor_mpi.node.head.job_output import JobOutput
 from condor_mpi.node.head.port import HeadPort
 from condor_mpi.node.loop import Loop

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.installation import OPEN_MPI
+from condor_mpi.model.launch.installation import OPEN_MPI
 from condor_mpi.mpi.detect import identify
 from condor_mpi.pool.commands import CommandError, run
 from condor_mpi.pool.plan import Plan

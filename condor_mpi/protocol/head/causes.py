@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.hints import TYPE_CHECKING
-from condor_mpi.model.installation import MPICH, MVAPICH, OPEN_MPI
+from condor_mpi.model.launch.installation import MPICH, MVAPICH, OPEN_MPI
 from condor_mpi.model.outcome import FAILED, LOST, Outcome, RankEnd, describe_status
 from condor_mpi.model.values import some
 from condor_mpi.protocol import messages

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from condor_mpi.model.errors import OUR_FAILURE, Problem
-from condor_mpi.model.installation import OPEN_MPI, Installation
-from condor_mpi.model.layout import Host, LauncherArguments, Layout
+from condor_mpi.model.launch.installation import OPEN_MPI, Installation
+from condor_mpi.model.launch.layout import Host, LauncherArguments, Layout
 from condor_mpi.model.outcome import (
     FAILED,
     FINISHED,

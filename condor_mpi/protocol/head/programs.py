@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from condor_mpi.model.commands import blocks
 from condor_mpi.model.commands.parts import for_all, split_parts
-from condor_mpi.model.layout import Layout, plan_layout, usable_cpus
+from condor_mpi.model.launch.layout import Layout, plan_layout, usable_cpus
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.messages import Hello, Program

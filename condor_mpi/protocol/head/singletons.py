@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.outcome import FAILED, Outcome, RankEnd
 from condor_mpi.model.values import some
 

@@ -7,7 +7,7 @@ all the others: each has its own connection and does the real handshake, but run
 import json
 from pathlib import Path
 
-from condor_mpi.model.installation import INTEL_MPI, MPICH, OPEN_MPI
+from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, OPEN_MPI
 from condor_mpi.node.net import rendezvous
 from support import MPIS
 

@@ -11,7 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from condor_mpi.model.files.manifest import FILE, Entry
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.outcome import NodeUsage, RankEnd, Usage
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net import link

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 
 from condor_mpi.model.files.paths import kept_path
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.launch.installation import Installation
 from condor_mpi.protocol import requests
 from support.simulation.access_point import File
 from support.simulation.agenda import FOREVER, require

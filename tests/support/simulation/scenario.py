@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
-from condor_mpi.model.installation import MPICH
+from condor_mpi.model.launch.installation import MPICH
 from condor_mpi.model.options import RunOptions
 from support.simulation.agenda import FOREVER
 

@@ -13,7 +13,7 @@ from condor_mpi.model.commands.folders import folders_named, folders_needed
 from condor_mpi.model.commands.job_script import JobScript, script_in
 from condor_mpi.model.commands.parts import join_parts, split_parts
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.layout import usable_cpus
+from condor_mpi.model.launch.layout import usable_cpus
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import duration_in_words, parse_duration
 from condor_mpi.mpi import spawn

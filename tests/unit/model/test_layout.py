@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.layout import plan_layout
+from condor_mpi.model.launch.layout import plan_layout
 from condor_mpi.model.options import RunOptions
 from condor_mpi.process.cores import share_out
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from condor_mpi.model.installation import INTEL_MPI, MPICH, OPEN_MPI, Installation
+from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, OPEN_MPI, Installation
 from condor_mpi.mpi import containers
 from condor_mpi.mpi.adapter import Place
 from condor_mpi.mpi.detect import adapter_for

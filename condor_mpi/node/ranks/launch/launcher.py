@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from condor_mpi.model.hints import Callable, Optional
-from condor_mpi.model.layout import LauncherArguments
+from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.mpi import spawn
 from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop

@@ -15,7 +15,7 @@ import socket
 from contextlib import suppress
 
 from condor_mpi.model.hints import Callable
-from condor_mpi.model.installation import OPEN_MPI
+from condor_mpi.model.launch.installation import OPEN_MPI
 from condor_mpi.mpi import spawn
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from condor_mpi.model.hints import Callable
-from condor_mpi.model.installation import MPICH_KIN
+from condor_mpi.model.launch.installation import MPICH_KIN
 from condor_mpi.mpi import pmix
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel

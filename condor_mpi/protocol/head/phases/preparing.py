@@ -8,7 +8,7 @@ from functools import partial
 from condor_mpi.model.commands.folders import folders_needed
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Any
-from condor_mpi.model.installation import Installation
+from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt

@@ -5,8 +5,8 @@ from __future__ import annotations
 import signal
 
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.model.installation import Installation
-from condor_mpi.model.layout import Layout
+from condor_mpi.model.launch.installation import Installation
+from condor_mpi.model.launch.layout import Layout
 from condor_mpi.model.outcome import FAILED, FINISHED, LOST, Outcome
 from condor_mpi.model.values import format_duration, plural, signal_name, some
 from condor_mpi.protocol import requests

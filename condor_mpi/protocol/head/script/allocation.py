@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.layout import Layout, plan_layout, usable_cpus
+from condor_mpi.model.launch.layout import Layout, plan_layout, usable_cpus
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import plural

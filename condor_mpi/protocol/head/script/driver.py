@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from condor_mpi.model.commands.job_script import JobScript
-from condor_mpi.model.layout import Layout
+from condor_mpi.model.launch.layout import Layout
+from condor_mpi.model.launch.variables import SRUN_VARIABLES
 from condor_mpi.model.values import plural, some
-from condor_mpi.model.variables import SRUN_VARIABLES
 from condor_mpi.protocol.head.attempt import Attempt
 
 

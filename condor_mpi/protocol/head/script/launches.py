@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from condor_mpi.model.commands.mpirun_line import MpirunLine
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
-from condor_mpi.model.layout import Layout
-from condor_mpi.model.limits import Limits
+from condor_mpi.model.launch.layout import Layout
+from condor_mpi.model.launch.limits import Limits
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.protocol.head.attempt import Attempt

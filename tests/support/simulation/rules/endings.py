@@ -2,7 +2,7 @@
 
 import signal
 
-from condor_mpi.model.installation import MPICH, MVAPICH
+from condor_mpi.model.launch.installation import MPICH, MVAPICH
 from condor_mpi.model.outcome import LIMIT, exit_code_of
 from condor_mpi.protocol import requests
 from support.simulation.access_point import EARLIER_RESULT

@@ -1,0 +1,1 @@
+"""Copies of output from which a later attempt can deliver it."""
