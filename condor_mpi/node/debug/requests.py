@@ -12,6 +12,7 @@ from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.node.ranks.rank import Rank
 from condor_mpi.node.ranks.reaper import Reaper
+from condor_mpi.process import procfs
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.tasks import Task
@@ -72,12 +73,16 @@ class DebugRequests:
             programs = {rank: pid for rank, pid in programs.items() if rank not in scripts}
         owed = list(programs.items())
 
+        def take(rank: Rank, pid: int) -> tuple[list[str], str]:
+            """A script's command may end just as we look. Then the script's own stack counts."""
+            frames, problem = debuggers.of_process(pid)
+            is_ending = not procfs.read(f"{pid}/cmdline")
+            return debuggers.of_process(rank.pid) if is_ending else (frames, problem)
+
         def take_some() -> Task[None]:
             while owed:
                 rank, pid = owed.pop()
-                frames, problem = yield from self._loop.in_thread(
-                    partial(debuggers.of_process, pid)
-                )
+                frames, problem = yield from self._loop.in_thread(partial(take, rank, pid))
                 stacks.append(Stack([rank.number], frames, problem))
 
         for _ in range(_AT_ONCE):
