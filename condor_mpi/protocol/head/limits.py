@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from condor_mpi.model.debug.stacks import Stack, describe, merge
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.outcome import LIMIT, Outcome
@@ -15,6 +13,7 @@ from condor_mpi.protocol.requests import Inspected
 from condor_mpi.protocol.tasks import NEVER, Condition, Task, never
 
 _FOR_STACKS = 15
+_RANKS_WERE = " Its ranks were:"
 _MOST_STACKS = _MOST_FRAMES = 12  # in a message
 
 
@@ -28,14 +27,16 @@ def take_stacks(attempt: Attempt, give_up: Condition = never) -> Task[list[Stack
     return merge(found)
 
 
-def _reach(attempt: Attempt, message: str, states: Sequence[str] = ()) -> Task[None]:
-    """The stacks are taken first, so that a hang explains itself."""
-    stacks = yield from take_stacks(attempt, attempt.decided)
+def add_stacks(attempt: Attempt) -> Task[None]:
+    """To the outcome of a limit, before the ranks are stopped. A hang then explains itself."""
+    stacks = yield from take_stacks(attempt, lambda: attempt.hurried)
     lines = [describe(stack, _MOST_FRAMES) for stack in stacks[:_MOST_STACKS]]
     lines += [f"{len(stacks) - _MOST_STACKS} more stacks"] * bool(stacks[_MOST_STACKS:])
-    if states or any(stack.frames for stack in stacks):
-        message = "\n".join((f"{message} Its ranks were:", *states, *lines))
-    attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, message))
+    assert attempt.outcome
+    message = attempt.outcome.message
+    if _RANKS_WERE in message or any(stack.frames for stack in stacks):
+        message += _RANKS_WERE * (_RANKS_WERE not in message)
+        attempt.outcome = attempt.outcome._replace(message="\n".join((message, *lines)))
 
 
 def limit_time(attempt: Attempt, limit: float) -> Task[None]:
@@ -45,7 +46,7 @@ def limit_time(attempt: Attempt, limit: float) -> Task[None]:
             attempt.port.record("signal", signal=signal_name(number), cause="--warn")
     if (yield from attempt.run_for(limit)):
         message = f"the job reached its limit of {format_duration(limit)} (--time-limit)."
-        yield from _reach(attempt, message)
+        attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, message))
 
 
 def await_silence(attempt: Attempt, limit: float) -> Task[list[Inspected] | None]:
@@ -75,4 +76,5 @@ def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
             ranks.setdefault(state, []).append("script" if rank == DRIVER else str(rank))
         states = (f"{state}: rank {some(which, 64)}" for state, which in ranks.items())
         first = f"the job printed and wrote nothing for {format_duration(limit)} (--silence-limit)."
-        yield from _reach(attempt, first, list(states))
+        first += _RANKS_WERE
+        attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, "\n".join((first, *states))))

@@ -7,7 +7,7 @@ import signal
 from condor_mpi.model.errors import OUR_FAILURE
 from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.launch.layout import Layout
-from condor_mpi.model.outcome import FAILED, FINISHED, LOST, Outcome
+from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, LOST, Outcome
 from condor_mpi.model.values import format_duration, plural, signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head import limits
@@ -148,6 +148,8 @@ class Running:
         stopped = attempt.outcome.kind not in (FINISHED, FAILED)
         saving = bool(attempt.options.checkpoint) and stopped and not self._checkpoints.spoiled
         torn = ""
+        if attempt.outcome.kind == LIMIT:
+            yield from limits.add_stacks(attempt)
         # Ranks that have all ended may have done so in the middle of a save.
         if saving or any(other.running for other in self.launches.values()):
             attempt.enter("stopping")
