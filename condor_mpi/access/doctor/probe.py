@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -27,6 +28,7 @@ from condor_mpi.model.values import format_duration, format_size, some
 from condor_mpi.transfer.kept.keep_places import HOST_PLACE, MAKE_HOST_PLACE
 
 Facts = dict[str, Any]
+_TO_LEAVE = 35
 _FOR_THE_WRAPPER = {"--setup", "--interface", "--port-range", "--rendezvous-timeout"}
 _FOR_THE_SCRIPT = {"--mpi-prefix", "--keep-dir"}
 # The wrapper is the parent, and has already found a Python that is new enough.
@@ -139,11 +141,22 @@ def _run(
     queue = f"requirements = {wanted}\nqueue probed_host from (\n{items})\n"
     job = Job(condor_submit.queue(submit_text.render([("", lines)]) + queue, folder))
     try:
-        return job.wait(timeout)
-    except BaseException:
+        code = job.wait(timeout)
+    except BaseException as error:
         with suppress(CondorMpiError):
             job.remove()
+            if isinstance(error, NoExitCodeError):
+                _await_departure(job)
         raise
+    _await_departure(job)
+    return code
+
+
+def _await_departure(job: Job) -> None:
+    """A group's members write into the folder until they have left the queue."""
+    deadline, cluster = time.monotonic() + _TO_LEAVE, job.id.partition(".")[0]
+    while schedd.queued(f"ClusterId == {cluster}", ["JobStatus"]) and time.monotonic() < deadline:
+        time.sleep(0.2)
 
 
 def judge(seen: dict[str, Facts], options: RunOptions) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ top of each node's sandbox, whether we have delivered them or not.
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import time
@@ -36,6 +37,9 @@ def _first_process(scratch: str) -> int:
             break
         pid = parent
     return pid
+
+
+_MOST_LOOKS, _BETWEEN_LOOKS = 100, 0.3
 
 
 class ScriptCall:
@@ -151,21 +155,36 @@ class ScriptCall:
 
         Otherwise one node's part of a file would take the place of the whole.
         """
-        local, names, now = LocalFiles(self._workdir), {}, int(time.time())
+        names = {}
         tops = [f"{os.path.normpath(path)}/".removeprefix("./") for path in listed or ()]
         for entry in sorted(entries, key=lambda entry: -entry.node):
             sent = f"{entry.source}/".startswith(tuple(tops))
             if entry.kind == FILE and ("/" not in entry.source if listed is None else sent):
                 names[entry.source] = entry.name
-        for source, name in names.items():
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                here, there = local.stat(source), job_dir.stat(name)
-                if stat.S_ISREG(here.mode) and (
-                    here.size != there.size
-                    or whole_files.checksum(local, source) != whole_files.checksum(job_dir, name)
-                ):
-                    mode = stat.S_IMODE(here.mode)
-                    self._fetch(job_dir, [Entry(name, source, FILE, there.size, mode, now, 0)])
+        # A node that is ahead of us may have left, and HTCondor then writes the file anew in place.
+        # So what we have fetched counts only once it is still the same a moment later.
+        for tries_left in reversed(range(_MOST_LOOKS)):
+            try:
+                names = {s: n for s, n in names.items() if self._fetch_if_other(job_dir, s, n)}
+            except OSError as error:
+                if error.errno != errno.EIO or not tries_left:
+                    raise
+            if not names:
+                return
+            time.sleep(_BETWEEN_LOOKS)
+
+    def _fetch_if_other(self, job_dir: FileSystem, source: str, name: str) -> bool:
+        local = LocalFiles(self._workdir)
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            here, there = local.stat(source), job_dir.stat(name)
+            if stat.S_ISREG(here.mode) and (
+                here.size != there.size
+                or whole_files.checksum(local, source) != whole_files.checksum(job_dir, name)
+            ):
+                mode, now = stat.S_IMODE(here.mode), int(time.time())
+                self._fetch(job_dir, [Entry(name, source, FILE, there.size, mode, now, 0)])
+                return True
+        return False
 
     def note_delivered(self) -> None:
         """Waits for the files' clock to move on, so that all that the script does next is later."""

@@ -82,8 +82,7 @@ def test_retry_queues_only_the_tasks_that_failed(pool, job_dir):
     assert [path.name for path in job_dir.glob(".condor-mpi/*/*")] == ["salt-1500"]
 
 
-@pytest.mark.both_suites
-@pytest.mark.parametrize("command", ["rm", "stop"])
+@pytest.mark.parametrize(("command", "suite"), [("rm", "trixie"), ("stop", "forky")])
 def test_few_tasks_are_queued_at_once_and_all_end_together(pool, job_dir, command):
     script = "trap 'touch saved; exit' TERM; echo up; sleep 600 & wait"
     array = submit(

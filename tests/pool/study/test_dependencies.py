@@ -124,7 +124,7 @@ def test_a_dry_run_takes_an_input_that_is_still_to_be_made(pool, job_dir):
     assert pool.cli("logs", job).stdout == "made\n"
 
 
-@pytest.mark.parametrize("kind", ["--no-group", "--group"])
+@pytest.mark.parametrize(("kind", "suite"), [("--no-group", "trixie"), ("--group", "forky")])
 def test_a_chain_goes_on_from_each_checkpoint_until_the_program_has_finished(pool, job_dir, kind):
     write(job_dir, count=COUNT.encode())
     (job_dir / "count").chmod(0o755)
