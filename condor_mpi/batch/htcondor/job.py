@@ -319,6 +319,8 @@ class HTCondor(Site):
 
     def check_streams(self) -> None:
         self.unlink_stdout()
+        if self._script and self.script_goes_on and self.nodes > 1:
+            self._script.note_sizes(self)
         for name, file in htcondor_output.STREAMS.items():
             path = htcondor_output.stream_path(self._job, name)
             if path and not self.in_place and os.path.isfile(local := f"{self._top}/{file}"):
@@ -349,7 +351,8 @@ class HTCondor(Site):
             if is_earlier:
                 self._script.restore(self, entries)
             if entries:
-                self._script.catch_up(self.job_dir, entries, self.rules.listed)
+                sizes = self._script.noted_sizes(self)
+                self._script.catch_up(self.job_dir, entries, self.rules.listed, sizes)
                 self._script.note_delivered()
         except OSError as error:
             raise CondorMpiError(

@@ -10,7 +10,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
@@ -18,7 +18,7 @@ from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.ledger import Ledger
-from condor_mpi.model.files.lines import Line, decode_lines
+from condor_mpi.model.files.lines import Line, decode_lines, encode_line
 from condor_mpi.model.files.manifest import FILE, Entry, decode_manifest
 from condor_mpi.model.files.paths import NODE_FOLDER, RecordPaths
 from condor_mpi.model.values import shown
@@ -40,6 +40,16 @@ def _first_process(scratch: str) -> int:
 
 
 _MOST_LOOKS, _BETWEEN_LOOKS = 100, 0.3
+
+
+def _sent_again(entries: Sequence[Entry], listed: Collection[str] | None) -> dict[str, str]:
+    """The files that HTCondor sends when the script ends, each with its delivered name."""
+    names, tops = {}, [f"{os.path.normpath(path)}/".removeprefix("./") for path in listed or ()]
+    for entry in sorted(entries, key=lambda entry: -entry.node):
+        sent = f"{entry.source}/".startswith(tuple(tops))
+        if entry.kind == FILE and ("/" not in entry.source if listed is None else sent):
+            names[entry.source] = entry.name
+    return names
 
 
 class ScriptCall:
@@ -148,43 +158,53 @@ class ScriptCall:
 
         move_now(entries, job_dir, LocalFiles(self._workdir), ".part-fetched-")
 
+    def note_sizes(self, site: Site) -> None:
+        """Node 0 does this before any node leaves, for `catch_up`."""
+        names = _sent_again(self.manifest(site)[0], site.rules.listed).values()
+        found = ((name, whole_files.stat_or_none(site.job_dir, name)) for name in names)
+        if sizes := {name: its.size for name, its in found if its}:
+            line = encode_line("sizes", sizes=sizes)
+            whole_files.append_line(site.job_dir, site.spool.sizes(site.meeting), line)
+
+    def noted_sizes(self, site: Site) -> Mapping[str, int]:
+        lines = decode_lines(whole_files.read_file(site.job_dir, site.spool.sizes(site.meeting)))
+        return dict(lines[-1]["sizes"]) if lines else {}
+
     def catch_up(
-        self, job_dir: FileSystem, entries: Sequence[Entry], listed: Collection[str] | None
+        self,
+        job_dir: FileSystem,
+        entries: Sequence[Entry],
+        listed: Collection[str] | None,
+        sizes: Mapping[str, int],
     ) -> None:
         """Make each file that HTCondor will send again the same as in the job's directory.
 
-        Otherwise one node's part of a file would take the place of the whole.
+        Otherwise one node's part of a file would take the place of the whole. A node that is ahead
+        of us may have left, and HTCondor then writes the file anew in place. So one that is shorter
+        than in `sizes` is waited for.
         """
-        names = {}
-        tops = [f"{os.path.normpath(path)}/".removeprefix("./") for path in listed or ()]
-        for entry in sorted(entries, key=lambda entry: -entry.node):
-            sent = f"{entry.source}/".startswith(tuple(tops))
-            if entry.kind == FILE and ("/" not in entry.source if listed is None else sent):
-                names[entry.source] = entry.name
-        # A node that is ahead of us may have left, and HTCondor then writes the file anew in place.
-        # So what we have fetched counts only once it is still the same a moment later.
-        for tries_left in reversed(range(_MOST_LOOKS)):
-            try:
-                names = {s: n for s, n in names.items() if self._fetch_if_other(job_dir, s, n)}
-            except OSError as error:
-                if error.errno != errno.EIO or not tries_left:
-                    raise
-            if not names:
-                return
-            time.sleep(_BETWEEN_LOOKS)
+        for source, name in _sent_again(entries, listed).items():
+            for tries_left in reversed(range(_MOST_LOOKS)):
+                try:
+                    self._fetch_if_other(job_dir, source, name, sizes.get(name, 0))
+                    break
+                except OSError as error:
+                    if error.errno != errno.EIO or not tries_left:
+                        raise
+                time.sleep(_BETWEEN_LOOKS)
 
-    def _fetch_if_other(self, job_dir: FileSystem, source: str, name: str) -> bool:
+    def _fetch_if_other(self, job_dir: FileSystem, source: str, name: str, least: int) -> None:
         local = LocalFiles(self._workdir)
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             here, there = local.stat(source), job_dir.stat(name)
+            if there.size < least:
+                raise OSError(errno.EIO, f"{name} has become shorter since it was delivered")
             if stat.S_ISREG(here.mode) and (
                 here.size != there.size
                 or whole_files.checksum(local, source) != whole_files.checksum(job_dir, name)
             ):
                 mode, now = stat.S_IMODE(here.mode), int(time.time())
                 self._fetch(job_dir, [Entry(name, source, FILE, there.size, mode, now, 0)])
-                return True
-        return False
 
     def note_delivered(self) -> None:
         """Waits for the files' clock to move on, so that all that the script does next is later."""

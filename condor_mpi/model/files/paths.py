@@ -89,6 +89,9 @@ class SpoolPaths(NamedTuple):
     def notes(self, token: str) -> str:
         return f"{self.folder}/notes.{token}"
 
+    def sizes(self, token: str) -> str:
+        return f"{self.folder}/sizes.{token}"
+
     def commands(self, attempt: int) -> str:
         return f"{self.folder}/commands.{attempt}"
 

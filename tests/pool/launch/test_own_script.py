@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.jobs.common import FAST
+from support.jobs.work import read_record
 
 
 def submit(pool, job_dir, text, inputs=(), **lines):
@@ -106,3 +107,17 @@ def test_a_later_call_leaves_the_parts_that_an_earlier_one_delivered(pool, job_d
     assert submit(pool, job_dir, text).wait().exit_code == 0
     found = [(job_dir / name).read_text() for name in ("lg", "lg.node-1")]
     assert found == ["one 0\ntwo 0\ntwo 1\n", "one 1\n"]
+
+
+def test_node_0_notes_the_sizes_by_which_a_late_node_knows_a_whole_file(pool, job_dir):
+    gate = pool.shared_dir() / "go"
+    text = f"""
+        ./mpi sh -c 'echo same >lg'
+        touch {gate}.$_CONDOR_PROCNO; until [ -e {gate} ]; do sleep 0.05; done
+    """
+    job = submit(pool, job_dir, text)
+    job.wait_until(gate.with_suffix(".0").exists)
+    spool = read_record(job_dir / ".condor-mpi" / job.id, "attempt")[0]["spool"]
+    assert '"lg":5' in pool.on("ap", "sh", "-c", f"cat {spool}/sizes.*").stdout.replace(" ", "")
+    gate.touch()
+    assert job.wait().exit_code == 0

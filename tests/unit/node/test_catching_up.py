@@ -7,7 +7,7 @@ from condor_mpi.model.files.manifest import FILE, Entry
 from condor_mpi.transfer.local_files import LocalFiles
 
 
-@pytest.mark.parametrize("sizes", [[10, 0, 10], [3, 3, 10]], ids=["shrinks", "grows"])
+@pytest.mark.parametrize("sizes", [[10, 0, 10], [3] * 6 + [10]], ids=["shrinks", "grows"])
 def test_the_whole_file_arrives(tmp_path, sizes):
     class Rewritten(LocalFiles):
         def _advance(self):
@@ -26,7 +26,6 @@ def test_the_whole_file_arrives(tmp_path, sizes):
         (tmp_path / name).mkdir()
     (tmp_path / "node/log").write_bytes(b"part")
     call = ScriptCall(str(tmp_path / "node"), str(tmp_path / "node"))
-    call.catch_up(
-        Rewritten(str(tmp_path / "job")), [Entry("log", "log", FILE, 4, 0o644, 0, 0)], None
-    )
+    entries = [Entry("log", "log", FILE, 4, 0o644, 0, 0)]
+    call.catch_up(Rewritten(str(tmp_path / "job")), entries, None, {"log": 10})
     assert (tmp_path / "node/log").read_bytes() == b"0123456789"
