@@ -69,6 +69,7 @@ def test_retry_queues_only_the_tasks_that_failed(pool, job_dir):
     assert f"3      failed  {failed[1]['job']}" in pool.cli("status", array).stdout
     assert status(pool, failed[1]["job"])["name"] == "n3"
     assert "is an array of jobs" in pool.cli("why", array, check=False).stderr
+    await_empty_queue(pool)
     assert "`retry` needs it" in pool.cli("clean", "--dry-run", cwd=job_dir).stdout
     write(job_dir, **{"in.1": b"0", "in.3": b"0"})
     assert json.loads(pool.cli("retry", "--json", array).stdout)["values"] == ["1", "3"]
