@@ -14,6 +14,7 @@ _GDB = re.compile(r"(?m)^#\d+ +(?:0x\w+ in )?(.+?) \(.*?\)(?: at (.+):(\d+)| fro
 _MPI_CALL = re.compile(r"(?i)p?mpi_([a-z]\w*?)(?:_f08(?:ts)?|_f)?_*")
 _RUNTIME = re.compile(r"(libc|libc-[\d.]+|libpthread.*|ld-.*|libgfortran.*)\.so.*|.*vdso.*")
 _BEFORE_MAIN = re.compile(r"_start|__libc_start.*")
+_FORTRAN = re.compile(r"(?i)\.f\d*:\d+$")
 _INTERPRETER = re.compile(r"_?Py[A-Z_].*")
 
 
@@ -72,6 +73,8 @@ def simplify(native: Sequence[Frame], python: Sequence[Frame] = ()) -> list[str]
     ]
     while frames[1:] and _RUNTIME.fullmatch(frames[-1].module):
         frames.pop()
+    if frames[1:] and frames[-1].function == "main" and _FORTRAN.search(frames[-1].source):
+        frames.pop()  # the compiler has made it up, and only some debuggers show it
     own = next((n for n, f in enumerate(frames) if not _RUNTIME.fullmatch(f.module)), len(frames))
     calls = [(n, found) for n, f in enumerate(frames) if (found := _MPI_CALL.fullmatch(f.function))]
     calls = [

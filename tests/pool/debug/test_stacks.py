@@ -59,7 +59,7 @@ def test_fortran_behind_a_script(pool, job_dir, debugger):
     pool.as_user("sh", "-c", line, cwd=job_dir)
     words = "-i", "program", *with_debuggers(pool, debugger), "sh", "-c", "./program; exit $?"
     job = submit(pool, job_dir, "--group", "-N", 2, *words)
-    callers = ["exchange", "stuck", "main"]
+    callers = ["exchange", "stuck"]
     await_stacks(job, ([0], ["MPI_Recv", *callers]), ([1], ["MPI_Barrier", *callers]))
     assert "exchange (stuck.f90:7), stuck" in pool.cli("stacks", job.id).stdout
 

@@ -20,7 +20,7 @@ from support.waiting import wait_until
 
 def py_spy():
     """As pip installs it: one file, which can be sent to a node."""
-    wanted = "py-spy==0.4.1"
+    wanted = "py-spy==0.4.2"
 
     def build(prefix):
         run_tool(
