@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -98,9 +99,7 @@ class Array:
 
         Raises as `Job.wait` does. A task that was never queued counts as 125.
         """
-        for status in self.watch(timeout):  # noqa: B007
-            pass
-        return final_code(status)
+        return final_code(deque(self.watch(timeout), maxlen=1)[0])
 
     def retry(self) -> list[str]:
         """Queue the tasks again that failed, were removed or never ran. Returns their values."""
