@@ -5,6 +5,7 @@ inputs      attempt, completions, digest   what its nodes were sent
 checkpoint  attempt, number, digest, since   `since` is the first attempt that led to it
 armed       attempt, requeue             a set exists, so a sudden end requeues the job
 used        attempt, usage               so far
+unsure-read attempt, text                a rank or the owner has read an outdated copy
 listed      attempt                      its manifest may exist, and files may have arrived
 final       attempt, completions, outcome, digest, streams, ran_for, kept
 staged      attempt, digest, complaints, inputs   all has arrived, and may have its name

@@ -7,6 +7,7 @@ promises that all ranks see one file.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from condor_mpi.model import copies
 from condor_mpi.model.copies import Deed
@@ -33,6 +34,7 @@ class Copies:
         # Of ompio, or of a shared pointer.
         self._users: Recent[tuple[bool, str], dict[int, str]] = Recent(copies.MOST_WATCHED)
         self._warned: set[str] = set()
+        self._unsure_read = ""  # what to say of it
         self._failure: Outcome | None = None
         self._early_clash = EarlyClash(attempt)
 
@@ -95,13 +97,7 @@ class Copies:
             )
         is_visited = self._attempt.tasks.clock.now() < self._attempt.visited_until.get(deed.node, 0)
         if is_visited and deed.kind in (copies.USED_PART, copies.READ_STALE):
-            # Linux does not say who has read a file, and a look at a job must not end it.
-            self._warn_once(
-                deed,
-                f"{file} was read on {here}, where it lacks what {self._nodes.name(deed.writer)} "
-                "had written. That does no harm if it was your `exec` or `shell`. If it was a "
-                f"rank, the results may be wrong: {_SHARE}",
-            )
+            self._judge_read_by_either(deed)
             return None
         if deed.kind == copies.USED_PART:
             return Problem(
@@ -151,6 +147,33 @@ class Copies:
             )
         return None
 
+    def _judge_read_by_either(self, deed: Deed) -> None:
+        """Linux does not say whether a rank or the owner's command has read the file.
+
+        A look at a job must not end it. So where a rank's read would, the job fails at its end.
+        """
+        attempt = self._attempt
+        text = (
+            f"{shown(deed.path)} was read on {self._nodes.name(deed.node)}, where it lacks what "
+            f"{self._nodes.name(deed.writer)} had written. That does no harm if it was your `exec` "
+            "or `shell`. If it was a rank, the results may be wrong."
+        )
+        if not (self._mpi_io or deed.kind == copies.USED_PART):
+            self._warn_once(deed, text)
+        elif not self._unsure_read:
+            self._unsure_read = text
+            attempt.port.say(f"warning: {text} The job goes on, but it will end with 125.")
+            note = partial(attempt.store.note, "unsure-read", attempt=attempt.number, text=text)
+            attempt.in_background("note a read of an outdated copy", note)
+
+    def _fail_for_unsure_read(self) -> None:
+        """Also for one in an earlier attempt, whose checkpoint this one has gone on from."""
+        attempt, lines = self._attempt, self._attempt.facts.ledger.all("unsure-read")
+        earlier = (line["text"] for line in lines if line["attempt"] >= attempt.since)
+        if text := self._unsure_read or next(earlier, ""):
+            step = f"if it was your command, use the output as it is. Otherwise {_SHARE}"
+            self._fail(Problem(text, step), None)
+
     def _warn_once(self, deed: Deed, text: str) -> None:
         if deed.path not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(deed.path)
@@ -162,10 +185,13 @@ class Copies:
 
         Returns what must be said besides the outcome.
         """
-        self._over, failure, outcome = True, self._failure, self._attempt.outcome
+        outcome, had_failed = self._attempt.outcome, self._failure
+        if outcome and outcome.final:
+            self._fail_for_unsure_read()
+        self._over, failure = True, self._failure
         if not failure or not outcome or outcome is failure:
             return []
-        if outcome.kind not in (FINISHED, FAILED):
+        if had_failed and outcome.kind not in (FINISHED, FAILED):
             return [str(failure.problem)]
         message = f"{failure.message}\nAfter it: {outcome.message}" if outcome.message else ""
         self._attempt.outcome = failure._replace(message=message or failure.message)

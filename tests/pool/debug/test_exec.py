@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 
 import pytest
-from support.jobs.debugging import Terminal, start_waiting, with_debuggers
+from support.jobs.debugging import Terminal, start_waiting, submit, with_debuggers
 from support.waiting import wait_until
 
 
@@ -104,3 +104,38 @@ def test_a_look_at_a_file_that_nodes_share_does_not_end_the_job(pool, job_dir):
     result = job.wait()
     assert (result.exit_code, (job_dir / "part").stat().st_size) == (0, 2 << 16)
     assert "if it was your `exec` or `shell`" in result.stderr
+
+
+def test_a_read_that_may_have_been_the_jobs_own_does_not_pass_for_a_success(pool, job_dir):
+    notes = pool.shared_dir()
+    script = f"""#!/bin/sh
+        mpirun sh -c 'dd if=/dev/urandom of=part bs=64k count=1 seek=$CONDOR_MPI_RANK conv=notrunc'
+        touch {notes}/ready; until [ -e {notes}/go ]; do sleep 0.1; done
+        cksum part >sum; mpirun true; echo last >end
+    """
+    (job_dir / "job.sh").write_text(script)
+    (job_dir / "job.sh").chmod(0o755)
+    job = submit(pool, job_dir, "-N", 2, "./job.sh")
+    job.wait_until((notes / "ready").exists)
+    execute(job, "--", "sh", "-c", f"touch {notes}/go; sleep 600")
+    result = job.wait()
+    assert (result.exit_code, (job_dir / "end").read_text()) == (125, "last\n")
+    assert (job_dir / "part").stat().st_size == 2 << 16
+    assert "if it was your command, use the output as it is" in pool.cli("why", job.id).stdout
+
+
+def test_the_api_does_the_same(pool, job_dir):
+    job, gate = start_waiting(pool, job_dir, "--group", *with_debuggers(pool, "eu-stack"))
+    program = f"""if True:
+        import condor_mpi
+        job = condor_mpi.Job({job.id!r})
+        print([(one.node, one.exit_code) for one in job.exec(["sh", "-c", "exit 3"], node=None)])
+        print(sorted(rank for stack in job.stacks() if stack.frames for rank in stack.ranks))
+        print("shell gave", job.shell(1), flush=True)
+    """
+    with closing(Terminal(pool, "python3", "-c", program)) as terminal:
+        terminal.expect(r"(?s)\[\(0, 3\), \(1, 3\)\]\s+\[0, 1\].*\$ ")
+        terminal.type("exit 4$CONDOR_MPI_NODE\r")
+        terminal.expect("shell gave 41")
+    gate.touch()
+    assert job.wait().exit_code == 0
