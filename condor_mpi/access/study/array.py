@@ -51,7 +51,8 @@ class Array:
             self._study = StudyFolder(found.folder)
         else:
             raise UnknownJobError(
-                f"{array} is a single job, and not an array.", next_step="submit it again."
+                f"{array} is a single job, and not an array.",
+                next_step="to run it once more, submit it again.",
             )
         self._study.load()  # says if it is gone
         self._tasks, self._id = Tasks(self._study), self._study.id

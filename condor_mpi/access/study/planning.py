@@ -84,7 +84,6 @@ class Planned:
         if resumed and resumed not in awaited:
             folder = earlier.checkpoint_of(resumed, self.job.nodes, was_awaited=False)
             self.job.attributes[RESUME_FROM] = literal(folder)
-            self.plan.resume_from = resumed if awaited else None
         if max_running is not None and max_running < 1:
             raise UsageError(f"--max-running {max_running}: it must be at least 1.")
         usual = _AT_ONCE if self.job.nodes > 1 else _AT_ONCE_ON_ONE_NODE

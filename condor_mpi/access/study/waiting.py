@@ -24,6 +24,7 @@ _OF_THE_INPUTS = (
     "Arguments", "TransferInput", "TransferInputSizeMB", "DiskUsage", "PreserveRelativePaths",
     "In", "TransferIn", ORIGINS, PLACES, DIRECTIVES, RESUME_FROM,
 )  # fmt: skip
+_MOST_FAILURES = 120  # at least ten minutes of them
 
 
 def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
@@ -37,10 +38,10 @@ def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
     its = f"ClusterId == {plan.id}"
     with companion.turn(companion.inbox(), job.nodes, job.is_group) as turn:
         if not schedd.edit(its, {**changes, **turn, DUE: "true"}):
-            raise ScheddError("the job could not be edited.")
+            raise ScheddError("the schedd refuses condor_qedit for the job.")
         schedd.release(its)
     if schedd.queued(f"{its} && {STILL_WAITS}", ["JobStatus"]):
-        raise ScheddError("the job could not be released.")
+        raise ScheddError("the schedd refuses condor_release for the job.")
     schedd.edit(its, {AFTER: "undefined"})  # from now on, a hold is a real one
 
 
@@ -60,22 +61,36 @@ def _check(study: StudyFolder, plan: Plan) -> bool:
     return True
 
 
+def _check_patiently(study: StudyFolder, plan: Plan, queue_now: str) -> bool:
+    """The queue could be listed just now, so a schedd that keeps failing will not get better."""
+    failures = study.path / "failures"  # one byte for each in a row
+    try:
+        is_over = _check(study, plan)
+    except ScheddError as error:
+        print(error, file=sys.stderr)
+        with failures.open("ab") as file:
+            file.write(b".")
+            if file.tell() < _MOST_FAILURES:
+                return False
+        failures.unlink()
+        raise
+    failures.unlink(missing_ok=True)
+    if not is_over:
+        (study.path / "seen").write_text(queue_now)
+    return is_over
+
+
 def main(study: StudyFolder, queue_now: str) -> int:
     plan = study.load()
     try:
-        if _check(study, plan):
-            return 0
-        (study.path / "seen").write_text(queue_now)
-    except ScheddError as error:
-        print(error, file=sys.stderr)
+        return 0 if _check_patiently(study, plan, queue_now) else TRY_AGAIN
     except (CondorMpiError, OSError) as error:
         text = error.message if isinstance(error, CondorMpiError) else str(error)
         plan.failure = " ".join(text.split()).rstrip(".")
+        study.save(plan)
         if not plan.values:
             schedd.remove_all(f"ClusterId == {plan.id}", NEVER_RAN + plan.failure)
-        study.save(plan)
         return OUR_FAILURE
-    return TRY_AGAIN
 
 
 if __name__ == "__main__":

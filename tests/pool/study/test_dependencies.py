@@ -124,6 +124,12 @@ def test_a_dry_run_takes_an_input_that_is_still_to_be_made(pool, job_dir):
     assert pool.cli("logs", job).stdout == "made\n"
 
 
+def test_a_dry_run_writes_no_file_that_would_start_too_early(pool, job_dir):
+    first, _ = gated(pool, job_dir, "true")
+    assert submit(pool, job_dir, "--dry-run", "--after", first, "-N", 1, "true") == ""
+    assert not list(job_dir.glob("*.sub"))
+
+
 @pytest.mark.parametrize(("kind", "suite"), [("--no-group", "trixie"), ("--group", "forky")])
 def test_a_chain_goes_on_from_each_checkpoint_until_the_program_has_finished(pool, job_dir, kind):
     write(job_dir, count=COUNT.encode())

@@ -126,8 +126,14 @@ def main(argv: list[str]) -> int:
         rows["Output"] = f"{streams['output']}, {streams['error']} and new files, in this directory"
         if not given.wait:
             rows["Follow"] = f"condor-mpi logs -f {job.id}"
+    elif after:
+        plan.notes.append("no submit file can wait for other jobs, so none was written.")
+        result, headline, facts = (
+            "",
+            "the job would wait; nothing was queued.",
+            {"submit_file": None},
+        )
     else:
-        plan.notes += ["the file does not wait for those jobs."] * bool(after)
         result = os.path.relpath(plan.write(given.force))
         headline, facts = f"wrote {result}; nothing was queued.", {"submit_file": result}
         rows["Submit"] = f"condor_submit {shlex.quote(result)}"
