@@ -101,9 +101,14 @@ def cable():
 
 
 def resets(count=8):
-    """Each strikes while a group with no companion and no kept copies delivers small files."""
-    script = "produce big.$N 300000; mkdir d$N; seq 3000 | (cd d$N; split -l 1 -a 4)"
-    restarted = 0
+    """Each strikes while a group with no companion and no kept copies delivers many files."""
+    for files, size in ((3000, 5), (300, 300_000)):
+        reset_during_delivery(count, files, size)
+
+
+def reset_during_delivery(count, files, size):
+    split = f"head -c {files * size} /dev/urandom | (cd d$N; split -b {size} -a 4)"
+    script, restarted = f"produce big.$N 300000; mkdir d$N; {split}", 0
     for _ in range(count):
         with Pool(slots=3, config=NOT_DEDICATED) as pool:
             pool.remove_keep_dir()
@@ -113,9 +118,9 @@ def resets(count=8):
             wait_until(lambda: any(work.record.glob("staged/*/d2/x*")), 120)  # noqa: B023
             pool.reset_connections()
             work.assert_done()
-            assert len(list(work.job_dir.glob("d?/x*"))) == 9000
+            assert len(list(work.job_dir.glob("d?/x*"))) == 3 * files
             restarted += bool(work.recorded("resumed"))
-    print(f"resets: all {count} ran once; in {restarted}, HTCondor lost a member")
+    print(f"resets, {size} bytes a file: all {count} ran once; in {restarted}, a member was lost")
 
 
 def main():

@@ -25,7 +25,7 @@ from condor_mpi.transfer.local_files import LocalFiles, create_file
 Member = tuple[str, int, int, Optional[bytes]]  # path, mode, time, and the bytes unless a folder
 Packed = tuple[int, Entry, str]  # an entry's number, the entry and its checksum
 _Archive = tuple[list[Member], list[Packed]]
-_LARGEST_FILE = 256 << 10
+LARGEST_FILE = 256 << 10
 _MOST_BYTES, _MOST_MEMBERS = 1 << 20, 1000
 
 
@@ -85,18 +85,20 @@ def _stage(job_dir: FileSystem, pairs: Sequence[tuple[Member, Packed]]) -> Itera
             threads.check()
 
 
-def is_small(entry: Entry) -> bool:
-    return entry.kind == FILE and entry.size <= _LARGEST_FILE and not entry.holes
+def is_small(entry: Entry, largest: int = LARGEST_FILE) -> bool:
+    return entry.kind == FILE and entry.size <= largest and not entry.holes
 
 
-def archives(root: str, entries: Sequence[Entry], but: Collection[str]) -> Iterator[_Archive]:
+def archives(
+    root: str, entries: Sequence[Entry], but: Collection[str], largest: int = LARGEST_FILE
+) -> Iterator[_Archive]:
     members: list[Member] = []
     packed: list[Packed] = []
     size = 0
     for number, entry in enumerate(entries):
         threads.check()
         data, checksum = None, ""
-        if is_small(entry):
+        if is_small(entry, largest):
             data = None if entry.source in but else _read(os.path.join(root, entry.source), entry)
         if data is not None:
             checksum = hashlib.sha256(data).hexdigest()

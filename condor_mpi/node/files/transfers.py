@@ -112,22 +112,28 @@ class Transfers:
         has_many = len(entries) >= FEWEST_FILES and not request.skip
         first: list[int] = []
         spare = ""
-        if has_many and site.is_group and request.is_output:
+        if site.is_group and request.is_output and not request.protect_saved:  # a final result
             from condor_mpi.transfer.kept import spare_copy
             from condor_mpi.transfer.small_files import is_small
 
-            # Once the spare copy exists, it must hold all that is still owed.
-            spare = spare_copy.path_of(site.spool, self._attempt, site.node)
-            first = [n for n, e in enumerate(entries) if e.source in saved or not is_small(e)]
+            if largest := spare_copy.largest_in(entries):
+                # Once the spare copy exists, it must hold all that is still owed.
+                spare = spare_copy.path_of(site.spool, self._attempt, site.node)
+                first = [
+                    n
+                    for n, e in enumerate(entries)
+                    if e.source in saved or not is_small(e, largest)
+                ]
 
         def in_bulk() -> Iterator[tuple[int, Entry, str]]:
             from condor_mpi.transfer import small_files
 
             if spare:
                 spare_copy.save(site.job_dir, spare, site.workdir, entries, saved)
-            return small_files.send(
-                site.job_dir, site.companion, site.workdir, entries, partial, saved
-            )
+            if has_many:
+                yield from small_files.send(
+                    site.job_dir, site.companion, site.workdir, entries, partial, saved
+                )
 
         mover = Mover(
             request.entries,
@@ -137,7 +143,7 @@ class Transfers:
             request.skip,
             request.saved,
             request.protect_saved,
-            in_bulk if has_many else None,
+            in_bulk if has_many or spare else None,
             first,
         )
         done = yield from self._run(id_, mover, cancelled)

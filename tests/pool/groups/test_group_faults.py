@@ -130,6 +130,25 @@ def test_small_files_outlive_a_starter_that_dies_while_it_opens_one(roomy_pool, 
         assert found == list(range(1, 3001))
 
 
+def test_so_do_files_of_some_megabytes(roomy_pool):
+    pool, script = roomy_pool, "for n in $(seq 12); do produce r$n.$N 1000000; done"
+    work = GroupWork(pool, pool.workdir(), script, nodes=2, gated=True)
+    work.wait_until_written()
+    host, starter = work.job.host_of(1), work.job.starter_pid(1)
+    slow = "root tbf rate 20mbit burst 64kb latency 50ms"
+    pool.on(host, "tc", "qdisc", "add", "dev", "eth0", *slow.split())
+    work.finish()
+
+    def staged(node):
+        return len(list(work.record.glob(f"staged/*/r*.{node}")))
+
+    wait_until(lambda: staged(0) == 12 and staged(1), 120)
+    pool.kill(host, starter)
+    work.assert_done()
+    assert work.recorded("resumed")
+    assert [path.stat().st_size for path in work.job_dir.glob("r*.?")] == [1000000] * 24
+
+
 def test_the_program_ends_while_the_cable_to_the_access_point_is_out(pool, job_dir):
     """For longer than --node-timeout. `benchmarks/groups.py` pulls it for two minutes."""
     pool.remove_keep_dir()
