@@ -177,7 +177,7 @@ OPTIONS = (
     Option("--core-files", "", bool, "deliver the core file of the first rank that crashes"),
     Option("--transfer-timeout", "TIME", _limit, "keep delivering (default: run time, 30m to 24h)"),
     Option("--max-uploads", "N", parse_count, "nodes that upload at once (default: 4)"),
-    Option("--keep-dir", "DIR", _absolute, "keep output here on the nodes until it is home"),
+    Option("--keep-dir", "DIR", _absolute, "keep output here on the nodes until it has arrived"),
     Option("--max-restarts", "N", lambda text: parse_count(text, 0),
            "fruitless restarts before giving up (default: 5)"),
     Option("--checkpoint", "GLOB", _glob, "files that a later attempt needs"),

@@ -181,7 +181,7 @@ class Program(NamedTuple):
 
 
 class Start(NamedTuple):
-    """A launch is one launch of a set of ranks. With no `family`, there is no launcher."""
+    """A launch is one start of some ranks. With no `family`, there is no launcher."""
 
     launch: int
     ranks: Sequence[int]  # this node's

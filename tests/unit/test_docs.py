@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support import interface
 from support.software.cache import CLONE
 
 import condor_mpi
@@ -20,13 +21,22 @@ def test_api_page_names_all_that_is_public():
         assert re.search(rf"`{name}\b", text("api.md")), name
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([^#)]*)#?([^)]*)\)", text(page)):
-        assert "://" in file or (CLONE / "docs" / file).exists()
-        if anchor and "://" not in file:
-            headings = re.findall(r"(?m)^#+ (.*)", text(file or page))
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md"])
+def test_links_from_outside_the_manual_lead_somewhere(page):
+    """MkDocs checks those inside it."""
+    for file, anchor in re.findall(r"\]\(([^#)]*)#?([^)]*)\)", (CLONE / page).read_text()):
+        assert (CLONE / file).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", (CLONE / (file or page)).read_text())
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_each_option_of_ours_in_the_table_for_slurm_exists():
+    ours = [row.split("|")[2] for row in text("slurm.md").splitlines() if row.startswith("| `")]
+    known = set(" ".join(interface.command_line()).split())
+    flags = set(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", " ".join(ours)))
+    commands = set(re.findall(r"`condor-mpi (\w+)", " ".join(ours)))
+    assert flags and commands and flags | commands <= known
 
 
 def test_the_map_has_every_folder_of_the_source():
@@ -39,5 +49,5 @@ def test_the_map_has_every_folder_of_the_source():
 @pytest.mark.parametrize("page", PAGES)
 def test_the_source_and_test_files_that_a_page_names_exist(page):
     roots = [CLONE, CLONE / "condor_mpi", CLONE / "tests/support"]
-    for path in re.findall(r"`([\w/]+/\w+\.py)`", text(page)):
-        assert any((root / path).exists() for root in roots), path
+    for path in re.findall(r"`([\w/]+/[\w-]+\.(?:py|c|sh|conf))`", text(page)):
+        assert path.startswith("etc/") or any((root / path).exists() for root in roots), path

@@ -213,5 +213,5 @@ class FileTail:
         elif not self._offset:
             raise CommandError(
                 f"job {info.id} is not running, and {shown(self._path)} of node {self._node} "
-                "is not among the files that came home."
+                "is not among the files that were delivered."
             )

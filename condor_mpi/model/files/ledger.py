@@ -3,7 +3,7 @@
 started     attempt, completions
 inputs      attempt, completions, digest   what its nodes were sent
 checkpoint  attempt, number, digest, since   `since` is the first attempt that led to it
-armed       attempt, requeue             a set exists, so a sudden end requeues the job
+armed       attempt, requeue             a sudden end requeues the job, for its checkpoint
 used        attempt, usage               so far
 unsure-read attempt, text                a rank or the owner has read an outdated copy
 listed      attempt                      its manifest may exist, and files may have arrived

@@ -193,7 +193,7 @@ class Worker:
             )
         except Exception as error:
             self._awaited.clear()
-            return f"Not all of its output came home: {str(error) or 'time ran out'}."
+            return f"Not all of its output has arrived: {str(error) or 'time ran out'}."
 
     def _deliver(self) -> Task[str]:
         if not self._delivery:
@@ -201,4 +201,4 @@ class Worker:
         yield lambda: not self._awaited
         if self._undelivered:
             raise CondorMpiError(self._undelivered)
-        return "Its output is home."
+        return "Its output has arrived."

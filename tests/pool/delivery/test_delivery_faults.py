@@ -122,7 +122,7 @@ def test_past_the_deadline_files_are_named_and_the_admin_recovers_the_kept_copie
     for work, code in zip(works, (125, 9)):
         result = work.job.wait()
         assert (result.exit_code, result.starts, work.runs) == (code, 1, 1)
-        assert "2 files did not come home within 6 s" in result.stderr
+        assert "2 files did not arrive within 6 s" in result.stderr
         assert "results/r.0, results/r.1" in result.stderr
         assert "Permission denied" in result.stderr
     assert work.results() == set()

@@ -36,4 +36,4 @@ def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(
     said = work.assert_delivered(125).stderr
     assert work.results() == {*work.written(), "folder"}
     assert "no node wrote own.1" in said
-    assert "did not come home" not in said
+    assert "did not arrive" not in said

@@ -31,6 +31,15 @@ def project(job_dir):
     return job_dir
 
 
+def test_the_tutorial_prints_what_it_shows(pool, job_dir):
+    script = "".join(["exec 2>&1\n", *blocks("tutorial.md", "sh")])
+    said = pool.as_user("bash", "-ec", script, cwd=job_dir).stdout
+    for shown in blocks("tutorial.md", "text"):
+        _, found, said = said.partition(shown)
+        assert found, shown
+    assert (job_dir / "pi.txt").read_text() == "3.14159265\n"
+
+
 def test_users_guide_works(pool, project):
     first, *rest = blocks("user-guide.md", "sh")
     done = pool.as_user("bash", "-ec", first, cwd=project)
@@ -39,7 +48,7 @@ def test_users_guide_works(pool, project):
     shown = blocks("user-guide.md", "text")[0].replace("412", cluster)
     sizes = r"[\d.]+ .iB"
     assert re.sub(sizes, "", done.stderr) == re.sub(sizes, "", shown)
-    for block in rest:
+    for block in (*rest, *blocks("submit-files.md", "sh")):
         said = pool.as_user("bash", "-ec", block.replace("412", cluster), cwd=project).stdout
         for submitted in re.findall(r"submitted to cluster (\d+)", said):
             result = pool.job(submitted, project).wait()

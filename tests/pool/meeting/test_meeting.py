@@ -146,7 +146,7 @@ def test_a_signal_that_comes_while_python_loads_is_not_lost(pool, job_dir):
     job = pool.submit(job_dir, nodes=1, executable="early", transfer_input_files="wrapper")
     result = job.wait()
     assert (result.exit_code, "SIGTERM" in result.stderr) == (143, True)
-    (job_dir / "err.0").unlink()  # after an eviction it does not come home
+    (job_dir / "err.0").unlink()  # after an eviction it does not arrive
     assert "SIGTERM" in pool.cli("why", job.id, cwd=job_dir).stdout
 
 

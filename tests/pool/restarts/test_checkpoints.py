@@ -275,7 +275,7 @@ def test_a_set_that_uses_up_the_time_of_a_stop_is_kept_and_named(make_pool):
     job.wait_until(lambda: not job.processes(), what="the nodes to leave")
     log = " ".join(event.text for event in job.events(events.MESSAGE))
     assert "is lost" not in log
-    assert "files did not come home" in log
+    assert "files did not arrive" in log
     for host in pool.execute_hosts:
         [copy] = pool.path(host, keep).iterdir()
         assert copy.name in log.replace(" condor-mpi: ", "")

@@ -1,4 +1,4 @@
-"""However a job is stopped, every rank has its grace, its files come home and nothing stays."""
+"""However a job is stopped, every rank has its grace, its files arrive and nothing stays."""
 
 import runpy
 import signal
@@ -115,7 +115,7 @@ def test_a_stop_during_delivery_keeps_and_names_what_cannot_arrive(make_pool):
     )
     job.wait_for_event(events.MESSAGE, "cannot deliver yet")
     job.hold()
-    job.wait_for_event(events.MESSAGE, "2 files did not come home before the job had to leave")
+    job.wait_for_event(events.MESSAGE, "2 files did not arrive before the job had to leave")
     job.wait_until(lambda: not job.processes(), what="the nodes to leave")
     kept = [path for host in pool.execute_hosts for path in pool.path(host, keep).rglob("big.?")]
     assert [path.stat().st_size for path in kept] == [20 << 20] * 2

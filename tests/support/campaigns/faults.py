@@ -214,8 +214,8 @@ def _hold(case):
 FAULTS = {
     "rank": (_kill_named("gated"), r"rank \d on node"),
     "daemon": (_kill_named(*DAEMONS), r"daemon on node"),
-    "wrapper": (_kill_wrapper, r"was lost|wrapper (was killed|ended)|is lost|did not come home"),
-    "starter": (_kill_starter, r"starter|was lost|is lost|did not come home|wrapper ended"),
+    "wrapper": (_kill_wrapper, r"was lost|wrapper (was killed|ended)|is lost|did not arrive"),
+    "starter": (_kill_starter, r"starter|was lost|is lost|did not arrive|wrapper ended"),
     "shadow": (lambda case: case.pool.kill_shadows(), r"shadow|access point"),
     "schedd": (lambda case: case.pool.crash_schedd(), r"schedd|shadow|access point"),
     "cable": (_pull_cable, r"lost|link eth0"),

@@ -1,4 +1,4 @@
-"""Stop jobs gracefully, and bring all their output home.
+"""Stop jobs gracefully, and deliver all their output.
 
 Each rank gets SIGTERM, and SIGKILL after the grace. The job ends with 143. An array's tasks that
 have not started never do.
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
         time = "" if grace is None else f"; its ranks have {format_duration(grace)} to save"
         note(
             f"{title(job)} is stopping{time}. "
-            f"`condor-mpi wait {job.id}` returns when the output is home."
+            f"`condor-mpi wait {job.id}` returns when the output has arrived."
         )
         return 0
 

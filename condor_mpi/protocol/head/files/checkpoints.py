@@ -1,6 +1,6 @@
 """Save and restore sets of checkpoint files.
 
-A set is used only if the ledger lists it. It is listed once every node's files have reached the
+A checkpoint is used only if the ledger lists it. It is listed once all its files have reached the
 run record. The two newest sets are kept.
 """
 
@@ -54,7 +54,7 @@ class Checkpoints:
 
     def restore(self) -> Task[None]:
         attempt, deadline = self._attempt, self._attempt.for_delivery(0)
-        # A set that was passed over stays in the ledger, so the older kept one may lie far back.
+        # One that was passed over stays in the ledger, so the older kept one may lie far back.
         for age, number in enumerate(sorted(self._digests, reverse=True)):
             try:
                 yield from self._restore(number, deadline)

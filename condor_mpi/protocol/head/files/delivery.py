@@ -100,7 +100,7 @@ class Delivery:
         rescued = self._attempt.facts.paths.rescued(self._attempt.number, node)
         lost = f"the node is lost. If it still can, it delivers into {rescued}/."
         why, step = (error.message, error.next_step) if error else (lost, "")
-        self.complain(f"the output of {self._nodes.name(node)} is not home: {why}", step)
+        self.complain(f"the output of {self._nodes.name(node)} has not arrived: {why}", step)
 
     def _check_named(self, listed: Mapping[int, requests.Listed]) -> None:
         found = {name for answer in listed.values() for name in answer.found}
@@ -215,7 +215,7 @@ class Delivery:
         when = f" within {format_duration(self._allowed)} (--transfer-timeout)"
         if not self.deadline.passed:
             when = " before the job had to leave" if self._attempt.nodes.cutoff.passed else ""
-        lines = [f"{plural(len(missing), 'file')} did not come home{when}:"]
+        lines = [f"{plural(len(missing), 'file')} did not arrive{when}:"]
         lines.append(some(sorted(shown(entry.name) for entry in missing), _NAMED_IN_MESSAGE))
         if len(missing) > _NAMED_IN_MESSAGE:
             lines.append(f"All are named in {self._attempt.facts.paths.events}.")
