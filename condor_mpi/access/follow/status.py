@@ -169,6 +169,8 @@ def held_ad(info: JobInfo) -> schedd.ClassAd | None:
 def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
     if (removal := info.get("RemoveReason", "")).startswith(NEVER_RAN):
         removal = removal.rpartition(" (by user ")[0] or removal  # we removed it in their name
+    elif "OtherJobRemoveRequirements" in removal:
+        removal = "together with another job that it belongs to"
     reasons = {
         "held": schedd.value(held_ad(info), "HoldReason"),
         "removing": removal,

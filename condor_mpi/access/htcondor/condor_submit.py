@@ -30,14 +30,24 @@ def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
     return " ".join(done.stderr.decode(errors="replace").replace("ERROR:", "").split())
 
 
-def preview(text: str, directory: Path) -> tuple[ClassAd, str]:
-    """The ad that the job would have, and condor_submit's warnings. Nothing is queued."""
-    with tempfile.NamedTemporaryFile("r", encoding="utf-8", errors="replace") as file:
+def _dry_run(text: str, directory: Path) -> tuple[bytes, str]:
+    with tempfile.NamedTemporaryFile("rb") as file:
         done = _run(text, directory, "-dry-run", file.name)
         if done.returncode:
             raise UsageError(f"condor_submit cannot use the submit file: {_complaint(done)}")
-        classad = bindings().classad
-        return classad.parseOne(file.read(), classad.ParserType.Old), _complaint(done)
+        return file.read(), _complaint(done)
+
+
+def preview(text: str, directory: Path) -> tuple[ClassAd, str]:
+    """The ad that the job would have, and condor_submit's warnings. Nothing is queued."""
+    (ad, warnings), classad = _dry_run(text, directory), bindings().classad
+    return classad.parseOne(ad.decode(errors="replace"), classad.ParserType.Old), warnings
+
+
+def expressions(text: str, directory: Path) -> dict[str, str]:
+    """The first job's attributes, as condor_qedit takes them. The bindings quote in another way."""
+    ad = _dry_run(text, directory)[0].strip().partition(b"\n\n")[0]
+    return dict(re.findall(r"(?m)^(\w+) ?= ?(.*)$", os.fsdecode(ad)))
 
 
 def queue(text: str, directory: Path, *lines: str) -> int:

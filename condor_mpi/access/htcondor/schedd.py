@@ -46,7 +46,10 @@ def connection() -> Iterator[Any]:
 
 def value(ad: ClassAd | None, name: str, default: Any = None) -> Any:
     """An attribute's value if that is a number, a string or a truth value."""
-    found = ad.eval(name) if ad is not None and name in ad else None
+    try:
+        found = ad.eval(name) if ad is not None and name in ad else None
+    except UnicodeDecodeError as error:  # the bindings take every string for UTF-8
+        return os.fsdecode(error.object)
     return found if type(found) in (bool, int, float, str) else default
 
 

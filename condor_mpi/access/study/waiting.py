@@ -32,8 +32,8 @@ def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
         folder = earlier.checkpoint_of(resumed, job.nodes, was_awaited=resumed in plan.after)
         job.attributes[RESUME_FROM] = literal(folder)
     (study.path / "released.sub").write_bytes(os.fsencode(text := job.text()))
-    ad, _ = condor_submit.preview(text, job.directory)
-    changes = {name: repr(ad.lookup(name)) for name in _OF_THE_INPUTS if name in ad}
+    ad = condor_submit.expressions(text, job.directory)
+    changes = {name: ad[name] for name in _OF_THE_INPUTS if name in ad}
     changes.setdefault("TransferIn", "true")  # HTCondor leaves out what is its default
     its = f"ClusterId == {plan.id}"
     with companion.turn(companion.inbox(), job.nodes, job.is_group) as turn:

@@ -1,6 +1,7 @@
 """A job waits for others, gets what they have made, and can go on from their checkpoint."""
 
 import json
+import os
 
 import pytest
 from support.jobs.common import FAST
@@ -62,6 +63,19 @@ def test_it_starts_after_them_with_the_files_that_they_have_made(pool, job_dir):
     printed = [sorted(pool.cli("logs", job).stdout.split()) for job in jobs]
     assert printed == [["1", "1", "2", "2"], ["2", "2", "3"]]
     await_empty_queue(pool)
+
+
+@pytest.mark.parametrize(("kind", "suite"), [("--no-group", "trixie"), ("--group", "forky")])
+def test_arguments_and_names_reach_it_byte_for_byte(pool, job_dir, kind):
+    first, gate = gated(pool, job_dir, "echo made >'don nées'")
+    words = ["don nées", "20°", "a\\b", 'c\\"d', "it's", "\udcff", "end\\"]
+    script = 'cat "$1" >seen; printf "%s\\n" "$@" >>seen'
+    job = submit(
+        pool, job_dir, kind, "--after", first, "-N", 2, "-n", 1, "sh", "-c", script, "-", *words
+    )
+    gate.touch()
+    pool.cli("wait", job)
+    assert os.fsdecode((job_dir / "seen").read_bytes()).splitlines() == ["made", *words]
 
 
 def test_a_failure_ends_those_that_needed_a_success_and_why_says_so(pool, job_dir):
