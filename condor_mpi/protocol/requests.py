@@ -223,6 +223,7 @@ class CheckpointListed(NamedTuple):
     entries: Sequence[Entry]
     version: str
     busy: str
+    removed: Sequence[str] = ()  # the inputs that --checkpoint names, and that are gone
 
 
 class Snapshot(NamedTuple):
@@ -256,9 +257,6 @@ class ListToShare(NamedTuple):
     paths: Sequence[str]
     only_new: bool
     peer: int = 0  # node 0 keeps a separate account for each node that it exchanges files with
-
-
-GONE = "gone"
 
 
 class RemoveShared(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from condor_mpi.model.files import globs
-from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
+from condor_mpi.model.files.manifest import FILE, FOLDER, GONE, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.protocol.requests import CheckpointListed
@@ -48,7 +48,9 @@ def list_files(
             busy = f"{shown(path)} is open for writing"
         elif abs(time.time() - found.st_mtime) < settle:
             busy = f"{shown(path)} is still changing"
-    return CheckpointListed(entries, versions.hexdigest(), busy)
+    removed = sorted(path for path in folder.removed(folders=True) if globs.matches(path, patterns))
+    versions.update(repr(removed).encode())
+    return CheckpointListed(entries, versions.hexdigest(), busy, removed)
 
 
 def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
@@ -75,14 +77,25 @@ def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
             return (now.sha256, now.mode) == (entry.sha256, entry.mode)
         return False
 
+    for name in sorted((entry.name for entry in entries if entry.kind == GONE), reverse=True):
+        _remove(os.path.join(folder.root, name))
     inputs = [e for e in entries if e.kind == FILE and e.name in folder.sent and not e.renewed]
     untouched = {entry.name for entry in inputs if not entry.target and is_untouched(entry)}
     move_into_place(entries, held_in, folder.root, but=untouched)
     for name in (entry.name for entry in inputs):
         inode = os.lstat(f"{folder.root}/{name}").st_ino
         folder.sent[name] = folder.sent[name]._replace(inode=inode)
-    folder.restored |= {entry.name for entry in entries} - untouched
+    folder.restored |= {entry.name for entry in entries if entry.kind != GONE} - untouched
     folder.marked -= folder.restored
+
+
+def _remove(path: str) -> None:
+    """HTCondor has sent it again, although the program had removed it."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        with suppress(OSError):  # it has gained an input since
+            os.rmdir(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
 
 
 def move_into_place(
@@ -91,6 +104,8 @@ def move_into_place(
     """Give each entry its `name`. A file is taken from `held_in`, by its number."""
     for number, entry in enumerate(entries):
         held, path = f"{held_in}/{number}", os.path.join(root, entry.name)
+        if entry.kind == GONE:
+            continue
         if entry.name in but:
             os.unlink(held)
             continue

@@ -122,9 +122,10 @@ class Folder:
             if before != now:
                 yield path, found
 
-    def removed(self) -> list[str]:
+    def removed(self, folders: bool = False) -> list[str]:
         """The inputs that were there when the program began, and are no longer."""
-        return [path for path in self._given() if not os.path.lexists(f"{self.root}/{path}")]
+        inputs = [*self._given(), *(p for p, was in self._inputs.items() if folders and was == ())]
+        return [path for path in inputs if not os.path.lexists(f"{self.root}/{path}")]
 
     def _given(self) -> Iterator[str]:
         return (path for path in self.sent if self._inputs.get(path, NO_VERSION) != NO_VERSION)

@@ -12,6 +12,7 @@ from condor_mpi.model.tuples import NamedTuple
 
 FORMAT = 2
 FILE, FOLDER, LINK = "file", "folder", "link"
+GONE = "gone"  # the kind of an entry that stands for a removal
 MOST_FILES = 1_000_000  # on one node
 
 

@@ -9,8 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from condor_mpi.model.files import globs
-from condor_mpi.model.files.manifest import Entry
-from condor_mpi.protocol.requests import GONE
+from condor_mpi.model.files.manifest import GONE, Entry
 from condor_mpi.transfer.scan import Folder, version
 
 Versions = dict[str, tuple[int, ...]]

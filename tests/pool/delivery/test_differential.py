@@ -11,6 +11,7 @@ SEEDS = {
     "an input in a checkpoint, shared": 60,
     "separate parts and recover": 67,
     "an input in a checkpoint, changed on one node": 68,
+    "a read-only input that was renamed before a checkpoint": 116,
     "a new name for a linked input": 206,
     "a read-only input that --checkpoint names": 220,
     "a node that only empties a shared file": 291,

@@ -10,6 +10,7 @@ from support import MPIS
 from support.jobs import events
 from support.jobs.common import FAST
 from support.jobs.diaries import Run, recorded, said, wait_for_record
+from support.sandboxes import write
 from support.software.cache import CLONE
 
 CHECKPOINT = ["--checkpoint", "state.*"]
@@ -29,6 +30,30 @@ def hold_once_ready(job):
     job.wait_until(lambda: all((job.sandbox(node) / "ready").exists() for node in (0, 1)))
     job.hold()
     wait_for_record(job, "ended")
+
+
+def test_an_input_that_the_program_has_used_up_does_not_come_back(pool, job_dir):
+    write(job_dir, **{"todo/a/1": b"1\n", "todo/b/2": b"2\n", "todo/c/3": b"3\n", "other": b""})
+    (job_dir / "program.sh").write_text("""
+        rm other || exit
+        for item in todo/*; do
+            cat $item/* >>state.$CONDOR_MPI_NODE; rm -r $item
+            [ $CONDOR_MPI_ATTEMPT = 3 ] || { touch ready.$CONDOR_MPI_ATTEMPT; exec sleep 600; }
+        done
+    """)
+    lines = {"transfer_input_files": ["program.sh", "todo", "other"]}
+    options = ["-n", 2, *CHECKPOINT, "--checkpoint", "todo"]
+    job = pool.submit(job_dir, ["sh", "program.sh"], nodes=2, mpi=FAST, options=options, **lines)
+    for attempt in (1, 2):
+        job.wait_until(
+            lambda n=attempt: (
+                job.starts == n
+                and all((job.sandbox(node) / f"ready.{n}").exists() for node in (0, 1))
+            )
+        )
+        job.vacate()
+    assert job.wait().exit_code == 0
+    assert (job_dir / "state.1").read_text() == "1\n2\n3\n"
 
 
 def test_each_node_gets_its_files_back_on_another_host_and_a_damaged_set_is_passed_over(pool):

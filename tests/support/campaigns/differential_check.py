@@ -260,7 +260,8 @@ class Comparison:
         if self.fault != "checkpoint" or not story or story.saved:
             return False
         words = "--checkpoint does not name", "an earlier attempt's"
-        return any(self._reported(name, word) for name in self._names(story) for word in words)
+        names = [name + end for name in self._names(story) for end in ("", ".node-0")]
+        return any(self._reported(name, word) for name in names for word in words)
 
     def folder_of_a_difference(self, path):
         """Only one side has the folder, and so each file in it is judged as a difference."""

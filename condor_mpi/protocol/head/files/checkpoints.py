@@ -1,7 +1,7 @@
-"""Save and restore sets of checkpoint files.
+"""Save and restore checkpoints.
 
 A checkpoint is used only if the ledger lists it. It is listed once all its files have reached the
-run record. The two newest sets are kept.
+run record. The two newest are kept.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.files.manifest import FOLDER, Entry, manifest_digest
+from condor_mpi.model.files.manifest import FOLDER, GONE, Entry, manifest_digest
 from condor_mpi.model.files.naming import carriable
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import format_duration
@@ -211,7 +211,8 @@ class Checkpoints:
 
     def _is_new(self, lists: _Lists) -> bool:
         files = any(e.kind != FOLDER for listed in lists.values() for e in listed.entries)
-        return files and _versions(lists) != self._versions
+        changes = files or any(listed.removed for listed in lists.values())
+        return changes and _versions(lists) != self._versions
 
     def _save(
         self,
@@ -235,6 +236,11 @@ class Checkpoints:
             for node, share in shares.items()
             for saved, original in zip(share, lists[node].entries)
         ]
+        entries += (
+            Entry(path, f"{folder}/node-{node}/{carriable(path)}", GONE, 0, 0, 0, node)
+            for node in shares
+            for path in lists[node].removed
+        )
         digest, spared = manifest_digest(entries), {number, max(self._digests, default=0)}
 
         def commit() -> None:
@@ -249,7 +255,9 @@ class Checkpoints:
         remove = partial(self._store.remove_checkpoints, but=spared)
         yield from attempt.try_to("remove old checkpoints", remove, deadline)
         size = sum(entry.size for entry in entries)
-        attempt.port.record("checkpoint", number=number, files=len(entries), bytes=size)
+        attempt.port.record(
+            "checkpoint", number=number, files=sum(map(len, shares.values())), bytes=size
+        )
 
 
 def _versions(lists: _Lists) -> dict[int, object]:

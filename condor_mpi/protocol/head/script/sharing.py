@@ -9,7 +9,7 @@ from condor_mpi.model.copies import HAS_PART, MAY_USE_PART, MOST_WATCHED, Deed
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.entries import by_node
-from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
+from condor_mpi.model.files.manifest import FILE, FOLDER, GONE, Entry, OutputRules
 from condor_mpi.model.hints import Any
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
@@ -112,8 +112,8 @@ class Sharing:
         listed = yield from self._ask(
             {n: requests.ListToShare(["."], True, peer) for n, peer in peers.items()}
         )
-        gone = [entry.source for entry in listed[0] if entry.kind == requests.GONE]
-        listed[0] = [entry for entry in listed[0] if entry.kind != requests.GONE]
+        gone = [entry.source for entry in listed[0] if entry.kind == GONE]
+        listed[0] = [entry for entry in listed[0] if entry.kind != GONE]
         if gone and not to_node_0:
             yield from self._remove(node, gone)
             listed[node] = (yield from self._ask({node: requests.ListToShare(["."], True)}))[node]
