@@ -7,9 +7,10 @@ Beside each figure stands the time of `condor-mpi --version`, as a measure of th
 
 import random
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from statistics import median
 
+import psutil
 from support import MPIS, Pool
 from support.jobs.debugging import Terminal, start_waiting, submit, with_debuggers
 
@@ -54,15 +55,18 @@ def echo(pool):
 
 def stacks(pool):
     mpi = MPIS["debian-openmpi"]
-    # Waiting ranks spin. On one core they leave the others to the access point and the debuggers.
-    confined = "--bind", "none", "taskset", "-c", 0, mpi.build("examples/deadlock/deadlock.c")
-    words = "-x", "OMPI_MCA_mpi_yield_when_idle=1", *with_debuggers(pool, "eu-stack"), *confined
+    words = *with_debuggers(pool, "eu-stack"), mpi.build("examples/deadlock/deadlock.c")
     job = submit(pool, pool.workdir(), "-N", 8, "-c", 8, *words, mpi=mpi)
     wanted = "ranks 0-62 in MPI_Barrier"
     job.wait_until(lambda: wanted in pool.cli("stacks", job.id, check=False).stdout, 600)
+    show(pool, "stacks of 64 ranks", [timed(lambda: pool.cli("stacks", job.id)) for _ in range(3)])
+    # Waiting ranks spin. A real access point has CPUs that they cannot take.
+    init = psutil.Process(pool.hosts["ap"].init_pid)
+    for process in (psutil.Process(), *init.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            process.nice(-20)
     times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(ROUNDS)]
-    pool.reset()
-    show(pool, "stacks of 64 ranks", times)
+    show(pool, "the same, with the access point served first", times)
 
 
 if __name__ == "__main__":

@@ -98,6 +98,9 @@ class Store(Protocol):
 
     def remove_checkpoints(self, but: Collection[int]) -> None: ...
 
+    def remove_spare_copies(self) -> None:
+        """Those that a group's lost members have left in the spool."""
+
     def link_stdout(self) -> None:
         """Where it saves room, make the record's stdout and the job's own the same file."""
 

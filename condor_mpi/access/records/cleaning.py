@@ -16,7 +16,7 @@ from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import REMOVED
-from condor_mpi.access.records.undelivered import undelivered
+from condor_mpi.access.records.undelivered import spare_copies, undelivered
 from condor_mpi.access.study.folder import StudyFolder
 from condor_mpi.access.study.tasks import Tasks
 from condor_mpi.model.errors import CondorMpiError, UsageError
@@ -171,6 +171,7 @@ def _undelivered_paths(info: JobInfo) -> set[Path]:
     folder, last = info.record.folder, info.last_attempt()
     paths = {folder / "staged", folder / "rescued"}
     for attempt in undelivered(info.record):
+        paths.update(map(Path, spare_copies(info.record, attempt.attempt).values()))
         staged = (entry.staged for entry in (*attempt.waiting, *attempt.superseded))
         beside = (path for path in staged if os.path.basename(path).startswith(".staged-"))
         paths.update(folder.parent.parent / path for path in beside if RECORDS not in path)

@@ -12,7 +12,13 @@ from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow.early_release import is_still_leaving
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.status import status_of
-from condor_mpi.access.records.undelivered import Undelivered, place_of, undelivered, where_to_look
+from condor_mpi.access.records.undelivered import (
+    Undelivered,
+    place_of,
+    spare_copies,
+    undelivered,
+    where_to_look,
+)
 from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import FILE, FOLDER, encode_manifest, manifest_digest
@@ -20,6 +26,7 @@ from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit.job_directory import JobDirectory
+from condor_mpi.transfer.kept import spare_copy
 
 
 @dataclass
@@ -53,6 +60,8 @@ def recover(info: JobInfo) -> Recovery:
 def _recover(info: JobInfo) -> Recovery:
     result = Recovery()
     for attempt in undelivered(info.record):
+        _stage_spare_copies(info, attempt, result)
+    for attempt in undelivered(info.record):
         if attempt.waiting:
             _commit(info, attempt, result)
         result.problems += filter(None, [attempt.doubt])
@@ -70,6 +79,18 @@ def _recover(info: JobInfo) -> Recovery:
                 "sent those of these files that are among its inputs."
             )
     return result
+
+
+def _stage_spare_copies(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
+    files, paths = place_of(info.record)
+    for node, path in (
+        spare_copies(info.record, attempt.attempt).items() if attempt.manifest else ()
+    ):
+        owed = [entry for entry in attempt.missing if entry.node == node]
+        if spare_copy.stage(path, files.root, owed, f"{paths.partial_prefix}spare"):
+            os.unlink(path)
+        else:
+            result.problems.append(f"{path} could not be unpacked. The disk may be full.")
 
 
 def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from condor_mpi.access.follow.record import Attempt, Record, read_from
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry, OutputRules, decode_manifest
 from condor_mpi.model.files.naming import assign_names
-from condor_mpi.model.files.paths import RECORDS, RecordPaths, parents
+from condor_mpi.model.files.paths import RECORDS, RecordPaths, SpoolPaths, parents
 from condor_mpi.model.values import some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import staging
+from condor_mpi.transfer.kept import spare_copy
 from condor_mpi.transfer.local_files import LocalFiles
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
@@ -83,6 +84,13 @@ def undelivered(record: Record) -> list[Undelivered]:
 def _left_files(attempt: Attempt) -> bool:
     listed, delivered = attempt.last("listed"), attempt.last("delivered")
     return bool(listed.get("files") and (not delivered or delivered.get("missing")))
+
+
+def spare_copies(record: Record, attempt: int) -> dict[int, str]:
+    """The archives that a group's nodes have sent ahead of their files, by node."""
+    name = os.path.basename(record.header().get("spool", ""))
+    spool = SpoolPaths(str(record.folder.parent / "spool" / name))
+    return spare_copy.find(LocalFiles("/"), spool, attempt) if name else {}
 
 
 def where_to_look(record: Record, attempt: Undelivered) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 from condor_mpi.access.follow.lookup import JobInfo
-from condor_mpi.access.records.undelivered import undelivered, where_to_look
+from condor_mpi.access.records.undelivered import spare_copies, undelivered, where_to_look
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.manifest import FOLDER
 from condor_mpi.model.values import plural, shown, some
+
+_NAMES_THE_MISSING = re.compile("did not (arrive|come home)")  # the latter in older records
 
 
 def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
@@ -28,12 +31,17 @@ def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
             step = f"{step}\n{when}`condor-mpi recover {info.id}` puts them in place.".lstrip()
     missing = [shown(entry.name) for attempt in attempts for entry in attempt.missing]
     if missing and not any(
-        "did not come" in one.text and one.text in text for one in last.problems
+        _NAMES_THE_MISSING.search(one.text) and one.text in text for one in last.problems
     ):
         text += (
             f"\n{plural(len(missing), 'file')} did not reach the access point: {some(missing, 5)}."
         )
         text += f"\n{where_to_look(info.record, next(a for a in attempts if a.missing))}"
+    if any(one.missing and spare_copies(info.record, one.attempt) for one in attempts):
+        text += (
+            "\nAn archive of its smaller files is on the access point, and "
+            f"`condor-mpi recover {info.id}` unpacks it."
+        )
     text = "\n".join(filter(None, (text, *(attempt.doubt for attempt in attempts))))
     ran = any(phase == "running" for phase, _ in last.phases())
     in_place = all(member.get("in_place") for member in last.members.values())

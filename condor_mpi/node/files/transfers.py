@@ -5,6 +5,7 @@ An upload waits for its turn. It goes by the node's own chirp, or through node 0
 
 from __future__ import annotations
 
+import errno
 import queue
 import threading
 from collections.abc import Iterator, Sequence
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 _REPORT_EVERY = 0.5
 _TO_TIDY_UP = 0.5
+_MAY_BE_FULL = errno.ENOSPC, errno.EDQUOT, errno.EIO  # chirp has no code for a quota
 
 
 class Transfers:
@@ -114,22 +116,27 @@ class Transfers:
         spare = ""
         if site.is_group and request.is_output and not request.protect_saved:  # a final result
             from condor_mpi.transfer.kept import spare_copy
-            from condor_mpi.transfer.small_files import is_small
 
-            if largest := spare_copy.largest_in(entries):
+            if (left_out := spare_copy.left_out(entries, saved)) is not None:
                 # Once the spare copy exists, it must hold all that is still owed.
-                spare = spare_copy.path_of(site.spool, self._attempt, site.node)
-                first = [
-                    n
-                    for n, e in enumerate(entries)
-                    if e.source in saved or not is_small(e, largest)
-                ]
+                spare, first = spare_copy.path_of(site.spool, self._attempt, site.node), left_out
+
+        @contextmanager
+        def turn() -> Iterator[None]:
+            with self._turn():
+                try:
+                    yield
+                except OSError as error:
+                    if spare and error.errno in _MAY_BE_FULL:
+                        spare_copy.remove(site.job_dir, spare)  # the files may need its room
+                    raise
 
         def in_bulk() -> Iterator[tuple[int, Entry, str]]:
             from condor_mpi.transfer import small_files
 
             if spare:
-                spare_copy.save(site.job_dir, spare, site.workdir, entries, saved)
+                but = {entries[number].source for number in first}
+                spare_copy.save(site.job_dir, spare, site.workdir, entries, but)
             if has_many:
                 yield from small_files.send(
                     site.job_dir, site.companion, site.workdir, entries, partial, saved
@@ -139,7 +146,7 @@ class Transfers:
             request.entries,
             self._routes,
             partial,
-            self._turn,
+            turn,
             request.skip,
             request.saved,
             request.protect_saved,

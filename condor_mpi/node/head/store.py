@@ -193,6 +193,11 @@ class Store:
             for name in set(self._job_dir.listdir(folder)) - set(map(str, but)):
                 whole_files.remove_tree(self._job_dir, f"{folder}/{name}")
 
+    def remove_spare_copies(self) -> None:
+        from condor_mpi.transfer.kept import spare_copy
+
+        spare_copy.remove_all(self._job_dir, self._site.spool)
+
     def check_room(self) -> None:
         error = self.journal.error
         if error and self.journal.pending and error.errno in _PASSING:

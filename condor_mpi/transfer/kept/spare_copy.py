@@ -24,15 +24,23 @@ _FEWEST_FILES = 4  # fewer take hardly more opens than the copy itself
 _LARGEST_FILE, _MOST_BYTES = 16 << 20, 1 << 30
 
 
-def largest_in(entries: Sequence[Entry]) -> int:
-    """The size up to which files go into the copy, or 0 for no copy.
+def left_out(entries: Sequence[Entry], saved: Collection[str]) -> list[int] | None:
+    """The numbers of the entries that the copy will not hold, or None if there is to be no copy.
 
-    They travel twice, so the larger ones are left out. Little of their time is spent in an `open`.
+    What it holds travels twice. So it leaves out the larger files, which spend little of their time
+    in an `open`, and those that are `saved` on the access point already.
     """
-    sizes = sorted(e.size for e in entries if small_files.is_small(e, _LARGEST_FILE))
-    too_large = (size for size, total in zip(sizes, accumulate(sizes)) if total > _MOST_BYTES)
-    largest = next(too_large, _LARGEST_FILE + 1) - 1
-    return max(largest, small_files.LARGEST_FILE) if len(sizes) >= _FEWEST_FILES else 0
+    others, medium, count = [], [], 0
+    for number, entry in enumerate(entries):
+        if entry.source in saved or not small_files.is_small(entry, _LARGEST_FILE):
+            others.append(number)
+        else:
+            count += 1
+            medium += [(entry.size, number)] * (entry.size > small_files.LARGEST_FILE)
+    medium.sort()
+    totals = accumulate(size for size, _ in medium)
+    others += (number for (_, number), total in zip(medium, totals) if total > _MOST_BYTES)
+    return sorted(others) if count >= _FEWEST_FILES else None
 
 
 def path_of(spool: SpoolPaths, attempt: int, node: int) -> str:
@@ -45,7 +53,7 @@ def save(
     """The job can do without it."""
 
     def pieces() -> Iterator[bytes]:
-        for members, packed in small_files.archives(root, entries, but, largest_in(entries)):
+        for members, packed in small_files.archives(root, entries, but, _LARGEST_FILE):
             kept = [(kept_path(".", e.source), *m[1:]) for m, (_, e, _) in zip(members, packed)]
             yield marshal.dumps(kept, MARSHAL_VERSION)
 
@@ -60,18 +68,50 @@ def remove(job_dir: FileSystem, path: str) -> None:
         job_dir.unlink(path)
 
 
+def find(job_dir: FileSystem, spool: SpoolPaths, attempt: int) -> dict[int, str]:
+    """An attempt's copies, by node."""
+    pattern, names = (
+        rf"attempt-{attempt}\.node-(\d+)\.files",
+        whole_files.names_in(job_dir, spool.folder),
+    )
+    found = filter(None, (re.fullmatch(pattern, name) for name in names))
+    return {int(named[1]): f"{spool.folder}/{named[0]}" for named in found}
+
+
+def remove_all(job_dir: FileSystem, spool: SpoolPaths) -> None:
+    for name in whole_files.names_in(job_dir, spool.folder):
+        if re.fullmatch(r"attempt-\d+\.node-\d+\.files(\.part)?", name):
+            remove(job_dir, f"{spool.folder}/{name}")
+
+
+def _archives_in(path: str) -> Iterator[list[small_files.Member]]:
+    with open(path, "rb") as file, suppress(EOFError, ValueError):
+        while True:
+            yield marshal.load(file)
+
+
 def fetch(
     job_dir: FileSystem, spool: SpoolPaths, attempt: int, folder: str
 ) -> list[tuple[int, str]]:
     """Unpack an attempt's copies as kept copies in `folder`. Returns each with its node."""
     found = []
-    for name in whole_files.names_in(job_dir, spool.folder):
-        if named := re.fullmatch(rf"attempt-{attempt}\.node-(\d+)\.files", name):
-            found.append((int(named[1]), copy := f"{folder}/{named[1]}"))
-            os.makedirs(copy, exist_ok=True)
-            with open(f"{copy}.archives", "w+b") as file, suppress(EOFError):
-                file.writelines(whole_files.read_pieces(job_dir, f"{spool.folder}/{name}"))
-                file.seek(0)
-                while True:
-                    small_files.unpack(copy, threads.check, marshal.load(file), "")
+    for node, path in find(job_dir, spool, attempt).items():
+        found.append((node, copy := f"{folder}/{node}"))
+        os.makedirs(copy, exist_ok=True)
+        with open(f"{copy}.archives", "wb") as file:
+            file.writelines(whole_files.read_pieces(job_dir, path))
+        for members in _archives_in(file.name):
+            small_files.unpack(copy, threads.check, members, "")
+        os.unlink(file.name)
     return found
+
+
+def stage(path: str, job_dir: str, entries: Sequence[Entry], partial: str) -> bool:
+    """On the access point, for these files of the copy's node. Returns whether nothing failed."""
+    staged, is_whole = {kept_path(".", entry.source): entry.staged for entry in entries}, True
+    for members in _archives_in(path):
+        owed = [
+            (staged[name], mode, time, data) for name, mode, time, data in members if name in staged
+        ]
+        is_whole &= small_files.unpack(job_dir, threads.check, owed, partial) == len(owed)
+    return is_whole

@@ -130,8 +130,9 @@ def test_small_files_outlive_a_starter_that_dies_while_it_opens_one(roomy_pool, 
         assert found == list(range(1, 3001))
 
 
-def test_so_do_files_of_some_megabytes(roomy_pool):
-    pool, script = roomy_pool, "for n in $(seq 12); do produce r$n.$N 1000000; done"
+def deliver_slowly(pool):
+    """Returns once node 0 has staged all its files, and node 1 some."""
+    script = "for n in $(seq 12); do produce r$n.$N 1000000; done"
     work = GroupWork(pool, pool.workdir(), script, nodes=2, gated=True)
     work.wait_until_written()
     host, starter = work.job.host_of(1), work.job.starter_pid(1)
@@ -143,10 +144,34 @@ def test_so_do_files_of_some_megabytes(roomy_pool):
         return len(list(work.record.glob(f"staged/*/r*.{node}")))
 
     wait_until(lambda: staged(0) == 12 and staged(1), 120)
-    pool.kill(host, starter)
+    return work, lambda: pool.kill(host, starter)
+
+
+def test_so_do_files_of_some_megabytes(roomy_pool):
+    work, kill_starter = deliver_slowly(roomy_pool)
+    kill_starter()
     work.assert_done()
     assert work.recorded("resumed")
     assert [path.stat().st_size for path in work.job_dir.glob("r*.?")] == [1000000] * 24
+    assert not list(spool(work.job).glob("*.files*"))
+
+
+def test_if_the_job_is_removed_then_recover_gets_them_and_clean_leaves_them(roomy_pool):
+    pool, (work, kill_starter) = roomy_pool, deliver_slowly(roomy_pool)
+    kill_starter()
+    work.job.remove()
+    await_empty_queue(work.job)
+    assert "An archive of its smaller files" in ask(work.job, "why")["text"]
+    pool.cli("clean", cwd=work.job_dir)
+    pool.cli("recover", work.job.id)
+    work.assert_whole()
+    assert len(list(work.job_dir.glob("r*.?"))) == 24
+
+
+def test_the_spare_copy_gives_way_on_a_disk_that_holds_the_output_only_once(pool):
+    job_dir = pool.small_disk(32).job_dir
+    script = "[ $N = 0 ] || for n in $(seq 10); do produce r$n 2000000; done"
+    GroupWork(pool, job_dir, script, "--transfer-timeout", 60, nodes=2).assert_done()
 
 
 def test_the_program_ends_while_the_cable_to_the_access_point_is_out(pool, job_dir):

@@ -196,6 +196,10 @@ class Store:
         return self._stored.checkpoint_lists.get(number)
 
     @_remote
+    def remove_spare_copies(self):
+        """Simulated nodes make none."""
+
+    @_remote
     def remove_checkpoints(self, but):
         stored, spared = self._stored, tuple(f"{PATHS.checkpoint(number)}/" for number in but)
         self._world.checkpoint_rules.removing(but)

@@ -193,6 +193,9 @@ class Delivery:
             missing=[entry.name for entry in missing],
             kept=[] if safe else kept,
         )
+        if safe and plan.final and attempt.facts.is_group and attempt.number > 1:
+            remove = self._store.remove_spare_copies
+            yield from attempt.try_to("remove spare copies", remove, attempt.after(_BRIEFLY))
         if safe and kept and self._whole:  # a node drops every copy it can read, a lost node's too
             yield from self._nodes.ask_all(
                 requests.DropKept(plan.attempt), attempt.after(60)
