@@ -13,12 +13,13 @@ from support.jobs.common import FAST, WAIT_FOR_ALL, start_gated
 
 # The first seeds have one fault each. The long outages are left to the benchmark.
 SEEDS = {fault: seed for seed, fault in enumerate(FAULTS) if not fault.startswith("long-")}
+IMPATIENT = "--node-timeout", 12, "--grace", 3, "--rendezvous-timeout", 60
 
 
 @pytest.mark.parametrize("seed", SEEDS.values(), ids=list(SEEDS))
 def test_every_promise_is_kept_under_a_fault(pool, seed):
     case = Case(seed)
-    assert case.run(pool) == [], f"{case.title}: {case.outcome}\n{case.why}"
+    assert case.run(pool, IMPATIENT) == [], f"{case.title}: {case.outcome}\n{case.why}"
 
 
 def _in_script(pool, job_dir, text, *options, **lines):

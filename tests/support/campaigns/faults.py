@@ -1,6 +1,9 @@
-"""One seed is one job on a real pool, one fault at one moment, and a check of every promise."""
+"""One seed is one job on a real pool, one or two faults, and a check of every promise.
 
-import hashlib
+The job has no option but the choice of its MPI. Its program rewrites an input, replaces the results
+of an earlier job, and writes one file from all ranks.
+"""
+
 import random
 import re
 import signal
@@ -10,60 +13,86 @@ from support import CONDA_MPIS, WaitTimeout, wait_until
 from support.jobs import events
 from support.jobs.common import POLICIES
 from support.software import openmpiscript
+from support.software.image import STABLE, TESTING
 
-NODES, SIZE = 3, 12_000_000
+NODES, SIZE, SLAB = 3, 12_000_000, 8192
 PHASES = ("starting", "meeting", "launching", "running", "delivering", "leaving")
 DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
-NODE_TIMEOUT = 12
-OUTAGE, LONG_OUTAGE = 5, 20  # seconds: less than that, and more
+OUTAGE, LONG_OUTAGE = 5, 70  # seconds: less than the default --node-timeout, and more
+TO_END = 900  # beyond the default --rendezvous-timeout
 POOL = {"slots": 1, "cpus": 1}
 PROGRAM = """#!/bin/sh
 rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}
+advance() {{ [ $rank != 0 ] || echo $(($(cat state) + 1)) >state; }}
 [ $rank != 0 ] || mktemp {shared}/run.XXXXXX >/dev/null
+advance
 {gated} {shared} || exit
+advance
 yes $rank | head -c {size} >result.$rank || exit 3
+head -c {slab} result.$rank | dd of=field bs={slab} seek=$rank conv=notrunc status=none || exit 3
 echo done $rank
 touch {shared}/finished.$rank
 [ $rank != {failing} ] || exit 7
 """
+EARLIER = {f"result.{rank}": b"an earlier job's result %d\n" % rank for rank in range(NODES)}
+
+
+def expected():
+    """What an undisturbed run leaves."""
+    lines = [b"%d\n" % rank for rank in range(NODES)]
+    results = {f"result.{rank}": line * (SIZE // 2) for rank, line in enumerate(lines)}
+    return {**results, "field": b"".join(line * (SLAB // 2) for line in lines), "state": b"12\n"}
 
 
 class Case:
+    """The first seeds have one fault each, and a submit file for the parallel universe."""
+
     def __init__(self, seed, theirs=False):
         self._die = die = random.Random(seed)
-        self.fault = list(FAULTS)[seed % len(FAULTS)]
-        phases = ("launching", "running") if self.fault in ("rank", "daemon") else PHASES
+        turn, number = divmod(seed, len(FAULTS))
+        self.faults = [list(FAULTS)[number]]
+        phases = ("launching", "running") if self.faults[0] in ("rank", "daemon") else PHASES
         self.mpi, self.phase = die.choice(CONDA_MPIS), die.choice(phases)
         self.policy, self.node = die.choice(POLICIES), die.randrange(NODES)
         self.failing = die.choice([-1, -1, -1, NODES - 1])  # the rank that exits with 7 at its end
+        self.way = ("file", "--group", "--no-group", "--group")[0 if theirs else turn % 4]
+        self.suite = TESTING if turn // 4 % 2 and not theirs else STABLE
+        if turn % 5 == 4:
+            self.faults.append(die.choice(SECOND_FAULTS))
         self._theirs, self.why, self.struck = theirs, "", True
         if theirs:
             self.mpi = openmpiscript.MPI
-            self.node = max(self.node, int(self.fault == "daemon"))  # its node 0 has none
-        if self.fault == "schedd":  # else HTCondor waits 40 minutes for the nodes that it rejected
+            self.node = max(self.node, int("daemon" in self.faults))  # its node 0 has none
+        # After a crash, HTCondor would wait 40 minutes for the nodes that it has rejected.
+        if "schedd" in self.faults or self.way != "file":
             self.policy = {}
-        policy = "WAIT_FOR_ALL" if self.policy else "default policy"
-        self.title = (
-            f"seed {seed}: {self.fault}, node {self.node}, {self.phase}, {self.mpi.name}, {policy}"
-        ) + ", failing" * (self.failing > 0)
+        facts = " and ".join(self.faults), f"node {self.node}", self.phase, self.mpi.name
+        facts += self.suite, "WAIT_FOR_ALL" if self.policy else self.way
+        self.title = f"seed {seed}: {', '.join(facts)}" + ", failing" * (self.failing > 0)
 
-    def run(self, pool):
+    @property
+    def is_group(self):
+        return self.way == "--group"
+
+    def run(self, pool, options=()):
         """Returns the promises that were broken."""
-        self.pool, self.shared = pool, pool.shared_dir()
+        self.pool, self.shared, self._options = pool, pool.shared_dir(), options
         self.disk = pool.small_disk(96)  # a restart stages its output beside the earlier one
-        if self.fault == "node-disk":
+        if "node-disk" in self.faults:
             self.scratches = {host: pool.small_scratch(host, 64) for host in pool.execute_hosts}
         self.job = self._submit()
         self._await_phase()
         self.struck, self.outcome = not self.job.ended, "did not end"
         had_finished = len(list(self.shared.glob("finished.*"))) == NODES
         self.was_final = self._recorded('"listed"') and self._recorded('"(finished|failed)"')
-        if self.struck:
-            FAULTS[self.fault][0](self)
+        for pause, fault in zip((0, 5 * self._die.random()), self.faults):
+            time.sleep(pause)  # which is part of the case
+            if not self.job.ended:
+                FAULTS[fault][0](self)
         (self.shared / "go").touch()
         try:
             # A hold can still catch a job whose end is in the log.
-            wait_until(lambda: self.job.ended and not self._queued(), 120)
+            wait_until(lambda: self.job.ended and not self._queued(), TO_END)
             result = self.job.wait(10)
         except AssertionError:
             return ["did not end"]
@@ -76,18 +105,20 @@ class Case:
 
     def _submit(self):
         gated, job_dir = self.mpi.build("tests/support/programs/gated.c"), self.disk.job_dir
-        (job_dir / "program").write_text(
-            PROGRAM.format(shared=self.shared, gated=gated, size=SIZE, failing=self.failing)
-        )
+        facts = {"shared": self.shared, "gated": gated, "size": SIZE, "slab": SLAB}
+        program = PROGRAM.format(**facts, failing=self.failing).encode()
+        for name, data in {**EARLIER, "state": b"10\n", "program": program}.items():
+            (job_dir / name).write_bytes(data)
         (job_dir / "program").chmod(0o755)  # openmpiscript does that on node 0 only
-        keep = self.pool.shared_dir()
-        lines = {"options": ["--keep-dir", keep, "--node-timeout", NODE_TIMEOUT, "--grace", 3]}
-        lines["options"] += ["--ranks-per-node", 1, "--rendezvous-timeout", 60]
-        if self._theirs:
-            lines = {"executable": openmpiscript.script()}
-        return self.pool.submit(
-            job_dir, "program", mpi=self.mpi, transfer_input_files="program", **lines, **self.policy
+        if self.way != "file":
+            words = self.way, "-N", NODES, "--mpi-prefix", self.mpi.prefix, "-i", "state"
+            done = self.pool.cli("submit", *words, *self._options, "./program", cwd=job_dir)
+            return self.pool.job(done.stdout.strip(), job_dir)
+        lines = (
+            {"executable": openmpiscript.script()} if self._theirs else {"options": self._options}
         )
+        lines.update(self.policy, transfer_input_files=["program", "state"])
+        return self.pool.submit(job_dir, "program", cpus=1, mpi=self.mpi, **lines)
 
     def _runs(self):
         return len(list(self.shared.glob("run.*")))
@@ -130,23 +161,32 @@ class Case:
             yield "a process survived", False
         own_code = 7 if self.failing > 0 else 0
         yield "exit 0 though a rank failed", not own_code or result.exit_code != 0
-        if result.exit_code == 0 or (result.exit_code == 7 and self.fault in PASSING):
-            for rank in range(NODES):
-                path, whole = self.disk.job_dir / f"result.{rank}", b"%d\n" % rank * (SIZE // 2)
-                digest = hashlib.sha256(path.read_bytes() if path.exists() else b"").digest()
-                yield "output is missing", digest == hashlib.sha256(whole).digest()
+        passing = PASSING + PASSING_FOR_A_GROUP * self.is_group
+        is_passing = all(fault in passing for fault in self.faults)
+        files = {p: p.read_bytes() for p in self.disk.job_dir.rglob("*") if p.is_file()}
+        if result.exit_code == 0 or (result.exit_code == 7 and is_passing):
+            for name, whole in expected().items():
+                yield "output is missing or wrong", files.get(self.disk.job_dir / name) == whole
             done = sorted(re.findall(r"done (\d)", result.stdout))
             yield "stdout is missing", done == [str(rank) for rank in range(NODES)]
+        yield "an earlier result is lost", set(EARLIER.values()) <= set(files.values())
+        if not self._recorded('"(finished|failed)"'):
+            yield (
+                "an unfinished run changed its input",
+                files[self.disk.job_dir / "state"] == b"10\n",
+            )
         runs = self._runs()
         yield "finished work ran again", runs <= 1 or not self.was_final
         # An MPI may refuse to start without its link, and then `why` must say so.
-        if self.fault in PASSING and not (self.fault == "cable" and "MPI_Init" in result.stderr):
+        if is_passing and not ("cable" in self.faults and "MPI_Init" in result.stderr):
             yield "a passing fault was not survived", (result.exit_code, runs) == (own_code, 1)
-        if self.fault != "remove":
+        if "remove" not in self.faults:
             yield "the job was removed", not self.job.events(events.ABORTED)
-        if not self._theirs and (result.exit_code != own_code or result.starts > 1):
+        restarted = runs > 1 if self.is_group else result.starts > 1
+        if not self._theirs and (result.exit_code != own_code or restarted):
             self.why = self.pool.cli("why", self.job.id, cwd=self.disk.job_dir, check=False).stdout
-            yield "`why` does not name the cause", re.search(FAULTS[self.fault][1], self.why)
+            causes = "|".join(FAULTS[fault][1] for fault in self.faults)
+            yield "`why` does not name the cause", re.search(causes, self.why)
 
     def find(self, chosen):
         return [process for process in self.job.processes(self.node) if chosen(process)]
@@ -202,6 +242,14 @@ def _evict(case):
     case.pool.on("ap", "condor_vacate", "-name", case.job.slot_of(case.node), check=False)
 
 
+def _suspend(case):
+    """It evicts a parallel job, but only freezes a group."""
+    _command("condor_suspend")(case)
+    if case.is_group:
+        time.sleep(OUTAGE)
+        _command("condor_continue")(case)
+
+
 def _hold(case):
     _command("condor_hold")(case)
     job = case.job
@@ -221,7 +269,7 @@ FAULTS = {
     "cable": (_pull_cable, r"lost|link eth0"),
     "long-cable": (lambda case: _pull_cable(case, LONG_OUTAGE), r"lost|link eth0|daemon|launcher"),
     "reset": (lambda case: case.pool.reset_connections(), r"connection"),
-    "home-disk": (lambda case: _for_a_while(case, case.disk.full()), r"No space"),
+    "job-disk": (lambda case: _for_a_while(case, case.disk.full()), r"No space"),
     "node-disk": (
         lambda case: _for_a_while(case, case.scratches[case.host].full()),
         r"No space|was free",
@@ -232,6 +280,17 @@ FAULTS = {
     "hold": (_hold, r"held|hold"),
     "vacate": (_command("condor_vacate_job"), r"vacate|evict"),
     "remove": (_command("condor_rm"), r"removed"),
-    "suspend": (_command("condor_suspend"), r"suspend|vacate|evict"),
+    "suspend": (_suspend, r"suspend|vacate|evict"),
 }
-PASSING = ("cable", "home-disk", "freeze")
+PASSING, PASSING_FOR_A_GROUP = ("cable", "job-disk", "freeze"), ("reset", "schedd", "suspend")
+SECOND_FAULTS = (
+    "starter",
+    "shadow",
+    "cable",
+    "reset",
+    "job-disk",
+    "evict",
+    "hold",
+    "vacate",
+    "remove",
+)
