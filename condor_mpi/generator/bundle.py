@@ -8,16 +8,17 @@ from __future__ import annotations
 import importlib.metadata
 import io
 import json
+import marshal
 import os
 import platform
 import re
 import shlex
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from condor_mpi.generator import privacy
-from condor_mpi.generator.bytecode import LOADER, compile_all
+from condor_mpi.generator import archive_cache, privacy
+from condor_mpi.generator.bytecode import LOADER, compile_all, compilers
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.generator.shipped import shipped
 from condor_mpi.model import options as run_options
@@ -50,19 +51,33 @@ def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> byte
         "machine": platform.machine(),
         "compiled": sorted(name for name in files if name.endswith(".so")),
     }
-    files["settings.json"] = json.dumps(settings, indent=1).encode()
-    wrapper = io.BytesIO(_header(words, python))
+    made_from = repr((compilers(python), *map(_own_source, ("bundle", "bytecode")))).encode()
+    made_from += marshal.dumps(sorted(files.items()), 2)
+    code = archive_cache.cached(made_from, lambda: _archive_of_code(files, python))
+    extra = {"settings.json": json.dumps(settings, indent=1).encode()}
+    return _with_files(_header(words, python) + code, extra)
+
+
+def _own_source(module: str) -> bytes:
+    return Path(__file__).with_name(f"{module}.py").read_bytes()
+
+
+def _archive_of_code(carried: Mapping[str, bytes], python: str | None) -> bytes:
     # Every node reads the archive's list of files, so that list is kept short.
-    sources = {name: files.pop(name) for name in sorted(files) if name.endswith(".py")}
+    sources = {name: carried[name] for name in sorted(carried) if name.endswith(".py")}
+    files = {name: data for name, data in carried.items() if name not in sources}
     texts = {name: data.decode() for name, data in sources.items()}
     files.update(
         {"sources.json": json.dumps(texts, indent=0).encode(), "loader.py": sources[LOADER]}
     )
-    files.update(compile_all(sources, python))
-    with zipfile.ZipFile(wrapper, "a") as archive:
+    return _with_files(b"", {**files, **compile_all(sources, python)})
+
+
+def _with_files(start: bytes, files: Mapping[str, bytes]) -> bytes:
+    with zipfile.ZipFile(whole := io.BytesIO(start), "a") as archive:
         for name, data in sorted(files.items()):
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    return wrapper.getvalue()
+    return whole.getvalue()
 
 
 def write_wrapper(

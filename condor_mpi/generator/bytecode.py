@@ -43,11 +43,21 @@ sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled, 2)
 """
 
 
+def _pythons(on_nodes: str | None) -> dict[str, str]:
+    """By their real paths."""
+    pythons = filter(os.path.isabs, (on_nodes or _SYSTEM_PYTHON, sys.executable))
+    return {os.path.realpath(path): path for path in pythons}
+
+
+def compilers(on_nodes: str | None) -> list[tuple[str, float]]:
+    """What `compile_all` would run. It differs once one of them has been upgraded."""
+    return [(path, os.path.getmtime(path)) for path in _pythons(on_nodes) if os.path.exists(path)]
+
+
 def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str, bytes]:
     """Returns files for the archive. `on_nodes` is the Python that the user has named."""
     compiled: dict[str, bytes] = {}
-    pythons = filter(os.path.isabs, (on_nodes or _SYSTEM_PYTHON, sys.executable))
-    for python in {os.path.realpath(path): path for path in pythons}.values():
+    for python in _pythons(on_nodes).values():
         # It may be only on the nodes, or too old, or a script that works only there.
         with suppress(OSError, subprocess.SubprocessError):
             compiled.update(_compile(python, sources))

@@ -36,7 +36,8 @@ def wrapper(tmp_path_factory):
 
 
 def test_the_same_options_give_the_same_bytes(wrapper, tmp_path):
-    _generate(tmp_path, *OPTIONS, "-o", "other name", PYTHONHASHSEED="2", TZ="Asia/Tokyo")
+    other = {"PYTHONHASHSEED": "2", "TZ": "Asia/Tokyo", "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    _generate(tmp_path, *OPTIONS, "-o", "other name", **other)
     assert (tmp_path / "other name").read_bytes() == wrapper.read_bytes() == make_wrapper(OPTIONS)
 
 
