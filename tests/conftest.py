@@ -33,6 +33,8 @@ def pytest_runtest_makereport(item, call):
     _fail_skip_in_ci(report)
     if report.failed and call.when == "call":
         for pool in item.stash.get(_POOLS, []):
+            with contextlib.suppress(Exception):
+                report.sections.append(("HTCondor's logs", pool.daemon_logs(40)))
             for job in pool.jobs:
                 if f"== job {job.id} " not in str(call.excinfo and call.excinfo.value):
                     # An error in a hook would end the whole run.

@@ -36,6 +36,9 @@ class JobDirectory(Protocol):
     def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
         """Those that seem to have their names already."""
 
+    def unprotect(self, entries: Sequence[Entry]) -> None:
+        """Give those their own mode that were delivered read-only, for a checkpoint's sake."""
+
     def tidy(self, entries: Sequence[Entry]) -> None:
         """Remove or finish what an upload that was cut short has left of these."""
 

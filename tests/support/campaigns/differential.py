@@ -7,6 +7,7 @@ with a bare run that was not disturbed. One that is removed must have replaced n
 
 import shutil
 import subprocess
+import time
 from functools import cache, partial
 
 from support import wait_until
@@ -66,6 +67,8 @@ class Case:
         attempts = sorted((job_dir / RECORDS / job.id).glob("attempt-*.stderr"))
         continued = attempts[:-1] if "continuing from checkpoint" in result.stderr else []
         said, broken = "".join(path.read_text() for path in continued) + result.stderr, []
+        if self._fault == "checkpoint" and not continued:
+            broken.append(f"no checkpoint was used: {attempts[0].read_text()}")
         failed = result.exit_code == 125
         if self._fault == "removal":
             said, failed, broken = self._recover(job, before)
@@ -151,6 +154,9 @@ class Case:
     def _disturb(self, job, gate):
         if self._fault != "none":
             job.wait_until(lambda: self._paused(gate), 120, "the ranks to pause")
+        if self._fault == "checkpoint":  # or it would be refused, for files that have just changed
+            newest = max(path.stat().st_mtime for path in gate.iterdir())
+            wait_until(lambda: time.time() > newest + 1, what="files that are at rest")
         self._edit(self.job_dir, self._edits)
         if self._fault == "removal":
             job.remove()

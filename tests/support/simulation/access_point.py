@@ -90,6 +90,10 @@ class JobDirectory:
         return list(filter(self._stored.has, entries))
 
     @_remote
+    def unprotect(self, entries):
+        """Simulated files have no modes."""
+
+    @_remote
     def merge(self, entries, done):
         return rules.Merged([entry._replace(shares="") for entry in entries])
 

@@ -24,7 +24,7 @@ def plan_output(
     earlier: _Earlier = {}
     waiting: list[Entry] = []
     if attempt.facts.ledger.all("listed"):
-        look = partial(_earlier_output, attempt)
+        look = partial(_earlier_output, attempt, final)
         found = yield from attempt.try_to(
             "look at earlier output", look, deadline, attempt.waiting_for
         )
@@ -61,7 +61,7 @@ def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
     return attempt.after(min(deadline.left / 4, attempt.nodes.cutoff.left / 4, 120))
 
 
-def _earlier_output(attempt: Attempt) -> tuple[_Earlier, list[Entry]]:
+def _earlier_output(attempt: Attempt, final: bool) -> tuple[_Earlier, list[Entry]]:
     """What earlier attempts have delivered, and what those that this one continues left staged."""
     directory, earlier = attempt.store.directory, {}
     waiting: dict[str, list[Entry]] = {}  # a file, or all its parts
@@ -72,6 +72,8 @@ def _earlier_output(attempt: Attempt) -> tuple[_Earlier, list[Entry]]:
         gone = [entry for entry in entries if entry.name not in staged]
         moved = [entry._replace(name=entry.displaces) for entry in gone if entry.displaces]
         delivered = directory.delivered(gone)
+        if final and attempt.options.checkpoint:  # no restart will need the checkpoint now
+            directory.unprotect(delivered)
         earlier.update({entry.name: (number, entry) for entry in (*moved, *delivered)})
         for entry in delivered:
             waiting.pop(entry.name, None)
