@@ -5,6 +5,7 @@ PYTHONPATH=tests .venv/bin/python benchmarks/studies.py
 Beside each figure stands the time of `condor-mpi --version`, as a measure of the machine's speed.
 """
 
+import os
 import random
 import time
 from contextlib import closing, suppress
@@ -63,8 +64,8 @@ def stacks(pool):
     # Waiting ranks spin. A real access point has CPUs that they cannot take.
     init = psutil.Process(pool.hosts["ap"].init_pid)
     for process in (psutil.Process(), *init.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            process.nice(-20)
+        with suppress(ProcessLookupError):
+            os.sched_setscheduler(process.pid, os.SCHED_RR, os.sched_param(1))
     times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(ROUNDS)]
     show(pool, "the same, with the access point served first", times)
 
