@@ -7,10 +7,9 @@ PYTHONPATH=tests python benchmarks/differential.py --seeds 17 203 --verbose
 import argparse
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import Manager
 
+import campaign
 from support import Pool
 from support.campaigns.differential import POOL, Case
 
@@ -29,7 +28,6 @@ def run_case(pool, seed, verbose):
 
 
 def run_cases(verbose, seeds):
-    """All pools take their seeds from one queue, in which each finds a None at the end."""
     results, seed = [], seeds.get()
     while seed is not None:
         with Pool(**POOL) as pool:
@@ -42,20 +40,11 @@ def run_cases(verbose, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--seeds", type=int, nargs="+", help="only these")
-    parser.add_argument("--pools", type=int, default=4, help="how many run side by side")
+    campaign.add_arguments(parser, count=500, pools=4)
     parser.add_argument("--verbose", action="store_true", help="describe sound cases too")
     arguments = parser.parse_args()
-    seeds = arguments.seeds or range(arguments.first, arguments.first + arguments.count)
     began = time.monotonic()
-    with Manager() as manager, ProcessPoolExecutor(arguments.pools) as workers:
-        queue = manager.Queue()
-        for seed in (*seeds, *[None] * arguments.pools):
-            queue.put(seed)
-        done = workers.map(partial(run_cases, arguments.verbose), [queue] * arguments.pools)
-        results = sorted(result for share in done for result in share)
+    results = sorted(campaign.run(partial(run_cases, arguments.verbose), arguments))
     sound = [listed for _, listed, broken in results if not broken]
     for kind, times in Counter(kind for listed in sound for kind in listed or ["equal"]).items():
         print(f"{times} {kind}")

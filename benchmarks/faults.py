@@ -6,10 +6,9 @@ PYTHONPATH=tests python benchmarks/faults.py --seeds 17 203
 
 import argparse
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import Manager
 
+import campaign
 from support import Pool
 from support.campaigns.faults import POOL, Case
 from support.software import openmpiscript
@@ -28,7 +27,6 @@ def run_case(pool, case, theirs):
 
 
 def run_cases(theirs, seeds):
-    """All pools take their seeds from one queue, in which each finds a None at the end."""
     results, seed = [], seeds.get()
     while seed is not None:
         suite = Case(seed, theirs).suite
@@ -42,19 +40,10 @@ def run_cases(theirs, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, nargs="+", help="only these")
-    parser.add_argument("--pools", type=int, default=7, help="how many run side by side")
+    campaign.add_arguments(parser, count=1000, pools=7)
     parser.add_argument("--openmpiscript", action="store_true", help="try that instead")
     arguments = parser.parse_args()
-    seeds = arguments.seeds or range(arguments.first, arguments.first + arguments.count)
-    with Manager() as manager, ProcessPoolExecutor(arguments.pools) as workers:
-        queue = manager.Queue()
-        for seed in (*seeds, *[None] * arguments.pools):
-            queue.put(seed)
-        done = workers.map(partial(run_cases, arguments.openmpiscript), [queue] * arguments.pools)
-        results = [result for share in done for result in share]
+    results = campaign.run(partial(run_cases, arguments.openmpiscript), arguments)
     by_fault = defaultdict(Counter)
     for fault, outcome, broken in results:
         by_fault[fault][outcome + "".join(f" ({promise})" for promise in broken)] += 1
