@@ -82,14 +82,13 @@ def _recover(info: JobInfo) -> Recovery:
 
 
 def _stage_spare_copies(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
+    """Each stays until `clean --undelivered`, as it may hold files that are not `missing`."""
     files, paths = place_of(info.record)
     for node, path in (
         spare_copies(info.record, attempt.attempt).items() if attempt.manifest else ()
     ):
         owed = [entry for entry in attempt.missing if entry.node == node]
-        if spare_copy.stage(path, files.root, owed, f"{paths.partial_prefix}spare"):
-            os.unlink(path)
-        else:
+        if not spare_copy.stage(path, files.root, owed, f"{paths.partial_prefix}spare"):
             result.problems.append(f"{path} could not be unpacked. The disk may be full.")
 
 
