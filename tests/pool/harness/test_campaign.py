@@ -19,7 +19,7 @@ IMPATIENT = "--node-timeout", 12, "--grace", 3, "--rendezvous-timeout", 60
 @pytest.mark.parametrize("seed", SEEDS.values(), ids=list(SEEDS))
 def test_every_promise_is_kept_under_a_fault(pool, seed):
     case = Case(seed)
-    assert case.run(pool, IMPATIENT) == [], f"{case.title}: {case.outcome}\n{case.why}"
+    assert case.run(pool, IMPATIENT, 120) == [], f"{case.title}: {case.outcome}\n{case.why}"
 
 
 def _in_script(pool, job_dir, text, *options, **lines):

@@ -74,7 +74,7 @@ class Case:
     def is_group(self):
         return self.way == "--group"
 
-    def run(self, pool, options=()):
+    def run(self, pool, options=(), to_end=TO_END):
         """Returns the promises that were broken."""
         self.pool, self.shared, self._options = pool, pool.shared_dir(), options
         self.disk = pool.small_disk(96)  # a restart stages its output beside the earlier one
@@ -92,7 +92,7 @@ class Case:
         (self.shared / "go").touch()
         try:
             # A hold can still catch a job whose end is in the log.
-            wait_until(lambda: self.job.ended and not self._queued(), TO_END)
+            wait_until(lambda: self.job.ended and not self._queued(), to_end)
             result = self.job.wait(10)
         except AssertionError:
             return ["did not end"]
