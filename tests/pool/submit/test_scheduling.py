@@ -93,6 +93,7 @@ def test_a_host_that_caused_a_restart_is_avoided_if_the_others_are_enough(make_p
         pool.kill(failing, job.starter_pid(1))
         job.wait_until(lambda: job.attribute("CondorMpiAvoidUntil") != "undefined")
         if job.attribute("JobStatus") == "2":  # HTCondor was quicker, with the slots that it kept
+            await_lines(job, nodes, attempt=2)  # until the nodes run, an order to vacate is lost
             job.vacate()
         job.wait_until(lambda: job.attribute("JobStatus") == "1" or nodes == 3)
         said = ask(job, "why").stdout
