@@ -70,7 +70,7 @@ class Sandboxes:
             mover = Mover(share, [Route(files, self.files)], self.paths.partial_prefix)
             mover.run(patient=False)
             sums.update(mover.checksums)
-        entries = [entry._replace(sha256=sums.get(entry.name, "")) for entry in entries]
+        entries = [e._replace(sha256=sums.get(e.name, ""), arrived=True) for e in entries]
         self._save(entries)
         return Plan(self.attempt, entries, final, overwrite, self.inputs)
 

@@ -21,7 +21,7 @@ from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.follow.watching import watch
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
-from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, decode_manifest
+from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, decode_manifest, entry_of
 from condor_mpi.model.files.naming import carriable
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.model.values import shown
@@ -52,7 +52,7 @@ def list_files(info: JobInfo, node: int, paths: Sequence[str]) -> list[NodeFile]
 
 
 def _entries(reply: Line) -> list[Entry]:
-    return [Entry(*(row[key] for key in Entry._fields)) for row in reply["entries"]]
+    return [entry_of(row) for row in reply["entries"]]
 
 
 def _job_directory(info: JobInfo) -> Path:

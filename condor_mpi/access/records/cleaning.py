@@ -16,12 +16,12 @@ from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import REMOVED
-from condor_mpi.access.records.undelivered import spare_copies, undelivered
+from condor_mpi.access.records.undelivered import own_spool, spare_copies, undelivered
 from condor_mpi.access.study.folder import StudyFolder
 from condor_mpi.access.study.tasks import Tasks
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.manifest import FILE, decode_manifest
-from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS, STUDIES, SpoolPaths
+from condor_mpi.model.files.paths import OF_A_SANDBOX, RECORDS, STUDIES
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, REFUSED, STOPPED
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
@@ -157,14 +157,8 @@ def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
         else:
             paths.clear()
     rest = set(folder.iterdir()).difference(*parts.values())
-    yield _measured(folder.name, RECORD, [*(rest or [folder]), *_own_spool(info)], stays)
-
-
-def _own_spool(info: JobInfo) -> list[Path]:
-    """A vanilla job's, which lies beside the records."""
-    name = os.path.basename(info.header().get("spool", ""))
-    folder = info.record.folder.parent / "spool" / name
-    return [folder] if name.startswith(f"{info.id}-") and folder.is_dir() else []
+    spools = [Path(spool.folder)] if (spool := own_spool(info.record)) else []
+    yield _measured(folder.name, RECORD, [*(rest or [folder]), *spools], stays)
 
 
 def _undelivered_paths(info: JobInfo) -> set[Path]:
@@ -180,7 +174,7 @@ def _undelivered_paths(info: JobInfo) -> set[Path]:
         paths.add(folder / "checkpoints")  # which may be all that is left of the work
     is_over = outcome in (FINISHED, FAILED, LIMIT, STOPPED, REFUSED) and last.last("ended")
     # A group's node 0 may have waited long for a slot on which to hand its stdout over.
-    may_have_waited = any(os.path.exists(SpoolPaths(str(s)).gather_log) for s in _own_spool(info))
+    may_have_waited = (spool := own_spool(info.record)) and os.path.exists(spool.gather_log)
     if not is_over or info.get("JobStatus", REMOVED if may_have_waited else None) == REMOVED:
         computed_in = last.last("resumed").get("computed_in", last.number)
         paths.update(info.record.stream(n, "stdout") for n in (computed_in, last.number))

@@ -59,9 +59,12 @@ def recover(info: JobInfo) -> Recovery:
 
 def _recover(info: JobInfo) -> Recovery:
     result = Recovery()
-    for attempt in undelivered(info.record):
-        _stage_spare_copies(info, attempt, result)
-    for attempt in undelivered(info.record):
+    attempts = undelivered(info.record)
+    if lacking := [attempt for attempt in attempts if attempt.manifest and attempt.missing]:
+        for attempt in lacking:
+            _stage_spare_copies(info, attempt, result)
+        attempts = undelivered(info.record)
+    for attempt in attempts:
         if attempt.waiting:
             _commit(info, attempt, result)
         result.problems += filter(None, [attempt.doubt])
@@ -84,9 +87,7 @@ def _recover(info: JobInfo) -> Recovery:
 def _stage_spare_copies(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     """Each stays until `clean --undelivered`, as it may hold files that are not `missing`."""
     files, paths = place_of(info.record)
-    for node, path in (
-        spare_copies(info.record, attempt.attempt).items() if attempt.manifest else ()
-    ):
+    for node, path in spare_copies(info.record, attempt.attempt).items():
         owed = [entry for entry in attempt.missing if entry.node == node]
         if not spare_copy.stage(path, files.root, owed, f"{paths.partial_prefix}spare"):
             result.problems.append(f"{path} could not be unpacked. The disk may be full.")
@@ -112,12 +113,16 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     if parts:
         manifest = [entry for entry in manifest if entry.shares not in parts]
         manifest += (entry for entry in merged.entries if entry.name in names)
+    staged = {entry.staged for entry in merged.entries}
+    manifest = [
+        entry._replace(arrived=entry.arrived or entry.staged in staged) for entry in manifest
+    ]
     if info.queued and (spool := info.spool()) and os.path.exists(spool.ledger):
         # A restart then knows that it must finish this result, and not compute on it.
         fields = {"digest": manifest_digest(manifest), "complaints": [], "inputs": True}
         line = encode_line("staged", attempt=attempt.attempt, **fields)
         whole_files.append_line(files, spool.ledger, line)
-    if parts:
+    if manifest != attempt.manifest:
         whole_files.replace_file(files, paths.manifest(attempt.attempt), encode_manifest(manifest))
     directory.discard(merged.spent)
     entries = [entry._replace(keep=True) for entry in merged.entries]

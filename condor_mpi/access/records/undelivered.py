@@ -62,8 +62,7 @@ def undelivered(record: Record) -> list[Undelivered]:
             cut_short, staged = [], staging.still_staged(files, manifest)
         there = {entry.name for entry in staged}
         absent = [e for e in manifest if e.kind == FILE and e.staged and e.name not in there]
-        # A manifest gets all its checksums once its files are staged.
-        missing = [e for e in absent if not (e.sha256 or staging.is_delivered(files, e))]
+        missing = [e for e in absent if not (e.arrived or staging.is_delivered(files, e))]
         missing += cut_short
         staged += _rescued(files, paths, number, staged)
         there = {entry.name for entry in staged}
@@ -86,11 +85,19 @@ def _left_files(attempt: Attempt) -> bool:
     return bool(listed.get("files") and (not delivered or delivered.get("missing")))
 
 
+def own_spool(record: Record) -> SpoolPaths | None:
+    """A vanilla job's, which lies beside the records."""
+    header = record.header()
+    name = os.path.basename(header.get("spool", ""))
+    folder = record.folder.parent / "spool" / name
+    is_own = name.startswith(f"{header.get('job')}-") and folder.is_dir()
+    return SpoolPaths(str(folder)) if is_own else None
+
+
 def spare_copies(record: Record, attempt: int) -> dict[int, str]:
     """The archives that a group's nodes have sent ahead of their files, by node."""
-    name = os.path.basename(record.header().get("spool", ""))
-    spool = SpoolPaths(str(record.folder.parent / "spool" / name))
-    return spare_copy.find(LocalFiles("/"), spool, attempt) if name else {}
+    spool = own_spool(record)
+    return spare_copy.find(LocalFiles("/"), spool, attempt) if spool else {}
 
 
 def where_to_look(record: Record, attempt: Undelivered) -> str:

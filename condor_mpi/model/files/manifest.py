@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     target: str = ""  # of a link; in a checkpoint, also an earlier name of the very same file
     displaces: str = ""  # the name that an earlier attempt's file is given first
     staged: str = ""  # where on the access point it waits for its name
+    arrived: bool = False  # it is known to have been staged whole, whatever became of it since
     base: str = ""  # the SHA-256 of the file that the node was sent at this path
     renewed: bool = False  # the program put another file in the place of that one
     truncated: bool = False  # or it plainly threw that one's bytes away
@@ -51,7 +52,7 @@ class Entry(NamedTuple):
 
 _FORMAT_1 = Entry._fields[:10]
 _LATER = [(Entry._fields.index(f), f, Entry._field_defaults[f]) for f in Entry._fields[10:]]
-_USUAL_END = tuple(default for _, _, default in _LATER[1:])  # all that follows `staged`
+_USUAL_END = tuple(default for _, _, default in _LATER[2:])  # all that follows `arrived`
 
 
 class OutputRules(NamedTuple):
@@ -75,7 +76,7 @@ def encode_manifest(entries: Iterable[Entry]) -> Iterator[bytes]:
 
 def _row(entry: Entry) -> dict[str, object]:
     row = dict(zip(_FORMAT_1, entry))
-    for place, field, default in _LATER[:1] if entry[11:] == _USUAL_END else _LATER:
+    for place, field, default in _LATER[:2] if entry[12:] == _USUAL_END else _LATER:
         if entry[place] != default and entry[place] != []:
             row[field] = entry[place]
     return row
@@ -90,7 +91,7 @@ def _in_blocks(rows: Iterator[object]) -> Iterator[bytes]:
 def decode_manifest(data: bytes) -> list[Entry]:
     """Raises ValueError unless this is a whole manifest in a format that we know."""
     try:
-        manifest = json.loads(data, object_hook=lambda row: _entry(row) if "kind" in row else row)
+        manifest = json.loads(data, object_hook=lambda row: entry_of(row) if "kind" in row else row)
         if manifest["format"] not in (1, FORMAT):
             raise ValueError(f"format {manifest['format']} is from a later release")
         if not all(isinstance(entry, Entry) for entry in manifest["entries"]):
@@ -100,7 +101,8 @@ def decode_manifest(data: bytes) -> list[Entry]:
         raise ValueError("it is not a manifest") from error
 
 
-def _entry(row: dict[str, Any]) -> Entry:
+def entry_of(row: dict[str, Any]) -> Entry:
+    """From JSON that any release has written."""
     row["holes"] = tuple(map(int, row.get("holes", ())))
     entry = Entry(**{field: row[field] for field in Entry._fields if field in row})
     if list(map(type, entry)) != list(map(type, Entry("", "", "", 0, 0, 0, 0))):

@@ -6,6 +6,7 @@ import shutil
 import stat
 import time
 
+from support.jobs.stuck import restart, stuck_in_delivery
 from support.jobs.work import Work
 
 RESULTS = "produce results/r.$N 3000000; echo said $N"
@@ -153,3 +154,28 @@ def test_past_the_deadline_files_are_named_and_the_admin_recovers_the_kept_copie
     kept("--expire")
     assert len(json.loads(kept("--json").stdout)) == 1
     assert not pool.path(host, copy).exists()
+
+
+def test_recover_names_files_of_one_name_that_never_arrived(pool):
+    """They have a checksum before they travel, as they might be alike."""
+    disk = pool.small_disk(megabytes=32)
+    options = "--transfer-timeout=3"
+    work = Work(pool, disk.job_dir, "produce log.txt 3000000", options, nodes=2, gated=True)
+    work.wait_until_written()
+    with disk.full(leave=1000000):
+        work.finish()
+        assert work.job.wait().exit_code == 125
+    said = pool.cli("recover", work.job.id, cwd=disk.job_dir, check=False).stderr
+    assert "2 files of attempt 1 never reached the access point: log.txt, log.txt.node-1" in said
+
+
+def test_a_file_that_was_staged_before_a_restart_may_be_edited_once_it_is_delivered(pool):
+    work, disk = stuck_in_delivery(pool, script=f"produce a.$N $((9 + N)); {RESULTS}")
+    work.job.wait_until(lambda: list(work.record.glob("staged/attempt-1/a.*")))
+    restart(pool, work)
+    work.wait_for_log("attempt 1 had finished")
+    disk.free()
+    work.assert_delivered(starts=2)
+    for node in range(3):
+        (work.job_dir / f"a.{node}").write_text("edited")
+    assert "is waiting" in pool.cli("recover", work.job.id, cwd=work.job_dir).stderr

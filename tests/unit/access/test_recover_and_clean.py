@@ -82,7 +82,7 @@ def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     end(job, "signalled")
     manifest = json.loads((path := job.record / "attempt-1.manifest.json").read_text())
     for entry in manifest["entries"]:
-        entry["sha256"] = ""
+        entry["arrived"] = False
     path.write_text(json.dumps(manifest))
     staged = job.record / "staged/attempt-1/out"
     (staged / "b").rename(staged / ".part-run-1-7")
@@ -90,6 +90,9 @@ def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     said = capsys.readouterr().err
     assert "never reached the access point: out/b" in said and "`condor-mpi kept` on" in said
     assert contents(job.job_dir) == {"state": b"0", "out/a": b"a"}
+    write(job.job_dir, **{"out/a": b"edited"})
+    assert main(["recover", "run-1"]) == 125
+    assert "never reached the access point: out/b." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ class Delivery:
         self.complaints += complaints
         sums = result.checksums
         entries = yield from attempt.port.in_thread(
-            lambda: gather(e._replace(sha256=sums.get(e.name, e.sha256)) for e in plan.entries)
+            partial(_as_staged, plan.entries, sums, missing)
         )
         some_arrived = bool(sums)
         sums.clear()  # the commit needs that memory
@@ -228,6 +228,16 @@ class Delivery:
             return Problem("\n".join((*lines, "No copy was kept.")), step)
         step = "ask the administrator to recover them (condor-mpi kept --help)."
         return Problem("\n".join((*lines, f"Kept copies: {some(kept, 64)}")), step)
+
+
+def _as_staged(
+    entries: Sequence[Entry], checksums: Mapping[str, str], missing: Sequence[Entry]
+) -> Sequence[Entry]:
+    absent = {entry.name for entry in missing}
+    return gather(
+        e._replace(sha256=checksums.get(e.name, e.sha256), arrived=e.name not in absent)
+        for e in entries
+    )
 
 
 def _size(entries: Sequence[Entry]) -> int:
