@@ -82,7 +82,6 @@ class Site:
 
     may_warn_every_process = False  # USR1 and USR2 may reach the ranks without our help
     suspends_only_node_0 = False
-    outlives_disconnects = False  # the job goes on if its connection to the access point breaks
     is_group = False  # the batch system starts and ends each node on its own
 
     # Known once connected.

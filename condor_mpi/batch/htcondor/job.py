@@ -98,7 +98,6 @@ class HTCondor(Site):
         given = job.text("Environment") or job.text("Env") or ""
         self.chosen_variables = set(re.findall(r"(?:^|[\s;'])(\w+)=", given))
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
-        self.outlives_disconnects = not is_parallel
         # A vanilla job gets chirp only by asking for it.
         self.has_chirp = is_parallel or job.flag("WantIOProxy")
         self._unsent_streams: list[str] = []  # those that HTCondor is to leave behind

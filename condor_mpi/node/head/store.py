@@ -44,13 +44,16 @@ def open_attempt(site: Site) -> Ledger:
     line = encode_line("started", **fields, call=site.call)
     whole_files.append_line(job_dir, site.spool.ledger, line)
     site.attempt_began(ledger.attempt)
-    if site.outlives_disconnects:
+    if site.exchange:
         _open_ahead(site, ledger.attempt)
     return ledger
 
 
 def _open_ahead(site: Site, attempt: int) -> None:
-    """Open what grows while the program runs. A starter that dies of it now loses no work."""
+    """Open the files that grow while the program runs.
+
+    A starter dies if it loses its shadow during an `open`. That costs no work yet.
+    """
     paths = RecordPaths(site.job)
     for path in (site.spool.ledger, paths.events, *(paths.stream(attempt, s) for s in STREAMS)):
         with suppress(OSError):  # the first write tries again

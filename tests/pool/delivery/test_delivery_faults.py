@@ -6,6 +6,7 @@ import shutil
 import stat
 import time
 
+from support.hosts.pool import LOG_OPENS
 from support.jobs.stuck import restart, stuck_in_delivery
 from support.jobs.work import Work
 
@@ -105,6 +106,26 @@ def test_after_a_schedd_crash_files_travel_through_node_0(pool, job_dir):
     pool.crash_schedd()
     work.finish()
     assert_said_once(work.assert_delivered())
+
+
+def test_a_programs_first_words_open_nothing_on_the_access_point(make_pool):
+    """A schedd crash during an `open` kills the starter, and the program with it."""
+    pool = make_pool(2, config=LOG_OPENS)
+    script = """
+        echo >>$notes/ready.$N
+        until [ -e $notes/speak ]; do sleep 0.05; done
+        produce r.$N 10; echo out; echo err >&2
+    """
+    work = Work(pool, pool.workdir(), script, nodes=2, gated=True)
+    work.wait_until_written()
+    before = pool.chirp_opens()
+    (work.notes / "speak").touch()
+    work.job.wait_until(lambda: work.recorded("usage"))
+    assert (work.record / "attempt-1.stdout").read_text() == "out\nout\n"
+    assert before
+    assert pool.chirp_opens() == before
+    work.finish()
+    work.assert_delivered()
 
 
 def test_past_the_deadline_files_are_named_and_the_admin_recovers_the_kept_copies(make_pool):

@@ -3,10 +3,10 @@
 import contextlib
 import ctypes
 import os
-import re
 import time
 
 import pytest
+from support.hosts.pool import LOG_OPENS
 from support.jobs import events
 from support.jobs.common import FAST
 from support.jobs.groups import (
@@ -60,7 +60,7 @@ def test_the_program_runs_on_when_the_access_point_is_lost(roomy_pool, fault):
 @pytest.mark.both_suites
 def test_nothing_is_opened_on_the_access_point_while_the_program_runs(make_pool):
     """A reset during an `open` kills the starter, and the program with it."""
-    pool = make_pool(2, config=f"{NOT_DEDICATED}\nSTARTER_DEBUG = D_SYSCALLS\nMAX_STARTER_LOG = 0")
+    pool = make_pool(2, config=f"{NOT_DEDICATED}\n{LOG_OPENS}")
     script = """
         echo >>$notes/ready.$N
         until [ -e $notes/speak ]; do sleep 0.05; done
@@ -69,21 +69,17 @@ def test_nothing_is_opened_on_the_access_point_while_the_program_runs(make_pool)
     """
     work = GroupWork(pool, pool.workdir(), script, nodes=2, gated=True, way="template")
 
-    def opens():
-        logs = (log for host in pool.hosts.values() for log in host.logs.glob("StarterLog.slot*"))
-        return [line for log in logs for line in re.findall("request: open .*", log.read_text())]
-
     def await_two_statements_of_usage():
         count = len(work.recorded("usage")) + 2
         work.job.wait_until(lambda: len(work.recorded("usage")) >= count)
 
     work.wait_until_written()
-    before = opens()
+    before = pool.chirp_opens()
     (work.notes / "speak").touch()
     pool.reset_connections()
     await_two_statements_of_usage()
     assert before
-    assert opens() == before
+    assert pool.chirp_opens() == before
     work.finish()
     work.assert_done()
 

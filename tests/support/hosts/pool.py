@@ -24,6 +24,7 @@ from support.software.image import SLOT_USERS, SUITE, USERS
 from support.software.product import SOURCE, VENV, WATCH_LOOP, product_venv
 from support.waiting import WaitTimeout, wait_until
 
+LOG_OPENS = "STARTER_DEBUG = D_SYSCALLS\nMAX_STARTER_LOG = 0"
 KEEP_DIR = "/var/lib/condor-mpi"
 _BESIDE_SANDBOXES = "/scratch/kept"
 _DEFAULT_PYTHONS = {"ep1": "oldest", "ep2": "newest"}
@@ -212,6 +213,11 @@ class Pool(Commands, Submitting, Faults):
             for process in self.processes()
             if process.uid in _JOB_UIDS and not process.name.startswith("condor_start")
         ]
+
+    def chirp_opens(self) -> list[str]:
+        """List the files that jobs have opened through chirp, on a pool with `LOG_OPENS`."""
+        logs = (log for host in self.hosts.values() for log in host.logs.glob("StarterLog.slot*"))
+        return [line for log in logs for line in re.findall("request: open .*", log.read_text())]
 
     def daemon_logs(self, lines: int = 15) -> str:
         """Return the end of each daemon's log."""
