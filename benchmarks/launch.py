@@ -15,7 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from measuring import MPI, bare_mpirun, finish, hello, show, slots, submit
+from measuring import MPI, bare_mpirun, finish, hello, mean_ratio, show, slots, submit
 from plot import bars
 from support import MPIS
 from support.software.cache import CLONE
@@ -56,8 +56,9 @@ def compare_commits(pool, nodes, rounds, commits):
             job = submit(pool, nodes, "hello", program, executable=wrappers[commit])
             samples[commit].append(finish(job).slot_time)
     first = samples[commits[0]]
-    ratios = {name: [a / b for a, b in zip(times, first)] for name, times in samples.items()}
-    show(f"{nodes} nodes, median of {rounds}", ratios, "times")
+    print(f"{nodes} nodes, {rounds} rounds: the mean ratio and its 95% confidence interval")
+    for name in commits[1:]:
+        print(f"  {name}: {mean_ratio(samples[name], first)}", flush=True)
 
 
 def each_mpi(rounds):

@@ -4,7 +4,8 @@ import json
 import re
 import shutil
 import time
-from statistics import median
+from math import exp, log
+from statistics import mean, median, stdev
 
 from support import Pool
 from support.software import openmpiscript
@@ -102,6 +103,13 @@ class Supervisor:
                 time.sleep(0.02)
         except (OSError, TypeError):
             return peak
+
+
+def mean_ratio(these, those):
+    """The geometric mean over pairs of runs, and twice its standard error. Needs about 30 pairs."""
+    logs = [log(this / that) for this, that in zip(these, those)]
+    middle, error = mean(logs), 2 * stdev(logs) / len(logs) ** 0.5
+    return f"{exp(middle):.3f} ({exp(middle - error):.3f} to {exp(middle + error):.3f})"
 
 
 def show(title, samples, unit="s", digits=2):

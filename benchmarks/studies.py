@@ -9,6 +9,7 @@ import os
 import random
 import time
 from contextlib import closing, suppress
+from functools import partial
 from statistics import median
 
 import psutil
@@ -54,23 +55,36 @@ def echo(pool):
     pool.reset()
 
 
-def stacks(pool):
+def hung_job(pool, source, wanted):
     mpi = MPIS["debian-openmpi"]
-    words = *with_debuggers(pool, "eu-stack"), mpi.build("examples/deadlock/deadlock.c")
+    words = *with_debuggers(pool, "eu-stack"), mpi.build(source)
     job = submit(pool, pool.workdir(), "-N", 8, "-c", 8, *words, mpi=mpi)
-    wanted = "ranks 0-62 in MPI_Barrier"
     job.wait_until(lambda: wanted in pool.cli("stacks", job.id, check=False).stdout, 600)
-    show(pool, "stacks of 64 ranks", [timed(lambda: pool.cli("stacks", job.id)) for _ in range(3)])
+    return job
+
+
+def stacks_of_sleeping_ranks(pool):
+    job = hung_job(pool, "tests/support/programs/asleep.c", "ranks 0-63 in pause")
+    times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(ROUNDS)]
+    show(pool, "stacks of 64 ranks that sleep", times)
+    pool.reset()
+
+
+def stacks_of_spinning_ranks(pool):
+    job = hung_job(pool, "examples/deadlock/deadlock.c", "ranks 0-62 in MPI_Barrier")
+    for command in ("stacks", "status"):  # the second asks no node
+        times = [timed(partial(pool.cli, command, job.id)) for _ in range(3)]
+        show(pool, f"{command}, beside 63 ranks that spin", times)
     # Waiting ranks spin. A real access point has CPUs that they cannot take.
     init = psutil.Process(pool.hosts["ap"].init_pid)
     for process in (psutil.Process(), *init.children(recursive=True)):
         with suppress(ProcessLookupError):
             os.sched_setscheduler(process.pid, os.SCHED_RR, os.sched_param(1))
     times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(ROUNDS)]
-    show(pool, "the same, with the access point served first", times)
+    show(pool, "stacks, with the access point served first", times)
 
 
 if __name__ == "__main__":
     with Pool(hosts=4, slots=2, cpus=8, pythons={}) as pool:
-        for measure in (arrays, echo, stacks):
+        for measure in (arrays, echo, stacks_of_sleeping_ranks, stacks_of_spinning_ranks):
             measure(pool)

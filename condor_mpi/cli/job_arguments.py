@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from condor_mpi.cli.display.text import note, print_json
 from condor_mpi.cli.parser import Parser
-from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.errors import CondorMpiError, UsageError
 
 if TYPE_CHECKING:
     from condor_mpi.access.job import Job
@@ -35,7 +36,13 @@ def open_job(arguments: argparse.Namespace) -> Job:
     from condor_mpi.access.job import Job
 
     show_warnings()
-    return Job(arguments.job)
+    job, name = Job(arguments.job), arguments.job.strip()
+    if "node" in arguments and job.id.endswith(".0") and re.fullmatch(r"\d+\.0*[1-9]\d*", name):
+        raise UsageError(
+            f"{name} is a part of job {job.id}, and does not choose a node.",
+            next_step=f"name the job as {job.id}, and the node with --node.",
+        )
+    return job
 
 
 def jobs_parser(command: str, description: str | None, example: str) -> Parser:

@@ -77,9 +77,6 @@ class ContainerPool(Pool):
             SINGULARITY = /usr/bin/apptainer
             SINGULARITY_JOB = {is_forced}
             {'SINGULARITY_IMAGE_EXPR = "/srv/root"' * is_forced}
-            # Debian leaves out the image with which HTCondor would find this out.
-            HasSIF = true
-            STARTD_ATTRS = $(STARTD_ATTRS) HasSIF
             PERIODIC_EXPR_INTERVAL = 2
             SINGULARITY_USE_LAUNCHER = true
             SINGULARITY_BIND_EXPR = "{SOFTWARE} {lent}"
@@ -97,6 +94,9 @@ class ContainerPool(Pool):
                 mkdir -p /srv/root /.singularity.d/actions
                 ln -s /bin/true /.singularity.d/actions/test
                 mount --bind / /srv/root
+                # Debian leaves out the image with which HTCondor tests a host.
+                cd /usr/libexec/condor
+                apptainer build exit_37.sif singularity_test_sandbox
             """
             self.on(name, "sh", "-ec", script)
         super()._start_condor()
