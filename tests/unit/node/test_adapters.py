@@ -2,7 +2,7 @@
 
 import pytest
 
-from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, OPEN_MPI, Installation
+from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation
 from condor_mpi.mpi import containers
 from condor_mpi.mpi.adapter import Place
 from condor_mpi.mpi.detect import adapter_for
@@ -15,6 +15,12 @@ def test_on_a_fast_fabric_the_mpi_chooses_its_own_transport(family):
     choosers = {"UCX_NET_DEVICES", "UCX_TLS", "FI_PROVIDER", "OMPI_MCA_btl", "OMPI_MCA_pml"}
     assert "FI_TCP_IFACE" in settings
     assert not choosers & settings.keys()
+
+
+def test_mvapich2_is_kept_from_binding_every_slots_ranks_to_the_same_cores():
+    place = Place(0, 4, "10.0.0.1", "eth0", False, None, "/dev/shm", None, {})
+    settings = adapter_for(Installation(MVAPICH, "2.3.7", "/mpi", ""), place).rank_defaults({})
+    assert settings["MV2_ENABLE_AFFINITY"] == "0"
 
 
 @pytest.mark.parametrize(
