@@ -37,7 +37,7 @@ class WorkerPort:
         self.node, self._attempt, self._loop, self._send = node, attempt, loop, send
         self._reaper, self._accounting, self._signals = reaper, reaper.accounting, signals
         self._link_changes = interfaces.link_changes(node.network.interface)
-        self._files = files = FileHandlers(node.site, node.options, node.scratch, attempt)
+        self.files = files = FileHandlers(node.site, node.options, node.scratch, attempt)
         self.processes = NodeProcesses(loop, node, attempt, reaper, files.folder, send)
         self._on_threads: dict[type, Callable[..., object]] = {
             requests.HashInputs: files.hash_inputs,
@@ -50,6 +50,7 @@ class WorkerPort:
             requests.Checksum: files.checksum,
             requests.FindUnsent: files.find_unsent,
             requests.FindKept: files.find_kept,
+            requests.SpoolKeptResult: files.spool_kept_result,
             requests.DropKept: files.drop_kept,
             requests.Snapshot: files.snapshot,
             requests.MoveIntoPlace: files.move_into_place,
@@ -115,18 +116,18 @@ class WorkerPort:
     def _prepare(
         self, programs: list[str], note_inputs: bool, folders: list[str]
     ) -> requests.Prepared:
-        self._files.check_keep_dir()
+        self.files.check_keep_dir()
         prepared = self.node.prepare(programs, folders)
         if (umask := self.node.limits.umask) is not None:
-            self._files.folder.usual_mode = 0o666 & ~umask
+            self.files.folder.usual_mode = 0o666 & ~umask
         if note_inputs:
-            self._files.folder.note_inputs()
+            self.files.folder.note_inputs()
             for path in self.node.site.made_by_script:
-                self._files.folder.disown(path, NO_VERSION)
+                self.files.folder.disown(path, NO_VERSION)
         if self.node.options.checkpoint:
             from condor_mpi.node.ranks.checkpoint_watch import CheckpointWatch
 
-            self.processes.checkpoints = CheckpointWatch(self._files.folder, self.node.options)
+            self.processes.checkpoints = CheckpointWatch(self.files.folder, self.node.options)
             self._on_threads[requests.ListCheckpoint] = self.processes.checkpoints.list_files
         return prepared
 
@@ -157,7 +158,7 @@ class WorkerPort:
     def rescue(self) -> Task[str]:
         if self.node.site.in_place:
             return ""
-        listed = yield from self._loop.in_thread(self._files.list_output)
+        listed = yield from self._loop.in_thread(self.files.list_output)
         return (yield from self._transfers.rescue(listed))
 
     def report(self, text: str) -> Task[None]:

@@ -14,6 +14,7 @@ from condor_mpi.protocol.tasks import Task
 
 T = TypeVar("T")
 OnRetry = Callable[[str], object]  # is told why a try has failed
+FinalLine = Callable[[Mapping[str, int]], Mapping[str, object]]  # given each stream's length
 
 
 class JobDirectory(Protocol):
@@ -122,6 +123,9 @@ class HeadPort(Protocol):
 
     def in_thread(self, work: Callable[[], T], on_retry: OnRetry | None = None) -> Task[T]:
         """With `on_retry`, the work is repeated for as long as it raises OSError."""
+
+    def keep_result(self, entries: Sequence[Entry], line: FinalLine) -> str:
+        """Blocks. Put the result into node 0's kept copy, and return that if there is a place."""
 
     def send(self, node: int, message: object) -> None: ...
 

@@ -209,6 +209,14 @@ class FindKept(NamedTuple):
     attempt: int
 
 
+class SpoolKeptResult(NamedTuple):
+    """Copy a kept copy's result to the spool. Answered with its `final` line, if it has one."""
+
+    attempt: int
+    copy: str
+    key: str
+
+
 class DropKept(NamedTuple):
     attempt: int
 

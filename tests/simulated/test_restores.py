@@ -64,7 +64,7 @@ def test_stop_cancels_the_downloads_of_a_restore_whose_access_point_is_out():
 def test_the_program_is_not_started_on_a_set_that_only_some_nodes_have_put_into_place():
     world = _restarted()
     world.faults.append("disk")
-    world.nodes[1].files.fails_in = 3  # the first two requests are to get ready
+    world.nodes[1].files.fails_in = 4  # it first looks for a kept result, and gets ready
     world.run()
     assert (world.exit_code, world.ranks) == (125, [])
     assert "could not be put into place: on node 1" in world.said[0]

@@ -20,6 +20,7 @@ FEATURES = {
     *("regular save", "save after a stop", "save after a checkpoint exit", "set refused"),
     *("restore", "older set restored", "no set usable", "barren exits", "unfinished after an exit"),
     *("redelivery of what was delivered", "redelivery of what was kept", "computed again"),
+    "result from a kept copy",
     *("file that waits", "requeue", "rerun", "too many restarts"),
     *("launch", "concurrent launches", "cancelled launch", "broadcast", "gather"),
     *("time limit", "time limit after a suspension", "warning"),

@@ -1,6 +1,6 @@
 """What earlier attempts left in the spool, and what that means for this one.
 
-started     attempt, completions
+started     attempt, completions, key
 inputs      attempt, completions, digest   what its nodes were sent
 checkpoint  attempt, number, digest, since   `since` is the first attempt that led to it
 armed       attempt, requeue             a sudden end requeues the job, for its checkpoint
@@ -24,6 +24,7 @@ from condor_mpi.model.tuples import NamedTuple
 class Ledger(NamedTuple):
     lines: Sequence[Line]
     completions: int  # how often the batch system has seen this job end
+    key: str = ""  # signs a result that node 0 keeps; the same in all attempts
 
     def all(self, event: str) -> list[Line]:
         return [line for line in self.lines if line["event"] == event]

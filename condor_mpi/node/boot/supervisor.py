@@ -310,7 +310,7 @@ class Supervisor:
         worker, own = self._make_worker(
             ledger.attempt, lambda sent: loop.post(lambda: port.receive(0, sent))
         )
-        port.attach(worker.received, own.processes)
+        port.attach(worker.received, own)
         self._disconnect = port.dismiss_nodes
         if facts.options.script:
             ScriptServer(loop, calls, port, own.processes, own.processes.commands)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -103,6 +104,22 @@ class FileHandlers:
                 folder = self._scratch.subfolder("spare")
                 spare = spare_copy.fetch(site.job_dir, site.spool, attempt, folder)
         return [*spare, *self._keeper.find(attempt)]
+
+    def keep_result(self, key: str, parts: Mapping[str, bytes]) -> str:
+        from condor_mpi.transfer.kept import kept_result
+
+        return self._keeper.add(lambda copy: kept_result.save(copy, key, parts))
+
+    def spool_kept_result(self, attempt: int, copy: str, key: str) -> bytes:
+        from condor_mpi.transfer.kept import kept_result
+
+        parts = kept_result.load(copy, key)
+        final = parts.pop(kept_result.FINAL, b"")
+        for name, data in parts.items():
+            whole_files.replace_file(
+                self._site.job_dir, self._site.spool.spare(attempt, name), data
+            )
+        return final
 
     def drop_kept(self, attempt: int) -> None:
         self._keeper.drop(attempt)

@@ -94,6 +94,24 @@ class Keeper:
                 keeping.cancel()  # node 0 would never learn of the copy, nor have it removed
         return self._copy, ""
 
+    def add(self, write: Callable[[str], None]) -> str:
+        """Have more written into the copy, which is begun if need be. Returns its path, if any."""
+        written: list[str] = []
+
+        def work() -> None:
+            if self.encrypted:
+                return
+            if not self._copy and self._keep_dir:
+                self._keep_in(self._keep_dir, ())
+            elif not self._copy:
+                self._keep_by_default(())
+            if copy := self._copy:
+                write(copy)
+                written.append(copy)
+
+        _Aside(work).wait(_TO_BEGIN)
+        return "".join(written)
+
     def _stop(self) -> None:
         if self._keeping:
             self._keeping.cancel()

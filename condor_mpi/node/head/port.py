@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import os
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.files.lines import encode_line
+from condor_mpi.model.files.manifest import Entry, encode_manifest
 from condor_mpi.model.hints import Any, Callable
 from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.model.version import VERSION
 from condor_mpi.node.boot.leaving import end_loop, message_bytes
+from condor_mpi.node.files.handlers import FileHandlers
 from condor_mpi.node.head.command_inbox import CommandInbox
 from condor_mpi.node.head.job_output import JobOutput
 from condor_mpi.node.head.store import Store
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net import link, rendezvous, sockets
 from condor_mpi.node.ranks.processes import NodeProcesses
+from condor_mpi.node.worker_port import WorkerPort
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.head.attempt import Facts
 from condor_mpi.protocol.head.head import Head
+from condor_mpi.protocol.ports import FinalLine
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
 _STREAM_NAMES = {messages.STDOUT: "stdout", messages.STDERR: "stderr"}
@@ -49,6 +55,7 @@ class HeadPort:
         self._links: dict[int, link.Link] = {}
         self._to_own_worker: Callable[[Any], object] = lambda message: None
         self._processes: NodeProcesses
+        self._files: FileHandlers
         self._listener: link.Listener | None = None
         self.job_output = JobOutput(loop, {1: 1, 2: 2}, options.label, self.written, self._copy)
         self.launch_outputs: dict[int, JobOutput] = {}  # of the launches that a script has started
@@ -74,9 +81,18 @@ class HeadPort:
 
             loop.tasks.start(withdrawals.watch(site, loop, self.head))
 
-    def attach(self, to_worker: Callable[[Any], object], processes: NodeProcesses) -> None:
+    def attach(self, to_worker: Callable[[Any], object], own: WorkerPort) -> None:
         """Node 0's own worker is in this process, and needs no link."""
-        self._to_own_worker, self._processes = to_worker, processes
+        self._to_own_worker, self._processes, self._files = to_worker, own.processes, own.files
+
+    def keep_result(self, entries: Sequence[Entry], line: FinalLine) -> str:
+        from condor_mpi.transfer.kept.kept_result import FINAL
+
+        if not (key := self.head.attempt.facts.ledger.key):
+            return ""
+        lengths, parts = self.store.unrecorded_output()
+        parts["manifest.json"] = b"".join(encode_manifest(entries))
+        return self._files.keep_result(key, {**parts, FINAL: encode_line("final", **line(lengths))})
 
     def invite(self, listener: socket.socket) -> None:
         """Listen for the workers, and tell them where through the contact file."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import posixpath
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -33,7 +34,9 @@ def open_attempt(site: Site) -> Ledger:
     job_dir, folder = site.job_dir, RecordPaths(site.job).folder
     whole_files.make_folder(job_dir, site.spool.folder, 0o700)
     lines = decode_lines(whole_files.read_file(job_dir, site.spool.ledger))
-    ledger = Ledger(site.history(lines), site.completions())
+    key = next((line["key"] for line in lines if line.get("key")), os.urandom(16).hex())
+    # A script's calls count as attempts, so the one before may have been another program's.
+    ledger = Ledger(site.history(lines), site.completions(), "" if site.call else key)
     if ledger.attempt == 1:  # job numbers come round again, on another schedd or a new pool
         with suppress(OSError):
             job_dir.rename(folder, f"{folder}.before-{int(time.time())}")
@@ -41,7 +44,7 @@ def open_attempt(site: Site) -> Ledger:
         with suppress(OSError):
             site.unlink_stdout()
     fields = {"attempt": ledger.attempt, "completions": ledger.completions, "token": site.token}
-    line = encode_line("started", **fields, call=site.call)
+    line = encode_line("started", **fields, call=site.call, key=ledger.key)
     whole_files.append_line(job_dir, site.spool.ledger, line)
     site.attempt_began(ledger.attempt)
     if site.exchange:
@@ -142,17 +145,21 @@ class Store:
             with suppress(FileNotFoundError):
                 self._job_dir.unlink(spare)
 
+    def unrecorded_output(self) -> tuple[dict[str, int], dict[str, bytes]]:
+        """The lengths of stdout and stderr, and the spare file of each that the record lacks."""
+        tails = {name: self.streams[name] for name in ("stdout", "stderr")}
+        lengths = {name: tail.written for name, tail in tails.items()}
+        pending = ((name, tail) for name, tail in tails.items() if tail.pending)
+        return lengths, {name: b"%d\n%b" % tail.unsent(_LARGEST_SPARE) for name, tail in pending}
+
     def secure_result(self, entries: Sequence[Entry]) -> Mapping[str, int]:
         """What the job's directory will not take goes to the spool."""
-        spool = self._site.spool
         self.save_manifest(self._attempt, entries)
-        lengths = {name: self.streams[name].written for name in ("stdout", "stderr")}
-        for name in lengths:
-            if self.streams[name].pending:
-                spare = spool.spare(self._attempt, name)
-                whole_files.replace_file(
-                    self._job_dir, spare, b"%d\n%b" % self.streams[name].unsent(_LARGEST_SPARE)
-                )
+        lengths, spares = self.unrecorded_output()
+        for name, data in spares.items():
+            whole_files.replace_file(
+                self._job_dir, self._site.spool.spare(self._attempt, name), data
+            )
         return lengths
 
     def _load(self, *paths: str) -> Sequence[Entry] | None:

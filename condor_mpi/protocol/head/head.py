@@ -12,6 +12,7 @@ from condor_mpi.model.values import plural
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.attempt import Attempt, Facts
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
+from condor_mpi.protocol.head.files.recording import record_kept_result
 from condor_mpi.protocol.head.files.transfers import pass_on
 from condor_mpi.protocol.head.phases import meeting, preparing
 from condor_mpi.protocol.head.phases.leaving import Leaving
@@ -113,10 +114,13 @@ class Head:
         yield from meeting.meet(attempt, self._remarks, self._meet_by)
         excess = ledger.fruitless - attempt.options.max_restarts
         delivery = None
-        if not attempt.outcome and ledger.final and excess <= 1:
+        final = ledger.final
+        if not (attempt.outcome or final) and ledger.attempt > 1 and ledger.key and excess <= 1:
+            final = yield from record_kept_result(attempt)
+        if not attempt.outcome and final and excess <= 1:
             from condor_mpi.protocol.head.files.redelivery import redeliver
 
-            delivery = yield from redeliver(attempt, ledger.final)
+            delivery = yield from redeliver(attempt, final)
         if excess > 0:
             attempt.refuse(self._too_many_restarts())
         if attempt.facts.resume_from == NOTHING_LEFT:

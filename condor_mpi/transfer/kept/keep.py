@@ -1,7 +1,8 @@
 """Kept copies: output held outside the sandbox until it has been delivered.
 
 Each is a folder of mode 0700 in the keep directory, holding `about.json` and the node's files
-under `files/`, by the paths they had in the sandbox.
+under `files/`, by the paths they had in the sandbox. From format 2 on, node 0's may also hold a
+`result`, which `kept_result` describes.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from condor_mpi.model.files.paths import kept_path, split
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.process import threads
 
-FORMAT = 1
+FORMAT = 2
 EXPIRY_DAYS = 14
 _NAME = r"(.+)\.attempt-(\d+)\.node-(\d+)\.\w+"
 _DEEPEST = 200  # Python's own functions for whole trees call themselves for each level

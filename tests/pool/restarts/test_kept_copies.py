@@ -69,3 +69,32 @@ def test_nothing_is_copied_out_of_an_encrypted_sandbox(make_pool):
     assert list(keep_dir.iterdir()) == []
     disk.free()
     assert work.assert_delivered().stderr.count("the sandbox is encrypted") == 3
+
+
+def finish_unheard(pool, script):
+    """The program ends while its shadow stands still, and then the shadow is lost."""
+    work = Work(pool, pool.workdir(), script, gated=True)
+    work.wait_until_written()
+    [shadow] = [process.pid for process in pool.processes("ap") if process.name == "condor_shadow"]
+    with pool.frozen("ap", shadow):
+        work.finish()
+        work.job.wait_until(lambda: not any(p.name.startswith("hydra") for p in pool.processes()))
+        pool.kill("ap", shadow)
+    return work
+
+
+@pytest.mark.both_suites
+@pytest.mark.parametrize("files", ["produce r.$N 100000; produce log.txt 9 log.txt.node-$N", ":"])
+def test_a_result_that_the_access_point_never_heard_of_is_not_computed_again(pool, files):
+    last_words = "trap 'echo out $N; echo err $N >&2' EXIT"
+    work = finish_unheard(pool, f"{files}; {last_words}")
+    result = work.job.wait()
+    assert (result.exit_code, work.runs, result.starts) == (0, 1, 2)
+    assert sorted(result.stdout.splitlines()) == ["out 0", "out 1", "out 2"]
+    assert [result.stderr.count(f"err {node}") for node in range(3)] == [1, 1, 1]
+    if files != ":":
+        (work.job_dir / "log.txt").rename(work.job_dir / "log.txt.node-0")
+        work.assert_whole()
+    assert pool.kept_copies() == []
+    assert "exit code 0" in pool.cli("why", work.job.id, cwd=work.job_dir).stdout
+    assert "out 2" in pool.cli("logs", work.job.id, cwd=work.job_dir).stdout

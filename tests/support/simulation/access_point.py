@@ -143,6 +143,8 @@ class Store:
     @_remote
     def note(self, event, **fields):
         self._stored.ledger.append({"event": event, **fields})
+        if event == "final" and fields["attempt"] < self._world.number:
+            self._world.restart_rules.earlier_result_recorded(fields)
         if event == "checkpoint":
             self._world.checkpoint_rules.listed(fields["number"])
 

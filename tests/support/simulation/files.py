@@ -81,7 +81,7 @@ class Files:
         noted = any(isinstance(one, requests.Prepare) and one.note_inputs for one in node.asked)
         require(noted, "a node listed its output without having noted its inputs")
         if world.options.keep_dir and new and not node.in_place:
-            path = _copy_path(world.number, node.number)
+            path = copy_path(world.number, node.number)
             copy = {kept_path(path, name): file for name, file in new.items()}
             world.job.kept[world.number, node.number] = node.host, copy
         return requests.Listed(entries_of(new, node.number), [], path, "")
@@ -90,7 +90,14 @@ class Files:
         return {source: file.text for source in sources if (file := self.read(source))}
 
     def _find_kept(self, attempt):
-        return [(n, _copy_path(a, n)) for a, n in self._readable_copies() if a == attempt]
+        return [(n, copy_path(a, n)) for a, n in self._readable_copies() if a == attempt]
+
+    def _spool_kept_result(self, attempt, copy, key):
+        job = self._world.job
+        if attempt not in job.kept_results:
+            return b""
+        job.access_point.manifests[attempt], final = job.kept_results[attempt]
+        return final
 
     def _drop_kept(self, attempt):
         for maker, _ in self._find_kept(attempt):
@@ -131,7 +138,7 @@ class Files:
         self._directory.shared.update({path: self._directory.files[path] for path in paths})
 
 
-def _copy_path(attempt, node):
+def copy_path(attempt, node):
     return f"/keep/{attempt}-{node}"
 
 
@@ -144,6 +151,7 @@ _HANDLERS = {
     requests.ListOutput: Files._list_output,
     requests.Checksum: Files._checksum,
     requests.FindKept: Files._find_kept,
+    requests.SpoolKeptResult: Files._spool_kept_result,
     requests.DropKept: Files._drop_kept,
     requests.ListCheckpoint: Files._list_checkpoint,
     requests.Snapshot: Files._take_snapshot,

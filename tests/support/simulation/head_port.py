@@ -2,12 +2,14 @@
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.ledger import Ledger
+from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.attempt import Facts
 from condor_mpi.protocol.head.head import Head
 from support.simulation.access_point import PATHS, Blocked, Store
 from support.simulation.agenda import require
+from support.simulation.files import copy_path
 
 _RETRY_AFTER = 5
 
@@ -56,7 +58,7 @@ class _Thread:
 class HeadPort:
     def __init__(self, world):
         self._world, self.store, job = world, Store(world), world.job
-        ledger = Ledger(list(job.access_point.ledger), job.completions)
+        ledger = Ledger(list(job.access_point.ledger), job.completions, "key")
         started = {"event": "started", "attempt": world.number, "completions": job.completions}
         job.access_point.ledger.append(started)
         self.script = None  # made when a --script program first starts
@@ -75,6 +77,15 @@ class HeadPort:
         if error:
             raise error
         return value
+
+    def keep_result(self, entries, line):
+        world = self._world
+        if not world.options.keep_dir:
+            return ""
+        world.job.kept.setdefault((world.number, 0), (world.nodes[0].host, {}))
+        final = encode_line("final", **line({"stdout": 0, "stderr": 0}))
+        world.job.kept_results[world.number] = list(entries), final
+        return copy_path(world.number, 0)
 
     def send(self, node, message):
         if self._world.nodes[0].gone:  # its tasks are being collected

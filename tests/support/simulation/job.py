@@ -18,6 +18,7 @@ class Job:
         self.has_group_ended = False
         self.checkpoint_exits = 0
         self.kept = {}  # by attempt and node: the host, and the files by path
+        self.kept_results = {}  # by attempt: the manifest and the ledger's line
         self.reached = set()  # the features and endings that the job has been through
         self.serial = count(1)
 
@@ -65,5 +66,5 @@ class Job:
                 else:
                     stored.files[die.choice(entries).name] = File("damaged", 0)
         for _, files in self.kept.values():
-            if die.random() < self.scenario.damage / 3:
+            if files and die.random() < self.scenario.damage / 3:
                 files[die.choice(sorted(files))] = File("damaged", 0)

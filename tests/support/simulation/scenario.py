@@ -87,6 +87,9 @@ def _leave_something_behind(scenario, die):
         scenario.faults[0] = [Event("remove", "running", 7 + 2 * die.random())]
     elif scenario.options.keep_dir:
         scenario.faults[0] = [Event("crash", "delivering", 0.3 + 0.5 * die.random())]
+        if die.random() < 0.5:  # and the access point has not been told of the result
+            outage = Event(die.choice(["outage", "freeze"]), "delivering", 0, 0, 60)
+            scenario.faults[0] = [outage, Event("remove", "delivering", 2 * die.random())]
 
 
 def _set(scenario, **options):

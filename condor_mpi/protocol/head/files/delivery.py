@@ -10,16 +10,17 @@ from condor_mpi.model.errors import CondorMpiError, Problem
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Plan
 from condor_mpi.model.files.entries import by_node, gather
-from condor_mpi.model.files.manifest import Entry, manifest_digest
+from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.inputs import report_renames
+from condor_mpi.protocol.head.files.recording import Recording
 from condor_mpi.protocol.head.files.transfers import Result, transfer
 from condor_mpi.protocol.head.nodes import Round
 from condor_mpi.protocol.messages import Patience
-from condor_mpi.protocol.tasks import NEVER, Task
+from condor_mpi.protocol.tasks import Task
 
 _NAMED_IN_MESSAGE = 100
 _BRIEFLY = 10  # for what is worth a try but not the wait
@@ -36,7 +37,7 @@ class Delivery:
         self.complaints: list[Problem] = []  # each makes a success into a failure
         self._kept: dict[int, str] = {}
         self._listing: Round | None = None
-        self._recording = False  # the result is not in the ledger yet
+        self._recording: Recording | None = None  # an earlier attempt's result needs none
         self._whole = True  # every node has listed its files
 
     def be_patient(self) -> None:
@@ -81,7 +82,7 @@ class Delivery:
 
         final = whole and outcome.final
         entries: Sequence[Entry] = ()
-        carried: Sequence[Entry] = ()
+        carried: Sequence[Entry] | None = ()
         if any(answer.entries for answer in listed.values()) or attempt.facts.ledger.all("listed"):
             from condor_mpi.protocol.head.files.planning import plan_output
 
@@ -89,7 +90,7 @@ class Delivery:
         shares = yield from attempt.port.in_thread(lambda: by_node(e for e in entries if e.staged))
         shares = {**dict.fromkeys(listed, ()), **shares}
         entries = gather(chain(entries, carried)) if carried else entries
-        yield from self._write_down(entries, outcome if final else None)
+        yield from self._record(entries, outcome if final else None, carried is not None)
         plan = Plan(attempt.number, entries, final, attempt.options.overwrite, attempt.inputs)
         yield from self.send(plan, shares)
 
@@ -113,39 +114,24 @@ class Delivery:
             elif pattern not in found:
                 self.complain(f"no node wrote {shown(pattern)} (--output-files).")
 
-    def _write_down(self, entries: Sequence[Entry], final: Outcome | None) -> Task[None]:
-        """Before any upload, so that a restart knows what is done. Trouble here delays nothing."""
-        attempt = self._attempt
+    def _record(
+        self, entries: Sequence[Entry], final: Outcome | None, may_keep: bool
+    ) -> Task[None]:
+        attempt, members = self._attempt, self._nodes.members
+        fields = final and {
+            "attempt": attempt.number,
+            "completions": attempt.facts.ledger.completions,
+            "outcome": final._asdict(),
+            "complaints": [str(complaint) for complaint in self.complaints],
+            "ran_for": self._ran_for,
+            "kept": {node: f"{members[node].host}:{path}" for node, path in self._kept.items()},
+        }
+        self._recording = Recording(attempt, entries, fields)
+        if kept := (yield from self._recording.begin(self.deadline, may_keep)):
+            self._kept[0] = kept
 
-        def write() -> None:
-            lengths = self._store.secure_result(entries)
-            self._store.note("listed", attempt=attempt.number)
-            if final:
-                self._store.note(
-                    "final",
-                    attempt=attempt.number,
-                    completions=attempt.facts.ledger.completions,
-                    outcome=final._asdict(),
-                    complaints=[str(complaint) for complaint in complaints],
-                    digest=manifest_digest(entries),
-                    streams=lengths,
-                    ran_for=self._ran_for,
-                    kept={node: f"{self._nodes.members[node].host}:{path}" for node, path in kept},
-                )
-
-        def keep_trying() -> Task[None]:
-            yield from attempt.try_to(
-                "record the result", write, attempt.after(NEVER), tries.append
-            )
-            tries.append("")
-            self._recording = False
-
-        tries: list[str] = []  # why each has failed, if it has
-        complaints, kept = list(self.complaints), list(self._kept.items())
-        yield lambda: attempt.port.flushed() or self.deadline.passed or attempt.answers_due.passed
-        self._recording = True
-        attempt.tasks.start(keep_trying())
-        yield lambda: tries or self.deadline.passed or attempt.nodes.cutoff.passed
+    def _is_recorded(self) -> bool:
+        return not self._recording or self._recording.is_done
 
     def send(
         self, plan: Plan, shares: Mapping[int, Sequence[Entry]], kept: Sequence[str] = ()
@@ -170,12 +156,13 @@ class Delivery:
             from condor_mpi.protocol.head.files.committing import Committing
 
             # A restart that found no result recorded would compute on the replaced inputs.
-            yield lambda: not self._recording or self.deadline.passed or self._nodes.cutoff.passed
+            if recording := self._recording:
+                yield lambda: recording.is_over or self.deadline.passed or self._nodes.cutoff.passed
             if result.unreadable:
                 entries = gather(e for e in entries if e.name not in result.unreadable)
             plan = plan._replace(entries=entries)
             committing = Committing(attempt, plan, self.deadline, complaints)
-            self.complaints += yield from committing.run(recorded=not self._recording)
+            self.complaints += yield from committing.run(recorded=self._is_recorded())
             placed, safe = committing.placed, safe and committing.is_complete
         elif entries:
             save = partial(self._store.save_manifest, plan.attempt, entries)
@@ -196,7 +183,8 @@ class Delivery:
         if safe and plan.final and attempt.facts.is_group and attempt.number > 1:
             remove = self._store.remove_spare_copies
             yield from attempt.try_to("remove spare copies", remove, attempt.after(_BRIEFLY))
-        if safe and kept and self._whole:  # a node drops every copy it can read, a lost node's too
+        # A node drops every copy that it can read, a lost node's too.
+        if safe and kept and self._whole and self._is_recorded():
             yield from self._nodes.ask_all(
                 requests.DropKept(plan.attempt), attempt.after(60)
             ).wait()

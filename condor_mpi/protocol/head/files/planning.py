@@ -19,16 +19,18 @@ _Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered i
 
 def plan_output(
     attempt: Attempt, listed: Mapping[int, requests.Listed], final: bool, deadline: Deadline
-) -> Task[tuple[Sequence[Entry], list[Entry]]]:
-    """Returns what the nodes must stage, and what the result takes in from earlier attempts."""
-    earlier: _Earlier = {}
-    waiting: list[Entry] = []
+) -> Task[tuple[Sequence[Entry], list[Entry] | None]]:
+    """Returns what the nodes must stage, and what the result takes in from earlier attempts.
+
+    The second is None if the access point did not tell.
+    """
+    found: tuple[_Earlier, list[Entry]] | None = {}, []
     if attempt.facts.ledger.all("listed"):
         look = partial(_earlier_output, attempt, final)
         found = yield from attempt.try_to(
             "look at earlier output", look, deadline, attempt.waiting_for
         )
-        earlier, waiting = found or (earlier, waiting)
+    earlier, waiting = found or ({}, [])
     entries = yield from _name(attempt, listed, earlier, deadline)
     names = {entry.name for entry in entries} if waiting else set()
     carried = [e for e in waiting if final and names.isdisjoint((e.name, e.shares))]
@@ -41,7 +43,7 @@ def plan_output(
             "there before the restart is not part of the result."
         )
     if not entries:
-        return entries, carried
+        return entries, found and carried
 
     if saved:
         entries = yield from attempt.port.in_thread(
@@ -53,7 +55,7 @@ def plan_output(
     )
     in_record = partial(naming.staged_in_record, attempt.facts.paths, attempt.number)
     otherwise = (e._replace(staged=in_record(n, e)) for n, e in enumerate(entries))
-    return staged or gather(otherwise), carried
+    return staged or gather(otherwise), found and carried
 
 
 def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:

@@ -16,6 +16,7 @@ class RestartRules:
         ]
         self._final = finals[-1] if finals else None
         self._at_hand = self._final and self._find_result(self._final["attempt"])
+        self._is_result_kept = not self._final and self._can_read_kept_result()
 
         lines = (*self._stored.lines("stopped"), *self._stored.lines("checkpoint"))
         fruitful = {line["attempt"] for line in lines}
@@ -25,6 +26,18 @@ class RestartRules:
         self._most_fruitless = sum(
             not each.completed or bool(self._stored.lines("checkpoint")) for each in others
         )
+
+    def _can_read_kept_result(self):
+        world, before = self._world, self._world.number - 1
+        host, _ = self._job.kept.get((before, 0), (None, {}))
+        readable = world.scenario.shared_keep_dir or host in {node.host for node in world.nodes}
+        is_due = host and before in self._job.kept_results
+        return is_due and readable and not self._job.attempts[before - 1].completed
+
+    def earlier_result_recorded(self, final):
+        require(self._is_result_kept, "a rerun took an earlier result")
+        self._final, self._at_hand = final, self._find_result(final["attempt"])
+        self._world.reach("result from a kept copy")
 
     def _find_result(self, attempt):
         """Returns "delivered", "kept", or None if a file is in neither place."""
@@ -53,6 +66,8 @@ class RestartRules:
         unseen = world.time > world.options.delivery_time(0)
         unread = self._at_hand == "kept" and "disk" in world.faults
         require(not self._at_hand or unseen or unread, "a finished job was computed again")
+        overlooked = self._is_result_kept and not self._final
+        require(not overlooked or world.faults, "a result in a kept copy was computed again")
         if self._final:
             require(any("must run again" in text for text in world.said), "a silent recomputation")
             world.reach("computed again")
