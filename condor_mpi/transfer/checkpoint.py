@@ -17,7 +17,7 @@ from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.protocol.requests import CheckpointListed
 from condor_mpi.transfer import changes
-from condor_mpi.transfer.scan import Folder
+from condor_mpi.transfer.scan import Folder, version
 
 
 def list_files(
@@ -69,24 +69,46 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
 
 
 def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
-    """At delivery, an input must look as the program left it: untouched, or changed in place."""
+    """At delivery, an input must look as the program left it: untouched, or changed in place.
 
-    def is_untouched(entry: Entry) -> bool:
-        with suppress(OSError):
-            now = changes.as_sent(folder.root, entry.name, os.lstat(f"{folder.root}/{entry.name}"))
-            return (now.sha256, now.mode) == (entry.sha256, entry.mode)
-        return False
-
+    The inputs may be others by now. The user may have edited one, or an earlier job delivered it.
+    """
     for name in sorted((entry.name for entry in entries if entry.kind == GONE), reverse=True):
         _remove(os.path.join(folder.root, name))
-    inputs = [e for e in entries if e.kind == FILE and e.name in folder.sent and not e.renewed]
-    untouched = {entry.name for entry in inputs if not entry.target and is_untouched(entry)}
+    files = [entry for entry in entries if entry.kind == FILE]
+    untouched = {entry.name for entry in files if _input_will_do(folder, entry)}
     move_into_place(entries, held_in, folder.root, but=untouched)
-    for name in (entry.name for entry in inputs):
-        inode = os.lstat(f"{folder.root}/{name}").st_ino
-        folder.sent[name] = folder.sent[name]._replace(inode=inode)
+    for entry in (entry for entry in files if entry.name not in untouched):
+        found = os.lstat(f"{folder.root}/{entry.name}")
+        _note_base(folder, entry, found)
+        if entry.is_unchanged_input:
+            folder.disown(entry.name, version(found))
+            untouched.add(entry.name)
     folder.restored |= {entry.name for entry in entries if entry.kind != GONE} - untouched
     folder.marked -= folder.restored
+
+
+def _input_will_do(folder: Folder, entry: Entry) -> bool:
+    sent = folder.sent.get(entry.name)
+    if not sent or entry.target or entry.shares or (entry.renewed and entry.base == sent.sha256):
+        return False
+    with suppress(OSError):
+        found = os.lstat(f"{folder.root}/{entry.name}")
+        if entry.is_unchanged_input:
+            return True
+        now = changes.as_sent(folder.root, entry.name, found)
+        return (now.sha256, now.mode) == (entry.sha256, entry.mode)
+    return False
+
+
+def _note_base(folder: Folder, entry: Entry, found: os.stat_result) -> None:
+    """The program never sees an input that its saved file hides, so that one is not its base."""
+    sent = folder.sent.pop(entry.name, None)
+    seen = (entry.base,) if entry.shares else (entry.base, entry.sha256)
+    if not (sent and sent.sha256 in seen):
+        sent = changes.Sent(entry.base, entry.size, 0, entry.mode, False) if entry.base else None
+    if sent:
+        folder.sent[entry.name] = sent if entry.renewed else sent._replace(inode=found.st_ino)
 
 
 def _remove(path: str) -> None:

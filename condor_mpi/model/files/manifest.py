@@ -42,6 +42,10 @@ class Entry(NamedTuple):
     extended: bool = False  # or it has grown, and surely was never truncated
     outdated: bool = False  # another node has cleared the file, and this copy did not follow
 
+    @property
+    def is_unchanged_input(self) -> bool:
+        return self.sha256 == self.base != "" and not (self.own_mode or self.target)
+
     def same_content(self, other: Entry) -> bool:
         if self.kind != other.kind:
             return False
@@ -108,6 +112,12 @@ def entry_of(row: dict[str, Any]) -> Entry:
     if list(map(type, entry)) != list(map(type, Entry("", "", "", 0, 0, 0, 0))):
         raise TypeError
     return entry
+
+
+def merge_digest(parts: Iterable[Entry], result: str) -> str:
+    """Identifies one merge, by the checksums of its parts and of its result."""
+    sums = sorted({part.sha256 for part in parts if part.sha256 != part.base})
+    return hashlib.sha256(" ".join((*sums, result)).encode()).hexdigest()
 
 
 def manifest_digest(entries: Iterable[Entry]) -> str:

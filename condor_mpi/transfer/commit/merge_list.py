@@ -1,7 +1,8 @@
 """The checksums of the files that jobs have merged in a directory, one on a line.
 
-A later job learns from it which of its inputs several nodes may write again. Any job can do
-without the list, so trouble with it is no error.
+A later job learns from it which of its inputs several nodes may write again. Each merge also has
+its `merge_digest` here, which tells that an input holds a checkpoint's parts already. Any job can
+do without the list, so trouble with it is no error.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.transfer import whole_files
 
 _PATH = f"{RECORDS}/merged"
-_LATEST = 1 << 19  # bytes that are read, which list about 8,000 files
+_LATEST = 1 << 19  # bytes that are read, which list about 4,000 files
 
 
 def add(job_dir: FileSystem, checksums: Sequence[str]) -> None:

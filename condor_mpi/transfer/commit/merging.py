@@ -14,7 +14,7 @@ from condor_mpi.model.files import merge_rules
 from condor_mpi.model.files.commit_rules import Merged
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
-from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.files.manifest import Entry, merge_digest
 from condor_mpi.model.files.merge_rules import Overlay
 from condor_mpi.model.files.naming import renamed
 from condor_mpi.model.files.paths import RecordPaths
@@ -57,6 +57,7 @@ def merge_all(
         elif verdict in merge_rules.MERGES:
             result.append(file.write(verdict, paths.partial_prefix))
             sums += [result[-1].sha256] * (verdict != merge_rules.TAILS)
+            sums.append(merge_digest(parts, result[-1].sha256))
             notes.append(f"{shown(name)} was merged from nodes {nodes}, as {verdict}.")
             if verdict == merge_rules.ON_ZEROS and not file.on_zeros().data_in_hole:
                 notes[-1] += f" {where}."

@@ -118,8 +118,11 @@ class Checkpoints:
     def _put_in_place(
         self, entries: Sequence[Entry], title: str, deadline: Deadline
     ) -> Task[Sequence[Entry]]:
+        from condor_mpi.protocol.head.files.saved_parts import still_needed
+
         attempt = self._attempt
-        wanted = [entry for entry in entries if not self._in_place(entry.node)]
+        own = [entry for entry in entries if not self._in_place(entry.node)]
+        wanted = yield from still_needed(attempt, own)
         moves = yield from hold(attempt, wanted, _HOLDING, deadline, attempt.decided)
         moves = {node: move._replace(restoring=True) for node, move in moves.items()}
         try:

@@ -1,0 +1,91 @@
+"""A checkpoint names an input, which is another by the time that the checkpoint is used."""
+
+import pytest
+from support.jobs.common import FAST
+from support.sandboxes import write
+
+# Each job does the next step, and all but the third then wait for their time limit.
+STEPS = """#!/bin/sh
+N=$CONDOR_MPI_NODE step=$(($(cat step.$CONDOR_MPI_NODE 2>/dev/null || echo 0) + 1))
+put() {{ printf $2 | dd of=state bs=1 seek=$1 conv=notrunc status=none; }}
+{script}
+echo $step >step.$N
+[ $step = 3 ] || exec sleep 600
+"""
+DOTS = b"........\n"
+CHAINS = {
+    "one node in place": ("[ $N = 1 ] || put $step $step", b".123....\n"),
+    "both in place": ("put $((4 * N + step)) $step", b".123.123\n"),
+    "one rewrites": ("[ $N = 1 ] || echo $(cat state)$step >state", b"........123\n"),
+    "one renames": (
+        "[ $N = 1 ] || { echo $(cat state)$step >new; mv new state; }",
+        b"........123\n",
+    ),
+    "the last job only reads": ("[ $N$step != 02 ] || echo converged >state", b"converged\n"),
+    "both append": ("echo $N$step >>state", DOTS + b"01\n11\n02\n12\n03\n13\n"),
+}
+
+
+def start(pool, job_dir, script, **files):
+    write(job_dir, steps=STEPS.format(script=script).encode(), **files)
+    (job_dir / "steps").chmod(0o755)
+
+
+def run(pool, job_dir, *words, after=None):
+    """Returns the job's id, and what `wait` has made of it."""
+    options = "--mpi-prefix", FAST.prefix, "-N", 2, "--time-limit", 3, "--checkpoint", "st*[e01]"
+    resume = ("--resume-from", after) if after else ()
+    job = pool.cli("submit", *options, *resume, "./steps", *words, cwd=job_dir).stdout.strip()
+    return job, pool.cli("wait", job, check=False).returncode
+
+
+def chain(pool, job_dir, *words, between=lambda: None):
+    job, codes = None, []
+    for _ in range(3):
+        job, code = run(pool, job_dir, *words, after=job)
+        codes.append(code)
+        if len(codes) == 1:
+            between()
+    return codes
+
+
+@pytest.mark.parametrize("way", CHAINS)
+def test_a_chain_goes_on_from_the_input_that_the_job_before_it_has_changed(pool, job_dir, way):
+    script, result = CHAINS[way]
+    start(pool, job_dir, script, state=DOTS)
+    assert chain(pool, job_dir, "state") == [124, 124, 0]
+    assert {path.name: path.read_bytes() for path in job_dir.glob("state*")} == {"state": result}
+
+
+def test_logs_of_one_name_stay_apart_although_one_has_become_an_input(pool, job_dir):
+    start(pool, job_dir, "[ $N = 0 -a $step != 1 ] || echo $N$step >>state")
+    assert chain(pool, job_dir, "state") == [124, 124, 0]
+    logs = {path.name: path.read_text() for path in job_dir.glob("state*")}
+    assert logs == {"state": "01\n", "state.node-1": "11\n12\n13\n"}
+
+
+def test_an_edit_holds_if_the_program_had_only_read_the_input(pool, job_dir):
+    start(pool, job_dir, "[ $N = 1 ] || cp state result", state=b"first")
+    edit = {"state": b"edited"}
+    assert chain(pool, job_dir, "state", between=lambda: write(job_dir, **edit)) == [124, 124, 0]
+    assert [(job_dir / name).read_text() for name in ("state", "result")] == ["edited"] * 2
+
+
+def test_an_edit_is_kept_if_the_checkpoint_has_the_programs_own_version(pool, job_dir):
+    def edit():
+        (job_dir / "state").unlink()
+        write(job_dir, state=b"edited")
+
+    start(pool, job_dir, CHAINS["one node in place"][0], state=DOTS)
+    assert chain(pool, job_dir, "state", between=edit) == [124, 124, 0]
+    assert (job_dir / "state").read_bytes() == b".123....\n"
+    assert b"edited" in [path.read_bytes() for path in job_dir.glob(".condor-mpi/*/replaced/state")]
+
+
+def test_a_saved_input_that_is_no_longer_sent_comes_back_and_is_no_output(pool, job_dir):
+    start(pool, job_dir, "cp state result.$N", state=b"first")
+    first, _ = run(pool, job_dir, "state")
+    (job_dir / "state").unlink()
+    assert run(pool, job_dir, after=first)[1] == 124
+    assert [path.read_text() for path in job_dir.glob("result.*")] == ["first"] * 2
+    assert list(job_dir.glob("state*")) == []
