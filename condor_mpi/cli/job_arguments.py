@@ -36,13 +36,19 @@ def open_job(arguments: argparse.Namespace) -> Job:
     from condor_mpi.access.job import Job
 
     show_warnings()
-    job, name = Job(arguments.job), arguments.job.strip()
-    if "node" in arguments and job.id.endswith(".0") and re.fullmatch(r"\d+\.0*[1-9]\d*", name):
+    return Job(arguments.job)
+
+
+def chosen_node(arguments: argparse.Namespace, job: Job) -> int:
+    """Whoever names a member of a group, and no node, hardly means node 0."""
+    if arguments.node is not None:
+        return int(arguments.node)
+    if job.id.endswith(".0") and re.fullmatch(r"\d+\.0*[1-9]\d*", name := arguments.job.strip()):
         raise UsageError(
-            f"{name} is a part of job {job.id}, and does not choose a node.",
-            next_step=f"name the job as {job.id}, and the node with --node.",
+            f"{name} stands for the whole job {job.id}, and does not choose a node.",
+            next_step="add --node.",
         )
-    return job
+    return 0
 
 
 def jobs_parser(command: str, description: str | None, example: str) -> Parser:
@@ -84,4 +90,4 @@ def show_warnings() -> None:
 
 
 def add_node_option(parser: Parser) -> None:
-    parser.add_argument("--node", metavar="N", type=int, default=0, help="the node (default: 0)")
+    parser.add_argument("--node", metavar="N", type=int, help="the node (default: 0)")

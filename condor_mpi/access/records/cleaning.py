@@ -16,7 +16,7 @@ from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import REMOVED
-from condor_mpi.access.records.undelivered import own_spool, spare_copies, undelivered
+from condor_mpi.access.records.undelivered import Undelivered, own_spool, spare_copies, undelivered
 from condor_mpi.access.study.folder import StudyFolder
 from condor_mpi.access.study.tasks import Tasks
 from condor_mpi.model.errors import CondorMpiError, UsageError
@@ -147,8 +147,10 @@ def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
     if in_use := _in_use(info):
         yield _measured(folder.name, RECORD, [folder], in_use)
         return
-    parts = {REPLACED: {folder / "replaced"}, UNDELIVERED: _undelivered_paths(info)}
-    stays = None
+    attempts, stays = undelivered(info.record), None
+    parts = {REPLACED: {folder / "replaced"}, UNDELIVERED: _undelivered_paths(info, attempts)}
+    if UNDELIVERED not in wanted and any(attempt.missing for attempt in attempts):
+        stays = "it names files that never arrived; --undelivered removes it"
     for kind, paths in parts.items():
         kept = None if kind in wanted else f"--{kind} removes them"
         if (leftover := _measured(folder.name, kind, paths, kept)).files:
@@ -161,10 +163,10 @@ def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
     yield _measured(folder.name, RECORD, [*(rest or [folder]), *spools], stays)
 
 
-def _undelivered_paths(info: JobInfo) -> set[Path]:
+def _undelivered_paths(info: JobInfo, attempts: Sequence[Undelivered]) -> set[Path]:
     folder, last = info.record.folder, info.last_attempt()
     paths = {folder / "staged", folder / "rescued"}
-    for attempt in undelivered(info.record):
+    for attempt in attempts:
         paths.update(map(Path, spare_copies(info.record, attempt.attempt).values()))
         staged = (entry.staged for entry in (*attempt.waiting, *attempt.superseded))
         beside = (path for path in staged if os.path.basename(path).startswith(".staged-"))

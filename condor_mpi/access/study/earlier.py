@@ -33,9 +33,7 @@ def has_ended(earlier: Earlier) -> bool:
     if earlier.is_array:
         tasks = Array(Path(earlier.path)).status()
         is_over, values = tasks.ended, some(shown(task.value) for task in tasks.failed)
-        failure = f"array {earlier.id} has tasks that did not succeed: {values}" * bool(
-            tasks.failed
-        )
+        failure = values and f"in array {earlier.id}, the tasks for these values failed: {values}"
     else:
         status = status_of(info := info_of(earlier))
         if not (status.ended or info.queued):

@@ -25,7 +25,7 @@ def _range(item: str) -> Iterator[str]:
         raise UsageError(f"--array {item}: Slurm's % is --max-running here.")
     if re.fullmatch(r"[\d.]+-[\d.]+(:[\d.]+)?", item) and "." in item:
         raise UsageError(f"--array {item}: a range takes whole numbers.", next_step=_IN_A_FILE)
-    if re.fullmatch(r"\d+((\.\.|:|\s+)\d+)+|\d+-\d*:?", item) and not _RANGE.fullmatch(item):
+    if re.fullmatch(r"\{?\d+((\.\.|:|\s+)\d+)+\}?|\d+-\d*:?", item) and not _RANGE.fullmatch(item):
         message = f"--array {shown(item[:40])}: write a list as 1,2,3 and a range as 1-10."
         raise UsageError(message, next_step=_IN_A_FILE)
     if not (found := _RANGE.fullmatch(item)):

@@ -28,7 +28,10 @@ def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
             )
         if "condor-mpi recover" not in step and not all(entry.shares for entry in entries):
             when = "If it will not run again, " * info.queued
-            step = f"{step}\n{when}`condor-mpi recover {info.id}` puts them in place.".lstrip()
+            which = "those that wait" if step else "them"
+            step = f"{step}\n{when}`condor-mpi recover {info.id}` puts {which} in place.".lstrip()
+    elif re.search(r"waits? in \S+/staged/", text):
+        text += "\nBy now, no file waits there any more."
     missing = [shown(entry.name) for attempt in attempts for entry in attempt.missing]
     if missing and not any(
         _NAMES_THE_MISSING.search(one.text) and one.text in text for one in last.problems

@@ -44,6 +44,7 @@ def test_it_runs_on_any_node_with_its_input_output_and_exit_code(pool, job_dir, 
     if kind == "--group":
         said = pool.cli("exec", f"{job.cluster}.1", "--", "true", check=False).stderr
         assert "does not choose a node" in said
+        assert pool.cli("exec", f"{job.cluster}.1", "--node", 1, "cat", "own").stdout == "1\n"
     for user in ("colleague", "root"):
         assert "is not yours" in execute(job, "true", user=user).stderr
     assert "yes" not in [process.name for process in pool.processes(*pool.execute_hosts)]

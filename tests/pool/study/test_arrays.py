@@ -135,6 +135,8 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(pool, job_dir):
         (["--array", "1", "-a", "getenv = A", "true"], "name each variable with -x"),
         (["--array", "1", "--shared-fs", "true"], "could overwrite each other"),
         (["--array", "1", "--max-running", 0, "true"], "at least 1"),
+        (["--array", 1, 2, 3, "true"], "write a list as 1,2,3"),
+        (["--array", "{1..3}", "true"], "write a list as 1,2,3"),
         (["--max-running", 2, "true"], "need --array"),
         (["--after", 99999, "true"], "--after: there is no job 99999.0"),
     ):

@@ -93,6 +93,9 @@ def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     write(job.job_dir, **{"out/a": b"edited"})
     assert main(["recover", "run-1"]) == 125
     assert "never reached the access point: out/b." in capsys.readouterr().err
+    for flags, stays in (([], True), (["--undelivered"], False)):
+        assert main(["clean", *flags]) == 0
+        assert (job.record / "attempt-1.manifest.json").exists() == stays
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import stat
 
 from condor_mpi.cli.display.text import clock, print_json
-from condor_mpi.cli.job_arguments import add_node_option, job_parser, open_job
+from condor_mpi.cli.job_arguments import add_node_option, chosen_node, job_parser, open_job
 from condor_mpi.model.values import shown
 
 _TYPES = {"file": stat.S_IFREG, "folder": stat.S_IFDIR, "link": stat.S_IFLNK}
@@ -16,7 +16,8 @@ def main(argv: list[str]) -> int:
     add_node_option(parser)
     parser.add_argument("paths", metavar="PATH", nargs="*", default=[], help="on the node")
     arguments = parser.parse_intermixed_args(argv)
-    files = open_job(arguments).ls(*arguments.paths, node=arguments.node)
+    job = open_job(arguments)
+    files = job.ls(*arguments.paths, node=chosen_node(arguments, job))
     if arguments.json:
         print_json(files)
         return 0

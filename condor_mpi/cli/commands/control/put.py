@@ -5,7 +5,7 @@ Each appears there whole, and replaces a file of its name.
 from __future__ import annotations
 
 from condor_mpi.cli.display.text import note
-from condor_mpi.cli.job_arguments import add_node_option, job_parser, open_job
+from condor_mpi.cli.job_arguments import add_node_option, chosen_node, job_parser, open_job
 from condor_mpi.model.values import plural
 
 
@@ -15,6 +15,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a file or folder here")
     parser.add_argument("--to", metavar="DIR", default=".", help="the folder on the node")
     arguments = parser.parse_intermixed_args(argv)
-    count = open_job(arguments).put(*arguments.paths, node=arguments.node, to=arguments.to)
-    note(f"put {plural(count, 'file')} on node {arguments.node}.")
+    node = chosen_node(arguments, job := open_job(arguments))
+    count = job.put(*arguments.paths, node=node, to=arguments.to)
+    note(f"put {plural(count, 'file')} on node {node}.")
     return 0

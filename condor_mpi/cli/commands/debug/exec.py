@@ -11,7 +11,7 @@ import sys
 
 from condor_mpi.cli import interrupts
 from condor_mpi.cli.display.text import note, print_json, printable
-from condor_mpi.cli.job_arguments import job_parser, open_job
+from condor_mpi.cli.job_arguments import chosen_node, job_parser, open_job
 
 
 class _Labelled:
@@ -59,7 +59,7 @@ def main(argv: list[str]) -> int:
     interrupts.unwind_on_termination()
     results = job.exec(
         [*given.words, *argv[at + (not given.words) :]],
-        node=None if given.all else given.node or 0,
+        node=None if given.all else chosen_node(given, job),
         stdin=sys.stdin.buffer if has_input else None,
         on_output=None if given.json else labelled if given.all else _write,
     )

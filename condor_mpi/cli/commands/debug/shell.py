@@ -4,7 +4,7 @@ It starts in the node's directory, with a rank's environment. It ends with the j
 """
 
 from condor_mpi.cli import interrupts
-from condor_mpi.cli.job_arguments import add_node_option, job_parser, open_job
+from condor_mpi.cli.job_arguments import add_node_option, chosen_node, job_parser, open_job
 
 
 def main(argv: list[str]) -> int:
@@ -12,4 +12,5 @@ def main(argv: list[str]) -> int:
     add_node_option(parser)
     arguments = parser.parse_args(argv)
     interrupts.unwind_on_termination()
-    return open_job(arguments).shell(arguments.node)
+    job = open_job(arguments)
+    return job.shell(chosen_node(arguments, job))

@@ -74,6 +74,8 @@ def main(argv: list[str]) -> int:
 
     if given.array is None and (given.max_running is not None or given.task_dir is not None):
         parser.error("--max-running and --task-dir need --array")
+    if given.array is not None and command and command[0].isdecimal():
+        parser.error("--array takes one word: write a list as 1,2,3 and a range as 1-10")
     from condor_mpi.access.study.planning import Planned
     from condor_mpi.access.submit.request import Request
     from condor_mpi.access.submit.stdin import OWN, is_own_for_the_job
