@@ -2,6 +2,7 @@
 
     PYTHONPATH=tests python benchmarks/launch.py [--nodes 3 16 64] [--rounds 5] [--plot FILE.svg]
     PYTHONPATH=tests python benchmarks/launch.py --each-mpi
+    PYTHONPATH=tests python benchmarks/launch.py --slurm [--nodes 3]
     PYTHONPATH=tests python benchmarks/launch.py --commits OLD NEW...
 
 Slot time runs from the first node's start to the job's end. The floor is an empty job's slot time
@@ -10,29 +11,31 @@ plus a bare mpirun of as many ranks on one host.
 
 import argparse
 import subprocess
-import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from measuring import MPI, bare_mpirun, finish, hello, mean_ratio, show, slots, submit
+from measuring import MPI, bare_mpirun, finish, hello, mean_ratio, show, slots, submit, timed
 from plot import bars
 from support import MPIS
+from support.batch.slurm import SlurmPool
 from support.software.cache import CLONE
 
 
+def empty_job(pool, nodes):
+    return finish(submit(pool, nodes, "", executable="/bin/true")).slot_time
+
+
 def floor(pool, nodes):
-    empty = finish(submit(pool, nodes, "", executable="/bin/true")).slot_time
-    program, began = MPI.build("tests/support/programs/hello.c"), time.monotonic()
-    bare_mpirun(pool, nodes, program)
-    return empty + time.monotonic() - began
+    program = MPI.build("tests/support/programs/hello.c")
+    return empty_job(pool, nodes) + timed(bare_mpirun, pool, nodes, program)
 
 
-def compare(pool, nodes, rounds):
+def compare(pool, nodes, rounds, lines):
     samples = defaultdict(list)
     for _ in range(rounds):
-        samples["openmpiscript"].append(hello(pool, nodes, theirs=True)[1].slot_time)
-        samples["condor-mpi"].append(hello(pool, nodes)[1].slot_time)
+        samples["openmpiscript"].append(hello(pool, nodes, theirs=True, **lines)[1].slot_time)
+        samples["condor-mpi"].append(hello(pool, nodes, **lines)[1].slot_time)
         samples["floor"].append(floor(pool, nodes))
     show(f"{nodes} nodes, median of {rounds}", samples)
     for other in ("openmpiscript", "floor"):
@@ -66,14 +69,45 @@ def each_mpi(rounds):
     with slots(3) as pool:
         for _ in range(rounds):
             for name, mpi in MPIS.items():
+                program = mpi.build("tests/support/programs/hello.c")
                 samples[name].append(hello(pool, 3, mpi)[1].slot_time)
+                samples[f"{name}, bare"].append(timed(bare_mpirun, pool, 3, program, mpi=mpi))
     show(f"3 nodes, median of {rounds}", samples)
+
+
+def beside_slurm(nodes, rounds):
+    mpi, samples = MPIS["debian-mpich"], defaultdict(list)
+    srun = (
+        "srun",
+        "--mpi=pmi2",
+        "--chdir=/",
+        "--distribution=cyclic",
+        "-N",
+        min(nodes, 4),
+        "-n",
+        nodes,
+    )
+    program = mpi.build("tests/support/programs/hello.c")
+
+    def under_slurm():
+        assert pool.as_user(*srun, program).stdout.count(f" of {nodes} ") == nodes
+
+    with slots(nodes, kind=SlurmPool) as pool:
+        for _ in range(rounds):
+            samples["condor-mpi"].append(hello(pool, nodes, mpi)[1].slot_time)
+            samples["an empty job"].append(empty_job(pool, nodes))
+            samples["srun"].append(timed(under_slurm))
+    show(f"{nodes} nodes, median of {rounds}", samples)
+    print(f"  ratio to srun: {mean_ratio(samples['condor-mpi'], samples['srun'])}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[3, 16, 64])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--hosts", type=int, default=4)
+    parser.add_argument("--wait-for-all", action="store_true", help="that shutdown policy")
+    parser.add_argument("--slurm", action="store_true", help="beside srun, under Debian's MPICH")
     parser.add_argument("--each-mpi", action="store_true", help="three nodes under every MPI")
     parser.add_argument("--commits", nargs="+", help="compare these with the first of them")
     parser.add_argument("--python", choices=["oldest", "newest"], help="not the access point's")
@@ -82,13 +116,18 @@ def main():
     if arguments.each_mpi:
         each_mpi(arguments.rounds)
         return
+    if arguments.slurm:
+        for nodes in arguments.nodes:
+            beside_slurm(nodes, arguments.rounds)
+        return
     groups = {}
+    lines = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'} if arguments.wait_for_all else {}
     for nodes in arguments.nodes:
-        with slots(nodes, python=arguments.python) as pool:
+        with slots(nodes, python=arguments.python, hosts=arguments.hosts) as pool:
             if arguments.commits:
                 compare_commits(pool, nodes, arguments.rounds, arguments.commits)
             else:
-                groups[f"{nodes} nodes"] = compare(pool, nodes, arguments.rounds)
+                groups[f"{nodes} nodes"] = compare(pool, nodes, arguments.rounds, lines)
     if arguments.plot:
         title = f"Slot time of an MPI hello world: median and range of {arguments.rounds} runs"
         arguments.plot.write_text(bars(title, groups))

@@ -17,10 +17,10 @@ PATIENT = "OMPI_MCA_mpi_yield_when_idle=1"
 _QUIET = "UPDATE_INTERVAL = 60\nNEGOTIATOR_INTERVAL = 10\nUNUSED_CLAIM_TIMEOUT = 600"
 
 
-def slots(nodes, cpus=1, python=None, config=""):
-    """A pool for so many nodes, on at most four hosts."""
-    hosts = min(nodes, 4)
-    return Pool(
+def slots(nodes, cpus=1, python=None, config="", hosts=4, kind=Pool):
+    """A pool for so many nodes, on at most so many hosts."""
+    hosts = min(nodes, hosts)
+    return kind(
         hosts,
         cpus=cpus,
         slots=-(-nodes // hosts),
@@ -52,26 +52,28 @@ def finish(job, patience=1800):
     return result
 
 
-def hello(pool, nodes, mpi=MPI, theirs=False, cpus=1):
+def hello(pool, nodes, mpi=MPI, theirs=False, cpus=1, **lines):
     """Returns the job and its result."""
     how = {"executable": openmpiscript.script()} if theirs else {"mpi": mpi}
     job = submit(
-        pool, nodes, "hello", mpi.build("tests/support/programs/hello.c"), cpus=cpus, **how
+        pool, nodes, "hello", mpi.build("tests/support/programs/hello.c"), cpus=cpus, **how, **lines
     )
     result, ranks = finish(job), nodes * cpus
     assert result.stdout.count(f" of {ranks} ") == ranks, job.describe()[-5000:]
     return job, result
 
 
-def bare_mpirun(pool, ranks, *command, patient=True):
+def bare_mpirun(pool, ranks, *command, patient=True, mpi=MPI):
     """On one host, without HTCondor or us. Returns what it printed.
 
     Ranks that are not patient get a core each, as they do in a slot that is the whole host.
     """
     binding = "none" if patient else "core"
     no_ssh = "OMPI_MCA_plm_rsh_agent=false"  # it looks for one even on a single host
-    mpirun = (f"{MPI.prefix}/bin/mpirun", "--oversubscribe", "--bind-to", binding, "-n", ranks)
-    words = ("env", *[PATIENT] * patient, no_ssh, *mpirun, *command)
+    no_dns = "RES_OPTIONS=attempts:0"
+    options = ("--oversubscribe", "--bind-to", binding) if "openmpi" in mpi.name else ()
+    mpirun = f"{mpi.prefix}/bin/mpirun", *options, "-n", ranks
+    words = ("env", *[PATIENT] * patient, no_ssh, no_dns, *mpirun, *command)
     return pool.on("ep1", *words, user="nobody", timeout=900).stdout
 
 
@@ -103,6 +105,12 @@ class Supervisor:
                 time.sleep(0.02)
         except (OSError, TypeError):
             return peak
+
+
+def timed(action, *arguments, **options):
+    began = time.monotonic()
+    action(*arguments, **options)
+    return time.monotonic() - began
 
 
 def mean_ratio(these, those):

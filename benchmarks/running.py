@@ -1,6 +1,6 @@
 """What condor-mpi costs while the program runs, under Open MPI 4.
 
-    PYTHONPATH=tests python benchmarks/running.py [speed] [idle] [stdout] [--pairs 21]
+    PYTHONPATH=tests python benchmarks/running.py [speed] [idle] [stdout] [--pairs 30]
 
 speed    two ranks in one slot, in turn with a bare mpirun on the same host
 idle     the supervisors' CPU time and memory while the ranks wait
@@ -8,28 +8,60 @@ stdout   their peak memory while two nodes' ranks print 10 MB, and 1 GB
 """
 
 import argparse
+import os
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import zip_longest
+from statistics import geometric_mean
 
-from measuring import MPI, Supervisor, bare_mpirun, finish, show, slots, submit
+from measuring import MPI, Supervisor, bare_mpirun, finish, mean_ratio, show, slots, submit
 
-WORK = {"latency": 2_000_000, "compute": 100}  # rounds that take about 1 s
+WORK = {"latency": 10_000, "compute": 1}  # rounds that take a few milliseconds
+TURNS = 100
+
+
+class Turns:
+    """The pipes by which one run of `pace.c` is told to work."""
+
+    def __init__(self, pool):
+        self.stem = pool.shared_dir() / "turns"
+        for name in (0, 1, "times"):
+            os.mkfifo(path := f"{self.stem}.{name}")
+            os.chmod(path, 0o666)
+
+    def each_time(self):
+        with ExitStack() as stack:
+            ranks = [stack.enter_context(open(f"{self.stem}.{n}", "wb", 0)) for n in (0, 1)]
+            times = stack.enter_context(open(f"{self.stem}.times"))
+            for _ in range(TURNS):
+                for rank in ranks:
+                    rank.write(b".")
+                yield float(times.readline().split()[0])
+
+
+def in_turns(pool, *command):
+    """A job's and a bare mpirun's time for the same work, done in short turns.
+
+    The machine's speed changes from second to second, but hardly from one turn to the next.
+    """
+    ours, bare = Turns(pool), Turns(pool)
+    job = pool.submit(pool.workdir(), [*command, ours.stem], nodes=1, cpus=2, mpi=MPI)
+    with ThreadPoolExecutor() as background:
+        run = background.submit(bare_mpirun, pool, 2, *command, bare.stem, patient=False)
+        pairs = list(zip_longest(ours.each_time(), bare.each_time()))
+        run.result()
+    finish(job)
+    return [geometric_mean(times) for times in zip(*pairs)]
 
 
 def speed(arguments):
     pace = MPI.build("tests/support/programs/pace.c")
     with slots(1, cpus=2) as pool:
         for kind, rounds in WORK.items():
-            samples = defaultdict(list)
-            for _ in range(arguments.pairs):
-                job = pool.submit(pool.workdir(), [pace, kind, rounds], nodes=1, cpus=2, mpi=MPI)
-                samples["condor-mpi"].append(float(finish(job).stdout.split()[0]))
-                bare = bare_mpirun(pool, 2, pace, kind, rounds, patient=False)
-                samples["bare mpirun"].append(float(bare.split()[0]))
-            show(f"{kind}-bound, median of {arguments.pairs}", samples)
-            ratios = [bare / ours for ours, bare in zip(*samples.values())]
-            show("  our speed, pair by pair", {"of mpirun's": ratios}, "", 3)
+            ours, bare = zip(*(in_turns(pool, pace, kind, rounds) for _ in range(arguments.pairs)))
+            print(f"{kind}-bound, our speed as a share of mpirun's: {mean_ratio(bare, ours)}")
         words, samples = [pace, "latency", 100_000], defaultdict(list)
         for _ in range(3):
             for name, options in (("as it is", []), ("over TCP", ["-x", "OMPI_MCA_btl=self,tcp"])):
@@ -79,7 +111,7 @@ def main():
     )
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rounds", type=int, default=3, help="of idle")
-    parser.add_argument("--pairs", type=int, default=21, help="of speed")
+    parser.add_argument("--pairs", type=int, default=30, help="of speed")
     arguments = parser.parse_args()
     for name in arguments.parts:
         parts[name](arguments)

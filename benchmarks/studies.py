@@ -13,16 +13,11 @@ from functools import partial
 from statistics import median
 
 import psutil
+from measuring import timed
 from support import MPIS, Pool
 from support.jobs.debugging import Terminal, start_waiting, submit, with_debuggers
 
 ROUNDS = 5
-
-
-def timed(action):
-    began = time.monotonic()
-    action()
-    return time.monotonic() - began
 
 
 def show(pool, title, times):

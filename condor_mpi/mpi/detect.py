@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
@@ -28,6 +29,14 @@ def locate(mpirun: str, family: str = "", version: str = "") -> Installation:
     return Installation(family, version, os.path.dirname(folder), real)
 
 
+def _may_be_mvapichs(tool: str) -> bool:
+    """To run it loads the whole MPI, which can take longer than all the rest of a job's start."""
+    with suppress(OSError), open(tool, "rb") as file:
+        code = file.read()
+        return b"MVAPICH" in code or code.startswith(b"#!")
+    return False
+
+
 def identify(mpirun: str, run: Callable[[list[str]], str]) -> Installation:
     folder = os.path.dirname(os.path.realpath(mpirun))
     said = run([mpirun, "--version"])
@@ -38,9 +47,7 @@ def identify(mpirun: str, run: Callable[[list[str]], str]) -> Installation:
         return locate(mpirun, INTEL_MPI, found[1])
     elif found := re.search(r"HYDRA build details:\s+Version:\s+(\S+)", said):
         tool = f"{folder}/mpichversion"
-        brand = re.search(
-            r"MVAPICH\S* Version:\s+(\S+)", run([tool]) if os.path.exists(tool) else ""
-        )
+        brand = _may_be_mvapichs(tool) and re.search(r"MVAPICH\S* Version:\s+(\S+)", run([tool]))
         return locate(mpirun, MVAPICH, brand[1]) if brand else locate(mpirun, MPICH, found[1])
     raise CondorMpiError(
         f"{mpirun} is not an MPI that condor-mpi can drive. Asked for its version, it said: "

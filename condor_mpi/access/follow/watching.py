@@ -15,6 +15,7 @@ from condor_mpi.model.values import format_duration
 
 _TICK, _LONGEST_TICK = 0.1, 0.5
 _SOONEST, _LATEST = 0.25, 10.0
+_BRISK, _BRISK_FOR = 0.03, 1.0  # once the nodes leave, the job's end is at hand
 _SCHEDD_PATIENCE = 600.0  # a schedd that restarts keeps its jobs
 _PING_EVERY, _PING_PATIENCE = 30.0, 90.0  # NFS may hide a reply for a minute
 _SPOOLING_INPUT = 16  # a hold that ends by itself
@@ -37,12 +38,13 @@ def watch(info: JobInfo, timeout: float | None = None) -> Iterator[Status]:
             )
         if seen != (news := (status.state, status.phase, len(info.attempts()))):
             seen, news_at = news, now
-        time.sleep(min(max(_TICK, (now - news_at) / 1000), _LONGEST_TICK))
+        is_ending = status.phase == "leaving" and now - news_at < _BRISK_FOR
+        time.sleep(_BRISK if is_ending else min(max(_TICK, (now - news_at) / 1000), _LONGEST_TICK))
         if not info.queued:
             if timeout is None and now - max(asked_at, news_at) > _PING_EVERY:
                 _ping(info)
                 asked_at = time.monotonic()
-        elif now - asked_at > min(max(_SOONEST, (now - news_at) / 10), _LATEST):
+        elif is_ending or now - asked_at > min(max(_SOONEST, (now - news_at) / 10), _LATEST):
             try:
                 info.refresh()
             except ScheddError:

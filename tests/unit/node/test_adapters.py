@@ -5,7 +5,7 @@ import pytest
 from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation
 from condor_mpi.mpi import containers
 from condor_mpi.mpi.adapter import Place
-from condor_mpi.mpi.detect import adapter_for
+from condor_mpi.mpi.detect import adapter_for, identify
 
 
 @pytest.mark.parametrize("family", [OPEN_MPI, MPICH, INTEL_MPI])
@@ -21,6 +21,18 @@ def test_mvapich2_is_kept_from_binding_every_slots_ranks_to_the_same_cores():
     place = Place(0, 4, "10.0.0.1", "eth0", False, None, "/dev/shm", None, {})
     settings = adapter_for(Installation(MVAPICH, "2.3.7", "/mpi", ""), place).rank_defaults({})
     assert settings["MV2_ENABLE_AFFINITY"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("tool", "family"),
+    [(b"\x7fELF MPICH Version", MPICH), (b"\x7fELF MVAPICH Version", MVAPICH), (b"#!sh", MVAPICH)],
+)
+def test_mpichversion_is_run_only_if_it_may_name_mvapich(tmp_path, tool, family):
+    def run(words):
+        return "HYDRA build details: Version: 4.3" if words[1:] else "MVAPICH Version: 4.1"
+
+    (tmp_path / "mpichversion").write_bytes(tool)
+    assert identify(str(tmp_path / "mpirun"), run).family == family
 
 
 @pytest.mark.parametrize(
