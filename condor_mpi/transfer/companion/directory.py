@@ -52,7 +52,7 @@ class CompanionDirectory(JobDirectory):
 
     def commit(self, plan: Plan, done: Committed) -> None:
         plan = self._completed(plan)
-        rules = plan.attempt, plan.final, plan.overwrite, plan.inputs, plan.own_since
+        rules = plan._replace(entries=())._asdict()
         state = done.placed, done.waiting, done.folders
         try:
             arguments = self._paths.job, self._blocks(plan.entries), rules, state
@@ -74,7 +74,7 @@ def survey(root: str, _: Callable[[], None], blocks: Blocks, checkpoint: Sequenc
 def commit(
     root: str, step: Callable[[], None], job: str, blocks: Blocks, rules: Any, state: Any
 ) -> object:
-    plan = Plan(rules[0], gather(PackedEntries(*blocks)), *rules[1:])
+    plan = Plan(**rules)._replace(entries=gather(PackedEntries(*blocks)))
     done, failure = Committed(step), None
     done.placed, done.waiting, done.folders = state
     try:

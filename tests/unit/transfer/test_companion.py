@@ -13,10 +13,12 @@ from support.sandboxes import contents, write
 
 from condor_mpi.access.companion.inbox import Inbox
 from condor_mpi.model.files import entries as packing
+from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.manifest import FILE, LINK, Entry
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.protocol import codec, requests
 from condor_mpi.transfer import small_files
+from condor_mpi.transfer.commit.job_directory import JobDirectory
 from condor_mpi.transfer.companion import client
 from condor_mpi.transfer.companion.directory import CompanionDirectory
 from condor_mpi.transfer.local_files import LocalFiles
@@ -147,3 +149,19 @@ def test_a_survey_of_many_files_finds_what_is_in_the_way(
     job = LocalFiles(str(tmp_path / "job"))
     directory = CompanionDirectory(job, RecordPaths("1"), (), client.Companion(job, str(served)))
     assert directory.survey(entries, ()) == (blocked, {}, dangling)
+
+
+@pytest.mark.parametrize(("own_since", "stays"), [(float("inf"), False), (0, True)])
+def test_a_commit_by_the_companion_follows_the_whole_plan(
+    served, tmp_path, monkeypatch, own_since, stays
+):
+    write(tmp_path / "job", **{"folder 1/é1.node-1": b"older"})
+    write(tmp_path / "job/.condor-mpi/1/staged/attempt-1", **FILES)
+    found = Folder(str(tmp_path / "node"), 0, (), disposable=False).named(".", "")
+    entries = [e._replace(staged=f".condor-mpi/1/staged/attempt-1/{e.name}") for e in found]
+    job = LocalFiles(str(tmp_path / "job"))
+    directory = CompanionDirectory(job, RecordPaths("1"), (), client.Companion(job, str(served)))
+    directory.own_since = own_since
+    monkeypatch.delattr(JobDirectory, "commit")  # the way without a companion
+    directory.commit(Plan(1, entries, final=True), Committed())
+    assert contents(tmp_path / "job") == FILES | ({"folder 1/é1.node-1": b"older"} if stays else {})
