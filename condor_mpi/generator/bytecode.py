@@ -25,7 +25,8 @@ _PARTS = {
     "common": ("node.boot.wrapper", "batch.htcondor.job"),
     "launch": ("node.ranks.ranks", "mpi.openmpi", "mpi.hydra"),
     "head": (
-        "node.head.port", "node.head.job_facts", "protocol.head.head", "transfer.commit.merge_list",
+        "node.head.port", "node.head.job_facts", "protocol.head.head",
+        "transfer.commit.checksum_lists",
     ),
     "copies": ("node.ranks.copies.watch",),
 }  # fmt: skip

@@ -50,6 +50,11 @@ class JobDirectory(Protocol):
 
     def discard(self, staged: Iterable[str]) -> None: ...
 
+    def note_written(self, checksums: Sequence[str]) -> None:
+        """Let later jobs know that these versions of inputs are a program's, and not the user's."""
+
+    def written_among(self, checksums: Collection[str]) -> set[str]: ...
+
     def commit(self, plan: Plan, done: Committed) -> None:
         """Raises OSError if a file could not be placed, once all the others are."""
 

@@ -231,7 +231,8 @@ class CheckpointListed(NamedTuple):
     entries: Sequence[Entry]
     version: str
     busy: str
-    removed: Sequence[str] = ()  # the inputs that --checkpoint names, and that are gone
+    # The inputs that --checkpoint names, and that are gone. A file has the checksum that it had.
+    removed: Sequence[tuple[str, str]] = ()
 
 
 class Snapshot(NamedTuple):

@@ -50,7 +50,8 @@ def list_files(
             busy = f"{shown(path)} is still changing"
     removed = sorted(path for path in folder.removed(folders=True) if globs.matches(path, patterns))
     versions.update(repr(removed).encode())
-    return CheckpointListed(entries, versions.hexdigest(), busy, removed)
+    gone = [(path, folder.sent[path].sha256 if path in folder.sent else "") for path in removed]
+    return CheckpointListed(entries, versions.hexdigest(), busy, gone)
 
 
 def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
@@ -71,7 +72,7 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
 def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
     """At delivery, an input must look as the program left it: untouched, or changed in place.
 
-    The inputs may be others by now. The user may have edited one, or an earlier job delivered it.
+    The inputs may be others by now. An entry with `shares` is put back whatever they are.
     """
     for name in sorted((entry.name for entry in entries if entry.kind == GONE), reverse=True):
         _remove(os.path.join(folder.root, name))

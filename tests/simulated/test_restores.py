@@ -64,7 +64,9 @@ def test_stop_cancels_the_downloads_of_a_restore_whose_access_point_is_out():
 def test_the_program_is_not_started_on_a_set_that_only_some_nodes_have_put_into_place():
     world = _restarted()
     world.faults.append("disk")
-    world.nodes[1].files.fails_in = 4  # it first looks for a kept result, and gets ready
+    world.nodes[
+        1
+    ].files.fails_in = 5  # it first looks for a kept result, gets ready and lists inputs
     world.run()
     assert (world.exit_code, world.ranks) == (125, [])
     assert "could not be put into place: on node 1" in world.said[0]
@@ -76,7 +78,7 @@ def test_the_older_kept_set_is_found_behind_one_that_was_passed_over():
     older, newer = sorted(stored.checkpoint_lists)
     del stored.checkpoint_lists[newer]
     job.scenario.faults, job.scenario.commands = (), [[], [Event("stop", "running", 2.5)]]
-    job.scenario.options = SAVING._replace(checkpoint_every=None)
+    job.scenario.options, job.scenario.obedient = SAVING._replace(checkpoint_every=None), True
     job.next_attempt().run()
     assert sorted(stored.checkpoint_lists) == [older, newer + 1]
     del stored.checkpoint_lists[newer + 1]

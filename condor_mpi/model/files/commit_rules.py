@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     inputs: Collection[str] = ()  # the paths from which a restart would get its inputs
     arrived: Collection[str] = ()  # the attempt's other names, which need no commit
     own_since: float = float("inf")  # newer files are from the script's earlier calls
+    checkpoint: Sequence[str] = ()  # its patterns; we give such files hard links ourselves
 
 
 class Survey(NamedTuple):

@@ -58,6 +58,7 @@ class Overlay:
         self.clash = False
         self.changed: set[int] = set()  # the parts that differ from the base within its length
         self.zeroed: set[int] = set()  # those with a zero in place of its data, or at their start
+        self.erased = False  # some part has a zero in place of its data
         # A part that was truncated still has the base's data where another has written new data.
         # So it was truncated only to its own length.
         self.survived = False
@@ -101,6 +102,7 @@ class Overlay:
             zeros |= blank
             if mask & beyond != mask:
                 self.changed.add(number)
+            self.erased = self.erased or bool(blank & old_data)
             if blank & old_data or (not offset and blank & 255):
                 self.zeroed.add(number)
             if part.joined and part.size not in part.holes[-1:]:  # so it wrote its last byte
@@ -164,7 +166,7 @@ def _judge_bytes(
     if base and len(truncated | base.zeroed) == len(parts) and _judge_new(on_zeros()) == ON_ZEROS:
         if truncated or base.clash:
             return ON_ZEROS
-        return ZEROED
+        return ZEROED if base.erased else ON_BASE  # then both readings give the same file
     if were_separate:
         return SEPARATE
     if not base or truncated:

@@ -281,7 +281,7 @@ class Supervisor:
         from condor_mpi.node.head.job_facts import find_facts
         from condor_mpi.node.head.port import HeadPort
         from condor_mpi.node.head.store import open_attempt
-        from condor_mpi.transfer.commit import merge_list
+        from condor_mpi.transfer.commit import checksum_lists
 
         site, options, loop = self._site, self._options, self._loop
         if site.private_address and site.nodes > 1 and not refusal:
@@ -290,7 +290,10 @@ class Supervisor:
         timeout = options.rendezvous_timeout
         has_copies = site.nodes > 1  # one node has no use for the list of merged files
         ledger, merged = yield from self._keep_trying(
-            lambda: (open_attempt(site), merge_list.latest(site.job_dir) if has_copies else ()),
+            lambda: (
+                open_attempt(site),
+                checksum_lists.latest_merged(site.job_dir) if has_copies else (),
+            ),
             timeout,
             refusal,
         )

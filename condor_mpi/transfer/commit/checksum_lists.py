@@ -1,33 +1,41 @@
-"""The checksums of the files that jobs have merged in a directory, one on a line.
+"""Two lists of checksums, one on a line, that tell later jobs in a directory about their inputs.
 
-A later job learns from it which of its inputs several nodes may write again. Each merge also has
-its `merge_digest` here, which tells that an input holds a checkpoint's parts already. Any job can
-do without the list, so trouble with it is no error.
+Any job can do without them, so trouble with one is no error.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.transfer import whole_files
 
-_PATH = f"{RECORDS}/merged"
-_LATEST = 1 << 19  # bytes that are read, which list about 4,000 files
+# The files that jobs have merged. Several nodes may write such a file again.
+MERGED = f"{RECORDS}/merged"
+# The versions of inputs that jobs have made, as against the user; and each `merge_digest`.
+WRITTEN = f"{RECORDS}/written"
+_LATEST = 1 << 19  # bytes, which list about 8,000 files
 
 
-def add(job_dir: FileSystem, checksums: Sequence[str]) -> None:
+def add(job_dir: FileSystem, path: str, checksums: Sequence[str]) -> None:
     with suppress(OSError):
         if checksums:
-            whole_files.append_line(job_dir, _PATH, "\n".join(checksums).encode())
+            whole_files.append_line(job_dir, path, "\n".join(checksums).encode())
 
 
-def latest(job_dir: FileSystem) -> set[str]:
+def latest_merged(job_dir: FileSystem) -> set[str]:
     with suppress(OSError):
-        if found := whole_files.stat_or_none(job_dir, _PATH):
-            with whole_files.closing(job_dir.open(_PATH, "r")) as file:
+        if found := whole_files.stat_or_none(job_dir, MERGED):
+            with whole_files.closing(job_dir.open(MERGED, "r")) as file:
                 file.seek(max(0, found.size - _LATEST))
                 return set(file.read(_LATEST).decode("latin-1").split())
+    return set()
+
+
+def written_among(job_dir: FileSystem, checksums: Collection[str]) -> set[str]:
+    with suppress(PermissionError):
+        lines = whole_files.read_file(job_dir, WRITTEN).decode("latin-1").split()
+        return set(checksums).intersection(lines)
     return set()

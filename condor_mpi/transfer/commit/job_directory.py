@@ -11,7 +11,7 @@ from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.commit import replaced, staging, survey
+from condor_mpi.transfer.commit import checksum_lists, replaced, staging, survey
 from condor_mpi.transfer.commit.placing import Commit
 
 
@@ -67,6 +67,12 @@ class JobDirectory:
             with suppress(FileNotFoundError):
                 self._files.unlink(path)
             staging.prune(self._files, self._paths, [path])
+
+    def note_written(self, checksums: Sequence[str]) -> None:
+        checksum_lists.add(self._files, checksum_lists.WRITTEN, checksums)
+
+    def written_among(self, checksums: Collection[str]) -> set[str]:
+        return checksum_lists.written_among(self._files, checksums)
 
     def _completed(self, plan: Plan) -> Plan:
         return plan._replace(inputs={*self._inputs, *plan.inputs}, own_since=self.own_since)

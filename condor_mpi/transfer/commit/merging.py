@@ -16,13 +16,13 @@ from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import Entry, merge_digest
 from condor_mpi.model.files.merge_rules import Overlay
-from condor_mpi.model.files.naming import renamed
-from condor_mpi.model.files.paths import RecordPaths
+from condor_mpi.model.files.naming import carriable, renamed
+from condor_mpi.model.files.paths import RECORDS, RecordPaths
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.commit import merge_list
+from condor_mpi.transfer.commit import checksum_lists
 
 _BLOCK = 1 << 20
 
@@ -38,7 +38,7 @@ def merge_all(
     result: list[Entry] = []
     separate: list[str] = []
     spent: list[str] = []
-    notes, clashes, sums = [], [], []
+    notes, clashes, sums, written = [], [], [], []
     for name, parts in shared.items():
         file = _SharedFile(files, parts, step)
         verdict, nodes = file.judge(), some(part.node for part in parts)
@@ -57,7 +57,7 @@ def merge_all(
         elif verdict in merge_rules.MERGES:
             result.append(file.write(verdict, paths.partial_prefix))
             sums += [result[-1].sha256] * (verdict != merge_rules.TAILS)
-            sums.append(merge_digest(parts, result[-1].sha256))
+            written += [result[-1].sha256, merge_digest(parts, result[-1].sha256)]
             notes.append(f"{shown(name)} was merged from nodes {nodes}, as {verdict}.")
             if verdict == merge_rules.ON_ZEROS and not file.on_zeros().data_in_hole:
                 notes[-1] += f" {where}."
@@ -71,7 +71,8 @@ def merge_all(
             if verdict == merge_rules.OUTDATED:
                 text += "\nLet rank 0 clear it while no rank has it open, or use --shared-fs."
             clashes.append(f"{text}\n{where}.")
-    merge_list.add(files, sums)
+    checksum_lists.add(files, checksum_lists.MERGED, sums)
+    checksum_lists.add(files, checksum_lists.WRITTEN, written)
     if len(notes) > 5:
         notes[5:] = [f"the manifest names {plural(len(notes) - 5, 'more merged file')}."]
     notes += [f"warning: {some(separate, 5)}."] if separate else []
@@ -94,21 +95,29 @@ class _SharedFile:
 
     def judge(self) -> str:
         def on_base() -> Overlay | None:
-            return None if self._base_size is None else self._overlay(self._base_size)
+            return self._overlay(self._base[1]) if self._base else None
 
         siblings = (whole_files.stat_or_none(self._files, part.name) for part in self._parts[1:])
         return merge_rules.judge(self._parts, self.on_zeros, on_base, any(siblings))
 
     @cached_property
-    def _base_size(self) -> int | None:
-        """The nodes keep no copy of the base, so it is read from the job's directory."""
-        with suppress(FileNotFoundError, PermissionError):
-            with whole_files.closing(self._files.open(self._name, "r")) as file:
-                found = file.opened
-            regular = stat.S_ISREG(found.mode)
-            if regular and whole_files.checksum(self._files, self._name) == self._parts[0].base:
-                return found.size
+    def _base(self) -> tuple[str, int] | None:
+        """Its path and size. The nodes keep no copy of it, so it is read on the access point."""
+        for path in self._places_of_base() if self._parts[0].base else ():
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                with whole_files.closing(self._files.open(path, "r")) as file:
+                    found = file.opened
+                regular = stat.S_ISREG(found.mode)
+                if regular and whole_files.checksum(self._files, path) == self._parts[0].base:
+                    return path, found.size
         return None
+
+    def _places_of_base(self) -> Iterator[str]:
+        """Parts from a checkpoint can be older than the file that their job has put in place."""
+        yield self._name
+        for job in sorted(whole_files.names_in(self._files, RECORDS), reverse=True):
+            self._step()
+            yield f"{RecordPaths(job).replaced}/{carriable(self._name)}"
 
     def _read(self, path: str, start: int, end: int) -> bytes:
         """Opens the file anew, since thousands of parts cannot all stay open."""
@@ -125,8 +134,9 @@ class _SharedFile:
         return data
 
     def _blocks(self, overlay: Overlay, base_size: int) -> Iterator[bytes]:
+        path = self._base[0] if base_size and self._base else ""
         for offset in range(0, self._size, _BLOCK):
-            base = self._read(self._name, offset, min(offset + _BLOCK, base_size))
+            base = self._read(path, offset, min(offset + _BLOCK, base_size))
             size = max(len(base), min(_BLOCK, self._size - offset))
             ends = [_end_of_data(part, offset) for part in self._parts]
             if base or max(ends) > offset:
@@ -151,7 +161,7 @@ class _SharedFile:
 
     def write(self, verdict: str, partial_prefix: str) -> Entry:
         first, files = self._parts[0], self._files
-        base_size = 0 if verdict == merge_rules.ON_ZEROS else self._base_size or 0
+        base_size = self._base[1] if verdict != merge_rules.ON_ZEROS and self._base else 0
         size, pieces = self._size, self._blocks(Overlay(self._parts, base_size), base_size)
         if verdict == merge_rules.TAILS:
             size = base_size + sum((part.size - base_size) * part.copies for part in self._parts)

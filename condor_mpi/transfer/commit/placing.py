@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from condor_mpi.model.files import commit_rules as rules
+from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.file_system import FileSystem, Stat
@@ -238,7 +239,8 @@ class Commit:
                 mode = rules.mode_after(entry, old.mode)
                 if self._plan.final and mode != entry.mode:
                     files.chmod(entry.staged, mode)
-        if action == rules.REPLACE and entry.base and not entry.renewed and old.links > 1:
+        is_linked = old.links > 1 and not globs.matches(entry.source, self._plan.checkpoint)
+        if action == rules.REPLACE and entry.base and not entry.renewed and is_linked:
             self._done.notes.append(f"other hard links to {shown(entry.name)} keep its old bytes.")
         if action == rules.DISPLACE:
             replaced.set_aside(files, paths, entry.name, entry.displaces, vacate)

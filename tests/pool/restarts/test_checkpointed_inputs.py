@@ -2,6 +2,7 @@
 
 import pytest
 from support.jobs.common import FAST
+from support.jobs.diaries import recorded
 from support.sandboxes import write
 
 # Each job does the next step, and all but the third then wait for their time limit.
@@ -89,3 +90,56 @@ def test_a_saved_input_that_is_no_longer_sent_comes_back_and_is_no_output(pool, 
     assert run(pool, job_dir, after=first)[1] == 124
     assert [path.read_text() for path in job_dir.glob("result.*")] == ["first"] * 2
     assert list(job_dir.glob("state*")) == []
+
+
+def test_a_new_file_with_holes_is_merged_again_once_it_is_an_input(pool, job_dir):
+    start(pool, job_dir, CHAINS["both in place"][0])
+    assert chain(pool, job_dir, "state") == [124, 124, 0]
+    assert (job_dir / "state").read_bytes() == b"\x00123\x00123"
+
+
+def test_a_new_version_of_an_input_that_the_program_had_used_up_is_there(pool, job_dir):
+    script = "[ $N = 1 -o ! -e state ] || { cat state >>stage; rm state; }"
+    start(pool, job_dir, script, state=b"first\n")
+    again = {"state": b"second\n"}
+    assert chain(pool, job_dir, "state", between=lambda: write(job_dir, **again)) == [124, 124, 0]
+    assert (job_dir / "stage").read_text() == "first\nsecond\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "result"),
+    [
+        (":", "[ $N = 1 ] || echo after >>state", "given\nafter\n"),
+        ("echo $N >>state", "echo after $N >>state", "given\n0\nafter 0\n1\nafter 1\n"),
+    ],
+)
+def test_what_a_job_wrote_after_its_last_checkpoint_is_not_done_twice(
+    pool, job_dir, before, after, result
+):
+    gate = pool.shared_dir() / "go"
+    script = f"""
+        if [ $step = 1 ]; then {before}; echo 1 >step.$N; fi
+        until [ -e {gate} ]; do sleep 0.1; done
+        {after}
+        touch {gate}.$step.$N
+        until [ -e {gate}.$step.$((1 - N)) ]; do sleep 0.1; done
+        [ $step = 2 ] || kill -KILL $$
+        exit
+    """
+    start(pool, job_dir, script, state=b"given\n")
+    words = "--mpi-prefix", FAST.prefix, "-N", 2, "--checkpoint", "st*[e01]", "./steps", "state"
+    said = pool.cli("submit", "--checkpoint-every", 1, *words, cwd=job_dir).stdout
+    first = pool.job(said.strip(), job_dir)
+    saved = f".condor-mpi/{first.id}/checkpoints/*/node-%d/step.%d"
+    first.wait_until(lambda: all(list(job_dir.glob(saved % (n, n))) for n in (0, 1)))
+    first.wait_until(
+        lambda: (
+            len(recorded(first, "checkpoint"))
+            == len(list(job_dir.glob(".condor-mpi/*/checkpoints/*")))
+        )
+    )
+    gate.touch()
+    assert first.wait().exit_code == 137
+    said = pool.cli("submit", "--wait", "--resume-from", first.id, *words, cwd=job_dir).stderr
+    assert (job_dir / "state").read_text() == result
+    assert "hard links" not in said

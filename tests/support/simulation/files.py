@@ -64,6 +64,9 @@ class Files:
     def _hash_inputs(self):
         return requests.InputsHashed([], "")
 
+    def _input_checksums(self):
+        return {}
+
     def _list_files(self, paths, deep):
         return entries_of({path: file for path in paths if (file := self.read(path))}, 0)
 
@@ -145,6 +148,7 @@ def copy_path(attempt, node):
 _HANDLERS = {
     requests.Prepare: Files._prepare,
     requests.HashInputs: Files._hash_inputs,
+    requests.InputChecksums: Files._input_checksums,
     requests.ListFiles: Files._list_files,
     requests.Diagnose: Files._diagnose,
     requests.Inspect: Files._inspect,

@@ -102,7 +102,10 @@ class Rank:
     def told_to_stop(self):
         self.signalled_at = self._world.time
         self.go_on()
-        self.later(self.on_signal, self._obey, self._world.die.choice([0, -signal.SIGTERM]))
+        status = self._world.die.choice([0, -signal.SIGTERM])
+        if self._world.scenario.obedient:
+            self.on_signal, status = 0.1, 0
+        self.later(self.on_signal, self._obey, status)
 
     def _obey(self, status):
         if self.saves and not status and self.on_signal:

@@ -51,6 +51,7 @@ class Scenario:
     attempts: int = 1  # at most
     lifetime: Optional[float] = None  # of every rank, if it is not to be drawn
     failures: float = 0  # the share of ranks that fail
+    obedient: bool = False  # every rank saves and exits at once when it is told to stop
     checkpoint_exits: float = 0  # how often the program exits with AGAIN
     barren: bool = False  # it writes no checkpoint files
     script: tuple = ()  # methods of `Driver`

@@ -273,3 +273,11 @@ def test_zeros_that_mpi_io_wrote_over_another_nodes_data_clash(tmp_path):
     write_at(second, 4, bytes(2))
     entries = [entry._replace(joined=bool(entry.node)) for entry in job.stage().entries]
     assert merging.merge_all(job.files, job.paths, entries, lambda: None).clashes
+
+
+def test_an_input_that_starts_with_a_zero_is_merged_if_no_byte_of_it_was_lost(tmp_path):
+    job, first, second = two_nodes(tmp_path, b"\0a\0\0b\0")
+    write_at(first, 2, b"c")
+    write_at(second, 5, b"d")
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"\0ac\0bd"}

@@ -118,11 +118,11 @@ class Checkpoints:
     def _put_in_place(
         self, entries: Sequence[Entry], title: str, deadline: Deadline
     ) -> Task[Sequence[Entry]]:
-        from condor_mpi.protocol.head.files.saved_parts import still_needed
+        from condor_mpi.protocol.head.files.newer_inputs import entries_to_restore
 
         attempt = self._attempt
         own = [entry for entry in entries if not self._in_place(entry.node)]
-        wanted = yield from still_needed(attempt, own)
+        wanted = yield from entries_to_restore(attempt, own, deadline)
         moves = yield from hold(attempt, wanted, _HOLDING, deadline, attempt.decided)
         moves = {node: move._replace(restoring=True) for node, move in moves.items()}
         try:
@@ -240,9 +240,9 @@ class Checkpoints:
             for saved, original in zip(share, lists[node].entries)
         ]
         entries += (
-            Entry(path, f"{folder}/node-{node}/{carriable(path)}", GONE, 0, 0, 0, node)
+            Entry(path, f"{folder}/node-{node}/{carriable(path)}", GONE, 0, 0, 0, node, base=base)
             for node in shares
-            for path in lists[node].removed
+            for path, base in lists[node].removed
         )
         digest, spared = manifest_digest(entries), {number, max(self._digests, default=0)}
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Committed, Merged, Plan
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.manifest import FOLDER, Entry, manifest_digest
@@ -28,7 +29,8 @@ class Committing:
     def __init__(
         self, attempt: Attempt, plan: Plan, deadline: Deadline, complaints: Sequence[Problem]
     ) -> None:
-        self._attempt, self._plan, self._complaints = attempt, plan, complaints
+        self._attempt, self._complaints = attempt, complaints
+        self._plan = plan._replace(checkpoint=attempt.options.checkpoint)
         self._store, self._directory = attempt.store, attempt.store.directory
         # A limit that the uploads have just met must not leave their files without names.
         self._deadline = deadline if deadline.left > _BRIEFLY else attempt.after(_BRIEFLY)
@@ -96,6 +98,9 @@ class Committing:
                 inputs=self._directory.changes_inputs(plan),
             )
         self._store.save_manifest(plan.attempt, plan.entries)
+        if saved := self._attempt.options.checkpoint:
+            named = (entry for entry in plan.entries if globs.matches(entry.source, saved))
+            self._directory.note_written([entry.sha256 for entry in named if entry.base])
         self._directory.discard(merged.spent)
 
     def _account_for_the_rest(self, why: str) -> list[Problem]:

@@ -1,38 +1,77 @@
-"""Decide about a checkpoint's files that several nodes had written under one name.
+"""Decide what a checkpoint puts back, when the inputs may have changed since it was saved.
 
-The job that saved such parts may have merged and delivered them since. If that file is now an
-input, a part that was put back over it would undo what the other nodes wrote.
+The input has become                          The saved files of that name
+what the nodes had made of it, or its merge   give way, as they would undo other nodes' writes
+what a program wrote after the save           are put back, or that work would be done twice
+anything else, which is the user's edit       give way, unless the program had changed them
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
-from condor_mpi.model.files.manifest import FILE, Entry, merge_digest
+from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files.manifest import FILE, GONE, Entry, merge_digest
+from condor_mpi.model.values import shown, some
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.nodes import NodeError
 from condor_mpi.protocol.requests import InputChecksums
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import Deadline, Task
 
 
-def still_needed(attempt: Attempt, entries: Sequence[Entry]) -> Task[list[Entry]]:
-    """Leaves out the parts that an input holds. Those that differ get `shares`, to stay output."""
+def entries_to_restore(
+    attempt: Attempt, entries: Sequence[Entry], deadline: Deadline
+) -> Task[list[Entry]]:
+    """One that must be put back over whatever input there is gets `shares`."""
     by_name = defaultdict(list)
     for entry in entries:
-        if entry.kind == FILE and not entry.is_unchanged_input:
+        if entry.kind in (FILE, GONE):
             by_name[entry.source].append(entry)
-    shared = {name: parts for name, parts in by_name.items() if parts[1:]}
-    merged = set()
-    if shared and attempt.facts.merged:
-        round_ = attempt.nodes.ask({entries[0].node: InputChecksums()}, attempt.for_files())
-        for sums in (yield from round_.results(attempt.decided)).values():
-            digests = {name: merge_digest(shared[name], sums.get(name, "")) for name in shared}
-            merged = {name for name in shared if digests[name] in attempt.facts.merged}
-    unlike = {name for name, parts in shared.items() if len({p.sha256 for p in parts}) > 1}
-    return [
-        entry._replace(shares=entry.source)
-        if entry.source in unlike and not entry.is_unchanged_input
-        else entry
-        for entry in entries
-        if entry.source not in merged
-    ]
+    if not by_name:
+        return list(entries)
+    round_ = attempt.nodes.ask({entries[0].node: InputChecksums()}, attempt.for_files())
+    try:
+        [inputs] = (yield from round_.results(attempt.decided)).values()
+    except NodeError as error:  # an older checkpoint would be no remedy
+        attempt.refuse(CondorMpiError(f"the inputs could not be read: {error.message}."))
+        raise
+    newer = {
+        name: inputs[name]
+        for name, copies in by_name.items()
+        if name in inputs and any(copy.base != inputs[name] for copy in copies)
+    }
+    digests = {name: merge_digest(_changed(by_name[name]), sha) for name, sha in newer.items()}
+    written: set[str] = set()
+    if newer:
+        look = partial(attempt.store.directory.written_among, [*newer.values(), *digests.values()])
+        waiting = attempt.waiting_for
+        written = yield from attempt.on_access_point(look, deadline, waiting, attempt.decided)
+
+    merged = {name for name in newer if digests[name] in written}
+    others = {n for n in newer.keys() - merged if newer[n] not in {e.sha256 for e in by_name[n]}}
+    edited = {n for n in others if newer[n] not in written and not _changed(by_name[n])}
+    if hidden := others - edited:
+        attempt.port.say(
+            "warning: these inputs have changed since the checkpoint, whose own versions are used: "
+            f"{some(map(shown, sorted(hidden)))}."
+        )
+    apart = {name for name, each in by_name.items() if len({e.sha256 for e in _changed(each)}) > 1}
+    return list(_chosen(entries, merged, edited, hidden, apart))
+
+
+def _changed(copies: Sequence[Entry]) -> list[Entry]:
+    return [copy for copy in copies if copy.kind == FILE and not copy.is_unchanged_input]
+
+
+def _chosen(
+    entries: Sequence[Entry], merged: set[str], edited: set[str], hidden: set[str], apart: set[str]
+) -> Iterator[Entry]:
+    """Files that differ between the nodes stay output, or one would take another's name."""
+    for entry in entries:
+        name = entry.source
+        if name in merged or (entry.kind == GONE and entry.base and name in edited):
+            continue
+        is_forced = name in hidden if entry.is_unchanged_input else name in apart
+        yield entry._replace(shares=name) if is_forced else entry
