@@ -93,8 +93,13 @@ def _version(schedd: object) -> Finding:
         f"{text}, until {' or '.join(_dotted(fix) for fix in fixes if fix > version)}"
         for text, fixes in releases.known_faults(version).items()
     ]
+    fix = "jobs still run. HTCondor 25.11.0 on the access point has none of these."
+    if releases.forgets_parallel_jobs(version):
+        faults.append(
+            "once restarted, its schedd never starts the parallel jobs that it had queued"
+        )
+        fix = "submit those again after a restart, or use groups, which are not affected."
     if faults:
-        fix = "jobs still run. HTCondor 25.11.0 or later on the access point has none of these."
         return Finding(
             WARNING, "version", f"HTCondor {_dotted(version)}: {'; '.join(faults)}.", fix
         )

@@ -81,8 +81,10 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
 
 
 def _cut_short(attempt: Attempt) -> str:
+    if attempt.last("ended") and (lost := attempt.last("node-lost")):
+        return f"node {lost['node']} was lost before all output was delivered: {lost['why']}"
     if attempt.last("ended"):
-        return "a member was stopped or lost before all output was delivered"
+        return "a member was evicted or held before all output was delivered"
     return "node 0's wrapper was killed"
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from condor_mpi.access.errors import CommandError, NoExitCodeError, ScheddError, WaitTimeoutError
 from condor_mpi.access.follow import control
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.status import Status, state_of, status_of
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
+from condor_mpi.access.htcondor import slots
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.values import format_duration
 
@@ -53,7 +55,7 @@ def watch(info: JobInfo, timeout: float | None = None) -> Iterator[Status]:
             else:
                 answered_at = now
                 if now - probed_at > _PING_EVERY:
-                    _check_shadow(info)
+                    _check_for_a_hang(info)
                     probed_at = now
             asked_at = time.monotonic()
 
@@ -65,7 +67,13 @@ def _stays_held(info: JobInfo) -> bool:
     return "PeriodicRelease" not in info.ad or str(info.ad.lookup("PeriodicRelease")) == "false"
 
 
-def _check_shadow(info: JobInfo) -> None:
+def _check_for_a_hang(info: JobInfo) -> None:
+    with suppress(ScheddError):
+        if state_of(info) == "idle" and slots.is_forgotten(info.ad):
+            raise NoExitCodeError(
+                "gave up waiting: the schedd has been restarted, and will never start the job.",
+                next_step=f"`condor-mpi why {info.id}`.",
+            )
     # After a hold and a release, such a job is idle.
     if state_of(info) in ("running", "idle") and stuck_attempt(info):
         raise NoExitCodeError(

@@ -22,6 +22,11 @@ def version_of(schedd: ClassAd) -> Version:
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
+def forgets_parallel_jobs(version: Version) -> bool:
+    """Its schedd, once restarted, never starts a parallel job that was in its queue by then."""
+    return version[:2] in ((25, 13), (25, 14))
+
+
 def known_faults(version: Version) -> dict[str, tuple[Version, ...]]:
     """Each with the releases that mend it."""
 

@@ -11,7 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from condor_mpi.access.errors import ScheddError
+from condor_mpi.access.htcondor import releases
 from condor_mpi.access.htcondor.schedd import PARALLEL, bindings, connection, value
+from condor_mpi.model.ads import quote
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.groups import attributes
 from condor_mpi.model.values import format_size, plural, some
@@ -77,6 +79,21 @@ def read_slots(constraint: str = "true", carved: bool = False) -> list[Slot]:
 def schedd_ad() -> Any:
     with connection():
         return bindings().Collector().locate(bindings().DaemonType.Schedd)
+
+
+def is_forgotten(job: Any) -> bool:
+    """Whether this idle job is one that its schedd will never start."""
+    if value(job, "JobUniverse") != PARALLEL:
+        return False
+    with connection():
+        named = f"Name == {quote(schedd_of(job))}"
+        wanted = ["CondorVersion", "DaemonStartTime"]
+        ads = bindings().Collector().query(bindings().AdType.Schedd, named, wanted)
+    return any(
+        releases.forgets_parallel_jobs(releases.version_of(ad))
+        and value(ad, "DaemonStartTime", 0) > value(job, "QDate")
+        for ad in ads
+    )
 
 
 def dedicated_slots() -> list[Slot]:

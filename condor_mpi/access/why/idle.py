@@ -13,11 +13,14 @@ from condor_mpi.access.htcondor.slots import (
     GROUPED,
     claim_timeout,
     explain_fit,
+    is_forgotten,
     starts_jobs_in_order,
 )
 from condor_mpi.access.scheduling import failing_hosts, kept_claims, turns
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.values import format_duration, plural, shown, some
+
+_FOR_FORGOTTEN = "JobUniverse", "GlobalJobId", "QDate"
 
 
 def _name(ad: ClassAd) -> str:
@@ -105,6 +108,13 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
             f"it waits for job {some(jobs)} to end. Until then, condor_q shows it as held.",
             f"`condor-mpi status {' '.join(jobs)}`.",
         )
+    if is_forgotten(info.ad):
+        return "cannot-run", Problem(
+            "it will never start. The schedd has been restarted, and this release of HTCondor then "
+            "overlooks the parallel jobs that were in its queue.",
+            f"`condor-mpi rm {info.id}`, and submit it again. With --group this cannot happen, and "
+            f"--resume-from {info.id} goes on from any checkpoint.",
+        )
     if info.group and info.group.log.ending:
         return "waiting", Problem(
             "it has ended, and its files are delivered. HTCondor could not fetch its stdout, so "
@@ -120,7 +130,7 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
         return "waiting", _with_closed_slots(text, info.ad)
     others = schedd.queued(
         f"JobUniverse == {schedd.PARALLEL} && ProcId == 0",
-        [*schedd.PRIORITIES, "JobStatus", "Owner", "MaxHosts", GROUPED],
+        [*schedd.PRIORITIES, "JobStatus", "Owner", "MaxHosts", GROUPED, *_FOR_FORGOTTEN],
     )
     idle = sorted(
         (ad for ad in others if value(ad, "JobStatus") == schedd.IDLE), key=schedd.place_in_queue
@@ -128,7 +138,8 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
     ahead = [ad for ad in idle if schedd.place_in_queue(ad) < schedd.place_in_queue(info.ad)]
     if starts_jobs_in_order():
         for place, ad in enumerate(ahead, 1):
-            if not (value(ad, GROUPED) or _misfit(schedd.job_id(ad))):  # those are passed over
+            # Those are passed over.
+            if not (value(ad, GROUPED) or is_forgotten(ad) or _misfit(schedd.job_id(ad))):
                 more = f" and {len(ahead) - place} more" if ahead[place:] else ""
                 return "blocked", Problem(
                     f"it is blocked behind job {_name(ad)}{more}: parallel jobs start in order, "

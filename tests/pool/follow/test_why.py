@@ -296,3 +296,20 @@ def test_a_job_that_scheduling_groups_keep_idle_is_told_so(make_pool):
         why = ask_json(job, "why")
         assert (why["reason"], said in why["text"]) == (reason, True), why
         job.remove()
+
+
+@pytest.mark.parametrize("suite", [TESTING])
+def test_a_job_that_a_restarted_schedd_overlooks_is_not_waited_for(pool, job_dir):
+    old = submit(pool, job_dir, "true", nodes=2, hold="true")
+    queued = int(old.attribute("QDate"))
+    wait_until(lambda: time.time() > queued + 1, what="a later second")
+    pool.crash_schedd()
+    started = "condor_status", "-schedd", "-af", f"DaemonStartTime > {queued}"
+    wait_until(lambda: "true" in pool.as_user(*started).stdout, what="the new schedd")
+    old.release()
+    assert submit(pool, pool.workdir(), "true", nodes=2).wait().exit_code == 0
+    assert old.attribute("JobStatus") == "1"
+    why = ask_json(old, "why")
+    assert (why["reason"], "overlooks" in why["text"]) == ("cannot-run", True)
+    done = pool.cli("wait", old.id, check=False)
+    assert (done.returncode, "will never start" in done.stderr) == (125, True)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import MPIS, wait_until
-from support.software.image import STABLE, debian_python
+from support.software.image import debian_python
 
 
 def doctor(pool, *words):
@@ -22,7 +22,7 @@ def about(findings, check, level):
 @pytest.mark.both_suites
 def test_probe_reports_each_hosts_own_software(pool):
     findings = doctor(pool, "--probe", "--mpi-prefix", MPIS["mpich"].prefix)
-    faults = ["version"] if pool.suite == STABLE else []
+    faults = ["version"]
     assert [one["check"] for one in findings if one["level"] != "ok"] == faults
     pythons = {one["hosts"][0]: one["text"] for one in about(findings, "Python", "ok")}
     assert pythons["ep1"].startswith("3.9.") and f"python{pythons['ep3']}".startswith(

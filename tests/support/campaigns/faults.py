@@ -92,7 +92,10 @@ class Case:
         (self.shared / "go").touch()
         try:
             # A hold can still catch a job whose end is in the log.
-            wait_until(lambda: self.job.ended and not self._queued(), to_end)
+            wait_until(lambda: (self.job.ended and not self._queued()) or self._stranded(), to_end)
+            if self._stranded():
+                self.outcome = "overlooked by HTCondor, which `why` says"
+                return []
             result = self.job.wait(10)
         except AssertionError:
             return ["did not end"]
@@ -125,6 +128,12 @@ class Case:
 
     def _queued(self):
         return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
+
+    def _stranded(self):
+        """See "Jobs that a restarted schedd overlooks" in the manual."""
+        if "schedd" not in self.faults or self.is_group or self.suite != TESTING:
+            return False
+        return "overlooks" in self.pool.cli("why", self.job.id, check=False).stdout
 
     def _recorded(self, pattern):
         record = self.disk.job_dir / ".condor-mpi" / self.job.id / "events.jsonl"
