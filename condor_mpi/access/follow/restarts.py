@@ -62,7 +62,8 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
         runs.append(Run(end=previous))
     pairs = sorted([*pairs, *((Attempt(0), run) for run in runs)], key=lambda pair: pair[1].end)
     if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
-        changed = info.get("EnteredCurrentStatus", 0)
+        # The schedd notes a removal's time once more, just after the shadow has logged its end.
+        changed = info.get("EnteredCurrentStatus", 0) - 2
         last = pairs[-1][1]
         # From 25.4 on, HTCondor gives the reason for a removal to its eviction too.
         has_own_reason = last.reason and last.reason != info.get("RemoveReason")
