@@ -12,7 +12,7 @@ from condor_mpi.model.outcome import RankEnd
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.stop_deadlines import StopDeadlines
 
-ONCE_BROKEN = (2502, 6389, 12907, 50311, 55374, 71555, 97965)
+ONCE_BROKEN = (7480, 2502, 6389, 12907, 50311, 55374, 71555, 97965)
 SEEDS = (*range(900), *ONCE_BROKEN)
 FEATURES = {
     *FAULTS,

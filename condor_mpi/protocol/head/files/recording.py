@@ -71,7 +71,7 @@ class Recording:
 def record_kept_result(attempt: Attempt) -> Task[Line | None]:
     """The `final` line that the attempt before this one could only keep, if a node can read it."""
     number, ledger, nodes = attempt.number - 1, attempt.facts.ledger, attempt.nodes
-    deadline = attempt.for_files()
+    deadline = attempt.for_delivery(0)
     found = yield from attempt.drop_late_nodes(nodes.ask_all(requests.FindKept(number), deadline))
     readers = {
         path: node for node in sorted(found)[::-1] for maker, path in found[node] if not maker
