@@ -1,6 +1,7 @@
 """Two lists of checksums, one on a line, that tell later jobs in a directory about their inputs.
 
-Any job can do without them, so trouble with one is no error.
+Trouble with one does not fail the job. But a version that `WRITTEN` lacks is later taken for the
+user's edit.
 """
 
 from __future__ import annotations

@@ -22,8 +22,7 @@ def about(findings, check, level):
 @pytest.mark.both_suites
 def test_probe_reports_each_hosts_own_software(pool):
     findings = doctor(pool, "--probe", "--mpi-prefix", MPIS["mpich"].prefix)
-    faults = ["version"]
-    assert [one["check"] for one in findings if one["level"] != "ok"] == faults
+    assert [one["check"] for one in findings if one["level"] != "ok"] == ["version"]
     pythons = {one["hosts"][0]: one["text"] for one in about(findings, "Python", "ok")}
     assert pythons["ep1"].startswith("3.9.") and f"python{pythons['ep3']}".startswith(
         debian_python(pool.suite)

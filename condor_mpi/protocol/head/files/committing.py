@@ -98,7 +98,7 @@ class Committing:
                 inputs=self._directory.changes_inputs(plan),
             )
         self._store.save_manifest(plan.attempt, plan.entries)
-        if saved := self._attempt.options.checkpoint:
+        if saved := plan.checkpoint:
             named = (entry for entry in plan.entries if globs.matches(entry.source, saved))
             self._directory.note_written([entry.sha256 for entry in named if entry.base])
         self._directory.discard(merged.spent)
