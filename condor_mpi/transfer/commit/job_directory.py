@@ -69,7 +69,7 @@ class JobDirectory:
             staging.prune(self._files, self._paths, [path])
 
     def note_written(self, checksums: Sequence[str]) -> None:
-        checksum_lists.add(self._files, checksum_lists.WRITTEN, checksums)
+        checksum_lists.add(self._files, self._paths, checksum_lists.WRITTEN, checksums)
 
     def written_among(self, checksums: Collection[str]) -> set[str]:
         return checksum_lists.written_among(self._files, checksums)

@@ -71,8 +71,8 @@ def merge_all(
             if verdict == merge_rules.OUTDATED:
                 text += "\nLet rank 0 clear it while no rank has it open, or use --shared-fs."
             clashes.append(f"{text}\n{where}.")
-    checksum_lists.add(files, checksum_lists.MERGED, sums)
-    checksum_lists.add(files, checksum_lists.WRITTEN, written)
+    checksum_lists.add(files, paths, checksum_lists.MERGED, sums)
+    checksum_lists.add(files, paths, checksum_lists.WRITTEN, written)
     if len(notes) > 5:
         notes[5:] = [f"the manifest names {plural(len(notes) - 5, 'more merged file')}."]
     notes += [f"warning: {some(separate, 5)}."] if separate else []

@@ -106,16 +106,7 @@ def test_a_new_version_of_an_input_that_the_program_had_used_up_is_there(pool, j
     assert (job_dir / "stage").read_text() == "first\nsecond\n"
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "result"),
-    [
-        (":", "[ $N = 1 ] || echo after >>state", "given\nafter\n"),
-        ("echo $N >>state", "echo after $N >>state", "given\n0\nafter 0\n1\nafter 1\n"),
-    ],
-)
-def test_what_a_job_wrote_after_its_last_checkpoint_is_not_done_twice(
-    pool, job_dir, before, after, result
-):
+def crash_after_a_checkpoint_and_resume(pool, job_dir, before, after, user="submitter"):
     gate = pool.shared_dir() / "go"
     script = f"""
         if [ $step = 1 ]; then {before}; echo 1 >step.$N; fi
@@ -128,18 +119,38 @@ def test_what_a_job_wrote_after_its_last_checkpoint_is_not_done_twice(
     """
     start(pool, job_dir, script, state=b"given\n")
     words = "--mpi-prefix", FAST.prefix, "-N", 2, "--checkpoint", "st*[e01]", "./steps", "state"
-    said = pool.cli("submit", "--checkpoint-every", 1, *words, cwd=job_dir).stdout
+    said = pool.cli("submit", "--checkpoint-every", 1, *words, cwd=job_dir, user=user).stdout
     first = pool.job(said.strip(), job_dir)
     saved = f".condor-mpi/{first.id}/checkpoints/*/node-%d/step.%d"
     first.wait_until(lambda: all(list(job_dir.glob(saved % (n, n))) for n in (0, 1)))
     first.wait_until(
         lambda: (
             len(recorded(first, "checkpoint"))
-            == len(list(job_dir.glob(".condor-mpi/*/checkpoints/*")))
+            == len(list(job_dir.glob(f".condor-mpi/{first.id}/checkpoints/*")))
         )
     )
     gate.touch()
     assert first.wait().exit_code == 137
-    said = pool.cli("submit", "--wait", "--resume-from", first.id, *words, cwd=job_dir).stderr
-    assert (job_dir / "state").read_text() == result
-    assert "hard links" not in said
+    resume = "--wait", "--resume-from", first.id
+    assert "hard links" not in pool.cli("submit", *resume, *words, cwd=job_dir, user=user).stderr
+    return (job_dir / "state").read_text()
+
+
+ONE_APPENDS = ":", "[ $N = 1 ] || echo after >>state", "given\nafter\n"
+BOTH_APPEND = "echo $N >>state", "echo after $N >>state", "given\n0\nafter 0\n1\nafter 1\n"
+
+
+@pytest.mark.parametrize(("before", "after", "result"), [ONE_APPENDS, BOTH_APPEND])
+def test_what_a_job_wrote_after_its_last_checkpoint_is_not_done_twice(
+    pool, job_dir, before, after, result
+):
+    assert crash_after_a_checkpoint_and_resume(pool, job_dir, before, after) == result
+
+
+def test_nor_is_it_in_a_directory_in_which_a_colleague_has_done_the_same(pool, job_dir):
+    before, after, result = ONE_APPENDS
+    for user in ("submitter", "colleague"):
+        pool.as_user("sh", "-c", "find . -maxdepth 2 -type d -exec chmod 777 {} +", cwd=job_dir)
+        for path in job_dir.glob("st*"):
+            path.unlink()
+        assert crash_after_a_checkpoint_and_resume(pool, job_dir, before, after, user) == result
