@@ -15,6 +15,7 @@ from condor_mpi.node.net import rendezvous
 from condor_mpi.protocol.head.head import Head
 from condor_mpi.protocol.tasks import GaveUp, Task, never, unless
 from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.journal import APPEND
 from condor_mpi.transfer.line_follower import LineFollower
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ class CommandInbox:
         with suppress(GaveUp):
             fields = yield from unless(lambda: id_ in self._withdrawn, obeying)
             line = encode_line("reply", id=id_, **fields)
-            reply = partial(whole_files.append_line, self._site.job_dir, self._replies, line)
+            job_dir = self._site.job_dir
+            reply = partial(whole_files.append_line, job_dir, self._replies, line, APPEND)
             attempt.in_background("reply to a command", reply)
         if session := self.sessions.get(str(id_)):
             if fields.get("ok"):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _LARGEST_SPARE = 16 << 20  # HTCondor copies the spool to every node on a restart
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_OVERWRITE = "wck"
 
 
 def open_attempt(site: Site) -> Ledger:
@@ -53,14 +54,15 @@ def open_attempt(site: Site) -> Ledger:
 
 
 def _open_ahead(site: Site, attempt: int) -> None:
-    """Open the files that grow while the program runs.
+    """Open the files that are written while the program runs.
 
     A starter dies if it loses its shadow during an `open`. That costs no work yet.
     """
     paths = RecordPaths(site.job)
-    for path in (site.spool.ledger, paths.events, *(paths.stream(attempt, s) for s in STREAMS)):
+    growing = site.spool.ledger, paths.events, *(paths.stream(attempt, s) for s in STREAMS)
+    for path, flags in {**dict.fromkeys(growing, APPEND), paths.usage(attempt): _OVERWRITE}.items():
         with suppress(OSError):  # the first write tries again
-            whole_files.create(site.job_dir, path, APPEND).close()
+            whole_files.create(site.job_dir, path, flags).close()
 
 
 class Store:
@@ -85,9 +87,11 @@ class Store:
         self.journal.append(self._events, self._event(event, fields))
 
     def save_usage(self, statement: Mapping[str, object]) -> None:
+        """In place, which needs no `open`. Empty lines cover the rest of a longer text."""
         before, self._last_usage = self._last_usage, self._event("usage", statement)
         path = self._paths.usage(self._attempt)
-        whole_files.replace_file(self._job_dir, path, before + self._last_usage)
+        with whole_files.closing(whole_files.create(self._job_dir, path, _OVERWRITE)) as file:
+            file.write((before + self._last_usage).ljust(file.opened.size, b"\n"))
 
     def note(self, event: str, **fields: object) -> None:
         whole_files.append_line(

@@ -74,10 +74,12 @@ def test_nothing_is_opened_on_the_access_point_while_the_program_runs(make_pool)
         work.job.wait_until(lambda: len(work.recorded("usage")) >= count)
 
     work.wait_until_written()
+    ask(work.job, "status")  # only the first command opens the files that carry it
     before = pool.chirp_opens()
     (work.notes / "speak").touch()
     pool.reset_connections()
     await_two_statements_of_usage()
+    ask(work.job, "status")
     assert before
     assert pool.chirp_opens() == before
     work.finish()
