@@ -72,7 +72,7 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
 def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
     """At delivery, an input must look as the program left it: untouched, or changed in place.
 
-    The inputs may be others by now. An entry with `shares` is put back whatever they are.
+    The inputs may be others by now. An entry with `overrides` is put back whatever they are.
     """
     for name in sorted((entry.name for entry in entries if entry.kind == GONE), reverse=True):
         _remove(os.path.join(folder.root, name))
@@ -91,7 +91,7 @@ def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
 
 def _input_will_do(folder: Folder, entry: Entry) -> bool:
     sent = folder.sent.get(entry.name)
-    if not sent or entry.target or entry.shares or (entry.renewed and entry.base == sent.sha256):
+    if not sent or entry.target or entry.overrides or (entry.renewed and entry.base == sent.sha256):
         return False
     with suppress(OSError):
         found = os.lstat(f"{folder.root}/{entry.name}")
@@ -105,7 +105,7 @@ def _input_will_do(folder: Folder, entry: Entry) -> bool:
 def _note_base(folder: Folder, entry: Entry, found: os.stat_result) -> None:
     """The program never sees an input that its saved file hides, so that one is not its base."""
     sent = folder.sent.pop(entry.name, None)
-    seen = (entry.base,) if entry.shares else (entry.base, entry.sha256)
+    seen = (entry.base,) if entry.overrides else (entry.base, entry.sha256)
     if not (sent and sent.sha256 in seen):
         sent = changes.Sent(entry.base, entry.size, 0, entry.mode, False) if entry.base else None
     if sent:

@@ -41,6 +41,7 @@ class Entry(NamedTuple):
     rewritten: bool = False  # an input was truncated, though perhaps only to its own length
     extended: bool = False  # or it has grown, and surely was never truncated
     outdated: bool = False  # another node has cleared the file, and this copy did not follow
+    overrides: bool = False  # on its way from a checkpoint, it takes the place of any input
 
     @property
     def is_unchanged_input(self) -> bool:

@@ -24,7 +24,7 @@ from condor_mpi.protocol.tasks import Deadline, Task
 def entries_to_restore(
     attempt: Attempt, entries: Sequence[Entry], deadline: Deadline
 ) -> Task[list[Entry]]:
-    """One that must be put back over whatever input there is gets `shares`."""
+    """One that must be put back over whatever input there is gets `overrides`."""
     by_name = defaultdict(list)
     for entry in entries:
         if entry.kind in (FILE, GONE):
@@ -73,5 +73,5 @@ def _chosen(
         name = entry.source
         if name in merged or (entry.kind == GONE and entry.base and name in edited):
             continue
-        is_forced = name in hidden if entry.is_unchanged_input else name in apart
-        yield entry._replace(shares=name) if is_forced else entry
+        overrides = name in hidden if entry.is_unchanged_input else name in apart
+        yield entry._replace(overrides=overrides)
