@@ -9,13 +9,13 @@ import os
 import random
 import time
 from contextlib import closing, suppress
-from functools import partial
 from statistics import median
 
 import psutil
 from measuring import timed
 from support import MPIS, Pool
 from support.jobs.debugging import Terminal, start_waiting, submit, with_debuggers
+from support.software.product import VENV
 
 ROUNDS = 5
 
@@ -67,9 +67,11 @@ def stacks_of_sleeping_ranks(pool):
 
 def stacks_of_spinning_ranks(pool):
     job = hung_job(pool, "examples/deadlock/deadlock.c", "ranks 0-62 in MPI_Barrier")
-    for command in ("stacks", "status"):  # the second asks no node
-        times = [timed(partial(pool.cli, command, job.id)) for _ in range(3)]
-        show(pool, f"{command}, beside 63 ranks that spin", times)
+    times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(3)]
+    show(pool, "stacks of 64 ranks that spin", times)
+    query = "import htcondor2; htcondor2.Schedd().query()"
+    times = [timed(lambda: pool.as_user(VENV / "bin/python3", "-c", query)) for _ in range(3)]
+    show(pool, "a Python that only asks the schedd, beside those", times)
     # Waiting ranks spin. A real access point has CPUs that they cannot take.
     init = psutil.Process(pool.hosts["ap"].init_pid)
     for process in (psutil.Process(), *init.children(recursive=True)):

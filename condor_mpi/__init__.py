@@ -83,8 +83,9 @@ __all__ = [
 ]
 _MODULES = (
     "model.errors", "access.errors", "access.follow.status", "access.follow.restarts",
-    "access.follow.report", "access.job", "access.study.tasks", "access.submit.submission",
-    "access.api",
+    "access.job", "access.follow.report", "access.study.tasks", "access.submit.submission",
+    "access.api", "access.follow.files", "access.why.explanation", "access.records.recovery",
+    "access.debug.session",
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # else type checkers would accept any name

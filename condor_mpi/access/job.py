@@ -9,27 +9,28 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, Callable, TypeVar, Union
+from typing import TYPE_CHECKING, BinaryIO, Callable, TypeVar, Union
 
-from condor_mpi.access.debug import commands
-from condor_mpi.access.debug.session import Executed
 from condor_mpi.access.debug.stacks import Stack, take_stacks
 from condor_mpi.access.errors import CommandError
-from condor_mpi.access.follow import control, files
-from condor_mpi.access.follow.files import NodeFile
+from condor_mpi.access.follow import control
 from condor_mpi.access.follow.logs import Output, OutputTail, select_output
 from condor_mpi.access.follow.lookup import look_up
 from condor_mpi.access.follow.record import SHAPES, fits
-from condor_mpi.access.follow.report import Report, report_of
 from condor_mpi.access.follow.status import Status, current_attempt, status_of
 from condor_mpi.access.follow.watching import final_code, watch
 from condor_mpi.access.groups import members
 from condor_mpi.access.htcondor import schedd
-from condor_mpi.access.records.recovery import Recovery, recover
-from condor_mpi.access.why.explanation import Explanation, explain
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.values import parse_duration, parse_signal, shown
+
+if TYPE_CHECKING:  # each method imports its own, so that every command starts sooner
+    from condor_mpi.access.debug.session import Executed
+    from condor_mpi.access.follow.files import NodeFile
+    from condor_mpi.access.follow.report import Report
+    from condor_mpi.access.records.recovery import Recovery
+    from condor_mpi.access.why.explanation import Explanation
 
 T = TypeVar("T")
 StrPath = Union[str, "os.PathLike[str]"]
@@ -96,18 +97,24 @@ class Job:
         """
         info = self._info.refresh()
         if file is not None:
+            from condor_mpi.access.follow.files import FileTail
+
             if rank is not None or attempt is not None:
                 raise UsageError("a file belongs to a node, and not to a rank or an attempt.")
-            tail = files.FileTail(info, node or 0, file)
+            tail = FileTail(info, node or 0, file)
             return tail.follow() if follow else tail.read()
         return select_output(info, follow, node, rank, attempt)
 
     def why(self) -> Explanation:
         """Why the job is idle, held, slow or failed, and why it was restarted."""
+        from condor_mpi.access.why.explanation import explain
+
         return explain(self._info.refresh())
 
     def report(self) -> Report:
         """The outcome, the attempts, the time in each phase, and CPU and memory down to ranks."""
+        from condor_mpi.access.follow.report import report_of
+
         return report_of(self._info, self._fresh_usage())
 
     def signal(self, signal: int | str) -> int:
@@ -151,22 +158,30 @@ class Job:
 
     def recover(self) -> Recovery:
         """Put the output that waits in the run record into the job's directory."""
+        from condor_mpi.access.records.recovery import recover
+
         return recover(self._info.refresh())
 
     def ls(self, *paths: str, node: int = 0) -> list[NodeFile]:
         """List files, or what folders hold, in a running node's working directory."""
-        return files.list_files(self._info.refresh(), node, paths or ["."])
+        from condor_mpi.access.follow.files import list_files
+
+        return list_files(self._info.refresh(), node, paths or ["."])
 
     def get(self, *paths: str, node: int = 0, to: StrPath = ".") -> list[Path]:
         """Copy files and folders from a running node into a directory here, replacing older ones.
 
         Returns the files that were written.
         """
-        return files.get_files(self._info.refresh(), node, paths, Path(to))
+        from condor_mpi.access.follow.files import get_files
+
+        return get_files(self._info.refresh(), node, paths, Path(to))
 
     def put(self, *paths: StrPath, node: int = 0, to: str = ".") -> int:
         """Copy files and folders to a running node, where each appears whole. Counts the files."""
-        return files.put_files(self._info.refresh(), node, [Path(path) for path in paths], to)
+        from condor_mpi.access.follow.files import put_files
+
+        return put_files(self._info.refresh(), node, [Path(path) for path in paths], to)
 
     def exec(
         self,
@@ -181,6 +196,8 @@ class Job:
         `stdin` is a path or an open file. `on_output` gets the node, `"stdout"` or `"stderr"`, and
         each piece as it comes. Returns one result for each node.
         """
+        from condor_mpi.access.debug import commands
+
         if isinstance(command, str):
             raise TypeError(f"command is a list, as in {shlex.split(command)!r}")
         argv = [os.fspath(word) for word in command]
@@ -192,6 +209,8 @@ class Job:
 
     def shell(self, node: int = 0) -> int:
         """Connect this process's terminal to a shell on a node. Returns the shell's exit code."""
+        from condor_mpi.access.debug import commands
+
         return commands.shell(self._info.refresh(), node)
 
     def stacks(self) -> list[Stack]:

@@ -18,7 +18,6 @@ from condor_mpi.access.htcondor import schedd
 from condor_mpi.model.debug import frames
 from condor_mpi.model.debug.frames import Frame
 from condor_mpi.model.errors import OUR_FAILURE
-from condor_mpi.node.debug.user_command import SWITCHES
 from condor_mpi.process import threads
 from condor_mpi.transfer.frame_files import FrameFiles
 from condor_mpi.transfer.local_files import LocalFiles
@@ -51,7 +50,7 @@ class Session:
         terminal: Sequence[int] = (),
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        for name in SWITCHES if info.queued else ():
+        for name in frames.SWITCHES if info.queued else ():
             if not schedd.is_allowed(name):
                 raise CommandError(f"this site allows no commands inside jobs ({name} is false).")
         self._info, self._live, id_ = info, control.live_attempt(info), control.new_id()

@@ -17,6 +17,8 @@ STDOUT, STDERR, EXIT, FAILED = 1, 2, 5, 6
 # Both ways. ALIVE goes only between the access point and node 0.
 TAKEN, ALIVE = 7, 8
 ALIVE_EVERY, GIVE_UP_AFTER = 2.0, 60.0
+# With either of these settings, a site forbids all commands inside jobs.
+SWITCHES = ("CONDOR_MPI_EXEC", "ENABLE_SSH_TO_JOB")
 _HEADER = struct.Struct("!BII")
 
 

@@ -23,14 +23,13 @@ from condor_mpi.protocol.messages import SessionFrame, Start
 from condor_mpi.protocol.requests import StartCommand
 from condor_mpi.protocol.tasks import Task
 
-SWITCHES = ("CONDOR_MPI_EXEC", "ENABLE_SSH_TO_JOB")
 _PIECE = 1 << 16
 _TO_TIDY_UP = 1.0
 
 
 def _check_allowed(site: Site) -> None:
     """A node cannot evaluate an expression, so one counts as a no."""
-    for name in SWITCHES:
+    for name in frames.SWITCHES:
         setting = (site.setting(f"STARTER.{name}") or site.setting(name)).strip()
         if setting.lower() not in ("", "true", "1"):
             raise CondorMpiError(f"the site allows no commands inside jobs ({name} = {setting})")
