@@ -1,4 +1,4 @@
-"""The API's functions."""
+"""The functions of the public API: submit a job or an array, and write a wrapper."""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ from condor_mpi.model.errors import CondorMpiError, UsageError
 
 
 class _OneLine(CondorMpiError):
+    """An error that prints its message and its next step on one line."""
+
     def __str__(self) -> str:
         return f"{self.message} Next: {self.next_step}" if self.next_step else self.message
 
@@ -17,7 +19,7 @@ class UnknownJobError(UsageError, _OneLine):
 
 
 class IsArrayError(UsageError, _OneLine):
-    """An array was named where one job is needed. `folder` has its plan."""
+    """An array was named where one job is needed. `folder` holds the array's plan."""
 
     def __init__(self, name: str, folder: Path) -> None:
         step = f"name one of its tasks; `condor-mpi status --all {name}` lists their jobs."

@@ -25,7 +25,7 @@ from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.values import parse_duration, parse_signal, shown
 
-if TYPE_CHECKING:  # each method imports its own, so that every command starts sooner
+if TYPE_CHECKING:  # methods import these modules on use, so that every command starts sooner
     from condor_mpi.access.debug.session import Executed
     from condor_mpi.access.follow.files import NodeFile
     from condor_mpi.access.follow.report import Report
@@ -34,7 +34,7 @@ if TYPE_CHECKING:  # each method imports its own, so that every command starts s
 
 T = TypeVar("T")
 StrPath = Union[str, "os.PathLike[str]"]
-_FOR_USAGE = 4.0
+_FOR_USAGE = 4.0  # seconds to wait for a running job to report its usage
 
 
 class Job:
@@ -44,7 +44,8 @@ class Job:
     records of the current directory. It may also be any other record's name, or a record's path.
     Raises `UnknownJobError`, or `ScheddError` if there is neither a schedd nor a record.
 
-    The methods that steer a job return once it has confirmed, and else raise `CommandError`.
+    The methods that steer a job return once the job has confirmed the command. If it does not,
+    they raise `CommandError`.
     """
 
     def __init__(self, job: int | StrPath) -> None:
@@ -55,7 +56,7 @@ class Job:
 
     @property
     def id(self) -> str:
-        """Such as `412.0`."""
+        """The job's id, such as `412.0`."""
         return self._info.id
 
     @property
@@ -68,16 +69,19 @@ class Job:
         return status_of(self._info, self._fresh_usage())
 
     def watch(self, timeout: float | None = None) -> Iterator[tuple[Status, Iterator[Output]]]:
-        """Several times a second until the job ends or is held: its status, and its new output."""
+        """Keep yielding the job's status and its new output, until the job ends or is held.
+
+        This happens several times a second.
+        """
         tail = OutputTail(self._info)
         for status in watch(self._info, timeout):
             yield status, tail.more(last=status.ended)
 
     def wait(self, timeout: float | None = None) -> int:
-        """Return the job's exit code, once all its output has arrived. A removed job's is 143.
+        """Return the job's exit code once all its output has arrived. A removed job gives 143.
 
-        Raises `WaitTimeoutError` after `timeout` seconds, and `NoExitCodeError` for a job that is
-        held with no `periodic_release`.
+        Raises `WaitTimeoutError` after `timeout` seconds. Raises `NoExitCodeError` if the job is
+        held and its submit file has no `periodic_release` rule that could release it.
         """
         return final_code(deque(watch(self._info, timeout), maxlen=1)[0])
 
@@ -90,10 +94,11 @@ class Job:
         attempt: int | None = None,
         file: str | None = None,
     ) -> Iterator[Output]:
-        """The output so far, in pieces; with `follow`, until the job ends or is held.
+        """Yield the output so far, in pieces. With `follow`, go on until the job ends or is held.
 
-        `node`, `rank` and `attempt` select from it. With `file`, it is that file of `node` (by
-        default node 0) instead: from the node while the job runs, then from the job's directory.
+        `node`, `rank` and `attempt` select from the output. With `file`, yield that file of `node`
+        (by default node 0) instead. The file is read from the node while the job runs, and from the
+        job's directory afterwards.
         """
         info = self._info.refresh()
         if file is not None:
@@ -134,8 +139,8 @@ class Job:
     def stop(self, grace: float | str | None = None) -> float:
         """Send the ranks SIGTERM, give them `grace` to save, and deliver all output.
 
-        `grace` is seconds or a text such as `"5m"`; by default the job's `--grace`. Returns the
-        grace in seconds as soon as the job has begun to stop; `wait` for its end.
+        `grace` is seconds or a text such as `"5m"`. The default is the job's `--grace`. Returns the
+        grace in seconds as soon as the job has begun to stop. Call `wait` to wait for its end.
         """
         text = grace if grace is None or isinstance(grace, str) else f"{grace:f}"
         seconds = None if text is None else _parsed(parse_duration, "grace", text)
@@ -178,7 +183,10 @@ class Job:
         return get_files(self._info.refresh(), node, paths, Path(to))
 
     def put(self, *paths: StrPath, node: int = 0, to: str = ".") -> int:
-        """Copy files and folders to a running node, where each appears whole. Counts the files."""
+        """Copy files and folders to a running node, and return the number of files.
+
+        A file appears on the node only once it is whole.
+        """
         from condor_mpi.access.follow.files import put_files
 
         return put_files(self._info.refresh(), node, [Path(path) for path in paths], to)
@@ -191,10 +199,11 @@ class Job:
         stdin: StrPath | BinaryIO | None = None,
         on_output: Callable[[int, str, bytes], object] | None = None,
     ) -> list[Executed]:
-        """Run a command in a node's directory, with a rank's environment. None means all nodes.
+        """Run a command in a node's working directory, with a rank's environment.
 
-        `stdin` is a path or an open file. `on_output` gets the node, `"stdout"` or `"stderr"`, and
-        each piece as it comes. Returns one result for each node.
+        `node=None` runs it on all nodes. `stdin` is a path or an open file. `on_output` is called
+        for each piece of output, with the node, `"stdout"` or `"stderr"`, and the bytes. Returns
+        one result for each node.
         """
         from condor_mpi.access.debug import commands
 
@@ -218,6 +227,7 @@ class Job:
         return take_stacks(self._info.refresh())
 
     def _fresh_usage(self) -> Line | None:
+        """Ask a running job for its CPU and memory use. None if it gives no usable answer."""
         attempt = current_attempt(self._info.refresh())
         if not attempt or attempt.phase not in ("running", "suspended"):
             return None

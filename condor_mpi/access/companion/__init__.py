@@ -1,1 +1,1 @@
-"""The companion: one small job on the access point that speeds up a user's deliveries."""
+"""The companion: a small job on the access point that helps a user's jobs to start and deliver."""

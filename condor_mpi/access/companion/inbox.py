@@ -1,4 +1,7 @@
-"""Carry out the requests in the companion's inbox. `transfer.companion.client` has the protocol."""
+"""Carry out the requests that nodes leave in the companion's inbox, which is a folder.
+
+`transfer.companion.client` describes the files of a request.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,8 @@ _WORK: dict[str, Callable[..., Any]] = {
     "commit": directory.commit,
 }
 _AT_ONCE = 16
-# Short, so that the work has stopped before a restart or `recover` takes it up.
+# Work is cancelled when its node has been silent for this long. The time is short, so that the work
+# has stopped before a restart or `recover` takes it up.
 _TO_BE_HEARD = 6 * SIGN_OF_LIFE
 
 
@@ -40,7 +44,8 @@ class _Claim:
 
     def _run(self) -> None:
         reply = None
-        # After any failure the node does the work itself, and meets the cause or gets round it.
+        # After any failure the reply is None, and the node does the work itself. It then either
+        # succeeds, or runs into the same error.
         with suppress(Exception, threads.Cancelled):
             work, root, arguments = marshal.loads(Path(self._claimed).read_bytes())
             reply = _WORK[work](root, self._step, *arguments)
@@ -51,13 +56,17 @@ class _Claim:
         self.over = True
 
     def _step(self) -> None:
-        """A companion that was frozen must not go on beside the node that has taken over."""
+        """Note progress, and stop the work if it was cancelled or the node has taken it back.
+
+        A companion that was frozen for a while must not work on beside the node that took over.
+        """
         self._advanced = True
         threads.check()
         if not os.access(self._claimed, os.F_OK):
             raise threads.Cancelled
 
     def keep_in_touch(self) -> None:
+        """Give the node a sign of life, and cancel the work if the node has fallen silent."""
         if (now := time.monotonic()) - self._looked < SIGN_OF_LIFE:
             return
         self._looked, advanced, self._advanced = now, self._advanced, False
@@ -79,11 +88,11 @@ class Inbox:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._claims: set[_Claim] = set()
-        for path in folder.glob(f"*{STATUS}"):  # of a companion that was killed at work
+        for path in folder.glob(f"*{STATUS}"):  # left by a companion that was killed at work
             path.unlink(missing_ok=True)
 
     def attend(self) -> bool:
-        """One look, which does not wait for any work. Returns whether there is some."""
+        """Look after running requests and start new ones, without waiting. True if any runs."""
         for claim in list(self._claims):
             if claim.over:
                 claim.close()

@@ -1,4 +1,4 @@
-"""Follow the jobs that name this companion, and have them reviewed when that is due."""
+"""Follow the jobs that name this companion, and run `scheduling/review.py` when that is due."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _REVIEW = "condor_mpi.access.scheduling.review"
 
 
 class Jobs:
-    """`submit` touches the file `news` when it has queued a job."""
+    """The jobs that `constraint` selects. `submit` touches the file `news` when it queues one."""
 
     def __init__(self, python: str, folder: Path, constraint: str, news: Path) -> None:
         self._review = [python, "-m", _REVIEW, str(folder), constraint]
@@ -28,7 +28,7 @@ class Jobs:
         self._failures, self._reviews = 0, due.DueReviews()
 
     def remain(self) -> bool:
-        """A schedd that keeps failing to answer counts as an empty one."""
+        """Ask the schedd whether any job is left. If it keeps failing, assume that none is."""
         attributes = ",".join(("Iwd", "UserLog", TASK_LOG, *due.ATTRIBUTES))
         query = ["condor_q", "-json", "-attributes", attributes, "-constraint", self._constraint]
         try:
@@ -46,7 +46,7 @@ class Jobs:
                 subprocess.run([*self._review, *restarted], timeout=_LONGEST_REVIEW)
 
     def _state(self) -> dict[Path, tuple[int, int]]:
-        """Of the files that change when a job does."""
+        """The size and time of the files that change when a job does: event logs, and `news`."""
         ads = sorted(self._ads, key=lambda ad: (due.is_deferred(ad), ad["ClusterId"]))
         logs = (
             Path(ad.get("Iwd", ""), ad.get(TASK_LOG) or ad.get("UserLog", ""))
@@ -60,7 +60,10 @@ class Jobs:
         return state
 
     def await_end(self) -> None:
-        """The schedd is asked soon after a log has changed, and then less and less often."""
+        """Return when no job is left, and run the reviews that fall due until then.
+
+        The schedd is asked soon after an event log has changed, and then less and less often.
+        """
         pause, state = _LOG_CHECK, None
         while True:
             began = time.monotonic()

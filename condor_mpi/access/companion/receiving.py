@@ -14,7 +14,7 @@ from typing import Callable
 
 from condor_mpi.transfer.companion.stream import PATIENCE, PROOF_SIZE, proof
 
-_TO_CONNECT = 0.3  # a firewall that drops the call delays a node by this, once
+_TO_CONNECT = 0.3  # seconds; a firewall that drops the connection delays a node by this, once
 _PIECE = 1 << 20
 _MAKE_CERTIFICATE = (
     "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=condor-mpi"
@@ -23,6 +23,7 @@ _MAKE_CERTIFICATE = (
 
 @cache
 def _identity() -> tuple[ssl.SSLContext, bytes]:
+    """A TLS context with a self-signed certificate, and that certificate. It is made once."""
     with tempfile.TemporaryDirectory() as folder:
         key, certificate = Path(folder, "key"), Path(folder, "certificate")
         command = [*_MAKE_CERTIFICATE.split(), "-keyout", str(key), "-out", str(certificate)]
@@ -41,9 +42,11 @@ def receive(
     node: tuple[str, int],
     secret: bytes,
 ) -> bool:
-    """A write may land after chirp has taken over.
+    """Dial the node, and write what it sends into `path` from `start` on. True if all arrived.
 
-    As it is no append, it then repeats the same bytes, or gives a size that the mover refuses.
+    A late write may land after the node has gone back to sending through chirp. That is safe, as
+    the write is not an append. It either repeats the same bytes, or gives the file a size that
+    `transfer/mover.py` refuses.
     """
     context, certificate = _identity()
     with socket.create_connection(node, _TO_CONNECT) as connection:

@@ -1,6 +1,6 @@
-"""The companion's life: it serves its inbox for as long as a job that names it is in the queue.
+"""The companion's main program. It serves its inbox while a job that names it is in the queue.
 
-It holds a lock meanwhile, by which `submit` knows that no other companion is needed.
+Meanwhile it holds a lock, by which `submit` knows that no other companion is needed.
 """
 
 from __future__ import annotations
@@ -25,7 +25,10 @@ _BUSY, _IDLE, _BUSY_FOR = 0.002, 0.05, 3.0
 
 
 def is_held(lock: IO[str]) -> bool:
-    """A shared lock is enough to tell, and cannot be taken for a companion's."""
+    """Whether a companion holds the lock.
+
+    The test takes a shared lock, so that another test cannot mistake it for a companion's.
+    """
     with suppress(BlockingIOError):
         fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         fcntl.flock(lock, fcntl.LOCK_UN)
@@ -34,7 +37,7 @@ def is_held(lock: IO[str]) -> bool:
 
 
 def _take(lock: IO[str]) -> bool:
-    """Returns False if another companion has the lock."""
+    """Take the companion's lock. Returns False if another companion has it."""
     while not is_held(lock):
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,7 +73,8 @@ def main(python: str, folder: Path, constraint: str) -> None:
     with suppress(OSError), open(folder / LOCK, "a+") as lock:
         while _take(lock):
             _serve(folder, jobs)
-            # A job that was queued after our last look has seen the lock, and counts on us.
+            # A `submit` may have seen our lock since we last asked the schedd, and so queued no
+            # companion. Therefore we ask once more after unlocking.
             fcntl.flock(lock, fcntl.LOCK_UN)
             if not jobs.remain():
                 return

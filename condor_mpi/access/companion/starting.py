@@ -1,4 +1,7 @@
-"""Queue a job, and a companion unless the user has one. Trouble with that never fails the job."""
+"""Queue a job, and also a companion unless the user has one.
+
+Trouble with the companion never fails the job. `folder` is always the companion's inbox.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,10 @@ _SOURCE = Path(condor_mpi.__file__).parent.parent
 
 
 def inbox() -> Path | None:
-    """Each pool and each installation has its own. None if there is to be no companion."""
+    """Make and return the companion's inbox folder. None if there is to be no companion.
+
+    Each pool and each installation of condor-mpi has its own.
+    """
     if not is_allowed(SETTING):
         return None
     key = repr((os.uname().nodename, os.environ.get("CONDOR_CONFIG"), _SOURCE, VERSION))
@@ -42,18 +48,22 @@ def inbox() -> Path | None:
 
 
 def attribute(folder: Path) -> dict[str, str]:
-    """By this a job's nodes find the inbox, and the companion finds its jobs."""
+    """The job attribute by which the nodes find the inbox, and the companion finds its jobs."""
     return {COMPANION: literal(str(folder))}
 
 
 def _its_jobs(folder: Path) -> str:
-    """A constraint."""
+    """The constraint that selects the jobs of the companion with this inbox."""
     return f"{COMPANION} =?= {attribute(folder)[COMPANION]}"
 
 
 @contextmanager
 def turn(folder: Path | None, nodes: int, is_group: bool) -> Iterator[dict[str, str]]:
-    """Gives the attributes for a job that becomes idle inside it. They may defer the job."""
+    """Yield the attributes for a job that is queued or released inside the `with` block.
+
+    They defer the job if it must wait for its turn, as `scheduling/turns.py` and `groups/turns.py`
+    explain. After the block, a companion is started if none runs.
+    """
     with ExitStack() as stack:
         lines: dict[str, str] = {}
         with suppress(OSError, CondorMpiError):
@@ -70,7 +80,10 @@ def turn(folder: Path | None, nodes: int, is_group: bool) -> Iterator[dict[str, 
 
 
 def turn_of_a_task(nodes: int, is_group: bool) -> dict[str, str]:
-    """For a job that DAGMan queues, when we cannot look at the queue."""
+    """The attributes that defer a job which DAGMan queues later.
+
+    We cannot look at the queue at that moment, so the job is deferred wherever turns may be needed.
+    """
     if is_group:
         return group_turns.deferral(since="QDate")
     may_crash = nodes > 1 and turns.schedd_may_crash() and slots.starts_jobs_in_order()
@@ -84,13 +97,16 @@ def queue_job(text: str, directory: Path, folder: Path | None, nodes: int, is_gr
 
 
 def ensure_running(folder: Path | None) -> None:
-    """Call it after the job is queued, so that a companion that is about to leave stays."""
+    """Queue a companion unless one is running or was queued a moment ago.
+
+    Call this after the job is queued, so that a companion that is about to leave sees it and stays.
+    """
     if not folder:
         return
     with suppress(OSError, CondorMpiError):
         with open(folder / serving.LOCK, "a+") as lock:
             if serving.is_held(lock):
-                os.utime(lock.fileno())  # it then looks at the queue at once
+                os.utime(lock.fileno())  # this makes the companion look at the queue at once
                 return
         marker = folder / serving.QUEUED
         if not marker.exists() or time.time() - marker.stat().st_mtime > _TO_START:
@@ -99,7 +115,7 @@ def ensure_running(folder: Path | None) -> None:
 
 
 def environment() -> dict[str, str]:
-    """For our own code, when the schedd starts it."""
+    """The environment for condor-mpi's own programs that the schedd starts as jobs."""
     variables = {k: v for k, v in os.environ.items() if k.upper().startswith("_CONDOR_")}
     variables.update({k: os.environ[k] for k in ("CONDOR_CONFIG", "HOME") if k in os.environ})
     # The schedd gives its jobs no PATH, and the companion runs HTCondor's tools.

@@ -1,4 +1,8 @@
-"""Run a command inside a job, and carry its input and output until it has ended."""
+"""Run a command inside a job, and carry its input and output until it has ended.
+
+Both travel as *frames*, small messages that pass through files in the job's spool.
+`model/debug/frames.py` explains their kinds, and the *window* that limits unconfirmed bytes.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,10 @@ class Executed:
 
 
 class Session:
-    """With no `node`, it runs on all. With no `argv`, it is a shell."""
+    """One command that runs in a job.
+
+    With no `node`, it runs on all nodes. With no `argv`, it is a shell.
+    """
 
     def __init__(
         self,
@@ -60,7 +67,7 @@ class Session:
         self._running, self._window = set(reply["nodes"]), reply["window"]
         self._unsent, self._came = deque[Frame](), deque[Frame]()
         self._exchanging, self._heard, self._was_stopped = threading.Lock(), time.monotonic(), False
-        self._untaken = Counter[int]()  # bytes of input, by node
+        self._untaken = Counter[int]()  # bytes of input that each node has yet to confirm
         self.ends: dict[int, tuple[int, str | None]] = {}  # each node's exit code and problem
 
     def send(self, kind: int, data: bytes) -> None:
@@ -69,7 +76,7 @@ class Session:
             self._untaken[node] += len(data) * (kind == frames.INPUT)
 
     def _feed(self, source: int | None) -> int | None:
-        """Waits a moment for input. Returns None once that has ended."""
+        """Wait a moment for input, and send it. Returns `source`, or None once it has ended."""
         has_room = all(self._untaken[node] < self._window for node in self._running)
         if source is None or not has_room:
             time.sleep(_POLL)
@@ -79,7 +86,7 @@ class Session:
         return source
 
     def output(self, source: int | None) -> Generator[Frame, None, None]:
-        """STDOUT and STDERR as they come. `source` is a descriptor that has the input."""
+        """Yield output frames as they come. `source` is the file descriptor of the input."""
         if source is None:
             self.send(frames.INPUT, b"")
         stop_keeping_alive, checked = threads.start(self._keep_alive), time.monotonic()
@@ -99,7 +106,7 @@ class Session:
             self._leave()
 
     def _keep_alive(self) -> None:
-        """Also while whoever takes the output has paused, as `less` does."""
+        """Keep sending signs of life, also while the output's reader pauses, as `less` does."""
         with suppress(threads.Cancelled, OSError):
             while True:
                 self._unsent.append(Frame(frames.ALIVE))
@@ -109,7 +116,7 @@ class Session:
                 self._was_stopped |= time.monotonic() - before > frames.GIVE_UP_AFTER
 
     def _exchange(self) -> None:
-        with self._exchanging, suppress(FileNotFoundError):  # the spool goes with the job
+        with self._exchanging, suppress(FileNotFoundError):  # the spool ends with the job
             threads.check()
             sending = [self._unsent.popleft() for _ in range(len(self._unsent))]
             if came := self._files.exchange(sending):
@@ -128,6 +135,7 @@ class Session:
             self._running.discard(node)
 
     def _check(self, silence: float) -> None:
+        """Fail the command on all nodes if the job is gone, or has been silent for too long."""
         is_gone = control.gone(self._info, self._live)
         if is_gone or silence > frames.GIVE_UP_AFTER:
             why = b"the job's ranks have ended" if is_gone else b"the job has stopped answering"
@@ -136,7 +144,7 @@ class Session:
                 self._take(Frame(frames.FAILED, node, why))
 
     def _leave(self) -> None:
-        """Node 0 ends a session that falls silent too, but only after a while."""
+        """Tell the nodes to end the command. Node 0 would do that too, but only after a silence."""
         self.send(frames.HANG_UP, b"")
         deadline = time.monotonic() + frames.ALIVE_EVERY
         with suppress(OSError):

@@ -1,4 +1,8 @@
-"""Give a running job a command through its spool, and wait for node 0's reply."""
+"""Give a running job a command, and wait for node 0's reply.
+
+Commands and replies are lines in two files of the job's *spool*, which is its private folder on the
+access point. The spool also has the *ledger*, in which node 0 notes each attempt's start and end.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from condor_mpi.model.files.lines import Line, encode_line
 from condor_mpi.model.files.paths import SpoolPaths
 from condor_mpi.model.values import format_duration
 
-PATIENCE = 20.0  # node 0 gives up on a silent node sooner, and then names it
+PATIENCE = 20.0  # node 0 gives up on a silent node sooner, so its reply can name that node
 _POLL, _CHECK_EVERY = 0.03, 2.0
 _NOT_RUNNING = {
     schedd.IDLE: "is waiting in the queue, where `condor-mpi rm` can reach it",
@@ -36,13 +40,16 @@ def new_id() -> str:
 
 
 def live_attempt(info: JobInfo) -> tuple[SpoolPaths, int]:
-    """The spool and the number of the attempt that takes commands, by the last ad that we got."""
+    """Return the spool and the number of the attempt that takes commands.
+
+    Raises `CommandError` if there is none. This goes by the ad in `info`, and does not refresh it.
+    """
     job, spool = f"job {info.id}", info.spool()
     is_idle = (info.group or info.waits_for) and state_of(info) == "idle"
     if state := _NOT_RUNNING.get(schedd.IDLE if is_idle else info.get("JobStatus")):
         raise CommandError(f"{job} is not running: it {state}.")
     try:
-        # Even root may not: the job could not read a command file that root had made.
+        # Even root is refused, as the job could not read a command file that root had made.
         if spool and os.stat(spool.folder).st_uid != os.geteuid():
             raise PermissionError
         ledger = LineTail(Path(spool.ledger)).more() if spool else []
@@ -65,9 +72,9 @@ def live_attempt(info: JobInfo) -> tuple[SpoolPaths, int]:
 def command(
     info: JobInfo, event: str, patience: float | None = PATIENCE, id_: str = "", **fields: object
 ) -> Line:
-    """Returns the reply. A command that we stop waiting for is withdrawn.
+    """Send a command and return its reply. If we stop waiting, the command is withdrawn.
 
-    With no `patience`, it may take as long as node 0 goes on answering other commands.
+    `patience` is in seconds. With None, we wait for as long as node 0 still answers pings.
     """
     spool, attempt = live = live_attempt(info)
     id_, replies = id_ or new_id(), Path(spool.replies(attempt))
@@ -102,6 +109,7 @@ def command(
 
 
 def gone(info: JobInfo, live: tuple[SpoolPaths, int]) -> CommandError | None:
+    """The error to raise if the attempt `live` has stopped taking commands, and else None."""
     with suppress(ScheddError):
         info.refresh()
     try:
@@ -113,6 +121,9 @@ def gone(info: JobInfo, live: tuple[SpoolPaths, int]) -> CommandError | None:
 
 
 def _append(path: str, line: bytes) -> None:
-    """One write, so that commands do not mix. The newline ends what a full disk cut short."""
+    """Append a line in one write, so that two commands cannot mix.
+
+    The newline in front ends an earlier line that a full disk may have cut short.
+    """
     with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(b"\n" + line)

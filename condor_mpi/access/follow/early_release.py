@@ -1,7 +1,8 @@
-"""HTCondor removes a parallel job that is released before its nodes have left after the hold.
+"""Spot a parallel job that is released from a hold too soon, which makes HTCondor remove it.
 
-Its shadow reports a job that was killed, and the schedd takes that for a removal unless the job is
-still held.
+After a hold, the nodes take a while to leave. The job's shadow (HTCondor's process for it on the
+access point) then reports that the job was killed. The schedd takes that report for a removal,
+unless the job is still held.
 """
 
 from __future__ import annotations
@@ -23,6 +24,6 @@ def is_still_leaving(info: JobInfo) -> bool:
 
 
 def was_removed_for_it(info: JobInfo) -> bool:
-    """Every other removal has a reason."""
+    """Whether HTCondor removed the job for an early release. Other removals record a reason."""
     released = info.get("ReleaseReason") and info.get("LastJobStatus") == schedd.IDLE
     return bool(info.is_parallel and released and not info.get("RemoveReason"))

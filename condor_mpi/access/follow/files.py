@@ -1,4 +1,4 @@
-"""Reach the working directory of a running node."""
+"""List, fetch, send and follow the files in the working directory of a running node."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ _PIECE = 1 << 20
 
 @dataclass(frozen=True)
 class NodeFile:
-    """`path` starts at the node's working directory. `kind` is `file`, `folder` or `link`."""
+    """A file on a node. `kind` is `file`, `folder` or `link`.
+
+    `path` is relative to the node's working directory.
+    """
 
     path: str
     kind: str
@@ -60,11 +63,12 @@ def _job_directory(info: JobInfo) -> Path:
 
 
 def _in_place(info: JobInfo, node: int) -> bool:
+    """Whether the node runs in the job's directory itself, and not in a sandbox."""
     return bool(info.last_attempt().members.get(node, {}).get("in_place"))
 
 
 def _refuse_onto_itself(info: JobInfo, node: int, here: Path, there: str) -> None:
-    """Replacing a file with its copy would cut off the program that has it open."""
+    """Refuse to copy a file onto itself, which would cut off a program that has it open."""
     with suppress(OSError):
         if _in_place(info, node) and here.samefile(_job_directory(info) / there):
             raise UsageError(
@@ -77,7 +81,7 @@ def _refuse_onto_itself(info: JobInfo, node: int, here: Path, there: str) -> Non
 def _fetched(
     info: JobInfo, node: int, paths: Sequence[str], offset: int = 0
 ) -> Iterator[list[tuple[Entry, Path]]]:
-    """Each entry, with where its copy lies for now."""
+    """Fetch files into a temporary folder of the run record. Yields each entry with its copy."""
     id_ = control.new_id()
     folder = _job_directory(info) / RecordPaths(info.record.folder.name).exchange(id_)
     try:
@@ -106,7 +110,7 @@ def get_files(info: JobInfo, node: int, paths: Sequence[str], to: Path) -> list[
         for place, (entry, copy) in places.items():
             if entry.kind == FOLDER:
                 place.mkdir(exist_ok=True)
-            else:  # from another file system it comes bit by bit
+            else:  # a move between file systems is not atomic, so use a temporary name
                 partial = place.with_name(f".part-{control.new_id()}")
                 os.replace(shutil.move(str(copy), str(partial)), place)
     return [place for place, (entry, _) in places.items() if entry.kind != FOLDER]
@@ -137,12 +141,12 @@ def put_files(info: JobInfo, node: int, paths: Sequence[Path], to: str) -> int:
 
 
 def _checksum(entry: Entry) -> str:
-    """A file that grows is sent as far as it went when it was listed."""
+    """The checksum of a file up to its listed size. If the file grows, only that much is sent."""
     return checksum(LocalFiles("/"), entry.source, entry.size) if entry.kind == FILE else ""
 
 
 class FileTail:
-    """A file on a node as it grows, and then its copy in the job's directory."""
+    """Reads a node's file as it grows, and after the job's end its copy in the job's directory."""
 
     def __init__(self, info: JobInfo, node: int, path: str) -> None:
         self._info, self._node, self._path = info, node, posixpath.normpath(path)
@@ -190,7 +194,7 @@ class FileTail:
             if [entry.kind for entry, _ in fetched] != [FILE]:
                 raise UsageError(f"{shown(self._path)} is not a plain file; see `condor-mpi ls`.")
             [(entry, copy)] = fetched
-            if entry.size < self._offset:  # it was begun anew
+            if entry.size < self._offset:  # the file has shrunk, so read it from the start
                 self._offset = 0
             else:
                 yield from self._pieces(copy, 0)

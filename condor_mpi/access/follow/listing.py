@@ -1,4 +1,4 @@
-"""The jobs that someone would want to see without naming them."""
+"""List the jobs and arrays to show when the user names none."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ def list_jobs() -> list[Status]:
     taken = {os.path.realpath(info.record.folder) for info in queued if info.attempts()}
     rest = [record for record in records if os.path.realpath(record.folder) not in taken]
     past = [JobInfo(record.folder.name, record, None, False) for record in rest[-_RECENT:]]
-    # A spool outlives its job for a while, and then only the history knows that it has ended.
+    # A spool outlives its job for a while, so an ended job can look as if it still ran. Only the
+    # schedd's history knows better.
     past = [s if state_of(s) in ENDED else look_up(str(s.record.folder)) for s in past]
     return [status_of(info) for info in (*past, *queued)]
 

@@ -1,4 +1,8 @@
-"""A job's output, read from its run record as it arrives."""
+"""A job's output, read from its run record as it arrives.
+
+Each attempt has a stdout file, a stderr file and an *index*. The index has one line for each piece
+of output, with its stream, node, rank and size.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ class Output:
 
 
 class _AttemptTail:
-    """The index and the two streams arrive independently, so either may be ahead."""
+    """Reads one attempt's output. Either the index or the streams may be ahead of the other."""
 
     def __init__(self, record: Record, number: int) -> None:
         self._record, self.number = record, number
@@ -44,6 +48,7 @@ class _AttemptTail:
         return read_from(self._record.stream(self.number, name), self._at[name], most)
 
     def indexed(self, complete: bool) -> Iterator[Output]:
+        """Yield the new pieces that the index lists. Unless `complete`, stop at a partial piece."""
         while lines := self._peek("index", _AT_ONCE).splitlines(keepends=True):
             ahead = {name: memoryview(b"") for name in _STREAMS.values()}
             for line in lines:
@@ -63,6 +68,7 @@ class _AttemptTail:
                     yield Output(name, data, self.number, int(piece[2]), int(piece[3]))
 
     def rest(self) -> Iterator[Output]:
+        """Yield all that is left. Bytes that the index does not list have no node or rank."""
         yield from self.indexed(complete=True)
         for name in _STREAMS.values():
             while data := self._peek(name, _AT_ONCE):
@@ -71,14 +77,14 @@ class _AttemptTail:
 
 
 class OutputTail:
-    """Gives each piece once, over all attempts or of one."""
+    """Yields each piece of a job's output once, for all attempts or only for `attempt`."""
 
     def __init__(self, info: JobInfo, attempt: int | None = None) -> None:
         self._info, self._only = info, attempt
         self._tails: dict[int, _AttemptTail] = {}
 
     def more(self, last: bool = False) -> Iterator[Output]:
-        """With `last`, also what the index does not account for."""
+        """Yield what is new. With `last`, also yield the bytes that the index does not list."""
         attempts = self._info.attempts()
         for attempt in attempts:
             if self._only in (None, attempt.number):
@@ -89,7 +95,11 @@ class OutputTail:
 
 
 def _refuse_overwritten(info: JobInfo, attempt: Attempt) -> None:
-    """A long stdout is one file with the job's `output`, which other programs may write to."""
+    """Raise an error if the record's stdout has been changed since the job wrote it.
+
+    A long stdout is stored once, as both the record's stdout and the job's `output` file. Other
+    programs may write to that file.
+    """
     path, linked = info.record.stream(attempt.number, "stdout"), attempt.last("stdout-linked")
     if linked and path.exists() and path.stat().st_size != linked["bytes"]:
         raise CondorMpiError(

@@ -22,7 +22,10 @@ _JOB_ID = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?", re.ASCII)
 
 
 class JobInfo:
-    """`ad` is None for a job that only its record knows."""
+    """What is known about one job: its run record, and its ad (its attributes in the schedd).
+
+    `ad` is None if only the record knows the job. `queued` says whether it is still in the queue.
+    """
 
     def __init__(self, id_: str, record: Record, ad: ClassAd | None, queued: bool) -> None:
         self.id, self.record, self.ad, self.queued = id_, record, ad, queued
@@ -47,7 +50,7 @@ class JobInfo:
 
     @property
     def group(self) -> Group | None:
-        """`ad` is then that of node 0."""
+        """The job's group, or None if it is not one. For a group, `ad` is that of node 0."""
         if not self._group and size_of(self.ad):
             self._group = Group(self.ad)
             if self.queued:
@@ -70,11 +73,11 @@ class JobInfo:
 
     @property
     def parallel_shadow_began(self) -> int:
-        """0 unless this is a parallel job that has a shadow now."""
+        """When this parallel job's shadow started. 0 if it has none, or is not a parallel job."""
         return int(self.get("ShadowBday", 0)) if self.queued and self.is_parallel else 0
 
     def attempts(self) -> list[Attempt]:
-        """Empty while the record is another job's of the same number, or is closed to us."""
+        """The record's attempts. Empty if it is unreadable, or of another job with this number."""
         try:
             ours = self.ad is None or _belongs(self.record, self.ad)
             return self.record.attempts() if ours else []
@@ -89,7 +92,11 @@ class JobInfo:
         return self.record.header() if self.attempts() else {}
 
     def spool(self) -> SpoolPaths | None:
-        """The job's directory may be full, so a job in the queue does not need its record."""
+        """The job's private folder on the access point, or None if that is not known.
+
+        The record names the folder. But a full disk may have kept the record from being written, so
+        for a job in the queue the path can also be worked out from the ad.
+        """
         if folder := self.header().get("spool"):
             return SpoolPaths(folder)
         if not self.queued:
@@ -100,11 +107,12 @@ class JobInfo:
 
 
 def _belongs(record: Record, ad: ClassAd) -> bool:
+    """False if another job wrote this record. Job numbers can repeat, but global ids do not."""
     return record.header().get("global_id") in (None, value(ad, "GlobalJobId"))
 
 
 def look_up(name: str) -> JobInfo:
-    """`name` is an id in the queue or history, the name of a record here, or a record's path."""
+    """Find a job by its id in the queue or history, or by the name or path of its run record."""
     name = name.strip()
     if number := _JOB_ID.fullmatch(name):
         return _by_number(f"{int(number[1])}.{int(number[2] or 0)}")

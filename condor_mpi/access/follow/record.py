@@ -1,7 +1,7 @@
 """Read a run record while it grows. `docs/run-record.md` has the format.
 
-A record may be torn, edited or from a later release. An event that lacks what we rely on is
-skipped here, so no other module needs to doubt one.
+A record may be cut off, edited by hand or written by a later release. An event that lacks a field
+that we rely on is skipped here, so other modules can trust the events that they get.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ _NODE_USAGE = {
     "supervisor_cpu_seconds": float,
     "ranks": [{"rank": int, **_USAGE}],
 }
+# For each event, the fields that we rely on and their types. `[x]` stands for a list of x.
 SHAPES: dict[str, dict[str, Any]] = {
     "attempt": {
         "job": str,
@@ -92,6 +93,7 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 
 def fits(found: Any, shape: object) -> bool:
+    """Whether a JSON value has the types that `shape` describes, with no absurdly large number."""
     if isinstance(shape, _Maybe):
         return found is None or fits(found, shape.shape)
     if isinstance(shape, dict):
@@ -113,7 +115,10 @@ def _usable(line: Line) -> bool:
 
 
 def problem_in(text: str) -> Problem:
-    """For what reaches us only as text: a wrapper's stderr, a job's ad, or an older record."""
+    """Split a printed error into its cause and its next step.
+
+    This is for errors that reach us only as text: in a wrapper's stderr, an ad or an older record.
+    """
     cause, _, next_step = text.partition("\nNext: ")
     return Problem(cause, next_step)
 
@@ -152,8 +157,8 @@ class Attempt:
 
     number: int
     events: list[Line] = field(default_factory=list)
-    late_usage: list[Line] = field(default_factory=list)  # which a long job keeps apart
-    late_usage_as_of: int = 0  # when its file had last changed
+    late_usage: list[Line] = field(default_factory=list)  # from a long attempt's usage.jsonl
+    late_usage_as_of: int = 0  # that file's ctime when we last read it
 
     def all(self, *names: str) -> list[Line]:
         return [line for line in self.events if line["event"] in names]
@@ -164,7 +169,7 @@ class Attempt:
 
     @property
     def usages(self) -> list[Line]:
-        """The oldest first."""
+        """The `usage` events, the oldest first."""
         usages = self.all("usage")
         last = usages[-1]["time"] if usages else 0
         return [*usages, *(line for line in self.late_usage if line["time"] > last)]
@@ -187,7 +192,7 @@ class Attempt:
 
     @property
     def token(self) -> str:
-        """Under HTCondor, the run's `JobCurrentStartDate`."""
+        """The text that identifies this start. Under HTCondor, it is `JobCurrentStartDate`."""
         return (self.last("attempt").get("token") or "")[:64]
 
     @property
@@ -200,6 +205,7 @@ class Attempt:
 
     @property
     def members(self) -> dict[int, Line]:
+        """The `joined` event of each node that has checked in, by node."""
         return dict(sorted({line["node"]: line for line in self.all("joined")}.items()))
 
     @property
@@ -217,6 +223,8 @@ class Attempt:
 
 
 class Record:
+    """The run record in one folder, which need not exist yet."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._events = folder / os.path.basename(RecordPaths("").events)
@@ -231,7 +239,10 @@ class Record:
         return self.folder / os.path.basename(RecordPaths("").stream(attempt, name))
 
     def attempts(self) -> list[Attempt]:
-        """All attempts so far. Only what is new is read; a deleted record keeps what was read."""
+        """All attempts so far.
+
+        Each call reads only the new events. If the record is deleted, those already read are kept.
+        """
         if not self.exists():
             return list(self._attempts.values())
         found = self._events.stat()

@@ -44,7 +44,11 @@ class RankReport(Used):
 
 @dataclass(frozen=True)
 class NodeReport(Used):
-    """`cpus` and `memory_bytes` are its slot's. `timeline` may also hold `uploading`."""
+    """What one node did and used in one attempt.
+
+    `cpus` and `memory_bytes` are the size of its slot. `lost` says why it was lost, if it was.
+    `timeline` has the attempt's phases, and may also have an `uploading` span.
+    """
 
     node: int
     host: str
@@ -71,10 +75,12 @@ class Failure:
 
 @dataclass(frozen=True)
 class AttemptReport(Used):
-    """`outcome` is a `kind` of the run record, `running`, or `interrupted` if it was cut short.
+    """How one attempt went, and what it used.
 
-    `cpu_efficiency` is the share of its slots' CPUs that the program kept busy while it ran.
-    `imbalance` is by how much the busiest rank's CPU time exceeds the mean: 0.5 is 50%.
+    `outcome` is the `kind` of the run record's `outcome` event. With no such event it is `running`,
+    or `interrupted` if the attempt was cut short. `cpu_efficiency` is the share of the slots' CPUs
+    that the program kept busy while it ran. `imbalance` is by how much the busiest rank's CPU time
+    exceeds the mean: 0.5 is 50%.
     """
 
     attempt: int
@@ -96,9 +102,9 @@ class AttemptReport(Used):
 
 @dataclass(frozen=True)
 class Report(Used):
-    """Usage is over all attempts. `outcome` and `failure` are the last attempt's.
+    """How a job went. Usage is over all attempts. `outcome` and `failure` are the last attempt's.
 
-    `waiting` are the files that are in the run record, and not in the job's directory.
+    `waiting` lists the files that are in the run record, and not in the job's directory.
     `gathering_slot_seconds` adds up how long a group's members had a slot while others had none.
     """
 
@@ -185,13 +191,14 @@ def _efficiency(cpu_seconds: float, offered: float) -> float | None:
 
 
 def _offered(wall_seconds: float, nodes: list[NodeReport]) -> float:
+    """The CPU seconds that the nodes' slots could have given in this time."""
     return wall_seconds * sum(node.cpus for node in nodes)
 
 
 def _attempt(
     attempt: Attempt, restart: Restart | None, now: float | None, fresh_usage: Line | None
 ) -> AttemptReport:
-    """`now` is given for the attempt that is running."""
+    """Report on one attempt. `now` is the current time if it is running, and otherwise None."""
     ended, delivered = attempt.last("ended"), attempt.last("delivered")
     end = max(attempt.last_seen, 0 if ended else now or (restart.time if restart else 0))
     usage, spans = fresh_usage or next(reversed(attempt.usages), {}), _spans(attempt, end)
@@ -238,7 +245,7 @@ def report_of(info: JobInfo, fresh_usage: Line | None) -> Report:
     busy = [seconds * (each.cpu_efficiency or 0) for each, seconds in zip(attempts, offered)]
     submitted, started = info.get("QDate"), info.get("JobStartDate")
     log = info.group.log if info.group else None
-    if log and attempts:  # its first slot may have been given back
+    if log and attempts:  # a group may have given back its first slot without running
         started = attempts[0].start
     return Report(
         **{name: round(total, 3) for name, total in used.items()},

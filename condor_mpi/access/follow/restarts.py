@@ -1,4 +1,8 @@
-"""Why each run of a job was not its last: from its record, its event log and its hosts."""
+"""Work out why a job was restarted, from its run record, its event log and its hosts.
+
+An `Attempt` is one start of the job as the run record shows it. A `Run` is one start as HTCondor's
+event log shows it. A start may be missing from either, so the two are paired by their times.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,8 @@ _OUT_OF_MEMORY = re.compile(r"(?i)memory limit|out.of.memory|\bOOM\b")
 class Restart:
     """A run after which the job went back to the queue.
 
-    `attempt` is None if it broke before node 0 had started, and `host` if no one host is to blame.
+    `attempt` is None if the run broke before node 0 had started. `host` is None if no single host
+    is to blame.
     """
 
     time: float
@@ -43,7 +48,11 @@ def _hosts(attempt: Attempt, run: Run) -> dict[int, str]:
 
 
 def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
-    """An attempt's token is when HTCondor began the run, by the same clock as the log's."""
+    """Return the attempt and the run for each start that led to a restart, the oldest first.
+
+    An attempt's token is the time at which HTCondor began the run, by the same clock as the log's.
+    A run that the record lacks is paired with `Attempt(0)`.
+    """
     runs, attempts, state = log.broken_runs(), info.attempts(), state_of(info)
     begins = [float(a.token) if a.token.isdecimal() else a.began for a in attempts]
     pairs = []
@@ -53,7 +62,7 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
             runs.remove(run)
             run.end = run.end if run.how else max(run.end, attempt.last_seen)
         over = state in ("idle", "running") and attempt is not current_attempt(info)
-        called_again = begin == until  # by the user's script, within one run
+        called_again = begin == until  # the user's script called the wrapper again in this run
         if not called_again and (run or attempt is not attempts[-1] or over):
             pairs.append((attempt, run or Run(end=attempt.last_seen)))
     previous = info.get("JobLastStartDate")  # all that is left of a run that logged nothing
@@ -61,27 +70,29 @@ def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
     if previous and previous not in begins and previous > max(ends, default=0):
         runs.append(Run(end=previous))
     pairs = sorted([*pairs, *((Attempt(0), run) for run in runs)], key=lambda pair: pair[1].end)
-    if pairs and state in ("held", "removing", "removed"):  # that is its state, not a restart
-        # The schedd notes a removal's time once more, just after the shadow has logged its end.
+    if pairs and state in ("held", "removing", "removed"):  # the last end may be no restart
+        # Drop the run that this hold or removal has ended. Allow two seconds, because the schedd
+        # notes a removal's time once more, just after the shadow has logged its end.
         changed = info.get("EnteredCurrentStatus", 0) - 2
         last = pairs[-1][1]
-        # From 25.4 on, HTCondor gives the reason for a removal to its eviction too.
+        # HTCondor 25.4 and later copy a removal's reason into the eviction that it causes.
         has_own_reason = last.reason and last.reason != info.get("RemoveReason")
         evicted_for_it = last.how == "evicted" and not has_own_reason and last.end >= changed
         if last.how == "held" or evicted_for_it:
             pairs.pop()
-    if info.group:  # its tries at gathering are no restarts, and nor is a run after the end
+    if info.group:  # tries at gathering are not restarts, and nor is a run after the job's end
         final = attempts[-1] if attempts and info.group.log.ending else None
         return [
             (attempt, run)
             for attempt, run in pairs
             if attempt is not final and (attempt.number or run.reason.startswith(_FROM_STARTER))
         ]
-    # HTCondor may take a second shadow only to log the end.
+    # A run that ended normally is no restart, though HTCondor may start a second shadow to log it.
     return [pair for pair in pairs if pair[1].how != "ended"]
 
 
 def _cut_short(attempt: Attempt) -> str:
+    """Say why a group's member went back to the queue."""
     if attempt.last("ended") and (lost := attempt.last("node-lost")):
         return f"node {lost['node']} was lost before all output was delivered: {lost['why']}"
     if attempt.last("ended"):
@@ -95,6 +106,8 @@ def _host_to_blame(attempt: Attempt) -> str | None:
 
 
 class _Inquiry:
+    """Finds the cause of each restart. The hosts are asked at most once, and only if needed."""
+
     def __init__(self, info: JobInfo, log: EventLog) -> None:
         self._info, self.pairs = info, _pair(info, log)
 
@@ -148,7 +161,10 @@ class _Inquiry:
         return f"it was cut short, and its hosts ({some(silent)}) do not say why", None, None
 
     def _end_was_seen(self, attempt: Attempt) -> bool:
-        """By HTCondor, whose shadow may have died between the wrapper's end and its own."""
+        """Whether HTCondor counted the attempt's end. True if that cannot be told.
+
+        The job's shadow may have died after the wrapper's end, before it could report that end.
+        """
         info = self._info
         later = [each for each in info.attempts() if each.number > attempt.number]
         before, *after = (each.last("attempt").get("completions") for each in (attempt, *later))
@@ -157,7 +173,10 @@ class _Inquiry:
         return before is None or now is None or bool(now > before)
 
     def _is_of(self, token: str, attempt: Attempt, run: Run) -> bool:
-        """A run that left no record is known only by when it began."""
+        """Whether a starter with this token belongs to this run.
+
+        A run that left no record has no token to compare, so it is recognised by when it began.
+        """
         if attempt.token or not token.isdecimal():
             return token == attempt.token
         before = max((other.end for _, other in self.pairs if other.end < run.end), default=0)

@@ -1,4 +1,4 @@
-"""Where a job stands, from its ad and its run record."""
+"""Where a job stands, from its ad (its attributes in the schedd) and its run record."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ _STATES = {
     schedd.REMOVED: "removed",
     schedd.COMPLETED: "completed",
 }
-_RATE_OVER = 10.0
-_TO_LEAVE = 30.0  # after `ended`, the last output may still be on its way
+_RATE_OVER = 10.0  # seconds over which the speed of a delivery is measured
+_TO_LEAVE = 30.0  # seconds after the `ended` event in which output may still be on its way
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Status:
     job that left no word of its end. While it is `running`, `phase` is `starting`, `meeting`,
     `preparing`, `running`, `suspended`, `stopping`, `delivering` or `leaving`. `since` is when the
     phase, or else the state, began. `attempt` is 0 before the first. Usage is the last attempt's.
-    A group is `idle` until all its members have a slot, and `gathering` then says how far it is.
-    `after` has the jobs that an `idle` one still waits for.
+    A group is `idle` until all its members have a slot. Meanwhile `gathering` says how far it is.
+    `after` lists the jobs that an `idle` job still waits for.
     """
 
     job: str
@@ -92,6 +92,7 @@ class Status:
 
 
 def _group_state(info: JobInfo, group: Group, of_node_0: str) -> str:
+    """The state of a whole group, given that node 0 is `idle` or `running`."""
     if group.is_being_removed:
         return "removing"
     if group.first_held is not None:
@@ -101,6 +102,7 @@ def _group_state(info: JobInfo, group: Group, of_node_0: str) -> str:
 
 
 def state_of(info: JobInfo) -> str:
+    """The job's `Status.state`. With no ad, it is inferred from the record and the spool."""
     if info.waits_for:
         return "idle"
     if info.ad is not None:
@@ -112,7 +114,7 @@ def state_of(info: JobInfo) -> str:
     last, spool = info.last_attempt(), info.spool()
     present = spool is not None and os.path.isdir(spool.folder) and not _died(info, spool.folder)
     if end := last.last("ended"):
-        in_queue = present and "#" in info.header()["global_id"]
+        in_queue = present and "#" in info.header()["global_id"]  # only HTCondor's ids have a "#"
         if in_queue and (last.was_signalled or end["requeue"]):
             return "idle"
         if not present or abs(time.time() - end["time"]) > _TO_LEAVE:
@@ -121,7 +123,11 @@ def state_of(info: JobInfo) -> str:
 
 
 def _died(info: JobInfo, spool: str) -> bool:
-    """Outside HTCondor, node 0 locks its spool before it joins. Only its own host can tell."""
+    """Whether node 0 of a job outside HTCondor is known to have died.
+
+    Such a node 0 locks its spool before it joins, so a free lock means that it is gone. Only a
+    process on the same host can tell.
+    """
     header = info.header()
     if not header or "#" in header["global_id"]:
         return False
@@ -138,7 +144,10 @@ def _died(info: JobInfo, spool: str) -> bool:
 
 
 def current_attempt(info: JobInfo) -> Attempt | None:
-    """The attempt that is running. Until a restart has written, the record's last is an old one."""
+    """The attempt that is running, or None.
+
+    Just after a restart, the record's last attempt is still the old one, and does not count.
+    """
     last, started = info.last_attempt(), info.get("JobCurrentStartDate")
     if not last.events or state_of(info) != "running":
         return None
@@ -168,7 +177,7 @@ def held_ad(info: JobInfo) -> schedd.ClassAd | None:
 
 def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
     if (removal := info.get("RemoveReason", "")).startswith(NEVER_RAN):
-        removal = removal.rpartition(" (by user ")[0] or removal  # we removed it in their name
+        removal = removal.rpartition(" (by user ")[0] or removal  # it was not the user's doing
     elif "OtherJobRemoveRequirements" in removal:
         removal = "together with another job that it belongs to"
     reasons = {
@@ -183,7 +192,10 @@ def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
 
 
 def _submitted_command(info: JobInfo) -> list[str]:
-    """In an ad's arguments, single quotes group words, and two of them inside stand for one."""
+    """The program and its arguments, read from the job's ad.
+
+    In an ad's arguments, single quotes group words, and two of them inside a group stand for one.
+    """
     words = re.findall(r"(?:[^\s']|'(?:[^']|'')*')+", info.get("Arguments", ""))
     words = [re.sub(r"'((?:[^']|'')*)'", lambda m: m[1].replace("''", "'"), w) for w in words]
     words = words or info.get("Args", "").split()
@@ -210,13 +222,17 @@ def _delivery(attempt: Attempt) -> Delivery | None:
 
 
 def _busy(now: Line, before: Line, seconds: float) -> float | None:
+    """How many CPUs the program kept busy on average, between two readings of its usage."""
     if not now or seconds <= 0:
         return None
     return round(max(0.0, (program_cpu(now) - program_cpu(before)) / seconds), 2)
 
 
 def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
-    """Asks nobody. CPU use is measured between the two latest accounts that lie 2 s apart."""
+    """Work out the status from the ad that `info` already has, and from the run record.
+
+    CPU use is measured between the latest reading of the usage and one at least 2 s older.
+    """
     state, recorded, running = state_of(info), info.last_attempt(), current_attempt(info)
     last = running or (Attempt(0) if state == "running" else recorded)
     phase, since = None, info.get("EnteredCurrentStatus")
@@ -274,7 +290,7 @@ def time_until(moment: float) -> str:
 
 
 def describe(status: Status) -> str:
-    """In a few words, for people."""
+    """The status in a few words, for people."""
     if gathering := status.gathering:
         text = f"gathering, {gathering.with_slot} of {gathering.members} members have a slot"
         if gathering.next_try:

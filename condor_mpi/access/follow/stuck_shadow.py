@@ -1,7 +1,9 @@
 """Spot a parallel job whose shadow waits for ever for nodes that have exited.
 
-That happens if it is told to stop just as one exits: it refuses the starter's last transfer, and
-the starter goes without a word. `periodic_vacate` is no way out: a parallel job's shadow skips it.
+The *shadow* is HTCondor's process on the access point for one running job. A *starter* is its
+process on a host for one node. The shadow gets stuck if it is told to stop just as a node exits. It
+then refuses the starter's last transfer, and the starter exits without telling it. A
+`periodic_vacate` rule in the submit file does not help, as a parallel job's shadow ignores it.
 """
 
 from __future__ import annotations
@@ -18,7 +20,10 @@ MISSED_END = "nodes have ended, but HTCondor's shadow has missed that and waits 
 
 
 def stuck_attempt(info: JobInfo) -> Attempt | None:
-    """This may ask the job's hosts, which takes seconds if one is down."""
+    """The attempt whose end the shadow has missed, or None.
+
+    This may ask the job's hosts, which takes seconds if one is down.
+    """
     attempt = _ended_attempt(info)
     if attempt and (_was_stopped_long_ago(info) or _starters_are_gone(info, attempt)):
         return attempt
@@ -26,11 +31,15 @@ def stuck_attempt(info: JobInfo) -> Attempt | None:
 
 
 def is_plainly_stuck(info: JobInfo) -> bool:
+    """Whether the shadow can be seen to be stuck without asking the job's hosts."""
     return _was_stopped_long_ago(info) and _ended_attempt(info) is not None
 
 
 def _was_stopped_long_ago(info: JobInfo) -> bool:
-    """A hold or removal has had the time to kill every node. A vacation leaves no such mark."""
+    """Whether the job was held or removed so long ago that every node must have been killed.
+
+    A job that was vacated has no status by which to tell that.
+    """
     stopped = info.get("JobStatus") in (schedd.HELD, schedd.REMOVED)
     return stopped and _is_long_past(info.get("EnteredCurrentStatus", 0))
 
@@ -49,7 +58,11 @@ def _is_long_past(moment: float) -> bool:
 
 
 def _starters_are_gone(info: JobInfo, attempt: Attempt) -> bool:
-    """A large stdout, a script or a node that came late may outlast node 0's wrapper."""
+    """Whether the hosts report that every node's starter ended long ago.
+
+    The attempt's end does not prove that. A large stdout, a script or a node that came late may
+    outlast node 0's wrapper.
+    """
     hosts = {member["host"] for member in attempt.members.values()}
     ends = starter_ends(sorted(hosts), info.get("ClusterId"), info.get("QDate"))
     runs = (run for of_host in ends.values() for run in of_host if run["token"] == attempt.token)

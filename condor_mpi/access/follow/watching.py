@@ -1,4 +1,4 @@
-"""Wait on a job: its record is read often, and the busy schedd is asked less and less."""
+"""Wait on a job. Its run record is read often, but the busy schedd is asked less and less often."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from condor_mpi.access.htcondor import slots
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.values import format_duration
 
-_TICK, _LONGEST_TICK = 0.1, 0.5
-_SOONEST, _LATEST = 0.25, 10.0
-_BRISK, _BRISK_FOR = 0.03, 1.0  # once the nodes leave, the job's end is at hand
+_TICK, _LONGEST_TICK = 0.1, 0.5  # seconds between two readings of the record
+_SOONEST, _LATEST = 0.25, 10.0  # seconds between two questions to the schedd
+_BRISK, _BRISK_FOR = 0.03, 1.0  # look more often once the nodes leave, as the end is near
 _SCHEDD_PATIENCE = 600.0  # a schedd that restarts keeps its jobs
 _PING_EVERY, _PING_PATIENCE = 30.0, 90.0  # NFS may hide a reply for a minute
-_SPOOLING_INPUT = 16  # a hold that ends by itself
+_SPOOLING_INPUT = 16  # the HoldReasonCode of a hold that ends by itself
 
 
 def watch(info: JobInfo, timeout: float | None = None) -> Iterator[Status]:
-    """Yields the status several times a second. The last is of an ended or held job."""
+    """Yield the status several times a second, until the job has ended or stays held."""
     began = news_at = asked_at = answered_at = probed_at = time.monotonic()
     info.refresh()
     seen = None
@@ -61,6 +61,7 @@ def watch(info: JobInfo, timeout: float | None = None) -> Iterator[Status]:
 
 
 def _stays_held(info: JobInfo) -> bool:
+    """Whether the job is held, and HTCondor has no rule that would release it."""
     if state_of(info) != "held" or info.get("HoldReasonCode") == _SPOOLING_INPUT:
         return False
     assert info.ad is not None
@@ -68,13 +69,14 @@ def _stays_held(info: JobInfo) -> bool:
 
 
 def _check_for_a_hang(info: JobInfo) -> None:
+    """Raise `NoExitCodeError` if a known fault of HTCondor keeps the job from ever ending."""
     with suppress(ScheddError):
         if state_of(info) == "idle" and slots.is_forgotten(info.ad):
             raise NoExitCodeError(
                 "gave up waiting: the schedd has been restarted, and will never start the job.",
                 next_step=f"`condor-mpi why {info.id}`.",
             )
-    # After a hold and a release, such a job is idle.
+    # A job whose shadow is stuck shows as idle after a hold and a release.
     if state_of(info) in ("running", "idle") and stuck_attempt(info):
         raise NoExitCodeError(
             f"gave up waiting: the job's {MISSED_END}", next_step=f"`condor-mpi why {info.id}`."
@@ -82,7 +84,10 @@ def _check_for_a_hang(info: JobInfo) -> None:
 
 
 def _ping(info: JobInfo) -> None:
-    """With no schedd to ask, only an answer shows that a job was not killed outright."""
+    """Raise `NoExitCodeError` unless the job answers a command, or is ending.
+
+    With no schedd to ask, only an answer shows that the job was not killed outright.
+    """
     try:
         control.command(info, "usage", _PING_PATIENCE, ping=True)
     except CommandError as error:

@@ -17,7 +17,7 @@ FORBIDDEN = f"this site does not allow groups ({SETTING})"
 class Choice(NamedTuple):
     is_group: bool
     reason: str
-    slots: list[slots.Slot]  # that would serve the job; empty if the pool cannot be asked
+    slots: list[slots.Slot]  # those that would serve the job; empty if the pool cannot be asked
 
     def describe(self) -> str:
         kind = "a group of ordinary jobs" if self.is_group else "a parallel job"
@@ -25,7 +25,11 @@ class Choice(NamedTuple):
 
 
 def choose(wish: bool | None) -> Choice:
-    """The slots are only for choosing defaults; queueing reports a pool that cannot be reached."""
+    """Choose the kind of job. `wish` is True for --group, False for --no-group, and else None.
+
+    A pool that cannot be reached is no error here. The slots serve only to choose defaults, and
+    queueing the job reports the trouble.
+    """
     dedicated: list[slots.Slot] = []
     every = None
     with suppress(ScheddError):
@@ -42,7 +46,7 @@ def choose(wish: bool | None) -> Choice:
 
 
 def check(choice: Choice, has_container: bool) -> None:
-    """For a job of several nodes."""
+    """Refuse a choice that the site or --container rules out. This is for jobs of several nodes."""
     if choice.is_group and not is_allowed(SETTING):
         raise UsageError(f"{FORBIDDEN}.", next_step="leave out --group.")
     if has_container and not choice.is_group:
@@ -53,7 +57,7 @@ def check(choice: Choice, has_container: bool) -> None:
 
 
 def with_way_out(misfit: Problem, job: ClassAd) -> Problem:
-    """For a parallel job that the dedicated slots cannot hold."""
+    """For a parallel job that the dedicated slots cannot hold, add whether --group would help."""
     if not is_allowed(SETTING):
         return misfit
     if slots.explain_among(job, slots.read_slots()):

@@ -1,4 +1,9 @@
-"""A group as the queue and its gather log show it."""
+"""A group as the queue and its gather log show it.
+
+A group's members are the jobs of one HTCondor *cluster*, so member N has the id CLUSTER.N. They get
+their slots one by one, which is called *gathering*. One time-limited wait for all slots is a *try*.
+The members note their tries, and the job's end, in the *gather log*.
+"""
 
 from __future__ import annotations
 
@@ -29,8 +34,8 @@ _OF_A_MEMBER = (
 class Gathering:
     """How far a group has got with its slots. Times are in seconds since 1970.
 
-    `gives_up_at` is set during a try, and `next_try` between two. `waits_for` is another group
-    that must have its slots first, or must end.
+    A *try* is one wait for all slots. `gives_up_at` is set during a try, and `next_try` between two
+    tries. `waits_for` is another group that must first get its slots, or must end.
     """
 
     members: int
@@ -42,14 +47,14 @@ class Gathering:
 
 
 def size_of(ad: ClassAd | None) -> int:
-    """0 for a job that is not in a group."""
+    """The number of members in the job's group. 0 for a job that is not in a group."""
     if ad is None or attributes.SIZE not in ad or value(ad, "JobUniverse") == schedd.PARALLEL:
         return 0
     return int(value(ad, "TotalSubmitProcs") or value(ad, attributes.SIZE, 1))
 
 
 def in_queue(constraint: str = "true") -> list[Group]:
-    """The oldest first."""
+    """The groups in the queue that match the constraint, the oldest first."""
     found: dict[int, list[ClassAd]] = defaultdict(list)
     for ad in schedd.queued(f"{IS_MEMBER} && ({constraint})", _OF_A_MEMBER):
         found[value(ad, "ClusterId")].append(ad)
@@ -57,7 +62,7 @@ def in_queue(constraint: str = "true") -> list[Group]:
 
 
 class Group:
-    """`ad` is any member's. `members` are those that are in the queue."""
+    """One group. `ad` is any member's ad. `members` has the ads of those in the queue."""
 
     def __init__(self, ad: ClassAd, members: Sequence[ClassAd] = ()) -> None:
         self.cluster, self.size, self.owner = (
@@ -75,7 +80,7 @@ class Group:
 
     @property
     def log(self) -> GatherLog:
-        """Empty for anyone but the owner."""
+        """The gather log, read up to date. It is empty for anyone but the owner."""
         with suppress(OSError):
             self._log.take(self._lines.more())
         return self._log
@@ -100,7 +105,7 @@ class Group:
 
     @property
     def first_held(self) -> ClassAd | None:
-        """Once the job has ended, only node 0 matters."""
+        """The member that was held first, or None. Once the job has ended, only node 0 counts."""
         held = self.having(schedd.HELD)
         if held and self.log.ending:
             held = [ad for ad in held if not value(ad, "ProcId")]

@@ -34,7 +34,11 @@ _NOT_FOR_GROUPS = (
 
 
 def policy(size: int | str) -> dict[str, str]:
-    """The requirements must also hold `AFTER_BACK_OFF`."""
+    """The lines that decide whether a member that exits leaves the queue, goes back or is held.
+
+    `model/groups/attributes.py` explains the attributes. The caller must also put `AFTER_BACK_OFF`
+    into the job's requirements.
+    """
     this_start = "JobCurrentStartDate"
     return {
         "want_io_proxy": "true",
@@ -47,16 +51,20 @@ def policy(size: int | str) -> dict[str, str]:
 
 
 def start_limit(also: str = "") -> dict[str, str]:
-    """For a member that HTCondor cannot start, as in a broken image. Tries do not count."""
+    """The lines that hold a member that HTCondor keeps failing to start, as in a broken image.
+
+    The limit ends once the wrapper has sent the member back to the queue, so tries do not count.
+    """
     return restart_policy(_MOST_STARTS, also, only_if=f"{RETURNS} =?= undefined")
 
 
 def _plain(key: str) -> str:
-    """The same for a submit file's key and for the attribute that it sets."""
+    """Reduce a submit file's key and the attribute that it sets to the same spelling."""
     return key.lower().removeprefix("+").removeprefix("my.").replace("_", "")
 
 
 def refuse_own_policy(keys: Collection[str]) -> None:
+    """Refuse the user's submit lines that would override the group's policy."""
     ours = {_plain(key) for key in (*policy(0), *_NOT_FOR_GROUPS)}
     for key in keys:
         if _plain(key) in ours:
@@ -67,7 +75,11 @@ def refuse_own_policy(keys: Collection[str]) -> None:
 
 
 def streams(output: str, error: str, keeps_errors: bool) -> dict[str, str]:
-    """Members that shared a file would overwrite node 0's, unless its name has their number."""
+    """The `output` and `error` lines, such that no member overwrites node 0's files.
+
+    A name that has the member's number is used as it is. Otherwise only node 0 gets the file, and
+    the others write to /dev/null. With `keeps_errors`, the others' stderr goes to NAME.N instead.
+    """
     lines = {}
     for key, name in (("output", output), ("error", error)):
         if re.search(r"(?i)\$\((node|process|procid)\)", name) or name == "/dev/null":
@@ -81,7 +93,11 @@ def streams(output: str, error: str, keeps_errors: bool) -> dict[str, str]:
 
 
 def default_timeout() -> int:
-    """The negotiator knows its interval best, but need not tell us."""
+    """The default length of a try at gathering, from how often HTCondor hands out slots.
+
+    The *negotiator* does that, and knows its interval best. If it does not answer, the local
+    configuration is used.
+    """
     for where in (["-negotiator"], []):
         with suppress(OSError, subprocess.SubprocessError):
             command = [shutil.which("condor_config_val") or "", *where, "NEGOTIATOR_INTERVAL"]

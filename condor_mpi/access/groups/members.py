@@ -1,4 +1,7 @@
-"""Do for all members of a group what was done for one. Running members do that too, if they can."""
+"""Pass a hold, a release or a removal of one member on to the rest of its group.
+
+Members that are running do that too, if they can.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from condor_mpi.model.files.lines import encode_line
 
 
 def keep_together(group: Group) -> None:
+    """Hold, release or remove members, so that the group acts as one job."""
     idle, held = group.having(IDLE), group.first_held
     if not group.has_node_0:
         if idle or group.having(HELD):  # they would need a slot only to learn that it is over
@@ -28,7 +32,8 @@ def keep_together(group: Group) -> None:
         if any(value(ad, "EnteredCurrentStatus") > last_hold for ad in released):
             schedd.release(f"{group.constraint} && JobStatus == {HELD}")
         else:
-            why = re.sub(r" \(by user [^()]*\)$", "", value(held, "HoldReason", ""))  # it is added
+            # condor_hold adds "(by user NAME)" to the reason again.
+            why = re.sub(r" \(by user [^()]*\)$", "", value(held, "HoldReason", ""))
             reason = f"member {schedd.job_id(held)} was held: {why}"
             schedd.hold(f"{group.constraint} && JobStatus != {HELD}", reason)
     if not group.has_all_slots:
@@ -40,7 +45,8 @@ def report_withdrawn(group: Group) -> None:
     log = group.log
     if log.ending or not log.tries or (last := log.tries[-1]).is_closed or not last.is_complete:
         return
-    group.refresh()  # after the log, so that a member that is idle has not merely yet to start
+    # Ask the queue after reading the log. Otherwise an idle member might be about to start.
+    group.refresh()
     stopped = (ad for status in (IDLE, REMOVED, HELD) for ad in group.having(status))
     nodes = {value(ad, "ProcId") for ad in stopped} - last.departed
     lines = (encode_line("left", id=last.members[node].id, time=time.time()) for node in nodes)

@@ -1,7 +1,11 @@
 """Let the access point's groups gather one at a time, and only when they could get their slots.
 
-Each user's companion applies the same rules to the whole queue, and *defers* its own groups. A
-deferral runs out by itself, in case the companion is killed.
+To *gather* is to collect slots one by one. Two groups that gather at once can each get half of the
+pool, so that neither starts. Each user's companion applies the same rules to the whole queue. It
+*defers* those of its own groups that must wait, which keeps them from getting slots. A deferral
+runs out by itself, in case the companion is killed.
+
+A group is identified by its *cluster*, which is its job number.
 """
 
 from __future__ import annotations
@@ -17,9 +21,9 @@ from condor_mpi.access.htcondor import schedd, slots
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.model.groups import attributes, timing
 
-_LEASE, _RENEW_BELOW = 180, 120
+_LEASE, _RENEW_BELOW = 180, 120  # seconds that a deferral lasts, and has left when it is renewed
 _SIZES = ("Cpus", "Memory", "GPUs")
-_ITS_OWN_PAUSE = 0  # in place of the cluster that a group waits for
+_ITS_OWN_PAUSE = 0  # stands for the group in the way, while a group pauses between two tries
 
 
 class Waiting(NamedTuple):
@@ -35,9 +39,10 @@ class Waiting(NamedTuple):
 def in_the_way(
     group: Waiting, waiting: Sequence[Waiting], lacks_room: Callable[[int], int]
 ) -> int | None:
-    """The cluster that this group must wait for. `lacks_room` gives one that has the slots.
+    """The cluster that this group must wait for, or None if it is this group's turn.
 
-    A group that gets no slot at all holds up only its owner's later groups.
+    `lacks_room(cluster)` returns a running group's cluster if the running groups leave too few
+    slots, and else 0. A group that gets no slot at all holds up only its owner's later groups.
     """
     if group.with_slot and not group.is_deferred:
         return None
@@ -58,12 +63,15 @@ def in_the_way(
 
 
 def are_needed() -> bool:
-    """For a group that is about to be queued."""
+    """Whether a new group must wait for its turn, because another one is idle or running."""
     return bool(schedd.queued(f"{IS_MEMBER} && ProcId == 0 && JobStatus <= 2", ["JobStatus"]))
 
 
 def deferral(since: str = "") -> dict[str, str]:
-    """`since` is an attribute that holds a time. By default it counts from now."""
+    """The attribute that defers a group for a while.
+
+    The time counts from the attribute that `since` names, or by default from now.
+    """
     until = f"{since} + {_LEASE}" if since else str(int(time.time()) + _LEASE)
     return {attributes.DEFERRED_UNTIL: until}
 
@@ -77,7 +85,10 @@ def _as_waiting(group: Group, now: float) -> Waiting:
 
 
 def _left_by(running: Sequence[Group], pool: Sequence[slots.Slot]) -> list[slots.Slot]:
-    """Other jobs come and go, but a group's slots stay taken until all of it has ended."""
+    """The pool's slots, less what the running groups have taken.
+
+    Other jobs are ignored, as they come and go. A group's slots stay taken until all of it ends.
+    """
     taken: dict[str, list[ClassAd]] = {}
     for ad in (ad for group in running for ad in group.members):
         carved_from = re.sub(r"^(slot\d+)_\d+@", r"\1@", value(ad, "RemoteHost", ""))
@@ -96,6 +107,7 @@ def _left_by(running: Sequence[Group], pool: Sequence[slots.Slot]) -> list[slots
 
 
 def give_turns(groups: Sequence[Group], ours: Collection[int]) -> None:
+    """Defer those of `ours` that must wait for another of `groups`, and let the rest gather."""
     now, running = time.time(), [group for group in groups if group.has_all_slots]
     idle = [g for g in groups if g.having(schedd.IDLE) and not g.having(schedd.HELD)]
     idle = [group for group in idle if group.has_node_0]
@@ -110,7 +122,8 @@ def give_turns(groups: Sequence[Group], ours: Collection[int]) -> None:
     def lacks_room(cluster: int) -> int:
         return running[0].cluster if running and slots.explain_among(whole_ad(cluster), left) else 0
 
-    # One that has ended needs a slot only for a moment. For one that cannot fit, the pool may grow.
+    # Two kinds of group take no turns. A group whose job has ended needs a slot only for a moment.
+    # A group that does not fit the pool is left free to start, as the pool may grow.
     rivals = [
         group
         for group in idle
@@ -127,6 +140,7 @@ def give_turns(groups: Sequence[Group], ours: Collection[int]) -> None:
 
 
 def _set_turn(group: Group, obstacle: int | None, now: float) -> None:
+    """Defer the group behind the cluster `obstacle`, or with None end its deferral."""
     until = group.highest(attributes.DEFERRED_UNTIL)
     if obstacle is None:
         if until > now:

@@ -1,4 +1,8 @@
-"""Submit through the site's own tool: newer bindings cannot use FS with an older schedd."""
+"""Queue or preview a submit file with the site's own `condor_submit`.
+
+The Python bindings are not used for this. Newer bindings cannot authenticate to an older schedd by
+HTCondor's file system method (FS).
+"""
 
 from __future__ import annotations
 
@@ -45,13 +49,16 @@ def preview(text: str, directory: Path) -> tuple[ClassAd, str]:
 
 
 def expressions(text: str, directory: Path) -> dict[str, str]:
-    """The first job's attributes, as condor_qedit takes them. The bindings quote in another way."""
+    """The first job's attributes as texts that `condor_qedit` takes. Nothing is queued.
+
+    They are not parsed with the bindings, because those quote strings in another way.
+    """
     ad = _dry_run(text, directory)[0].strip().partition(b"\n\n")[0]
     return dict(re.findall(r"(?m)^(\w+) ?= ?(.*)$", os.fsdecode(ad)))
 
 
 def queue(text: str, directory: Path, *lines: str) -> int:
-    """`lines` join the text. Returns the new job's cluster."""
+    """Queue the submit file `text`, with `lines` added to it. Returns the new cluster's number."""
     done = _run(text, directory, "-terse", *lines)
     if found := re.search(rb"(?m)^(\d+)\.\d+ - ", b"" if done.returncode else done.stdout):
         return int(found[1])

@@ -1,4 +1,9 @@
-"""Read a job's event log: the runs that HTCondor cut short, and what the wrappers said."""
+"""Read a job's event log: which runs were cut short, and what the wrappers wrote there.
+
+The event log is the file in which HTCondor notes when a job starts and ends. A *run* is one start
+of the job as that log shows it. Each run has a *shadow*, which is the process on the access point
+that looks after the job and logs its events.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +18,16 @@ from condor_mpi.access.htcondor import schedd
 
 _SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
 _MESSAGE, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 14, 21, 24
-_NODE_LOST = "This job cannot reconnect"  # from 25.5 on, that is logged as an eviction
-_ZONE_STEP = 15 * 60
+_NODE_LOST = "This job cannot reconnect"  # HTCondor 25.5 and later log this as an eviction
+_ZONE_STEP = 15 * 60  # time zones differ by multiples of this
 
 
 @dataclass
 class Run:
-    """`how` is `evicted`, `requeued`, `held`, `broken` or `ended`; `reason` is HTCondor's.
+    """One start of a job, and how it ended.
 
-    A shadow that is killed logs nothing. Then `how` is empty, and `end` is the last sign of life.
+    `how` is `evicted`, `requeued`, `held`, `broken` or `ended`, and `reason` is HTCondor's text. A
+    shadow that is killed logs no end. Then `how` is empty, and `end` is the last sign of life.
     """
 
     start: float | None = None
@@ -30,11 +36,11 @@ class Run:
     reason: str = ""
     host: str | None = None
     hosts: dict[int, str] = field(default_factory=dict)  # by node
-    addresses: dict[str, str] = field(default_factory=dict)  # the host at each
+    addresses: dict[str, str] = field(default_factory=dict)  # host names by IP address
 
     @property
     def named_host(self) -> str | None:
-        """A host whose address the reason gives."""
+        """The host whose address appears in `reason`, if there is one."""
         return next((host for at, host in self.addresses.items() if f"<{at}:" in self.reason), None)
 
 
@@ -43,12 +49,18 @@ def host_of(slot: str) -> str:
 
 
 def _is_start(event: Any) -> bool:
-    """Of one node. The start of a whole parallel job may be logged after node 0 has spoken."""
+    """Whether the event is the start of one node.
+
+    The start of a whole parallel job does not count, as it may be logged after node 0's messages.
+    """
     return int(event.type) in (_NODE_STARTED, _STARTED) and "SlotName" in event
 
 
 def _is_new(start: Any, sandboxes: dict[int, tuple[str, str]]) -> bool:
-    """A shadow that has reconnected after a crash of the schedd logs the same start again."""
+    """Whether this start is not a repeat of the node's last one. Notes it in `sandboxes`.
+
+    A shadow that has reconnected after a crash of the schedd logs the same start again.
+    """
     folder = start.get("ExecuteProps", {}).get("CondorScratchDir", "")
     node, place = start.get("Node", 0), (start["SlotName"], folder)
     before, sandboxes[node] = sandboxes.get(node), place
@@ -72,20 +84,25 @@ class EventLog:
                 if event.cluster == self._get("ClusterId"):
                     yield event
         except (htcondor.HTCondorException, OSError, ValueError):
-            pass  # a log that is torn still tells of what came before
+            pass  # in a damaged log, the events before the damage are still of use
 
     def _timed(self) -> Iterator[tuple[int, Any]]:
-        """The log has the schedd's local time, which need not be the reader's."""
+        """Yield each event with its time, corrected for the schedd's time zone.
+
+        The log has the schedd's local time, which need not be the reader's. The difference shows
+        when the time of submission in the log is compared with the one in the ad (`QDate`).
+        """
         zone = 0
         for event in self._read_cluster():
-            if int(event.type) == _SUBMITTED and not event.proc:  # the others may come much later
+            # Only proc 0 counts, as the cluster's other jobs may be logged much later.
+            if int(event.type) == _SUBMITTED and not event.proc:
                 apart = self._get("QDate", event.timestamp) - event.timestamp
                 zone = round(apart / _ZONE_STEP) * _ZONE_STEP
             yield event.timestamp + zone, event
 
     @cached_property
     def _events(self) -> list[tuple[int, Any]]:
-        """This job's own, each once and with its time."""
+        """This job's events with their times, without the starts that were logged twice."""
         events: list[tuple[int, Any]] = []
         sandboxes: dict[int, tuple[str, str]] = {}  # by node
         parallel = self._get("JobUniverse") == schedd.PARALLEL
@@ -101,8 +118,9 @@ class EventLog:
 
     def messages(self) -> list[str]:
         """What the wrappers of the last run wrote to the log."""
-        # A run that still fetches its input has logged no start. For a job that has ended, this
-        # date is of no use: it may be that of a second shadow, which only logged the end.
+        # A run that still fetches its input has logged no start, so its start date tells which
+        # messages are older. For a job that has ended, that date is of no use: it may be the date
+        # of a second shadow, which only logged the end.
         running = self._get("JobStatus") == schedd.RUNNING
         began = self._get("JobCurrentStartDate", 0) if running else 0
         texts: list[str] = []
@@ -114,6 +132,7 @@ class EventLog:
         return texts
 
     def broken_runs(self) -> list[Run]:
+        """The runs that were cut short or were followed by another start, the oldest first."""
         runs: list[Run] = []
         run, code = Run(), _SUBMITTED
         for at, event in self._events:

@@ -1,6 +1,7 @@
 """Ask execute hosts how a job's starters ended there, which nothing on the access point knows.
 
-The bindings block for minutes on a host that is down, so each is asked by a process of its own.
+A *starter* is the HTCondor process that runs the job in one slot. HTCondor's Python bindings block
+for minutes on a host that is down, so each host is asked by a process of its own.
 """
 
 from __future__ import annotations
@@ -19,7 +20,11 @@ _SECONDS, _AT_ONCE = 6, 64
 
 
 def starter_ends(hosts: Collection[str], cluster: int, submitted: int) -> dict[str, list[Line]]:
-    """For each host that answers: each run's `token`, `node`, wait `status` and end (`at`)."""
+    """Return the job's ended starters for each host that answers.
+
+    Each has its `node`, its wait `status`, the time `at` which it ended, and a `token`. The token
+    is the run's `JobCurrentStartDate`. `submitted` is the time at which the job was queued.
+    """
     command = [sys.executable, "-m", __name__, str(cluster), str(submitted), *hosts]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")

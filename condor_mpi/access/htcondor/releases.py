@@ -8,7 +8,7 @@ from condor_mpi.access.htcondor.schedd import ClassAd, value
 
 Version = tuple[int, ...]
 CRASH_WITH_IDLE_JOBS = "its schedd can crash when a parallel job starts while another is idle"
-# Each fault, with the first release that may have it, and the first of each series that mends it.
+# Each row has a fault, the first release that may have it, and the first fixed one of each series.
 _FAULTS: tuple[tuple[str, Version, tuple[Version, ...]], ...] = (
     (CRASH_WITH_IDLE_JOBS, (10, 2), ((23, 0, 25), (23, 10, 25), (24, 0, 8), (24, 8, 1))),
     ("its schedd may crash when a node of a parallel job cannot start", (25, 1), ((25, 11, 0),)),
@@ -17,18 +17,18 @@ _FAULTS: tuple[tuple[str, Version, tuple[Version, ...]], ...] = (
 
 
 def version_of(schedd: ClassAd) -> Version:
-    """Empty if the ad does not say."""
+    """The schedd's HTCondor version. Empty if the ad does not say."""
     found = re.search(r"\d+\.\d+\.\d+", value(schedd, "CondorVersion", ""))
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def forgets_parallel_jobs(version: Version) -> bool:
-    """Its schedd, once restarted, never starts a parallel job that was in its queue by then."""
+    """Whether a restarted schedd of this version never starts the parallel jobs queued before."""
     return version[:2] in ((25, 13), (25, 14))
 
 
 def known_faults(version: Version) -> dict[str, tuple[Version, ...]]:
-    """Each with the releases that mend it."""
+    """The faults that this version has, each with the releases that fix it."""
 
     def mended(releases: tuple[Version, ...]) -> bool:
         return version >= releases[-1] or any(

@@ -1,4 +1,10 @@
-"""Ask the access point's schedd about jobs, and change or remove them."""
+"""Ask the access point's schedd about jobs, and change or remove them.
+
+The *schedd* is the part of HTCondor that keeps the queue. It describes each job by an *ad*, which
+is a set of attributes. A *constraint* is an expression that selects ads. A job's id is
+CLUSTER.PROC: one submission makes one *cluster*, which has one or more *procs*. The *history* has
+the ads of jobs that have left the queue. The *bindings* are HTCondor's Python module.
+"""
 
 from __future__ import annotations
 
@@ -22,18 +28,18 @@ PRIORITIES = ("PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobP
 
 @cache
 def bindings() -> Any:
-    """The module `htcondor2`, which takes 0.1 s to import."""
+    """Return the module `htcondor2`. It is imported on first use, as that takes 0.1 s."""
     configured = "CONDOR_CONFIG" in os.environ
     import htcondor2
 
-    if not configured:  # it may have set /dev/null, which the site's own tools must not inherit
+    if not configured:  # the import may set it to /dev/null, which HTCondor's tools must not get
         os.environ.pop("CONDOR_CONFIG", None)
     return htcondor2
 
 
 @contextmanager
 def connection() -> Iterator[Any]:
-    """Gives the `Schedd`, and turns its failures into `ScheddError`."""
+    """Yield a `Schedd` object, and turn its failures into `ScheddError`."""
     htcondor = bindings()
     try:
         yield htcondor.Schedd()
@@ -45,7 +51,7 @@ def connection() -> Iterator[Any]:
 
 
 def value(ad: ClassAd | None, name: str, default: Any = None) -> Any:
-    """An attribute's value if that is a number, a string or a truth value."""
+    """Return an attribute's value if it is a number, a string or a boolean, and else `default`."""
     try:
         found = ad.eval(name) if ad is not None and name in ad else None
     except UnicodeDecodeError as error:  # the bindings take every string for UTF-8
@@ -54,7 +60,7 @@ def value(ad: ClassAd | None, name: str, default: Any = None) -> Any:
 
 
 def is_allowed(setting: str) -> bool:
-    """Unless the site has set it to false."""
+    """True unless the site has set this HTCondor setting to false."""
     return str(bindings().param.get(setting, "")).strip().lower() not in ("false", "no", "0")
 
 
@@ -63,11 +69,12 @@ def job_id(ad: ClassAd) -> str:
 
 
 def place_in_queue(ad: ClassAd) -> tuple[int, ...]:
+    """A sort key that puts jobs in the order in which the dedicated scheduler takes them."""
     return *(-value(ad, name, 0) for name in PRIORITIES), value(ad, "ClusterId")
 
 
 def queued(constraint: str, attributes: Sequence[str] = ()) -> list[ClassAd]:
-    """Ads in the queue, in order of submission; with no `attributes`, they are whole."""
+    """The matching ads in the queue, oldest first. With no `attributes`, the ads are whole."""
     wanted = [*attributes, "ClusterId", "ProcId"] if attributes else []
     with connection() as schedd:
         ads = schedd.query(constraint, wanted)
@@ -88,12 +95,16 @@ def find(job: str) -> tuple[ClassAd | None, bool]:
 
 
 def selects(job: str) -> str:
+    """The constraint that selects job CLUSTER.PROC."""
     cluster, proc = map(int, job.split("."))
     return f"ClusterId == {cluster} && ProcId == {proc}"
 
 
 def spool_of(ad: ClassAd) -> str:
-    """A site's ALTERNATE_JOB_SPOOL is an expression that can choose another spool for each job."""
+    """The path of the job's spool, which is its private folder on the access point.
+
+    A site's ALTERNATE_JOB_SPOOL is an expression that can choose another place for each job.
+    """
     cluster, proc, settings = value(ad, "ClusterId"), value(ad, "ProcId"), bindings().param
     chosen, classad = None, bindings().classad
     with suppress(classad.ClassAdException):
@@ -109,7 +120,7 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
 
 
 def edit(constraint: str, expressions: Mapping[str, str]) -> bool:
-    """Returns whether some job was changed."""
+    """Set attributes in the matching jobs. Returns whether some job was changed."""
     changes = (f"{name}={text}" for name, text in expressions.items())
     return not _run("condor_qedit", "-constraint", constraint, *changes).returncode
 
@@ -127,12 +138,19 @@ def remove_all(constraint: str, reason: str) -> None:
 
 
 def reschedule() -> None:
-    """Else the schedd may take five minutes to notice an edit. From 25.14 on, it ignores this."""
+    """Ask the schedd to look at its queue again, as it may take five minutes to notice an edit.
+
+    HTCondor 25.14 and later ignore this request.
+    """
     _run("condor_reschedule")
 
 
 def remove(ad: ClassAd) -> None:
-    """The site's own tool comes first: newer bindings cannot use FS with an older schedd."""
+    """Take the job out of the queue, with all its procs if it is a parallel job or a group.
+
+    The site's `condor_rm` is preferred. Newer bindings cannot authenticate to an older schedd by
+    HTCondor's file system method (FS).
+    """
     job = job_id(ad)
     # Each `queue` statement of a parallel job makes a proc, and they go together.
     whole = value(ad, "JobUniverse") == PARALLEL or GROUP_SIZE in ad

@@ -13,7 +13,10 @@ SETTING = "CONDOR_MPI_OPTIONS"
 
 
 def site_options() -> list[str]:
-    """Asks the site's own tool, since the bindings may not know where its configuration is."""
+    """Read and check the site's run options.
+
+    This runs `condor_config_val`, as the bindings may not know where the site's configuration is.
+    """
     tool = shutil.which("condor_config_val")
     result = subprocess.run([tool, SETTING], capture_output=True, text=True) if tool else None
     try:

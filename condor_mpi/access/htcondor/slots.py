@@ -1,6 +1,11 @@
 """The pool's slots as they would be with no job running, and whether a job could ever fit them.
 
-A slot's own START policy is no part of that, as it may depend on the time of day.
+A *static* slot has a fixed size. A *partitionable* slot is divided on demand: HTCondor carves a
+*dynamic* slot out of it for each job. The *collector* is the part of HTCondor that lists all slots.
+The *dedicated scheduler* starts parallel jobs, and uses only the slots that name it.
+
+A slot's START expression is its own policy on which jobs it takes. It is ignored in judging whether
+a job could ever fit, as it may depend on the time of day.
 """
 
 from __future__ import annotations
@@ -21,12 +26,14 @@ from condor_mpi.model.values import format_size, plural, some
 # The unit in which ads count a resource, in bytes; 0 for things that are counted singly.
 _RESOURCES = {"Cpus": 0, "Memory": 1 << 20, "Disk": 1 << 10, "GPUs": 0}
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|=\?=|&&|\|\||[?()[\]{}]""")
+# A job with this attribute needs all its slots from one ParallelSchedulingGroup, a set of slots
+# that the administrator has named. That has nothing to do with condor-mpi's groups.
 GROUPED = "WantParallelSchedulingGroups"
 _SEE_DOCTOR = "`condor-mpi doctor` prints the lines to send to the administrator."
 
 
 class Slot(NamedTuple):
-    """A static slot, or a partitionable one with all that was carved from it given back."""
+    """A static slot, or a partitionable slot at its full size."""
 
     ad: Any
     name: str
@@ -50,6 +57,7 @@ def _number(ad: Any, name: str) -> float:
 
 
 def as_slot(ad: Any) -> Slot:
+    """Make a `Slot` of an ad. A partitionable slot's ad is changed to show its full size."""
     if partitionable := bool(value(ad, "PartitionableSlot")):
         for resource in {*_RESOURCES, *str(value(ad, "MachineResources") or "").split()}:
             if total := _number(ad, f"TotalSlot{resource}"):
@@ -61,7 +69,7 @@ def as_slot(ad: Any) -> Slot:
 
 
 def read_slots(constraint: str = "true", carved: bool = False) -> list[Slot]:
-    """With `carved`, also the dynamic slots that have been carved from partitionable ones."""
+    """Ask the collector for the matching slots. Dynamic slots are included only with `carved`."""
     htcondor2 = bindings()
     try:
         ads = htcondor2.Collector().query(
@@ -82,7 +90,7 @@ def schedd_ad() -> Any:
 
 
 def is_forgotten(job: Any) -> bool:
-    """Whether this idle job is one that its schedd will never start."""
+    """Whether the schedd will never start this idle job. See `releases.forgets_parallel_jobs`."""
     if value(job, "JobUniverse") != PARALLEL:
         return False
     with connection():
@@ -101,7 +109,7 @@ def dedicated_slots() -> list[Slot]:
 
 
 def claim_timeout() -> int:
-    """For how many seconds the dedicated scheduler keeps an idle slot. 0 is for ever."""
+    """For how many seconds the dedicated scheduler keeps an idle slot. 0 means for ever."""
     return int(bindings().param.get("UNUSED_CLAIM_TIMEOUT", 600))
 
 
@@ -110,11 +118,12 @@ def starts_jobs_in_order() -> bool:
 
 
 def scheduler_name(schedd: str) -> str:
-    """What slots must call the schedd of this name."""
+    """The name by which a slot's `DedicatedScheduler` refers to this schedd."""
     return f"DedicatedScheduler@{schedd}"
 
 
 def serving(slots: Sequence[Slot], schedd: str) -> list[Slot]:
+    """The slots that are dedicated to this schedd."""
     # The schedd finds its slots with ClassAd's ==, which ignores letter case.
     return [slot for slot in slots if slot.scheduler.lower() == scheduler_name(schedd).lower()]
 
@@ -131,9 +140,9 @@ def explain_no_slots(slots: Sequence[Slot], schedd: str) -> str:
 
 
 def explain_fit(job: Any, schedd: str | None = None) -> Problem | None:
-    """None if the job could run here some day; else the reason, and what would fit.
+    """Say why the job can never run here, and what would fit. None if it could run some day.
 
-    `job` is the whole ad. `schedd` is the schedd's name, for a job that is not yet queued.
+    `job` is the whole ad. `schedd` is the schedd's name, which is needed if the job is not queued.
     """
     if (ours := slots_for(job, schedd)) or value(job, "JobUniverse") != PARALLEL:
         return explain_among(job, ours)
@@ -145,7 +154,7 @@ def schedd_of(job: Any) -> str:
 
 
 def slots_for(job: Any, schedd: str | None = None) -> list[Slot]:
-    """Those that serve jobs of its universe."""
+    """The slots that the job may use: the schedd's dedicated ones if it is parallel, else all."""
     if value(job, "JobUniverse") != PARALLEL:
         return read_slots()
     return serving(dedicated_slots(), schedd or schedd_of(job))
@@ -195,7 +204,7 @@ def explain_among(job: Any, slots: Sequence[Slot]) -> Problem | None:
 
 
 def would_start(slot: Slot, job: Any) -> bool:
-    """By the slot's own policy, as that stands now."""
+    """Whether the slot's START policy would accept the job at this moment."""
     return bindings().classad.ExprTree("START =!= false").simplify(slot.ad, job).eval() is True
 
 
@@ -206,12 +215,14 @@ def holds_a_node(slot: Slot, job: Any) -> bool:
 
 
 def _requests(job: Any, slots: Sequence[Slot]) -> dict[str, float]:
+    """How much one node asks for of each resource, also of those that the site has defined."""
     custom = {name for slot in slots for name in str(value(slot.ad, "MachineResources")).split()}
     names = {name.lower(): name for name in (*sorted(custom), *_RESOURCES)}.values()
     return {name: _number(job, f"Request{name}") for name in names}
 
 
 def _room(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -> int:
+    """How many nodes the slots hold. With `grouped`, only the largest scheduling group counts."""
     groups: Counter[object] = Counter()
     for slot in slots:
         group = value(slot.ad, "ParallelSchedulingGroup") if grouped else "all"
@@ -220,7 +231,10 @@ def _room(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -
 
 
 def _limiting(slots: Sequence[Slot], requests: Mapping[str, float], grouped: bool) -> list[str]:
-    """The requests that would each, on their own, leave less room than the smallest job has."""
+    """The resources that limit how many nodes fit.
+
+    A resource counts if its request alone leaves room for fewer nodes than a request for one CPU.
+    """
     most = _room(slots, {"Cpus": 1}, grouped)
     return [n for n, size in requests.items() if _room(slots, {"Cpus": 1, n: size}, grouped) < most]
 
@@ -250,7 +264,10 @@ def _satisfies(slot: Slot, job: Any, clause: str) -> bool:
 
 
 def _clauses(job: Any, requests: Mapping[str, float]) -> list[str]:
-    """The parts of Requirements that must all hold, but for the requests and a group's pauses."""
+    """The parts of the job's Requirements that must all hold.
+
+    Left out are the parts that only test a request's size, and those that make a group pause.
+    """
     text = str(job.lookup("Requirements")) if "Requirements" in job else "true"
     sizes = {f"target.{name} >= request{name}".lower() for name in requests}
     pause = re.compile(f"{attributes.NOT_BEFORE}|{attributes.DEFERRED_UNTIL}", re.IGNORECASE)

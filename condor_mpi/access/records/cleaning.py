@@ -1,4 +1,7 @@
-"""Remove what ended jobs have left in a directory's `.condor-mpi/`."""
+"""Remove what ended jobs have left in a directory's `.condor-mpi/`.
+
+A *study* is an array, or a job that was queued to wait for others. Each has a folder with its plan.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +48,11 @@ class Leftover:
 
 
 def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> list[Leftover]:
-    """`names` are jobs, or paths in their records. Records always go, other `kinds` if given."""
+    """List what there is to clean in `directory`, and what must stay. Nothing is removed.
+
+    `names` are jobs, or paths in their records. With no names, everything is looked at. Run records
+    are always meant to go, and replaced or undelivered files only if `kinds` has them.
+    """
     records, wanted = directory / RECORDS, {RECORD, *kinds}
     found: list[Leftover] = []
     if not names:
@@ -69,6 +76,7 @@ def leftovers(directory: Path, names: Sequence[str], kinds: Iterable[str]) -> li
 
 
 def remove(leftover: Leftover) -> None:
+    """Delete a leftover's paths, and the folders in `.condor-mpi/` that this leaves empty."""
     for top in leftover.paths:
         _unprotect(Path(top))
         for path, found in whole_files.walk(_ROOT, top):
@@ -82,7 +90,10 @@ def remove(leftover: Leftover) -> None:
 
 
 def _unprotect(top: Path) -> None:
-    """A delivered file is read-only for as long as it is also part of a checkpoint."""
+    """Give a checkpoint's files their own modes back, before the checkpoint is deleted.
+
+    A delivered file is read-only for as long as it is also part of a checkpoint.
+    """
     for manifest in top.glob("*/manifest.json") if top.name == "checkpoints" else ():
         with suppress(ValueError, OSError):
             for entry in decode_manifest(manifest.read_bytes()):
@@ -95,7 +106,10 @@ def _by_number(name: str) -> list[str]:
 
 
 def _job_of(folder: Path) -> JobInfo:
-    """A job that has just started, or whose disk was full, has a folder but no events."""
+    """The job that this record's folder belongs to.
+
+    A job that has just started, or whose disk was full, has a folder but no events.
+    """
     with suppress(CondorMpiError, OSError):
         if Record(folder).exists():
             return look_up(str(folder))
@@ -105,6 +119,7 @@ def _job_of(folder: Path) -> JobInfo:
 
 
 def _in_use(info: JobInfo) -> str | None:
+    """Why the job's record must not be removed, or None if it may be."""
     folder = info.record.folder
     if folder.parent.name != RECORDS:
         raise UsageError(f"{folder} is not in a folder {RECORDS}/, so it is left alone.")
@@ -164,6 +179,7 @@ def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
 
 
 def _undelivered_paths(info: JobInfo, attempts: Sequence[Undelivered]) -> set[Path]:
+    """The paths that may hold the only copy of some of the job's work."""
     folder, last = info.record.folder, info.last_attempt()
     paths = {folder / "staged", folder / "rescued"}
     for attempt in attempts:
@@ -184,6 +200,7 @@ def _undelivered_paths(info: JobInfo, attempts: Sequence[Undelivered]) -> set[Pa
 
 
 def _empty_sandbox_folders(directory: Path) -> Iterator[Leftover]:
+    """The empty folders that HTCondor copies out of the sandbox of a node that is killed."""
     for path in (directory / name for name in OF_A_SANDBOX):
         if path.is_dir() and not path.is_symlink() and path.stat().st_uid == os.getuid():
             path.chmod(path.stat().st_mode | 0o700)
@@ -196,7 +213,10 @@ def _studies(directory: Path) -> list[Path]:
 
 
 def _of_study(path: Path, is_named: bool) -> Leftover:
-    """An array's plan is all that tells which of its values have failed."""
+    """The leftover for a study's folder.
+
+    An array with failed tasks stays unless it is named, as only its plan tells which values failed.
+    """
     study, name, kept = StudyFolder(path.resolve()), "-", "it is someone else's, or damaged"
     links = [
         link for link in path.parent.glob("*") if link.is_symlink() and link.resolve() == study.path
@@ -214,7 +234,10 @@ def _of_study(path: Path, is_named: bool) -> Leftover:
 
 
 def _submitted_files(folder: Path, studies: dict[Path, Leftover]) -> Iterator[Leftover]:
-    """Wrappers and carried MPIs are shared. Each job's copy of its submit file names its own."""
+    """The submit files of ended jobs, and the wrappers and carried MPIs that only they use.
+
+    Jobs share wrappers and MPIs. The copy of each job's submit file names those that it uses.
+    """
     ended, used, needed = [], set(), set()
     for copy in (*folder.glob("*.sub"), *folder.parent.glob("studies/????????????/*.sub")):
         with suppress(OSError):
@@ -230,6 +253,7 @@ def _submitted_files(folder: Path, studies: dict[Path, Leftover]) -> Iterator[Le
 
 
 def _has_ended(copy: Path) -> bool:
+    """Whether the job of this copy of a submit file is ours, and is known to have ended."""
     if copy.stat().st_uid != os.getuid():
         return False
     record = copy.parent.parent / f"{copy.stem}.0"

@@ -31,7 +31,11 @@ from condor_mpi.transfer.kept import spare_copy
 
 @dataclass
 class Recovery:
-    """`placed` are the files that now have their names. `problems` say why others have not."""
+    """What `recover` did.
+
+    `placed` lists the files that it put into the job's directory. `problems` say why others are not
+    there.
+    """
 
     placed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -53,7 +57,7 @@ def recover(info: JobInfo) -> Recovery:
         raise CommandError(f"only the owner of {folder} can recover its files.")
     with open(folder / "recover.lock", "a") as lock:
         with suppress(OSError):  # not every file system has locks
-            fcntl.flock(lock, fcntl.LOCK_EX)  # or each would set aside what the other has placed
+            fcntl.flock(lock, fcntl.LOCK_EX)  # two at once would set aside each other's files
         return _recover(info)
 
 
@@ -85,7 +89,10 @@ def _recover(info: JobInfo) -> Recovery:
 
 
 def _stage_spare_copies(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
-    """Each stays until `clean --undelivered`, as it may hold files that are not `missing`."""
+    """Unpack the attempt's missing files from its spare copies, so that they can be committed.
+
+    The archives stay until `clean --undelivered`, as they may hold files that are not `missing`.
+    """
     files, paths = place_of(info.record)
     for node, path in spare_copies(info.record, attempt.attempt).items():
         owed = [entry for entry in attempt.missing if entry.node == node]
@@ -94,7 +101,10 @@ def _stage_spare_copies(info: JobInfo, attempt: Undelivered, result: Recovery) -
 
 
 def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
-    """Whatever it replaces is kept, since the user may have worked on in the directory."""
+    """Merge the attempt's waiting files, and give them their names in the job's directory.
+
+    Any file that they replace is kept, since the user may have worked on in the directory.
+    """
     files, paths = place_of(info.record)
     directory, done = JobDirectory(files, paths), Committed()
     lacking = Counter(entry.shares for entry in attempt.manifest if entry.shares)
@@ -118,7 +128,7 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
         entry._replace(arrived=entry.arrived or entry.staged in staged) for entry in manifest
     ]
     if info.queued and (spool := info.spool()) and os.path.exists(spool.ledger):
-        # A restart then knows that it must finish this result, and not compute on it.
+        # This tells a restarted job to finish delivering this result, and not to compute on it.
         fields = {"digest": manifest_digest(manifest), "complaints": [], "inputs": True}
         line = encode_line("staged", attempt=attempt.attempt, **fields)
         whole_files.append_line(files, spool.ledger, line)

@@ -1,4 +1,9 @@
-"""Find the output that is in a run record, but not in the job's directory."""
+"""Find the output that is in a run record, but not in the job's directory.
+
+A delivery first *stages* all files in the run record, and then *commits* them to their names. An
+attempt's *manifest* lists the files that it has to deliver. A node that has lost node 0 sends its
+output by itself, and those files are called *rescued*.
+"""
 
 from __future__ import annotations
 
@@ -27,22 +32,26 @@ _NO_MANIFEST = (
 
 
 class Undelivered(NamedTuple):
-    """One attempt's files."""
+    """The files of one attempt that are not in the job's directory."""
 
     attempt: int
-    manifest: list[Entry]  # all that it owed; empty if that is not known
-    waiting: list[Entry]
+    manifest: list[Entry]  # all that it had to deliver; empty if that is not known
+    waiting: list[Entry]  # these are on the access point, and lack only their names
     superseded: list[Entry]  # a later attempt has written the same names
     missing: list[Entry]  # these never reached the access point
     doubt: str = ""  # why these lists may not be whole
 
 
 def place_of(record: Record) -> tuple[LocalFiles, RecordPaths]:
+    """Access to the job's directory, and the record's paths relative to that directory."""
     return LocalFiles(str(record.folder.parent.parent)), RecordPaths(record.folder.name)
 
 
 def undelivered(record: Record) -> list[Undelivered]:
-    """The latest attempt first. A record that was moved out of its job's directory has none."""
+    """The undelivered files of each attempt, the latest attempt first.
+
+    Empty for a record that was moved out of its job's directory.
+    """
     if record.folder.parent.name != RECORDS:
         return []
     files, paths = place_of(record)
@@ -81,12 +90,13 @@ def undelivered(record: Record) -> list[Undelivered]:
 
 
 def _left_files(attempt: Attempt) -> bool:
+    """Whether the attempt listed files to deliver, and did not record that all have arrived."""
     listed, delivered = attempt.last("listed"), attempt.last("delivered")
     return bool(listed.get("files") and (not delivered or delivered.get("missing")))
 
 
 def own_spool(record: Record) -> SpoolPaths | None:
-    """A vanilla job's, which lies beside the records."""
+    """The spool that we make beside the records for a vanilla job, as HTCondor gives it none."""
     header = record.header()
     name = os.path.basename(header.get("spool", ""))
     folder = record.folder.parent / "spool" / name
@@ -95,13 +105,13 @@ def own_spool(record: Record) -> SpoolPaths | None:
 
 
 def spare_copies(record: Record, attempt: int) -> dict[int, str]:
-    """The archives that a group's nodes have sent ahead of their files, by node."""
+    """The paths of the archives of smaller files that a group's nodes sent first, by node."""
     spool = own_spool(record)
     return spare_copy.find(LocalFiles("/"), spool, attempt) if spool else {}
 
 
 def where_to_look(record: Record, attempt: Undelivered) -> str:
-    """For the files that are missing."""
+    """A sentence that tells the user where copies of the missing files may be."""
     nodes = {entry.node for entry in attempt.missing}
     members = next((a.members for a in record.attempts() if a.number == attempt.attempt), {})
     hosts = sorted({members[node]["host"] for node in nodes if node in members})
@@ -109,7 +119,7 @@ def where_to_look(record: Record, attempt: Undelivered) -> str:
 
 
 def waiting_names(record: Record) -> list[str]:
-    """For reports, which go on without them if the record is closed to us."""
+    """The names of the files that wait in the record. Empty if we may not read the record."""
     with suppress(OSError):
         entries = (entry for each in undelivered(record) for entry in each.waiting)
         return sorted({entry.shares or entry.name for entry in entries if entry.kind != FOLDER})
@@ -117,7 +127,10 @@ def waiting_names(record: Record) -> list[str]:
 
 
 def _manifest(record: Record, attempt: int) -> list[Entry] | None:
-    """A record may have been renamed, when its job's number came round again."""
+    """Read an attempt's manifest. None if it is missing or damaged.
+
+    The staged paths are adjusted, as a record is renamed when a later job gets the same number.
+    """
     try:
         entries = decode_manifest(read_from(record.stream(attempt, "manifest.json"), 0))
     except ValueError:
@@ -134,7 +147,7 @@ def _manifest(record: Record, attempt: int) -> list[Entry] | None:
 def _rescued(
     files: LocalFiles, paths: RecordPaths, attempt: int, staged: list[Entry]
 ) -> list[Entry]:
-    """What nodes sent by themselves after they had lost node 0, unless it is staged too."""
+    """The files that nodes sent after they had lost node 0, except those that are staged too."""
     above = Path(paths.rescued(attempt, 0)).parent
     nodes = re.findall(r"\bnode-([0-9]{1,9})\b", " ".join(whole_files.names_in(files, str(above))))
     known = {(entry.node, entry.source) for entry in staged}
@@ -146,14 +159,15 @@ def _rescued(
     ]
     taken = [entry.name for entry in staged if entry.kind != FOLDER]
     named = assign_names(entries, OutputRules(), {}, taken).entries
-    return [entry._replace(shares="") for entry in named]  # node 0's part is not among them
+    return [entry._replace(shares="") for entry in named]  # no merge, as node 0's part is absent
 
 
 def _without_manifest(files: LocalFiles, top: str) -> tuple[list[Entry], list[Entry]]:
-    """What is staged, and what may have been cut short.
+    """Return the staged files under `top` that are whole, and those that may be cut short.
 
-    A file gets its time, in whole seconds, after its last byte. The folders above one that lacks it
-    are left out, as the commit would move them with all that they hold.
+    A staged file gets its modification time, in whole seconds, after its last byte. So a time with
+    a fraction marks a file that may be cut short. The folders above such a file are left out, as
+    the commit would move them with all that they hold.
     """
     entries = _below(files, top, 0)
     cut_short = [

@@ -1,4 +1,7 @@
-"""Tell from a few attributes when the companion's jobs need a review, as each costs a process."""
+"""Decide when the companion's jobs need a review, from a few of their attributes.
+
+A *review* is one run of `review.py`. Each costs a process, so it is run only when it may help.
+"""
 
 from __future__ import annotations
 
@@ -12,24 +15,27 @@ ATTRIBUTES = (
     "ClusterId", "JobStatus", "JobUniverse", "JobPrio", "NumShadowStarts", "EnteredCurrentStatus",
     "CurrentHosts", "ProcId", attributes.GATHER_TIMEOUT,
 )  # fmt: skip
-PATIENCE = 20  # a job that fits free slots has them by then, as a rule
-_AGAIN = 60
-_IN_A_GATHER_TIMEOUT = 5  # reviews
+PATIENCE = 20  # seconds in which a job that fits free slots usually gets them
+_AGAIN = 60  # seconds between reviews while a job stays idle
+_IN_A_GATHER_TIMEOUT = 5  # how many reviews an idle group gets in each gather timeout
 Ad = Mapping[str, Any]  # as `condor_q -json` prints it, where an expression is a string
 
 
 def is_deferred(ad: Ad) -> bool:
+    """Whether `turns.deferral` has put an expression into the job's `CurrentHosts`."""
     return isinstance(ad.get("CurrentHosts"), str)
 
 
 class DueReviews:
+    """Compares each listing of the jobs with the one before, to tell whether a review is due."""
+
     def __init__(self) -> None:
         self._idle_parallel: set[tuple[int, int]] = set()
         self._restarts: dict[int, int] = {}
         self._groups: set[tuple[int, int, bool]] = set()
         self._last = 0.0
-        self._for_groups = float("inf")  # the time between two reviews
-        self.next_at = float("inf")  # if nothing changes
+        self._for_groups = float("inf")  # seconds between reviews while a group is idle
+        self.next_at = float("inf")  # when the next review is due, if nothing changes
 
     def _turn_may_have_come(self, idle: Sequence[Ad]) -> bool:
         parallel = [ad for ad in idle if ad["JobUniverse"] == PARALLEL]
@@ -53,11 +59,12 @@ class DueReviews:
         return [str(job) for job, count in self._restarts.items() if count > before.get(job, 0)]
 
     def check(self, ads: Sequence[Ad], now: float) -> list[str] | None:
-        """The clusters that have restarted since the last review. None if no review is due."""
+        """The clusters that have restarted since the last review, or None if no review is due."""
         idle = [ad for ad in ads if ad["JobStatus"] == IDLE]
         changed, restarted = self._turn_may_have_come(idle), self._restarted(ads)
         changed |= self._group_has_changed(ads)
-        # Other users' groups may make way at any time, and we read only our own logs.
+        # Another user's group may stop blocking ours at any time. We watch only our own event logs
+        # and would not notice, so idle groups are reviewed at regular times.
         timeouts = (ad[attributes.GATHER_TIMEOUT] for ad in idle if attributes.GATHER_TIMEOUT in ad)
         self._for_groups = min(timeouts, default=float("inf")) / _IN_A_GATHER_TIMEOUT
         patient_until = min((ad["EnteredCurrentStatus"] + PATIENCE for ad in idle), default=None)
@@ -68,6 +75,7 @@ class DueReviews:
         return restarted if is_due else None
 
     def _plan(self, patient_until: float | None) -> float:
+        """When the next review is due. At `patient_until`, a job has been idle for `PATIENCE`."""
         if patient_until is None:
             return float("inf")
         usual = patient_until if self._last < patient_until else self._last + _AGAIN

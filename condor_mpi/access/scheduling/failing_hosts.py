@@ -12,7 +12,7 @@ from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.model.ads import quote, split_list
 
 _HOSTS, _UNTIL = "CondorMpiAvoid", "CondorMpiAvoidUntil"
-# The other hosts may be busy for days. So the list holds only so long for each restart so far.
+# The other hosts may be busy for days. So hosts are avoided only for this long for each restart.
 _SECONDS = 600
 _NOT_THE_HOSTS = "failure at access point"  # as HTCondor reports a missing input
 _CLAUSE = f"time() > MY.{_UNTIL} || !stringListIMember(TARGET.Machine, MY.{_HOSTS})"
@@ -23,14 +23,17 @@ def avoided_hosts(job: ClassAd) -> list[str]:
 
 
 def without_avoidance(job: ClassAd) -> ClassAd:
-    """A copy, which shows where the job can run in the end."""
+    """A copy of the ad that avoids no host. It shows where the job can run in the end."""
     copy = schedd.bindings().classad.ClassAd(repr(job))
     copy[_UNTIL] = 0
     return copy
 
 
 def avoid_failing_hosts(job: ClassAd) -> None:
-    """The host that failed last is the first to be avoided."""
+    """Edit the job's Requirements so that it avoids the hosts that have made it restart.
+
+    A host is avoided only if the job still fits the rest. The host that failed last is tried first.
+    """
     every = restarts_of(JobInfo.of_ad(job, True), EventLog(job))
     restarts = [one for one in every if one.host and _NOT_THE_HOSTS not in one.cause]
     until = int(restarts[-1].time) + _SECONDS * len(restarts) if restarts else None

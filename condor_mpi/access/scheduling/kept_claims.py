@@ -1,7 +1,9 @@
-"""The slots that the dedicated scheduler keeps after a job, and how a user has them given back.
+"""Find the slots that the dedicated scheduler keeps after a job, and have them given back.
 
-It gives back the slots of a job that asks to be run again. So a *release job* runs `true` on them,
-asks for that, and is removed.
+The dedicated scheduler is the part of HTCondor that starts parallel jobs. After such a job it keeps
+its *claim* on the slots for a while, for the next one. But it gives back the slots of a job that
+asks to be run again. So we queue a *release job*, which runs `true` on those slots and asks to be
+run again. Then we remove it.
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ _SIZES = ("Cpus", "Memory", "Disk", "GPUs")
 _IDLE = 'State == "Claimed" && Activity == "Idle"'
 _FIRST_RUN = "(MY.NumJobCompletions ?: 0) == 0"
 _TO_RUN, _PAUSE = 60, 0.5
-_BETWEEN_JOBS = 5  # any claimed slot may be idle for so long
+_BETWEEN_JOBS = 5  # seconds for which any claimed slot may be idle between two jobs
 
 
 def kept_from(job: ClassAd) -> list[Slot]:
@@ -38,12 +40,16 @@ def kept_from(job: ClassAd) -> list[Slot]:
 
 
 def seconds_left(kept: Sequence[Slot]) -> float:
+    """How long it is until the dedicated scheduler gives the last of these slots back by itself."""
     since = max(slot.amount("EnteredCurrentActivity") for slot in kept)
     return since + slots.claim_timeout() - time.time()
 
 
 def worth_releasing(job: ClassAd) -> list[Slot]:
-    """Empty if they will soon be free anyway, or if the site keeps them for ever."""
+    """The kept slots to release for this job.
+
+    Empty if they will soon be free anyway, or if the site keeps them for ever.
+    """
     since = time.time() - _BETWEEN_JOBS
     idle = [slot for slot in kept_from(job) if slot.amount("EnteredCurrentActivity") < since]
     usable = {s.host for s in slots.slots_for(job) if slots.holds_a_node(s, job)} if idle else ()
@@ -52,6 +58,7 @@ def worth_releasing(job: ClassAd) -> list[Slot]:
 
 
 def release(kept: Sequence[Slot], ahead_of: ClassAd, folder: Path) -> None:
+    """Run a release job on these slots, with a higher priority than the job `ahead_of`."""
     names = ", ".join(quote(slot.name) for slot in kept)
     lines = {
         "universe": "parallel",

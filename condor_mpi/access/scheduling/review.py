@@ -1,6 +1,8 @@
-"""One look at the companion's jobs, and whatever helps them then.
+"""Look once at the companion's jobs, and do whatever helps them to start.
 
-It is a process of its own, because the bindings block all threads while they wait for a daemon.
+That is to give jobs and groups their turns, to keep a group's members together, to avoid failing
+hosts and to release kept slots. A review runs as a process of its own, because HTCondor's Python
+bindings block all threads while they wait for an answer.
 """
 
 from __future__ import annotations
@@ -29,7 +31,11 @@ def _give_next_turn(ours: str, folder: Path) -> None:
 
 
 def _first_waiting(ours: str) -> list[ClassAd]:
-    """Slots may be kept for a parallel job, so no other job counts while one waits."""
+    """The idle jobs of ours for which kept slots may be released.
+
+    The slots may be meant for a parallel job that waits. So there are none while someone else's
+    parallel job waits, and one of ours goes before all our other jobs.
+    """
     if turns.others_wait(ours):
         return []
     if (parallel := turns.whose_turn(turns.idle_jobs(ours))) is not None:
@@ -62,7 +68,7 @@ def _review_groups(ours: str, folder: Path) -> None:
 
 
 def review(folder: Path, ours: str, restarted: list[str]) -> None:
-    """`ours` is a constraint, and `restarted` has the numbers of clusters."""
+    """Review the jobs that the constraint `ours` selects. `restarted` has cluster numbers."""
     _review_groups(ours, folder)
     if turns.schedd_may_crash():
         _give_next_turn(ours, folder)

@@ -1,10 +1,14 @@
-"""Show the dedicated scheduler one of a user's idle jobs at a time, where several can crash it.
+"""Let a user's idle parallel jobs take turns, where several at once can crash the schedd.
 
-Such a schedd lists its idle parallel jobs only now and then. Each that has started since leaves an
-empty entry, and the schedd crashes if it gets past the others to that one. A list of one is safe.
+In some releases of HTCondor, the dedicated scheduler lists its idle parallel jobs only now and
+then. Each job that has started since leaves an empty entry in that list. The schedd crashes if it
+gets past the other jobs to such an entry. A list of one job is safe, so we *show* it only one.
 
-A job is *deferred* by giving it a `CurrentHosts`, which marks a job that is just starting. It stays
-idle to everyone else. The value runs out by itself, in case the companion is killed.
+The other jobs are *deferred*. We set their `CurrentHosts`, which makes the dedicated scheduler take
+them for jobs that are just starting. They stay idle to everyone else. A deferral runs out by
+itself, in case the companion is killed.
+
+`ours` is always a constraint, which is an expression that selects the companion's jobs.
 """
 
 from __future__ import annotations
@@ -19,7 +23,7 @@ from condor_mpi.access.htcondor import releases, schedd, slots
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 
 LOCK = "turns"
-_LONGEST = 180  # each review renews it
+_LONGEST = 180  # seconds for which a deferral lasts; each review renews it
 _IS_DEFERRED = 'regexp("time", unparse(CurrentHosts))'
 IDLE_PARALLEL = (
     f"JobUniverse == {schedd.PARALLEL} && JobStatus == {schedd.IDLE} && ProcId == 0"
@@ -33,7 +37,10 @@ def schedd_may_crash() -> bool:
 
 
 def are_needed(ours: str) -> bool:
-    """Not where jobs may overtake each other, or where they would lose their place to others'."""
+    """Whether our jobs should take turns.
+
+    They do not where jobs may overtake each other, or where ours would lose their place to others.
+    """
     return (
         schedd_may_crash()
         and slots.starts_jobs_in_order()
@@ -51,13 +58,16 @@ def is_deferred(job: ClassAd) -> bool:
 
 
 def deferral(since: str = "") -> dict[str, str]:
-    """`since` is an attribute that holds a time. By default it counts from now."""
+    """The attribute that defers a job for a while.
+
+    The time counts from the attribute that `since` names, or by default from now.
+    """
     return {"CurrentHosts": f"time() < {since or int(time.time())} + {_LONGEST} ? MaxHosts : 0"}
 
 
 @contextmanager
 def lock(folder: Path, wait: bool) -> Iterator[bool]:
-    """Only its holder may let a job be seen. Gives whether it was taken."""
+    """Take the lock that is needed to give any job its turn. Yields whether it was taken."""
     with open(folder / LOCK, "a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -76,22 +86,26 @@ def idle_jobs(ours: str, attributes: Sequence[str] = ()) -> list[ClassAd]:
 
 
 def whose_turn(idle: Sequence[ClassAd]) -> ClassAd | None:
-    """The scheduler passes over a job that no slots would take, even if all were free."""
+    """The first of these jobs that the dedicated scheduler would try to start.
+
+    It passes over a job that no slots would take, even if all were free.
+    """
     pool = slots.slots_for(idle[0]) if idle else []
     for job in idle:
-        job["Scheduler"] = slots.scheduler_name(slots.schedd_of(job))  # as START may ask
+        job["Scheduler"] = slots.scheduler_name(slots.schedd_of(job))  # a slot's START may test it
         if not slots.explain_among(job, [slot for slot in pool if slots.would_start(slot, job)]):
             return job
     return None
 
 
 def show_all(ours: str) -> None:
+    """End the deferral of all jobs among `ours`."""
     schedd.edit(f"{ours} && {_IS_DEFERRED}", {"CurrentHosts": "0"})
     schedd.reschedule()
 
 
 def show_only(ours: str, job: ClassAd | None) -> None:
-    """Defer all other jobs among `ours`."""
+    """Show `job`, and defer the other idle parallel jobs among `ours`. With None, defer all."""
     cluster = value(job, "ClusterId", 0)
     schedd.edit(f"{ours} && {IDLE_PARALLEL} && ClusterId != {cluster}", deferral())
     show_all(f"ClusterId == {cluster}")

@@ -83,6 +83,7 @@ def explain(info: JobInfo) -> Explanation:
 
 
 def _after(restarts: list[Restart], status: Status) -> str:
+    """The next step to suggest after the job's last restart. May be empty."""
     last = restarts[-1]
     if last.out_of_memory:
         return _MORE_MEMORY
@@ -95,6 +96,7 @@ def _after(restarts: list[Restart], status: Status) -> str:
 
 
 def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
+    """The `Explanation.reason` for the job's state, and the text and next step for people."""
     last, job = info.last_attempt(), info.id
     if status.state == "idle":
         return why_idle(info)
@@ -123,7 +125,7 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
                 "takes half a minute, and node 0 is then run once more to hand it over."
             )
         attempt = current_attempt(info) or Attempt(0)
-        # The disk that holds up the output may have no room for the record either.
+        # A full disk that holds up the output may keep the record from saying so. Ask the log too.
         _, logged, trouble = " ".join(log.messages()).rpartition(WAITING)
         if logged and not attempt.all("waiting"):
             return "delivering", Problem(
@@ -136,6 +138,7 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
 
 
 def _before_release(info: JobInfo) -> str:
+    """What to do before releasing the held job, as words that lead up to the release command."""
     code, reason = value(held := held_ad(info), "HoldReasonCode"), value(held, "HoldReason", "")
     if info.group and reason.startswith(("condor-mpi: ", "member ")):
         if "--gather-tries" in reason:
@@ -198,7 +201,10 @@ def _failed(info: JobInfo, status: Status, last: Attempt, log: EventLog) -> Prob
 
 
 def _unrecorded(info: JobInfo, log: EventLog) -> Problem:
-    """A wrapper that cannot write the run record still tells the job's log or its stderr."""
+    """Find the cause of a failure that the run record does not have.
+
+    A wrapper that cannot write the record still writes to the job's event log or to its stderr.
+    """
     name = info.get("Err", "").replace(_NODE_MARK, "0")
     said, ended = log.messages(), info.get("CompletionDate", 0) + 1
     with suppress(OSError):

@@ -29,7 +29,10 @@ def _name(ad: ClassAd) -> str:
 
 
 def _misfit(job: str) -> Problem | None:
-    """Each `queue` statement of a parallel job has its own ad."""
+    """Say why the job can never fit the pool, or return None.
+
+    Each `queue` statement of a parallel job has its own ad, so all of them are checked.
+    """
     cluster, proc = job.split(".")
     parts = f"ClusterId == {cluster} && (JobUniverse == {schedd.PARALLEL} || ProcId == {proc})"
     ads = map(failing_hosts.without_avoidance, schedd.queued(parts))
@@ -37,7 +40,7 @@ def _misfit(job: str) -> Problem | None:
 
 
 def _is_missing(path: str) -> bool:
-    """Another user's may only be closed to us."""
+    """Whether the path surely does not exist. Another user's path may merely be closed to us."""
     try:
         os.stat(path)
     except OSError as error:
@@ -46,7 +49,11 @@ def _is_missing(path: str) -> bool:
 
 
 def missing_directory(info: JobInfo, is_starting: bool = True) -> Problem | None:
-    """HTCondor 25 makes it anew, for the log. A job that is starting then lacks its executable."""
+    """Report that the job's directory or its executable is gone, or return None.
+
+    HTCondor 25 makes a missing directory anew, to write the event log. So for a job that is
+    starting, the sign may be that its executable is missing.
+    """
     if _is_missing(directory := info.get("Iwd", "/")):
         return Problem(
             f"its directory {shown(directory)} is no longer there.",
@@ -63,6 +70,7 @@ def missing_directory(info: JobInfo, is_starting: bool = True) -> Problem | None
 
 
 def _with_closed_slots(text: str, job: ClassAd) -> Problem:
+    """Add to `text` the hosts that the job avoids, and the idle slots that it cannot take yet."""
     if hosts := failing_hosts.avoided_hosts(job):
         text += f"\nFor now it avoids {some(hosts)}, where it has failed before."
     if not (kept := kept_claims.kept_from(job)):
@@ -96,7 +104,7 @@ def _gathering(group: Group, job: ClassAd) -> tuple[str, Problem]:
 
 
 def why_idle(info: JobInfo) -> tuple[str, Problem]:
-    """The kind of reason, and its text."""
+    """The `Explanation.reason` for an idle job, and the text and next step for people."""
     if info.ad is None:
         return "waiting", Problem(
             "it went back to the queue, and the schedd cannot be asked for more."
@@ -138,7 +146,7 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
     ahead = [ad for ad in idle if schedd.place_in_queue(ad) < schedd.place_in_queue(info.ad)]
     if starts_jobs_in_order():
         for place, ad in enumerate(ahead, 1):
-            # Those are passed over.
+            # The dedicated scheduler passes over these kinds of job, so they block nobody.
             if not (value(ad, GROUPED) or is_forgotten(ad) or _misfit(schedd.job_id(ad))):
                 more = f" and {len(ahead) - place} more" if ahead[place:] else ""
                 return "blocked", Problem(

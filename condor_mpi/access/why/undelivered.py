@@ -15,6 +15,7 @@ _NAMES_THE_MISSING = re.compile("did not (arrive|come home)")  # the latter in o
 
 
 def with_undelivered(info: JobInfo, problem: Problem) -> Problem:
+    """Add to an explanation the files that wait or never arrived, and how to get them."""
     text, step = problem
     last, attempts = info.last_attempt(), []
     with suppress(OSError):
