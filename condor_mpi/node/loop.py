@@ -1,4 +1,8 @@
-"""A node's one event loop. Whatever may block goes through `in_thread`."""
+"""A node's one event loop, which runs its tasks and watches its descriptors.
+
+A *task* is a generator that yields the condition that it waits for (see `protocol.tasks`). Nothing
+may block the loop's thread. So a function that says "Blocks." must be run through `in_thread`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,8 @@ from condor_mpi.transfer.whole_files import describe
 T = TypeVar("T")
 Callback = Callable[[], object]
 _LONGEST_SLEEP = 2.0
-# Waking this late, or taking this long between two looks at the clock, means that we were stopped.
+# In seconds. If we wake later than the first, or take longer than the second between two readings
+# of the clock, this process must have been suspended.
 _STOPPED_ASLEEP, _STOPPED_AWAKE = 2.0, 10.0
 
 
@@ -33,6 +38,7 @@ class Loop:
         self.tasks = Tasks(self)
 
     def now(self) -> float:
+        """Seconds since the loop was made, without the time for which this process was stopped."""
         real = time.monotonic()
         if (gap := real - self._expected) > self._tolerance:
             # A stopped process uses no CPU time, so that part of the gap was real work.
@@ -44,7 +50,10 @@ class Loop:
         heapq.heappush(self._wakes, when)
 
     def watch(self, fd: int, readable: Callback | None, writable: Callback | None = None) -> None:
-        """Replace what is called for this descriptor. Call it with None before closing one."""
+        """Set the descriptor's callbacks, in place of any earlier ones.
+
+        Call this with None before you close the descriptor.
+        """
         if fd in self._selector.get_map():
             self._selector.unregister(fd)
         events = (selectors.EVENT_READ if readable else 0) | (
@@ -64,9 +73,10 @@ class Loop:
     def in_thread(
         self, work: Callable[[], T], on_retry: Callable[[str], object] | None = None
     ) -> Task[T]:
-        """The waiting task gets the work's result or error. Cancelling the task cancels the work.
+        """Run `work` on a thread. The task that waits for it gets its result or its error.
 
-        With `on_retry`, the work is repeated while it raises OSError, and `on_retry` is told why.
+        Cancelling the task cancels the work. With `on_retry`, the work is repeated while it raises
+        OSError, and `on_retry` is told why.
         """
         troubles: deque[str] = deque()
         ends: list[tuple[Any, BaseException | None]] = []
@@ -103,7 +113,7 @@ class Loop:
 
     def run(self) -> NoReturn:
         while True:
-            # Each wake-up is consumed before the tasks look, so none can slip in between.
+            # Drop the due wake-ups before the tasks run, or one that falls due between is lost.
             while self._wakes and self._wakes[0] <= self.now():
                 heapq.heappop(self._wakes)
             self.tasks.advance()

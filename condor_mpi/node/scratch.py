@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from condor_mpi.process import memory
 
-NAME = f".condor-mpi-tmp.{os.urandom(6).hex()}"  # a watchdog and its supervisor share it
+NAME = f".condor-mpi-tmp.{os.urandom(6).hex()}"  # the same in a watchdog and its supervisor
 
 
 def remove_folder(path: str) -> None:
-    """`shutil.rmtree` without its imports, which every node would pay for."""
+    """Remove a tree, ignoring errors. Importing `shutil.rmtree` would slow every node's start."""
     with suppress(OSError), os.scandir(path) as items:
         for item in items:
             with suppress(OSError):
@@ -22,7 +22,7 @@ def remove_folder(path: str) -> None:
 class Scratch:
     def __init__(self, parent: str) -> None:
         self.path = f"{parent}/{NAME}"
-        self.older_segments = memory.shared_segments()  # in /dev/shm, which are not this job's
+        self.older_segments = memory.shared_segments()  # in /dev/shm before this job began
 
     def subfolder(self, name: str) -> str:
         os.makedirs(self.path, 0o700, exist_ok=True)
@@ -36,7 +36,11 @@ class Scratch:
         return self.subfolder("shm")
 
     def hints_folders(self) -> tuple[str, str]:
-        """One that a program misses when it copies its directory, and one that containers see."""
+        """Return two folders for the file of MPI-IO's settings, its *hints*.
+
+        The first is in shared memory, so a program that copies its directory does not read the
+        file. The second is on the disk, where a rank in a container can see it.
+        """
         os.makedirs(path := f"{self.shared_memory()}/mpi-io", exist_ok=True)
         return path, self.subfolder("mpi-io")
 

@@ -1,4 +1,8 @@
-"""Carries out what the head asks of this node, and what the node decides for itself."""
+"""Carries out what the head asks of this node, and what the node decides for itself.
+
+The *head* on node 0 decides for the whole job, and each node's *worker* decides for that node. A
+worker acts only through its *port*, an object that a simulation can replace. This is the real one.
+"""
 
 from __future__ import annotations
 
@@ -70,6 +74,8 @@ class WorkerPort:
         self._send(message)
 
     def follow(self, order: Any) -> None:
+        """Act on a message from the head that needs no answer."""
+
         def daemon_ended(status: int, output: str) -> None:
             self._send(messages.DaemonEnded(order.launch, status, output))
 
@@ -93,6 +99,7 @@ class WorkerPort:
                 )
 
     def perform(self, request: Any) -> Task[Any]:
+        """Carry out a request from the head, and return the answer."""
         if isinstance(request, requests.Measure):
             return self._accounting.read()
         if isinstance(request, requests.Signal):
@@ -150,12 +157,15 @@ class WorkerPort:
         return self._accounting.read_if_due()
 
     def go_alone(self) -> None:
+        """Node 0 is lost, so stop waiting for it."""
         self._transfers.go_alone()
         self.processes.alone = True
         for ranks in self.processes.launches.values():
-            ranks.streams.credit(float("inf"))  # or ranks that print could not save their work
+            # Lift the limit on output, or a rank that prints would block and never save its work.
+            ranks.streams.credit(float("inf"))
 
     def rescue(self) -> Task[str]:
+        """Deliver this node's output without node 0. Returns a sentence for the user."""
         if self.node.site.in_place:
             return ""
         listed = yield from self._loop.in_thread(self.files.list_output)

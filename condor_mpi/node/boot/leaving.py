@@ -1,4 +1,8 @@
-"""The one way out of a node, and the one way of telling the user something."""
+"""How every node exits, and how it prints a message for the user.
+
+Before it exits, a node *seals* its sandbox, so that HTCondor sends none of its files back. With
+`seal_streams`, the node's stdout and stderr are withheld too.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ def end_loop(exit_code: int, seal_streams: bool = False) -> NoReturn:
 
 
 def message_bytes(text: str) -> bytes:
-    """Every line starts with our name, so that ours can be told from the program's."""
+    """Start each line with `condor-mpi:`, so that it can be told from the program's output."""
     first, *rest = text.split("\n")
     lines = (f"condor-mpi: {first}\n", *(f"condor-mpi:   {line}\n" for line in rest))
     return "".join(lines).encode(errors="backslashreplace")
@@ -34,7 +38,10 @@ def tell(text: str) -> None:
 
 
 def leave(site: Site, scratch: Scratch, exit_code: int, seal_streams: bool) -> NoReturn:
-    """Exits without waiting for threads, which may be stuck on the access point."""
+    """Kill what still runs, remove our temporary files, seal the sandbox and exit.
+
+    Threads are not waited for, since they may be stuck in a call to the access point.
+    """
     try:
         for _ in children.reap():
             pass

@@ -1,7 +1,8 @@
-"""The first code that a wrapper runs: import the rest from its archive, as cheaply as can be.
+"""The first code that a wrapper runs. It imports the rest from the wrapper's archive, cheaply.
 
-`zipimport` would load each module twice, knows one version's bytecode only, and on Python 3.9
-shows other threads a half-run module. `generator.bytecode` says how the bytecode is laid out.
+`zipimport` is not used, for three reasons. It would load each module twice. It knows only one
+Python version's bytecode. And on Python 3.9 it lets other threads see a module that is half run.
+`generator.bytecode` says how the bytecode is laid out.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Loader:
-    """`read` returns a file of the archive."""
+    """An import hook for the wrapper's archive. `read` returns the bytes of one file in it."""
 
     def __init__(self, read: Callable[[str], bytes]) -> None:
         self.read = read

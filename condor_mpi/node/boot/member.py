@@ -1,4 +1,10 @@
-"""What a group's member does before the nodes meet, and after its part in the job is over."""
+"""What a group's member does before the nodes meet, and after its part in the job is over.
+
+HTCondor starts each member on its own. So the members first *gather*: they wait for each other by
+writing to one log. A *try* is one such round of waiting. The log also records the job's *ending*,
+so a member that starts after it does not run the program again. A member has *checked in* once it
+has reached the folder that holds the log.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +26,7 @@ from condor_mpi.protocol.gathering import Runner, gather
 from condor_mpi.protocol.tasks import Task, Tasks
 
 _PAUSE = 0.2
-_FOR_NODE_0 = 10  # to say how the attempt has ended
+_FOR_NODE_0 = 10  # seconds that a member waits for node 0 to say how the attempt has ended
 _ONCE_SIGNALLED = 1
 
 
@@ -32,9 +38,13 @@ def join_group(
     run: Runner,
     tasks: Tasks,
 ) -> Task[CondorMpiError | None]:
-    """Returns only if this member goes on to the meeting, with why the job must not run."""
+    """Wait for the other members. Ends the loop unless this member is to go on and meet them.
+
+    `refusal` and the result are each a reason why the job must not run, or None.
+    """
     yield from run(site.update)
-    if not site.log.ending and site.node == 0 and refusal:  # to say that, no other slot is needed
+    # Node 0 can report a refusal alone, so it does not wait for the others' slots.
+    if not site.log.ending and site.node == 0 and refusal:
         return refusal
     if not site.log.ending:
         arrival = yield from run(lambda: site.arrival(options, command))
@@ -47,9 +57,9 @@ def join_group(
 
 
 def _repeat(site: Group, ending: Ending, replay: Replay) -> int:
-    """Node 0 runs again after the end if HTCondor has failed to fetch its stdout and stderr.
+    """Print a finished job's stdout and stderr again, from the run record. Returns the exit code.
 
-    Returns the exit code.
+    This is needed when HTCondor has failed to fetch them, and so starts node 0 once more.
     """
     missing = []
     site.unlink_stdout()
@@ -69,9 +79,11 @@ def _repeat(site: Group, ending: Ending, replay: Replay) -> int:
 def depart(
     site: Group, ending: tuple[int, bool], trouble: str, patience: float, is_signalled: bool
 ) -> tuple[int, bool]:
-    """Tell HTCondor what to do with this member. Returns its exit code, and whether to seal.
+    """Tell HTCondor what to do with this member once it has exited.
 
-    A member that is cut off waits, as HTCondor cannot end it until it is connected again anyway.
+    `ending` and the result are each an exit code, and whether to withhold stdout and stderr. A
+    member that is cut off from the access point keeps trying for up to `patience` seconds. HTCondor
+    cannot end it anyway until it is connected again.
     """
     result, done = [ending], threading.Event()
 
@@ -96,6 +108,7 @@ def depart(
 def _settle(
     site: Group, exit_code: int, seal_streams: bool, trouble: str, is_signalled: bool
 ) -> tuple[int, bool]:
+    """Have the member held, removed from the queue or put back. Returns what `depart` does."""
     if trouble or not site.is_checked_in:
         site.hold(trouble or "a member could not check in")
         return exit_code, seal_streams
@@ -108,7 +121,8 @@ def _settle(
         site.update()
     if site.log.ending and (site.node or site.has_output):
         site.leave_queue()
-        # DAGMan removes all members once one has failed, so that must be node 0, at the very end.
+        # DAGMan removes all members once one has failed. So only node 0, which exits last, may exit
+        # with an error.
         return 0 if site.node else exit_code, seal_streams
     if own and own.hold and not site.log.ending:
         site.hold(own.hold)

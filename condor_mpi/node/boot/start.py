@@ -1,4 +1,4 @@
-"""Find out who started us, and become a node."""
+"""Find out whether HTCondor, another batch system or a user has started us, and run as a node."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def start(origin: Origin, words: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
-    """Raises CondorMpiError only before anything has been started."""
+    """Run as a node, and exit. CondorMpiError is raised only before anything has been started."""
     if "_CONDOR_SCRATCH_DIR" in environment and words[:1] != ["--worker"]:
         from condor_mpi.batch.htcondor.job import HTCondor, read_ad
 
@@ -57,6 +57,7 @@ def _direct(environment: Mapping[str, str]) -> Direct:
 
 
 def _join(words: Sequence[str], environment: Mapping[str, str]) -> tuple[Direct, Sequence[str]]:
+    """Outside HTCondor, read what node 0 has assigned to this node. Returns its site and words."""
     try:
         spool, node = words
         with open(f"{spool}/assignment", "rb") as file:
@@ -69,6 +70,7 @@ def _join(words: Sequence[str], environment: Mapping[str, str]) -> tuple[Direct,
 
 
 def _guarded(site: Direct, origin: Origin, words: Sequence[str]) -> NoReturn:
+    """Run as a supervisor under a watchdog, which on node 0 also starts the other nodes."""
     from condor_mpi.node.boot import watchdog
 
     workers = {}

@@ -1,4 +1,11 @@
-"""A node's start: read the options, meet the others, and hand over to the protocol."""
+"""A node's start: read the options, meet the other nodes, and hand over to `protocol`.
+
+The *supervisor* is the process that runs the wrapper on a node. It makes the node's *worker*, which
+looks after its ranks and files. On node 0 it also makes the *head*, which decides for the job.
+
+A *refusal* is an error for which the job must not run, such as a bad option. It is kept until the
+node can reach the access point, so that the user and the other nodes hear of it.
+"""
 
 from __future__ import annotations
 
@@ -36,16 +43,16 @@ _DEEPEST_CALL = 3000  # `os.walk` and `rmtree` recurse, and a path can have 2,04
 
 
 class Origin(NamedTuple):
-    """What a wrapper or `condor-mpi run` brings along."""
+    """What a wrapper or `condor-mpi run` brings along: default options and setup scripts."""
 
-    wrapper: Callable[[], bytes]  # for the other hosts, on which nothing is installed
+    wrapper: Callable[[], bytes]  # its bytes, for other hosts on which nothing is installed
     defaults: Sequence[str] = ()
     setups: Sequence[tuple[str, str]] = ()
     unpack: Callable[[Site, Scratch], None] = lambda site, scratch: None
 
 
 class Supervisor:
-    """`watchdog` is the pipe from the node's watchdog, and that process's pid."""
+    """Runs one node. `watchdog` is the pipe from the node's watchdog, and that process's pid."""
 
     def __init__(
         self,
@@ -69,7 +76,7 @@ class Supervisor:
         try:
             try:
                 self._loop.tasks.start(self._start(words))
-                self._loop.tasks.advance()  # its first step may block, as nothing else runs yet
+                self._loop.tasks.advance()  # the first step may block, as nothing else runs yet
                 self._loop.run()
             except Exception as error:
                 self._fault(error)
@@ -94,6 +101,7 @@ class Supervisor:
         return self._site if self._site.is_group else None  # type: ignore[return-value]
 
     def _fault(self, error: Exception) -> None:
+        """Report a bug of ours, with the last line of our code that it passed through."""
         trace, where = error.__traceback__, ""
         while trace:
             if module := trace.tb_frame.f_code.co_filename.partition("condor_mpi/")[2]:
@@ -142,10 +150,11 @@ class Supervisor:
         self._environment = {**self._environment, **site.arrange(self._options)}
         self._choose_network(site.address)
         self._origin.unpack(site, self._scratch)
-        if self._watchdog:  # a batch system removes $TMPDIR, and psutil in it, as it kills the job
+        # Load psutil early. A batch system that kills the job removes $TMPDIR, which holds it.
+        if self._watchdog:
             import_module("condor_mpi.process.tree")
         linux.adopt_orphans()
-        self._reaper.reap()  # the header's shell may have left us a child, before we listened
+        self._reaper.reap()  # the header's shell may have left a child that has already ended
         limit = children.allow_many_files()
         if site.node == 0 and site.nodes > 1:
             link.check_room(site.nodes, limit)
@@ -160,12 +169,19 @@ class Supervisor:
         )
 
     def _prefer_private_network(self) -> None:
-        """Node 0 decides for all, and its contact data tells the others."""
+        """Switch to the batch system's private network, if all nodes share it.
+
+        Node 0 decides that. The others call this only if its contact data says so.
+        """
         if self._site.node or self._site.all_share_private_network():
             self._choose_network(self._site.private_address)
 
     def _connect(self) -> Task[None]:
-        """A schedd that has crashed comes back for node 0, but perhaps for no other."""
+        """Connect to the access point, and keep trying if that fails.
+
+        A schedd that has crashed reconnects to node 0, but perhaps to no other node. So the others
+        wait only for --node-timeout, unless they are members of a group.
+        """
         try:
             self._site.connect()
         except OSError:
@@ -192,6 +208,7 @@ class Supervisor:
             end_loop(error.exit_code, seal_streams=not self._trouble)
 
     def _unless_stopped(self, task: Task[T]) -> Task[T]:
+        """Run `task`, but raise CondorMpiError if a signal tells the node to stop first."""
         try:
             return (yield from unless(lambda: self._signals.early, task))
         except GaveUp:
@@ -204,10 +221,11 @@ class Supervisor:
     def _keep_trying(
         self, work: Callable[[], T], timeout: float, refusal: CondorMpiError | None = None
     ) -> Task[T]:
+        """Repeat `work` while it raises OSError. With a `refusal`, raise that at a failure."""
         troubles = [""]
 
         def retrying(why: str) -> None:
-            if refusal:  # a full disk, for one, causes both
+            if refusal:  # it may have the same cause, such as a full disk
                 raise refusal
             troubles[0] = why
 
@@ -222,6 +240,7 @@ class Supervisor:
             ) from None
 
     def _give_up(self, error: CondorMpiError) -> Task[None]:
+        """Tell the user and the other nodes why this node cannot take part, and end the loop."""
         site = self._site
 
         def leave_word() -> None:
@@ -260,6 +279,7 @@ class Supervisor:
         )  # fmt: skip
 
     def _follow(self) -> Task[None]:
+        """On any node but node 0: connect to node 0, and start the worker."""
         joining = self._loop.in_thread(lambda: rendezvous.join(self._site, self._options))
         connection, contact = yield from self._unless_stopped(joining)
         if contact.is_private:
@@ -278,6 +298,7 @@ class Supervisor:
         to_head.send(self._hello())
 
     def _lead(self, command: Sequence[str], refusal: CondorMpiError | None) -> Task[None]:
+        """On node 0: begin the attempt, start the head and the worker, and invite the others."""
         from condor_mpi.node.head.job_facts import find_facts
         from condor_mpi.node.head.port import HeadPort
         from condor_mpi.node.head.store import open_attempt

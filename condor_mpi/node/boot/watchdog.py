@@ -1,8 +1,9 @@
-"""Outside HTCondor, nobody cleans up after us. So a node is two processes that watch each other.
+"""Clean up after a node that is killed outside HTCondor, where nobody else would.
 
-The watchdog is the process that was started. It stays in the job's process group, where signals
-arrive, and passes them down a pipe. The supervisor does the work, in a session of its own. If
-either is killed, the other ends everything that is left.
+There, a node is two processes that watch each other. The *watchdog* is the process that was
+started. It stays in the job's process group, where signals arrive, and passes them down a pipe. Its
+child, the *supervisor*, does the work in a session of its own. If either is killed, the other ends
+everything that is left.
 """
 
 from __future__ import annotations
@@ -22,13 +23,19 @@ from condor_mpi.node.net import rendezvous
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process import children, linux
 
-_WORKERS_LEAVING = 5  # the batch system counts a task's CPU time only if its starter returns
+# Seconds to wait for the commands that started the other nodes. The batch system counts a node's
+# CPU time only if that command returns.
+_WORKERS_LEAVING = 5
 _AFTER_KILL = 2
 _FROM_THE_TERMINAL = 0x80  # SI_KERNEL
 
 
 def guard(site: Direct, workers: Mapping[int, Sequence[str]], passed: Collection[int]) -> int:
-    """Returns only in the supervisor, with the pipe from which it reads signals' numbers."""
+    """Fork the supervisor, and stay behind as the watchdog.
+
+    This returns only in the supervisor, with a pipe on which the numbers of the `passed` signals
+    arrive. `workers` holds the command that starts each of the other nodes.
+    """
     signal.pthread_sigmask(signal.SIG_BLOCK, {*passed, signal.SIGCHLD})
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()
@@ -53,7 +60,11 @@ class _Relay:
         self.ctrl_c = False
 
     def pass_on(self, arrived: signal.struct_siginfo) -> None:
-        """A second INT kills, but `timeout` and its like send one to us and one to our group."""
+        """Send the signal's number to the supervisor.
+
+        A second SIGINT kills the ranks. But `timeout` and its like send one to us and one to our
+        process group. So a repeat from the same process is dropped, unless the terminal sent it.
+        """
         if arrived.si_signo == signal.SIGINT:
             if arrived.si_code == _FROM_THE_TERMINAL:
                 self.ctrl_c = True
@@ -65,7 +76,7 @@ class _Relay:
 
 
 def _start(site: Direct, workers: Mapping[int, Sequence[str]]) -> dict[int, int]:
-    """Returns the nodes by the pid of what starts them."""
+    """Start the other nodes. Returns each node's number, by the pid of the command for it."""
     starters = {}
     for node, argv in workers.items():
         try:
@@ -77,7 +88,10 @@ def _start(site: Direct, workers: Mapping[int, Sequence[str]]) -> dict[int, int]
 
 
 def _report(site: Direct, node: int, problem: Problem) -> None:
-    """Of no effect once that node has joined, or has spoken for itself."""
+    """Leave a note of why a node is missing.
+
+    This has no effect once that node has joined, or has left word that it gave up.
+    """
     with suppress(OSError):
         if rendezvous.absentees(site, [node]).get(node, (None, None))[1] is None:
             rendezvous.leave_note(site, node, problem, OUR_FAILURE)
@@ -86,11 +100,12 @@ def _report(site: Direct, node: int, problem: Problem) -> None:
 def _watch(
     site: Direct, supervisor: int, starters: dict[int, int], passed: Collection[int], relay: _Relay
 ) -> int:
+    """Pass signals on until the supervisor ends, and return its status."""
     status, deadline = None, float("inf")
     while status is None or (status >= 0 and starters and time.monotonic() < deadline):
         if status is not None:
             signal.sigtimedwait({signal.SIGCHLD}, 0.2)
-        # With no timeout: if a suspension outlasts one, Python returns uninitialized memory.
+        # Not `sigtimedwait`: it returns uninitialized memory if a suspension outlasts its timeout.
         elif (arrived := signal.sigwaitinfo({*passed, signal.SIGCHLD})).si_signo in passed:
             relay.pass_on(arrived)
         for reaped in children.reap():
@@ -116,7 +131,8 @@ def _leave(site: Direct, status: int | None, scratch: Scratch, ctrl_c: bool) -> 
         with suppress(ImportError):  # only the supervisor had psutil
             scratch.remove()
     site.remove_spool()
-    if ctrl_c and status == 128 + signal.SIGINT:  # a shell's script goes on unless we die of it
+    # After Ctrl-C, the shell script that called us goes on unless we die of SIGINT ourselves.
+    if ctrl_c and status == 128 + signal.SIGINT:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         signal.raise_signal(signal.SIGINT)

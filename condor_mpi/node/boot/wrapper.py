@@ -1,7 +1,7 @@
-"""Where a generated wrapper's shell header hands over.
+"""The entry point that a wrapper's shell header calls once it has found Python.
 
-The wrapper is that header followed by a zip archive of the node's sources, their bytecode,
-`settings.json`, and psutil's compiled module, which cannot be imported from an archive.
+The wrapper is that header followed by a zip archive. The archive holds the node's sources, their
+bytecode, `settings.json`, and psutil's compiled module, which must be unpacked to be imported.
 """
 
 from __future__ import annotations
@@ -54,7 +54,11 @@ Made by condor-mpi {version}, with these defaults: {defaults}
 
 
 def _job_environment() -> dict[str, str]:
-    """As it was before the header's shell, which drops some names, and Python, which adds one."""
+    """Return the environment as it was when the wrapper was started.
+
+    The header's shell drops some variables, and Python adds one. So the header passes the original
+    on a descriptor.
+    """
     with suppress(OSError, ValueError), open(_ENVIRONMENT_DESCRIPTOR, "rb") as file:
         if environment := procfs.parse_environment(bytes.fromhex(file.read().decode())):
             return environment
@@ -69,6 +73,7 @@ def _whole(descriptor: int) -> bytes:
 def _unpack(
     descriptor: int, loader: Loader, settings: dict[str, Any], site: Site, scratch: Scratch
 ) -> None:
+    """Unpack psutil's compiled module and check that it loads. Switch to a copy of the wrapper."""
     try:
         folder = scratch.subfolder("modules")
         for module in settings["compiled"]:
@@ -83,7 +88,7 @@ def _unpack(
         raise CondorMpiError(f"cannot write to {site.scratch}: {error.strerror}.") from error
     try:
         for module in os.listdir(folder):
-            if module.endswith(".so"):  # far cheaper than importing psutil, and as telling
+            if module.endswith(".so"):  # as good a check as importing psutil, and far cheaper
                 ctypes.CDLL(f"{folder}/{module}")
     except OSError as error:
         raise CondorMpiError(
@@ -96,7 +101,7 @@ def _unpack(
 
 def main(descriptor: int, loader: Loader) -> None:
     """`descriptor` is open on the wrapper's file."""
-    gc.freeze()  # the header has kept it from searching the modules for garbage
+    gc.freeze()  # the header turned the collector off, so that it need not search the modules
     gc.enable()
     name, *words = sys.argv[1:]
     settings = json.loads(loader.read("settings.json"))

@@ -1,4 +1,4 @@
-"""Get a crashed rank's stack from its core file. It all blocks."""
+"""Get a crashed rank's stack from its core file. Everything here may block."""
 
 from __future__ import annotations
 
@@ -19,7 +19,11 @@ _MOST_FRAMES = 12
 
 
 def limit(node: Preparation) -> Limits:
-    """A core file that nobody asked for is written only into a sandbox with room to spare."""
+    """Return the ranks' limit on the size of core files.
+
+    Without --core-files, `submit` allows a small one. That is written only into a sandbox with room
+    to spare.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_CORE)
     if node.options.core_files:
         return Limits([(resource.RLIMIT_CORE, hard, hard)])
@@ -32,7 +36,10 @@ def limit(node: Preparation) -> Limits:
 
 
 def _find(crashed: Rank, ranks: Sequence[Rank]) -> tuple[str, Rank, str] | None:
-    """A core file, its rank and its executable. Ranks may have overwritten each other's."""
+    """Return a core file, the rank that wrote it and its executable.
+
+    Ranks may overwrite each other's core files, so this may be another rank than `crashed`.
+    """
     pids, found = {rank.pid: rank for rank in ranks}, []
     while any(b"CoreDumping:\t1" in procfs.read(f"{r.pid}/status") for r in ranks if r.running):
         threads.sleep(0.05)
@@ -54,7 +61,10 @@ def _why_none(node: Preparation) -> str:
 
 
 def examine(node: Preparation, ranks: Sequence[Rank], number: int) -> str:
-    """With --core-files, the file also gets a name under which it counts as output."""
+    """Return lines that say where rank `number` crashed.
+
+    With --core-files, the core file is also given a name under which it is delivered.
+    """
     from condor_mpi.node.debug.debuggers import Debuggers
 
     crashed = next(rank for rank in ranks if rank.number == number)

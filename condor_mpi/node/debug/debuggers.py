@@ -1,4 +1,4 @@
-"""Take a stack with whichever debuggers the node has, or was sent. It all blocks."""
+"""Take a stack with whichever debuggers the node has, or was sent. Everything here may block."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Debuggers:
             return f"{os.path.basename(argv[0])}: {error.strerror}"
 
     def _native(self, for_eu_stack: list[str], for_gdb: list[str]) -> tuple[list[Frame], str]:
-        """Also returns all that the debugger said."""
+        """Return the frames of compiled code, from eu-stack or else gdb, and all that it said."""
         frames, said = list[Frame](), ""
         if self._eu_stack:
             said = self._run(self._eu_stack, "-i", "-m", "-s", f"-n{_MOST_FRAMES}", *for_eu_stack)
@@ -59,7 +59,7 @@ class Debuggers:
         return "no stack: " + re.sub(r"\d{3,}", "N", said.strip().rpartition("\n")[2][:200])
 
     def of_process(self, pid: int) -> tuple[list[str], str]:
-        """The frames of its main thread, and why some or all are missing."""
+        """Return the frames of the process's main thread, and why any are missing."""
         native, said = self._native(["-1", "-p", str(pid)], ["-p", str(pid)])
         python: list[Frame] = []
         problem = "" if native else self._problem(said)

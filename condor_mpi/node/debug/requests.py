@@ -46,7 +46,7 @@ class DebugRequests:
         )
 
     def _programs(self, ranks: list[Rank]) -> Task[dict[Rank, int]]:
-        """The process that does each rank's work, which debuggers may now attach to."""
+        """Return the pid of each running rank's main program, and let debuggers attach to it."""
 
         def find() -> dict[Rank, int]:
             from condor_mpi.process import tree
@@ -74,7 +74,7 @@ class DebugRequests:
         owed = list(programs.items())
 
         def take(rank: Rank, pid: int) -> tuple[list[str], str]:
-            """A script's command may end just as we look. Then the script's own stack counts."""
+            """Take the stack of `pid`, or of the rank's script if `pid` has just ended."""
             frames, problem = debuggers.of_process(pid)
             is_ending = not procfs.read(f"{pid}/cmdline")
             return debuggers.of_process(rank.pid) if is_ending else (frames, problem)

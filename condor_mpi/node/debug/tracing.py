@@ -1,8 +1,8 @@
-"""Let debuggers attach to a program that a rank's script has started, where `ptrace_scope` is 1.
+"""Let debuggers attach to a program that a rank's script has started.
 
-Only a process's ancestors may trace it then, unless it has named others with `prctl`. A rank does
-that before its `exec`, but its children do not inherit it. We are their ancestor, so we stop each
-and have it make that one call, as gdb's `call` would.
+Where Linux's `ptrace_scope` is 1, only a process's ancestors may trace it, unless it has named
+others with `prctl`. A rank does that before its `exec`, but its children do not inherit it. We are
+their ancestor, so we stop each one and have it make that call, as gdb's `call` would.
 """
 
 from __future__ import annotations
@@ -30,7 +30,10 @@ def is_for_ancestors_only() -> bool:
 
 
 def allow(pids: Iterable[int]) -> None:
-    """Blocks. Its thread must end afterwards, which lets go of a process that never stopped."""
+    """Let this process's descendants trace each of `pids`. Blocks.
+
+    The calling thread must end afterwards. That releases any process that we failed to stop.
+    """
     for pid in pids:
         with suppress(OSError):  # the debugger then says that it may not attach
             call(pid, _PRCTL, linux.PR_SET_PTRACER, os.getpid())
@@ -41,7 +44,10 @@ def _ptrace(request: int, pid: int, data: object = None) -> None:
 
 
 def _await_stop(pid: int, patience: float) -> int:
-    """Returns its signal, with any event in the bits above. An exit is left for its parent."""
+    """Wait until the process stops. Returns the signal, with any ptrace event in the higher bits.
+
+    If the process has exited instead, it is left for its parent to reap.
+    """
     deadline, flags = time.monotonic() + patience, os.WNOHANG | os.WSTOPPED | _ANY_CHILD
     while not (found := os.waitid(os.P_PID, pid, flags | os.WEXITED | os.WNOWAIT)):
         if time.monotonic() > deadline:
@@ -54,6 +60,7 @@ def _await_stop(pid: int, patience: float) -> int:
 
 
 def _find_instruction(pid: int) -> int:
+    """Return the address of a `syscall` instruction in the process's memory."""
     for line in procfs.read(f"{pid}/maps").splitlines():
         if line.endswith(b"[vdso]"):
             start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
@@ -64,7 +71,7 @@ def _find_instruction(pid: int) -> int:
 
 
 def call(pid: int, number: int, first: int, second: int) -> int:
-    """Have the process make a system call, and return its result. Signals to it are kept."""
+    """Have the process make a system call, and return the result. It loses no signal meanwhile."""
     address, saved = _find_instruction(pid), (ctypes.c_long * _COUNT)()
     _ptrace(_SEIZE, pid)
     stops = []

@@ -28,7 +28,10 @@ _TO_TIDY_UP = 1.0
 
 
 def _check_allowed(site: Site) -> None:
-    """A node cannot evaluate an expression, so one counts as a no."""
+    """Raise if the site forbids commands inside jobs.
+
+    A node cannot evaluate a setting that is a ClassAd expression, so such a setting forbids them.
+    """
     for name in frames.SWITCHES:
         setting = (site.setting(f"STARTER.{name}") or site.setting(name)).strip()
         if setting.lower() not in ("", "true", "1"):
@@ -36,7 +39,7 @@ def _check_allowed(site: Site) -> None:
 
 
 def work_out(commands: RankCommands, start: Start | None, asked: StartCommand) -> children.Command:
-    """Blocks."""
+    """Return the command that was asked for, or a shell, with a rank's environment. Blocks."""
     node = commands.node
     _check_allowed(node.site)
     environment = {**commands.environment_without_launcher(start), **asked.variables}
@@ -48,7 +51,10 @@ def work_out(commands: RankCommands, start: Start | None, asked: StartCommand) -
 
 
 class UserCommand:
-    """What it leaves running is killed with the job, like any process that is not a rank's."""
+    """Runs the command, and carries its input and output in frames (see `model.debug.frames`).
+
+    Whatever it leaves running is killed with the job, like any process that is not a rank's.
+    """
 
     def __init__(
         self,
@@ -129,7 +135,7 @@ class UserCommand:
             self._loop.watch(descriptor, reader)
 
     def _read(self, descriptor: int) -> bool:
-        """Returns whether there may be more."""
+        """Send on one piece of output. Returns whether there may be more."""
         try:
             data = os.read(descriptor, _PIECE)
         except BlockingIOError:
@@ -154,7 +160,7 @@ class UserCommand:
         if self.is_over:
             return
         for descriptor in list(self._outputs):
-            for _ in range(32):  # more than a pipe holds; a child of it may write for ever
+            for _ in range(32):  # more than a pipe holds, but not endless, as a child may write on
                 if not self._read(descriptor):
                     break
         if exec_failure:
@@ -163,7 +169,7 @@ class UserCommand:
             self._finish(frames.EXIT, b"%d" % exit_code_of(status))
 
     def end(self, why: str) -> None:
-        """A debugger in the terminal's foreground is hung up, and so lets its rank go."""
+        """Kill the command. A debugger in its terminal gets a hang-up, and lets its rank go."""
         if not self.is_over:
             children.send_group(self._pid, signal.SIGKILL)
             self._finish(frames.FAILED, why.encode())

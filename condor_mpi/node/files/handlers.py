@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class FileHandlers:
-    """Each method takes the fields of the request that it answers."""
+    """Each method takes the fields of the request in `protocol.requests` that it answers."""
 
     def __init__(self, site: Site, options: RunOptions, scratch: Scratch, attempt: int) -> None:
         self._site, self._options, self._scratch, self._attempt = site, options, scratch, attempt
@@ -52,7 +52,7 @@ class FileHandlers:
         return InputsHashed(self._site.transferred, digest.hexdigest())
 
     def _is_protected(self, path: str) -> bool:
-        """Whether a read-only input is the second name of a file in an earlier checkpoint."""
+        """Whether a read-only input is a hard link to a file in an earlier checkpoint."""
         from condor_mpi.model.files.naming import delivered_name
 
         with suppress(OSError):
@@ -62,7 +62,7 @@ class FileHandlers:
         return False
 
     def input_checksums(self) -> dict[str, str]:
-        """Run records and the job's own log grow all the time, so they do not count."""
+        """Return the inputs' checksums, except for run records and the job's log, which grow."""
         site = self._site
         logs = {posixpath.basename(path) for path in site.rules.reserved}
         return {
@@ -74,7 +74,7 @@ class FileHandlers:
         }
 
     def _cores(self) -> list[str]:
-        """The one that --core-files has asked for, whatever else selects the output."""
+        """Return the core files that --core-files delivers, whatever else selects the output."""
         names = os.listdir(self._site.workdir) if self._options.core_files else ()
         return [name for name in names if name.endswith(f".{self._site.job}.core")]
 
@@ -82,7 +82,7 @@ class FileHandlers:
         site = self._site
         entries, found = self.folder.owed(site.rules, self._options, self._cores())
         renamed = self.folder.removed(), list(self.folder.new_names(entries))
-        # Keeping comes last, as a hard link changes the time by which a written file is known.
+        # Keep last: a hard link moves the change time, by which we recognise a written file.
         kept, problem = self._keeper.keep(entries) if entries and not site.in_place else ("", "")
         expected = () if site.script_goes_on else site.rules.listed or ()
         asked = expected, site.rules.remaps

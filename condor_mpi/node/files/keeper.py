@@ -1,8 +1,9 @@
 """Keep a node's output outside its sandbox until it has been delivered.
 
-A --keep-dir was asked for, so it takes output of any size, and trouble with it is reported. A
-default place was not. It takes only what costs little, and it is passed over in silence if it is
-full, unwritable or hung. So all work on one is done on a thread that is waited for only briefly.
+The kept copy goes into the --keep-dir, or else into a default place on the host. The user asked for
+a --keep-dir, so it takes output of any size, and trouble with it is reported. A default place takes
+only what costs little. It is skipped in silence if it is full, unwritable or hung. So all work
+there is done on a thread that is waited for only briefly.
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ from condor_mpi.model.hints import Callable
 from condor_mpi.process import threads
 from condor_mpi.transfer.kept import keep, keep_places
 
-_BEFORE_UPLOAD = 1.0  # after this, the keeping goes on beside the upload
-_MANY, _BEFORE_MANY = 1000, 0.02  # so many files leave time for it while they travel
+_BEFORE_UPLOAD = 1.0  # seconds to wait for the copy; then it goes on beside the upload
+_MANY, _BEFORE_MANY = 1000, 0.02  # wait less for this many files, as their upload takes long
 _TO_BEGIN = 3.0
 _TO_SEARCH = 20.0
 
@@ -57,7 +58,7 @@ class Keeper:
             keep.expire(keep.own_copies(self._keep_dir))
 
     def places(self) -> Iterator[str]:
-        """The default places that outlive the sandbox and can be written. They are made here."""
+        """Yield the default places that outlive the sandbox and are writable, making each."""
         for place in keep_places.default_places():
             with suppress(OSError, CondorMpiError):
                 self._site.check(place)
@@ -68,7 +69,7 @@ class Keeper:
 
     @cached_property
     def encrypted(self) -> bool:
-        """Whether the sandbox is, by the job's wish, by the site's, or by its disk."""
+        """Whether the sandbox is encrypted: by the job's wish, by the site's, or by its disk."""
         if self._site.encrypted:
             return True
         with suppress(OSError):
@@ -79,7 +80,7 @@ class Keeper:
         return self._site.setting("ENCRYPT_EXECUTE_DIRECTORY").lower()[:1] in ("t", "y", "1")
 
     def keep(self, entries: Sequence[Entry]) -> tuple[str, str]:
-        """Returns the path of the copy, or else what the user should be told."""
+        """Make the kept copy. Returns its path and a problem to report; either may be empty."""
         if self._keep_dir:
             try:
                 self._keep_in(self._keep_dir, entries)
@@ -95,7 +96,10 @@ class Keeper:
         return self._copy, ""
 
     def add(self, write: Callable[[str], None]) -> str:
-        """Have more written into the copy, which is begun if need be. Returns its path, if any."""
+        """Call `write` with the kept copy's path, after starting a copy if there is none.
+
+        Returns that path, or "" if nothing was written in time.
+        """
         written: list[str] = []
 
         def work() -> None:
@@ -150,7 +154,7 @@ class Keeper:
             raise
 
     def find(self, attempt: int) -> list[tuple[int, str]]:
-        """Each copy of that attempt that this node can read, with the node that made it."""
+        """Return (node, path) for each copy of that attempt that this node can read."""
         if self._keep_dir:
             return self._found_in(self._keep_dir, attempt)
         found: list[tuple[int, str]] = []
@@ -168,7 +172,10 @@ class Keeper:
         return [(c.node, c.path) for c in keep.own_copies(place) if (c.job, c.attempt) == wanted]
 
     def drop(self, attempt: int) -> None:
-        """Old copies in a default place are cleared now too, when no work waits for it."""
+        """Remove the copies of that attempt.
+
+        A default place that this attempt used also loses its expired copies, as no work waits now.
+        """
         if self._keep_dir or attempt != self._attempt:
             for _, path in self.find(attempt):
                 keep.remove(path)
@@ -185,7 +192,7 @@ def _stays_encrypted() -> OSError:
 
 
 def _check_quota(copy: str, size: int) -> None:
-    """A quota does not show in a disk's free space, so the room is asked for and given back."""
+    """Raise if `size` bytes do not fit. A quota does not show as free space, so we try it."""
     with tempfile.TemporaryFile(dir=copy) as file:
         try:
             os.posix_fallocate(file.fileno(), 0, size)

@@ -34,7 +34,7 @@ def _owner(uid: int) -> str:
 
 
 def _job_of(copy: keep.KeptCopy) -> str:
-    """A copy is named after the job's global id: SCHEDD#CLUSTER.PROC#TIME."""
+    """Return the job's number. A copy is named after its global id, SCHEDD#CLUSTER.PROC#TIME."""
     found = re.search(r"_(\d+\.\d+)_\d+-\w+$", copy.job)
     return found[1] if found else copy.job
 

@@ -12,6 +12,8 @@ AskHead = Callable[[Fetch], Relayed]
 
 
 class OtherNode:
+    """Reads the files piece by piece, by asking node 0 for each piece."""
+
     def __init__(self, node: int, ask_head: AskHead) -> None:
         self._node, self._ask_head = node, ask_head
 
@@ -34,4 +36,4 @@ class _File:
         self._offset += offset
 
     def close(self) -> None:
-        """Each read opens the file anew."""
+        """There is nothing to close, as the other node opens the file anew for each read."""

@@ -1,4 +1,8 @@
-"""A node's part in copying files to and from node 0 for a --script program."""
+"""A node's part in copying files to and from node 0 for a --script program.
+
+Node 0 keeps a separate account for each node that it exchanges files with, and `peer` is that
+node's number. On the other nodes, `peer` is 0.
+"""
 
 from __future__ import annotations
 
@@ -16,15 +20,19 @@ Versions = dict[str, tuple[int, ...]]
 
 
 class SharingFolder(Folder):
-    """Once a file has been copied, only node 0 owes it, until a node changes it again."""
+    """A working directory that remembers which files it has in common with other nodes.
+
+    Once a file has been copied, only node 0 delivers it, unless a node changes it again.
+    """
 
     @cached_property
     def _shared(self) -> dict[int, Versions]:
-        """By peer, what is known to be the same there."""
+        """For each peer, the version of each file that is known to be the same there."""
         return defaultdict(lambda: dict(self._inputs))
 
     @cached_property
     def _as_listed(self) -> dict[int, Versions]:
+        """For each peer, the version that each file had when `to_share` last listed it."""
         return defaultdict(dict)
 
     def to_share(self, paths: Sequence[str], only_new: bool, peer: int) -> list[Entry]:
@@ -44,7 +52,7 @@ class SharingFolder(Folder):
         return entries
 
     def remove_shared(self, paths: Sequence[str], parts: Sequence[str], peer: int) -> None:
-        """On node 0 they have gone already, and are only forgotten."""
+        """Remove files that have gone from node 0. Node 0 itself only forgets them."""
         for path in sorted(paths, reverse=True):  # a folder after its files
             self._as_listed[peer].pop(path, None)
             known, whole = self._shared[peer].pop(path, None), os.path.join(self.root, path)

@@ -1,6 +1,7 @@
 """A node's uploads and downloads.
 
-An upload waits for its turn. It goes by the node's own chirp, or through node 0 if that is gone.
+Only a few nodes upload at a time, so an upload first waits until node 0 gives it a *turn*. It uses
+the node's own chirp, or goes through node 0 if that is gone.
 """
 
 from __future__ import annotations
@@ -66,6 +67,7 @@ class Transfers:
         return Streams(companion, lambda: sockets.bind(self._site.address, self._ports))
 
     def _stream(self, file: Writer, path: str, size: int) -> Writer:
+        """Return a writer that sends the file through the companion, or else `file` itself."""
         with suppress(ImportError):  # a Python without `ssl`
             return self._streams.take_over(file, path, size)
         return file
@@ -89,6 +91,7 @@ class Transfers:
             return self._relayed.get()
 
     def _through_head(self, requests: Sequence[wire.Request], more: wire.More) -> list[wire.Reply]:
+        """Have node 0 make these chirp requests for us. Blocks."""
         asked, replies = [*requests, *more(())], list[wire.Reply]()
         while asked:
             replies.append(self._ask_head(messages.Relay(*asked.pop(0))))
@@ -118,7 +121,7 @@ class Transfers:
             from condor_mpi.transfer.kept import spare_copy
 
             if (left_out := spare_copy.left_out(entries, saved)) is not None:
-                # Once the spare copy exists, it must hold all that is still owed.
+                # The spare copy must hold all that has not arrived, so what it omits goes first.
                 spare, first = spare_copy.path_of(site.spool, self._attempt, site.node), left_out
 
         @contextmanager
@@ -161,7 +164,7 @@ class Transfers:
         return done
 
     def download(self, id_: int, request: Download, cancelled: Condition) -> Task[Transferred]:
-        """Only files have anything to fetch. Each is held under its entry's number."""
+        """Fetch the entries that are files into a holding folder, each named by its index."""
 
         def empty_folder() -> str:
             remove_folder(self._scratch.subfolder(request.holding))
@@ -171,7 +174,7 @@ class Transfers:
         files = [e._replace(name=str(n)) for n, e in enumerate(request.entries) if e.kind == FILE]
         if request.node is None:
             mover = Mover(files, [Route(self._site.job_dir, held)], f".part-{id_}-")
-        else:  # in turns, as node 0 holds each piece that is on its way
+        else:  # wait for a turn, as each piece on its way takes up memory on node 0
             route = Route(OtherNode(request.node, self._ask_head), held)
             mover = Mover(files, [route], f".part-{id_}-", self._turn)
         sums, problem, _ = yield from self._run(id_, mover, cancelled)
@@ -179,6 +182,7 @@ class Transfers:
         return Transferred({entry.name: entry.sha256 for entry in arrived}, problem)
 
     def _run(self, id_: int, mover: Mover, cancelled: Condition) -> Task[Transferred]:
+        """Run the mover on a thread, and report its progress to the head."""
         until = self._loop.tasks.until
 
         def report() -> Task[None]:
@@ -201,7 +205,10 @@ class Transfers:
         )
 
     def rescue(self, listed: Listed) -> Task[str]:
-        """Without node 0 there are no agreed names, so the files go to a folder of our own."""
+        """Upload the output after node 0 is lost, and return a sentence for the user.
+
+        Only node 0 can choose the files' names, so they go into a folder for this node alone.
+        """
         folder = self._paths.rescued(self._attempt, self._site.node)
         named = yield from self._loop.in_thread(
             lambda: assign_names(listed.entries, OutputRules(), {})

@@ -13,7 +13,10 @@ from condor_mpi.process import threads
 
 
 def find_unsent(site: Site, paths: Sequence[str]) -> dict[str, str]:
-    """Maps each to its name in the job's directory. Only node 0 checks that it is there."""
+    """Map each path that was not sent to its name in the job's directory.
+
+    Only node 0 checks that the job's directory has such a file.
+    """
     if site.in_place or not isinstance(site.job_dir, Chirp):
         return {}
     root = os.path.join(site.job_dir.root, "")

@@ -1,4 +1,4 @@
-"""Node 0's watch on the spool: for nodes that cannot join, then for the owner's commands."""
+"""Node 0 polls the spool for the owner's commands, and at first for nodes that cannot join."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ class CommandInbox:
         self._site, self._loop, self._head = site, loop, head
         self._commands = LineFollower(site.job_dir, site.spool.commands(head.attempt.number))
         self._replies = site.spool.replies(head.attempt.number)
-        self._withdrawn: list[object] = []  # ids
+        self._withdrawn: list[object] = []  # the ids of commands that the owner has taken back
         self.sessions: dict[str, Session] = {}  # by the id of their command
 
     def watch(self) -> Task[None]:
-        """Asking this often also tells the chirp client promptly that the shadow is gone."""
+        """Poll for ever. That also shows the chirp client promptly when the shadow is gone."""
         while True:
             yield from self._loop.tasks.until(never, _INTERVAL)
             with suppress(OSError):  # the next look tries again
@@ -77,6 +77,6 @@ class CommandInbox:
         if session := self.sessions.get(str(id_)):
             if fields.get("ok"):
                 yield from session.run(fields["nodes"])
-            else:  # on some nodes it may have started
+            else:  # the command may have started on some nodes even so
                 session.hang_up()
             del self.sessions[str(id_)]

@@ -21,7 +21,7 @@ def find_facts(
     ledger: Ledger,
     environment: Mapping[str, str],
 ) -> tuple[Facts, list[str], CondorMpiError | None]:
-    """Blocks. Also returns warnings, and why the job must not run, if it must not."""
+    """Return the facts, any warnings, and an error if the job must not run. Blocks."""
     paths, warnings = RecordPaths(site.job), list(site.warnings)
     facts = Facts(
         options,

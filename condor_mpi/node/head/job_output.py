@@ -1,4 +1,4 @@
-"""Write ranks' output to a pair of descriptors, on a thread, since a pipe may block for ever."""
+"""Write the ranks' output to a stdout and a stderr, on a thread, as a pipe may block for ever."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from condor_mpi.node.loop import Loop
 from condor_mpi.protocol.messages import STDERR, STDOUT, SUPERVISOR, Output
 
 Copy = Callable[[int, Output], object]
-_BOTH = 0  # in place of a stream's number
+_BOTH = 0  # stands for a stream's number when stdout and stderr are one file
 
 
 class JobOutput:
-    """`on_written` gets the node and size of each piece; `copy` sees what was really written."""
+    """Writes pieces of output in order. With `label`, each line starts with its rank's number.
+
+    Both callbacks get the node and the piece. `on_written` runs on the loop, and gets the piece as
+    it came. `copy` runs on the thread, and gets it with the labels and line breaks that were added.
+    """
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class JobOutput:
         with suppress(OSError):
             self._one_file = os.path.sameopenfile(descriptors[STDOUT], descriptors[STDERR])
         self.waiting = 0
-        self.owed = 0  # bytes of the program's that are waiting
+        self.owed = 0  # bytes that wait to be written, without our own messages
         self.errors: dict[int, OSError] = {}  # by stream
         loop.tasks.start(loop.in_thread(self._run))
 
@@ -66,7 +70,7 @@ class JobOutput:
         self._on_written(node, output)
 
     def _shape(self, output: Output, stream: int) -> bytes:
-        """Another rank never continues a line that one left open."""
+        """Add the labels, and start a new line if another rank has left one unfinished."""
         data, writer = output.data, (output.launch, output.rank)
         open_line = self._mid_line.get(stream)
         self._mid_line[stream] = None if data.endswith(b"\n") else writer

@@ -1,4 +1,8 @@
-"""Carries out the head's decisions on node 0, and feeds it what happens."""
+"""Carries out the head's decisions on node 0, and tells the head what happens.
+
+The *head* decides for the whole job. It acts only through its *port*, an object that a simulation
+can replace. This is the real one, and `protocol.ports.HeadPort` describes its methods.
+"""
 
 from __future__ import annotations
 
@@ -82,7 +86,7 @@ class HeadPort:
             loop.tasks.start(withdrawals.watch(site, loop, self.head))
 
     def attach(self, to_worker: Callable[[Any], object], own: WorkerPort) -> None:
-        """Node 0's own worker is in this process, and needs no link."""
+        """Connect node 0's own worker, which is in this process and so needs no link."""
         self._to_own_worker, self._processes, self._files = to_worker, own.processes, own.files
 
     def keep_result(self, entries: Sequence[Entry], line: FinalLine) -> str:
@@ -105,7 +109,7 @@ class HeadPort:
             writing = self.in_thread(lambda: rendezvous.publish(self._site, contact), troubled)
             with suppress(GaveUp):
                 yield from unless(attempt.decided, writing)
-                for module in _FOR_THE_LAUNCHER:  # now, while the workers dial
+                for module in _FOR_THE_LAUNCHER:  # load these while the workers dial
                     import_module(f"condor_mpi.{module}")
 
         def troubled(why: str) -> None:
@@ -114,6 +118,7 @@ class HeadPort:
         self._loop.tasks.start(publish())
 
     def _admit(self, connection: socket.socket) -> None:
+        """Take a connection that knows the secret. Its first message must say which node it is."""
         node = -1
 
         def receive(message: Any) -> None:
@@ -146,7 +151,7 @@ class HeadPort:
                 session.receive(node, message)
             return
         if isinstance(message, messages.Output):
-            # Launchers and daemons complain when we end them, which is no news to anyone.
+            # Drop the complaints that a launcher or a daemon prints when we end it.
             if (
                 message.rank == messages.LAUNCHER
                 and message.launch not in self.head.running.launches
@@ -156,6 +161,7 @@ class HeadPort:
         self.head.received(node, message)
 
     def _relay(self, node: int, request: messages.Relay) -> Task[None]:
+        """Make a chirp request for a node whose own chirp is gone."""
         exchange = self._site.exchange
         assert exchange
         try:
@@ -165,23 +171,25 @@ class HeadPort:
         self.send(node, messages.Relayed(*reply))
 
     def written(self, node: int, output: messages.Output) -> None:
+        """Let the node send more output, now that this piece has been written."""
         if isinstance(self.job_output.errors.get(messages.STDOUT), BrokenPipeError):
             self.head.output_closed()
         if output.rank != messages.SUPERVISOR:
             self.send(node, messages.Written(output.launch, len(output.data)))
 
     def _copy(self, node: int, output: messages.Output) -> None:
+        """Add a piece of output to the run record, with an index line that says whose it is."""
         journal, streams = self.store.journal, self.store.streams
         journal.append(streams[_STREAM_NAMES[output.stream]], output.data)
         line = b"%d %d %d %d\n" % (output.stream, node, output.rank, len(output.data))
         journal.append(streams["index"], line)
 
     def dismiss_nodes(self) -> None:
-        """After a fault of our own: every node, this one too, saves what it has by itself."""
+        """Disconnect the others after a bug of ours. Every node then saves its output by itself."""
         for node in list(self._links):
             self.disconnect(node)
 
-    # The head's port.
+    # The head calls the methods below.
 
     def send(self, node: int, message: object) -> None:
         if node == 0:

@@ -18,7 +18,7 @@ class Replay:
         self.written: Counter[tuple[int, str]] = Counter()  # bytes, by attempt and stream
 
     def write(self, attempt: int, name: str, length: int) -> None:
-        """The first `length` bytes. A second call goes on where the first broke."""
+        """Write the first `length` bytes of a stream. After a failure, a second call resumes."""
         at, path = 0, self._paths.stream(attempt, name)
         for piece in whole_files.read_pieces(self._job_dir, path) if length else ():
             new = piece[max(0, self.written[attempt, name] - at) : max(0, length - at)]

@@ -1,4 +1,7 @@
-"""Node 0's part in an `exec` or a `shell`: it passes frames between the spool and the nodes."""
+"""Node 0's part in an `exec` or a `shell`: it passes frames between the spool and the nodes.
+
+A *frame* is one piece of the command's input or output, or a notice (see `model.debug.frames`).
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Session:
         self._attempt.nodes.broadcast(SessionFrame(self._id, frames.HANG_UP, b""))
 
     def run(self, nodes: Collection[int]) -> Task[None]:
-        """Until each node's command has ended, or the owner's side has fallen silent."""
+        """Pass frames until each node's command has ended, or the owner's side falls silent."""
         attempt, now = self._attempt, self._now
         heard = said = used = now()
         while now() - heard < frames.GIVE_UP_AFTER:

@@ -1,4 +1,9 @@
-"""Node 0's files on the access point: the ledger in the spool, and the run record."""
+"""Node 0's files on the access point: the ledger in the spool, and the run record.
+
+The *ledger* is a log of what each attempt has achieved, which a restart reads. A *manifest* lists
+the files of the output, or of a checkpoint. If the run record cannot take the manifest, stdout or
+stderr, what is missing goes into a *spare* file in the spool.
+"""
 
 from __future__ import annotations
 
@@ -31,12 +36,13 @@ _OVERWRITE = "wck"
 
 
 def open_attempt(site: Site) -> Ledger:
-    """Read what earlier attempts left, and add this one."""
+    """Read the ledger that earlier attempts left, and enter this attempt in it."""
     job_dir, folder = site.job_dir, RecordPaths(site.job).folder
     whole_files.make_folder(job_dir, site.spool.folder, 0o700)
     lines = decode_lines(whole_files.read_file(job_dir, site.spool.ledger))
     key = next((line["key"] for line in lines if line.get("key")), os.urandom(16).hex())
-    # A script's calls count as attempts, so the one before may have been another program's.
+    # If the user's own script calls the wrapper, each call counts as an attempt. The one before may
+    # have run another program, so there is no key with which to sign or accept a kept result.
     ledger = Ledger(site.history(lines), site.completions(), "" if site.call else key)
     if ledger.attempt == 1:  # job numbers come round again, on another schedd or a new pool
         with suppress(OSError):
@@ -54,9 +60,9 @@ def open_attempt(site: Site) -> Ledger:
 
 
 def _open_ahead(site: Site, attempt: int) -> None:
-    """Open the files that are written while the program runs.
+    """Open the files that are written while the program runs. The chirp client keeps them open.
 
-    A starter dies if it loses its shadow during an `open`. That costs no work yet.
+    HTCondor's starter dies if it loses its shadow during an `open`. This early, no work is lost.
     """
     paths = RecordPaths(site.job)
     growing = site.spool.ledger, paths.events, *(paths.stream(attempt, s) for s in STREAMS)
@@ -66,6 +72,8 @@ def _open_ahead(site: Site, attempt: int) -> None:
 
 
 class Store:
+    """The real `protocol.ports.Store`, which describes these methods."""
+
     def __init__(
         self, site: Site, attempt: int, spill_folder: str, wake: Callable[[], None]
     ) -> None:
@@ -83,11 +91,14 @@ class Store:
         return encode_line(event, time=round(time.time(), 3), attempt=self._attempt, **fields)
 
     def record(self, event: str, **fields: object) -> None:
-        """The only call here that does not block."""
+        """Add an event to the run record. This is the only method here that does not block."""
         self.journal.append(self._events, self._event(event, fields))
 
     def save_usage(self, statement: Mapping[str, object]) -> None:
-        """In place, which needs no `open`. Empty lines cover the rest of a longer text."""
+        """Overwrite the usage file with this statement and the one before it.
+
+        Writing in place needs no new `open`. Newlines cover what is left of a longer text.
+        """
         before, self._last_usage = self._last_usage, self._event("usage", statement)
         path = self._paths.usage(self._attempt)
         with whole_files.closing(whole_files.create(self._job_dir, path, _OVERWRITE)) as file:
@@ -121,7 +132,10 @@ class Store:
         self._site.restart_group(was_signalled)
 
     def _await_record(self) -> None:
-        """A group outlives a broken connection, and may have to repeat its output from there."""
+        """Raise OSError while the run record is still being written, so that the caller retries.
+
+        A group outlives a broken connection, and may have to print its output again from there.
+        """
         error = self.journal.error
         if self.journal.pending and (not error or isinstance(error, ConnectionError)):
             self.journal.hurry()
@@ -150,14 +164,14 @@ class Store:
                 self._job_dir.unlink(spare)
 
     def unrecorded_output(self) -> tuple[dict[str, int], dict[str, bytes]]:
-        """The lengths of stdout and stderr, and the spare file of each that the record lacks."""
+        """Return the lengths of stdout and stderr, and a spare file for each not fully sent."""
         tails = {name: self.streams[name] for name in ("stdout", "stderr")}
         lengths = {name: tail.written for name, tail in tails.items()}
         pending = ((name, tail) for name, tail in tails.items() if tail.pending)
         return lengths, {name: b"%d\n%b" % tail.unsent(_LARGEST_SPARE) for name, tail in pending}
 
     def secure_result(self, entries: Sequence[Entry]) -> Mapping[str, int]:
-        """What the job's directory will not take goes to the spool."""
+        """Store the manifest, stdout and stderr, in the spool if need be. Returns their lengths."""
         self.save_manifest(self._attempt, entries)
         lengths, spares = self.unrecorded_output()
         for name, data in spares.items():

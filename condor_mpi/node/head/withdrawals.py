@@ -1,4 +1,4 @@
-"""Stop a group whose member was held or removed, where HTCondor has failed to signal it."""
+"""Stop a group if a member was held or removed, even if HTCondor has failed to signal it."""
 
 from __future__ import annotations
 

@@ -46,13 +46,14 @@ def addresses() -> list[Address]:
 
 
 def link_changes(interface: str) -> bytes:
-    """Differs once the link has gone down or come up."""
+    """Return a value that changes whenever the interface's link goes down or comes up."""
     with suppress(OSError), open(f"/sys/class/net/{interface}/carrier_changes", "rb") as file:
         return file.read()
     return b""
 
 
 def has_fabric() -> bool:
+    """Whether the host has a fast network, such as InfiniBand."""
     return any(os.path.isdir(folder) and os.listdir(folder) for folder in _FABRICS)
 
 
@@ -72,7 +73,11 @@ def choose(
     batch_address: str,
     excluded: Callable[[], str],
 ) -> Address:
-    """`excluded` lists what the site keeps MPI off; it is asked only if there is a choice."""
+    """Pick the job's address: by --interface (`wanted`), or else preferably the batch system's.
+
+    `excluded` returns the interfaces that the site keeps MPI off. It is called only if there is a
+    choice to make.
+    """
     if wanted:
         chosen = [one for one in available if any(_selects(w, one) for w in wanted.split(","))]
         if not chosen:

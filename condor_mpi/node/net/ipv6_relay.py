@@ -11,7 +11,7 @@ from condor_mpi.node.net.sockets import Channel, family_of
 from condor_mpi.process import threads
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
-_PATIENCE = 30  # node 0's end of the relay may come after ours
+_PATIENCE = 30  # seconds; node 0 may open its end of the relay after we open ours
 
 
 def _dial(address: str, port: int) -> socket.socket:
@@ -26,7 +26,7 @@ def _dial(address: str, port: int) -> socket.socket:
 
 
 class Relay:
-    """Passes each connection to `listen_at` on to `target`."""
+    """Accepts connections at `listen_at`, and forwards each to `target`."""
 
     def __init__(self, loop: Loop, listen_at: tuple[str, int], target: tuple[str, int]) -> None:
         self._loop, self._target = loop, target

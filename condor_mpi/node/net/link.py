@@ -1,7 +1,8 @@
-"""The connection between node 0 and a worker.
+"""The connection between node 0 and another node.
 
-Both ends prove that they hold the attempt's secret before anything else is read. Until then a
-connection costs a fixed few bytes and a short while, so a stranger can disturb nothing.
+Both ends prove that they hold the attempt's secret before anything else is read. Until then the
+caller is a *stranger*. A stranger gets only a fixed few bytes and a short time, and so can disturb
+nothing.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def _proof(secret: bytes, role: bytes, challenges: bytes) -> bytes:
 
 
 class Link:
-    """Messages over a connection whose other end has proved itself."""
+    """Carries messages once the other end has proved itself. Any bytes from it call `on_life`."""
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class Link:
         self._channel.close()
 
     def silence(self) -> float:
+        """Seconds since anything arrived, or 0 if the link is closed."""
         return self._loop.now() - self._heard if self._channel.open else 0
 
     def _take(self, data: bytes) -> None:
@@ -71,7 +73,10 @@ class Link:
 
 
 def check_room(nodes: int, most_files: int) -> None:
-    """Out of descriptors, node 0 could neither admit the rest nor say why."""
+    """Refuse a job for which node 0 may not open enough files.
+
+    If it ran out of descriptors later, it could neither admit the other nodes nor say why.
+    """
     if (needed := nodes + _MOST_STRANGERS + _OTHER_FILES) > most_files:
         raise CondorMpiError(
             f"a job of {nodes} nodes needs {needed} open files, and may have only {most_files}.",
@@ -137,6 +142,7 @@ class Listener:
 
 
 def dial(address: str, port: int, secret: bytes, timeout: float) -> socket.socket:
+    """Connect to node 0, and exchange proofs of the secret. Blocks."""
     connection = socket.socket(family_of(address))
     try:
         connection.settimeout(timeout)

@@ -1,8 +1,11 @@
-"""Find node 0 of this attempt through the spool, or leave word of why not.
+"""Find node 0 of this attempt through the spool, or leave a note there of why that failed.
 
-File names carry the attempt's token, so a restart never sees an earlier attempt's contact data.
-A worker makes the same few chirp calls however large the job is. One shadow serves them all, so
-the more there are, the less often each asks while it waits.
+Node 0 writes its address and a secret into the *contact file*. The other nodes, the *workers*, poll
+that file and then dial node 0. The file's name is new for each attempt, so a restart never sees an
+earlier attempt's contact data.
+
+A worker makes the same few chirp calls however large the job is. One shadow serves all workers, so
+the more there are, the less often each one polls.
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 
 _LONGEST_PAUSE, _SHARE_OF_THE_WAIT = 1.0, 0.25
-_MOST_POLLS = 250  # a second, of all workers together
+_MOST_POLLS = 250  # per second, by all workers together
 _FEW_NODES = 32  # a smaller job may ask more often at first
 _MOST_SCOUTS = 16
 _DIAL_SECONDS = 5
@@ -58,12 +61,16 @@ def publish(site: Site, contact: Contact) -> None:
 
 
 def close(site: Site, exit_code: int) -> None:
+    """Tell nodes that start late that the attempt is over."""
     line = encode_line("closed", exit_code=exit_code)
     whole_files.append_line(site.job_dir, site.spool.contact(site.meeting), line)
 
 
 def leave_note(site: Site, node: int, problem: Problem, exit_code: int | None) -> None:
-    """With an exit code, the node has given up. One node may speak for another."""
+    """Record why `node` has not joined. An exit code means that it has given up.
+
+    Another node may write the note on its behalf.
+    """
     line = encode_line("note", node=node, **problem._asdict(), exit_code=exit_code)
     whole_files.append_line(site.job_dir, site.spool.notes(site.meeting), line)
 
@@ -71,7 +78,7 @@ def leave_note(site: Site, node: int, problem: Problem, exit_code: int | None) -
 def absentees(
     site: Site, missing: Collection[int], ask_system: bool = True
 ) -> dict[int, tuple[Problem, int | None]]:
-    """What is known of the nodes that could not join, each with an exit code if it has ended."""
+    """Return why each node could not join, where that is known, and its exit code if it ended."""
     news: dict[int, tuple[Problem, int | None]] = {}
     for node in site.evicted_nodes(missing) if ask_system else ():
         news[node] = _EVICTED, TRY_AGAIN if site.is_group else OUR_FAILURE
@@ -99,9 +106,11 @@ def read_contact(data: bytes) -> Contact | None:
 
 
 def _check_node_0(site: Site) -> None:
-    """The batch system's log grows with the job, so only a few read it, and tell the others.
+    """Raise CondorMpiError if node 0 is known to have ended.
 
-    They are spread out, since neighbours often share a host, and so its faults.
+    The batch system's log grows with the job. So only a few nodes, the *scouts*, read it, and they
+    leave a note for the others. Scouts are spread out, since neighbours often share a host and its
+    faults.
     """
     scout = (site.nodes - 1 - site.node) % -(-site.nodes // _MOST_SCOUTS) == 0
     whole_files.make_folder(site.job_dir, site.spool.folder, 0o700)  # for node 0's note

@@ -1,4 +1,4 @@
-"""Sockets as a node needs them: bound where it may bind, and never blocking its loop."""
+"""Helpers for binding sockets, and for using them without blocking the event loop."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Channel:
             del self._unsent[: self._socket.send(self._unsent)]
         except BlockingIOError:
             pass
-        except OSError:  # reading will find the same, after whatever arrived before
+        except OSError:  # `read` meets the same error, after the data that came before it
             self._unsent.clear()
         if bool(self._unsent) != watching:
             self._loop.watch(
@@ -55,7 +55,7 @@ class Channel:
             )
 
     def read(self) -> bool:
-        """Returns whether there was anything."""
+        """Pass on what has arrived. Returns whether there was anything."""
         try:
             data = self._socket.recv(1 << 18) if self.open else b""
         except BlockingIOError:
@@ -80,14 +80,14 @@ class Channel:
 
 
 def keep_alive(connection: socket.socket) -> None:
-    """Have the kernel notice a dead host, which unlike a stopped process answers no probe."""
+    """Have the kernel probe the other end. A stopped process's host answers; a dead one cannot."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
         connection.setsockopt(socket.IPPROTO_TCP, option, 10)
 
 
 def bind(address: str, ports: tuple[int, int] | None) -> socket.socket:
-    """The MPI takes a range's ports from the bottom, so ours come from the top."""
+    """Bind a socket to the highest free port in the range, as the MPI takes the lowest first."""
     for port in range(ports[1], ports[0] - 1, -1) if ports else (0,):
         listener = socket.socket(family_of(address))
         try:
@@ -102,7 +102,7 @@ def bind(address: str, ports: tuple[int, int] | None) -> socket.socket:
 
 
 def bind_in(listener: socket.socket, folder: str, name: str) -> None:
-    """A socket's address holds only 107 bytes, which a sandbox's path can exceed."""
+    """Bind a Unix socket in `folder`, whose path may exceed the 107 bytes that an address holds."""
     descriptor = os.open(folder, os.O_PATH)
     try:
         listener.bind(f"/proc/self/fd/{descriptor}/{name}")

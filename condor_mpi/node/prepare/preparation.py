@@ -1,4 +1,4 @@
-"""Get one node ready, and find now whatever would stop the program from starting."""
+"""Get one node ready, and find early whatever would stop the program from starting."""
 
 from __future__ import annotations
 
@@ -40,13 +40,13 @@ class Preparation:
         self._setups = setups  # scripts that the wrapper carries
         self.environment = dict(environment)  # the job's, and then what the setup scripts left
         self.chosen_variables = set(site.chosen_variables)
-        self.limits = Limits()  # that the setup scripts have changed
+        self.limits = Limits()  # the resource limits that the setup scripts have changed
         self.mpirun = ""
         self._identified: dict[str, Installation] = {}  # by launcher
         self._identifying = threading.Lock()
 
     def look_ahead(self) -> None:
-        """Ask the MPI for its version while the nodes meet, unless a script may choose another."""
+        """Ask the MPI for its version while the nodes meet, unless a setup script may pick one."""
         options, path = self.options, self.environment.get("PATH", os.defpath)
         if not (self._setups or options.setup or options.per_node):
             with suppress(CondorMpiError, OSError):  # `prepare` meets the same trouble
@@ -106,7 +106,11 @@ def _check_has_ipv4(interface: str, mpi: Installation) -> None:
 
 
 def _find_mpirun(site: Site, prefix: str | None, search: str) -> str:
-    """The user's choice comes before the site's, and the site's before the distribution's."""
+    """Return the path of the MPI's launcher.
+
+    The user's choice comes first: --mpi-prefix, or a folder on PATH that is not the system's. Next
+    is the site's OPENMPI_INSTALL_PATH, and last the MPI of the Linux distribution.
+    """
     if prefix:
         if found := detect.launcher_under(os.path.join(site.workdir, prefix)):
             return os.path.normpath(found)

@@ -1,6 +1,7 @@
 """Make an uncaught exception, or an exit with an error code, in an mpi4py program end the job.
 
-Otherwise that rank waits in MPI_Finalize for the others, which wait for it.
+Otherwise that rank waits in MPI_Finalize for the others, which wait for it. The *hook* that
+prevents this is a `sitecustomize` module, which Python imports when it starts.
 """
 
 from __future__ import annotations
@@ -101,7 +102,7 @@ finally:
 def add_hook(
     scratch: Scratch, argv: Sequence[str], cwd: str, environment: dict[str, str], inbox: str
 ) -> None:
-    """Only for a command that leads to Python: any other keeps the job's PYTHONPATH untouched."""
+    """Put the hook on PYTHONPATH in `environment`, but only if the command may run Python."""
     if not _leads_to_python(argv, cwd, environment.get("PATH", os.defpath)):
         return
     folder = scratch.subfolder("python")
@@ -109,13 +110,15 @@ def add_hook(
         if not os.path.exists(path := f"{folder}/sitecustomize.py"):
             with open(path, "w", encoding="ascii") as file:
                 file.write(_SITECUSTOMIZE)
-    # An empty entry would mean the current directory, so an empty value is marked by a second copy.
+    # An empty entry would mean the current directory. So if PYTHONPATH was set but empty, our
+    # folder is named twice, and the hook restores the empty value.
     given, environment["CONDOR_MPI_INBOX"] = environment.get("PYTHONPATH"), inbox
     environment["PYTHONPATH"] = folder if given is None else f"{folder}:{given or folder}"
 
 
 def _leads_to_python(argv: Sequence[str], cwd: str, search: str) -> bool:
-    after_shell = for_shell = False  # the second while its script may be the next word
+    """Guess whether the command runs a Python that would load the hook."""
+    after_shell = for_shell = False  # `for_shell`: the next word may be a shell's script
     for at, word in enumerate(argv):
         name, path = os.path.basename(word), os.path.join(cwd, word)
         if name.startswith("py") and re.fullmatch(_INTERPRETER, name) and not os.path.isdir(path):

@@ -1,4 +1,4 @@
-"""Work out exactly what to execute for each rank. It all looks at files, and so may block."""
+"""Work out exactly what to execute for each rank. Everything here may read files, and so block."""
 
 from __future__ import annotations
 
@@ -51,7 +51,11 @@ class RankCommands:
         return detect.adapter_for(detect.locate(node.mpirun, start.family, start.version), place)
 
     def binding(self, start: Start) -> Sequence[Sequence[int]]:
-        """Another job may have the rest of a shared host, and we cannot know on which cores."""
+        """Return the CPUs to bind each of this node's ranks to. No CPUs means no binding.
+
+        With `--bind auto`, ranks are bound only if the slot is the whole host. Otherwise another
+        job may be running there, and we cannot know on which cores.
+        """
         bind, alone = self.node.options.bind, self.node.site.whole_host and not start.origin
         if start.ranks and start.threads and (bind == "core" or (bind == "auto" and alone)):
             return cores.share_out(cores.physical_cores(), len(start.ranks), start.threads)
@@ -110,7 +114,10 @@ class RankCommands:
         return Command(path, argv, environment, cwd, (), limits, stdin)
 
     def environment_without_launcher(self, start: Start | None) -> dict[str, str]:
-        """That of the launch's first rank here, but for what would let a program join its world."""
+        """Return the environment of this node's first rank, without the launcher's variables.
+
+        With those, an MPI program would join the ranks' MPI_COMM_WORLD.
+        """
         start = start or Start(0, [0], 0, [Program((), 1, {})], "", "", "", 0)
         given = _program(start, start.ranks[0], self.node.site.workdir).environment
         found = rank_environment(self.node, self._attempt, start, start.ranks[0], None, {}, given)
@@ -124,7 +131,10 @@ class RankCommands:
         return core_files.limit(self.node)
 
     def spawned(self, start: Start, rank: int, words: Sequence[str], cwd: str) -> Start:
-        """A spawned process as a launch of its own. `words` and `cwd` are those of its shim."""
+        """Describe a process of MPI_Comm_spawn as a launch with one rank.
+
+        `words` and `cwd` are those of the shim that the MPI has started in its place.
+        """
         workdir, like = self.node.site.workdir, start.programs[0]
         argv = [spawn.without_alias(word, workdir) for word in words]
         if start.family != OPEN_MPI:
@@ -153,12 +163,15 @@ def program_of(start: Start, rank: int) -> Program:
 
 
 def starts_a_program(start: Start, rank: int) -> bool:
-    """Whether it is the first rank of the launch, or of a part after a colon."""
+    """Whether `rank` is the launch's first, or the first after a colon in `./a : ./b`."""
     return rank == 0 or program_of(start, rank) is not program_of(start, rank - 1)
 
 
 def _program(start: Start, rank: int, workdir: str) -> Program:
-    """In a launch that a script started, node 0's directory stands for each node's own."""
+    """Return the rank's program, with its paths adapted to this node.
+
+    A driver names paths in node 0's working directory. Each node puts its own in that place.
+    """
 
     def local(text: str) -> str:
         whole_name = rf"{re.escape(start.origin)}(?![\w.-])"

@@ -1,4 +1,4 @@
-"""The environment of one rank: its own slot's, then the launcher's, then the user's wishes."""
+"""Build a rank's environment: the slot's variables, then the launcher's, then the user's."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def rank_environment(
             environment["HOME"] = node.scratch.subfolder("home")
     if rank == DRIVER:
         environment.update({**_for_script(node, environment), **from_program})
-    # A script starts with the ranks' settings, so that we can tell when it changes one.
+    # A driver starts with the ranks' thread counts, so that we can tell when it changes one.
     if threads := (options.threads_per_rank or 1) if rank == DRIVER else start.threads:
         chosen = set() if options.threads_per_rank else set(node.chosen_variables)
         chosen.update(from_program, (given.partition("=")[0] for given in options.env))
@@ -70,7 +70,10 @@ def rank_environment(
 
 
 def _for_script(node: Preparation, environment: Mapping[str, str]) -> dict[str, str]:
-    """Our mpirun comes first; in bash, even after the script has put another on its PATH."""
+    """Return the variables that make a driver find our `mpirun` before the MPI's own.
+
+    Exported functions keep it so in bash, even if the script puts another one first on its PATH.
+    """
     paths, commands = (
         search_paths(locate(node.mpirun).prefix, environment),
         node.scratch.subfolder("commands"),

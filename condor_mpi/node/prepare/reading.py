@@ -18,7 +18,7 @@ _IMPORTS_MPI = re.compile(rb"(?m)^(from mpi4py import .*\bMPI\b|import mpi4py\.M
 
 
 class Reader:
-    """`transferred` are the paths that inputs had before they were copied into `cwd`."""
+    """Finds and reads programs. `transferred` are the inputs' paths before they came to `cwd`."""
 
     def __init__(self, cwd: str, search_path: str, transferred: Collection[str] = ()) -> None:
         self._place = cwd, search_path, transferred
@@ -30,7 +30,7 @@ class Reader:
         return script_in(command, self._start_of)
 
     def job_script(self, options: RunOptions, command: Sequence[str]) -> JobScript | None:
-        """The script that is the job's one program, and so may be its driver."""
+        """Return the job's program if it is a single script, which may then be a driver."""
         is_one = command and not (split_parts(options, command)[1:] or options.mpmd)
         return self.script(command) if is_one and not options.per_node else None
 

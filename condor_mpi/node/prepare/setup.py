@@ -51,9 +51,10 @@ def run_setup(
     job: dict[str, str],
     chosen: set[str],
 ) -> tuple[str, Limits]:
-    """Returns the end of what the scripts printed, and the limits that they changed.
+    """Source the scripts. Returns the end of what they printed, and the limits that they changed.
 
-    It updates `job`, the job's environment, and `chosen`, the names that the user has set in it.
+    `carried` holds the name and text of each script inside the wrapper. Two arguments are updated:
+    `job`, the job's environment, and `chosen`, the names of the variables that the user has set.
     """
     folder, scripts = scratch.subfolder("setup"), [(name, text, "") for name, text in carried]
     for name in options.setup:
@@ -62,7 +63,8 @@ def run_setup(
     commands = [f"exec >{quoted}/log 2>&1", _PREAMBLE]
     for number, (name, text, path) in enumerate(scripts):
         data = text.encode(errors="surrogateescape")
-        if not path or _read(path) != data:  # in place, it can find its neighbours
+        # Source a copy only if we must. The original can find the files beside it.
+        if not path or _read(path) != data:
             path = f"{scratch.subfolder(f'setup/{number}')}/{os.path.basename(name)}"
             with open(path, "wb") as file:
                 file.write(data)
@@ -74,7 +76,7 @@ def run_setup(
         raise CondorMpiError("--setup needs bash, which this host does not have.")
     if not os.access(job.get("HOME", ""), os.W_OK):
         job["HOME"] = scratch.subfolder("home")
-    # Without the slot's thread counts, we can tell that a script chose one even if it is the same.
+    # Hide the slot's thread counts, so that we notice a script setting one to the same value.
     slots = {n: job[n] for n in THREAD_VARIABLES if n in job and n not in chosen}
     before = {name: value for name, value in job.items() if name not in slots}
     # Not sh, which drops exported functions and other variables with odd names.
@@ -93,7 +95,7 @@ def run_setup(
         next_step = "see why it hangs, or raise --rendezvous-timeout."
     said = _read(f"{folder}/log")[-_MOST_PRINTED:].decode(errors="replace").strip()
     said = re.sub(rf"{re.escape(folder)}/\d+/", "", said)
-    said = re.sub(r"(?m)\n.*: line \d+: `.*'$", "", said)  # bash's quote of a line may be a secret
+    said = re.sub(r"(?m)\n.*: line \d+: `.*'$", "", said)  # a line bash quotes may be a secret
     if not (after := parse_environment(_read(f"{folder}/environment"))):
         name = scripts[int(_read(f"{folder}/current") or 0)][0]
         evidence = f":\n{said}" if said else "."

@@ -1,6 +1,7 @@
 """Tell whether a node's checkpoint files are whole, from what its ranks were doing when stopped.
 
-Each method looks at files, and so may block.
+The files are *torn* if a rank may have ended in the middle of writing them. The methods look at
+files, and so may block.
 """
 
 from __future__ import annotations
@@ -38,28 +39,31 @@ class CheckpointWatch:
         self._logs: set[str] = set()  # files that were only being appended to then
 
     def note_writers(self, members: Collection[tree.Member], number: int) -> None:
-        """A rank's status does not show the death of a writer below it, or of one that it left."""
+        """Note the files that signal `number` will cut short, by killing the process that writes.
+
+        A rank's exit status does not show the death of a writer that it started or left behind.
+        """
         doomed = [member for member in members if member.dies_of(number)]
         files = [file for member in doomed for file in member.files_being_written()]
         self._cut_short.update(path for path, appends in files if not appends)
 
     def note_files(self, number: int) -> None:
-        """Just before the ranks get this signal."""
+        """Note which files are being written. Call it just before the ranks get signal `number`."""
         with suppress(OSError):
             self._logs.update(path for path, appends in tree.files_being_written() if appends)
             # The node and the head may both order a kill, and the second finds nothing open.
             self.writing[number] = self.writing.get(number) or self._list(_SETTLE).busy
 
     def torn(self, ranks: Sequence[Rank]) -> str:
-        """Why the files cannot be trusted, if so."""
+        """Return why the files cannot be trusted, or "" if they can."""
         return next(filter(None, map(self._torn_by, ranks)), "")
 
     def saved(self, ranks: Sequence[Rank]) -> bool:
-        """Whether a rank has saved as it was told."""
+        """Whether the files have changed since the stop, and a rank that was told left in time."""
         return any(rank.told_to_stop and not rank.killed for rank in ranks) and self._changed()
 
     def _changed(self, earlier: float = 0) -> bool:
-        """Since the stop began, or since so many seconds earlier."""
+        """Whether the files have changed since the stop began, or `earlier` seconds before that."""
         with suppress(OSError):
             return bool(self._list(time.time() - self.stopping_since + earlier).busy)
         return False

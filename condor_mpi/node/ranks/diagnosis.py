@@ -1,4 +1,4 @@
-"""Trouble on a node that a program or an MPI may have failed of, and seldom names."""
+"""Look for a full disk or a broken network link. A program that fails of one seldom says so."""
 
 from __future__ import annotations
 

@@ -1,7 +1,9 @@
 """Start, signal, stop and kill this node's ranks, over all launches.
 
-The looking is done on threads, so that the node stays in touch meanwhile. One signal is dealt with
-at a time, or the end of one could thaw the processes that another has frozen.
+To *freeze* ranks is to stop all their processes with SIGSTOP, and to *thaw* them is to send
+SIGCONT. Only one signal is dealt with at a time, or the end of one could thaw the processes that
+another has frozen. Processes and files are examined on threads, so that the node stays in touch
+meanwhile.
 """
 
 from __future__ import annotations
@@ -37,6 +39,8 @@ _TOO_SLOW = "its files took too long to look at"
 
 
 class NodeProcesses:
+    """The real `protocol.worker.stopping.Processes`, which also starts and pauses the ranks."""
+
     def __init__(
         self,
         loop: Loop,
@@ -57,7 +61,7 @@ class NodeProcesses:
         self._signalling = self._frozen = False
         self._copies: CopyWatch | None = None  # only where the nodes share no directory
         self._told: dict[int, Rank] = {}  # the processes that got a stop signal, by pid
-        self._segments: set[str] = set()  # of ranks that we gave no chance to remove them
+        self._segments: set[str] = set()  # in /dev/shm, which ranks had no chance to remove
 
     @cached_property
     def commands(self) -> RankCommands:
@@ -66,7 +70,7 @@ class NodeProcesses:
         return RankCommands(self._node, self._attempt)
 
     def start(self, start: Start) -> None:
-        """A worker loads the code for ranks only now, while node 0's mpirun is starting."""
+        """Begin a launch. Its code is imported only here, while node 0's mpirun is starting."""
         from condor_mpi.node.ranks.ranks import Ranks
 
         stdin = self.inputs.get(start.launch, 0)
@@ -88,12 +92,13 @@ class NodeProcesses:
         return self._copies
 
     def _go_on(self, group: int, is_due: Callable[[], bool]) -> Task[None]:
+        """Continue a rank that `copies.holds` has stopped, unless the ranks are frozen."""
         yield lambda: not self._signalling
         if not self._frozen and any(rank.pid == group for rank in self.ranks()) and is_due():
             children.send(-group, signal.SIGCONT)  # a second signal could end the next hold
 
     def unwatched(self, request: Any, work: Task[T]) -> Task[T]:
-        """Carry out a request. What it does to files is not taken for a rank's doing."""
+        """Run a request's `work`, and keep its use of files from being taken for a rank's."""
         return self._copies.excusing(request, work) if self._copies else work
 
     def _listing(self, work: Callable[[], T]) -> Task[T]:
@@ -195,7 +200,10 @@ class NodeProcesses:
         return frozen
 
     def _note_files(self, number: int, patience: float) -> Task[None]:
-        """A large or slow directory must not use up the time that the ranks need for saving."""
+        """Note which checkpoint files are being written, but for at most `patience` seconds.
+
+        A large or slow directory must not use up the time that the ranks need for saving.
+        """
         if watch := self.checkpoints:
             looking = self._listing(lambda: watch.note_files(number))
             try:
@@ -228,7 +236,7 @@ class NodeProcesses:
     def halted(self, launch: int, patience: float) -> Task[Halted]:
         ranks, torn, saved = self.ranks(launch), "", False
         if watch := self.checkpoints:
-            # If a look takes too long, the careful answer stands.
+            # These cautious answers stand if looking at the files takes too long.
             torn, saved = f"on node {self._folder.node}, {_TOO_SLOW}", True
             deadline = Deadline(self._loop.tasks.clock, patience)
             with suppress(GaveUp):
@@ -267,6 +275,8 @@ class NodeProcesses:
         return children.has_children()
 
     def signal_strays(self, kill: bool) -> Task[Sequence[str]]:
+        """Signal every process that is left, and describe each. Those of no rank get SIGKILL."""
+
         def send() -> Sequence[str]:
             from condor_mpi.process import tree
 

@@ -22,17 +22,18 @@ class Rank:
         self.status: int | None = None
         self.proxy: Proxy
         self.sources: Sequence[Source] = ()
-        self.told_to_stop = 0  # with this signal
+        self.told_to_stop = 0  # the number of the stop signal that it was sent
         self.killed = False
         self.mpi_program = self.gave_up = ""
-        self.cut_off: dict[Process, str] = {}  # MPI programs that lacked our variables, by name
+        # The names of MPI programs below this rank that lacked the launcher's variables.
+        self.cut_off: dict[Process, str] = {}
 
     @property
     def running(self) -> bool:
         return bool(self.pid) and self.status is None
 
     def end(self, status: int, out_of_memory: bool, known: Problem) -> RankEnd:
-        """`known` is why it could not be started, if it could not."""
+        """Describe the rank's end for the head. `known` says why it could not start, if so."""
         proxy, tail = self.proxy, self.sources[1].tail if self.sources else b""
         end = RankEnd(
             self.number,
@@ -51,6 +52,7 @@ class Rank:
         return end._replace(stderr_tail=tail.decode(errors="replace")) if end.failed else end
 
     def _stopped_by_us(self, stderr_tail: bytes, failed: bool) -> Problem | None:
+        """Return the explanation if one of our own checks has made the rank fail."""
         if self.proxy.tried_to_spawn:
             return Problem("called MPI_Comm_spawn, but no CPU of the job is free", ROOM_TO_SPAWN)
         if self.proxy.came_again:

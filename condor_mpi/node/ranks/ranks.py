@@ -1,4 +1,8 @@
-"""Start this node's ranks of one launch, as our own children, and report how each ends."""
+"""Start this node's ranks of one launch, as our own children, and report how each ends.
+
+A *launch* is one start of a set of ranks. With an MPI, a rank is started once the MPI's daemon has
+started a placeholder for it, its *shim* (see `launch.launcher`).
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,10 @@ _TO_FINALIZE = 1.0
 
 
 class Ranks:
-    """`stdin` is rank 0's. While `paused` holds, a rank is stopped as soon as it has started."""
+    """This node's ranks of one launch.
+
+    `stdin` is rank 0's. While `paused` returns True, a rank is stopped as soon as it has started.
+    """
 
     def __init__(
         self,
@@ -108,7 +115,7 @@ class Ranks:
         )
 
     def with_launcher(self, action: Callable[[Launcher], Task[None] | None]) -> None:
-        """Once it is set up, unless the launch has ended by then."""
+        """Call `action` once the launcher is set up, unless the launch has ended by then."""
 
         def wait() -> Task[None]:
             yield lambda: self.launcher or self.closed
@@ -118,6 +125,7 @@ class Ranks:
         self._loop.tasks.start(wait())
 
     def _relay(self, head: str, port: int) -> int:
+        """Open this node's end of an IPv6 relay to the launcher's port. Returns the local port."""
         from condor_mpi.node.net.ipv6_relay import Relay
 
         if self._commands.node.site.node == 0:
@@ -127,7 +135,7 @@ class Ranks:
         return self._relays[-1].port
 
     def _admit(self, key: int) -> Task[Rank]:
-        """A spawned process gets its number from the head. It never does if there is no room."""
+        """Wait for the head to number a process of MPI_Comm_spawn. With no room, it never does."""
         assert self.launcher
         self._send(messages.Spawning(self._start.launch, key))
         yield lambda: key in self.admitted or self.closed
@@ -135,6 +143,7 @@ class Ranks:
         return Rank(number, self._commands.spawned(self._start, number, *shim), key)
 
     def _run(self, key: int, from_launcher: Mapping[str, str], pmi: int | None) -> Task[None]:
+        """Start one rank, with its proxy. `key` is its number, or negative if it was spawned."""
         is_spawned = bool(self.launcher) and key < 0
         rank = (yield from self._admit(key)) if is_spawned else Rank(key, self._start, key)
         start, loop, number = rank.start, self._loop, rank.number
@@ -157,7 +166,7 @@ class Ranks:
         may_stray = self._adapter and several and options.mpi_check and not is_spawned
 
         def work_out() -> tuple[children.Command, bool]:
-            """Also returns whether the command is itself an MPI program."""
+            """Return the rank's command, and whether that is itself an MPI program."""
             command = self._commands.command(*given, self.launcher.inbox if self.launcher else "")
             is_direct = bool(may_stray) and calls_mpi_init(command.path, only_start=True)
             if is_direct and not asks_a_question(command.argv):
@@ -225,6 +234,7 @@ class Ranks:
         self._ended(rank, exit_code, f"could not be started: {why}", next_step)
 
     def _news(self, rank: Rank) -> None:
+        """Act on what the rank's proxy has learnt, such as a call of MPI_Init or MPI_Abort."""
         if not self._initializing:
             self._initializing = True
             self._send(messages.Initializing(self._start.launch))
@@ -237,7 +247,10 @@ class Ranks:
             self._loop.tasks.start(self._finish_abort(rank))
 
     def _watch_exit(self, number: int, pid: int, code: int) -> Task[None]:
-        """Its shell may go on after it, so the head is also told when it has gone."""
+        """Tell the head if a Python process has exited with `code`, but waits in MPI_Finalize.
+
+        The rank's shell may go on after that process, so the head is also told when the wait ends.
+        """
         rank = next((rank for rank in self.all if rank.number == number), None)
         told = 0
         while rank:
@@ -249,6 +262,8 @@ class Ranks:
                 return
 
     def _await_connection(self, rank: Rank) -> Task[None]:
+        """Kill a spawned process that does not get through to its parent within --node-timeout."""
+
         def is_over() -> bool:
             return not (rank.running and rank.proxy.connecting) or self.closed
 
@@ -261,7 +276,7 @@ class Ranks:
                 return
 
     def _finish_abort(self, rank: Rank) -> Task[None]:
-        """Some MPIs leave it to the launcher to end the rank that called MPI_Abort."""
+        """Kill a rank that lives on after MPI_Abort. Some MPIs leave that to the launcher."""
         if not (yield from self._loop.tasks.until(lambda: not rank.running, _AFTER_ABORT)):
             children.kill_group(rank.pid)
 
@@ -280,6 +295,7 @@ class Ranks:
             self.launcher.dismiss(rank.key)
 
     def dismiss_ended(self) -> None:
+        """Let the launcher see that the ranks which have ended are gone."""
         for rank in self.all:
             if self.launcher and not rank.running:
                 rank.proxy.close()

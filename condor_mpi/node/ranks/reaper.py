@@ -11,7 +11,7 @@ from condor_mpi.node.ranks.usage import Accounting
 from condor_mpi.process import children
 from condor_mpi.protocol.tasks import Clock
 
-Ended = Callable[[int, str], object]  # the status, and why the program could not be run, if so
+Ended = Callable[[int, str], object]  # gets the status, and the reason if `exec` has failed
 
 
 class Reaper:
@@ -23,7 +23,10 @@ class Reaper:
     def start(
         self, command: children.Command, descriptors: Mapping[int, int], on_end: Ended, tag: int = 0
     ) -> int:
-        """Only the loop's thread may call this: a child is killed when its parent thread ends."""
+        """Start a child, and return its pid.
+
+        Only the loop's thread may call this, as a child is killed when its parent thread ends.
+        """
         pid, report = children.start(command, descriptors, tag)
         os.set_blocking(report, False)
         self._started[pid] = report, on_end
@@ -31,7 +34,7 @@ class Reaper:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """While we trace a process, its stops would be taken for its end."""
+        """Reap nothing meanwhile, or the stop of a traced process would be taken for its end."""
         self._pauses += 1
         try:
             yield

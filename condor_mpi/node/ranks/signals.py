@@ -1,4 +1,9 @@
-"""What a signal to this node means, and what is done about it."""
+"""What a signal to this node means, and what is done about it.
+
+A *stop signal*, such as SIGTERM, ends the attempt. A *warning* is SIGUSR1 or SIGUSR2, which is
+passed on to all ranks. Grid Engine may also send a warning to the ranks itself, and they must not
+get it twice.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +29,7 @@ _WAIT_FOR_TWIN = {int(signal.SIGUSR1): 0.3, int(signal.SIGUSR2): 1.5}
 
 
 class Signals:
-    """`watchdog` is the pipe from this node's watchdog, if it has one."""
+    """Receives the node's signals. `watchdog` is the pipe from its watchdog, if it has one."""
 
     def __init__(self, site: Site, loop: Loop, reaper: Reaper, watchdog: int | None) -> None:
         self._site, self._loop, self._reaper = site, loop, reaper
@@ -51,7 +56,8 @@ class Signals:
             if number == signal.SIGCHLD:
                 self._reaper.reap()
                 continue
-            if self._site.may_warn_every_process:  # we are outside the top group, as ranks are
+            # Like the ranks, we are outside the job's process group. So they got this signal too.
+            if self._site.may_warn_every_process:
                 self._last_warned[number] = self._loop.now()
             self._handle(number, sender)
 
@@ -100,7 +106,7 @@ class Signals:
         self._loop.tasks.start(self._learn_time_left(self._worker, int(number), eviction))
 
     def _learn_time_left(self, worker: Worker, number: int, eviction: bool) -> Task[None]:
-        """The stop has begun already. What the batch system says can only shorten it."""
+        """Ask the batch system how long the node has left. That can only shorten the stop."""
         began = self._loop.now()
         if (seconds := (yield from self._loop.in_thread(self._site.killing_timeout))) < NEVER:
             worker.signalled(number, eviction, began + seconds - self._loop.now())
@@ -109,7 +115,10 @@ class Signals:
 
 
 def _kill_ranks() -> None:
-    """The launcher is left to the usual order: its daemons would complain of its death."""
+    """Kill the ranks' processes, or all processes if the ranks have none left.
+
+    The launcher is otherwise ended later, as its daemons would complain of its death.
+    """
     from condor_mpi.process import tree
 
     members = tree.descendants()

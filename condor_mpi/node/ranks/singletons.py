@@ -1,7 +1,8 @@
 """Look for MPI programs among the processes of ranks that are not in contact with their launcher.
 
-A program that never makes contact runs as a *singleton*, a world of one process. Reading the
-command finds most MPI programs. This also finds those that it hides, as a container's image does.
+An MPI program that never makes contact runs as a *singleton*, a world of one process.
+`prepare.reading` finds most MPI programs by reading the rank's command. This search also finds
+those that the command does not show, such as a program inside a container's image.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ _SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 0.01, 1.0
 # Every MPI reads one of these in MPI_Init, wherever it is installed and whatever its variables are.
 # So a look follows at once when any process on the host opens one.
 _CPUS, _READ_BY_MPI_INIT = "/sys/devices/system/cpu", ("possible", "cpu0/topology")
-# That holds only while the looks stay within this CPU time for each rank.
+# Those extra looks are made only while the search has used less than this CPU time for each rank.
 _FIRST_SECONDS, _SHARE_OF_A_CPU = 2.0, 0.005
 
 
@@ -41,8 +42,8 @@ class SingletonSearch:
         self._lock = threading.Lock()
 
     def prepare(self) -> None:
-        """Call it before a rank starts. Blocks."""
-        with self._lock, suppress(OSError):  # the account may have used up its watchers
+        """Start to watch the files that MPI_Init reads. Call it before a rank starts. Blocks."""
+        with self._lock, suppress(OSError):  # the account may be at its limit for inotify
             if not (self._opens or self._ended):
                 self._opens = Inotify(_CPUS)
                 for path in _READ_BY_MPI_INIT:
@@ -104,7 +105,7 @@ class SingletonSearch:
             self._stop_watching()
 
     def _look(self, contacts: dict[Rank, bool], new: list[Rank]) -> None:
-        """Blocks."""
+        """Examine the ranks that are out of contact. `new` have just made contact. Blocks."""
         began = time.thread_time()
         with self._lock:
             list(self._opens.events() if self._opens else ())
@@ -132,11 +133,11 @@ class SingletonSearch:
 
 
 def _processes_below(top: int, but: Collection[Process]) -> Iterator[Process]:
-    """From `top` down. What is below those left out is left out too, as they may have helpers."""
+    """Yield `top` and its descendants, except for those in `but` and any helpers below them."""
     waiting = [top]
     while waiting:
         pid = waiting.pop()
         if (process := (pid, executable_of(pid))) not in but:
             waiting += procfs.children(pid)
-            if process[1]:  # else it has ended, or is closed to us
+            if process[1]:  # empty if the process has ended, or we may not look at it
                 yield process

@@ -1,7 +1,8 @@
-"""Read what a launch's processes print, and send it on in whole lines.
+"""Read what a launch's processes print, and send it to node 0 in whole lines.
 
-Only so many bytes may be on their way to node 0. Beyond that the pipes are left to fill, which
-slows the program down rather than let memory grow.
+Only so many bytes, the *window*, may be on their way. The *credit* is what is left of the window,
+and node 0 gives credit back as it writes. With no credit, the pipes are left to fill. That slows
+the program down rather than let memory grow.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ def _terminal() -> tuple[int, int]:
 
 
 class Source:
+    """The pipe or pseudo-terminal that takes one process's stdout or stderr."""
+
     def __init__(self, rank: int, stream: int, terminal: bool) -> None:
         self.rank, self.stream = rank, stream
         try:
@@ -41,7 +44,7 @@ class Source:
         os.set_blocking(self.reader, False)
         self.unfinished = bytearray()
         self.tail = b""
-        self.last_read = 0.0  # by the clock of files' times
+        self.last_read = 0.0  # by `time.time`, so that it can be compared with files' times
         self.prompts = rank in (0, DRIVER) and os.isatty(stream)
 
 
@@ -54,7 +57,7 @@ class Streams:
         self._sources: list[Source] = []
 
     def open(self, rank: int, stream: int, terminal: bool = False) -> Source:
-        """The caller closes the source's `writer` once a process has it."""
+        """Start to read a new source. The caller closes its `writer` once a process has that."""
         self._sources.append(source := Source(rank, stream, terminal))
         self._watch(source)
         return source
@@ -97,7 +100,7 @@ class Streams:
         return True
 
     def _show_prompt(self, source: Source, size: int) -> Task[None]:
-        """Someone at a terminal must see a question before they can answer it."""
+        """Send an unfinished line if no more follows, as it may be a question for the user."""
         line = source.unfinished
         yield from self._loop.tasks.until(never, _PROMPT_AFTER)
         if source in self._sources and source.unfinished is line and len(line) == size:
@@ -112,12 +115,12 @@ class Streams:
             self.credit(-len(data))
 
     def say(self, source: Source, text: str) -> None:
-        """As if its process had printed this."""
+        """Send `text` as if the source's process had printed it."""
         source.tail = os.fsencode(text)
         self._emit(source, source.tail)
 
     def drain(self, source: Source) -> None:
-        """Take what the pipe holds now, without credit. A child may be filling it for ever."""
+        """Send what the pipe holds, even with no credit. It is bounded, as a child may write on."""
         for _ in range(64):
             if source not in self._sources or not self._read(source):
                 break

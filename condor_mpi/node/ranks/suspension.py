@@ -22,8 +22,8 @@ _HEARTBEAT_EVERY, _SILENCE = 0.5, 2.0
 
 
 def _is_read(terminal: int, parent: int) -> bool:
-    """Whether a process below this one waits in `read` for the terminal, as its stdin."""
-    # Each CPU has its own number for `read`, which is what we are calling here.
+    """Whether a process below `parent` has the terminal as its stdin, and waits to read it."""
+    # The number of `read` depends on the architecture. Reading this file shows it, as our own call.
     reading = [*procfs.read("thread-self/syscall").split()[:1], b"0x0"]
     for pid in procfs.children(parent):
         with suppress(OSError):
@@ -39,7 +39,10 @@ def _is_stopped(watchdog: int) -> bool:
 
 
 def _leave_terminal_to_shell(watchdog: int) -> None:
-    """Rank 0 is in another session, so the kernel lets it read what is typed for the shell."""
+    """Stop a job in the background if a rank reads the terminal, as the kernel normally would.
+
+    Rank 0 is in another session, so the kernel would let it read what is typed for the shell.
+    """
     with suppress(ValueError):
         group, _, terminal, foreground = map(int, procfs.status(watchdog)[2:6])
         if terminal and group != foreground and _is_read(terminal, os.getpid()):
@@ -47,7 +50,10 @@ def _leave_terminal_to_shell(watchdog: int) -> None:
 
 
 def follow_watchdog(head: Head, watchdog: int, tasks: Tasks) -> Task[None]:
-    """Ctrl-Z and STOP cannot be passed on, so node 0 looks at the process that gets them."""
+    """Pause all ranks while node 0's watchdog is stopped, as by Ctrl-Z or SIGSTOP.
+
+    The watchdog cannot pass those signals on, so its state is polled.
+    """
     suspended = False
     while not (yield from tasks.until(lambda: head.attempt.outcome, _LOOK_EVERY)):
         if not suspended:
@@ -67,7 +73,10 @@ def send_heartbeats_often(head: Head, tasks: Tasks) -> Task[None]:
 
 
 def follow_node_0(to_head: Link, processes: NodeProcesses, tasks: Tasks) -> Task[None]:
-    """Node 0 is stopped without warning; all that the others can notice is that it falls silent."""
+    """Freeze this node's ranks while node 0 is silent.
+
+    Some batch systems suspend only node 0, without warning. Its silence is the only sign.
+    """
     while True:
         while (left := _SILENCE - to_head.silence()) > 0:
             yield from tasks.until(never, left)

@@ -17,7 +17,10 @@ _TO_STOP = 1.5
 
 
 def warn(ranks: Sequence[Rank], number: int) -> int:
-    """A script that does not expect the signal is spared it. Returns how many ranks got it."""
+    """Send a warning signal, such as SIGUSR1, to the ranks. Returns how many ranks got it.
+
+    A driver gets it only if it has a handler for it.
+    """
     members = tree.descendants()
     for rank in ranks:
         family = tree.family_of(rank.pid, members)
@@ -30,7 +33,7 @@ def warn(ranks: Sequence[Rank], number: int) -> int:
 
 
 def set_frozen(tags: Collection[int], on: bool) -> list[str]:
-    """Returns the processes that have not stopped."""
+    """Stop or continue all processes with these ranks' tags. Returns those that did not stop."""
     if not on:
         tree.thaw([member for member in tree.descendants() if member.tag in tags])
         return []
@@ -41,6 +44,7 @@ def set_frozen(tags: Collection[int], on: bool) -> list[str]:
 
 
 def inspect(ranks: Sequence[Rank], folder: Folder, scratch: str) -> Inspected:
+    """Return how long ago anything was written or printed, and the state of each rank."""
     # Not st_mtime, which an unpacked archive may have put in the future.
     newest = max((found.st_ctime for _, found in folder.walk()), default=0)
     for path, _ in tree.files_being_written():

@@ -1,7 +1,8 @@
 """CPU time and memory of each rank and of the node.
 
-CPU time is the kernel's own count for every process that was reaped, and every process is: by
-its parent, whose count then includes it, or by us. Living processes are looked at now and then.
+The kernel gives a process's CPU time to whoever reaps it. That is either us, or its parent, whose
+own count then includes it. So no process is missed. Living processes are sampled now and then. A
+*tag* is a number that all processes of one rank inherit, and that tells us whose they are.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from condor_mpi.model.outcome import NodeUsage, Usage
 from condor_mpi.process import children, procfs
 from condor_mpi.protocol.tasks import Clock
 
-# Looking takes longer for a job with many processes, and then is done less often: but never
-# so seldom that a node that is killed outright takes more than 2% of its count with it.
+# Sampling many processes takes longer, and so is done less often. But it is done often enough that
+# a node that is killed outright loses at most 2% of its count.
 _SHARE_OF_A_CPU = 1 / 4000
 _LONGEST_INTERVAL = 120
 

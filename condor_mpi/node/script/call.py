@@ -1,4 +1,7 @@
-"""One call of a command that a --script program runs. Its methods may block."""
+"""One call of a command that we give to a --script program, such as `mpirun`.
+
+The command's own process is `client`. Everything here may block.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _FOR_ECHO = 200  # milliseconds in which a command such as `echo` closes its pip
 
 
 class Call:
-    """Blocks until the command has said what it wants."""
+    """Making one blocks until the command has sent its arguments, environment and streams."""
 
     def __init__(self, connection: socket.socket, workdir: str) -> None:
         self.connection = connection
@@ -38,12 +41,16 @@ class Call:
         self._workdir, self._real_workdir = workdir, os.path.realpath(workdir)
 
     def as_named(self, word: str = "") -> str:
-        """A path from its directory. The job's may be behind a link, which getcwd resolves."""
+        """Return `word` as an absolute path with a final slash, from the command's directory.
+
+        The node's working directory may be behind a link, which `getcwd` resolves. The result has
+        the unresolved name.
+        """
         path = posixpath.join(self.cwd, word).rstrip("/")
         return f"{path}/".replace(f"{self._real_workdir}/", f"{self._workdir}/", 1)
 
     def paths(self) -> list[str]:
-        """Its arguments, from the job's directory."""
+        """Return the arguments as paths relative to the node's working directory."""
         paths = [posixpath.relpath(self.as_named(word), self._workdir) for word in self.words]
         for word, path in zip(self.words, paths):
             if path.partition("/")[0] == "..":
@@ -51,7 +58,10 @@ class Call:
         return paths
 
     def stdin_file(self) -> str:
-        """Its standard input as a path from the job's directory, if another node can read that."""
+        """Return the path of the command's stdin, or "" if another node could not read it.
+
+        The path is `/dev/null`, or is relative to the node's working directory.
+        """
         found, stdin = os.fstat(self.descriptors[0]), self.descriptors[0]
         if os.path.samestat(found, os.stat(os.devnull)):
             return os.devnull
@@ -63,14 +73,14 @@ class Call:
         return posixpath.relpath(path, self._real_workdir) if is_whole and inside else ""
 
     def is_in_pipeline(self) -> bool:
-        """Whether something may yet write to its standard input, which the job's own is not."""
+        """Whether a process may yet write to the command's stdin. The job's own does not count."""
         found, waiter = os.fstat(self.descriptors[0]), select.poll()
         waiter.register(self.descriptors[0], select.POLLHUP)
         is_pipe = stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode)
         return is_pipe and not os.path.samestat(found, os.fstat(0)) and not waiter.poll(_FOR_ECHO)
 
     def is_stdin_short(self) -> bool:
-        """Whether it is a here-document or the like, once it is known to be in no pipeline."""
+        """Whether stdin is a here-document or the like. Rule out `is_in_pipeline` first."""
         found = os.fstat(self.descriptors[0])
         is_file = stat.S_ISREG(found.st_mode) and found.st_size <= _SHORT
         return (is_file or stat.S_ISFIFO(found.st_mode)) and not os.path.samestat(
@@ -82,11 +92,12 @@ class Call:
             return file.read()
 
     def folders(self) -> list[str]:
-        """Those on this node that its arguments point into."""
+        """Return the folders on this node that the arguments point into."""
         named = (self.as_named(path) for path in folders_named(self.words))
         return [path for path in named if os.path.isdir(path)]
 
     def finish(self, answer: int | str, remarks: Sequence[str]) -> None:
+        """Print the remarks on the command's stderr, and send it an exit code or a path to run."""
         with suppress(OSError):
             for remark in remarks:
                 write_all(self.descriptors[2], message_bytes(f"{self.name}: {remark}"))

@@ -1,7 +1,8 @@
 """The commands that a --script program finds on its PATH.
 
-This file is copied out and run alone. It hands its command line, directory, environment,
-limits and standard streams to node 0, and exits with the code that it is given.
+This file is copied out of the wrapper and run alone. It hands its command line, directory,
+environment, limits and standard streams to `server` on node 0. The answer is the code to exit with,
+or the path of the MPI's own launcher, which is then run instead.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ import sys
 
 
 def main() -> None:
-    while os.open(os.devnull, os.O_RDWR) < 2:  # or the socket would take a closed stream's place
+    # Fill any closed standard stream, or the socket would get that descriptor's number.
+    while os.open(os.devnull, os.O_RDWR) < 2:
         pass
     connection = socket.socket(socket.AF_UNIX)
 

@@ -38,7 +38,7 @@ _USAGE = {
 
 
 def write_commands(scratch: Scratch) -> socket.socket:
-    """Blocks. Returns the socket on which the commands will call."""
+    """Write the commands that a script can call, and return the socket that they dial. Blocks."""
     folder = scratch.subfolder("commands")
     assert client.__spec__
     source = client.__spec__.loader.get_source(client.__name__)  # type: ignore[union-attr]
@@ -97,6 +97,7 @@ class ScriptServer:
         yield from self._loop.in_thread(lambda: call.finish(answer, remarks))
 
     def _exported(self, call: Call) -> dict[str, str]:
+        """Return the variables that the script has changed, and Slurm's, for the ranks to get."""
         first = self._commands.script_environment
         changed = {
             name: value
@@ -116,6 +117,7 @@ class ScriptServer:
         return Caller(self._exported(call), call.as_named(), *inherited)
 
     def _launch(self, call: Call, remarks: list[str]) -> Task[int | str]:
+        """Serve a call of a launcher. Returns an exit code, or the real launcher's path."""
         line = (SrunLine if call.name == "srun" else MpirunLine)(call.words, call.environment)
         if line.question:
             return self._commands.node.mpirun

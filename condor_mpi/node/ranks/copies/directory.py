@@ -1,4 +1,8 @@
-"""This node's directory, as one copy among several. Its methods block, and must not overlap."""
+"""This node's directory, as one copy among several. Its methods block, and must not overlap.
+
+`Directory` joins the other modules of this package. It finds this node's deeds, and acts on those
+of the other nodes. A file is *excused* while we use it ourselves, so that no rank is blamed.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
     from condor_mpi.node.ranks.copies.shared_files import SharedFiles
     from condor_mpi.node.ranks.copies.stale_reads import StaleReads
 
-_LEAD = bytes(4)  # as at a merge, a file that starts so may have been written at an offset
+_LEAD = bytes(4)  # a file that starts with these may have been written at an offset, as in a merge
 _ENOUGH_FOR_A_GAP = 1 << 16
 
 
@@ -37,7 +41,8 @@ class Directory:
         self.excused: Counter[str] = Counter()  # files that we are reading or replacing ourselves
         self._changing: set[str] = set()  # those of them that we are replacing or removing
         self._follows_shared = False
-        self._in_use = False  # by ranks of an MPI. Only then are there stand-ins.
+        self._in_use = False  # an MPI's ranks are running; only then are there stand-ins
+        # Other nodes' deeds that need a stand-in, and so wait for the next launch.
         self._put_off: Recent[str, Deed] = Recent(MOST_WATCHED)
         self._lost = LostNames(folder, self.changes)
         self._seen: list[Deed] = []
@@ -45,7 +50,7 @@ class Directory:
         self._in_parts: set[str] = set()  # files that a script must not use before its next launch
 
     def follow_shared(self, merged: Sequence[str]) -> None:
-        """Before a launch. `merged` are the inputs that an earlier job has merged."""
+        """Start to follow shared files, before a launch. An earlier job has merged `merged`."""
         self._look()
         if merged and (shared := self._need_shared()):
             shared.add_merged(merged)
@@ -76,7 +81,7 @@ class Directory:
         return path in self._folder.sent or _LEAD in start or 512 * found.st_blocks < found.st_size
 
     def described(self, entry: Entry) -> Entry | None:
-        """With what only the watch knows of it. None if it is no output after all."""
+        """Add to the entry what only the watch knows. Returns None if it is no output after all."""
         if self.shared and not self.changes.closely and self.shared.adds_nothing(entry):
             return None
         if entry.source in self.changes.joined:
@@ -132,7 +137,7 @@ class Directory:
 
     @property
     def has_news(self) -> bool:
-        """Whether a look has found some. It does not block."""
+        """Whether an earlier look has found deeds that are not yet sent. It does not block."""
         return bool(self._seen or (self.shared and self.shared.deeds))
 
     @property
@@ -214,7 +219,10 @@ class Directory:
         self._mark_stale(deed)
 
     def _take_in_removal(self, deed: Deed, follows: bool) -> None:
-        """What a rank here has written goes only if the file's content has gone for good."""
+        """Remove this node's copy of a file that another node has removed or renamed, if safe.
+
+        A part that a rank here has written is removed only if the file's content has gone for good.
+        """
         doomed = {copies.UNLINKED: (FILLED, PART), copies.MOVED: (FILLED,)}.get(deed.kind, ())
         self._put_off.pop(path := deed.path, None)
         if self.stand_ins.withdraw(path):
@@ -250,6 +258,7 @@ class Directory:
         return None
 
     def read_starts(self, paths: Sequence[str]) -> dict[str, FileStart]:
+        """Return the first bytes of each file that a rank here began, or joined in writing."""
         starts = {}
         for path in paths:
             self._look()
@@ -260,6 +269,7 @@ class Directory:
         return starts
 
     def set_in_use(self, on: bool) -> None:
+        """Note that an MPI's ranks start or have ended, and make or remove the stand-ins."""
         self._look()
         self._in_use = on
         if on:
@@ -281,7 +291,7 @@ class Directory:
                 self.reads.unmark(path)
 
     def count_listing(self, begins: bool) -> None:
-        """We open files too, when we list them."""
+        """Note that we begin or end listing files. We open them then, which is no rank's read."""
         self._look()
         self._listings += 1 if begins else -1
 
@@ -294,7 +304,7 @@ class Directory:
                 self.shared.notices.forget(path)
 
     def end_excuse(self, paths: Collection[str], agreed: bool) -> None:
-        """With `agreed`, a script has just copied or removed these files on other nodes too."""
+        """Watch the files again. With `agreed`, a script has made them the same on other nodes."""
         self._look()
         self.excused -= Counter(paths)
         for path in paths:

@@ -1,13 +1,14 @@
-"""Which events stop the node's first rank, and when it may go on.
+"""Decide which events stop the node's first rank, and when that rank may go on.
 
 A rank can write a file, pass a barrier and have another node read it, all before we have heard of
-the write. So once the job uses MPI-IO, the kernel stops the node's first rank at each event, and we
+the write. So once the job uses MPI-IO, the kernel stops the node's first rank at each event. We
 continue it when every node has taken the news in. No collective call can end without that rank.
-The time for these *holds* is limited.
+Such a stop is a *hold*, which has nothing to do with a held job. The time for holds is limited.
 
-Any other job is held for its first events, and then for a few each second. That lets the nodes
-learn in time which files they share, and make the folders that MPI_File_open will need.
-For its `SharedFiles` it is held with no limit: a shared file system would make it wait too.
+A job without MPI-IO is held for its first events, and then for a few each second. That lets the
+nodes learn in time which files they share, and make the folders that MPI_File_open will need.
+Events of its `SharedFiles` hold it with no limit, since a shared file system would make it wait
+too.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ class Holds:
         self._clock = clock
         self.group, self.only_rank = 0, False  # the first rank's process group, or 0
         self.at_any_change = False
-        self.seconds = 0.0  # that those holds have taken
+        self.seconds = 0.0  # spent in holds while the job uses MPI-IO
         self._left, self._counted = float(_AT_ONCE), (0.0, 0)  # as of this time and look
         self._stopping: list[Inotify] = []
         self._continued_at, self._continued_after = 0.0, 0  # the time, and the bytes of events
@@ -42,6 +43,7 @@ class Holds:
         self._left = -_AT_ONCE
 
     def _any_left(self, looks: int) -> bool:
+        """Whether a job without MPI-IO may be held again. Each new look uses up one hold."""
         (then, before), now = self._counted, self._clock.now()
         self._counted = now, looks
         left = min(_AT_ONCE, self._left + _EACH_SECOND * (now - then))
@@ -50,6 +52,7 @@ class Holds:
         return self._left >= (1 if self.at_any_change else _AT_ONCE / 10)
 
     def arrange(self, directory: Directory, hints: Inotify) -> None:
+        """Tell the kernel which events are to stop the first rank from now on."""
         changes, shared = directory.changes, directory.shared
         allowed = self.have_time if changes.closely else self._any_left(changes.busy_looks)
         self.at_any_change = bool(self.group) and allowed
@@ -68,7 +71,7 @@ class Holds:
 
     @property
     def need_care(self) -> bool:
-        """A SIGCONT that comes too early, or for no reason, may end the next event's hold."""
+        """Whether any event stops the rank. An early or needless SIGCONT could then end a hold."""
         return bool(self._stopping)
 
     @property
@@ -76,7 +79,10 @@ class Holds:
         return any(notices.waiting for notices in self._stopping)
 
     def may_continue(self) -> bool:
-        """Not twice for the same events, unless the kernel's signal may have come late."""
+        """Whether to send SIGCONT. For the same events, it is repeated only after LOOK_AGAIN.
+
+        The repeat is needed because the kernel's SIGSTOP may have come late.
+        """
         taken, now = sum(notices.taken for notices in self._stopping), self._clock.now()
         if taken == self._continued_after and now < self._continued_at + LOOK_AGAIN:
             return False

@@ -1,8 +1,8 @@
 """Find out afterwards that a rank removed or renamed its part of a file, and no node followed.
 
-That happens to a file which was not yet known to be shared. The folder's events show it even so.
-Nodes compare these names when a launch ends, since by then each may have done the same to its own
-copy. Every method may block.
+That happens to a file which was not yet known to be shared. The events of its folder still show
+that the name was *lost*. The nodes compare lost names only when a launch ends, since by then each
+may have done the same to its own copy. Every method may block.
 """
 
 from __future__ import annotations
@@ -20,19 +20,19 @@ from condor_mpi.transfer.scan import Folder
 
 class _Loss(NamedTuple):
     renamed: bool
-    held: bool  # so the nodes knew by then if the file started with zeros
+    held: bool  # the first rank was held, so the nodes knew by then whether the file was shared
     told: bool = False
-    may_return: bool = False  # MPI-IO's watch follows any later file of that name
+    may_return: bool = False  # a later file of this name is left to the close watch for MPI-IO
 
 
 class LostNames:
     def __init__(self, folder: Folder, changes: OwnChanges) -> None:
         self._folder, self._changes = folder, changes
         self._lost: Recent[str, _Loss] = Recent(MOST_WATCHED)
-        self.outdated: set[str] = set()  # another node has made these anew
+        self.outdated: set[str] = set()  # files that another node has removed and made anew
 
     def look(self, *elsewhere: Container[str]) -> None:
-        """It leaves out the names that are dealt with `elsewhere`."""
+        """Note the names that the latest look found lost, except those dealt with `elsewhere`."""
         changes = self._changes
         held, targets = changes.notices.stops, {target for _, target in changes.lost}
         for path, target in changes.lost:
@@ -56,6 +56,7 @@ class LostNames:
                 self._lost[path] = loss._replace(may_return=True)
 
     def news(self) -> Iterator[Deed]:
+        """Yield a deed for each lost name that was renamed, or that has a new file, once."""
         for path, loss in list(self._lost.items()):
             is_back = self._changes.size(path) >= 0 and self._changes.files.get(path) != BLANK
             if not (loss.told or (is_back and loss.may_return)) and (is_back or loss.renamed):
@@ -65,7 +66,7 @@ class LostNames:
                 )
 
     def take_in(self, deed: Deed, is_part: Callable[[str], bool]) -> Iterator[Deed]:
-        """Yields what cannot work."""
+        """Note another node's deed. Yields USED_PART if a rank has renamed a part of a file."""
         path, node, own = deed.path, self._folder.node, self._lost.get(deed.path)
         if deed.kind == copies.WROTE_SHARED and own and own.renamed and not own.held:
             yield Deed(copies.USED_PART, path, node, deed.node)

@@ -1,7 +1,7 @@
 """Notice what this node's ranks do to the files in its directory. Every method may block.
 
-A file's watch ends with its first write, so further writes cost nothing. Until the job uses
-MPI-IO, only changes to inputs are worth telling, and new files are only noted in `made`.
+A file's watch ends with its first write, so further writes cost nothing. Until the job uses MPI-IO,
+only changes to inputs are reported, and new files are only noted in `made`.
 """
 
 from __future__ import annotations
@@ -37,15 +37,17 @@ class OwnChanges:
     def __init__(self, root: str, ignored: Container[str]) -> None:
         self.root, self._ignored, self._began = root, ignored, time.time_ns()
         self.notices = inotify.Inotify(root)
-        self.closely = False  # as for a job that uses MPI-IO
+        self.closely = False  # True once the job uses MPI-IO
         self.files: Recent[str, str] = Recent(MOST_WATCHED, self.notices.forget)
         self.lent: set[str] = set()  # folders that we made
         self.joined: set[str] = set()  # files that another node began, and a rank here wrote into
-        # ROMIO's files, which it removes only if it gets that far.
+        # The files in which MPI-IO keeps shared file pointers. A rank that ends early leaves them.
         self.pointers: Recent[str, None] = Recent(MOST_WATCHED)
-        # By the latest look. A lost name has its new one: "" if unknown, None if there is none.
+        # What the latest look found. Each lost name comes with the file's new name, which is "" if
+        # it is unknown, and None if the file was removed.
         self.made: list[str] = []
         self.lost: list[tuple[str, str | None]] = []
+        # Files that are new and still empty. Their first write puts them into `made` again.
         self._empty: Recent[str, None] = Recent(MOST_WATCHED, self.notices.forget)  # and new
         self.busy_looks = 0
         # For each folder below the top, whether a rank here made it.
@@ -61,7 +63,7 @@ class OwnChanges:
             return None
 
     def size(self, path: str) -> int:
-        """It is -1 where there is no regular file."""
+        """Return the size of a regular file, or -1 if there is none at this path."""
         found = self.lstat(path)
         return found.st_size if found and stat.S_ISREG(found.st_mode) else -1
 
@@ -73,7 +75,7 @@ class OwnChanges:
     def _explore(self, top: str, new: bool) -> Iterator[tuple[str, bool]]:
         """Watch the folders from `top` down. Yields each path, and whether it is a folder.
 
-        Hidden folders and caches are a node's own.
+        Hidden folders and `__pycache__` are skipped, as they are taken to be private to the node.
         """
         events = _NEW_NAME | _LOST_NAME | (inotify.CLOSE_WRITE if self.closely else 0)
         waiting, names_left = deque([top]), _MOST_EXPLORED
@@ -97,7 +99,10 @@ class OwnChanges:
         self.notices.missed = self.notices.missed or bool(waiting)
 
     def watch_closely(self) -> list[Seen]:
-        """Returns what was made before. It looks afresh, as events may have been dropped."""
+        """Start the close watch for MPI-IO, and return what the ranks have done so far.
+
+        The folders are read afresh, as events may have been dropped.
+        """
         self.closely, self.notices.missed = True, False
         lost = [p for p, state in self.files.items() if state == FILLED and not self.lstat(p)]
         folders, made = [], []
@@ -139,7 +144,7 @@ class OwnChanges:
             if path not in self.files and not self.size(path):
                 self._empty[path] = None
                 self.notices.watch(path, inotify.MODIFY | inotify.ONCE)
-        return list(reversed(dict.fromkeys(reversed(seen))))  # the last of each, for the order
+        return list(reversed(dict.fromkeys(reversed(seen))))  # of repeats, keep the last
 
     def _is_ignored(self, path: str) -> bool:
         return path.removesuffix(".tmp") in self._ignored  # HTCondor rewrites some of its own
@@ -189,6 +194,7 @@ class OwnChanges:
         return [(copies.WROTE_WHOLE, path)]
 
     def _written(self, path: str) -> str:
+        """Update the state of a file that a rank has written, and return the kind of deed."""
         state = self.files.get(path)
         if not (self.closely and self.size(path)):
             self.files[path] = OWN
@@ -203,7 +209,11 @@ class OwnChanges:
 
 
 def _lost_names(events: list[tuple[str, int]]) -> list[tuple[str, str | None]]:
-    """A name that a rename may have replaced comes before that rename. A folder's ends in `/`."""
+    """Return (old name, new name) for each name that these events removed, as in `lost`.
+
+    A rename may replace a file, so its target is listed as removed, just before the rename itself.
+    A folder's name ends in `/`.
+    """
     lost: list[tuple[str, str | None]] = []
     for (path, event), (_, before) in zip(events, [("", 0), *events]):
         if event & inotify.IS_FOLDER:

@@ -2,11 +2,12 @@
 
 A file is *shared* once a node has written it at an offset, or if an earlier job has merged it. To
 *clear* it is to shorten, remove, replace or rename it. In one directory, all ranks would then lose
-the old bytes. Here, nobody could tell those from the new ones at delivery.
+the old bytes. If other nodes kept theirs, the delivery could not tell them from the new ones.
 
-Following is safe only while no rank can have written anew. Where that is not sure, the copy stays
-and is *outdated*, which is a clash. Nodes count a file's clearings, so that one which every node
-does by itself is not done twice. All methods but `hold` may block.
+So this node *follows*, and clears its copy too. That is safe only while no rank can have written
+anew. Where that is not sure, the copy stays and is *outdated*, and the parts clash at delivery.
+Nodes count a file's clearings, so that one which every node does by itself is not done twice. All
+methods but `hold` may block.
 """
 
 from __future__ import annotations
@@ -35,21 +36,23 @@ _MOST_READS = 3  # C's fseek reads too, before each write
 
 
 class _Shared:
+    """What this node knows about one shared file."""
+
     def __init__(self) -> None:
         self.size = -1  # of this node's copy at the last look; -1 if there was none
-        self.cleared = self.cleared_elsewhere = 0  # how often
-        self.writer: int | None = None  # another node that has written since then
-        self.told = False  # that this node has
-        self.at_rest = True  # a write will be an event; the next ones are not, until a close
+        self.cleared = self.cleared_elsewhere = 0  # how often it was cleared here, and on others
+        self.writer: int | None = None  # another node that has written since the last clearing
+        self.told = False  # the other nodes were told that this node has written
+        self.at_rest = True  # the next write causes an event; later ones do not, until a close
         self.as_sent = False  # it is still the input, into which ranks may have written
-        self.emptied = False  # at any time
-        # Either may mean that its content lives on elsewhere, without the other nodes' parts.
+        self.emptied = False  # it has lost all its content at some time
+        # A hard link or a read may mean that its content lives on, without the other nodes' parts.
         self.linked = self.read = False  # `read` since its last write
         self.reads = 0  # since it was last closed, counting those in a row as one
         self.reading = self.warned = False
-        self.was_closed = False  # since that read, which has yet to be judged
-        self.may_miss_write = False  # one that followed that read at once would be no event
-        self.wrote_unseen = False  # as its times show
+        self.was_closed = False  # it was closed after a read that has yet to be judged
+        self.may_miss_write = False  # a write just after that read would cause no event
+        self.wrote_unseen = False  # its times show that there was such a write
 
 
 class SharedFiles:
@@ -62,19 +65,22 @@ class SharedFiles:
         self._heard_of: Recent[str, _Shared] = Recent(MOST_WATCHED)
         self._group, self._only_rank, self._has_older_events = 0, False, False
         self._events: dict[str, int] = {}
-        self._hold = UNHELD  # how the first rank stood at those events
-        self._has_resized = False  # it stood just after a truncate
+        self._hold = UNHELD  # whether the first rank was held at those events
+        self._has_resized = False  # the first rank was stopped just after a truncate
         self.deeds: list[Deed] = []  # that the other nodes have yet to hear of
 
     def described(self, entry: Entry) -> Entry:
-        """An input's size and inode may be as before, although it was cleared."""
+        """Note in the entry whether the file was emptied, and whether it is outdated.
+
+        An input that was cleared may have its old size and inode, so those do not show it.
+        """
         if not (one := self.files.get(entry.source)):
             return entry
         truncated = entry.truncated or bool(entry.base and one.emptied)
         return entry._replace(truncated=truncated, outdated=one.cleared < one.cleared_elsewhere)
 
     def adds_nothing(self, entry: Entry) -> bool:
-        """Whether it is an empty copy of a file that another node has since written."""
+        """Whether the entry is an empty copy of a file that another node has since written."""
         one = self.files.get(entry.source)
         is_current = one and one.writer is not None and one.cleared >= one.cleared_elsewhere
         return bool(is_current and entry.kind == FILE and not entry.size)
@@ -95,7 +101,7 @@ class SharedFiles:
                 self._watch(path)
 
     def appeared(self, path: str) -> bool:
-        """Returns False if no other node has named this file."""
+        """Start to watch a new file, if it is known to be shared. Returns whether it is."""
         if path in self._heard_of and self._changes.size(path) >= 0:
             self.files[path] = one = self._heard_of.pop(path)
             one.cleared = one.cleared_elsewhere
@@ -124,15 +130,16 @@ class SharedFiles:
             self.deeds.append(Deed(copies.WROTE_SHARED, path, self._node))
 
     def renew(self, path: str) -> None:
-        """After we have changed the file ourselves."""
+        """Watch the file afresh, after we have changed it ourselves."""
         if one := self.files.get(path):
             one.size = -1
             self._watch(path)
 
     def await_rank(self, in_folders: list[tuple[str, int]]) -> bool:
-        """Before each look. Returns whether the first rank has stopped.
+        """Read the events for the next `look`, and wait for the first rank to stop, if it will.
 
-        One call causes several events, some of them `in_folders`. Only then are they all in.
+        Returns whether it has stopped. One system call causes several events, some of them among
+        the folders' events, `in_folders`. Only once the rank has stopped are they all there.
         """
         self._events, self._hold = {}, UNHELD
         too_late, self._has_older_events = self._has_older_events, False
@@ -159,7 +166,11 @@ class SharedFiles:
             self._events[path] = earlier | event
 
     def look(self, our_own: Container[str], our_reads: bool) -> None:
-        """We are changing `our_own` ourselves. With `our_reads`, a read may be ours too."""
+        """Turn the latest events into deeds.
+
+        `our_own` are the files that we are changing ourselves. With `our_reads`, a read may be
+        ours.
+        """
         for path, target in self._changes.lost:
             if path.endswith("/"):
                 for inner in [p for p in self.files if p.startswith(path)]:
@@ -174,7 +185,7 @@ class SharedFiles:
                 self._look_at(path, one, self._events.get(path, 0), our_reads)
 
     def _was_there(self, path: str, target: str | None) -> bool:
-        """A rename onto a name does not say whether it has replaced a file."""
+        """Whether a file really lost this name. A rename onto it may have replaced nothing."""
         renamed_onto = any(new == path for _, new in self._changes.lost)
         return self.files[path].size >= 0 or target is not None or not renamed_onto
 
@@ -199,7 +210,7 @@ class SharedFiles:
         hold = self._hold if written and one.at_rest else UNHELD
         size = found.st_size
         is_shorter = size < one.size and (written or not one.at_rest)  # or else an event comes
-        # What leaves this copy as long, or makes it longer, can still shorten the others.
+        # A truncate that does not shorten this copy can still shorten the other nodes' copies.
         is_resized = self._has_resized and size > one.size
         is_emptied = self._only_rank and not size and path not in self._stand_ins
         if is_shorter or (hold == SURE and (is_resized or is_emptied)):
@@ -221,7 +232,10 @@ class SharedFiles:
             self._judge_read(path, one, bool(events & inotify.CLOSE_NOWRITE))
 
     def _judge_read(self, path: str, one: _Shared, only_to_read: bool) -> None:
-        """Events name no process. The close may be another rank's, and the reader yet to write."""
+        """After a close, warn of a stale read, unless the reader may also write the file.
+
+        Events name no process. So the close may be another rank's, and the reader may yet write.
+        """
         is_suspect = one.read and one.writer is not None and not one.warned
         if is_suspect and not only_to_read and not (self._only_rank and self._group):
             if procfs.is_open_below(os.getpid(), f"{self._changes.root}/{path}"):
@@ -240,6 +254,7 @@ class SharedFiles:
             self.deeds.append(Deed(copies.READ_STALE, path, self._node, one.writer))
 
     def _cleared(self, deed: Deed) -> None:
+        """Count a clearing by a rank on this node, and add it to the news."""
         one = self.files[deed.path]
         count = one.cleared + 1 if deed.size else max(one.cleared + 1, one.cleared_elsewhere)
         self._carried_out(one, deed := deed._replace(clearing=count))
@@ -257,7 +272,7 @@ class SharedFiles:
         one.told = one.as_sent = one.linked = one.read = one.reading = False
 
     def agreed(self, path: str) -> None:
-        """The nodes have come to agree on this file in another way, as by a script's copy."""
+        """Start the file's history anew, as the copies were made equal, as by a script's copy."""
         if one := self.files.get(path):
             self._begin_anew(one, max(one.cleared, one.cleared_elsewhere))
 
@@ -267,7 +282,7 @@ class SharedFiles:
         return one
 
     def take_in(self, deed: Deed) -> bool:
-        """Returns whether this node must now `follow`."""
+        """Note another node's deed. Returns whether this node must now `follow` it."""
         path, one = deed.path, self._known(deed.path)
         if not deed.clearing:
             one.writer = deed.node if deed.kind == copies.WROTE_SHARED else one.writer
@@ -287,7 +302,7 @@ class SharedFiles:
         return deed.hold == SURE or (deed.hold == HELD and not is_written and not deed.size)
 
     def _was_truncated_unseen(self, path: str) -> bool:
-        """A rank here may have emptied an input and written it to its old length, between looks."""
+        """Whether a rank here emptied an input and wrote it to its old length between looks."""
         if not (self.files[path].as_sent and path in self._folder.marked and self.is_written(path)):
             return False
         self.notices.forget(path)
@@ -296,6 +311,7 @@ class SharedFiles:
         return not has_mark
 
     def follow(self, deed: Deed) -> None:
+        """Clear this node's copy in the way that the other node has cleared its own."""
         path, whole = deed.path, os.path.join(self._changes.root, deed.path)
         with suppress(OSError):  # then it stays outdated
             if deed.kind == copies.RENAMED and self.is_written(path):

@@ -25,9 +25,10 @@ class StaleReads:
         self.writers: Recent[str, int] = Recent(MOST_WATCHED, self.unmark)
         self._read_at: dict[str, int] = {}  # its access time when it became stale
         self._closely: set[str] = set()
-        self.opened: set[str] = set()  # since then, and not closed again
+        self.opened: set[str] = set()  # files opened since they became stale, and not closed again
 
     def mark(self, path: str, writer: int, closely: bool) -> None:
+        """Start to watch a file that node `writer` has changed."""
         with suppress(OSError):
             self._read_at.setdefault(path, os.lstat(os.path.join(self._root, path)).st_atime_ns)
             self.writers[path] = writer
@@ -43,6 +44,7 @@ class StaleReads:
 
     @contextmanager
     def looking_away(self, path: str) -> Iterator[None]:
+        """Do not watch the file meanwhile, so that we can read it ourselves."""
         self.notices.forget(path)
         try:
             yield
@@ -51,11 +53,11 @@ class StaleReads:
                 self.mark(path, self.writers[path], path in self._closely)
 
     def look(self, listing: bool) -> list[tuple[str, str, int]]:
-        """Returns a kind of deed, the path and the writer. Each file is reported once.
+        """Return (kind of deed, path, writer) once for each stale file that was read or renamed.
 
-        A read beyond the end of a file is no event. It shows in the access time, where the file
-        system keeps that, and otherwise in a file that was opened for nothing but reading.
-        That last sign is left out while we are `listing` files, for which we open them too.
+        A read beyond the end of a file causes no event. It shows in the access time, where the file
+        system keeps that. Another sign is a file that was opened only for reading. That sign is
+        ignored while we are `listing` files, as we then open them too.
         """
         found: dict[str, str] = {}
         closed = set()
@@ -79,5 +81,6 @@ class StaleReads:
     def _was_read(self, path: str) -> bool:
         with suppress(OSError):
             now = os.lstat(os.path.join(self._root, path))
-            return now.st_atime_ns not in (self._read_at[path], now.st_mtime_ns)  # or `touch`
+            # An access time that equals the modification time comes from `touch`, not a read.
+            return now.st_atime_ns not in (self._read_at[path], now.st_mtime_ns)
         return False

@@ -1,7 +1,8 @@
-"""Empty files that stand in for those that another node has made or emptied. It all may block.
+"""A *stand-in* is an empty file that we make here when another node has made or emptied a file.
 
-With one, a rank can write its part of the file, and we can see if it tries to read. The kernel
-reports nothing of a rank that finds no file. A stand-in that was not written is never output.
+It lets a rank write its part of the file. It also lets us see a rank that tries to read, as the
+kernel reports nothing of a rank that finds no file. A stand-in that was not written is never
+output. Everything here may block.
 """
 
 from __future__ import annotations
@@ -18,15 +19,15 @@ from condor_mpi.node.ranks.copies.own_changes import BLANK, FILLED, OwnChanges
 class StandIns:
     def __init__(self, changes: OwnChanges) -> None:
         self._changes = changes
-        # Each one's inode and time.
+        # The inode and modification time of each stand-in, as we made it.
         self._made: Recent[str, tuple[int, int]] = Recent(MOST_WATCHED, self.withdraw)
 
     def __contains__(self, path: str) -> bool:
-        """Also after a rank has made it its own."""
+        """Whether we made a stand-in here, even if a rank has written it since."""
         return path in self._made
 
     def place(self, path: str, empty: bool) -> None:
-        """Without `empty`, a file that is there stays as it is."""
+        """Make a stand-in. A file that is already there is emptied only with `empty`."""
         changes, whole = self._changes, os.path.join(self._changes.root, path)
         if not empty and changes.size(path) >= 0:
             return
@@ -53,13 +54,14 @@ class StandIns:
                 lent.add("/".join(names[: depth + 1]))
 
     def is_one(self, path: str) -> bool:
+        """Whether the file is a stand-in that no rank has written."""
         with suppress(OSError):
             found = os.lstat(os.path.join(self._changes.root, path))
             return not found.st_size and self._made.get(path) == (found.st_ino, found.st_mtime_ns)
         return False
 
     def withdraw(self, path: str) -> bool:
-        """Returns False if a rank has made the file its own."""
+        """Remove a stand-in unless a rank has written it. Returns whether it was untouched."""
         if untouched := self.is_one(path):
             with suppress(OSError):
                 os.unlink(os.path.join(self._changes.root, path))
@@ -67,14 +69,14 @@ class StandIns:
         return untouched
 
     def withdraw_folder(self, path: str) -> None:
-        """It stays if a rank here has made it, or has put something into it."""
+        """Remove a folder, but only if we made it and it is empty."""
         if path in self._changes.lent:
             with suppress(OSError):
                 os.rmdir(os.path.join(self._changes.root, path))
                 self._changes.lent.remove(path)
 
     def withdraw_all(self) -> list[str]:
-        """Returns the files."""
+        """Remove all untouched stand-ins and our empty folders. Returns the files' paths."""
         withdrawn = [path for path in list(self._made) if self.withdraw(path)]
         for folder in sorted(self._changes.lent, reverse=True):
             self.withdraw_folder(folder)

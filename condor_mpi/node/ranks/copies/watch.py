@@ -1,4 +1,9 @@
-"""Tell the head what the ranks do to this node's files, and hold them until the others know."""
+"""Tell the head what the ranks do to this node's files, and hold a rank until all nodes know.
+
+The MPI reads a file of settings, the *hints*, in its first MPI_File_open. We watch that file to
+learn that the job uses MPI-IO. A launch is *routed* if we have given its ranks those hints. The
+watch is *rung* when there may be something to look at.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +34,10 @@ _LISTINGS = (requests.ListToShare, requests.ListCheckpoint, requests.ListFiles)
 
 
 class CopyWatch:
-    """`go_on` continues a process group, unless the ranks are meant to stand still.
+    """Watches the node's `Directory` from the event loop.
 
-    It calls its second argument at the last moment, and does nothing if that gives False.
+    `go_on` continues a process group, unless the ranks are meant to stand still. It calls its
+    second argument at the last moment, and does nothing if that returns False.
     """
 
     def __init__(
@@ -51,11 +57,13 @@ class CopyWatch:
         self._routed = self._linked = self._fell_behind = False
         self._programs: set[str] = set()  # not yet looked at, to see if they are linked for MPI-IO
         self._holds = Holds(loop)
-        self._told = self._passed_on = 0  # how many of our messages
+        self._told = self._passed_on = 0  # our messages: those sent, and those that all nodes have
         self._telling = 0
         loop.tasks.start(self._run())
 
     def _locked(self, work: Callable[[Directory], T]) -> Task[T | None]:
+        """Run `work` on a thread, one at a time. Returns None if the kernel gives us no watch."""
+
         def run() -> T | None:
             with self._lock:
                 if not self._ready:
@@ -89,7 +97,7 @@ class CopyWatch:
             self._loop.watch(notices.descriptor, None)
 
     def begin(self, start: messages.Start) -> Task[None]:
-        """Before a launch starts any rank."""
+        """Start to watch. Call it before the launch starts any rank."""
         routed = start.route_mpi_io
 
         def begin(directory: Directory) -> None:
@@ -109,7 +117,10 @@ class CopyWatch:
         self._ring()
 
     def note_rank(self, command: Command) -> None:
-        """Before it starts. A watch on the hints' folder would stop it at every listing."""
+        """Watch a rank's hints file, before the rank starts.
+
+        A watch on the file's folder would stop the rank whenever that folder is listed.
+        """
         if self._hints:
             self._hints.watch(command.environment["ROMIO_HINTS"], inotify.ACCESS)
         self._programs.add(command.path)
@@ -133,6 +144,8 @@ class CopyWatch:
             self._holds.arrange(self._directory, self._hints)
 
     def _run(self) -> Task[None]:
+        """Wait for events, send the news, and continue the rank once all nodes know. Repeat."""
+
         def signalled() -> int:
             return sum(notices.signalled for notices in self._notices())
 
@@ -153,10 +166,10 @@ class CopyWatch:
                 if holding and rung and self._mpi_io:
                     self._holds.seconds += self._loop.now() - began
                 self._arrange_holds()
-            # The kernel sends its signal after the event, and so perhaps after we have answered.
-            # With no event, a stop is none of ours.
+            # The kernel sends SIGSTOP after the event, and so perhaps after our SIGCONT. So we look
+            # a few more times. A rank that stops with no event was not stopped by us.
             looks = _LATE_LOOKS if answered != (answered := signalled()) else looks - (not rung)
-            # To a running rank, the signal could come just after its next event, and end that hold.
+            # SIGCONT to a running rank could come just after its next event, and end that hold.
             stands = looks > 0 and procfs.is_stopping(self._holds.group)
             if stands or (looks == 1 and not rung):
                 yield from self._go_on(self._holds.group, self._is_due)
@@ -167,6 +180,7 @@ class CopyWatch:
                 self._loop.watch(notices.descriptor, self._ring)
 
     def _is_due(self) -> bool:
+        """Whether the held rank may go on, as no event or news still waits."""
         if not (self._directory and self._holds.need_care):
             return True
         unheard = self._directory.has_news or self._passed_on < self._told
@@ -176,9 +190,9 @@ class CopyWatch:
         return self._holds.may_continue()
 
     def _rest(self, worked: float) -> Task[None]:
-        """However many files a job makes, we take only a small share of a CPU.
+        """Pause in proportion to the work done, so that we take only a small share of a CPU.
 
-        An event that stops a rank ends the rest.
+        An event that stops a rank ends the pause.
         """
         for notices in filter(None, (self._hints, self._shared if self._holds.group else None)):
             self._loop.watch(notices.descriptor, self._ring)
@@ -188,7 +202,7 @@ class CopyWatch:
         self._rung = self._rung or rung
 
     def _tell(self) -> Task[bool]:
-        """Returns whether reading the hints has stopped a rank."""
+        """Send any news to the head. Returns whether a rank has read the hints, which stops it."""
         self._telling += 1
         try:
             return (yield from self._send_news())
@@ -254,7 +268,7 @@ class CopyWatch:
         return []
 
     def excusing(self, request: Any, work: Task[T]) -> Task[T]:
-        """Carry out a request, whose work on files would look like a rank's."""
+        """Run a request's `work`, and keep its use of files from being taken for a rank's."""
 
         def end() -> Task[None]:
             yield from self._locked(
@@ -281,17 +295,18 @@ class CopyWatch:
         return result
 
     def is_stand_in(self, path: str) -> bool:
-        """Blocks."""
+        """Whether the file is one of our empty stand-ins. Blocks."""
         return bool(self._directory and self._directory.stand_ins.is_one(path))
 
     def described(self, listed: requests.Listed) -> requests.Listed:
+        """Add to a list of output what the watch knows about each file."""
         if not (self._directory and self._directory.can_describe):
             return listed
         entries = filter(None, map(self._directory.described, listed.entries))
         return listed._replace(entries=gather(entries))
 
     def end(self, last: bool) -> Task[None]:
-        """After the last launch of an MPI that runs here. `last` if nothing else runs either."""
+        """Send the last news, once no MPI launch runs here. `last` means that nothing else does."""
 
         def end(directory: Directory) -> None:
             directory.set_in_use(False)

@@ -1,8 +1,11 @@
 """The MPI's launcher and daemon for one launch, and the two scripts through which they reach us.
 
-The launcher's "ssh" is the agent, which only tells us what to start on which node. The "ranks"
-that a daemon starts are shims, which only tell us that they exist: we take each one's environment
-and start the real rank ourselves. Both scripts then wait on a pipe until we close it.
+A launcher normally uses ssh to start a *daemon* on each node, and the daemon starts the ranks. In
+place of ssh we give it the *agent*, a script that only tells us what to start on which node. In
+place of each rank we give it a *shim*, a script that only tells us that it exists. We then take the
+shim's environment, and start the real rank ourselves.
+
+Both scripts write to a named pipe, the *inbox*. Then they wait on another pipe until we close it.
 """
 
 from __future__ import annotations
@@ -36,7 +39,8 @@ shift
 printf %s "$*" >"command-$$" && echo "agent $node $$" >inbox || exit 255
 read -r _ || exit 0
 """
-# The loop hands over the PMI descriptor, for kernels that do not let us copy it.
+# The end of every shim. For each line that we write, it sends us its socket to the daemon (PMI_FD).
+# That is for kernels that do not let us copy the descriptor.
 _HOLD = """while read -r _; do "$CONDOR_MPI_PYTHON" -I -S -c 'import _socket as s, os, sys
 descriptor = int(os.environ["PMI_FD"]).to_bytes(4, sys.byteorder)
 rights = [(s.SOL_SOCKET, s.SCM_RIGHTS, descriptor)]
@@ -50,7 +54,8 @@ cd "$CONDOR_MPI_LAUNCH" && exec <"hold-$key" || exit 255
 echo "shim $key $$" >inbox
 """
 _SHIM_WORDS = ["/bin/sh", "-c", '. "$CONDOR_MPI_LAUNCH/shim"']
-# Open MPI puts this in front of the ranks' shims too. Its key is minus its pid.
+# The shim for a process of MPI_Comm_spawn. Its key is minus its pid. Open MPI also puts it in front
+# of the ranks' shims, and then it only runs those.
 _SPAWN_SHIM = f"""#!/bin/sh
 [ "$*" != '{" ".join(_SHIM_WORDS)}' ] || {_SHIM_WORDS[-1]}
 trap '' USR1 USR2
@@ -70,19 +75,20 @@ _MISLEADING = (
     "FLUX_",
     "LOADL_",
     "COBALT_",
-    # Intel's would start each daemon in a further container.
+    # With these, Intel MPI's launcher would start each daemon in a further container.
     "SINGULARITY_CONTAINER",
     "APPTAINER_CONTAINER",
 )
 
-Ended = Callable[[int, str], object]  # the status, and the last words
+Ended = Callable[[int, str], object]  # gets the status, and the end of the process's stderr
 OnRank = Callable[[int, dict[str, str], Optional[int]], object]
 
 
 class Launcher:
-    """Making one blocks, as it fills `folder`. `job` is the job's environment.
+    """Runs this node's launcher or daemon, and listens for agents and shims.
 
-    `spawn_in` is the node's working directory, if the ranks may spawn processes.
+    Making one blocks, as it fills `folder`. `job` is the job's environment. `spawn_in` is the
+    node's working directory, if the ranks may spawn processes.
     """
 
     def __init__(
@@ -136,11 +142,13 @@ class Launcher:
         return os.open(f"{self.folder}/{name}", os.O_RDWR | os.O_NONBLOCK)
 
     def listen(self, on_rank: OnRank, on_exiting: Callable[[int, int, int], object]) -> None:
-        """`on_rank` gets a rank's number, the launcher's variables and its PMI descriptor.
+        """Start to read the inbox.
 
-        For a spawned process, the number is its key in `spawned`, which is negative.
+        `on_rank` gets a rank's number, the launcher's variables and its PMI descriptor. For a
+        spawned process, the number is its key in `spawned`, which is negative.
 
-        `on_exiting` gets the rank, the pid and the code of a Python that is about to finalize.
+        `on_exiting` gets the rank, pid and exit code of a Python that is about to call
+        MPI_Finalize.
         """
         self._on_rank, self._on_exiting = on_rank, on_exiting
         self._loop.watch(self._pipes["inbox"], self._read_inbox)
@@ -225,7 +233,7 @@ class Launcher:
             self._shim_arrived(-pid, pid)
 
     def _agents_arrived(self, agents: Sequence[tuple[int, int]]) -> Task[None]:
-        """Each is a node, and the pid of the agent that has a command for it."""
+        """Read and pass on each agent's command. `agents` holds (node, the agent's pid)."""
 
         def read(pid: int) -> str:
             with open(f"{self.folder}/command-{pid}", "rb") as file:
@@ -245,7 +253,7 @@ class Launcher:
             for name, value in theirs.items()
             if self._environment.get(name) != value and name not in hidden
         }
-        if rank < 0:  # it has also been given the variables of node 0, or of its parent
+        if rank < 0:  # a spawned process also has the variables of node 0, or of its parent
             given = {n: value for n, value in given.items() if self._adapter.is_of_launcher(n)}
         try:
             descriptor = (
@@ -263,6 +271,7 @@ class Launcher:
         self._on_rank(int(rank), self._awaited.pop(int(rank)), descriptor)
 
     def dismiss(self, rank: int) -> None:
+        """Let the rank's shim exit, which its daemon takes for the rank's end."""
         if _hold(rank) in self._pipes:
             os.close(self._pipes.pop(_hold(rank)))
 

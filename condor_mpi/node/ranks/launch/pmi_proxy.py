@@ -1,10 +1,12 @@
-"""Stand between a rank and its MPI daemon, passing everything on but the rank's end.
+"""A *proxy* passes the messages between a rank and its MPI daemon, but hides either one's end.
 
-So we learn whether the rank has called MPI_Init, MPI_Finalize or MPI_Abort, and neither side
-hears that the other has gone: the launcher would kill the other ranks, and a rank would kill
-itself, before they could save their work.
+The messages show whether the rank has called MPI_Init, MPI_Finalize or MPI_Abort. If the launcher
+heard that a rank had gone, it would kill the others. If a rank heard that its daemon had gone, it
+would kill itself. Either way, the ranks could not save their work.
 
-A guarded proxy also keeps a rank of the other MPI family from starting as a world of its own.
+There are two families of MPI. MPICH and its kin have the launcher *Hydra*, and their ranks speak
+*PMI*. Open MPI's ranks speak *PMIx*. A program of the wrong family would run as a world of one
+process, so a proxy can set a *guard* that makes it fail instead.
 """
 
 from __future__ import annotations
@@ -29,21 +31,21 @@ _PMI_FD = 57  # scripts use those up to 9, and round numbers
 
 
 class Proxy:
-    """As it is, for a rank with no launcher. `on_news` is called when a flag changes."""
+    """The base class, used as is for a rank with no launcher. A changed flag calls `on_news`."""
 
     LEADS_TO_US = "PMI_FD"  # without this variable, a program cannot find its launcher
 
     def __init__(self, loop: Loop, on_news: Callable[[], object]) -> None:
         self._loop, self._on_news = loop, on_news
-        self.overhears = False  # whatever the rank says to its daemon
+        self.overhears = False  # we see whatever the rank says to its daemon
         self.initialized = False
         self.finalized: bool | None = None
         self.abort_code: int | None = None
         self.spawn_in = ""  # the node's working directory, if the rank may spawn processes
-        self.tried_to_spawn = False  # although it may not
-        self.came_again = False  # after MPI_Finalize, to a daemon that no longer listens
-        self.is_spawned = self.connecting = False  # to the processes that spawned it
-        self.variables: dict[str, str] = {}  # that lead the rank to us
+        self.tried_to_spawn = False  # although the job has no room for that
+        self.came_again = False  # a second MPI program called a daemon that had hung up
+        self.is_spawned = self.connecting = False  # `connecting` to the processes that spawned it
+        self.variables: dict[str, str] = {}  # for the rank's environment, to lead it to us
         self.descriptors: dict[int, int] = {}
         self._rank_ends: list[Channel] = []
         self._daemon_ends: list[Channel] = []
@@ -63,7 +65,7 @@ class Proxy:
         """Make MPI_Init fail in a program of the other family."""
 
     def foreign_family(self, stderr_tail: bytes) -> str:
-        """The MPI of a rank that has run into the guard."""
+        """Return the MPI family of a rank that has failed because of `guard`, or else ""."""
         return ""
 
     def guard_pmix(self) -> None:
@@ -73,7 +75,7 @@ class Proxy:
         return False
 
     def guard_launchers(self) -> None:
-        """Make a launcher fail that the rank starts. Open MPI 4's does so by itself."""
+        """Make any launcher that the rank starts fail. Open MPI 4's fails by itself."""
         self.variables.update(dict.fromkeys(_CHOOSE_A_LAUNCHER, _NO_SUCH_LAUNCHER))
 
     def ran_a_launcher(self, stderr_tail: bytes) -> bool:
@@ -91,6 +93,11 @@ class Proxy:
         may_hang_up: Callable[[], bool] = lambda: False,
         is_admitted: Callable[[], bool] = lambda: True,
     ) -> None:
+        """Forward data between the two sockets. `to_pass` filters what the rank sends.
+
+        The rank sees the daemon hang up only if `may_hang_up()`, or if not `is_admitted()`.
+        """
+
         def from_rank(data: bytes) -> None:
             before = self.initialized, self.abort_code
             if passed := to_pass(data):
@@ -117,17 +124,18 @@ class Proxy:
         pass
 
     def _spawn(self, request: bytes) -> bytes:
+        """Return a request to spawn as the daemon is to get it, or nothing if it is refused."""
         if self.spawn_in:
             return spawn.with_alias(request, self.spawn_in)
         self.tried_to_spawn, self.abort_code = True, 1
         return b""
 
     def _answered(self, reply: bytes) -> bool:
-        """Returns whether the rank is to get it."""
+        """Look at the daemon's reply. Returns whether to pass it on to the rank."""
         return True
 
     def started(self) -> None:
-        """The rank now has its descriptors."""
+        """Close our copies of the sockets that the rank has inherited."""
         while self._handed_over:
             self._handed_over.pop().close()
 
@@ -145,7 +153,7 @@ class Proxy:
 
 
 class PmiProxy(Proxy):
-    """Hydra hands each rank a socket, and speaks lines of text over it."""
+    """The proxy for Hydra, which hands each rank a socket and speaks lines of text over it."""
 
     def __init__(self, loop: Loop, on_news: Callable[[], object], descriptor: int) -> None:
         super().__init__(loop, on_news)
@@ -156,18 +164,21 @@ class PmiProxy(Proxy):
         self._join(self._pmi_socket(), socket.socket(fileno=descriptor), self._to_pass)
 
     def guard(self) -> None:
-        """Users often choose a `pml` themselves, but never a `bml`, of which there is only one."""
+        """Make Open MPI ask for components that do not exist.
+
+        Users often override the `pml` component, but never the `bml`, of which there is only one.
+        """
         self.variables.update(OMPI_MCA_pml=_NO_SUCH_COMPONENT, OMPI_MCA_bml=_NO_SUCH_COMPONENT)
 
     def foreign_family(self, stderr_tail: bytes) -> str:
-        # It may fail even earlier, or lack the help files that would name the component.
-        # The bare name is no sign: any program may print its environment.
+        # Open MPI may fail even earlier, or lack the help files that would name the component. The
+        # bare name is no sign, since any program may print its environment.
         signs = rf"Component:\s+{_NO_SUCH_COMPONENT}|ompi_mpi_init:|mpi_init:startup:"
         signs += r"|\*\*\* An error occurred in MPI_Init"
         return OPEN_MPI if re.search(signs.encode(), stderr_tail) else ""
 
     def guard_pmix(self) -> None:
-        """A missing server is no error to an MPI, which then runs alone. A missing component is."""
+        """Make PMIx ask for a missing component. With just no server, the MPI would run alone."""
         self.variables["PMIX_MCA_bfrops"] = _NO_PMIX
 
     def missed_pmix(self, stderr_tail: bytes) -> bool:
@@ -192,7 +203,10 @@ class PmiProxy(Proxy):
         return request
 
     def _daemon_left(self) -> None:
-        """Hydra hangs up after MPI_Finalize, and a second program would wait for ever."""
+        """Abort a second MPI program in the rank, as Hydra hangs up after the first one's end.
+
+        Otherwise it would wait for ever.
+        """
         if self._begins_again:
             self.came_again, self.abort_code = True, 1
             self._on_news()
@@ -203,7 +217,7 @@ class PmiProxy(Proxy):
         return True
 
     def remove_files(self) -> None:
-        """Hydra is killed, and so cannot remove what it wrote for the ranks."""
+        """Remove the files that Hydra wrote for the ranks. It cannot, as we kill it."""
         while self._files:
             with suppress(OSError):
                 os.unlink(self._files.pop())

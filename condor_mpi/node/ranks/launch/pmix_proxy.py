@@ -21,7 +21,7 @@ _LONGEST_LOOKUP = 600  # as in Open MPI itself
 
 
 class PmixProxy(Proxy):
-    """Open MPI's ranks dial their daemon at an address that is in their environment."""
+    """Listens in the daemon's place, by replacing the daemon's address in the rank's variables."""
 
     LEADS_TO_US = "PMIX_NAMESPACE"
 
@@ -43,6 +43,8 @@ class PmixProxy(Proxy):
             loop.watch(self._listener.fileno(), self._accept)
 
     def guard(self) -> None:
+        """Offer the rank a PMI socket. Only a program of the MPICH family would write to it."""
+
         def spoken_to(request: bytes) -> None:
             if b"cmd=" in request:
                 self._spoke_pmi, self.abort_code = True, 1
@@ -55,6 +57,7 @@ class PmixProxy(Proxy):
         return MPICH_KIN if self._spoke_pmi or refused else ""
 
     def _passed_on(self, message: bytes, spawns: bool) -> bytes:
+        """Return what the daemon is to get for this message. `mpi.pmix` explains the changes."""
         if spawns and self._has_spawned:
             # Open MPI 5 finds no room while the processes of an earlier spawn are still ending.
             self._loop.tasks.start(self._send_later(self._spawn(message), _FOR_EARLIER_TO_END))
