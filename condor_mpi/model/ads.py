@@ -1,4 +1,9 @@
-"""The little of ClassAd syntax that a node needs: literal values, one attribute a line."""
+"""Read and write the little ClassAd syntax that a node needs.
+
+A ClassAd, or *ad*, holds the attributes of a job or a slot. The starter, which is the HTCondor
+process that runs the job, writes ads to files with one attribute on each line. Only literal values
+are understood here.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ class Ad:
         self._values = {name.strip().lower(): value.strip() for name, _, value in pairs}
 
     def expression(self, name: str) -> str:
-        """As it is written. Empty if there is no such attribute."""
+        """The attribute's value as it is written. Empty if there is no such attribute."""
         return self._values.get(name.lower(), "")
 
     def text(self, name: str) -> str | None:
@@ -38,13 +43,13 @@ def quote(text: str) -> str:
 
 
 def ip_address(daemon: str) -> str:
-    """The one in a daemon's address, such as `<10.0.0.2:9618?sock=startd>`. May be empty."""
+    """The IP address in a daemon's address, such as `<10.0.0.2:9618?sock=startd>`. May be empty."""
     found = re.match(r"(?:<|%3c)\[?([^?>\]%]+)\]?:\d+", daemon)
     return found[1] if found else ""
 
 
 def private_network(daemon: str) -> tuple[str, str]:
-    """Its name, and the daemon's IP address there. Either may be empty."""
+    """The name of a daemon's private network, and its IP address there. Either may be empty."""
     fields = dict(re.findall(r"[?&](PrivNet|PrivAddr)=([^&>]*)", daemon))
     return fields.get("PrivNet", ""), ip_address(fields.get("PrivAddr", ""))
 
@@ -55,7 +60,10 @@ def split_list(text: str) -> list[str]:
 
 
 def split_words(text: str) -> list[str]:
-    """In a job's ad, quotes keep blanks in a word, and two within them stand for one."""
+    """Split a value of a job's ad, such as its arguments, into words.
+
+    Single quotes keep blanks in a word. Within them, two single quotes stand for one.
+    """
     quotation = r"'((?:[^']|'')*)'"
     words = (found[0] for found in re.finditer(rf"(?:{quotation}|[^ \t\r\n'])+", text))
     return [re.sub(quotation, lambda found: found[1].replace("''", "'"), word) for word in words]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from condor_mpi.model.tuples import NamedTuple
 
-TRY_AGAIN = 75  # of a group's member that goes back to the queue; never a job's
+TRY_AGAIN = 75  # a group's member exits so to go back to the queue; never a job's exit code
 LIMIT_REACHED = 124
 OUR_FAILURE = 125
 CANNOT_RUN = 126

@@ -29,7 +29,7 @@ class RunOptions(NamedTuple):
     gpu_per_rank: bool = False
     setup: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
-    script: bool | None = None  # None leaves it to a look at the program
+    script: bool | None = None  # with None, a look at the program decides
     per_node: bool = False
     mpmd: bool = False
     colon: bool = True
@@ -58,7 +58,7 @@ class RunOptions(NamedTuple):
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those of `-x NAME=VALUE`. A bare NAME keeps the value that it has on the node."""
+        """The variables that `-x NAME=VALUE` sets. A bare NAME keeps its value on the node."""
         pairs = (given.partition("=") for given in self.env)
         return {name: value for name, equals, value in pairs if equals}
 
@@ -267,7 +267,10 @@ def read_command(defaults: Sequence[str], words: Sequence[str]) -> tuple[RunOpti
 
 
 def check_complete(options: RunOptions) -> None:
-    """Refuse options that only make sense together. A wrapper's defaults may be half a pair."""
+    """Refuse options that exclude each other, or that lack another option which they need.
+
+    This is apart from `resolve`, because a wrapper's defaults may hold only half of a pair.
+    """
     if options.script and options.per_node:
         raise UsageError("--script and --per-node exclude each other; drop one.")
     if options.mpmd and (options.script or options.per_node or options.ranks):

@@ -7,14 +7,14 @@ from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import signal_name
 
 FINISHED = "finished"  # every rank exited with 0
-FAILED = "failed"  # a rank did not
+FAILED = "failed"  # a rank failed
 LIMIT = "limit"  # --time-limit or --silence-limit
 STOPPED = "stopped"  # `condor-mpi stop`
 SIGNALLED = "signalled"  # the batch system or the user sent a signal
 LOST = "lost"  # a node, an MPI daemon or the launcher went away
 REFUSED = "refused"  # the program was not started
 
-WAITING = "waiting, and trying again: "  # in the job's log, where `why` looks for it
+WAITING = "waiting, and trying again: "  # starts a line that `why` looks for in the event log
 STARTS_AGAIN = "nothing: the group starts again, within --max-restarts."
 ROOM_TO_SPAWN = (
     "leave CPUs free with -n or --ranks-per-node, as in `-n 1` for a manager that spawns its "
@@ -58,7 +58,7 @@ class NodeUsage(NamedTuple):
 
 
 class RankEnd(NamedTuple):
-    """`status` is an exit code, or minus a signal's number."""
+    """How one rank ended. `status` is an exit code, or minus a signal's number."""
 
     rank: int
     status: int
@@ -70,7 +70,7 @@ class RankEnd(NamedTuple):
     stderr_tail: str = ""
     next_step: str = ""
     mpi_program: str = ""  # a program of this rank that surely calls MPI_Init
-    cut_off: str = ""  # one that ran without the variables that lead to the launcher
+    cut_off: str = ""  # an MPI program that ran without the variables that lead to the launcher
 
     @property
     def failed(self) -> bool:
@@ -99,6 +99,8 @@ def describe_status(status: int) -> str:
 
 
 class Outcome(NamedTuple):
+    """How an attempt ended, and why. `kind` is one of the constants at the top of this file."""
+
     kind: str
     exit_code: int
     message: str = ""

@@ -9,7 +9,7 @@ V = TypeVar("V")
 
 
 class Recent(dict[K, V]):
-    """Holds the keys that were set last. `on_drop` is told of each one that has to go."""
+    """A dict of the `most` keys that were set last. `on_drop` gets each key that is pushed out."""
 
     def __init__(self, most: int, on_drop: Callable[[K], object] = lambda key: None) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""Queue blocks. In the parallel universe, all that a submit file queues becomes one job."""
+"""Check the queue blocks of a job, and find each one's nodes and command.
+
+A *queue block* is one job's worth of settings that a submit file's `queue` statement queues. In
+HTCondor's parallel universe, all blocks of a submit file become one job.
+"""
 
 from __future__ import annotations
 
@@ -16,20 +20,22 @@ ONE_JOB_EACH = "submit one job for each point, as with `condor_submit T=300 job.
 
 
 class Block(NamedTuple):
-    """As it is in the queue."""
+    """One queue block, as HTCondor's queue describes it."""
 
     nodes: int
     cpus: int  # 0 if request_cpus is not a number
-    words: Sequence[str]  # the wrapper's
+    words: Sequence[str]  # the wrapper's arguments
     environment: Mapping[str, str]
     inputs: Sequence[str]
     files: Mapping[str, str]  # the values of `executable`, `initialdir` and `input`
 
 
 def blocks_of_nodes(blocks: Sequence[Block], ads: Sequence[int]) -> list[int]:
-    """`ads` says which block's ad each node has.
+    """The number of the block to which each node's slot belongs.
 
-    HTCondor may give node 0 a slot that it found for another block, but always the first one's ad.
+    `ads` says which block's ClassAd (its description) each node was given. Node 0 always gets the
+    first block's, even in a slot that HTCondor found for another block. So node 0 is counted to the
+    block that is short of a node.
     """
     others = Counter(ads[1:])
     short = (number for number, block in enumerate(blocks) if others[number] < block.nodes)
@@ -37,6 +43,7 @@ def blocks_of_nodes(blocks: Sequence[Block], ads: Sequence[int]) -> list[int]:
 
 
 def refuse_sweep(blocks: Sequence[Block]) -> None:
+    """Raise UsageError if the blocks differ as if they were meant to be separate jobs."""
     for block in blocks[1:]:
         for key, first, own in _differences(blocks[0], block):
             values = "" if key == "environment" else f": {_quoted(first)} and {_quoted(own)}"
@@ -49,7 +56,7 @@ def refuse_sweep(blocks: Sequence[Block]) -> None:
 
 
 def _differences(first: Block, own: Block) -> Iterator[tuple[str, Sequence[str], Sequence[str]]]:
-    """Blocks may send different files, but not under one name."""
+    """Yield each setting that differs, with both values. Inputs count only if they share a name."""
     pairs = [("arguments", first.words, own.words)]
     pairs += ((key, [value], [own.files[key]]) for key, value in first.files.items())
     pairs.append(("environment", [], [""] * (first.environment != own.environment)))
@@ -64,7 +71,7 @@ def _quoted(words: Sequence[str]) -> str:
 
 
 def own_commands(blocks: Sequence[Block], of_nodes: Sequence[int]) -> list[list[str]]:
-    """For --mpmd. $(Node) stands for the block's first node."""
+    """Each block's own command, for --mpmd. In it, $(Node) becomes the block's first node."""
     commands, options = [], split_command(blocks[0].words)[0]
     for number, block in enumerate(blocks):
         given, command = split_command(block.words)

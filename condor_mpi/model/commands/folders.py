@@ -10,10 +10,11 @@ _MOST = 64
 
 
 def folders_named(words: Sequence[str]) -> list[str]:
-    """Relative paths, parents first.
+    """The relative paths of the folders that these arguments point into, parents first.
 
-    A folder that is named whole counts only as the value of an option for output. Any other may be
-    an input, and a program that found it empty could succeed with a wrong result.
+    A word's last name counts as a folder only if the word is the value of an option for output. Any
+    other such folder may be an input, and a program that found it empty could succeed with a wrong
+    result.
     """
     found: dict[str, None] = {}
     for before, word in zip(("", *words), words):
@@ -28,13 +29,16 @@ def folders_named(words: Sequence[str]) -> list[str]:
 
 
 def folders_needed(commands: Sequence[Sequence[str]]) -> list[str]:
-    """Those that the commands name, and do not make with a `mkdir` that fails if they exist."""
+    """The folders that the commands point into, and that can be made before they run.
+
+    A folder is left out if a plain `mkdir` makes it, as that would fail if the folder existed.
+    """
     made = [
         posixpath.normpath(word) + "/"
         for program, *words in commands
         if program == "mkdir" and not any(re.match(r"-\w*p|--parents", word) for word in words)
         for word in words
     ]
-    starts = tuple(re.split(r"[$`{]", path)[0] for path in made)  # the rest is not known yet
+    starts = tuple(re.split(r"[$`{]", path)[0] for path in made)  # up to the first expansion
     named = folders_named([word for command in commands for word in command[1:]])
     return [folder for folder in named if not f"{folder}/".startswith(starts)]

@@ -58,7 +58,7 @@ class JobScript(NamedTuple):
                 yield command
 
     def until_it_branches(self) -> JobScript:
-        """The start of it, which surely runs."""
+        """The script up to its first condition, loop or function. That part surely runs."""
         return self._replace(text=re.split(_BRANCH, _without_comments(self.text), maxsplit=1)[0])
 
     def without_comment_lines(self) -> str:
@@ -80,7 +80,10 @@ class JobScript(NamedTuple):
         return bool(re.search(r"#SBATCH|SLURM_|\bsrun\b", self.text))
 
     def is_driver(self) -> bool:
-        """Whether it must run once, and not for each rank. Raises if neither would be right."""
+        """Whether the script starts ranks itself, so that it must run once and not for each rank.
+
+        Raises UsageError if it calls a launcher by a path, as neither way would be right then.
+        """
         launches = self.launches()
         for path, *_ in launches:
             if "/" in path:
@@ -129,7 +132,7 @@ def script_in(
 ) -> JobScript | None:
     """The shell script that a command runs. `read` gives the start of a file, or nothing.
 
-    The scripts of the job's directory that it runs or sources are added to its end.
+    If it runs or sources other scripts of the job's directory, their text is added to its end.
     """
     if not (script := _own_script(command, read)):
         return None

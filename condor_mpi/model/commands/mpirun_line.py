@@ -14,7 +14,8 @@ RANKS = {"n", "np", "c"}
 PER_NODE = {"ppn", "perhost", "npernode", "N", "grr"}
 _FOLDER = {"wdir", "wd"}
 _LABEL = {"l", "prepend-rank", "tag-output"}
-# The batch system has chosen the hosts, we place the ranks, and all exported variables are passed.
+# These are dropped. The batch system has chosen the hosts, we place the ranks, and all exported
+# variables are passed.
 _DROPPED_WITH_VALUE = {
     "host", "hosts", "H", "f", "hostfile", "machinefile", "machine", "rankfile", "rf",
     "default-hostfile", "bind-to", "binding", "rank-by", "prefix", "launcher", "bootstrap",
@@ -30,7 +31,7 @@ _REFUSED = {
     "stdin", "s", "output-filename", "outfile-pattern", "errfile-pattern", "outfile", "errfile",
     "app", "configfile", "npersocket", "path", "gpath",
 }  # fmt: skip
-# Any other option goes to the launcher, with so many values; with none if it is not listed.
+# Any other option is passed to the launcher. It takes so many values, or none if it is not listed.
 _PASSED = {
     "mca": 2, "gmca": 2, "omca": 2, "prtemca": 2, "pmixmca": 2,
     "iface": 1, "timeout": 1, "tune": 1, "am": 1, "display": 1, "demux": 1, "usize": 1,
@@ -49,9 +50,9 @@ class Segment:
 
 
 class MpirunLine:
-    """`environment` is the caller's, from which `-x NAME` takes its value."""
+    """What a command line asks for. `-x NAME` takes its value from the caller's `environment`."""
 
-    keeps_job_ranks = False  # when it sets only the threads
+    keeps_job_ranks = False  # whether a line that sets only the threads keeps the job's rank count
 
     def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
         self._callers = environment
@@ -59,11 +60,11 @@ class MpirunLine:
         self.environment: dict[str, str] = {}
         self.per_node: int | None = None
         self.threads: int | None = None
-        self.nodes: int | None = None  # how many of the job's are to be used
-        self._folder = ""  # of every program that names none
+        self.nodes: int | None = None  # how many of the job's nodes are to be used
+        self._folder = ""  # the working directory of every program that names none
         self.oversubscribe = self.label = False
         self.question = False  # such as --version, which the MPI's own launcher should answer
-        self.passed: list[str] = []  # on to the launcher
+        self.passed: list[str] = []  # the options that go on to the launcher
         rest = list(words)
         while rest and not self.question:
             word, segment = rest.pop(0), self.segments[-1]

@@ -14,14 +14,16 @@ _PLAIN_COLON = "If the : is an argument of your program, add --no-colon."
 
 
 class Part(NamedTuple):
+    """One of the programs, with its own ranks and variables."""
+
     argv: Sequence[str]
     ranks: int  # 0 leaves it to the layout
     environment: Mapping[str, str]
-    options: Sequence[str] = ()  # as they were typed, unless they are the whole job's
+    options: Sequence[str] = ()  # as typed; empty for the first part, which has the job's
 
 
 def split_parts(options: RunOptions, command: Sequence[str]) -> list[Part]:
-    """The job's own -n is that of the first part."""
+    """Split a command at each `:`. The job's own -n counts as that of the first part."""
     if (
         ":" not in command
         or not options.colon

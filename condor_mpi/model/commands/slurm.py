@@ -27,7 +27,8 @@ _SWITCHES = {
     "quiet", "kill-on-bad-exit", "propagate", "multi-prog", "pty", "version", "help", "requeue",
     "no-requeue",
 }  # fmt: skip
-# We place and bind the ranks, the job has its resources already, and a failure ends all ranks.
+# These need no action. We place and bind the ranks, the job has its resources already, and a
+# failure ends all ranks.
 _IGNORED = {
     "exclusive", "exact", "whole", "unbuffered", "verbose", "quiet", "kill-on-bad-exit", "mpi",
     "propagate", "cpu-bind", "cpu_bind", "mem-bind", "gpu-bind", "hint", "distribution", "mem",
@@ -98,7 +99,10 @@ class Directive(NamedTuple):
 
 
 def directives(script: JobScript, is_task: bool = False) -> Iterator[Directive]:
-    """As for sbatch, only those before the first command count."""
+    """The options of the script's #SBATCH lines, up to its first command, as sbatch reads them.
+
+    `--array` is refused, unless `is_task` says that the job is a task of an array.
+    """
     for line in map(str.strip, script.text.split("\n")):
         if line and not line.startswith("#"):
             return
@@ -117,7 +121,7 @@ def directives(script: JobScript, is_task: bool = False) -> Iterator[Directive]:
 
 
 def not_applied(script: JobScript, left: Sequence[Directive]) -> list[str]:
-    """A sentence about these, if there are any."""
+    """A note that names the directives which are `left` unused. Empty if there are none."""
     text = f"these #SBATCH options of {script.name} are not applied: {some(left, 20)}."
     if any(directive.name in ("dependency", "-d") for directive in left):
         text += " For a dependency, `submit` has --after."

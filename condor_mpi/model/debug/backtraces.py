@@ -34,7 +34,7 @@ def _frame(function: str, module: str, file: str, line: object) -> Frame:
 
 
 def from_eu_stack(text: str) -> list[Frame]:
-    """Of the first thread."""
+    """The frames of the first thread in eu-stack's output."""
     first = re.split(r"(?m)^TID \d+:$", text)[1:2]
     return [_frame(*fields) for fields in _EU_STACK.findall("".join(first))]
 
@@ -45,7 +45,7 @@ def from_gdb(text: str) -> list[Frame]:
 
 
 def from_py_spy(text: str, pid: int) -> list[Frame]:
-    """Of the main thread. Raises ValueError for anything but a dump."""
+    """The frames of the main thread in py-spy's dump. Raises ValueError for any other text."""
     try:
         threads = json.loads(text[text.find("[") :])
         main = next((one for one in threads if one["os_thread_id"] == pid), threads[-1])
@@ -66,7 +66,11 @@ def _as_written(frame: Frame) -> Frame:
 
 
 def simplify(native: Sequence[Frame], python: Sequence[Frame] = ()) -> list[str]:
-    """The inside of the MPI and the C library goes, as it differs between ranks that wait."""
+    """Turn a stack into text, with only the frames that the program's author knows.
+
+    Frames inside the MPI and the C library are dropped, as they differ between ranks that wait. The
+    `python` frames take the place of the interpreter's own.
+    """
     frames = list(native)
     del frames[
         next((n for n, f in enumerate(frames) if _BEFORE_MAIN.fullmatch(f[0])), len(frames)) :
@@ -74,7 +78,7 @@ def simplify(native: Sequence[Frame], python: Sequence[Frame] = ()) -> list[str]
     while frames[1:] and _RUNTIME.fullmatch(frames[-1].module):
         frames.pop()
     if frames[1:] and frames[-1].function == "main" and _FORTRAN.search(frames[-1].source):
-        frames.pop()  # the compiler has made it up, and only some debuggers show it
+        frames.pop()  # the compiler has made up this `main`, and only some debuggers show it
     own = next((n for n, f in enumerate(frames) if not _RUNTIME.fullmatch(f.module)), len(frames))
     calls = [(n, found) for n, f in enumerate(frames) if (found := _MPI_CALL.fullmatch(f.function))]
     calls = [

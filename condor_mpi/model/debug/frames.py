@@ -1,7 +1,7 @@
-"""What `exec` and `shell` exchange with a command on a node. Node 0 passes each frame on.
+"""The messages, called *frames*, that `exec` and `shell` exchange with a command on a node.
 
-Either side may send only a *window* of bytes ahead of what the other has confirmed with TAKEN. So a
-reader that is slow holds up the writer, and never a frame of another kind.
+Node 0 passes each frame on. Either side may send only a *window* of bytes ahead of what the other
+has confirmed with TAKEN. So a slow reader holds up the writer, but never a frame of another kind.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from condor_mpi.model.tuples import NamedTuple
 
 # To the command. An empty INPUT ends its input. RESIZE has the rows and the columns.
 INPUT, RESIZE, HANG_UP = 0, 3, 4
-# From it. EXIT has its exit code, and FAILED says why there is none.
+# From the command. EXIT has its exit code, and FAILED says why there is none.
 STDOUT, STDERR, EXIT, FAILED = 1, 2, 5, 6
 # Both ways. ALIVE goes only between the access point and node 0.
 TAKEN, ALIVE = 7, 8

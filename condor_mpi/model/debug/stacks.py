@@ -9,7 +9,10 @@ from condor_mpi.model.tuples import NamedTuple
 
 
 class Stack(NamedTuple):
-    """`frames` start with the innermost. Rank -1 is a job script. `problem` is why some lack."""
+    """A call stack and the ranks that have it. Rank -1 stands for a job script.
+
+    `frames` start with the innermost. `problem` says why frames are missing.
+    """
 
     ranks: Sequence[int]
     frames: Sequence[str] = ()
@@ -17,7 +20,10 @@ class Stack(NamedTuple):
 
 
 def merge(stacks: Iterable[Stack]) -> list[Stack]:
-    """In the order of their first ranks. Those with no rank stand for silent nodes."""
+    """Join equal stacks, and sort them by their first ranks.
+
+    A stack with no rank stands for nodes that did not answer, and comes last.
+    """
     ranks: dict[tuple[tuple[str, ...], str], list[int]] = {}
     for stack in stacks:
         ranks.setdefault((tuple(stack.frames), stack.problem), []).extend(stack.ranks)
@@ -26,7 +32,7 @@ def merge(stacks: Iterable[Stack]) -> list[Stack]:
 
 
 def name_ranks(ranks: Sequence[int]) -> str:
-    """Such as `ranks 0-6,9`."""
+    """Name sorted ranks for a message, as in `ranks 0-6,9`."""
     real, spans = [rank for rank in ranks if rank >= 0], []
     for _, run in groupby(enumerate(real), lambda pair: pair[1] - pair[0]):
         first, *rest = (rank for _, rank in run)

@@ -12,34 +12,40 @@ from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple
 
-# What the job's directory has under an entry's name.
+# What the job's directory already has under an entry's name.
 NOTHING, SAME, BASE, OTHER = "nothing", "the same bytes", "what was sent", "something else"
-# What is done about it.
+# What the commit does about it. ARRIVE gives the staged file the free name, and STAY leaves the
+# older file in place. WAIT leaves the file staged. REPLACE does not keep the older file.
 ARRIVE, STAY, WAIT, REPLACE = "arrive", "stay", "wait", "replace"
 DISPLACE = "replace, with the older file renamed after its attempt"
 KEEP = "replace, with the older file kept in the run record"
 
 
 class Plan(NamedTuple):
+    """What a commit is to place, and the facts that its rules depend on."""
+
     attempt: int  # the one that staged the entries
     entries: Sequence[Entry]
     final: bool  # no restart will run the program again
     overwrite: bool = False
     inputs: Collection[str] = ()  # the paths from which a restart would get its inputs
     arrived: Collection[str] = ()  # the attempt's other names, which need no commit
-    own_since: float = float("inf")  # newer files are from the script's earlier calls
-    checkpoint: Sequence[str] = ()  # its patterns; we give such files hard links ourselves
+    own_since: float = float("inf")  # a time; newer files are from this script's earlier calls
+    checkpoint: Sequence[str] = ()  # the --checkpoint patterns; we hard-link such files ourselves
 
 
 class Survey(NamedTuple):
-    """What the job's directory has that bears on the names."""
+    """What the job's directory already holds that affects the names of the output."""
 
-    in_the_way: Collection[str] = ()
-    links: Mapping[str, str] | None = None  # where each leads
+    in_the_way: Collection[str] = ()  # names at which it has something that must stay
+    # Its links that have an output's name, and their targets.
+    links: Mapping[str, str] | None = None
     dangling: Collection[str] = ()  # the new links that will lead to nothing
 
 
 class Merged(NamedTuple):
+    """The result of merging the files that several nodes wrote."""
+
     entries: Sequence[Entry]
     notes: Sequence[str] = ()
     clashes: Sequence[str] = ()
@@ -52,8 +58,8 @@ class Committed:
     def __init__(self, on_step: Callable[[], None] = lambda: None) -> None:
         self._on_step = on_step
         self.placed: set[str] = set()
-        self.waiting: set[str] = set()  # because the rules say so
-        self.folders: set[str] = set()  # those whose mode and time are ours to set
+        self.waiting: set[str] = set()  # the names whose files stay staged, by the rules
+        self.folders: set[str] = set()  # the folders whose mode and time are ours to set
         self.notes: list[str] = []
         self.steps = 0
 
@@ -63,6 +69,7 @@ class Committed:
 
 
 def decide(entry: Entry, found: str, plan: Plan, is_input: bool) -> str:
+    """What the commit does with an entry, given what was `found` under its name."""
     if found == SAME or (found != NOTHING and not entry.copies):
         return STAY
     if is_input and not plan.final:
@@ -77,5 +84,9 @@ def decide(entry: Entry, found: str, plan: Plan, is_input: bool) -> str:
 
 
 def mode_after(entry: Entry, old_mode: int) -> int:
-    """As after `open(name, "w")`, which keeps the mode and needs the file to be writable."""
+    """The mode of a file that the entry replaces. A mode that the program chose is used as it is.
+
+    Otherwise the result is as after `open(name, "w")`, which keeps the old mode and needs the file
+    to be writable.
+    """
     return entry.mode if entry.own_mode else old_mode & 0o777 | entry.mode & 0o200

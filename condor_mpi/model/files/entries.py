@@ -20,7 +20,7 @@ _as_entry = partial(tuple.__new__, Entry)
 
 
 class PackedEntries(Sequence[Entry]):
-    """Quick to read in order, and slow to read at random."""
+    """A list of entries in compressed blocks. It is quick to read in order, and slow at random."""
 
     def __init__(self, length: int, blocks: Sequence[bytes]) -> None:
         self._length, self.blocks = length, blocks

@@ -1,4 +1,6 @@
-"""The file operations that chirp has, whether a node reaches the files by chirp or directly.
+"""One interface to files, whether a node reaches them directly or through chirp.
+
+Chirp is HTCondor's way to reach files on the access point. Only its operations are offered here.
 
 Relative paths start at the job's directory, or at the node's own. Every failure is an OSError. A
 ConnectionError means that the whole file system is out of reach.
@@ -37,7 +39,7 @@ class Writer(Protocol):
     opened: Stat
 
     def write(self, data: bytes, sent: Callable[[], object] = ...) -> None:
-        """`sent` is called once we have nothing left to do but wait."""
+        """Write all of `data`. `sent` is called once nothing is left to do but wait for that."""
 
     def close(self) -> None: ...
 
@@ -56,15 +58,17 @@ class FileSystem(Protocol):
     root: str
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> OpenFile:
-        """`flags` are letters: read, write, append, create, truncate, x for only a new file.
+        """Open a file. `flags` are letters: read, write, append, create, truncate, x for only new.
 
-        With k the file may be kept open for the next such call. Its `close` then proves nothing.
+        With k, the file may be kept open for the next such call. Its `close` then does not prove
+        that the bytes were stored.
         """
 
     def create_each(self, files: Iterable[NewFile]) -> Generator[None, None, None]:
-        """Make small files that do not exist yet. It yields once for each that is whole, in order.
+        """Make small files that do not exist yet, and yield once for each that is whole, in order.
 
-        At the first trouble it removes the others, as far as it can, and raises.
+        At the first trouble, it removes the files that it has not yielded for, if it can, and
+        raises.
         """
 
     def stat(self, path: str) -> Stat:

@@ -1,16 +1,19 @@
-"""What earlier attempts left in the spool, and what that means for this one.
+"""The *ledger*: what a job's earlier attempts have noted, and what that means for this one.
+
+It is a file in the spool, the job's private folder that outlives a restart. Each line is one event.
+These are the events, with their main fields:
 
 started     attempt, completions, key
-inputs      attempt, completions, digest   what its nodes were sent
+inputs      attempt, completions, digest   what the attempt's nodes were sent
 checkpoint  attempt, number, digest, since   `since` is the first attempt that led to it
 armed       attempt, requeue             a sudden end requeues the job, for its checkpoint
-used        attempt, usage               so far
+used        attempt, usage               what the attempt has used so far
 unsure-read attempt, text                a rank or the owner has read an outdated copy
 listed      attempt                      its manifest may exist, and files may have arrived
-final       attempt, completions, outcome, digest, streams, ran_for, kept
-staged      attempt, digest, complaints, inputs   all has arrived, and may have its name
-stopped     attempt                      it was stopped by a signal
-ended       attempt, requeue             it reached its end
+final       attempt, completions, outcome, digest, streams, ran_for, kept   the job's result
+staged      attempt, digest, complaints, inputs   all output is staged, and may be committed
+stopped     attempt                      a signal stopped the attempt
+ended       attempt, requeue             the attempt reached its end
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ from condor_mpi.model.tuples import NamedTuple
 class Ledger(NamedTuple):
     lines: Sequence[Line]
     completions: int  # how often the batch system has seen this job end
-    key: str = ""  # signs a result that node 0 keeps; the same in all attempts
+    key: str = ""  # signs a result in node 0's kept copy; the same in all attempts
 
     def all(self, event: str) -> list[Line]:
         return [line for line in self.lines if line["event"] == event]
@@ -36,13 +39,17 @@ class Ledger(NamedTuple):
 
     @property
     def final(self) -> Line | None:
-        """The result that the batch system has not yet taken, if there is one."""
+        """The `final` line of a result that the batch system has not yet seen the job end with."""
         finals = [line for line in self.all("final") if line["completions"] == self.completions]
         return finals[-1] if finals else None
 
     @property
     def fruitless(self) -> int:
-        """How many attempts ended with no completion, no recorded stop and no new checkpoint."""
+        """How many attempts were restarted with no recorded stop and no new checkpoint.
+
+        An attempt with which the batch system saw the job end counts only if it asked for a
+        requeue.
+        """
         fruitful = {line["attempt"] for line in (*self.all("stopped"), *self.all("checkpoint"))}
         wishes = (*self.all("armed"), *self.all("ended"))
         requeued = {line["attempt"]: line["requeue"] for line in wishes}

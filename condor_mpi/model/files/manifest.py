@@ -1,4 +1,7 @@
-"""What nodes owe the job's directory, one entry a file, folder or link."""
+"""The *manifest*: the list of files, folders and links that the nodes must deliver.
+
+It has one `Entry` for each. Checkpoints and other transfers describe their files in the same way.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ MOST_FILES = 1_000_000  # on one node
 
 
 class Entry(NamedTuple):
+    """One file, folder or link. A file's *base* is the input that the node was sent at its path."""
+
     source: str  # on the node, relative to its working directory
     name: str  # on the access point, relative to the job's directory
     kind: str
@@ -25,13 +30,13 @@ class Entry(NamedTuple):
     mtime: int
     node: int
     sha256: str = ""  # empty until the file has been read
-    target: str = ""  # of a link; in a checkpoint, also an earlier name of the very same file
-    displaces: str = ""  # the name that an earlier attempt's file is given first
+    target: str = ""  # a link's target; in a checkpoint, also an earlier hard link to this file
+    displaces: str = ""  # an earlier attempt's file of this name is first renamed to this
     staged: str = ""  # where on the access point it waits for its name
     arrived: bool = False  # it is known to have been staged whole, whatever became of it since
-    base: str = ""  # the SHA-256 of the file that the node was sent at this path
-    renewed: bool = False  # the program put another file in the place of that one
-    truncated: bool = False  # or it plainly threw that one's bytes away
+    base: str = ""  # the SHA-256 of the base, if there is one
+    renewed: bool = False  # the program put another file in the place of the base
+    truncated: bool = False  # the program replaced the base, or plainly threw its bytes away
     own_mode: bool = False  # the program chose the mode
     holes: Sequence[int] = ()  # where each of its longest holes starts and ends
     copies: int = 1  # how many nodes wrote these very bytes; 0 for an input that is only listed
@@ -39,9 +44,9 @@ class Entry(NamedTuple):
     keep: bool = False  # the file that it replaces is always kept
     joined: bool = False  # in a job that uses MPI-IO, the node wrote into a file that another began
     rewritten: bool = False  # an input was truncated, though perhaps only to its own length
-    extended: bool = False  # or it has grown, and surely was never truncated
+    extended: bool = False  # an input has grown, and surely was never truncated
     outdated: bool = False  # another node has cleared the file, and this copy did not follow
-    overrides: bool = False  # on its way from a checkpoint, it takes the place of any input
+    overrides: bool = False  # when restored from a checkpoint, it takes the place of any input
 
     @property
     def is_unchanged_input(self) -> bool:
@@ -65,13 +70,14 @@ class OutputRules(NamedTuple):
 
     listed: Sequence[str] | None = None  # `transfer_output_files`; None if it is absent
     keep_paths: bool = False  # `preserve_relative_paths`
-    remaps: Sequence[tuple[str, str]] = ()
+    remaps: Sequence[tuple[str, str]] = ()  # `transfer_output_remaps`: old and new names
     reserved: Sequence[str] = ()  # names that the batch system writes itself
-    node_remaps: Sequence[tuple[int, Sequence[tuple[str, str]]]] = ()  # in place of `remaps`
+    # By node, in place of `remaps`.
+    node_remaps: Sequence[tuple[int, Sequence[tuple[str, str]]]] = ()
 
 
 def encode_manifest(entries: Iterable[Entry]) -> Iterator[bytes]:
-    """In pieces, as a whole one can be large."""
+    """Yield the manifest's JSON in pieces, as the whole can be large."""
     yield b'{"format": %d, "entries": [' % FORMAT
     for number, block in enumerate(_in_blocks(map(_row, entries))):
         # Inside a JSON string a quote is escaped, so this finds only the starts of rows.
@@ -107,7 +113,7 @@ def decode_manifest(data: bytes) -> list[Entry]:
 
 
 def entry_of(row: dict[str, Any]) -> Entry:
-    """From JSON that any release has written."""
+    """Make an entry from a row of JSON that any release has written."""
     row["holes"] = tuple(map(int, row.get("holes", ())))
     entry = Entry(**{field: row[field] for field in Entry._fields if field in row})
     if list(map(type, entry)) != list(map(type, Entry("", "", "", 0, 0, 0, 0))):

@@ -1,8 +1,9 @@
-"""Find the paths that a failed program's last words may be about.
+"""Find the paths that a failed program's last messages may be about.
 
-These are only guesses. One is believed if the job's directory has it and no node does. So the rules
-here leave out what would pass that check and still mislead: a plain word that happens to be a
-file's name, and the source file in a traceback or an assertion.
+The aim is to name a file that the user forgot to send. These are only guesses. The caller believes
+a guess if the job's directory has that path and no node does. So the rules here leave out what
+would pass that check and still mislead: a plain word that happens to be a file's name, and the
+source file in a traceback or an assertion.
 """
 
 from __future__ import annotations
@@ -30,7 +31,10 @@ _WORD = re.compile(r"""[^\s'"`\u2018\u2019()<>\[\]{},;:=]+""")
 
 
 def mentioned_paths(stderr: str, other: str) -> list[str]:
-    """The latest first. In the `other` text, only lines about something missing count."""
+    """The paths that the two texts mention, the latest first.
+
+    Lines about something missing come before all others. In the `other` text, only they count.
+    """
     lines = [*filter(_MISSING.search, other.splitlines()), *stderr.splitlines()]
     lines.sort(key=lambda line: bool(_MISSING.search(line)))
     paths = (path for line in reversed(lines) for path in _paths_in(line[-_LONGEST_LINE:]))
@@ -60,7 +64,7 @@ def _paths_in(line: str) -> Iterator[str]:
 
 
 def path_above(stderr: str) -> str:
-    """The latest path that leads out of the directory, and could not be read or written."""
+    """The latest path in `stderr` that starts with `../` and could not be used. Empty if none."""
     for line in reversed(stderr.splitlines()):
         if "Permission denied" in (line := line[-_LONGEST_LINE:]) or _MISSING.search(line):
             for word in _WORD.findall(_SOURCE_LINE.sub(" ", line)):

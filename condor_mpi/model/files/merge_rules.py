@@ -1,7 +1,8 @@
 """What it means that several nodes have written different bytes to one file.
 
 Each node's copy is a *part*. The *base* is the file that they were all sent. Where the parts can
-be read in two ways with different results, they clash.
+be read in two ways with different results, they *clash*. `judge` gives one of the verdicts below.
+Those in MERGES make one file, SEPARATE delivers each part by itself, and the rest are clashes.
 """
 
 from __future__ import annotations
@@ -34,10 +35,12 @@ def _number(data: bytes) -> int:
 
 
 def _nonzero(number: int, size: int) -> int:
+    """A mask with 255 in each byte where `number` has a byte that is not zero."""
     return _number(number.to_bytes(size, "little").translate(_NONZERO))
 
 
 def _span(start: int, end: int, size: int) -> int:
+    """A mask with 255 in the bytes from `start` to `end`, within a block of `size` bytes."""
     start, end = max(0, start), min(end, size)
     return (1 << 8 * end) - (1 << 8 * start) if start < end else 0
 
@@ -54,21 +57,22 @@ class Overlay:
 
     def __init__(self, parts: Sequence[Entry], base_size: int = 0) -> None:
         self._parts, self.base_size = parts, base_size
-        self._still_zero = set(range(len(parts)))  # from the base's end up to here
+        self._still_zero = set(range(len(parts)))  # parts with only zeros since the base's end
         self.clash = False
         self.changed: set[int] = set()  # the parts that differ from the base within its length
-        self.zeroed: set[int] = set()  # those with a zero in place of its data, or at their start
-        self.erased = False  # some part has a zero in place of its data
-        # A part that was truncated still has the base's data where another has written new data.
-        # So it was truncated only to its own length.
+        self.zeroed: set[int] = set()  # parts with a zero over the base's data, or at their start
+        self.erased = False  # some part has a zero over the base's data
+        # True if a truncated part still has the base's data where another has written new data.
+        # That part was then truncated only to its own length.
         self.survived = False
         self.is_text = False  # the base starts with lines of text
-        # Beyond the base's end:
+        # The rest is about the bytes beyond the base's end. `gaps` says that a part has left room
+        # for another's data, or has joined a file that another began.
         self.gaps = any(part.holes and part.holes[-1] > base_size for part in parts)
         self.gaps = self.gaps or any(part.joined for part in parts)
-        self.joined_data = False  # one wrote more than a log into a file that another began
-        self.data_in_hole = False  # one has data where another has a hole
-        self.data_in_lead = False  # or where another has only had zeros so far
+        self.joined_data = False  # a part put binary data into a file that another began
+        self.data_in_hole = False  # a part has data where another has a hole
+        self.data_in_lead = False  # a part has data where another has had only zeros so far
 
     @property
     def shared(self) -> bool:
@@ -82,7 +86,10 @@ class Overlay:
         return not self.base_size and self.clash and (self.shared or not open_)
 
     def add(self, offset: int, size: int, base: bytes, blocks: Iterable[bytes]) -> bytes:
-        """Returns the merged block. A part's block may lack zeros at its end."""
+        """Merge the parts' `blocks` at `offset`, and return the result.
+
+        A part's block may lack zeros at its end.
+        """
         old, beyond = _number(base), _span(self.base_size - offset, size, size)
         old_data = _nonzero(old, size) if old else 0
         changes = changed = zeros = holes = lead = long_lead = last_zeros = kept = new_data = 0
@@ -130,9 +137,11 @@ def judge(
     on_base: Callable[[], Overlay | None],
     were_separate: bool,
 ) -> str:
-    """The two functions read the parts. `on_base` gives None if the base is not to be had.
+    """Return the verdict on one file's parts.
 
-    `were_separate` says that an earlier job has left such parts under names of their own.
+    `on_zeros` reads the parts and lays them over an empty file. `on_base` lays them over the base,
+    or gives None if the base cannot be found. `were_separate` says that an earlier job has left
+    such parts under names of their own.
     """
     verdict = _judge_bytes(parts, on_zeros, on_base, were_separate)
     some_are_outdated = len({part.outdated for part in parts}) > 1
@@ -147,8 +156,8 @@ def _judge_bytes(
 ) -> str:
     if len({part.base for part in parts}) > 1:  # the nodes were sent different files
         return SEPARATE
-    if len(parts) == 1:  # which several nodes have made alike
-        grown = on_base()  # only to a text do ranks append, rather than write at its end
+    if len(parts) == 1:  # several nodes have written the same bytes
+        grown = on_base()  # only in a text does growth count as appending, not as one shared write
         return TAILS if grown and grown.is_text and not (grown.changed or grown.gaps) else SEPARATE
     if not parts[0].base or all(part.truncated and not part.renewed for part in parts):
         return _judge_new(on_zeros())
@@ -175,12 +184,14 @@ def _judge_bytes(
         return REWRITTEN
     if base.clash:
         return OVERLAP
-    # Its zeros may be what a truncation left, under bytes that another node wrote just as before.
+    # A part's zeros may be what a truncation left, under bytes that another node wrote just as
+    # before.
     in_doubt = any(parts[number].rewritten for number in base.zeroed) and not base.survived
     return TRUNCATED if in_doubt else ON_BASE
 
 
 def _judge_new(overlay: Overlay) -> str:
+    """The verdict on parts that all began as an empty file."""
     if overlay.gaps and not overlay.clash:
         return ON_ZEROS
     return OVERLAP if overlay.shared else SEPARATE

@@ -1,6 +1,8 @@
 """Name every node's entries in the job's directory, so that nothing overwrites anything.
 
-The result depends only on the entries, never on the order in which nodes reported.
+The result depends only on the entries, never on the order in which nodes reported. Each name must
+suit chirp, HTCondor's way to reach files on the access point. A *remap* is a rule of the submit
+file's `transfer_output_remaps`, which gives output another name.
 """
 
 from __future__ import annotations
@@ -55,9 +57,9 @@ def _shortened(name: str, suffix: str = "") -> str:
 
 
 def delivered_name(name: str, remaps: Mapping[str, str]) -> str:
-    """Apply `transfer_output_remaps`, which alone may lead out of the job's directory.
+    """The name after the remaps. Only a remap may lead out of the job's directory.
 
-    A remap of `.` takes all that no other one does.
+    A remap of `.` applies to every name that no other remap matches.
     """
     name = carriable(name)
     for path in (name, *parents(name)) if remaps else ():
@@ -95,6 +97,7 @@ def need_checksums(
 
 
 def staged_in_record(paths: RecordPaths, attempt: int, number: int, entry: Entry) -> str:
+    """The path in the run record at which the entry with this number is staged."""
     root, name = paths.staged(attempt), entry.shares or entry.name
     if carriable(name) != name:  # it leads out of the job's directory
         return f"{root}.outside/{number}"
@@ -106,7 +109,7 @@ def renamed(name: str, entry: Entry) -> str:
 
 
 def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
-    """Of the entries that want one name, those that are identical become one."""
+    """Reduce the entries that want one name to those that differ. Identical ones become one."""
     distinct: dict[object, Entry] = {}
     if len(rivals := list(rivals)) == 1:
         return rivals
@@ -128,7 +131,7 @@ def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
 def _as_wanted(
     entry: Entry, remaps: Mapping[str, str], links: Mapping[str, str], warnings: list[str]
 ) -> Entry:
-    """Under the name that it gets if nothing else has or wants that name."""
+    """The entry under the name that it gets if nothing else has or wants that name."""
     name = entry.name
     if name.partition("/")[0] == RECORDS:
         name = f"{RECORDS}.node-{entry.node}{name[len(RECORDS) :]}"
@@ -158,11 +161,12 @@ def assign_names(
     in_the_way: Collection[str] = (),
     links: Mapping[str, str] | None = None,
 ) -> Naming:
-    """Name `entries`.
+    """Give each entry its name in the job's directory, and warn of names that had to change.
 
     `earlier` maps names to the attempt that delivered them and what it delivered. `in_place` are
-    names that nodes wrote straight into the job's directory. `in_the_way` are names at which it
-    has something that must stay. `links` has where its links lead, for files to be written there.
+    names that nodes wrote straight into the job's directory. `in_the_way` are names at which that
+    directory has something that must stay. `links` maps its links to their targets, so that a file
+    with a link's name is written to the target.
     """
     remaps = _remaps(rules, entries)
     warnings: list[str] = []

@@ -9,20 +9,22 @@ from condor_mpi.model.tuples import NamedTuple
 RECORDS = ".condor-mpi"
 TASK_MARK = ".condor-mpi-task"  # a file in the folder of each task of an array
 STUDIES = f"{RECORDS}/studies"
-# HTCondor copies the spool into each sandbox, and top-level files from there to the user.
+# Our files in the spool lie in a folder, because HTCondor copies the spool into each sandbox, and
+# top-level files from there to the user.
 SPOOL_FOLDER = ".condor-mpi-spool"
-# Where the program runs, from HTCondor's directory for the node. The folders between are read-only.
-# So a write to `../NAME` fails, and is not lost in silence.
+# Where the program runs, relative to HTCondor's directory for the node. The folders between are
+# read-only. So a write to `../NAME` fails, and is not lost in silence.
 WORKDIR = "_condor_mpi/_/_/job"
 NODE_FOLDER = ".condor-mpi-node"  # unlike a node's scratch folder, it lasts as long as the sandbox
 # HTCondor copies these to the job's directory if a job that lists `.` as output is killed.
 OF_A_SANDBOX = (WORKDIR.partition("/")[0], NODE_FOLDER)
-NOTHING_LEFT = "finished"  # in place of a checkpoint to resume from, as its job has got to the end
+# Stands in place of a checkpoint to resume from, if that checkpoint's job has got to its end.
+NOTHING_LEFT = "finished"
 STREAMS = ("stdout", "stderr", "index")
 
 
 class RecordPaths(NamedTuple):
-    """A job's run record, relative to its initial directory."""
+    """The paths in a job's run record, relative to the job's directory."""
 
     job: str
 
@@ -47,6 +49,7 @@ class RecordPaths(NamedTuple):
         return f"{self.folder}/checkpoints/{number}"
 
     def rescued(self, attempt: int, node: int) -> str:
+        """Where a node that has lost node 0 puts its output."""
         return f"{self.folder}/rescued/attempt-{attempt}/node-{node}"
 
     @property
@@ -54,7 +57,7 @@ class RecordPaths(NamedTuple):
         return f"{self.folder}/staged"
 
     def staged(self, attempt: int) -> str:
-        """Mirrors the job's directory."""
+        """Where an attempt's output waits for the commit, laid out like the job's directory."""
         return f"{self.staging}/attempt-{attempt}"
 
     @property
@@ -71,7 +74,10 @@ class RecordPaths(NamedTuple):
 
 
 class SpoolPaths(NamedTuple):
-    """What only the job's owner may read or write. These files are only ever appended to."""
+    """The paths in the spool, the job's private folder on the access point.
+
+    Only the job's owner may read or write these files. They are only ever appended to.
+    """
 
     folder: str
 
@@ -99,16 +105,16 @@ class SpoolPaths(NamedTuple):
         return f"{self.folder}/replies.{attempt}"
 
     def session(self, command_id: str) -> str:
-        """How the names start of the files that carry the input and output of an `exec`."""
+        """The common start of the names of the files that carry an `exec`'s input and output."""
         return f"{self.folder}/session-{command_id}"
 
     def spare(self, attempt: int, name: str) -> str:
-        """A part of the run record that the job's directory would not take."""
+        """Where a file of the run record goes if it cannot be written in the job's directory."""
         return f"{self.folder}/attempt-{attempt}.{name}"
 
 
 def own_spool(job_dir: str, job: str, queued: int) -> str:
-    """For a vanilla job, which gets no spool from HTCondor."""
+    """The spool that we make for an ordinary (vanilla) job, which gets none from HTCondor."""
     return f"{job_dir}/{RECORDS}/spool/{job}-{queued}"
 
 

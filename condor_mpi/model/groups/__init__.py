@@ -1,1 +1,1 @@
-"""A *group* is one MPI job that runs as a cluster of ordinary jobs, which are its *members*."""
+"""A *group* is one MPI job that runs as several ordinary HTCondor jobs, its *members*."""

@@ -1,12 +1,13 @@
-"""The one file through which a group's members agree. They append to it, and all read it alike.
+"""The *gather log*, the one file through which a group's members agree.
 
-A *try* begins when a member gets a slot. It is *complete* once all members have one.
+HTCondor gives each member its slot separately. A *try* begins when a member gets a slot. It is
+*complete* once all members have one. Members append these events, and all read them alike:
 
 arrived   the fields of `Arrival`
-left      id                             it has exited, or the queue no longer lists it as running
-gave-up   number, not_before, hold       of no effect on a try that is complete
+left      id                             the member has exited, or the queue shows it not running
+gave-up   number, not_before, hold       the try ran out of time; ignored if it is complete
 began     number, attempt                node 0 has entered this try in the ledger
-closed    number, hold                   its attempt is over, and the job is not
+closed    number, hold                   the try's attempt is over, and the job is not
 ended     exit_code, streams, message    the job is over
 
 Each line has a `time`, by the access point's clock. `hold` is empty, or why the group is held.
@@ -22,7 +23,7 @@ from condor_mpi.model.groups import timing
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import plural
 
-_LATE = 5  # seconds after the deadline, by when any live member has given up
+_LATE = 5  # any live member has given up within so many seconds after the deadline
 
 
 class Arrival(NamedTuple):
@@ -34,7 +35,7 @@ class Arrival(NamedTuple):
     started: float  # when it got the slot, which is before its input was sent
     holds: int  # how often it has been held
     timeout: float
-    may_grow: bool  # the timeout is the default
+    may_grow: bool  # the timeout is the default one, which grows after failed tries
     most_tries: int
     command: str = ""  # a checksum of its arguments
     private_network: str = ""
@@ -42,7 +43,10 @@ class Arrival(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """What node 0 repeats if HTCondor runs it again. `streams` has each attempt, name and size."""
+    """How the job ended. Node 0 repeats this if HTCondor runs it again.
+
+    `streams` has the attempt, name and size of each stream in the run record, such as stdout.
+    """
 
     exit_code: int
     streams: list[tuple[int, str, int]]
@@ -50,13 +54,15 @@ class Ending(NamedTuple):
 
 
 class Try:
+    """One try to get slots for all members at the same time."""
+
     def __init__(self, number: int, first: Arrival, failures: int) -> None:
         self.number, self._opened = number, first.time
         self.timeout = timing.grown(first.timeout, failures) if first.may_grow else first.timeout
         self._for_input = 0.0
         self.members: dict[int, Arrival] = {}
-        self.most = 0  # members at one time
-        self.departed: set[int] = set()  # since it was complete
+        self.most = 0  # the most members that it had at one time
+        self.departed: set[int] = set()  # the nodes that have left since it was complete
         self.is_complete = self.is_closed = False
         self.attempt = 0
         self.hold = ""
@@ -64,7 +70,11 @@ class Try:
 
     @property
     def deadline(self) -> float:
-        """Members that have a slot may still be fetching their input, as others did before."""
+        """When the try runs out of time.
+
+        The longest time that a member took to fetch its input is added. Others may have their slots
+        already, and still be fetching theirs.
+        """
         return self._opened + self.timeout + self._for_input
 
     @property
@@ -78,6 +88,8 @@ class Try:
 
 
 class GatherLog:
+    """The state of a group of `size` members, as the lines given to `take` describe it."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.tries: list[Try] = []
@@ -90,7 +102,7 @@ class GatherLog:
         self._arrivals: dict[str, tuple[Arrival, Try | None]] = {}
 
     def try_of(self, id_: str) -> Try | None:
-        """None for a member that came too early or too late, or that has not arrived."""
+        """The try that an arrival joined. None if it came too early or too late, or is unknown."""
         return self._arrivals[id_][1] if id_ in self._arrivals else None
 
     @property
@@ -107,7 +119,7 @@ class GatherLog:
 
     def take(self, lines: Iterable[Line]) -> None:
         for line in lines:
-            with suppress(LookupError, TypeError, ValueError, OverflowError):  # it was edited
+            with suppress(LookupError, TypeError, ValueError, OverflowError):  # a line was edited
                 self._take(line, float(line["time"]))
 
     def _take(self, line: Line, time: float) -> None:
@@ -138,7 +150,7 @@ class GatherLog:
         node = arrival.node
         if arrival.id in self._arrivals or not 0 <= node < self.size:
             return
-        if arrival.holds > self._holds.get(node, 0):  # so it has been released
+        if arrival.holds > self._holds.get(node, 0):  # so the member was held and then released
             self._holds[node] = arrival.holds
             self.failures, self._unbegun, self.not_before = 0, 0, 0
             for latest in [each for each in self.tries if node in each.members][-1:]:

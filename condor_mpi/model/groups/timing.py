@@ -1,4 +1,4 @@
-"""How long a group gathers, and how long it then stays in the queue."""
+"""How long a group waits for all its slots, and how long it then pauses after a failed try."""
 
 from __future__ import annotations
 
@@ -9,16 +9,23 @@ _LONGEST_BACK_OFF = 12  # gather timeouts
 
 
 def default_timeout(negotiator_interval: str) -> int:
-    """HTCondor hands out slots once in each such interval. The text is its setting, or empty."""
+    """The default length of a try, in seconds.
+
+    HTCondor hands out slots once in each NEGOTIATOR_INTERVAL. The text is that setting, or empty.
+    """
     interval = int(negotiator_interval) if negotiator_interval.isdecimal() else _USUAL_INTERVAL
     return max(_SHORTEST, _CYCLES * interval)
 
 
 def grown(timeout: float, failures: int) -> float:
-    """The default grows, since on a full pool the slots come free only one by one."""
+    """The default timeout after failed tries. It grows, as a full pool frees slots one by one."""
     return timeout * (1 << min(failures, _MOST_DOUBLINGS))
 
 
 def back_off(timeout: float, failures: int, chance: float) -> float:
-    """`failures` came before this one. `chance`, from 0 to 1, parts groups that failed together."""
+    """How long the group stays in the queue after a failed try.
+
+    `failures` counts the failed tries before this one. `chance` is a random number from 0 to 1, so
+    that groups which failed together do not try again together.
+    """
     return timeout * min(1 << failures, _LONGEST_BACK_OFF) * (1 + chance) / 2

@@ -32,16 +32,18 @@ class Layout(NamedTuple):
 class Host(NamedTuple):
     node: int
     ranks: int
-    room: int  # for these, and for processes that are spawned
+    room: int  # how many processes fit: the ranks, and those that are spawned later
 
 
 class LauncherArguments(NamedTuple):
+    """What an adapter in `mpi/` needs to write the launcher's command line."""
+
     hosts: Sequence[Host]  # in the order in which ranks fill them
     programs: Sequence[int]  # ranks of each program, as in `mpirun -n 1 a : -n 3 b`
-    interfaces: Sequence[str]  # those of all nodes
+    interfaces: Sequence[str]  # the network interfaces of all nodes
     extra: Sequence[str]
     may_spawn: bool = False
-    # Node 0 fills these in.
+    # Node 0 fills these in. The launcher runs `agent` as its ssh, and `shim` as the program.
     agent: str = ""
     hostfile: str = ""
     shim: Sequence[str] = ()
@@ -51,13 +53,16 @@ class LauncherArguments(NamedTuple):
         return sum(host.room for host in self.hosts)
 
     def slots(self) -> list[tuple[int, int]]:
-        """Each is a node and a count: first for the ranks, and then for spawned processes."""
+        """Pairs of a node and a count: first for the ranks, and then for spawned processes."""
         counts = [(host.node, host.ranks) for host in self.hosts]
         counts += ((host.node, host.room - host.ranks) for host in self.hosts)
         return [(node, count) for node, count in counts if count]
 
     def segments(self, *options: str) -> list[str]:
-        """Each program gets these options, of which the last takes its directory."""
+        """The launcher's words for all programs, with `:` between them.
+
+        Each program gets `options`. The last option must take a working directory, and gets `/`.
+        """
         words: list[str] = []
         for ranks in self.programs:
             words += [":", *options, "/", "-n", str(ranks), *self.shim]
@@ -65,9 +70,10 @@ class LauncherArguments(NamedTuple):
 
 
 def usable_cpus(slots: Sequence[int], requested: Sequence[int], options: RunOptions) -> list[int]:
-    """HTCondor may give a job larger slots than it has asked for, and other ones next time.
+    """How many CPUs of each slot the job uses, given how many it has and has `requested`.
 
-    So their further CPUs are used only for ranks and threads that the options demand.
+    HTCondor may give a job larger slots than it has asked for, and other sizes next time. So the
+    extra CPUs are used only for ranks and threads that the options demand.
     """
     threads = options.threads_per_rank or 1
     least = (options.ranks_per_node or 1) * threads
@@ -77,7 +83,7 @@ def usable_cpus(slots: Sequence[int], requested: Sequence[int], options: RunOpti
 
 
 def plan_layout(cpus: Sequence[int], options: RunOptions) -> Layout:
-    """Place ranks on nodes with so many CPUs, or refuse with the arithmetic."""
+    """Place ranks on nodes with these numbers of CPUs. A UsageError shows what does not fit."""
     threads = options.threads_per_rank or 1
     per_node = 1 if options.per_node else options.ranks_per_node
     needed = (per_node or 1) * threads

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from condor_mpi.model.tuples import NamedTuple
 
 UNLIMITED = -1
-# What `submit` allows unasked. It gives a small program's stack, and cannot fill a disk.
+# The size of a core file that `submit` allows without --core-files. That is enough to get a small
+# program's stack, and cannot fill a disk.
 SMALL_CORE = 128 << 20
 
 
 class Limits(NamedTuple):
-    """What is left out stays as it is."""
+    """Resource limits and a umask for a process. Whatever is left out here stays as it is."""
 
     resources: Sequence[Sequence[int]] = ()  # each limit's number, soft value and hard value
     umask: int | None = None
 
     def since(self, earlier: Limits) -> Limits:
-        """Only what has changed."""
+        """Only the limits that differ from `earlier`."""
         same = set(map(tuple, earlier.resources))
         changed = [one for one in self.resources if tuple(one) not in same]
         return Limits(changed, None if self.umask == earlier.umask else self.umask)
