@@ -1,7 +1,7 @@
-"""Make several small files in one exchange, so that the starter seldom waits for us.
+"""Make several small files in one exchange, so that HTCondor's starter seldom waits for us.
 
-The files are opened one by one, as an `open` kills a starter that the request before it has found
-cut off. All the rest is then sent in one go.
+An `open` kills a starter that an earlier request has found cut off from the access point. So each
+`open` is sent only after the reply to the one before. All other requests are then sent in one go.
 """
 
 from __future__ import annotations
@@ -17,23 +17,26 @@ from condor_mpi.model.files.file_system import NewFile
 
 
 class Batch:
-    """`places` are the paths as chirp is to get them. The exchange starts with one `open`."""
+    """The requests that make `files`. `places` are their paths as chirp is to get them.
+
+    The exchange starts with `first`, which is one `open`. `more` supplies the rest.
+    """
 
     def __init__(self, files: Sequence[NewFile], places: Sequence[str]) -> None:
         self._files, self._places = files, places
         self.first = self._opening(0)
         self.opened = 0  # how many of the files exist
-        self._answered = 0  # how many of the openings
-        self._next: list[Request] = []  # the opening after the one that is on its way
-        self._rest: list[list[Request]] = []  # for each file that exists
-        self._is_sent = False  # the rest
+        self._answered = 0  # how many `open` requests have been answered
+        self._next: list[Request] = []  # the `open` that follows the one on its way
+        self._rest: list[list[Request]] = []  # the requests that fill each file that exists
+        self._is_sent = False  # whether `_rest` has been sent
 
     def _opening(self, number: int) -> list[Request]:
         pairs = zip(self._places[number : number + 1], self._files[number : number + 1])
         return [(encode_request("open", at, "wcx", file[1]), b"", wire.LINE) for at, file in pairs]
 
     def more(self, replies: Sequence[Reply]) -> Sequence[Request]:
-        """Requests are put together while the starter works on an earlier one."""
+        """The requests to send next. They are put together while the starter works on an `open`."""
         if self._is_sent:
             return ()
         if len(replies) == self._answered:
@@ -70,6 +73,7 @@ class Batch:
 
 
 def _fill(file: NewFile, place: str, opened: Reply) -> list[Request]:
+    """The requests that give an opened file its mode, bytes and time, and close it."""
     (_, mode, mtime, data), (descriptor, line) = file, opened
     requests = []
     if stat.S_IMODE(wire.read_stat(line).mode) != mode:

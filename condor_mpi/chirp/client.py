@@ -1,7 +1,8 @@
 """Files and job attributes on the access point. Failures are OSErrors, as they are locally.
 
-Descriptors belong to the shadow, which checks nothing: using one after the shadow was replaced
-would write into some other file. So a handle dies whenever contact may have been lost.
+The package's docstring explains the starter and the shadow. File descriptors belong to the shadow,
+which checks nothing. Using one after the shadow was replaced would write into some other file. So
+an open file becomes invalid whenever contact may have been lost.
 
 A starter dies if its connection breaks during an `open`. So the descriptor of a file that is needed
 again and again is kept, and serves the next `open` if it still stands for that file.
@@ -26,15 +27,20 @@ from condor_mpi.model.files.file_system import NewFile, Stat
 from condor_mpi.model.hints import Callable
 
 LARGEST_PIECE = 16 << 20
-# No shadow is replaced as fast as this, so requests at shorter intervals would notice.
+# After so many seconds with no reply, the shadow may have been replaced unnoticed. A replacement
+# takes longer than this, so requests at shorter intervals would notice it.
 _UNWATCHED = 4.0
 _RECHECK = 1.0
 _LONGEST_STEP = 1 << 30
-_AT_ONCE = 16  # files. Other threads wait for so long, and the shadow holds them all open.
+_AT_ONCE = 16  # files in a batch. Other threads wait for it, and the shadow holds them all open.
 
 
 class Chirp:
-    """`root` is the job's directory. The shadow's own idea of it outlives a move or a remount."""
+    """A `FileSystem` on the access point, which also reaches the job's attributes and event log.
+
+    `root` is the job's directory. Paths are sent with `root` in front, because the shadow's own
+    working directory is out of date after a move or a remount.
+    """
 
     def __init__(self, exchange: wire.Exchange, root: str = "") -> None:
         self._exchange, self.root = exchange, root
@@ -47,9 +53,10 @@ class Chirp:
         self._private_folder, self._owner = "", 0
 
     def keep_private(self, folder: str, owner: int) -> None:
-        """From now on, files below it can be opened only if they are closed to everyone else.
+        """Refuse to open a file below `folder` unless `owner` owns it and it is closed to others.
 
-        Whoever may write to a folder above could put another in its place at any time.
+        Each file is checked, because whoever may write to a folder above could swap `folder` for
+        another at any time.
         """
         self._private_folder, self._owner = f"{folder}/", owner
 
@@ -62,6 +69,7 @@ class Chirp:
         unchecked: bool = False,
         more: wire.More = wire.no_more,
     ) -> wire.Reply:
+        """Send one request and return its reply. An error code raises, unless `unchecked`."""
         request = wire.encode_request(*words), payload, follows
         with self._lock:
             self._forget_if_unwatched()
@@ -81,7 +89,7 @@ class Chirp:
     def _ask(
         self, requests: Sequence[wire.Request], more: wire.More, unchecked: bool = False
     ) -> Sequence[wire.Reply]:
-        """Needs the lock. It raises only if contact is lost."""
+        """Send requests and return the replies. Needs the lock. Raises only if contact is lost."""
         try:
             replies = self._exchange(requests, more)
             if not unchecked and (wire.CUT_OFF, b"") in replies:
@@ -96,9 +104,10 @@ class Chirp:
             self._last_reply = time.monotonic()
 
     def _at(self, path: str, temporary: bool = False) -> str:
-        """The starter reads requests byte by byte, so temporary files go by the shorter path.
+        """The path to send: the full one, or the relative one for a temporary file if that works.
 
-        Their rename and their removal use a full path, which no stale idea of the root misleads.
+        The starter reads requests byte by byte, so a short path is faster. A temporary file's
+        removal and its new name use full paths, which an outdated working directory cannot mislead.
         """
         temporary = temporary or posixpath.basename(path).startswith(".part-")
         if temporary and self._shadow_is_at_root():
@@ -106,6 +115,7 @@ class Chirp:
         return posixpath.join(self.root, path)
 
     def _shadow_is_at_root(self) -> bool:
+        """Whether the shadow's working directory is `root`."""
         if time.monotonic() - self._root_checked > _RECHECK:
             try:
                 places = (".", posixpath.join(self.root, "."))
@@ -138,6 +148,7 @@ class Chirp:
         return descriptor, wire.read_stat(line)
 
     def _reuse(self, path: str, flags: str) -> tuple[int, Stat] | None:
+        """The kept descriptor for this path and these flags, if it still stands for that file."""
         if not (old := self._kept.get((path, flags))):
             return None
         try:
@@ -206,14 +217,14 @@ class Chirp:
         self.request("symlink", target, self._at(path))
 
     def attribute(self, name: str) -> str:
-        """The ClassAd text of an attribute of node 0's job ad."""
+        """An attribute of node 0's job, as the text that stands in its ClassAd."""
         return os.fsdecode(self.request("get_job_attr", name, follows=wire.BYTES)[1])
 
     def set_attribute(self, name: str, expression: str) -> None:
         self.request("set_job_attr", name, expression)
 
     def log(self, text: str) -> None:
-        """Add to the job's event log, in as many events as HTCondor's 127 bytes each require."""
+        """Add text to the job's event log. An event holds 127 bytes, so up to six are used."""
         import textwrap
 
         plain = text.encode("ascii", "backslashreplace").decode()
@@ -229,7 +240,7 @@ class ChirpFile:
         self.is_kept, self._position = is_kept, 0
 
     def write(self, data: bytes, sent: Callable[[], object] = lambda: None) -> None:
-        """Writes nothing for no data: a `write` of 0 bytes kills the starter."""
+        """Write all of `data`. Empty data is not sent: a `write` of 0 bytes kills the starter."""
 
         def more(replies: Sequence[wire.Reply]) -> Sequence[wire.Request]:
             if not replies:
@@ -252,7 +263,7 @@ class ChirpFile:
         return data
 
     def seek(self, offset: int) -> None:
-        """Chirp's numbers have 32 bits, so this moves on in steps.
+        """Move on by `offset` bytes, in steps, because chirp's numbers have 32 bits.
 
         The reply is the new position, cut to 32 bits too. Where that is negative, the starter
         reports whatever error it last had, although the step has been made.

@@ -1,4 +1,4 @@
-"""Chirp's requests and replies as bytes, and one connection to the starter."""
+"""Chirp's requests and replies as bytes, and one connection to HTCondor's starter."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from condor_mpi.model.hints import BinaryIO, Callable
 LONGEST_LINE = 5120
 LONGEST_WORD = 4096
 LARGEST_REPLY = 64 << 20
-CUT_OFF = -17
+CUT_OFF = -17  # the starter's reply while it has lost the access point
 # What follows the first line of a successful reply.
 NOTHING, LINE, BYTES = "nothing", "line", "bytes"
 Request = tuple[bytes, bytes, str]  # its line, its payload, and what follows in the reply
 Reply = tuple[int, bytes]
-# Is called whenever there is nothing to do but wait. From the replies so far, it may add requests.
+# A `More` is called whenever an exchange has nothing to do but wait. It gets the replies so far,
+# and may return further requests.
 More = Callable[[Sequence[Reply]], Sequence[Request]]
 Exchange = Callable[[Sequence[Request], More], Sequence[Reply]]
 
@@ -34,10 +35,10 @@ _ERRORS = {
 # HTCondor gives up on a stalled access point after 300 s. Giving up sooner would leave a write
 # on its way that could land after the one that replaces it.
 _PATIENCE = 330
-# A starter that is cut off just after it has opened a file may never send the file's description.
-# No write is on its way then.
+# A starter that is cut off just after it has opened a file may never send the line that describes
+# the file. No write is on its way then, so we need not wait long.
 _FOR_THE_LINE = 15
-_FRESH = 0.01
+_FRESH = 0.01  # for so long after a good reply, an `open` is sent without a check for contact
 _SPECIAL = re.compile(rb"[\\\s]")
 _CODE = re.compile(rb"-?\d+\n")
 _PLAIN = re.compile(r"[ -\[\]-~]{1,4000}")  # needs neither escapes nor checks
@@ -52,7 +53,7 @@ def cut_off(detail: str = "the node is cut off from the access point") -> Connec
 
 
 class ShadowGone(ConnectionError):
-    """The starter itself is well, and may get a new shadow."""
+    """The starter has lost its shadow on the access point. It runs on, and may get a new one."""
 
 
 def error_for(code: int, path: str | None) -> OSError:
@@ -64,7 +65,7 @@ def error_for(code: int, path: str | None) -> OSError:
 
 
 def encode_request(*words: str | int) -> bytes:
-    """Refuses what chirp cannot say, and paths so long that they would kill the starter."""
+    """A request's line. Refuses what chirp cannot carry, and lengths that kill the starter."""
     text = "%s " * len(words) % words
     if "" not in words and text.count(" ") == len(words) and _PLAIN.fullmatch(text):
         return f"{text[:-1]}\n".encode()
@@ -78,7 +79,7 @@ def encode_request(*words: str | int) -> bytes:
 
 
 def read_reply(stream: BinaryIO, follows: str, channel: socket.socket | None = None) -> Reply:
-    """`channel` is the socket beneath the stream."""
+    """Read one reply's code and data. `channel` is the socket beneath the stream."""
     line = stream.readline(32)
     if not _CODE.fullmatch(line):
         raise cut_off("the starter closed the chirp connection")
@@ -122,7 +123,7 @@ def _send(channel: socket.socket, requests: Sequence[Request]) -> None:
 
 
 class Connection:
-    """Connects when first used and again after a break. Threads take turns."""
+    """A connection to the starter. It opens at first use and after a break. Threads take turns."""
 
     def __init__(self, address: str, port: int, cookie: str) -> None:
         self._address, self._cookie = (address.strip("[]").encode(), port), cookie
@@ -137,10 +138,14 @@ class Connection:
         return cls(address, int(port), cookie)
 
     def exchange(self, requests: Sequence[Request], more: More = no_more) -> list[Reply]:
-        """An `open` must not wait behind another request, and a long reply must be the last."""
+        """Send `requests`, and those that `more` adds, and return all the replies.
+
+        The caller must not queue an `open` behind an unanswered request. A request with a long
+        reply must be the last.
+        """
         with self._lock:
             try:
-                # An `open` kills a starter that is cut off; other requests only fail.
+                # An `open` kills a starter that is cut off, so a harmless request checks first.
                 stale = time.monotonic() - self._last_success > _FRESH
                 if stale and requests[0][0].startswith(b"open "):
                     [(code, _)] = self._exchange([(b"access / 0\n", b"", NOTHING)], no_more)

@@ -1,8 +1,8 @@
 """Start processes, and reap them and every orphan below them.
 
-Each process carries a tag that its descendants inherit whatever they do with sessions, groups or
-their environment, and that can still be read from a zombie. The tag is the soft limit on file
-locks, which Linux has not enforced since 2.4.
+Each process carries a *tag*, a number that tells which rank it belongs to. Its descendants inherit
+the tag whatever they do with sessions, groups or their environment. It can still be read from a
+zombie. The tag is stored as the soft limit on file locks, which Linux has not enforced since 2.4.
 """
 
 from __future__ import annotations
@@ -60,13 +60,16 @@ def allow_many_files() -> int:
 
 
 def inherited_limits() -> Limits:
-    """Those with which a rank starts, unless its command has others."""
+    """The limits with which a rank starts, unless its command has others."""
     own = parse_limits(procfs.read("self/limits"), procfs.umask())
     return own.then(Limits([(resource.RLIMIT_NOFILE, *_INHERITED_FILES)]))
 
 
 def _set_limits(limits: Limits) -> None:
-    """They may come from another node, and no process can raise its hard limit."""
+    """Apply the limits, but none above our own hard limit.
+
+    They may come from another node, and no process can raise its hard limit.
+    """
     for number, *values in limits.resources:
         most = resource.getrlimit(number)[1]
         if most != UNLIMITED:
@@ -127,7 +130,7 @@ def spawn(command: Command, descriptors: Mapping[int, int]) -> int:
 
 
 def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: int) -> None:
-    """`spare` is above every descriptor that the child is to get."""
+    """Set up the child before its `exec`. `spare` is above every descriptor that it is to get."""
     os.setsid()
     os.chdir(command.cwd)
     null = os.open(os.devnull, os.O_RDWR)
@@ -174,7 +177,7 @@ def capture(
     timeout: float = 60,
     limits: Limits = _UNCHANGED,
 ) -> str:
-    """What a short command prints on either stream. The main loop reaps it."""
+    """Run a short command, and return what it prints on either stream. The main loop reaps it."""
     reader, writer = os.pipe()
     with open(reader, "rb", buffering=0) as pipe:
         try:
@@ -196,13 +199,13 @@ def capture(
 
 
 def send(pid: int, number: int) -> None:
-    """A process that ended just before we signalled it is ordinary."""
+    """Signal a process. It is no error if the process has just ended, or is not ours to signal."""
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
 
 
 def send_group(pid: int, number: int) -> None:
-    """A process that has only just started has no group of its own yet."""
+    """Signal a process and its group. A process that has only just started has no group yet."""
     send(pid, number)
     send(-pid, number)
 
@@ -212,7 +215,7 @@ def kill_group(pid: int) -> None:
 
 
 def kill_children() -> None:
-    """Their own children then become ours, so repeating this ends the whole tree."""
+    """Kill our children. Theirs then become ours, so repeating this ends the whole tree."""
     for pid in procfs.children(os.getpid()):
         send(pid, signal.SIGKILL)
 
@@ -230,7 +233,7 @@ def has_children() -> bool:
 
 
 def reap() -> Iterator[Reaped]:
-    """Every child that has ended."""
+    """Reap and yield every child that has ended."""
     with suppress(ChildProcessError):
         while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             tag = tag_of(ended.si_pid)

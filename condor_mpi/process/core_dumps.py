@@ -17,7 +17,7 @@ _MOST_NOTES = 16 << 20
 
 @cache
 def name_pattern() -> re.Pattern[str] | None:
-    """None where they go to a program or a folder of the host's."""
+    """A pattern for the names of core files. None if they go to a program or a host's folder."""
     setting = os.fsdecode(procfs.read("sys/kernel/core_pattern")).strip()
     if not setting or setting[0] in "|@" or "/" in setting:
         return None
@@ -33,7 +33,7 @@ def is_core(path: str) -> bool:
 
 
 def origin(path: str) -> tuple[int, str]:
-    """The id of the process and its executable, from a 64-bit core file; or 0 and nothing."""
+    """The pid and the executable that a 64-bit core file names. 0 and "" where they are unknown."""
     pid, program = 0, ""
     with suppress(OSError, struct.error), open(path, "rb") as file:
         file.seek(struct.unpack_from("Q", file.read(40), 32)[0])

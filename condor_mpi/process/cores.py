@@ -24,10 +24,13 @@ def _topology(cpu: int, part: str) -> int:
 
 
 def share_out(cores: Sequence[Sequence[int]], ranks: int, threads: int) -> list[list[int]]:
-    """Whole cores while they last, else single hardware threads; nothing if neither is enough."""
+    """The CPUs of each rank: whole cores if there are enough, or else single hardware threads.
+
+    If those are too few as well, every rank gets an empty list.
+    """
     for units in (cores, [[cpu] for core in cores for cpu in core]):
         if ranks * threads <= len(units):
-            stride = len(units) // ranks  # spreads a thin layout over the sockets
+            stride = len(units) // ranks  # spreads a few ranks over all sockets
             starts = range(0, ranks * stride, stride)
             return [[cpu for unit in units[at : at + threads] for cpu in unit] for at in starts]
     return [[] for _ in range(ranks)]

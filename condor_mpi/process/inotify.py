@@ -23,7 +23,7 @@ _EVENT = struct.Struct("=iIII")
 
 
 class Inotify:
-    """All paths start from `root`."""
+    """A set of watched files and folders. All paths are relative to `root`."""
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -32,12 +32,12 @@ class Inotify:
         self._watches: dict[str, int] = {}
         self._group = 0
         self.taken = 0  # how many bytes of events have been read
-        self.signalled = 0  # how often those may have stopped a process
-        self._has_stopped = False  # since the last read
+        self.signalled = 0  # how many reads found events that may have stopped a process
+        self._has_stopped = False  # whether events were set to stop a group since the last read
         self.missed = False  # the kernel has dropped events, or refused a watch
 
     def watch(self, path: str, events: int) -> None:
-        """A path that has gone is passed over, and so is one beyond the kernel's limit."""
+        """Watch a path. It is skipped if it has gone, or if the kernel's limit is reached."""
         whole, mask = os.path.join(self._root, path), ctypes.c_uint32(events | _DONT_FOLLOW)
         if (number := libc.inotify_add_watch(self.descriptor, os.fsencode(whole), mask)) >= 0:
             if self._watches.get(path, number) != number:
@@ -50,18 +50,18 @@ class Inotify:
         return path in self._watches
 
     def forget(self, path: str) -> None:
-        """Its events that have not been read yet are dropped too."""
+        """Stop watching a path. Its events that have not been read yet are dropped too."""
         if self._paths.get(number := self._watches.pop(path, -1)) == path:
             del self._paths[number]
             libc.inotify_rm_watch(self.descriptor, number)
 
     def forget_all(self) -> None:
-        """Done early, this saves time: closing waits until the kernel has freed the watches."""
+        """Remove all watches. Doing so early saves time, as `close` waits until they are freed."""
         for path in list(self._watches):
             self.forget(path)
 
     def close(self) -> None:
-        """Blocks."""
+        """Close the descriptor. This blocks."""
         os.close(self.descriptor)
 
     @property
@@ -76,7 +76,7 @@ class Inotify:
         poll.poll(1000 * seconds)
 
     def events(self) -> Iterator[tuple[str, int]]:
-        """Those that are waiting now."""
+        """Yield the path and the bits of each event that is waiting."""
         data, has_stopped, self._has_stopped = b"", self._has_stopped or self.stops, False
         with suppress(BlockingIOError):
             data = os.read(self.descriptor, 1 << 20)
@@ -103,7 +103,7 @@ class Inotify:
     def stop_on_events(self, group: int) -> None:
         """Have the kernel stop this process group before the call that causes an event returns.
 
-        The group 0 ends that.
+        Passing 0 as the group turns this off.
         """
         if group == self._group:
             return

@@ -32,7 +32,10 @@ def signal_when_parent_dies(number: int) -> None:
 
 
 def allow_tracing_below(pid: int) -> None:
-    """By that process's descendants, where `ptrace_scope` is 1. Children do not inherit it."""
+    """Let the descendants of `pid` trace this process, even where `ptrace_scope` is 1.
+
+    Our children do not inherit this permission.
+    """
     libc.prctl(PR_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)
 
 

@@ -29,12 +29,15 @@ def shared_segments() -> set[str]:
 
 
 def remove_abandoned_segments(older: set[str]) -> None:
-    """Remove what a killed MPI left."""
+    """Remove the shared memory that a killed MPI left. The `older` segments stay."""
     remove_segments({name for name in shared_segments() - older if re.match(_MPI_SEGMENT, name)})
 
 
 def remove_segments(names: set[str]) -> None:
-    """Other jobs may share /dev/shm, and even our account, so what is in use stays."""
+    """Remove those of these segments that our account owns and that no process uses.
+
+    Other jobs may share /dev/shm, and even our account.
+    """
     if names:
         from condor_mpi.process import tree
 

@@ -1,4 +1,4 @@
-"""Tell whether a running process is an MPI program. All of it blocks."""
+"""Tell whether a running process is an MPI program. Every call here blocks."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from condor_mpi.process import procfs
 from condor_mpi.process.mpi_programs import calls_mpi_init
 
 _MPI_LIBRARY = re.compile(rb"/libmpi(ch)?\.so")
-_CODE = re.compile(rb"(?m)^\S+ r-xp \S+ (\S+ \d+) +(/.*)")  # its device and inode, and its path
+_CODE = re.compile(rb"(?m)^\S+ r-xp \S+ (\S+ \d+) +(/.*)")  # captures device and inode, and path
 _PART_OF_AN_MPI = re.compile(rb"/(lib(p?mpi|open-|mca|pmix)|mca_)[^/]*$")
 
 
 def executable_of(pid: int) -> str:
-    """Not its path, which in containers may stand for several files. Empty if it is unknown."""
+    """A text that identifies the process's executable. Empty if it is unknown.
+
+    The path would not do, because in containers one path may stand for several files.
+    """
     with suppress(OSError):
         found = os.stat(f"/proc/{pid}/exe")
         return f"{found.st_dev} {found.st_ino} {found.st_mtime_ns}"
@@ -23,7 +26,7 @@ def executable_of(pid: int) -> str:
 
 
 class MpiProcesses:
-    """Each file is read once. `executable` is as `executable_of` gives it."""
+    """Looks for MPI in processes, reading each file once. `executable` is from `executable_of`."""
 
     def __init__(self) -> None:
         self._calls_init: dict[str, bool] = {}
@@ -33,7 +36,7 @@ class MpiProcesses:
         return bool(_MPI_LIBRARY.search(maps)) or self._is_program(pid, executable)
 
     def starts_mpi(self, pid: int, executable: str, any_library: bool) -> bool:
-        """Whether it has code that calls MPI_Init.
+        """Whether the process has code that calls MPI_Init.
 
         Serial tools often share a library with a parallel program. So of the libraries, only
         mpi4py counts, unless `any_library`.

@@ -1,4 +1,4 @@
-"""Tell an MPI program by its executable. Reading one blocks."""
+"""Tell an MPI program by its executable. Reading an executable blocks."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _STARTS_MPI = (
 
 
 def asks_a_question(command: Sequence[str]) -> bool:
-    """A program may answer it before it starts MPI. A short form counts only as the last word."""
+    """Whether the command asks for help or a version, so that the program may never start MPI.
+
+    A short form, such as `-h`, counts only as the last word or before a redirection.
+    """
     pairs = zip(command, (*command[1:], ">"))
     return any(
         word in _QUESTIONS or (word in _MAYBE_QUESTIONS and after.startswith((">", "<", "2>")))
@@ -27,7 +30,11 @@ def asks_a_question(command: Sequence[str]) -> bool:
 
 
 def calls_mpi_init(executable: str, only_start: bool = False) -> bool:
-    """A program names its imports near its start, but a static MPI can lie anywhere in it."""
+    """Whether the executable names a function that starts MPI.
+
+    A program names its imports near its start, which is all that `only_start` reads. A statically
+    linked MPI can lie anywhere in the file.
+    """
     if start_of(executable, 4) == b"\x7fELF":
         with suppress(OSError), open(executable, "rb", buffering=0) as file:
             block = b""

@@ -13,7 +13,7 @@ _GONE = FileNotFoundError, ProcessLookupError, PermissionError  # a zombie belon
 
 
 def read(path: str) -> bytes:
-    """Empty if the process has gone, or is closed to us."""
+    """The content of a file below /proc. Empty if the process has gone, or is closed to us."""
     with suppress(OSError), open(f"/proc/{path}", "rb", buffering=0) as file:
         return file.read()
     return b""
@@ -25,7 +25,7 @@ def parse_environment(block: bytes) -> dict[str, str]:
 
 
 def environment(pid: int) -> dict[str, str]:
-    """As it was when the process started; empty if it has ended."""
+    """The process's environment as it was at its start. Empty if it has ended."""
     with suppress(*_GONE), open(f"/proc/{pid}/environ", "rb") as file:
         return parse_environment(file.read())
     return {}
@@ -64,7 +64,7 @@ def threads_of(pid: int) -> list[int]:
 
 
 def children(pid: int) -> list[int]:
-    """One may be missed while others come and go."""
+    """The pids of a process's children. One may be missed while others start and end."""
     if not os.path.exists("/proc/thread-self/children"):  # an option of the kernel
         everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
         return [other for other in everyone if status(other)[1:2] == [b"%d" % pid]]
@@ -72,7 +72,7 @@ def children(pid: int) -> list[int]:
 
 
 def descendants(pid: int) -> list[int]:
-    """Parents first."""
+    """The pids of all processes below this one, parents first."""
     found = children(pid)
     for one in found:
         found += children(one)
@@ -88,5 +88,5 @@ def usage(pid: int) -> Usage:
 
 
 def umask() -> int:
-    """Unlike `os.umask`, this does not change it under other threads."""
+    """Our umask. Unlike `os.umask`, this does not change it while other threads run."""
     return int(read("self/status").partition(b"Umask:")[2].split()[0], 8)

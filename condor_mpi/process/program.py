@@ -18,7 +18,7 @@ def which(name: str, search_path: str) -> str | None:
 
 
 def start_of(path: str, size: int) -> bytes:
-    """Nothing for what is not a readable, regular file."""
+    """The first `size` bytes of a file. Empty unless it is a readable, regular file."""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             return file.read(size)
@@ -34,7 +34,11 @@ def refuse_launcher(word: str, options: RunOptions) -> None:
 
 
 def locate(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
-    """`transferred` are the paths that inputs had before they were copied into `cwd`."""
+    """The path that the program `word` means, which may not exist. `cwd` comes before PATH.
+
+    `transferred` are the paths that inputs had before they were copied into `cwd`. A `word` that
+    names such a path means the copy.
+    """
     for source in map(os.path.normpath, transferred):
         if "/" in word and f"{os.path.normpath(word)}/".startswith(f"{source}/"):
             copy = os.path.basename(source) + os.path.normpath(word)[len(source) :]

@@ -11,7 +11,7 @@ from condor_mpi.process import procfs, threads
 _FOR_THE_SIGNAL, _FOR_ALL_TO_STOP = 0.5, 5.0
 # ARM's kernel forgets the call before it stops a process.
 _KNOWN = os.uname().machine == "x86_64"
-RESIZING_CALLS = frozenset(b"%d" % call for call in (76, 77) * _KNOWN)
+RESIZING_CALLS = frozenset(b"%d" % call for call in (76, 77) * _KNOWN)  # truncate and ftruncate
 # Also open, creat, unlink and rename, in all their forms.
 CLEARING_CALLS = RESIZING_CALLS | {
     b"%d" % n for n in (2, 82, 85, 87, 257, 263, 264, 316, 437) * _KNOWN
@@ -19,9 +19,9 @@ CLEARING_CALLS = RESIZING_CALLS | {
 
 
 def last_calls(leader: int) -> list[bytes] | None:
-    """Blocks until the group has stopped. Returns each thread's call, or None if it runs on.
+    """Wait until the group has stopped, and return each thread's system call. None if it runs on.
 
-    The kernel reports an event before it sends the signal for it.
+    The wait is needed because the kernel reports an inotify event before it sends the stop signal.
     """
     began, pause = time.monotonic(), 0.0001
     while procfs.status(leader)[:1] not in ([b"Z"], []):

@@ -20,7 +20,10 @@ _current, _NEVER = threading.local(), threading.Event()
 
 
 def start(work: Callable[[], object]) -> Callable[[], None]:
-    """Returns the function that cancels it. On the loop, use `Loop.in_thread` instead."""
+    """Run `work` on a new thread, and return the function that cancels it.
+
+    On the event loop, use `Loop.in_thread` instead.
+    """
     cancelled = threading.Event()
 
     def run() -> None:

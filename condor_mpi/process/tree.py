@@ -32,6 +32,8 @@ def _open_files(process: psutil.Process) -> list[Any]:
 
 
 class Member:
+    """One process. A question about a process that has gone gets an empty answer, not an error."""
+
     def __init__(self, process: psutil.Process) -> None:
         self._process = process
         self.pid = process.pid
@@ -72,7 +74,7 @@ class Member:
         return self._in_mask(b"SigCgt:", number)
 
     def dies_of(self, number: int) -> bool:
-        """At once, whatever it is doing."""
+        """Whether this signal ends the process at once, whatever it is doing."""
         return not any(self._in_mask(name, number) for name in (b"SigCgt:", b"SigIgn:", b"SigBlk:"))
 
 
@@ -98,7 +100,7 @@ def main_program(pid: int, members: Collection[Member]) -> Member | None:
 
 
 def files_being_written() -> list[tuple[str, bool]]:
-    """By any rank, each with whether it is only appended to."""
+    """The files that any rank has open for writing, each with whether it is only appended to."""
     members = descendants() if children.has_children() else ()
     return [file for member in members if member.tag != 0 for file in member.files_being_written()]
 
@@ -114,12 +116,16 @@ def freeze(tags: Collection[int]) -> list[Member]:
 
 
 def thaw(members: Sequence[Member]) -> None:
-    """Children first: if a parent ends while they are stopped, the kernel may hang them up."""
+    """Continue stopped processes, children first.
+
+    If a parent ends while its children are stopped, the kernel may send them SIGHUP.
+    """
     for member in reversed(members):
         children.send(member.pid, signal.SIGCONT)
 
 
 def _topmost(chosen: Iterable[Member], family: Collection[Member]) -> list[Member]:
+    """Those of the `chosen` processes that are not below another chosen one."""
     parents = {member.pid: member.parent for member in family}
     picked = {member.pid: member for member in chosen}
 
@@ -133,15 +139,19 @@ def _topmost(chosen: Iterable[Member], family: Collection[Member]) -> list[Membe
 
 
 def warning_targets(family: Collection[Member], number: int) -> list[Member]:
-    """Who among one rank's processes a signal is meant for: the MPI program, not its script."""
+    """Which of one rank's processes get a warning signal: the MPI program, and not its script.
+
+    With no MPI program, the topmost processes that catch the signal get it.
+    """
     meant = [m for m in family if m.has_mpi()] or [m for m in family if m.catches(number)]
     return _topmost(meant, family)
 
 
 def stop_targets(family: Collection[Member], number: int) -> list[Member]:
-    """As above, but with no MPI program every process is told, unless one above it takes charge.
+    """Which of one rank's processes get a stop signal: the MPI program, if there is one.
 
-    A shell does not count as taking charge: it runs its trap only once its command has ended.
+    Otherwise every process gets it, except those below a process that catches it. A shell does not
+    count as catching it, because a shell runs its trap only once its command has ended.
     """
     if mpi := [member for member in family if member.has_mpi()]:
         return _topmost(mpi, family)
@@ -150,5 +160,5 @@ def stop_targets(family: Collection[Member], number: int) -> list[Member]:
 
 
 def shared_memory_in_use() -> set[str]:
-    """Of any process that we may look at."""
+    """The names in /dev/shm that are in use by any process that we may look at."""
     return {name for process in psutil.process_iter() for name in Member(process).shared_memory()}

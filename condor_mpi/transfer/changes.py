@@ -15,11 +15,13 @@ _ORDINARY_MODES = (0o644, 0o664, 0o666)  # of a new file, under the usual umasks
 
 
 class Sent(NamedTuple):
+    """An input as the node received it."""
+
     sha256: str
     size: int
     inode: int
     mode: int
-    dense: bool  # so that a hole in it later shows that it was truncated
+    dense: bool  # it had no holes, so a hole in it later shows that it was truncated
 
 
 def as_sent(root: str, path: str, found: os.stat_result) -> Sent:
@@ -31,6 +33,10 @@ def as_sent(root: str, path: str, found: os.stat_result) -> Sent:
 def described(
     entry: Entry, root: str, found: os.stat_result, sent: Sent | None, marked: bool, usual_mode: int
 ) -> Entry:
+    """The entry, with its holes and with how the file differs from the one that was `sent`.
+
+    `marked` says that the input was given a mark, as `truncation` explains.
+    """
     holes = _holes(root, entry.source, found, marked)
     if not sent:
         own_mode = entry.mode not in (usual_mode, *_ORDINARY_MODES)
@@ -50,6 +56,7 @@ def described(
 
 
 def _holes(root: str, path: str, found: os.stat_result, marked: bool = False) -> tuple[int, ...]:
+    """The offsets at which the longest holes of a sparse file start and end, in one flat tuple."""
     if found.st_blocks * 512 >= found.st_size and not marked:
         return ()
     holes, end = [], 0

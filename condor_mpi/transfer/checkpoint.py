@@ -1,4 +1,4 @@
-"""A node's part in checkpoints: see whether its files are at rest, copy them, get them back."""
+"""A node's work for checkpoints: see if its files are still changing, copy them, restore them."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ from condor_mpi.transfer.scan import Folder, version
 def list_files(
     folder: Folder, patterns: Sequence[str], writers: Iterable[tuple[str, bool]], settle: float
 ) -> CheckpointListed:
-    """`writers` are the files that ranks have open for writing, and whether they only append.
+    """List the node's checkpoint files, and say if one of them is still being written.
 
-    A file that is only appended to is a log: any beginning of it is valid, so it never holds a
-    checkpoint back.
+    `writers` are the files that ranks have open for writing, and whether they only append. A file
+    that is only appended to is a log. Any beginning of it is valid, so it never delays a
+    checkpoint. Any other file must have been unchanged for `settle` seconds.
     """
     appends_only: dict[str, bool] = {}
     for path, appends in writers:
@@ -70,9 +71,11 @@ def snapshot(root: str, entries: Iterable[Entry], into: str) -> list[Entry]:
 
 
 def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
-    """At delivery, an input must look as the program left it: untouched, or changed in place.
+    """Put a checkpoint's files, which wait in `held_in`, into the node's directory.
 
-    The inputs may be others by now. An entry with `overrides` is put back whatever they are.
+    At delivery, an input must look as the program left it: untouched, or changed in place. This
+    attempt may have been sent other inputs than the one that saved the checkpoint. An entry with
+    `overrides` is put back whatever the inputs are.
     """
     for name in sorted((entry.name for entry in entries if entry.kind == GONE), reverse=True):
         _remove(os.path.join(folder.root, name))
@@ -90,6 +93,7 @@ def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
 
 
 def _input_will_do(folder: Folder, entry: Entry) -> bool:
+    """Whether the input that this attempt was sent can stay, in place of the saved file."""
     sent = folder.sent.get(entry.name)
     if not sent or entry.target or entry.overrides or (entry.renewed and entry.base == sent.sha256):
         return False
@@ -103,7 +107,10 @@ def _input_will_do(folder: Folder, entry: Entry) -> bool:
 
 
 def _note_base(folder: Folder, entry: Entry, found: os.stat_result) -> None:
-    """The program never sees an input that its saved file hides, so that one is not its base."""
+    """Record a restored file's *base*, the input with which it is compared at delivery.
+
+    The program never sees an input that its saved file hides, so such an input is not the base.
+    """
     sent = folder.sent.pop(entry.name, None)
     seen = (entry.base,) if entry.overrides else (entry.base, entry.sha256)
     if not (sent and sent.sha256 in seen):
@@ -113,7 +120,7 @@ def _note_base(folder: Folder, entry: Entry, found: os.stat_result) -> None:
 
 
 def _remove(path: str) -> None:
-    """HTCondor has sent it again, although the program had removed it."""
+    """Remove an input that the program had removed, and that HTCondor has sent again."""
     if os.path.isdir(path) and not os.path.islink(path):
         with suppress(OSError):  # it has gained an input since
             os.rmdir(path)
@@ -124,7 +131,10 @@ def _remove(path: str) -> None:
 def move_into_place(
     entries: Iterable[Entry], held_in: str, root: str, but: Collection[str] = ()
 ) -> None:
-    """Give each entry its `name`. A file is taken from `held_in`, by its number."""
+    """Give each entry its `name` below `root`, except for the names in `but`.
+
+    A file is taken from `held_in`, where it is named by its number among the entries.
+    """
     for number, entry in enumerate(entries):
         held, path = f"{held_in}/{number}", os.path.join(root, entry.name)
         if entry.kind == GONE:

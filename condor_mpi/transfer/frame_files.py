@@ -1,7 +1,8 @@
-"""Exchange frames through files in the spool, which needs no port and is closed to other users.
+"""Exchange the frames (messages) of `exec` and `shell` through files in the spool.
 
-Each direction is a row of files. All but the last are full, and the reader removes each that it has
-finished. After an OSError, the next call goes on from the same byte.
+That needs no port, and the spool is closed to other users. Each direction is a row of numbered
+files. All but the last are full, and the reader removes each that it has finished. After an
+OSError, the next call goes on from the same byte.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ class _Row:
         return _FULL - self.position % _FULL
 
     def advance(self, count: int) -> bool:
-        """Returns whether that has finished a file."""
+        """Move on by `count` bytes. Returns whether that has finished a file."""
         self.position += count
         if is_finished := bool(count) and self.room == _FULL:
             self.close()
@@ -45,7 +46,7 @@ class _Row:
 
 
 class FrameFiles:
-    """One end. `stem` starts the names of all the files."""
+    """One end of the exchange. The names of all its files start with `stem`."""
 
     def __init__(self, files: FileSystem, stem: str, is_on_node: bool) -> None:
         self._files, self._stem = files, stem
@@ -54,7 +55,7 @@ class FrameFiles:
         self._unsent, self._unread = bytearray(), bytearray()
 
     def exchange(self, sending: Iterable[frames.Frame]) -> list[frames.Frame]:
-        """Returns those that have come since."""
+        """Send these frames, and return those that have come since the last call."""
         self._unsent += b"".join(map(frames.encode, sending))
         try:
             while self._unsent:
@@ -72,7 +73,7 @@ class FrameFiles:
             count = len(piece)
         else:
             row.file = self._files.open(row.path, "wca", 0o600)
-            count = row.file.opened.size - row.position % _FULL  # of a write that broke
+            count = row.file.opened.size - row.position % _FULL  # what a broken write had stored
         del self._unsent[:count]
         row.advance(count)
 

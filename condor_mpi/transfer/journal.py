@@ -1,7 +1,7 @@
 """Append to the run record in the background, so that trouble there never stops the program.
 
-What the access point has not taken yet waits in memory, and then in a local file. It is sent from
-exactly the byte at which the last try broke.
+What the access point has not taken yet waits in memory. When that grows too large, it moves to a
+local *spill file*. Sending goes on from exactly the byte at which the last try broke.
 """
 
 from __future__ import annotations
@@ -22,9 +22,11 @@ _GATHER, _AFTER_TROUBLE = 0.2, 1.0
 
 
 class Tail:
-    """One growing file. Bytes from `sent` to `written` are in the spill file, then in memory.
+    """One growing file of the run record.
 
-    One that the event loop appends to has no spill file, as writing that could block.
+    The bytes from `sent` to `written` are still to be sent. The older ones are in the spill file,
+    and the rest in memory. A tail that the event loop appends to has no spill file, as writing one
+    could block.
     """
 
     def __init__(self, path: str, spill: str) -> None:
@@ -105,7 +107,10 @@ class Tail:
 
 
 class Journal:
-    """`wake` is called, from the journal's thread, whenever `pending` may have become false."""
+    """Sends what is appended to its tails, on the thread that calls `run`.
+
+    That thread calls `wake` whenever `pending` may have become false.
+    """
 
     def __init__(self, job_dir: FileSystem, spill_folder: str, wake: Callable[[], None]) -> None:
         self._job_dir, self._spill_folder, self._wake = job_dir, spill_folder, wake

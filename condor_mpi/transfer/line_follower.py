@@ -15,7 +15,7 @@ class LineFollower:
         self._unread = b""
 
     def more(self) -> list[Line]:
-        """Gives each whole line once, also across errors."""
+        """The whole lines that are new. Each is returned once, even if a call has failed."""
         found = whole_files.stat_or_none(self._files, self._path)
         try:
             while found and found.size > self._position:

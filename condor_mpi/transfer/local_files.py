@@ -1,4 +1,4 @@
-"""The file operations of chirp, on a folder that this node can see for itself."""
+"""A `FileSystem` on a folder that this node reaches directly, and not through chirp."""
 
 from __future__ import annotations
 

@@ -28,13 +28,16 @@ from condor_mpi.transfer.retry import persist
 
 _FAILURES_IN_A_ROW = 20
 _FAILURES_IN_A_FOLDER = 3
-# After one piece so many times as large, the C library in HTCondor's daemons keeps their buffers.
-# Otherwise it gives them back after each piece, and a transfer takes half as long again.
+# A file's first piece is so many times as large as the others. After such a piece, the C library in
+# HTCondor's daemons keeps their buffers. Otherwise it gives them back after each piece, and a
+# transfer takes half as long again.
 _FIRST_PIECE = 4
 _LARGE = 128 << 20
 
 
 class Route(NamedTuple):
+    """One way to move files: where they are read, and where they are written."""
+
     source: Readable
     target: FileSystem
     # May give a faster way to write the rest of a large file. It gets the file, its path and size.
@@ -42,11 +45,11 @@ class Route(NamedTuple):
 
 
 class _Unreadable(Exception):
-    """The original is at fault, which waiting will not mend."""
+    """The file to be sent is at fault, so trying again will not help."""
 
 
 class _Source:
-    """An original. Its checksum outlives a broken try, so resuming reads nothing twice."""
+    """A file to be sent. Its checksum outlives a broken try, so resuming reads nothing twice."""
 
     def __init__(self, path: str, skip: int, size: int) -> None:
         self._path, self._skip, self._size = path, skip, size
@@ -80,15 +83,15 @@ class _Source:
         return piece
 
     def while_it_travels(self, piece: bytes) -> None:
-        """Work that would otherwise come between two pieces."""
+        """Hash this piece and read the next while it is being sent, and not between two pieces."""
         self.hash(piece)
         left = self._size - self._offset - len(piece)
-        with suppress(OSError):  # the read in its turn meets that again
+        with suppress(OSError):  # the regular read will meet the error again
             if self._local and left > 0 and not self._ahead:
                 self._ahead = self._local.read(min(whole_files.PIECE, left))
 
     def hash(self, piece: bytes) -> None:
-        """Takes the latest piece. A call while the target is busy with that one saves time."""
+        """Add the latest piece to the checksum, once only. This may be done while it is sent."""
         self.digest.update(piece[self.seen - self._offset :])
         self.seen = max(self.seen, self._offset + len(piece))
 
@@ -103,10 +106,15 @@ def _checksum(files: Readable, entry: Entry) -> str:
 class Mover:
     """Takes each entry from its `source` to its `staged` path, or else to its `name`.
 
-    A `sha256` is checked. The preferred route comes first. `partial` starts temporary names. Each
-    pass is made inside `turn`. `saved` are files that the target has already, by their own names.
-    `in_bulk` is tried before the first pass, and yields the entries that it has moved. Only the
-    entries with the numbers `first` go before it.
+    An entry's `sha256`, if it has one, is checked. `routes` has the preferred route first.
+    Temporary names start with `partial`. Each pass is made inside the context that `turn` gives.
+    The first `skip` bytes of each file are left out.
+
+    `saved` are files that the target has already, under their own names. They are linked instead of
+    sent, and `protect_saved` makes them read-only.
+
+    `in_bulk` is a faster way that is tried once, and yields the entries that it has moved. Only the
+    entries whose numbers are in `first` are moved before it.
     """
 
     def __init__(
@@ -122,7 +130,7 @@ class Mover:
         first: Sequence[int] = (),
     ) -> None:
         self._entries, self._in_bulk, self._first = entries, in_bulk, first
-        self._owed = deque(first if in_bulk else range(len(entries)))  # the rest come after that
+        self._owed = deque(first if in_bulk else range(len(entries)))  # the rest follow `in_bulk`
         self._partial, self._turn, self._skip = partial, turn, skip
         self._saved = {entry.source: entry for entry in saved if entry.size}
         self._shared_mode = 0o555 if protect_saved else 0o777
@@ -131,7 +139,7 @@ class Mover:
         self._sources: dict[int, _Source] = {}  # of files that are under way
         self._bytes_done = self._sent_of_current = 0
         self.checksums: dict[str, str] = {}  # of all that has arrived, by name
-        self.trouble = ""  # what it is waiting for
+        self.trouble = ""  # the error that the mover is waiting out
         self.unreadable: dict[str, str] = {}  # why each will never arrive, by name
         self.over = False
 
@@ -185,6 +193,7 @@ class Mover:
                 self._owed = deque(number for number, done in enumerate(moved) if not done)
 
     def _pass(self, route_number: int, route: Route) -> None:
+        """Try the entries that are still owed. If any failed, raise the last error at the end."""
         failure, in_a_row = None, 0
         failed: Counter[str] = Counter()  # by folder, since the last success there
         last: set[int] = set()
@@ -226,7 +235,7 @@ class Mover:
         self.trouble = ""
 
     def _move(self, route: Route, number: int, entry: Entry, partial: str) -> str:
-        """Returns a file's checksum."""
+        """Move one entry. Returns its checksum if it is a file."""
         target, checksum = route.target, ""
         entry = entry._replace(name=entry.staged) if entry.staged else entry
         if entry.kind == FOLDER:
@@ -255,7 +264,7 @@ class Mover:
         return checksum
 
     def _link_saved(self, route: Route, entry: Entry, partial: str) -> str:
-        """A file that has been sent before needs only a second name. Returns its checksum if so."""
+        """Hard-link a file that the target has already. Returns its checksum, or "" if not done."""
         if saved := self._saved.pop(entry.source, None):
             with suppress(OSError):  # the two places may be on different file systems
                 alike = entry.kind == FILE and route.target.stat(saved.name)[1:3] == (
@@ -273,7 +282,8 @@ class Mover:
         self, route: Route, source: _Source, entry: Entry, partial: str, first_try: bool
     ) -> None:
         target = route.target
-        # Closed to others no later than the finished file, and open to us for resuming.
+        # The temporary file is no more open to others than the finished one. We may write to it, so
+        # that we can resume.
         to = whole_files.create(target, partial, "wc" if entry.holes else "wca", entry.mode | 0o600)
         ours = to.opened.size <= source.seen
         writer: Writer = to
@@ -296,7 +306,8 @@ class Mover:
                         writer.write(piece, functools.partial(source.while_it_travels, piece))
                     self._sent_of_current = end
                     self.trouble = ""
-        # A first try in one piece has left no time for meddling, and no earlier write to land late.
+        # A first try in one piece needs no check of its size. Nobody had time to change the file,
+        # and no earlier write can land late.
         simple = first_try and entry.size <= whole_files.PIECE
         if not ours or not (simple or target.stat(partial).size == entry.size):
             target.unlink(partial)
@@ -310,7 +321,7 @@ class Mover:
 
 
 def move_now(entries: Sequence[Entry], source: Readable, target: FileSystem, partial: str) -> None:
-    """Raises OSError at the first trouble."""
+    """Move the entries without retrying. Raises OSError at the first trouble."""
     mover = Mover(entries, [Route(source, target)], partial)
     mover.run(patient=False)
     for why in mover.unreadable.values():

@@ -1,4 +1,4 @@
-"""What a node's directory holds, and which of it the job owes."""
+"""What a node's directory holds, and which of it is output that the node must deliver."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from condor_mpi.process import core_dumps, threads
 from condor_mpi.transfer import changes, truncation
 
 Found = tuple[str, os.stat_result]
-NO_VERSION = (-1,)  # a file that is disowned as of this one is always output
+NO_VERSION = (-1,)  # matches no file, so a file that is disowned as of this is always output
 _LATEST = (1 << 31) - 1  # chirp would turn a later time into one before 1970
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 
 
 def version(found: os.stat_result) -> tuple[int, ...]:
-    """Differs once a file has been written to or replaced."""
+    """A value that changes once a file has been written to or replaced."""
     if stat.S_ISDIR(found.st_mode):
         return ()
     return found.st_size, found.st_mtime_ns, found.st_ino, found.st_mode, found.st_ctime_ns
@@ -41,14 +41,14 @@ class Folder:
         self._unreadable: dict[str, str] = {}
         self.usual_mode = 0o644  # of a new file
         self.sent: dict[str, changes.Sent] = {}
-        self.marked: set[str] = set()  # the inputs whose truncation will show
+        self.marked: set[str] = set()  # the inputs that have a mark; see `truncation`
         self.restored: set[str] = set()  # from a checkpoint, and unlike what was sent
-        self.left_out: list[str] = []  # by the latest `owed`: each path, and why
+        self.left_out: list[str] = []  # each path that the latest `owed` left out, and why
 
     def walk(self, top: str = "", deep: bool = True, only: Sequence[str] = ()) -> Iterator[Found]:
         """Everything below `top`, parents first. Links are not followed.
 
-        With the patterns `only`, it leaves out what neither matches one nor may hold a match.
+        If `only` has patterns, a path must match one or be a folder that may hold a match.
         """
         folders = [top]
         while folders:
@@ -73,11 +73,15 @@ class Folder:
                     folders.append(path)
 
     def _leave_out(self, path: str, error: OSError) -> None:
-        """One that has gone is no loss, nor is someone else's folder in the job's directory."""
+        """Note a path that cannot be read, unless that loses no output.
+
+        A path that has gone is no loss, nor is someone else's folder in the job's directory.
+        """
         if self._disposable and not isinstance(error, (FileNotFoundError, NotADirectoryError)):
             self._unreadable[path] = error.strerror or str(error)
 
     def _look(self, path: str, follow: bool = False) -> os.stat_result:
+        """`stat` a path. In a sandbox, also give us the permissions that we need to read it."""
         found = os.stat(os.path.join(self.root, path), follow_symlinks=follow)
         needed = {stat.S_IFDIR: 0o700, stat.S_IFREG: 0o400}.get(stat.S_IFMT(found.st_mode), 0)
         if self._disposable and found.st_mode & needed != needed:
@@ -91,9 +95,11 @@ class Folder:
         marked: bool = False,
         but: Collection[str] = (),
     ) -> None:
-        """A file that is read-only only to protect an earlier job's checkpoint may be written.
+        """Record the checksum of every file in `sent`, except for the paths in `but`.
 
-        `marked` is for a job whose nodes may share a file.
+        `is_protected` tells whether a file is read-only only to protect an earlier job's
+        checkpoint. Such a file is made writable. `marked` gives each file a mark that shows
+        truncation, for a job whose nodes may share a file.
         """
         for path, found in self.walk():
             if stat.S_ISREG(found.st_mode) and path not in but:
@@ -106,10 +112,11 @@ class Folder:
                         self.marked.add(path)
 
     def note_inputs(self) -> None:
+        """Remember the present version of every path, so that `changed` can tell what is new."""
         self._inputs = {path: version(found) for path, found in self.walk()}
 
     def disown(self, path: str, as_of: tuple[int, ...]) -> None:
-        """Unless it changes again, this file is not this node's output."""
+        """Stop counting this file as the node's output, for as long as its version is `as_of`."""
         self._inputs[path] = as_of
 
     def changed(self) -> Iterator[Found]:
@@ -123,7 +130,7 @@ class Folder:
                 yield path, found
 
     def removed(self, folders: bool = False) -> list[str]:
-        """The inputs that were there when the program began, and are no longer."""
+        """The inputs that were there when the program began, and have gone since."""
         inputs = [*self._given(), *(p for p, was in self._inputs.items() if folders and was == ())]
         return [path for path in inputs if not os.path.lexists(f"{self.root}/{path}")]
 
@@ -131,7 +138,7 @@ class Folder:
         return (path for path in self.sent if self._inputs.get(path, NO_VERSION) != NO_VERSION)
 
     def new_names(self, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
-        """Each input that one of these entries is, after a rename or by a hard link."""
+        """Yield each input that a rename or a hard link has made an entry, and its new path."""
         inputs = {self.sent[path].inode: path for path in self._given()}
         sizes = {sent.size for sent in self.sent.values()}
         changed = {entry.source for entry in entries if entry.base}
@@ -146,7 +153,7 @@ class Folder:
                         yield path, entry.source
 
     def entry(self, path: str, found: os.stat_result, name: str | None = None) -> Entry | None:
-        """None for a socket, pipe or device, which mean nothing elsewhere."""
+        """The entry for a path. None for a socket, pipe or device, which mean nothing elsewhere."""
         if not (kind := _KINDS.get(stat.S_IFMT(found.st_mode))):
             return None
         size, mode = found.st_size if kind == FILE else 0, found.st_mode & 0o777
@@ -163,7 +170,10 @@ class Folder:
         return entry._replace(target=target)
 
     def named(self, path: str, name: str, deep: bool = True) -> Iterator[Entry]:
-        """A path that the user named, with all below it. With no `name`, only the contents."""
+        """The entries for a path that the user named, and for all below it.
+
+        With an empty `name`, only a folder's contents are yielded.
+        """
         top = self.entry(path, self._look(path, follow=True), name)
         if top and name:
             yield top
@@ -174,25 +184,32 @@ class Folder:
                     yield entry
 
     def _followed(self, entry: Entry) -> Entry:
-        """HTCondor sends the file that a listed link leads to, which may not be listed itself."""
+        """Replace a link in `transfer_output_files` by the file that it leads to.
+
+        HTCondor does the same, and that file may not be listed itself.
+        """
         if entry.kind == LINK and os.path.isfile(os.path.join(self.root, entry.source)):
             found = self._look(entry.source, follow=True)
             return self.entry(entry.source, found, entry.name) or entry
         return entry
 
     def _counted(self, entry: Entry) -> Entry:
-        """A listed input is sent back even if this node has not written to it."""
+        """Set `copies` to 0 for a listed input that this node has not changed. It is still sent."""
         if entry.base and self._inputs.get(entry.source) == version(self._look(entry.source)):
             return entry._replace(copies=0)
         return entry
 
     def _asked_back(self, patterns: Sequence[str]) -> Iterator[Found]:
-        """A program's own `tmp/` is also the job's /tmp, and counts only if a pattern names it."""
+        """The contents of each ignored folder that a pattern names.
+
+        For example, a program's own `tmp/` is also the job's /tmp, and is output only if named.
+        """
         for folder in self._ignored:
             if any(f"{posixpath.normpath(p)}/".startswith(f"{folder}/") for p in patterns):
                 yield from self.walk(folder)
 
     def _listed(self, rules: OutputRules, found: list[str]) -> Iterator[Entry]:
+        """The entries for `transfer_output_files`. Each name that exists is added to `found`."""
         seen: set[tuple[str, str]] = set()
         for listed in (names := rules.listed or ()):
             path = posixpath.normpath(listed)

@@ -1,9 +1,9 @@
-"""Stage many small files faster than the mover can.
+"""Stage many small files faster than `mover` can.
 
-They are read in *archives*, which are lists of members. The companion unpacks each in one go, if
-there is one. A file is written straight to its staged path, so `staging.tidy` must look at
-what an attempt leaves there. Whatever fails here is left to the mover, which waits out trouble and
-explains it.
+The files are read into *archives*, which are lists of members. If a companion runs on the access
+point, it unpacks each archive in one go. A file is written straight to its staged path, so
+`staging.tidy` must check what an attempt leaves there. Whatever fails here is left to the mover,
+which waits out trouble and explains it.
 """
 
 from __future__ import annotations
@@ -37,7 +37,10 @@ def send(
     partial: str,
     but: Collection[str],
 ) -> Iterator[Packed]:
-    """Yields what has been staged. `partial` starts temporary names; `but` are sources to skip."""
+    """Stage the small files and the folders among `entries`, and yield each that has arrived.
+
+    Temporary names start with `partial`. The sources in `but` are skipped.
+    """
     companion = Companion(job_dir, inbox)
     unsent, ahead = archives(root, entries, but), list[tuple[_Archive, str]]()
 
@@ -66,7 +69,10 @@ def send(
 
 
 def _stage(job_dir: FileSystem, pairs: Sequence[tuple[Member, Packed]]) -> Iterator[Packed]:
-    """It replaces nothing: while it is stuck, the mover may send a file by another route."""
+    """Stage members without the companion, and yield each that has arrived.
+
+    No file is replaced. While this is stuck, the mover may send the same file by another route.
+    """
     made: set[str] = set()
     files: list[tuple[NewFile, Packed]] = []
     for (path, mode, mtime, data), one in pairs:
@@ -125,7 +131,7 @@ def _read(path: str, entry: Entry) -> bytes | None:
 
 
 def unpack(root: str, step: Callable[[], None], members: Sequence[Member], partial: str) -> int:
-    """Returns how many members, from the first on, are whole under their paths."""
+    """Write members below `root`. Returns how many of them, from the first on, are whole."""
     done, made = 0, ""
     with suppress(OSError):
         for path, mode, mtime, data in members:
@@ -150,6 +156,6 @@ def unpack(root: str, step: Callable[[], None], members: Sequence[Member], parti
 
 
 def _make_below(root: str, folder: str) -> None:
-    """A job's directory that has been moved away must not be made anew."""
+    """Make a folder, but only if `root` exists. A job's directory that has moved is not remade."""
     os.stat(root)
     whole_files.make_folder(LocalFiles(root), folder)

@@ -18,7 +18,7 @@ _FIEMAP, _EXTENTS = 0xC020660B, struct.Struct("=QQIIII")  # the fourth field cou
 
 
 def mark(path: str, found: os.stat_result) -> bool:
-    """Returns False where the file system cannot do it."""
+    """Give a file a mark. Returns False if the file is empty, or the file system cannot do it."""
     with suppress(OSError):
         if 0 < found.st_size < _OFFSET:
             with open(path, "r+b", buffering=0) as file:

@@ -1,4 +1,4 @@
-"""Whole-file operations, built from the single calls that chirp has."""
+"""Whole-file operations, built from the single calls of a `FileSystem`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def stat_or_none(files: FileSystem, path: str) -> Stat | None:
 
 
 def is_open_folder(files: FileSystem, path: str) -> bool:
-    """Whether its owner may write in it. It raises only if the file system is out of reach."""
+    """Whether this is a folder that its owner may write in. Raises only ConnectionError."""
     try:
         return bool(files.stat(f"{path}/.").mode & stat.S_IWUSR)
     except ConnectionError:
@@ -74,7 +74,10 @@ def create(files: FileSystem, path: str, flags: str, mode: int = 0o666) -> OpenF
 
 @contextmanager
 def closing(file: F) -> Iterator[F]:
-    """A failed close counts (NFS reports a full disk then), but does not hide an earlier error."""
+    """Close the file at the end of the block.
+
+    A failed close raises, as NFS reports a full disk then. But it does not hide an earlier error.
+    """
     try:
         yield file
     except BaseException:
@@ -131,13 +134,13 @@ def replace_file(files: FileSystem, path: str, data: bytes | Iterable[bytes]) ->
 
 
 def append_line(files: FileSystem, path: str, line: bytes, flags: str = "wca") -> None:
-    """The newline in front ends whatever a full disk cut short before."""
+    """Append a line, with a newline in front that ends any line which a full disk cut short."""
     with closing(create(files, path, flags, 0o600)) as file:
         file.write(b"\n" + line)
 
 
 def names_in(files: FileSystem, folder: str) -> set[str]:
-    """A folder that is missing or closed to us counts as empty."""
+    """The names in a folder. One that is missing or closed to us counts as empty."""
     threads.check()
     try:
         return set(files.listdir(folder or "."))

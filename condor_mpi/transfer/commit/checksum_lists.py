@@ -1,7 +1,7 @@
-"""Two lists of checksums, one on a line, that tell later jobs in a directory about their inputs.
+"""Two lists of checksums that tell later jobs in a directory where their inputs came from.
 
-Each account appends to files of its own, so colleagues who share a directory never lock each other
-out. A job reads everyone's.
+A list has one checksum on each line. Each account appends to files of its own, so colleagues who
+share a directory never lock each other out. A job reads everyone's.
 """
 
 from __future__ import annotations
@@ -15,17 +15,21 @@ from condor_mpi.transfer import whole_files
 
 # The files that jobs have merged. Several nodes may write such a file again.
 MERGED = "merged"
-# The versions of inputs that jobs have made, as against the user; and each `merge_digest`.
+# The versions of inputs that a job wrote, and not the user. It also lists each `merge_digest`.
 WRITTEN = "written"
 _LATEST = 1 << 19  # bytes, which list about 8,000 files
 
 
 def add(job_dir: FileSystem, paths: RecordPaths, name: str, checksums: Sequence[str]) -> None:
-    """Trouble must hold up the commit, or a program's write would later pass for an edit."""
+    """Append checksums to this account's list `name`.
+
+    An error must hold up the commit. Otherwise a program's write would later pass for a user's
+    edit.
+    """
     record = None
     with suppress(PermissionError):
         record = whole_files.stat_or_none(job_dir, paths.folder) if checksums else None
-    if record:  # a job that could make none has no checkpoints either
+    if record:  # a job that could make no run record has no checkpoints either
         with whole_files.closing(job_dir.open(f"{RECORDS}/{name}.{record.owner}", "wca")) as file:
             file.write("\n".join(("", *checksums)).encode())
 
@@ -37,7 +41,10 @@ def _lists(job_dir: FileSystem, name: str) -> Iterator[str]:
 
 
 def latest_merged(job_dir: FileSystem) -> set[str]:
-    """Without a checksum from here a merge is refused, which loses nothing."""
+    """The latest checksums of merged files, from all the lists that can be read.
+
+    Errors are ignored. Without a file's checksum a merge is refused, which loses nothing.
+    """
     checksums: set[str] = set()
     with suppress(OSError):
         for path in _lists(job_dir, MERGED):
@@ -48,7 +55,10 @@ def latest_merged(job_dir: FileSystem) -> set[str]:
 
 
 def written_among(job_dir: FileSystem, checksums: Collection[str]) -> set[str]:
-    """A colleague whose list is closed to us has closed their checkpoints too."""
+    """Those of these checksums that the lists name as written by a job.
+
+    A list that is closed to us is skipped, as its owner's checkpoints are closed to us too.
+    """
     found: set[str] = set()
     for path in _lists(job_dir, WRITTEN):
         with suppress(PermissionError):

@@ -1,4 +1,4 @@
-"""The job's directory, as the head and `recover` use it. Every call blocks."""
+"""The job's directory, as node 0's head and `condor-mpi recover` use it. Every call blocks."""
 
 from __future__ import annotations
 

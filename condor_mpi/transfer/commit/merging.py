@@ -1,4 +1,8 @@
-"""Make one staged file of the staged parts that several nodes wrote."""
+"""Make one staged file of the staged parts that several nodes wrote.
+
+A *part* is one node's copy of the file. The *base* is the input that all those nodes were sent.
+`merge_rules` decides whether the parts can be merged.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,10 @@ _BLOCK = 1 << 20
 def merge_all(
     files: FileSystem, paths: RecordPaths, entries: Sequence[Entry], step: Callable[[], None]
 ) -> Merged:
-    """Touches no part, so it can be repeated. Parts that clash keep their `shares`."""
+    """Merge each file that has parts, and return the entries as they then stand.
+
+    No part is changed, so this can be repeated. Parts that clash keep their `shares`.
+    """
     shared: dict[str, list[Entry]] = {}
     for entry in entries:
         if entry.shares:
@@ -102,7 +109,7 @@ class _SharedFile:
 
     @cached_property
     def _base(self) -> tuple[str, int] | None:
-        """Its path and size. The nodes keep no copy of it, so it is read on the access point."""
+        """The base's path and size on the access point, as the nodes keep no copy of it."""
         for path in self._places_of_base() if self._parts[0].base else ():
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 with whole_files.closing(self._files.open(path, "r")) as file:
@@ -113,14 +120,17 @@ class _SharedFile:
         return None
 
     def _places_of_base(self) -> Iterator[str]:
-        """Parts from a checkpoint can be older than the file that their job has put in place."""
+        """Where the base may be: under the file's name, or among the files that jobs replaced.
+
+        Parts from a checkpoint can be older than the file that their job has put in place.
+        """
         yield self._name
         for job in sorted(whole_files.names_in(self._files, RECORDS), reverse=True):
             self._step()
             yield f"{RecordPaths(job).replaced}/{carriable(self._name)}"
 
     def _read(self, path: str, start: int, end: int) -> bytes:
-        """Opens the file anew, since thousands of parts cannot all stay open."""
+        """Read a span of a file. It is opened anew, as thousands of parts cannot all stay open."""
         threads.check()
         self._step()
         data = b""

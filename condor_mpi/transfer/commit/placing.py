@@ -36,7 +36,7 @@ class Commit:
 
     @cached_property
     def _view(self) -> View:
-        """Only for folders that were renamed whole."""
+        """Listings of the job's directory, used only for folders that were renamed whole."""
         return View(self._files)
 
     @cached_property
@@ -65,7 +65,10 @@ class Commit:
             raise self._failure
 
     def _try(self, step: Callable[[Entry], bool], entry: Entry) -> bool:
-        """Returns False if the entry is left for the next step."""
+        """Run a step on an entry, and keep any error for the end.
+
+        Returns False if the entry is left for the next step.
+        """
         threads.check()
         self._done.step()
         try:
@@ -81,14 +84,17 @@ class Commit:
         return True
 
     def _came_along(self, entry: Entry) -> bool:
-        """Whether it was inside a folder that was renamed whole."""
+        """Whether the entry was inside a folder that was renamed whole."""
         for folder in parents(entry.name) if self._moved else ():
             if folder in self._moved:
                 return entry.staged == self._moved[folder] + entry.name[len(folder) :]
         return False
 
     def _has_arrived_with_folder(self, entry: Entry) -> bool:
-        """Someone may have deleted it from the record, so its folder must list it."""
+        """Whether the entry got its name with its folder. If so, it is noted as placed.
+
+        Someone may have deleted the file from the run record, so the folder must also list it.
+        """
         if entry.kind != FOLDER and self._came_along(entry) and self._view.has(entry.name):
             self._done.placed.add(entry.name)
             return True
@@ -102,7 +108,7 @@ class Commit:
         return action
 
     def _arrive(self, entry: Entry) -> bool:
-        """Returns False if the name is taken."""
+        """Give the entry its name if that is free. Returns False if `_compare` must decide."""
         files = self._files
         if entry.kind == FOLDER:
             return self._make_folder(entry)
@@ -124,7 +130,10 @@ class Commit:
         return True
 
     def _take_free_name(self, entry: Entry) -> bool:
-        """Unlike a rename, a new link never replaces what another job has just delivered."""
+        """Give the staged file its name. Returns False if the name is taken.
+
+        This makes a link. Unlike a rename, that never replaces what another job has just delivered.
+        """
         try:
             if entry.kind == LINK:
                 self._files.symlink(entry.target, entry.name)
@@ -175,7 +184,10 @@ class Commit:
         return True
 
     def _compare(self, entry: Entry) -> bool:
-        """Goes round again if someone else has changed the name's file meanwhile."""
+        """Apply the commit's rules to an entry whose name may be taken.
+
+        It starts again if someone else has changed the file of that name meanwhile.
+        """
         files, name = self._files, entry.name
         if not whole_files.stat_or_none(files, entry.staged):
             return self._was_placed(entry)
@@ -221,6 +233,7 @@ class Commit:
             return file.read(_PEEK)
 
     def _touch(self, entry: Entry, old: Stat) -> None:
+        """Drop the staged file, and keep the one in place. That may get a new time and mode."""
         if entry.kind == FILE and entry.copies and self._plan.final:
             with suppress(PermissionError):
                 self._files.utime(entry.name, entry.mtime)
@@ -229,7 +242,7 @@ class Commit:
         self._drop(entry)
 
     def _replace(self, entry: Entry, old: Stat, action: str) -> bool:
-        """Returns False if the name is only vacated so far."""
+        """Put the entry in place of the `old` file. Returns False if it has only freed the name."""
         files, paths, vacate = self._files, self._paths, not entry.base
         if entry.kind == FILE and stat.S_ISREG(old.mode):
             with suppress(PermissionError):
@@ -252,9 +265,9 @@ class Commit:
         return True
 
     def _remove_stale_parts(self, entries: Sequence[Entry]) -> None:
-        """An earlier job's `NAME.node-1` would pass for a part of this one's `NAME`."""
+        """Set aside an earlier job's `NAME.node-N`, which would pass for a part of our `NAME`."""
         written = (e.name for e in entries if e.kind == FILE and e.name in self._done.placed)
-        wholes = {}  # of all that is named like a part
+        wholes = {}  # maps each `NAME.node-N` to its `NAME`
         for folder in {split(name)[0] for name in written} - self._done.folders:
             for name in whole_files.names_in(self._files, folder):
                 path = posixpath.join(folder, name)
@@ -273,7 +286,7 @@ class Commit:
                 self._done.notes += filter(None, [note])
 
     def _unlock(self, folders: list[Entry]) -> None:
-        """Open the folders that an earlier delivery left read-only."""
+        """Make the folders writable that an earlier delivery left read-only."""
         for entry in folders:
             if entry.mode & 0o700 != 0o700:
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):

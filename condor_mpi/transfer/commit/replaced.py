@@ -33,7 +33,7 @@ def set_aside(files: FileSystem, paths: RecordPaths, name: str, to: str, vacate:
     """Give the file another name, which is `to` if that is free. Returns the name.
 
     With `vacate` the old name goes in the same step, so no other job's file can slip in between.
-    An input must keep its name until it is replaced, or a restart could not be sent it.
+    An input must keep its name until it is replaced, because a restart needs to send it again.
     """
     found = files.stat(name)
     for number in count(1):

@@ -20,10 +20,11 @@ from condor_mpi.transfer.commit.survey import View
 def choose(
     files: FileSystem, paths: RecordPaths, attempt: int, entries: Sequence[Entry], final: bool
 ) -> Sequence[Entry]:
-    """Stage in the run record, or else beside the target.
+    """Give each entry its `staged` path: in the run record, or else beside its target.
 
-    That is for a record that we may not write, and for a final result that belongs on another file
-    system or to another group. An unfinished one must not add to a folder that is an input.
+    A file is staged beside its target if we may not write to the run record. So is a `final` result
+    whose target is on another file system, or inherits another Unix group. An unfinished result is
+    not, because it must not add files to a folder that is an input.
     """
     closed = False
     try:
@@ -54,7 +55,7 @@ def choose(
 
 
 def still_staged(files: FileSystem, entries: Iterable[Entry]) -> list[Entry]:
-    """A file is staged once it has its full size, and until the commit."""
+    """The entries that are staged. A file is so once it has its full size, and until the commit."""
     view = View(files)
 
     def is_staged(entry: Entry) -> bool:
@@ -66,7 +67,10 @@ def still_staged(files: FileSystem, entries: Iterable[Entry]) -> list[Entry]:
 
 
 def is_delivered(files: FileSystem, entry: Entry) -> bool:
-    """A file gets its time before its name, so size and time tell that it is ours."""
+    """Whether the job's directory has this entry under its name.
+
+    A file gets its time before its name, so its size and time tell that it is ours.
+    """
     if not (found := whole_files.stat_or_none(files, entry.name)):
         return False
     if entry.kind == FILE:
@@ -77,7 +81,10 @@ def is_delivered(files: FileSystem, entry: Entry) -> bool:
 
 
 def tidy(files: FileSystem, paths: RecordPaths, entries: Sequence[Entry]) -> None:
-    """After an upload that was cut short. Half a file must not come along with its folder."""
+    """Remove or finish what an upload that was cut short has left of these entries.
+
+    The commit may rename a staged folder whole, and half a file must not come along.
+    """
     remove_partials(files, paths, entries)
     view = View(files)
     for entry in entries:
@@ -87,7 +94,7 @@ def tidy(files: FileSystem, paths: RecordPaths, entries: Sequence[Entry]) -> Non
                     files.unlink(entry.staged)
                     continue
                 if not found.size and stat.S_IMODE(found.mode) != entry.mode:
-                    files.chmod(entry.staged, entry.mode)  # any other has its mode before its bytes
+                    files.chmod(entry.staged, entry.mode)  # a file with bytes has its mode already
                 if found.mtime != entry.mtime:
                     files.utime(entry.staged, entry.mtime)
 

@@ -19,7 +19,7 @@ _MOST_LINKS = 40
 
 
 class View:
-    """Asks each question once, so it suits one short piece of work."""
+    """A look at files that remembers every answer, so it suits only one short piece of work."""
 
     def __init__(self, files: FileSystem) -> None:
         self._files = files
@@ -35,7 +35,7 @@ class View:
         return self._stats[path]
 
     def has(self, path: str) -> bool:
-        """One question for each folder, instead of one for each file."""
+        """Whether the path exists. This lists each folder once, instead of asking for each file."""
         folder, name = split(path)
         if folder not in self._names:
             self._names[folder] = whole_files.names_in(self._files, folder)
@@ -64,7 +64,7 @@ class View:
 
 
 class Inputs:
-    """Tells what a restart would be sent."""
+    """Tells which paths a restart would send as inputs: `paths`, and everything below them."""
 
     def __init__(self, files: FileSystem, paths: Collection[str]) -> None:
         self._view = view = View(files)
@@ -87,7 +87,11 @@ class Inputs:
 
 
 def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
-    """A file that matches `checkpoint` may be read-only only because we have protected it."""
+    """Find what in the job's directory affects the names of these entries.
+
+    A read-only file normally stays. But one that matches the `checkpoint` patterns may be read-only
+    only because we have protected it.
+    """
     view, blocked, links = View(files), [], {}
     for path in sorted(folders_of(entries)):
         if view.has(path) and not _is(stat.S_IFDIR, view.stat(view.real(path))):
@@ -113,6 +117,7 @@ def _is(kind: int, found: Stat | None) -> bool:
 
 
 def _must_stay(found: Stat, entry: Entry, dangles: bool, is_checkpoint: bool) -> bool:
+    """Whether what was `found` under the entry's name must not be replaced."""
     if stat.S_ISLNK(found.mode):
         return False
     if not stat.S_ISREG(found.mode) or dangles:
@@ -123,6 +128,7 @@ def _must_stay(found: Stat, entry: Entry, dangles: bool, is_checkpoint: bool) ->
 
 
 def _dangling(view: View, entries: Sequence[Entry]) -> set[str]:
+    """The names of the new links that will lead to nothing once all entries have arrived."""
     links = [entry for entry in entries if entry.kind == LINK]
     coming = {view.place(entry.name) for entry in entries} if links else set()
     coming.update(path for place in list(coming) for path in parents(place))

@@ -1,4 +1,4 @@
-"""Ask the companion for work, through files in its inbox.
+"""Ask the companion to do work on the access point, through files in a folder, its *inbox*.
 
     serving       exists while a companion runs
     ID.draft      the node writes it, and renames it to ID.request
@@ -47,11 +47,14 @@ class Companion:
         return False
 
     def ask(self, work: str, *arguments: Any, progress: Callable[[], None] = lambda: None) -> Any:
-        """Returns the reply, or raises Unavailable. The work's paths start at our own root."""
+        """Have the companion do `work`, and return its reply, or raise Unavailable.
+
+        Paths in the request are relative to the root of our `files`.
+        """
         return self.hand_over(self.draft(work, *arguments), progress)
 
     def draft(self, work: str, *arguments: Any) -> str:
-        """Write a request that the companion does not see yet. Returns it, or nothing."""
+        """Write a request that the companion does not see yet. Returns its stem, or ""."""
         stem = f"{self._inbox}/{os.urandom(8).hex()}"
         request = marshal.dumps((work, self._files.root, arguments), MARSHAL_VERSION)
         try:
@@ -74,7 +77,7 @@ class Companion:
         progress: Callable[[], None] = lambda: None,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> Any:
-        """Like `ask`, for a draft."""
+        """Like `ask`, for a request from `draft`. `meanwhile` runs while the companion works."""
         if not stem or self._given_up:
             self.withdraw(stem)
             raise Unavailable

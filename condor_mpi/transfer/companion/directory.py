@@ -1,4 +1,8 @@
-"""Have the companion survey and commit many files. Each pair here is the two ends of one call."""
+"""Have the companion survey and commit many files.
+
+The methods `survey` and `commit` run on the node and send a request. The functions of the same
+names run in the companion and answer it.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ Blocks = tuple[int, Sequence[bytes]]
 
 
 class CompanionDirectory(JobDirectory):
-    """Without a companion, or for a few files, it works like any job's directory."""
+    """A JobDirectory that hands work to the companion, if there is one and the files are many."""
 
     def __init__(
         self, files: FileSystem, paths: RecordPaths, inputs: Collection[str], companion: Companion
@@ -43,7 +47,7 @@ class CompanionDirectory(JobDirectory):
         return super().survey(entries, checkpoint)
 
     def _is_all_new(self, entries: Sequence[Entry]) -> bool:
-        """Whether they lie in a few folders that do not exist yet, and none is a link."""
+        """Whether the entries lie in a few folders that do not exist yet, and none is a link."""
         tops = {"." if e.kind == LINK else e.name.partition("/")[0] or "/" for e in entries}
         with suppress(PermissionError):
             found = (whole_files.stat_or_none(self._files, top) for top in tops)

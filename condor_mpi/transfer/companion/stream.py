@@ -30,17 +30,20 @@ def proof(secret: bytes, role: bytes, certificate: bytes) -> bytes:
 
 
 class Streams:
-    """`bind` gives a socket at an address of the node's that the access point may reach."""
+    """Opens a stream to the companion for each large file, until one fails.
+
+    `bind` gives a socket at an address of the node that the access point may reach.
+    """
 
     def __init__(self, companion: Companion, bind: Callable[[], socket.socket]) -> None:
         self.companion, self.bind = companion, bind
         self.has_failed = False
 
     def take_over(self, file: Writer, path: str, size: int) -> Writer:
-        """Returns a file that takes the rest, up to `size`. That may be the same one."""
+        """Return a writer for the rest of `file`, up to `size`. With no stream, it is `file`."""
         if self.has_failed or not self.companion.is_there():
             return file
-        self.has_failed = True  # until it has arrived
+        self.has_failed = True  # until the whole file has arrived
         with suppress(OSError):
             return _Stream(self, file, path, size)
         return file
@@ -73,7 +76,7 @@ class _Stream:
             self._resources = stack.pop_all()
 
     def _ask(self, request: tuple[object, ...]) -> None:
-        """The companion writes only for as long as this keeps in touch with it through chirp."""
+        """Ask the companion to receive the file. It writes only while this call keeps in touch."""
         with suppress(Unavailable, threads.Cancelled):
             self._has_arrived = self._streams.companion.ask("receive", *request)
         self._is_over.set()

@@ -96,7 +96,10 @@ def link_files(copy: str, root: str, entries: Iterable[Entry]) -> Iterator[Entry
 
 
 def copy_file(copy: str, root: str, entry: Entry) -> None:
-    """The file gets its name only when it is whole, and has the time by which it is checked."""
+    """Copy a file into a kept copy.
+
+    The file gets its name only when it is whole. It keeps its time, by which it is checked later.
+    """
     source, partial = os.path.join(root, entry.source), f"{copy}/partial"
     try:
         with open(source, "rb") as old, open(partial, "wb") as new:
@@ -125,7 +128,7 @@ def copies(folder: str) -> list[KeptCopy]:
 
 
 def own_copies(folder: str) -> list[KeptCopy]:
-    """Anyone can make a folder here, so only this account's are believed."""
+    """The kept copies that this account owns. Anyone can make one here, so no other is trusted."""
     return [copy for copy in copies(folder) if copy.uid == os.getuid()]
 
 

@@ -1,7 +1,8 @@
 """Where output is kept when no --keep-dir is given, and how much may be copied there.
 
-The host's own place comes first. After it comes the account's folder for state, which may be
-shared by all nodes and lie under the same quota as the job's directory.
+HOST_PLACE comes first, if the administrator has made it. After it comes the account's folder for
+state, such as `~/.local/state`. That may be shared by all nodes, and lie under the same quota as
+the job's directory.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ _SPARE = 1 << 30
 
 
 def default_places() -> Iterator[str]:
-    """The best first. One in a home directory may not have been made yet."""
+    """The places for kept copies, the best first. The account's own may not exist yet."""
     if os.path.isdir(HOST_PLACE):
         yield HOST_PLACE
     seen = set()

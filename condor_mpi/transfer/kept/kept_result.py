@@ -1,8 +1,8 @@
-"""A result that the access point could not take, as one file in node 0's kept copy.
+"""A result that could not be written to the access point, as one file in node 0's kept copy.
 
-It holds the ledger's `final` line, the manifest, and the unrecorded ends of stdout and stderr. It
-decides what is written where on the access point, and other users' jobs may have the same account.
-So it is signed, with a key that only the job's ledger has.
+The file holds the ledger's `final` line, the manifest, and the unrecorded ends of stdout and
+stderr. It decides what is written where on the access point, and other users' jobs may run under
+the same account. So it is signed, with a key that only the job's ledger has.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def save(copy: str, key: str, parts: Mapping[str, bytes]) -> None:
 
 
 def load(copy: str, key: str) -> dict[str, bytes]:
-    """Empty if the copy has no result that was signed with this key."""
+    """The parts that `save` stored. Empty if the copy has no result signed with this key."""
     whole = whole_files.read_file(LocalFiles(copy), _NAME)
     signature, data = whole[:_SIGNATURE_SIZE], whole[_SIGNATURE_SIZE:]
     return marshal.loads(data) if hmac.compare_digest(signature, _signature(key, data)) else {}

@@ -1,7 +1,8 @@
-"""A copy of a group member's smaller files in the spool, for as long as they travel one by one.
+"""A *spare copy*: a group member's smaller files, held as one file in the spool during delivery.
 
-A starter dies if its connection breaks during an `open`, and with many files that is likely. The
-copy takes one `open`, and lets the next attempt deliver them. It is a row of marshalled archives.
+HTCondor's starter, which runs the member, dies if its connection breaks while it opens a file on
+the access point. With many files that is likely. The copy takes only one `open`, and lets the next
+attempt deliver the files. It is a row of marshalled archives, as `small_files` makes them.
 """
 
 from __future__ import annotations
@@ -27,8 +28,8 @@ _LARGEST_FILE, _MOST_BYTES = 16 << 20, 1 << 30
 def left_out(entries: Sequence[Entry], saved: Collection[str]) -> list[int] | None:
     """The numbers of the entries that the copy will not hold, or None if there is to be no copy.
 
-    What it holds travels twice. So it leaves out the larger files, which spend little of their time
-    in an `open`, and those that are `saved` on the access point already.
+    What the copy holds travels twice. So it leaves out the larger files, which spend little of
+    their time in an `open`, and those that are `saved` on the access point already.
     """
     others, medium, count = [], [], 0
     for number, entry in enumerate(entries):
@@ -50,7 +51,7 @@ def path_of(spool: SpoolPaths, attempt: int, node: int) -> str:
 def save(
     job_dir: FileSystem, path: str, root: str, entries: Sequence[Entry], but: Collection[str]
 ) -> None:
-    """The job can do without it."""
+    """Write the spare copy to `path`. An OSError is ignored, as the job can do without the copy."""
 
     def pieces() -> Iterator[bytes]:
         for members, packed in small_files.archives(root, entries, but, _LARGEST_FILE):
@@ -107,7 +108,10 @@ def fetch(
 
 
 def stage(path: str, job_dir: str, entries: Sequence[Entry], partial: str) -> bool:
-    """On the access point, for these files of the copy's node. Returns whether nothing failed."""
+    """Stage these entries from their node's spare copy at `path`. Returns whether nothing failed.
+
+    This runs on the access point.
+    """
     staged, is_whole = {kept_path(".", entry.source): entry.staged for entry in entries}, True
     for members in _archives_in(path):
         owed = [
