@@ -1,4 +1,4 @@
-"""Messages as bytes: a length, then JSON, then any binary fields."""
+"""Messages as bytes: two lengths, then the JSON text, then any binary fields."""
 
 from __future__ import annotations
 

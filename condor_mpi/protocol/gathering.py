@@ -1,7 +1,7 @@
-"""A member's decisions from its start until its group is complete, or gives its slots back.
+"""What a group's member does from its start until all members have slots, or they give up.
 
-No member leads, since any one may be the last to get a slot. The order of the lines in the log
-settles every race.
+The members append lines to one shared log. A *try* is one effort to get all slots at once. No
+member leads, since any one may be the last to get a slot. The order of the lines settles races.
 """
 
 from __future__ import annotations
@@ -16,26 +16,26 @@ from condor_mpi.protocol.tasks import Task, Tasks, never
 
 T = TypeVar("T")
 _SOONEST, _LATEST, _SHARE_OF_THE_WAIT = 0.05, 1.0, 0.1
-_MOST_POLLS = 100  # a second, of all members together
+_MOST_POLLS = 100  # per second, for all members together
 _LOOK_AT_QUEUE_AFTER, _LOOK_AT_QUEUE_EVERY = 3, 60
 
 
 class Member(Protocol):
-    """The calls block, except for `now` and `chance`."""
+    """One member's access to the log and the queue. The calls block, except `now` and `chance`."""
 
     log: GatherLog
 
     def now(self) -> float:
-        """By the access point's clock."""
+        """The time by the access point's clock."""
 
     def chance(self) -> float:
         """A random number from 0 to 1."""
 
     def update(self) -> None:
-        """Give the log its new lines."""
+        """Read the lines that have been appended since the last call into `log`."""
 
     def append(self, event: str, **fields: object) -> None:
-        """Add a line with the time, and update."""
+        """Append a line with the current time to the log, and then call `update`."""
 
     def find_hold(self) -> str:
         """Which member is held, and why. Empty if none is, or if the queue cannot be asked."""
@@ -47,7 +47,10 @@ class Runner(Protocol):
 
 
 def gather(me: Arrival, member: Member, run: Runner, tasks: Tasks) -> Task[bool]:
-    """Returns whether the group is complete. Otherwise the log says what the member is to do."""
+    """Wait for the other members, and return whether the group is complete.
+
+    If it is not, the log says what this member must do next.
+    """
     log, began, look_at = member.log, member.now(), member.now() + _LOOK_AT_QUEUE_AFTER
     yield from run(partial(member.append, "arrived", **me._asdict()))
     mine = log.try_of(me.id)
@@ -66,6 +69,7 @@ def gather(me: Arrival, member: Member, run: Runner, tasks: Tasks) -> Task[bool]
 
 
 def _give_up(me: Arrival, mine: Try, member: Member, hold: str) -> None:
+    """Close the try in the log, with the time of the next try or a reason to hold the group."""
     log = member.log
     if not hold and log.failures + 1 >= me.most_tries:
         hold = (

@@ -1,4 +1,7 @@
-"""What nodes tell each other without expecting an answer. `requests` has the rest."""
+"""The messages between the head and the workers. `requests` has what an `Ask` can carry.
+
+A *launch* is one start of some ranks, and the `launch` field holds its number.
+"""
 
 from __future__ import annotations
 
@@ -12,26 +15,28 @@ from condor_mpi.model.outcome import NodeUsage, RankEnd
 from condor_mpi.model.tuples import NamedTuple
 
 DRIVER = -1  # the rank of a --script program, which is not one of the MPI's
-LAUNCHER = -2  # stands for a rank in output of the MPI's launcher and daemons
-SUPERVISOR = -3  # and in our own messages
+LAUNCHER = -2  # the `rank` of Output that comes from the MPI's launcher and daemons
+SUPERVISOR = -3  # the `rank` of Output that holds condor-mpi's own messages
 STDOUT, STDERR = 1, 2
 
 # From a worker to the head.
 
 
 class Hello(NamedTuple):
+    """A node checks in, and describes itself."""
+
     node: int
     host: str
     slot: str
     cpus: int
     memory_bytes: int
-    in_place: bool
+    in_place: bool  # it runs in the job's directory itself, and not in a sandbox
     reserved: Sequence[str]
     address: str
     interface: str
     workdir: str
     requested_cpus: int = 0
-    block: int = 0  # the queue block whose job ad the node has
+    block: int = 0  # which `queue` statement of the submit file the node's job ClassAd is from
     account: int = 0  # the user id that it runs as
 
 
@@ -56,6 +61,8 @@ class Warned(NamedTuple):
 
 
 class Launched(NamedTuple):
+    """The node has started its ranks."""
+
     launch: int
 
 
@@ -74,7 +81,7 @@ class Spawning(NamedTuple):
 
 
 class Exiting(NamedTuple):
-    """A Python rank has exited with this code, and waits in MPI_Finalize. 0 takes that back."""
+    """A Python rank has exited with this code, and waits in MPI_Finalize. Code 0 withdraws that."""
 
     launch: int
     rank: int
@@ -93,7 +100,7 @@ class DaemonEnded(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Whole lines, but for a rank's last one and pieces of a very long one."""
+    """What a rank printed. It is whole lines, except for a rank's last line or a very long one."""
 
     launch: int
     rank: int
@@ -106,7 +113,7 @@ class FileNews(NamedTuple):
 
     number: int
     deeds: Sequence[Deed]
-    mpi_io: bool  # the job is known to use it
+    mpi_io: bool  # the job is known to use MPI-IO
 
 
 class Turn(NamedTuple):
@@ -116,7 +123,7 @@ class Turn(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """Of the transfer that was asked for under this id."""
+    """How far the transfer has come that was requested under this id."""
 
     id: int
     bytes_sent: int
@@ -132,7 +139,7 @@ class Relay(NamedTuple):
 
 
 class Fetch(NamedTuple):
-    """Asks for bytes of another node's file. They come as a Relayed, or else why they cannot."""
+    """Asks for bytes of another node's file. A Relayed brings the bytes, or the error."""
 
     node: int
     path: str
@@ -149,6 +156,8 @@ class SessionFrame(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """The reply to the Ask with the same id."""
+
     id: int
     value: Any
     error: Problem | None = None
@@ -170,29 +179,31 @@ class Cancel(NamedTuple):
 
 
 class Program(NamedTuple):
+    """One program of a launch, and how many ranks run it."""
+
     argv: Sequence[str]
     ranks: int
     environment: Mapping[str, str]
     cwd: str = "."
     limits: Limits = Limits()
     stdin: str = ""  # the file that rank 0 reads, if that rank is not on node 0
-    folders: Sequence[str] = ()  # to be made
-    stdin_bytes: bytes = b""  # in place of that file
+    folders: Sequence[str] = ()  # folders that the node must create
+    stdin_bytes: bytes = b""  # rank 0's input itself, in place of that file
 
 
 class Start(NamedTuple):
-    """A launch is one start of some ranks. With no `family`, there is no launcher."""
+    """Start this node's share of a launch. If `family` is empty, no MPI launcher is used."""
 
     launch: int
-    ranks: Sequence[int]  # this node's
+    ranks: Sequence[int]  # the ranks that run on this node
     threads: int  # 0 leaves the slot's own settings
     programs: Sequence[Program]
     family: str
     version: str
-    origin: str  # node 0's working directory, if paths in it stand for each node's own
-    window: int  # bytes of output that may be on their way
+    origin: str  # node 0's working directory, if each node must replace it in paths with its own
+    window: int  # how many bytes of Output the node may send before a Written confirms them
     watch_copies: bool = False  # the job's nodes do not all share one directory
-    route_mpi_io: bool = False  # nor do those of this launch
+    route_mpi_io: bool = False  # this launch's nodes share none, so MPI-IO goes through one rank
     spawner_dir: str = ""  # node 0's working directory, if the ranks may spawn processes
     merged: Sequence[str] = ()  # the inputs that an earlier job merged from several nodes' parts
     beside_other_account: bool = False  # a node on the same host runs as another user
@@ -200,6 +211,8 @@ class Start(NamedTuple):
 
 
 class StartDaemon(NamedTuple):
+    """Run the command with which the launcher wants to start the MPI's daemon on this node."""
+
     launch: int
     command: str
     prefix: str  # node 0's MPI, which the command names
@@ -212,11 +225,15 @@ class Dismiss(NamedTuple):
 
 
 class Written(NamedTuple):
+    """The head has taken `size` more bytes of Output, so the node may send that many more."""
+
     launch: int
     size: int
 
 
 class Relayed(NamedTuple):
+    """The reply to a Relay or a Fetch."""
+
     code: int
     data: bytes
 
@@ -228,5 +245,7 @@ class Patience(NamedTuple):
 
 
 class Release(NamedTuple):
+    """The node may exit. With `seal_streams`, HTCondor must not send its stdout and stderr."""
+
     exit_code: int
     seal_streams: bool

@@ -1,4 +1,8 @@
-"""All that the head can do to the world. `node` has the real thing; tests have simulations."""
+"""The interfaces through which the head acts. `node` implements them, and tests simulate them.
+
+The *ledger* is a file in the spool that tells later attempts what earlier ones did. A *manifest*
+lists files, with one `Entry` for each. The *streams* are the job's stdout and stderr.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +18,14 @@ from condor_mpi.protocol.tasks import Task
 
 T = TypeVar("T")
 OnRetry = Callable[[str], object]  # is told why a try has failed
-FinalLine = Callable[[Mapping[str, int]], Mapping[str, object]]  # given each stream's length
+FinalLine = Callable[[Mapping[str, int]], Mapping[str, object]]  # from each stream's length
 
 
 class JobDirectory(Protocol):
     """The user's files on the access point. These calls block, like those of `Store`."""
 
-    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey: ...
+    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
+        """Find what in the job's directory bears on these entries' names, such as links."""
 
     def links_among(self, paths: Sequence[str]) -> list[str]: ...
 
@@ -30,21 +35,21 @@ class JobDirectory(Protocol):
         """Give each entry its `staged` path."""
 
     def open_staging(self) -> None:
-        """Make the record's folder for staged files, which is closed to others."""
+        """Create the run record's folder for staged files, which is closed to other users."""
 
     def still_staged(self, entries: Sequence[Entry]) -> list[Entry]: ...
 
     def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Those that seem to have their names already."""
+        """Return the entries that seem to be under their final names already."""
 
     def unprotect(self, entries: Sequence[Entry]) -> None:
-        """Give those their own mode that were delivered read-only, for a checkpoint's sake."""
+        """Restore the mode of files that were delivered read-only to protect a checkpoint."""
 
     def tidy(self, entries: Sequence[Entry]) -> None:
-        """Remove or finish what an upload that was cut short has left of these."""
+        """Remove or finish what an interrupted upload has left of these entries."""
 
     def changes_inputs(self, plan: Plan) -> bool:
-        """Whether a restart after this commit would be sent other inputs."""
+        """Whether this commit would change the inputs that a restart is sent."""
 
     def merge(self, entries: Sequence[Entry], done: Committed) -> Merged: ...
 
@@ -53,17 +58,18 @@ class JobDirectory(Protocol):
     def note_written(self, checksums: Sequence[str]) -> None:
         """Let later jobs know that these versions of inputs are a program's, and not the user's."""
 
-    def written_among(self, checksums: Collection[str]) -> set[str]: ...
+    def written_among(self, checksums: Collection[str]) -> set[str]:
+        """Return the checksums that `note_written` or an earlier merge has recorded."""
 
     def commit(self, plan: Plan, done: Committed) -> None:
-        """Raises OSError if a file could not be placed, once all the others are."""
+        """Give the files their names. If one fails, OSError is raised after the rest are placed."""
 
     def replaced(self) -> str:
         """A line about the older files that this job has set aside, if there are any."""
 
 
 class Store(Protocol):
-    """The access point. These calls block, so they run only inside `HeadPort.in_thread`."""
+    """The ledger and the run record. Calls block, so they run only inside `HeadPort.in_thread`."""
 
     @property
     def directory(self) -> JobDirectory: ...
@@ -72,22 +78,22 @@ class Store(Protocol):
         """Append to the ledger."""
 
     def note_usage(self, attempt: int, total: Usage) -> None:
-        """Likewise, but the line may be lost. The next one makes up for it."""
+        """Append the usage to the ledger. The line may be lost, as the next one makes up for it."""
 
     def folders_among(self, paths: Sequence[str]) -> list[str]:
-        """Those that are writable folders in the job's directory, or links to one."""
+        """Return the paths that are writable folders in the job's directory, or links to one."""
 
     def close_meeting(self, exit_code: int) -> None:
         """Tell nodes that start late that the attempt is over."""
 
     def end_group(self, exit_code: int) -> None:
-        """From now on a member that starts does not run the program, and leaves the queue."""
+        """Mark the group's job as over. A member that starts later runs nothing, and leaves."""
 
     def restart_group(self, was_signalled: bool) -> None:
         """Have the members go back to the queue, or be held if one of them is."""
 
     def save_usage(self, statement: Mapping[str, object]) -> None:
-        """Keep this statement and the one before it, in place of all earlier ones."""
+        """Store this report of usage and the one before it, in place of all earlier ones."""
 
     def save_manifest(self, attempt: int, entries: Sequence[Entry]) -> None: ...
 
@@ -99,7 +105,8 @@ class Store(Protocol):
     def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
         """Complete an earlier attempt's recorded output. Returns whether it is whole."""
 
-    def replay(self, attempt: int, lengths: Mapping[str, int]) -> None: ...
+    def replay(self, attempt: int, lengths: Mapping[str, int]) -> None:
+        """Write an earlier attempt's recorded stdout and stderr to this attempt's own."""
 
     def save_checkpoint(self, number: int, entries: Sequence[Entry]) -> None: ...
 
@@ -108,15 +115,16 @@ class Store(Protocol):
     def remove_checkpoints(self, but: Collection[int]) -> None: ...
 
     def remove_spare_copies(self) -> None:
-        """Those that a group's lost members have left in the spool."""
+        """Remove the copies of output that a group's lost members have left in the spool."""
 
     def link_stdout(self) -> None:
-        """Where it saves room, make the record's stdout and the job's own the same file."""
+        """Where it saves room, make the run record's stdout and the job's own the same file."""
 
     def check_room(self) -> None:
         """Raise unless the batch system will be able to write the job's stdout and stderr."""
 
-    def publish(self, attributes: Mapping[str, bool | float | str]) -> None: ...
+    def publish(self, attributes: Mapping[str, bool | float | str]) -> None:
+        """Set attributes in the job's ClassAd."""
 
     def announce(self, text: str) -> None:
         """Add to the job's event log."""
@@ -127,19 +135,20 @@ class HeadPort(Protocol):
     def store(self) -> Store: ...
 
     def in_thread(self, work: Callable[[], T], on_retry: OnRetry | None = None) -> Task[T]:
-        """With `on_retry`, the work is repeated for as long as it raises OSError."""
+        """Do blocking work on a thread. With `on_retry`, repeat it while it raises OSError."""
 
     def keep_result(self, entries: Sequence[Entry], line: FinalLine) -> str:
-        """Blocks. Put the result into node 0's kept copy, and return that if there is a place."""
+        """Put the result into node 0's kept copy. Returns its path, or "" if none. Blocks."""
 
     def send(self, node: int, message: object) -> None: ...
 
     def disconnect(self, node: int) -> None: ...
 
     def say(self, text: str) -> None:
-        """One of our own messages, to the job's stderr and its record."""
+        """Write a message of condor-mpi's own to the job's stderr and the run record."""
 
-    def record(self, event: str, **fields: object) -> None: ...
+    def record(self, event: str, **fields: object) -> None:
+        """Add an event to the run record, without blocking."""
 
     def start_launcher(self, launch: int, arguments: LauncherArguments) -> None: ...
 

@@ -1,4 +1,4 @@
-"""What the head asks of a node, each followed by its answer where it has a type of its own."""
+"""What the head asks of a node. An answer that has a type of its own follows its request."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.tuples import NamedTuple
 
-EVERY_LAUNCH = 0
+EVERY_LAUNCH = 0  # in place of a launch's number
 
 
 class HashInputs(NamedTuple):
-    """Note what the node was sent."""
+    """Take a checksum of each file that the node was sent."""
 
 
 class InputsHashed(NamedTuple):
-    origins: Sequence[str]  # where on the access point it came from
-    digest: str  # of what InputChecksums would answer
+    origins: Sequence[str]  # the inputs' paths on the access point
+    digest: str  # one checksum over all that InputChecksums would answer
 
 
 class InputChecksums(NamedTuple):
@@ -30,13 +30,13 @@ class Prepare(NamedTuple):
 
     programs: Sequence[str]
     note_inputs: bool  # so that the node can tell later which files are new
-    folders: Sequence[str] = ()  # to be made
+    folders: Sequence[str] = ()  # folders that the node must create
 
 
 class Prepared(NamedTuple):
     fingerprint: str  # equal on nodes that surely have the same MPI
-    mpi: Installation | None  # only node 0 looks unasked
-    printed: str = ""  # by the setup scripts
+    mpi: Installation | None  # only from node 0; the others are asked with Identify
+    printed: str = ""  # what the setup scripts printed
 
 
 class Identify(NamedTuple):
@@ -44,7 +44,7 @@ class Identify(NamedTuple):
 
 
 class Halt(NamedTuple):
-    """Signal the ranks, once however often this is asked, and kill them after `grace`."""
+    """Signal the ranks, and kill them after `grace`. A second Halt does not signal them again."""
 
     launch: int
     number: int
@@ -53,8 +53,8 @@ class Halt(NamedTuple):
 
 class Halted(NamedTuple):
     killed: Sequence[int]
-    torn: str  # why the checkpoint files cannot be trusted
-    saved: bool = False  # a rank answered the signal by changing them, and left
+    torn: str  # why the checkpoint files may be half written; empty if they can be trusted
+    saved: bool = False  # a rank changed those files after the signal, and then exited
 
 
 class CleanUp(NamedTuple):
@@ -69,10 +69,10 @@ class Measure(NamedTuple):
 
 
 class Signal(NamedTuple):
-    """Answered with the number of ranks that got it."""
+    """Send the ranks a signal. Answered with the number of ranks that got it."""
 
     number: int
-    echo: bool = False  # some node was sent this signal, and so this one's ranks may have been
+    echo: bool = False  # it came from outside to some node, so these ranks may have had it too
 
 
 class Pause(NamedTuple):
@@ -96,7 +96,7 @@ class WatchMpiIo(NamedTuple):
 
 
 class TakeInChanges(NamedTuple):
-    """Answered with the deeds that the other nodes must hear of in reply."""
+    """Tell the node what others did to files. Answered with its own Deeds that result from that."""
 
     deeds: Sequence[Deed]
 
@@ -109,27 +109,29 @@ class ReadStarts(NamedTuple):
 
 class FileStart(NamedTuple):
     data: bytes
-    joined: bool  # as in an Entry
+    joined: bool  # the node wrote into a file that another node began
 
 
 class NewsPassedOn(NamedTuple):
-    number: int  # of the node's latest FileNews that all others have taken in
+    """Tell a node that all the others have taken in its FileNews."""
+
+    number: int  # of the latest such FileNews
 
 
 ABOUT_COPIES = (WatchMpiIo, TakeInChanges, ReadStarts, NewsPassedOn)
 
 
 class Inspect(NamedTuple):
-    """Is anything happening?"""
+    """Ask for signs of life from the ranks, for a limit on silence."""
 
 
 class Inspected(NamedTuple):
-    last_write_age: float
-    states: Sequence[tuple[int, str]]
+    last_write_age: float  # seconds since the node's ranks last wrote or printed anything
+    states: Sequence[tuple[int, str]]  # each rank, and the state of its process
 
 
 class StartCommand(NamedTuple):
-    """For `exec` and `shell`. With no `argv`, it is a shell."""
+    """Start a command for `condor-mpi exec` or `shell`. An empty `argv` starts a shell."""
 
     session: str
     argv: Sequence[str]
@@ -150,15 +152,15 @@ class ExamineCrash(NamedTuple):
 
 
 class ListOutput(NamedTuple):
-    """List what the node owes, and make its kept copy."""
+    """List the node's output, and make its kept copy."""
 
 
 class Listed(NamedTuple):
     entries: Sequence[Entry]
-    found: Sequence[str]
-    kept: str
-    problem: str
-    # What the submit file says for this node, which `$(Node)` makes differ.
+    found: Sequence[str]  # which of the output names and patterns that the user gave have a match
+    kept: str  # the path of the kept copy, if there is one
+    problem: str  # what went wrong with the kept copy
+    # The submit file's `transfer_output_files` and remaps. `$(Node)` makes them differ by node.
     expected: Sequence[str] = ()
     remaps: Sequence[tuple[str, str]] = ()
     left_out: Sequence[str] = ()  # each path that cannot be delivered, and why
@@ -167,7 +169,7 @@ class Listed(NamedTuple):
 
 
 class ListFiles(NamedTuple):
-    """Answered with entries, named by their last component."""
+    """List these paths on the node. Answered with entries, each named by its last component."""
 
     paths: Sequence[str]
     deep: bool
@@ -180,27 +182,27 @@ class Checksum(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """From each entry's `source` on the node to its `staged` path or `name` on the access point."""
+    """Copy each entry from `source` on the node to `staged` or `name` on the access point."""
 
     entries: Sequence[Entry]
     is_output: bool = False
     skip: int = 0  # bytes at the start of each file that are not wanted
     saved: Sequence[Entry] = ()  # this node's part of the newest checkpoint
-    protect_saved: bool = False  # a restart needs them, so their second names are read-only
+    protect_saved: bool = False  # a restart needs those files, so links to them are read-only
 
 
 class Download(NamedTuple):
-    """From each entry's `source` on the access point into a holding folder on the node."""
+    """Copy each entry from `source` on the access point into a holding folder on the node."""
 
     entries: Sequence[Entry]
     holding: str
-    node: int | None = None  # which has the sources, in place of the access point
+    node: int | None = None  # the node that has the sources, if it is not the access point
 
 
 class Transferred(NamedTuple):
     checksums: dict[str, str]  # of what has arrived, by name
     problem: str  # why the rest has not
-    unreadable: Sequence[str] = ()  # the names of those that no waiting will bring
+    unreadable: Sequence[str] = ()  # the names of the files for which another try is of no use
 
 
 class FindKept(NamedTuple):
@@ -222,27 +224,27 @@ class DropKept(NamedTuple):
 
 
 class ListCheckpoint(NamedTuple):
-    """Look at the checkpoint files; those changed within `settle` seconds are busy."""
+    """List the checkpoint files. One that has changed within `settle` seconds counts as busy."""
 
     settle: float
 
 
 class CheckpointListed(NamedTuple):
     entries: Sequence[Entry]
-    version: str
-    busy: str
+    version: str  # changes when any of the files does, except for logs that only grow
+    busy: str  # why the files cannot be saved now; empty if they can
     # The inputs that --checkpoint names, and that are gone. A file has the checksum that it had.
     removed: Sequence[tuple[str, str]] = ()
 
 
 class Snapshot(NamedTuple):
-    """Answered with the entries of the copies."""
+    """Copy these files aside on the node. Answered with the entries of the copies."""
 
     entries: Sequence[Entry]
 
 
 class MoveIntoPlace(NamedTuple):
-    """From a holding folder to each entry's `name` on the node."""
+    """Move each entry from a holding folder to its `name` on the node."""
 
     entries: Sequence[Entry]
     holding: str
@@ -250,7 +252,7 @@ class MoveIntoPlace(NamedTuple):
 
 
 class ReadFile(NamedTuple):
-    """Answered with the bytes."""
+    """Read part of a file on the node. Answered with the bytes."""
 
     path: str
     offset: int
@@ -258,9 +260,10 @@ class ReadFile(NamedTuple):
 
 
 class ListToShare(NamedTuple):
-    """Answered with entries. `only_new` leaves out inputs and what was copied before.
+    """List files to copy between nodes for a script. Answered with entries.
 
-    For a `peer`, each path that it may still have and that has gone here is an entry of kind GONE.
+    `only_new` leaves out inputs and what was copied before. With a `peer`, a path that is gone here
+    but may still exist on that node is listed as an entry of kind GONE.
     """
 
     paths: Sequence[str]
@@ -269,7 +272,7 @@ class ListToShare(NamedTuple):
 
 
 class RemoveShared(NamedTuple):
-    """A file that the node has changed since it was copied stays, unless it is one of `parts`."""
+    """Remove copied files. One that the node has changed since stays, unless it is in `parts`."""
 
     paths: Sequence[str]
     parts: Sequence[str]
@@ -277,6 +280,8 @@ class RemoveShared(NamedTuple):
 
 
 class NoteShared(NamedTuple):
+    """Note that these files have been copied, so that they are not new until they change."""
+
     paths: Sequence[str]
     peer: int = 0
-    as_listed: bool = False  # by the latest ListToShare, as a rank may have written more since
+    as_listed: bool = False  # note them as ListToShare saw them; a rank may have written since

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from condor_mpi.model.tuples import NamedTuple
 
-FOR_ANSWERS = 0.4  # of the time that is left; the rest is for the uploads
+FOR_ANSWERS = 0.4  # the share of the time left that is for answers; the rest is for uploads
 
 
 class StopDeadlines(NamedTuple):
-    """Seconds after a stop signal. With 30 s until KILL: 15, 19.2, 25.5, 27.75 and 28.5."""
+    """The deadlines that follow a stop signal, in seconds after it.
+
+    With 30 s until KILL and a grace of 15 s, they are 15, 19.2, 25.5, 27.75 and 28.5.
+    """
 
     grace: float  # the ranks are killed
     answers: float  # a node that has not listed its files is left behind
@@ -18,7 +21,7 @@ class StopDeadlines(NamedTuple):
 
     @property
     def quiet(self) -> float:
-        """A node stops waiting for what it has killed, so as to have time to list its files."""
+        """When a node stops waiting for killed processes, so that it has time to list its files."""
         return (2 * self.grace + self.answers) / 3
 
     @classmethod

@@ -50,7 +50,7 @@ def unless(give_up: Condition, task: Task[T]) -> Task[T]:
 
 
 class Deadline:
-    """With `from_progress`, the seconds count afresh from each `note_progress`."""
+    """A time limit. With `from_progress`, it starts again at each `note_progress`."""
 
     def __init__(self, clock: Clock, seconds: float = NEVER, from_progress: bool = False) -> None:
         self._clock, self._seconds, self._from_progress = clock, seconds, from_progress
@@ -79,6 +79,8 @@ class Deadline:
 
 
 class Tasks:
+    """Holds the waiting tasks, and resumes each when its condition holds."""
+
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self._waiting: dict[Task[None], Condition] = {}
@@ -95,7 +97,7 @@ class Tasks:
                         self._waiting[task] = condition
 
     def until(self, condition: Condition, timeout: float = NEVER) -> Task[bool]:
-        """Returns whether the condition holds."""
+        """Wait for the condition, for at most `timeout` seconds. Returns whether it holds."""
         if not condition():
             deadline = Deadline(self.clock, timeout)
             yield lambda: condition() or deadline.passed
@@ -108,7 +110,7 @@ class Tasks:
 
 
 class Stopwatch:
-    """The program's own time, which stands still while it is suspended."""
+    """Measures how long the program has run. It stands still while the program is suspended."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

@@ -1,1 +1,1 @@
-"""The decisions of the head, which is node 0."""
+"""The decisions of the head, which runs on node 0 and decides for the whole job."""

@@ -1,4 +1,4 @@
-"""What all parts of the head share during one attempt: its facts, its verdict and its clocks."""
+"""What all parts of the head share during one attempt: its facts, its outcome and its clocks."""
 
 from __future__ import annotations
 
@@ -43,14 +43,16 @@ class StoreError(Exception):
 
 
 class Facts(NamedTuple):
+    """What is known when the attempt starts."""
+
     options: RunOptions
     command: Sequence[str]
     nodes: int
     slots: Sequence[str]
-    ledger: Ledger
+    ledger: Ledger  # what earlier attempts have noted in the spool
     rules: OutputRules
     paths: RecordPaths
-    blocks: Sequence[Block] = ()  # if the job has several, and they are known
+    blocks: Sequence[Block] = ()  # the `queue` statements, if there are several and they are known
     script: JobScript | None = None  # if the command runs one that can be read
     is_script_guessed: bool = False  # --script was not given
     merged: Collection[str] = ()  # the checksums of the files that earlier jobs have merged
@@ -69,35 +71,39 @@ class Attempt:
         self.stopwatch = Stopwatch(tasks.clock)
         self.phase = ""
         self.last_output = 0.0  # on the stopwatch
-        self.answers_due = Deadline(tasks.clock)  # after a stop signal
+        self.answers_due = Deadline(tasks.clock)  # when nodes must answer, after a stop signal
         self.signals: dict[int, Signalled] = {}  # by node
         self.saved: Sequence[Entry] = ()  # the files of the newest checkpoint
         self.since = self.number  # the first of the attempts that this one continues
-        self.inputs: set[str] = set()  # the paths from which the nodes get theirs
-        self.merged_inputs: Sequence[str] = ()  # as in a Start
-        self.visited_until: dict[int, float] = {}  # by node: the owner runs a command there
+        self.inputs: set[str] = set()  # the inputs' paths on the access point
+        self.merged_inputs: Sequence[str] = ()  # inputs that an earlier job merged from parts
+        self.visited_until: dict[int, float] = {}  # by node: until when `exec` or `shell` may read
         self.unwritten: list[object] = []  # the tasks of `in_background`, the oldest first
         self._announced: set[str] = set()
 
     @property
     def hurried(self) -> bool:
+        """Whether a node has had a stop signal, so that time is short."""
         return bool(self.signals)
 
     def after(self, seconds: float) -> Deadline:
         return Deadline(self.tasks.clock, seconds)
 
     def for_files(self) -> Deadline:
-        """For work on files that may take long, but must not stand still for ever."""
+        """A deadline for work on files, which may take long but must keep making progress."""
         seconds = RunOptions().delivery_time(self.stopwatch.read())
         return Deadline(self.tasks.clock, seconds, from_progress=True)
 
     def for_delivery(self, ran_for: float) -> Deadline:
-        """The default limit is for trouble, and never ends a transfer that is getting somewhere."""
+        """The deadline for a delivery. Progress extends it, unless --transfer-timeout was given."""
         seconds = self.options.delivery_time(ran_for)
         return Deadline(self.tasks.clock, seconds, not self.options.transfer_timeout)
 
     def note_visit(self, nodes: Collection[int]) -> None:
-        """News of what the owner's command has read can come a while after it."""
+        """Note that the owner's `exec` or `shell` runs on these nodes.
+
+        The note lasts a few seconds, as reports of what that command has read can come after it.
+        """
         self.visited_until.update(dict.fromkeys(nodes, self.tasks.clock.now() + _AFTER_A_VISIT))
 
     def decided(self) -> bool:
@@ -112,11 +118,11 @@ class Attempt:
             self.port.record("phase", phase=phase)
 
     def conclude(self, outcome: Outcome) -> None:
-        """The first cause decides."""
+        """Set the attempt's outcome, unless it has one already."""
         self.outcome = self.outcome or outcome
 
     def refuse(self, error: CondorMpiError, node: int | None = None, where: str = "") -> None:
-        """The program will not be started."""
+        """End the attempt with this error, without starting the program."""
         message, step = where + error.message, error.next_step
         self.conclude(Outcome(REFUSED, error.exit_code, message, node, next_step=step))
 
@@ -153,7 +159,7 @@ class Attempt:
         if round_.deadline.passed:
             round_.deadline = self.after(self.options.node_timeout)
         was_due = self.answers_due.passed
-        # A question that comes just before the answers are due gets its share of the time too.
+        # A request that is sent just before `answers_due` still gets a share of the time left.
         left = self.nodes.cutoff.left
         fair = self.after(FOR_ANSWERS * left if left < NEVER else 0)
         yield from round_.wait(lambda: self.answers_due.passed and fair.passed and not was_due)
@@ -162,7 +168,7 @@ class Attempt:
         return round_.answers
 
     def tell_nodes(self, what: str, request: object) -> None:
-        """Ask every node for something that nothing else waits for."""
+        """Send every node a request without waiting for the answers. A failure is only recorded."""
 
         def wait(round_: Round) -> Task[None]:
             try:
@@ -179,7 +185,10 @@ class Attempt:
         on_retry: OnRetry | None = None,
         give_up: Condition = never,
     ) -> Task[T]:
-        """Raises StoreError. With `on_retry`, an OSError only leads to another try."""
+        """Do blocking work on the access point, and raise StoreError if it fails or is late.
+
+        With `on_retry`, an OSError only leads to another try.
+        """
         trouble = ""
 
         def retrying(why: str) -> None:
@@ -205,7 +214,7 @@ class Attempt:
     def try_to(
         self, what: str, work: Callable[[], T], deadline: Deadline, on_retry: OnRetry | None = None
     ) -> Task[T | None]:
-        """For work on the access point that the job can do without. A failure is recorded."""
+        """Like `on_access_point`, for optional work. A failure is recorded, and gives None."""
         try:
             return (yield from self.on_access_point(work, deadline, on_retry))
         except StoreError as error:
@@ -213,7 +222,7 @@ class Attempt:
             return None
 
     def in_background(self, what: str, work: Callable[[], object]) -> None:
-        """`try_to`, in the order of these calls. The attempt's end waits a little for it."""
+        """Queue a `try_to` behind the earlier ones. The attempt's end waits a little for them."""
 
         def run() -> Task[None]:
             yield lambda: self.unwritten[0] is task
@@ -224,5 +233,6 @@ class Attempt:
         self.tasks.start(task)
 
     def waiting_for(self, trouble: str) -> None:
+        """Tell the user which trouble the job is waiting out."""
         self.port.record("waiting", why=trouble)
         self.announce(WAITING + trouble)

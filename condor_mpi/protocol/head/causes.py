@@ -1,6 +1,7 @@
 """What has gone wrong in one launch, and which of it came first.
 
-A failure takes other ranks down, and their reports can overtake it. So each cause is rated.
+A rank that fails takes others down, and their reports can arrive before its own. So each cause is
+rated by how likely it is to be the result of another. The lowest rating is reported.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from condor_mpi.protocol.head.nodes import Nodes
 if TYPE_CHECKING:
     from condor_mpi.protocol.head.launch import Plan
 
-_LOST_A_PEER = 14  # the code with which a rank of Open MPI 5 then exits
+_LOST_A_PEER = 14  # the exit code of an Open MPI 5 rank that has lost a peer
 _EITHER_CRASH = "This MPI can crash when a peer dies, so any of these crashes may have been first."
 _CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
 _BUILT_WITHOUT_SLURM = (
@@ -35,7 +36,7 @@ _CLEAR, _MAYBE_CRASH_OF_MPI, _MAYBE_BYSTANDER, _LAUNCHER_ENDED = range(4)
 
 
 class Causes:
-    """It is true once there is one. `node_of` gives the node of each rank."""
+    """The failures of one launch. The object is true once it has one. `node_of` is by rank."""
 
     def __init__(self, nodes: Nodes, plan: Plan, node_of: Mapping[int, int]) -> None:
         self._nodes, self._plan, self._node_of = nodes, plan, node_of
@@ -56,7 +57,7 @@ class Causes:
         return all(rating == _LAUNCHER_ENDED for rating, _ in self._causes)
 
     def add(self, outcome: Outcome) -> None:
-        """One that cannot be the result of another."""
+        """Add a cause that cannot be the result of another."""
         self._causes.append((_CLEAR, outcome))
 
     def rank_ended(self, end: RankEnd) -> None:
@@ -82,7 +83,11 @@ class Causes:
         self._causes.append((_CLEAR if killed else _LAUNCHER_ENDED, outcome))
 
     def _suspicion(self, end: RankEnd) -> int:
-        """An MPI that has lost a peer aborts. Open MPI has a code for it; others may crash."""
+        """Rate how likely it is that this rank failed only because another did.
+
+        An MPI that has lost a peer aborts. Open MPI has an exit code for that, and others may
+        crash.
+        """
         family = self._plan.mpi.family if self._plan.mpi else None
         inside = end.initialized and not end.finalized
         if family in (MPICH, MVAPICH) and inside and end.status == -signal.SIGSEGV:
@@ -106,11 +111,13 @@ class Causes:
         )
 
     def deserted(self, end: RankEnd) -> Outcome:
+        """The outcome for a rank that exited with 0 while the others were waiting for it."""
         call = "MPI_Finalize" if end.initialized else "MPI_Init"
         problem = f"exited with code 0 without calling {call}, which left the others waiting"
         return self.blame(end._replace(status=1, problem=problem))
 
     def verdict(self) -> Outcome:
+        """The outcome of the most likely first cause, with the other failures added to its text."""
         rating, outcome = min(self._causes, key=lambda cause: cause[0])
         leaver = self.dismissed or next(iter(self.left), None)
         lost_a_peer = rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER

@@ -100,7 +100,7 @@ class Commands:
         return node
 
     def _exec(self, command: Line) -> Task[Reply]:
-        """Only starts the command. Its session goes on after the reply."""
+        """Start an `exec` or `shell` command. Its session goes on after the reply."""
         self._check_running()
         nodes = sorted(self._nodes.members) if command["node"] is None else [self._node(command)]
         window = max(1 << 16, (1 << 20) // len(nodes))
@@ -126,7 +126,7 @@ class Commands:
         return {"entries": [entry._asdict() for entry in entries]}
 
     def _get(self, command: Line) -> Task[Reply]:
-        """Upload into the command's exchange folder. With `offset`, only what follows it."""
+        """Upload files into the command's exchange folder, from `offset` on if that is given."""
         folder = self._attempt.facts.paths.exchange(carriable(command["id"]))
         entries = yield from self._entries(command, deep=True)
         share = [e._replace(name=f"{folder}/{carriable(e.name)}") for e in entries]
@@ -137,7 +137,7 @@ class Commands:
         return {"entries": [entry._asdict() for entry in entries]}
 
     def _put(self, command: Line) -> Task[Reply]:
-        """Each entry's `name` is a path on the access point, and its `source` the node's."""
+        """Copy files to a node: from each entry's `name` on the access point to its `source`."""
         node = self._node(command)
         entries = [Entry(**{**row, "node": node}) for row in command["entries"]]
         holding = f"put-{posixpath.basename(carriable(command['id']))}"

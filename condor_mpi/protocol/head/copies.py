@@ -1,5 +1,8 @@
 """Tell each node which files the others have changed, and judge what cannot work on copies.
 
+Without a shared directory, each node has its own copy of a file. A `Deed` reports one thing that a
+node did to its copy. A *stale read* is a read of a copy that lacks what another node wrote.
+
 A stale read is a warning in most jobs. In a job that uses MPI-IO it ends the job, because MPI-IO
 promises that all ranks see one file.
 """
@@ -31,10 +34,10 @@ class Copies:
         self._changes: list[Deed] = []
         self._waiting: dict[int, int] = {}  # the number of each node's latest news
         self._mpi_io = self._over = self._fell_behind = False
-        # Of ompio, or of a shared pointer.
+        # The nodes that used each file through ompio (True) or a shared file pointer (False).
         self._users: Recent[tuple[bool, str], dict[int, str]] = Recent(copies.MOST_WATCHED)
         self._warned: set[str] = set()
-        self._unsure_read = ""  # what to say of it
+        self._unsure_read = ""  # the message about a stale read that may have been a rank's
         self._failure: Outcome | None = None
         self._early_clash = EarlyClash(attempt)
 
@@ -67,6 +70,7 @@ class Copies:
             self._fail(Problem(text, step), None)
 
     def pass_on(self) -> Task[None]:
+        """Keep forwarding each node's changes to all the nodes."""
         attempt, nodes, closely = self._attempt, self._nodes, False
 
         def ask(asked: dict[int, object]) -> Task[dict[int, Sequence[Deed]]]:
@@ -89,6 +93,7 @@ class Copies:
             yield from ask({node: requests.NewsPassedOn(last) for node, last in waiting.items()})
 
     def _judge(self, deed: Deed) -> Problem | None:
+        """Return the problem if this deed must end the job. A lesser one may print a warning."""
         here, file = self._nodes.name(deed.node), shown(deed.path)
         if deed.kind == copies.UNWATCHED:
             return Problem(
@@ -148,9 +153,11 @@ class Copies:
         return None
 
     def _judge_read_by_either(self, deed: Deed) -> None:
-        """Linux does not say whether a rank or the owner's command has read the file.
+        """Handle a stale read on a node where the owner is running `exec` or `shell`.
 
-        A look at a job must not end it. So where a rank's read would, the job fails at its end.
+        Linux does not say whether a rank or that command read the file, and a look at a job must
+        not end it. So if a rank's read would have ended the job, the job runs on and fails at its
+        end.
         """
         attempt = self._attempt
         text = (
@@ -167,7 +174,7 @@ class Copies:
             attempt.in_background("note a read of an outdated copy", note)
 
     def _fail_for_unsure_read(self) -> None:
-        """Also for one in an earlier attempt, whose checkpoint this one has gone on from."""
+        """Fail the job for such a read, in this attempt or in one whose checkpoint it continues."""
         attempt, lines = self._attempt, self._attempt.facts.ledger.all("unsure-read")
         earlier = (line["text"] for line in lines if line["attempt"] >= attempt.since)
         if text := self._unsure_read or next(earlier, ""):
@@ -181,9 +188,10 @@ class Copies:
             self._attempt.port.say(f"warning: {text}")
 
     def settle(self) -> list[str]:
-        """Once no rank is left. A stale read explains more than the exit code that it led to.
+        """Once no rank is left, make a failure from the copies the outcome, if there was one.
 
-        Returns what must be said besides the outcome.
+        A stale read explains more than the exit code that it led to. Returns what must be said
+        besides the outcome.
         """
         outcome, had_failed = self._attempt.outcome, self._failure
         if outcome and outcome.final:
@@ -199,7 +207,7 @@ class Copies:
 
 
 def _without_repeats(changes: Sequence[Deed]) -> list[Deed]:
-    """Two nodes that did the same are enough for every node to hear of another."""
+    """Keep each change from at most two nodes. Every node then still hears of one other."""
     kept: dict[Deed, list[Deed]] = {}
     for deed in changes:
         same = kept.pop(key := deed._replace(node=0), [])

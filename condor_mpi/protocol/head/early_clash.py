@@ -1,7 +1,7 @@
 """Find out while the program runs that the nodes' parts of a file will not merge.
 
 Delivery would find it too, but perhaps days later. Only the start of a file is compared. That is
-where formats such as HDF5 keep what they rewrite, now from one rank and now from another.
+where formats such as HDF5 keep the bytes that different ranks rewrite in turn.
 """
 
 from __future__ import annotations
@@ -21,9 +21,10 @@ _MOST_FILES, _EVERY, _NODES_A_SECOND = 4, 2.0, 10
 
 
 def starts_clash(starts: Sequence[requests.FileStart]) -> bool:
-    """By the rules of the merge, which takes text for separate logs.
+    """Whether the nodes' starts of one file conflict, by the rules of the merge.
 
-    The merge takes a part's last byte as written. A start's last byte may lie in a hole.
+    Those rules take text for separate logs, and a part's last byte for written. The last byte of a
+    start may lie in a hole, so each part is given a size of one byte more.
     """
     size = copies.START_SIZE + 1
     parts = [Entry("", "", FILE, size, 0, 0, 0, joined=one.joined) for one in starts]
@@ -45,7 +46,10 @@ class EarlyClash:
             self._files.pop(deed.path, None)
 
     def find(self) -> Task[tuple[str, list[int]] | None]:
-        """Returns the file and its writers. One look is not enough, as nodes answer in turn."""
+        """Wait for a clash, and return the file and its writers. None if the attempt ends first.
+
+        A clash must be seen twice in a row, since the nodes do not all read at the same moment.
+        """
         attempt = self._attempt
         while (yield from attempt.while_undecided(lambda: self._files)):
             nodes = attempt.nodes.one_per_directory

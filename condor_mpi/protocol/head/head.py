@@ -23,7 +23,7 @@ from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.ports import HeadPort
 from condor_mpi.protocol.tasks import Deadline, Task, Tasks
 
-_LAST_WORDS = 1 << 14  # bytes of each stream
+_LAST_WORDS = 1 << 14  # how many of the last bytes of stdout and of stderr are remembered
 
 
 class Head:
@@ -45,7 +45,7 @@ class Head:
     # Events.
 
     def joined(self, hello: messages.Hello) -> bool:
-        """Returns False for a node that has no place in this attempt."""
+        """Admit a node that checks in. Returns False if its number is taken or out of range."""
         if hello.node in self._nodes.members or not 0 <= hello.node < self.attempt.facts.nodes:
             return False
         self._nodes.admit(hello)
@@ -55,7 +55,7 @@ class Head:
         return True
 
     def absent(self, node: int, problem: Problem, exit_code: int | None) -> None:
-        """News of a node that has not joined. With an exit code, it never will."""
+        """Take in news of a node that has not joined. An exit code means that it never will."""
         if node not in self._nodes.members:
             self._remarks[node] = problem.text
             if exit_code is not None:
@@ -63,11 +63,11 @@ class Head:
                 meeting.refuse(self.attempt, node, error)
 
     def input_under_way(self) -> None:
-        """The time for checking in counts from when the batch system has started every node."""
+        """Restart the time for checking in, as the batch system is still sending inputs."""
         self._meet_by.note_progress()
 
     def output_closed(self) -> None:
-        """As after `condor-mpi run ... | head`, which ends any other program too."""
+        """Stop the job because its stdout is a closed pipe, as in `condor-mpi run ... | head`."""
         self.attempt.conclude(Outcome(STOPPED, 128 + signal.SIGPIPE))
 
     def disconnected(self, node: int) -> None:
@@ -165,7 +165,10 @@ class Head:
         return (failed or unready) and not self._nodes.all_in_place
 
     def _verdict(self, told: bool = False) -> Task[Outcome]:
-        """Settle the outcome and tell the user, now that the ranks have had their say."""
+        """Settle the outcome and tell the user, once the ranks' output is all in.
+
+        `told` means that the message has been printed already, by an earlier attempt's output.
+        """
         attempt = self.attempt
         assert attempt.outcome
         if attempt.outcome.kind == SIGNALLED:
@@ -182,7 +185,7 @@ class Head:
             self._port.say(text)
         if outcome.kind in (LOST, REFUSED):
             attempt.announce(outcome.message.partition("\n")[0])
-        if outcome.kind == LOST and 0 in attempt.signals:  # HTCondor then leaves them behind
+        if outcome.kind == LOST and 0 in attempt.signals:  # HTCondor then sends no stdout or stderr
             for name in ("stdout", "stderr"):
                 where = attempt.facts.paths.stream(attempt.number, name)
                 attempt.announce(f"this attempt's {name} is in {where}")

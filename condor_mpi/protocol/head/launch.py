@@ -1,7 +1,8 @@
 """One launch of a set of ranks: start them, and watch them until they have ended.
 
-The launcher is never asked. Each node reports its own ranks, and hides their ends from the
-launcher, which would otherwise kill ranks that still have work to save.
+The launcher is not asked how the ranks ended. Each node reports its own ranks, and hides their ends
+from the launcher, which would otherwise kill ranks that still have work to save. To *dismiss* a
+rank is to let the launcher see that it has ended.
 """
 
 from __future__ import annotations
@@ -31,7 +32,8 @@ from condor_mpi.protocol.head.causes import Causes
 from condor_mpi.protocol.head.singletons import Singletons
 from condor_mpi.protocol.tasks import GaveUp, Task, unless
 
-# A failure takes others down, and their reports can overtake it.
+# Seconds to wait for more reports after a failure. The first rank to fail takes others down, and
+# their reports can arrive before its own.
 _SETTLE = 0.3
 # How long the others may take to end by themselves after a rank that they cannot do without.
 _LINGER = 1.5
@@ -41,14 +43,16 @@ _DUMP_CORE = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signa
 
 
 class Plan(NamedTuple):
+    """What one launch runs, and where."""
+
     layout: Layout
     programs: Sequence[messages.Program]
     mpi: Installation | None
     extra: Sequence[str] = ()  # words for the launcher
-    origin: str = ""
+    origin: str = ""  # as in messages.Start
     first_rank: int = 0
     room: Sequence[int] = ()  # how many processes each node may run, with those that are spawned
-    order: Sequence[int] = ()  # in which ranks fill the nodes, if not by their numbers
+    order: Sequence[int] = ()  # the nodes in the order in which ranks fill them, if not by number
 
 
 class Launch:
@@ -60,7 +64,7 @@ class Launch:
             max(pair) for pair in zip(plan.layout.counts, plan.room or plan.layout.counts)
         ]
         self._node_of: dict[int, int] = {}
-        self._running: dict[int, int] = {}  # ranks by node
+        self._running: dict[int, int] = {}  # how many ranks still run, by node
         self._unlaunched: set[int] = set()
         self._causes = Causes(self._nodes, plan, self._node_of)
         self.failures = self._causes.failures
@@ -86,12 +90,15 @@ class Launch:
         elif isinstance(message, messages.DaemonEnded) and node in self._running:
             is_hydra = self._plan.mpi and self._plan.mpi.family != OPEN_MPI
             if is_hydra and not message.status and len(self._node_of) > self._plan.layout.size:
-                return  # it may start a daemon for one spawn
+                return  # Hydra may start a daemon for one spawn, which then ends normally
             where = f"the MPI's daemon on {self._nodes.name(node)}"
             self._launcher_failed(where, node, *message[1:])
 
     def _admit(self, node: int, request: messages.Spawning) -> Task[None]:
-        """Processes that were spawned earlier may need a moment to leave."""
+        """Give a spawned process its rank number, or fail if no CPU is free.
+
+        It waits briefly for room, as processes that were spawned earlier may be about to exit.
+        """
         most = sum(self._room)
 
         def has_room() -> bool:
@@ -107,7 +114,10 @@ class Launch:
             self._nodes.send(node, request._replace(rank=rank))
 
     def _give_up_on(self, rank: int) -> Task[None]:
-        """The others may wait for it for ever. They are left alone while they show any work."""
+        """Blame a rank that has failed but waits in MPI_Finalize, once the job falls silent.
+
+        The other ranks may wait for it for ever. They are left alone while they show any work.
+        """
         grace = self._attempt.options.grace
 
         def is_over() -> bool:
@@ -123,6 +133,7 @@ class Launch:
                 self._causes.add(self._causes.blame(RankEnd(rank, code, problem=problem)))
 
     def agent_called(self, node: int, command: str) -> None:
+        """The launcher has called our stand-in for ssh. Have that node run the daemon's command."""
         assert self._plan.mpi
         self._nodes.send(node, messages.StartDaemon(self.number, command, self._plan.mpi.prefix))
 
@@ -149,7 +160,10 @@ class Launch:
         return bool(self._attempt.outcome) or self.cancelled or not self._running
 
     def run(self) -> Task[Outcome | None]:
-        """Returns None if something else ended the launch. Some ranks may still be running."""
+        """Start the ranks and return their outcome, or None if something else ended the launch.
+
+        Some ranks may still be running afterwards.
+        """
         self._start()
         patience = 2 * self._attempt.options.node_timeout + len(self._running)
         if not (
@@ -220,10 +234,11 @@ class Launch:
             self._attempt.port.start_launcher(self.number, arguments)
 
     def _suspect(self) -> bool:
+        """Whether ranks use MPI, and one has exited with 0 but may not have called MPI_Finalize."""
         return bool(self._causes.left) and self._initializing
 
     def _question_leavers(self) -> Task[None]:
-        """A rank that exits with 0 in the middle of an MPI program leaves the others hanging."""
+        """Find out whether a rank that exited with 0 has left the others hanging in MPI calls."""
         if (yield from self._tasks.until(lambda: self._causes or self._over(), _LINGER)):
             return
         causes = self._causes
@@ -241,6 +256,7 @@ class Launch:
         self._undismissed.clear()
 
     def _with_stack(self, outcome: Outcome) -> Task[Outcome]:
+        """If a rank has crashed, add its stack from the core file to the message."""
         if outcome.rank is None or outcome.exit_code - 128 not in _DUMP_CORE:
             return outcome
         asked = {outcome.node or 0: requests.ExamineCrash(self.number, outcome.rank)}
@@ -250,7 +266,10 @@ class Launch:
         return outcome._replace(message="\n".join((first, *filter(None, answers.values()), *rest)))
 
     def _diagnosed(self, outcome: Outcome) -> Task[Outcome]:
-        """The rank that fails first need not be on the node that has the trouble."""
+        """Add to the message any trouble that a node with a failure can find in itself.
+
+        All such nodes are asked, as the first rank to fail need not be on the one with the trouble.
+        """
         if outcome.kind == FAILED and outcome.next_step:
             return outcome
         suspects = [outcome.node or 0, *self._causes.nodes]
@@ -282,5 +301,5 @@ class Launch:
 
     @property
     def is_under_way(self) -> bool:
-        """Unlike `running`, it leaves out nodes whose ranks a stop has kept from starting."""
+        """Like `running`, but without nodes whose ranks have not started, as after a stop."""
         return bool(self._running.keys() - self._unlaunched)

@@ -28,7 +28,10 @@ def take_stacks(attempt: Attempt, give_up: Condition = never) -> Task[list[Stack
 
 
 def add_stacks(attempt: Attempt) -> Task[None]:
-    """To the outcome of a limit, before the ranks are stopped. A hang then explains itself."""
+    """Add the ranks' stacks to the outcome of a limit, so that the message shows where they hang.
+
+    This must be called before the ranks are stopped.
+    """
     stacks = yield from take_stacks(attempt, lambda: attempt.hurried)
     lines = [describe(stack, _MOST_FRAMES) for stack in stacks[:_MOST_STACKS]]
     lines += [f"{len(stacks) - _MOST_STACKS} more stacks"] * bool(stacks[_MOST_STACKS:])
@@ -50,7 +53,10 @@ def limit_time(attempt: Attempt, limit: float) -> Task[None]:
 
 
 def await_silence(attempt: Attempt, limit: float) -> Task[list[Inspected] | None]:
-    """Until the job has printed and written nothing for so long from now on. None if it ends."""
+    """Wait until the job has printed and written nothing for `limit` seconds, counted from now.
+
+    Returns the nodes' reports, or None if the attempt ends first.
+    """
     watch = attempt.stopwatch
     last_write = watch.read()
     while (yield from attempt.run_for(max(attempt.last_output, last_write) + limit)):

@@ -56,6 +56,8 @@ class Round:
 
 
 class Nodes:
+    """The nodes of one attempt. `members` are all that have checked in, even if lost since."""
+
     def __init__(
         self, port: HeadPort, tasks: Tasks, most_uploads: int, on_loss: Callable[[int, str], None]
     ) -> None:
@@ -63,14 +65,14 @@ class Nodes:
         self.cutoff = Deadline(tasks.clock)  # after a stop signal, when all work must be dropped
         self.members: dict[int, Hello] = {}
         self.lost: dict[int, str] = {}
-        self._heard: dict[int, float] = {}  # of those that are still in touch
+        self._heard: dict[int, float] = {}  # when each node that is not lost was last heard from
         self._rounds: dict[int, Round] = {}
         self._last_round = 0
         self._most_uploads = most_uploads
         self._uploading: set[int] = set()
-        self._queue: dict[int, None] = {}  # in order of asking
+        self._queue: dict[int, None] = {}  # the nodes that wait to upload, in order of asking
         self.first_turns: dict[int, float] = {}  # when each node began its current upload
-        self.patient = False  # silence is waited out
+        self.patient = False  # if set, a silent node is waited for, and is not declared lost
         self.silent: list[int] = []
 
     @property
@@ -83,12 +85,16 @@ class Nodes:
 
     @property
     def one_per_directory(self) -> list[int]:
-        """All that have a sandbox, and the first of those that share the job's own directory."""
+        """One node for each working directory.
+
+        Those are the nodes with a sandbox, and the first of those that run in the job's directory.
+        """
         sharing = sorted(node for node, member in self.members.items() if member.in_place)
         return sorted(self.members.keys() - sharing[1:])
 
     @property
     def all_in_place(self) -> bool:
+        """Whether all nodes run in the job's directory itself, so that no files need to move."""
         return all(member.in_place for member in self.members.values())
 
     def all_among(self, nodes: Mapping[int, object]) -> bool:
@@ -138,7 +144,7 @@ class Nodes:
         return round_
 
     def ask_all(self, request: object, deadline: Deadline) -> Round:
-        """A node that was lost before counts as one that does not answer."""
+        """Ask every node the same. A node that is lost already counts as not answering."""
         return self.ask(dict.fromkeys(self.members, request), deadline)
 
     def replied(self, node: int, reply: Answer | Progress) -> None:
@@ -156,7 +162,10 @@ class Nodes:
             round_.answers[node] = reply.value
 
     def turn(self, node: int, wanted: bool) -> None:
-        """Only a few nodes upload at once, so that a big job does not swamp the access point."""
+        """Queue a node for a turn to upload, or end its turn. Then hand out the free turns.
+
+        Only a few nodes upload at once, so that a big job does not overload the access point.
+        """
         self._uploading.discard(node)
         self._queue.pop(node, None)
         if wanted:
@@ -169,9 +178,11 @@ class Nodes:
             self.send(first, Turn(wanted=True))
 
     def keep_in_touch(self, timeout: float) -> Task[None]:
+        """Send heartbeats, and declare a node lost once it has been silent for `timeout`."""
         interval = heartbeat_interval(timeout)
         while True:
-            # Silence counts only up to here: we may be held up from now on, with messages unread.
+            # Silence is measured up to this moment. During the wait this process may be held up,
+            # and leave messages unread.
             before = self._tasks.clock.now()
             yield from self._tasks.until(never, interval)
             self.broadcast(Heartbeat())

@@ -1,4 +1,7 @@
-"""Work out which programs the job runs, and on which nodes."""
+"""Work out which programs the job runs, and on which nodes.
+
+A *queue block* is one `queue` statement of a submit file, with the settings that come before it.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ class Programs(NamedTuple):
     all: Sequence[Program]  # in the order of their ranks
     members: Sequence[Hello] = ()  # each with the CPUs that its own queue block has asked for
     room: Sequence[int] = ()  # how many ranks each node could run
-    order: Sequence[int] = ()  # in which ranks fill the nodes
+    order: Sequence[int] = ()  # the nodes, in the order in which ranks fill them
 
     def by_node(self) -> dict[int, list[str]]:
         """The programs that each node must have."""
@@ -31,7 +34,7 @@ class Programs(NamedTuple):
 
 
 def plan_programs(attempt: Attempt) -> Programs:
-    """Raises UsageError if the job does not say clearly what it wants."""
+    """Lay out the ranks and their programs. Raises UsageError if the job's request is unclear."""
     facts, parts = attempt.facts, split_parts(attempt.options, attempt.facts.command)
     options = for_all(attempt.options, parts)
     members = [member for _, member in sorted(attempt.nodes.members.items())]

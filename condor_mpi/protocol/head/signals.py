@@ -13,7 +13,7 @@ from condor_mpi.protocol.stop_deadlines import StopDeadlines
 from condor_mpi.protocol.tasks import Deadline, Task
 
 _SAME_WARNING = 1.0  # seconds within which several nodes' signals are one signal
-_SAME_STOP = 3.0  # how far apart the batch system's signals to the nodes may lie
+_SAME_STOP = 3.0  # seconds within which the batch system's stop signal reaches all nodes
 
 
 class Signalling:
@@ -22,9 +22,10 @@ class Signalling:
         self._port, self._tasks = attempt.port, attempt.tasks
         self._warnings: dict[int, tuple[float, set[int]]] = {}
         self._others_signalled = Deadline(attempt.tasks.clock)
-        self.release_by = Deadline(attempt.tasks.clock)  # the others are let go, whatever is left
+        self.release_by = Deadline(attempt.tasks.clock)  # the latest time to let the nodes exit
 
     def warned(self, node: int, number: int) -> None:
+        """Pass a warning signal on to all ranks, only once if several nodes got it together."""
         now = self._tasks.clock.now()
         when, nodes = self._warnings.get(number, (now, {node}))
         if node in nodes or now - when > _SAME_WARNING:
@@ -35,6 +36,7 @@ class Signalling:
             nodes.add(node)
 
     def signalled(self, node: int, message: messages.Signalled) -> None:
+        """Handle a node's stop signal: end the attempt, and shorten the deadlines to fit."""
         attempt, first = self._attempt, not self._attempt.signals
         attempt.signals.setdefault(node, message)
         times = StopDeadlines.of(message.seconds_left, attempt.grace)
@@ -53,7 +55,10 @@ class Signalling:
             attempt.in_background("note the stop", note)
 
     def judge(self, has_checkpoint: bool) -> Task[Outcome]:
-        """A stop of the whole job reaches every node. One host's eviction reaches only its own."""
+        """Decide whether the whole job was stopped, or only some of its nodes.
+
+        A stop of the whole job reaches every node. An eviction reaches only the nodes of one host.
+        """
         signals = self._attempt.signals
 
         def whole_job() -> bool:

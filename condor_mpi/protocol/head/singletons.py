@@ -19,7 +19,10 @@ class Singletons:
             self._cut_off[end.rank] = end.cut_off
 
     def verdict(self, mpi: Installation, any_contact: bool) -> Outcome | None:
-        """One rank may well run a program alone, to prepare for the others."""
+        """Return a failure if the ranks ran as singletons, or else None.
+
+        A single rank that ran a program alone is no failure, as it may have prepared for the rest.
+        """
         if self._mpi_program and not any_contact:
             message = (
                 f"{self._mpi_program} is an MPI program, but no rank of it ever contacted the "

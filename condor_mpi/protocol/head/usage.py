@@ -8,8 +8,8 @@ from condor_mpi.model.outcome import NodeUsage, Usage
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.tasks import Task
 
-# Regular statements join the run record's events until they have listed so many nodes and ranks,
-# which takes about 3 MB. Each later one replaces an earlier one, in a file of its own.
+# Usage reports are appended to the run record's events until they have listed this many nodes and
+# ranks, which takes about 3 MB. Later reports go to a separate file, and replace earlier ones.
 _MOST_ROWS = 20_000
 
 
@@ -29,6 +29,7 @@ class JobUsage:
         return total._replace(wall_seconds=self._attempt.stopwatch.read())
 
     def statement(self) -> dict[str, object]:
+        """A report of what the job, each node and each rank has used so far."""
         nodes = [
             {
                 "node": node,
@@ -41,7 +42,7 @@ class JobUsage:
         return {**_fields(self.total), "nodes": nodes}
 
     def record_regularly(self) -> Task[None]:
-        """So that an attempt that is killed outright is counted too, to within 2% of its time."""
+        """Record the usage so often that a killed attempt is counted to within 2% of its time."""
         attempt, watch, rows = self._attempt, self._attempt.stopwatch, 0
         while (yield from attempt.run_for(watch.read() + max(5, watch.read() / 50))):
             note = partial(attempt.store.note_usage, attempt.number, self.total)
@@ -54,7 +55,7 @@ class JobUsage:
                 yield from attempt.try_to("record the usage", save, attempt.for_files())
 
     def attributes(self) -> dict[str, float]:
-        """Totals over all attempts, for the job's ad."""
+        """Totals over all attempts, for the job's ClassAd."""
         ledger = self._attempt.facts.ledger
         lines = (*ledger.all("used"), *ledger.all("ended"))
         earlier = {line["attempt"]: Usage(*line["usage"]) for line in lines}

@@ -9,13 +9,16 @@ from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted
 from condor_mpi.protocol.tasks import Deadline, Task, Tasks
 
 _AFTER_KILL = 2.0
-_TO_LOOK, _TO_JUDGE = 2.0, 20.0  # at the checkpoint files: before a signal, and at the end
+_TO_LOOK, _TO_JUDGE = 2.0, 20.0  # seconds to check checkpoint files: before a signal, at the end
 _LAST_OUTPUT = 1.0  # for a `tee` or the like that outlives its rank
 _POLL = 0.05
 
 
 class Processes(Protocol):
-    """`launch` may be EVERY_LAUNCH. `patience` is how long a look at the ranks' files may take."""
+    """The node's processes. `launch` may be EVERY_LAUNCH.
+
+    `patience` is how many seconds a check of the ranks' checkpoint files may take.
+    """
 
     def stop(self, launch: int, number: int, patience: float) -> Task[None]:
         """Signal the ranks that have not been told to stop yet, and start no more."""
@@ -35,14 +38,14 @@ class Processes(Protocol):
     def any_left(self) -> bool: ...
 
     def signal_strays(self, kill: bool) -> Task[Sequence[str]]:
-        """TERM, once, or KILL for whatever still runs. Returns what that was."""
+        """Send TERM (once to each) or KILL to whatever still runs. Returns their descriptions."""
 
 
 class Stopping:
     def __init__(self, processes: Processes, tasks: Tasks) -> None:
         self._processes, self._tasks = processes, tasks
-        self.kill_by = Deadline(tasks.clock)  # however long a grace is asked for
-        self.give_up_by = Deadline(tasks.clock)  # on processes that outlast KILL
+        self.kill_by = Deadline(tasks.clock)  # cuts short any grace that is asked for
+        self.give_up_by = Deadline(tasks.clock)  # ends the wait for processes that outlast KILL
         self._grace: dict[int, Deadline] = {}
 
     def _grace_of(self, launch: int, seconds: float) -> Deadline:
@@ -65,6 +68,7 @@ class Stopping:
         return (yield from processes.halted(launch, self._at_most(_TO_JUDGE)))
 
     def clean_up(self, launch: int, grace: float) -> Task[Sequence[str]]:
+        """End what a launch has left running. Returns the processes that outlasted KILL."""
         processes, deadline = self._processes, self._grace_of(launch, grace)
         yield from self._tasks.until(
             lambda: not processes.output_open(launch) or self.kill_by.passed, _LAST_OUTPUT

@@ -1,4 +1,4 @@
-"""Every node's own decisions, node 0's included: obey the head, and act alone once it is lost."""
+"""The decisions of every node, node 0 included: obey the head, and act alone if it is lost."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from condor_mpi.protocol.stop_deadlines import StopDeadlines, heartbeat_interval
 from condor_mpi.protocol.tasks import Condition, Deadline, GaveUp, Task, Tasks, unless
 from condor_mpi.protocol.worker.stopping import Processes, Stopping
 
-# HTCondor itself restarts a job whose node is cut off for 300 s.
+# How long a node whose ranks have ended waits for a silent head. HTCondor itself restarts a job
+# whose node is cut off for 300 s.
 _WITH_FINISHED_RANKS = 330
 _LAST_WORDS = 5
 
@@ -34,7 +35,7 @@ class WorkerPort(Protocol):
     def transfer(
         self, id_: int, request: requests.Upload | requests.Download, cancelled: Condition
     ) -> Task[requests.Transferred]:
-        """Once cancelled, it soon returns what has arrived."""
+        """Upload or download. Once cancelled, it soon returns what has arrived."""
 
     def usage(self) -> NodeUsage | None: ...
 
@@ -42,7 +43,7 @@ class WorkerPort(Protocol):
         """Stop waiting for anything from the head."""
 
     def rescue(self) -> Task[str]:
-        """Deliver the output under names that no other node uses. Returns an account of it."""
+        """Deliver the output under names that no other node uses. Returns a text for the user."""
 
     def report(self, text: str) -> Task[None]:
         """Tell the user without the head's help."""
@@ -56,13 +57,13 @@ class Worker:
         self._stopping = Stopping(port.processes, tasks)
         self._heard = tasks.clock.now()
         self._patience = options.node_timeout
-        self._lost = ""  # why the head is
+        self._lost = ""  # why the head counts as lost, if it does
         self._release: messages.Release | None = None
         self._leave_by = Deadline(tasks.clock)
         self._signal = 0
         self._started = False
         self._awaited: set[int] = set()  # requests whose answers are still wanted
-        self._delivery = 0  # the request for the node's output, which outlasts the head
+        self._delivery = 0  # the id of the output's upload, which goes on if the head is lost
         self._undelivered = "time ran out"  # why not all of it has arrived
         tasks.start(self._life())
         tasks.start(self._keep_in_touch())
@@ -90,7 +91,7 @@ class Worker:
             self._port.follow(message)
 
     def signalled(self, number: int, eviction: bool, seconds_left: float) -> None:
-        """Our ranks are told at once: the head may be slow to hear of it, or gone."""
+        """Handle a stop signal. The ranks get it at once, as the head may be slow or gone."""
         times = StopDeadlines.of(seconds_left, self._options.grace)
         self._leave_by.shorten(times.leave)
         self._stopping.kill_by.shorten(times.grace)
@@ -115,7 +116,7 @@ class Worker:
             self._tasks.start(self._answer(id_, request))
 
     def _always_answer(self, id_: int, ending: Task[object]) -> Task[None]:
-        """The ending of processes is never cancelled, and a fault in it is the whole node's."""
+        """Answer a Halt or CleanUp. It cannot be cancelled, and an error fails the whole node."""
         self._port.send(messages.Answer(id_, (yield from ending)))
 
     def _answer(self, id_: int, request: Any) -> Task[None]:
@@ -142,7 +143,8 @@ class Worker:
                 self._undelivered = done.problem or self._undelivered
             return done
         if isinstance(request, (requests.Pause, requests.Signal)):
-            # Each must reach the ranks, and in order, or a late one could leave them frozen.
+            # These are never cancelled. Each must reach the ranks, and in order, or a late one
+            # could leave them frozen.
             return (yield from self._port.perform(request))
         return (yield from unless(cancelled, self._port.perform(request)))
 
@@ -179,6 +181,7 @@ class Worker:
         self._port.leave(128 + self._signal if self._signal else OUR_FAILURE, False)
 
     def _save_what_we_can(self) -> Task[str]:
+        """Without the head, stop the ranks and deliver the output. Returns a text for the user."""
         grace = self._options.grace
         yield from self._stopping.halt(requests.EVERY_LAUNCH, signal.SIGTERM, grace)
         yield from self._stopping.clean_up(requests.EVERY_LAUNCH, grace)

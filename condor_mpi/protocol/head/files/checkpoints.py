@@ -1,7 +1,7 @@
 """Save and restore checkpoints.
 
-A checkpoint is used only if the ledger lists it. It is listed once all its files have reached the
-run record. The two newest are kept.
+A checkpoint is used only if the *ledger* lists it, the file in the spool that later attempts read.
+It is listed once all its files have reached the run record. The two newest are kept.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ _Lists = Mapping[int, requests.CheckpointListed]
 
 
 class _NotSaved(Exception):
-    """Says why."""
+    """A checkpoint could not be saved or used. The message says why."""
 
 
 class _Unfinished(_NotSaved):
-    """The files themselves are at fault."""
+    """The checkpoint files are still being written, or their writer was cut short."""
 
 
 _FAILURES = _NotSaved, NodeError, StoreError
@@ -53,8 +53,10 @@ class Checkpoints:
         return bool(self._digests)
 
     def restore(self) -> Task[None]:
+        """Put the newest usable checkpoint on the nodes, or else the one of --resume-from."""
         attempt, deadline = self._attempt, self._attempt.for_delivery(0)
-        # One that was passed over stays in the ledger, so the older kept one may lie far back.
+        # Try all of them. An unusable checkpoint stays in the ledger, so the older of the two that
+        # are kept may lie far back.
         for age, number in enumerate(sorted(self._digests, reverse=True)):
             try:
                 yield from self._restore(number, deadline)
@@ -77,7 +79,7 @@ class Checkpoints:
             yield from self._take_over(attempt.facts.resume_from, deadline)
 
     def _take_over(self, folder: str, deadline: Deadline) -> Task[None]:
-        """From another job. Starting from the beginning would not be what was asked for."""
+        """Restore another job's checkpoint. If that fails, refuse to run from the beginning."""
         attempt, (*_, job, _, number) = self._attempt, folder.split("/")
         try:
             entries = yield from self._load(folder, deadline)
@@ -94,7 +96,10 @@ class Checkpoints:
             attempt.port.record("took-over", folder=folder)
 
     def _ask_for_requeue(self, deadline: Deadline) -> Task[None]:
-        """Beforehand, as node 0 cannot ask once it is the node that was lost. The end undoes it."""
+        """Ask HTCondor to put the job back in the queue if it ends suddenly.
+
+        This is done in advance, as node 0 cannot ask once it is lost. The attempt's end undoes it.
+        """
 
         def ask() -> None:
             self._store.note("armed", attempt=self._attempt.number, requeue=True)
@@ -128,7 +133,7 @@ class Checkpoints:
         try:
             yield from self._nodes.ask(moves, attempt.for_files()).results(attempt.decided)
             self._versions = _versions((yield from self._list(0, deadline, attempt.decided)))
-        except NodeError as error:  # some nodes may hold their part now, so no other set will do
+        except NodeError as error:  # some nodes may have its files, so no other checkpoint will do
             message = f"{title} could not be put into place: {error.message}."
             attempt.refuse(CondorMpiError(message, next_step=error.next_step))
             raise
@@ -168,12 +173,14 @@ class Checkpoints:
             due = attempt.stopwatch.read() + every
 
     def _at_rest(self, lists: _Lists) -> Mapping[int, str]:
+        """Return the version of each node's files. Raises _Unfinished if any are being written."""
         for node, listed in lists.items():
             if listed.busy:
                 raise _Unfinished(f"on {self._nodes.name(node)}, {listed.busy}")
         return {node: listed.version for node, listed in lists.items()}
 
     def _save_running(self, settle: float) -> Task[None]:
+        """Save a checkpoint while the ranks run, if its files have rested for `settle` seconds."""
         attempt, deadline = self._attempt, self._attempt.for_files()
 
         def over() -> bool:
@@ -193,7 +200,10 @@ class Checkpoints:
         yield from self._save(before, copies, attempt.for_files(), over)
 
     def save_after_stop(self, torn: str, deadline: Deadline) -> Task[bool]:
-        """Save the files that the ranks left. Returns whether that made a new set."""
+        """Save the files that the ranks left. Returns whether that made a new checkpoint.
+
+        `torn` is why the files may be half written, or is empty.
+        """
         yield lambda: not self._busy
         try:
             lists = yield from self._list(0, deadline)
@@ -264,7 +274,10 @@ class Checkpoints:
 
 
 def _versions(lists: _Lists) -> dict[int, object]:
-    """A log that has grown is at rest, but is news."""
+    """Return a value for each node that changes when its files do.
+
+    A node's own `version` ignores logs that only grow, so the total size is added.
+    """
     return {
         node: (listed.version, sum(entry.size for entry in listed.entries))
         for node, listed in lists.items()

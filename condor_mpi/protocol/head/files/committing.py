@@ -24,7 +24,7 @@ _SHARE_A_DIRECTORY = (
 
 
 class Committing:
-    """`complaints` are about files that were left out of the plan after it had been recorded."""
+    """Commits one plan. `complaints` are about files left out of it after it was recorded."""
 
     def __init__(
         self, attempt: Attempt, plan: Plan, deadline: Deadline, complaints: Sequence[Problem]
@@ -32,7 +32,7 @@ class Committing:
         self._attempt, self._complaints = attempt, complaints
         self._plan = plan._replace(checkpoint=attempt.options.checkpoint)
         self._store, self._directory = attempt.store, attempt.store.directory
-        # A limit that the uploads have just met must not leave their files without names.
+        # If the uploads have only just met the deadline, the commit still gets a little time.
         self._deadline = deadline if deadline.left > _BRIEFLY else attempt.after(_BRIEFLY)
         self._done = Committed()
         self.is_complete = False  # every file is where the rules want it
@@ -44,7 +44,7 @@ class Committing:
         return gather(entry for entry in self._plan.entries if entry.name in self._done.placed)
 
     def run(self, recorded: bool) -> Task[list[Problem]]:
-        """Returns what turns a success into a failure."""
+        """Merge and commit the files. Returns the problems, which turn a success into a failure."""
         attempt, merged, why = self._attempt, Merged(self._plan.entries), ""
         try:
             if not recorded:
@@ -71,7 +71,7 @@ class Committing:
         seen = self._done.steps, len(self._done.placed)
 
         def note_progress() -> bool:
-            """Steps that go round in a retry are no progress."""
+            """Extend the deadline on progress. After a retry, only placed files count as that."""
             nonlocal seen
             now = (seen[0] if troubled else self._done.steps), len(self._done.placed)
             if now != seen:
@@ -87,7 +87,7 @@ class Committing:
         return self._attempt.on_access_point(work, self._deadline, waiting_for, note_progress)
 
     def _record(self, merged: Merged) -> None:
-        """From here on a restart, or `recover`, can finish the commit."""
+        """Record that all is staged, so that a restart or `recover` can finish the commit."""
         plan = self._plan
         if plan.final:
             self._store.note(
@@ -104,6 +104,7 @@ class Committing:
         self._directory.discard(merged.spent)
 
     def _account_for_the_rest(self, why: str) -> list[Problem]:
+        """Report the files that did not get their names. `why` is the error, if there was one."""
         paths, placed = self._attempt.facts.paths, self._done.placed
         left = [
             shown(entry.name)

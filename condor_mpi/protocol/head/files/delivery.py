@@ -23,11 +23,11 @@ from condor_mpi.protocol.messages import Patience
 from condor_mpi.protocol.tasks import Task
 
 _NAMED_IN_MESSAGE = 100
-_BRIEFLY = 10  # for what is worth a try but not the wait
+_BRIEFLY = 10  # seconds for optional work
 
 
 class Delivery:
-    """The clock for --transfer-timeout starts when this is made."""
+    """One delivery of the job's output. --transfer-timeout counts from its creation."""
 
     def __init__(self, attempt: Attempt, ran_for: float) -> None:
         self._attempt, self._nodes, self._store = attempt, attempt.nodes, attempt.store
@@ -41,7 +41,7 @@ class Delivery:
         self._whole = True  # every node has listed its files
 
     def be_patient(self) -> None:
-        """A node that is silent now holds finished work, and is worth waiting for."""
+        """Wait for silent nodes instead of declaring them lost, as they hold finished work."""
         self._nodes.patient = True
         self._nodes.broadcast(Patience(self._allowed + 2 * self._attempt.options.node_timeout))
 
@@ -183,7 +183,7 @@ class Delivery:
         if safe and plan.final and attempt.facts.is_group and attempt.number > 1:
             remove = self._store.remove_spare_copies
             yield from attempt.try_to("remove spare copies", remove, attempt.after(_BRIEFLY))
-        # A node drops every copy that it can read, a lost node's too.
+        # This needs every node's output, as a node drops each copy it can read, even a lost node's.
         if safe and kept and self._whole and self._is_recorded():
             yield from self._nodes.ask_all(
                 requests.DropKept(plan.attempt), attempt.after(60)

@@ -1,7 +1,8 @@
-"""Check that the nodes were sent the same inputs, and the same as the attempt before.
+"""Check that all nodes were sent the same inputs, and the same as in the attempt before.
 
 HTCondor reads the inputs afresh for every node and every start, so the user can change them
-meanwhile. What the program does to their names does not reach the job's directory, and is reported.
+meanwhile. If the program deletes or renames an input, the job's directory keeps it. This module
+reports that too.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from condor_mpi.protocol.tasks import Task
 
 
 def check_inputs(attempt: Attempt) -> Task[None]:
-    """Comes before the setup scripts, which may change what was sent."""
+    """Compare the inputs. This must precede the setup scripts, which may change what was sent."""
     nodes = attempt.nodes
     asked = {node: HashInputs() for node, member in nodes.members.items() if not member.in_place}
     try:
@@ -41,7 +42,10 @@ def check_inputs(attempt: Attempt) -> Task[None]:
 
 
 def _compare_nodes(attempt: Attempt, answers: Mapping[int, InputsHashed]) -> Task[None]:
-    """A submit file can name other inputs for each node, so only nodes with one list must agree."""
+    """Refuse the job if two nodes were sent different versions of a file.
+
+    A submit file can name other inputs for each node, so only nodes with the same list must agree.
+    """
     versions: dict[tuple[str, ...], dict[str, int]] = {}
     for node, answer in sorted(answers.items()):
         versions.setdefault(tuple(answer.origins), {}).setdefault(answer.digest, node)

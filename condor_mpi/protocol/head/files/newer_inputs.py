@@ -1,9 +1,12 @@
 """Decide what a checkpoint puts back, when the inputs may have changed since it was saved.
 
-The input has become                          The saved files of that name
-what the nodes had made of it, or its merge   give way, as they would undo other nodes' writes
-what a program wrote after the save           are put back, or that work would be done twice
-anything else, which is the user's edit       give way, unless the program had changed them
+If a saved file has the name of an input that has changed, the choice depends on that input:
+
+- It is what the nodes had made of the file, or the merge of their parts. The input is used, as the
+  saved files would undo other nodes' writes.
+- A program wrote it after the save. The saved files are used, or that work would be done twice.
+- It is anything else, and so the user's edit. The input is used, unless the program had changed
+  the saved files.
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ from condor_mpi.protocol.tasks import Deadline, Task
 def entries_to_restore(
     attempt: Attempt, entries: Sequence[Entry], deadline: Deadline
 ) -> Task[list[Entry]]:
-    """One that must be put back over whatever input there is gets `overrides`."""
+    """Return the entries to restore. Those that must replace any input have `overrides` set."""
     by_name = defaultdict(list)
     for entry in entries:
         if entry.kind in (FILE, GONE):
@@ -68,7 +71,11 @@ def _changed(copies: Sequence[Entry]) -> list[Entry]:
 def _chosen(
     entries: Sequence[Entry], merged: set[str], edited: set[str], hidden: set[str], apart: set[str]
 ) -> Iterator[Entry]:
-    """Files that differ between the nodes stay output, or one would take another's name."""
+    """Yield the entries to restore, each with its `overrides`.
+
+    `hidden` are the changed inputs that the saved files replace. `apart` are the files that differ
+    between nodes. They must remain output, or one node's file would take another's name.
+    """
     for entry in entries:
         name = entry.source
         if name in merged or (entry.kind == GONE and entry.base and name in edited):

@@ -14,15 +14,15 @@ from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.tasks import Deadline, Task
 
-_Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered it, and what
+_Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered it, and its entry
 
 
 def plan_output(
     attempt: Attempt, listed: Mapping[int, requests.Listed], final: bool, deadline: Deadline
 ) -> Task[tuple[Sequence[Entry], list[Entry] | None]]:
-    """Returns what the nodes must stage, and what the result takes in from earlier attempts.
+    """Return the files that the nodes must stage, and those carried over from earlier attempts.
 
-    The second is None if the access point did not tell.
+    The second list is None if the earlier output could not be examined on the access point.
     """
     found: tuple[_Earlier, list[Entry]] | None = {}, []
     if attempt.facts.ledger.all("listed"):
@@ -59,12 +59,15 @@ def plan_output(
 
 
 def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
-    """For what must never use up the time that the uploads need."""
+    """A short deadline for optional work, which must not use up the time that the uploads need."""
     return attempt.after(min(deadline.left / 4, attempt.nodes.cutoff.left / 4, 120))
 
 
 def _earlier_output(attempt: Attempt, final: bool) -> tuple[_Earlier, list[Entry]]:
-    """What earlier attempts have delivered, and what those that this one continues left staged."""
+    """Return what earlier attempts have delivered, and what they have left staged.
+
+    Staged files count only if they are from an attempt that this one continues by a checkpoint.
+    """
     directory, earlier = attempt.store.directory, {}
     waiting: dict[str, list[Entry]] = {}  # a file, or all its parts
     for number in sorted({line["attempt"] for line in attempt.facts.ledger.all("listed")}):
@@ -92,7 +95,8 @@ def _earlier_output(attempt: Attempt, final: bool) -> tuple[_Earlier, list[Entry
 def _name(
     attempt: Attempt, listed: Mapping[int, requests.Listed], earlier: _Earlier, deadline: Deadline
 ) -> Task[Sequence[Entry]]:
-    members, in_thread = attempt.nodes.members, attempt.port.in_thread  # a million take seconds
+    """Give each listed file its name in the job's directory, and warn of any surprise."""
+    members, in_thread = attempt.nodes.members, attempt.port.in_thread  # a long list takes seconds
     lists = [answer.entries for node, answer in listed.items() if not members[node].in_place]
     entries = yield from in_thread(partial(gather, chain.from_iterable(lists)))
     if not entries:

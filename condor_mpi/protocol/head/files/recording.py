@@ -1,7 +1,8 @@
 """Record an attempt's result before any file travels, so that a restart need not compute again.
 
-The result belongs in the ledger. If the access point cannot take it, node 0 puts it into its kept
-copy. The next attempt then finds it there, and records it in its place.
+The result belongs in the *ledger*, the file in the spool that later attempts read. If that cannot
+be written, node 0 puts the result into its kept copy. The next attempt then finds it there, and
+writes it to the ledger.
 """
 
 from __future__ import annotations
@@ -20,14 +21,17 @@ _TO_KEEP = 5
 
 
 class Recording:
-    """`final` has the fields of the ledger's `final` line, unless the attempt is unfinished."""
+    """Writes the manifest and the result, and keeps trying in the background.
+
+    `final` has the fields of the ledger's `final` line. It is None for an unfinished attempt.
+    """
 
     def __init__(
         self, attempt: Attempt, entries: Sequence[Entry], final: Mapping[str, object] | None
     ) -> None:
         self._attempt, self._entries, self._final = attempt, entries, final
         self._troubles: list[str] = []  # why each try has failed
-        self.is_done = self.is_over = False  # it can be over without being done
+        self.is_done = self.is_over = False  # done: it is written; over: no more tries follow
 
     def _line(self, final: Mapping[str, object], lengths: Mapping[str, int]) -> dict[str, object]:
         return {**final, "digest": manifest_digest(self._entries), "streams": lengths}
@@ -49,7 +53,7 @@ class Recording:
         return self.is_over or bool(self._troubles)
 
     def begin(self, deadline: Deadline, may_keep: bool) -> Task[str]:
-        """Waits for one try, and the others go on behind. Returns the kept copy, if it is used."""
+        """Start writing, and wait for the first try. Returns the kept copy's path, if used."""
         attempt, kept = self._attempt, ""
 
         def is_late() -> bool:
@@ -69,7 +73,10 @@ class Recording:
 
 
 def record_kept_result(attempt: Attempt) -> Task[Line | None]:
-    """The `final` line that the attempt before this one could only keep, if a node can read it."""
+    """Look for the previous attempt's result in a kept copy, and write it to the ledger.
+
+    Returns its `final` line, or None if no node can read one or it cannot be written.
+    """
     number, ledger, nodes = attempt.number - 1, attempt.facts.ledger, attempt.nodes
     deadline = attempt.for_delivery(0)
     found = yield from attempt.drop_late_nodes(nodes.ask_all(requests.FindKept(number), deadline))

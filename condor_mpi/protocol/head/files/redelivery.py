@@ -20,11 +20,14 @@ from condor_mpi.protocol.tasks import Deadline, Task
 
 
 class _Incomplete(CondorMpiError):
-    """Says what is missing."""
+    """The earlier result is not all there. The message says what is missing."""
 
 
 def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
-    """Returns None, having said why, if the program must run again."""
+    """Deliver the result that the ledger's `final` line describes.
+
+    Returns None if that cannot be done. The program then runs again, unless the attempt has ended.
+    """
     number, store = final["attempt"], attempt.store
     delivery = Delivery(attempt, final["ran_for"])
 
@@ -91,11 +94,11 @@ def _what_is_owed(
         return entries, []
     directory = store.directory
     directory.tidy(entries)
-    if not any(entry.staged for entry in entries):  # format 1 gave files their names at once
+    if not any(entry.staged for entry in entries):  # a manifest of format 1 has no staged paths
         entries, committing = directory.choose_staging(number, entries, True), True
     there = {entry.name for entry in directory.still_staged(entries)}
     owed = [entry for entry in entries if entry.staged and entry.name not in there]
-    if committing:  # until then, a file with the same size and time is an older one
+    if committing:  # before a commit, a file with the same size and time is an older one
         there.update(entry.name for entry in directory.delivered(owed))
     return entries, [entry for entry in owed if entry.name not in there]
 
@@ -103,7 +106,7 @@ def _what_is_owed(
 def _find_kept(
     attempt: Attempt, number: int, owed: Sequence[Entry], deadline: Deadline
 ) -> Task[dict[int, list[Entry]]]:
-    """Share out what is owed among the nodes that can read a true copy of it."""
+    """Assign each file that has not arrived to a node that can read an unchanged kept copy."""
     shares = {0: [entry for entry in owed if entry.kind != FILE or not entry.size]}
     files = [entry for entry in owed if entry.kind == FILE and entry.size]
     if not files:

@@ -20,7 +20,7 @@ _LAST_WORDS = 1.0
 class Result(NamedTuple):
     checksums: dict[str, str]  # of all that has arrived, by name
     problems: dict[int, str]  # why the rest has not, by node
-    unreadable: set[str]  # the names of those that no waiting would have brought
+    unreadable: set[str]  # the names of the files for which another try is of no use
 
     def check(self, attempt: Attempt) -> None:
         for node, problem in self.problems.items():
@@ -34,7 +34,7 @@ def transfer(
     give_up: Condition = never,
     patient: bool = True,
 ) -> Task[Result]:
-    """Unless `patient`, it ends at the first trouble instead of waiting it out."""
+    """Have the nodes move files. The first trouble ends the transfer, unless `patient`."""
     nodes, tasks = attempt.nodes, attempt.tasks
     is_output = any(isinstance(one, Upload) and one.is_output for one in asked.values())
     total = sum(entry.size for request in asked.values() for entry in request.entries)
@@ -81,7 +81,7 @@ def transfer(
 
 
 def pass_on(attempt: Attempt, asker: int, fetch: Fetch) -> Task[None]:
-    """The nodes have no links to each other, so one's download from another goes through us."""
+    """Read from one node's file for another node. Only node 0 has a link to both."""
     deadline = attempt.after(attempt.for_files().left / 2)  # so that the error names the source
     round_ = attempt.nodes.ask({fetch.node: ReadFile(*fetch[1:])}, deadline)
     try:
@@ -109,7 +109,7 @@ def download(
 def hold(
     attempt: Attempt, entries: Sequence[Entry], holding: str, deadline: Deadline, give_up: Condition
 ) -> Task[dict[int, MoveIntoPlace]]:
-    """The part of `download` that touches no directory. Returns the requests for the rest."""
+    """Download into the nodes' holding folders. Returns the requests that move the files on."""
     shares = by_node([entry._replace(source=entry.name, name=entry.source) for entry in entries])
     asked = {node: Download(share, holding) for node, share in shares.items()}
     (yield from transfer(attempt, asked, deadline, give_up)).check(attempt)

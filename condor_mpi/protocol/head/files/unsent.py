@@ -21,7 +21,10 @@ _FROM_ABOVE = (
 
 
 def with_unsent(attempt: Attempt, outcome: Outcome, stdout: bytes, stderr: bytes) -> Task[Outcome]:
-    """`stdout` and `stderr` are the ends of what all ranks have printed."""
+    """Return the outcome with a hint about files that the program named but was not sent.
+
+    `stdout` and `stderr` are the last bytes of what all ranks have printed.
+    """
     if outcome.kind == FAILED:
         said = f"{os.fsdecode(stderr)}\n{outcome.stderr_tail}"
         paths = mentioned_paths(said, os.fsdecode(stdout))

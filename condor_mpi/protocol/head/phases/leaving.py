@@ -1,6 +1,7 @@
 """The end of an attempt: settle the exit code, write it down, and let the nodes go.
 
-All is written before any node goes, because to the batch system one exit may end them all.
+Everything is written before any node exits, because the batch system may end all nodes when one
+exits. A *complaint* is a problem with the delivery, which turns a success into a failure.
 """
 
 from __future__ import annotations
@@ -59,12 +60,12 @@ class Leaving:
         for node in nodes.present[1:]:
             nodes.send(node, self.release)
         yield from attempt.tasks.until(lambda: nodes.alone or self._release_by.passed, _LAST_WRITES)
-        if not (exit_code or is_group) and 0 in attempt.signals:  # our stdout is now left behind
+        if not (exit_code or is_group) and 0 in attempt.signals:  # HTCondor will not send stdout
             exit_code = yield from self._record_end(outcome, [], requeue)
         port.leave(exit_code, seal_streams)
 
     def _was_disturbed(self, outcome: Outcome, complaints: list[Problem]) -> bool:
-        """Whether it is for a member's eviction or loss that a group's job is not done."""
+        """Whether a group's job is unfinished because a member was evicted or lost."""
         attempt, nodes = self._attempt, self._attempt.nodes
         if outcome.kind == LOST:
             return bool(attempt.signals or nodes.lost or len(nodes.members) < attempt.facts.nodes)
@@ -73,7 +74,10 @@ class Leaving:
         return bool(complaints and attempt.signals) and outcome.final
 
     def _tell_group(self, exit_code: int, again: bool, delivery: Delivery | None) -> Task[None]:
-        """Without this word all members go back to the queue, which loses nothing."""
+        """Tell the group's members whether the job is over, or must start again.
+
+        If that fails, all members go back to the queue, which loses nothing.
+        """
         attempt, store = self._attempt, self._attempt.store
         tell = partial(store.end_group, exit_code)
         if again:
@@ -86,10 +90,11 @@ class Leaving:
             )
 
     def _record_end(self, outcome: Outcome, complaints: list[Problem], requeue: bool) -> Task[int]:
-        """Returns the job's exit code."""
+        """Write the end to the run record, the ledger and the ClassAd. Returns the exit code."""
         attempt, port, store = self._attempt, self._attempt.port, self._attempt.store
         exit_code, reason = outcome.exit_code, str(outcome.problem)
-        # A group's node 0 hands over its stdout when it runs again.
+        # After a stop signal HTCondor does not send node 0's stdout, so a success cannot stand.
+        # A group is exempt, as its node 0 hands over its stdout when it runs again.
         if not (exit_code or attempt.facts.is_group) and (stop := attempt.signals.get(0)):
             exit_code, name = 128 + stop.number, signal_name(stop.number)
             reason = f"the program had finished, but the job was stopped by {name} before its end."

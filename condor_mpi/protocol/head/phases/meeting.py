@@ -19,6 +19,7 @@ def _name(attempt: Attempt, node: int) -> str:
 
 
 def refuse(attempt: Attempt, node: int, error: CondorMpiError) -> None:
+    """End the attempt because of one node's error, before the program has started."""
     if error.exit_code == TRY_AGAIN:
         _lose(attempt, node, f"{_name(attempt, node)} was gone before the nodes had met.")
     else:
@@ -26,12 +27,15 @@ def refuse(attempt: Attempt, node: int, error: CondorMpiError) -> None:
 
 
 def _lose(attempt: Attempt, node: int, message: str) -> None:
-    """A group can try again without that slot."""
+    """End the attempt as LOST, so that a group tries again without that slot."""
     attempt.conclude(Outcome(LOST, OUR_FAILURE, message, node, next_step=STARTS_AGAIN))
 
 
 def meet(attempt: Attempt, remarks: Mapping[int, str], deadline: Deadline) -> Task[None]:
-    """`remarks` are what nodes that are still trying to reach us have left in the spool."""
+    """Wait until all nodes have checked in, or end the attempt and name those that are missing.
+
+    `remarks` are the notes left in the spool by nodes that are still trying to reach node 0.
+    """
     nodes, members = attempt.facts.nodes, attempt.nodes.members
     timeout = attempt.options.rendezvous_timeout
     yield from attempt.while_undecided(lambda: len(members) == nodes or deadline.passed)

@@ -21,7 +21,7 @@ _TO_LOOK = 30
 
 
 def prepare(attempt: Attempt, programs: Programs) -> Task[Installation | None]:
-    """Returns node 0's MPI, if the job uses one."""
+    """Check the inputs, and have every node get ready. Returns node 0's MPI, if one is used."""
     yield from check_inputs(attempt)
     if attempt.outcome:
         return None
@@ -59,7 +59,7 @@ def prepare(attempt: Attempt, programs: Programs) -> Task[Installation | None]:
 
 
 def _folders_to_make(attempt: Attempt, programs: Programs) -> Task[list[str]]:
-    """Those of the job's directory that the command, or its script, points into."""
+    """Return the folders of the job's directory that the command, or its script, points into."""
     commands = [program.argv for program in programs.all]
     commands += attempt.facts.script.commands() if attempt.facts.script else ()
     named = folders_needed(commands)
@@ -70,7 +70,7 @@ def _folders_to_make(attempt: Attempt, programs: Programs) -> Task[list[str]]:
 
 
 def _pass_on(printed: Mapping[int, str], attempt: Attempt) -> None:
-    """Nodes whose setup scripts printed the same are heard once."""
+    """Show what the setup scripts printed, only once for nodes that printed the same."""
     nodes_by_text: dict[str, list[int]] = {}
     for node, text in sorted(printed.items()):
         if text:
@@ -84,7 +84,8 @@ def _ask_or_refuse(attempt: Attempt, asked: Mapping[int, object]) -> Task[dict[i
     timeout = attempt.options.rendezvous_timeout
     round_ = attempt.nodes.ask(asked, attempt.after(timeout))
     yield lambda: round_.over() or round_.errors or attempt.outcome
-    round_.deadline.shorten(0.5)  # most errors are the same everywhere, and node 0's reads best
+    # Wait a moment for node 0. Most errors are the same on all nodes, and node 0's reads best.
+    round_.deadline.shorten(0.5)
     yield from round_.wait(lambda: attempt.outcome or 0 not in round_.waiting)
     if round_.errors:
         refuse(attempt, *min(round_.errors.items()))

@@ -1,4 +1,8 @@
-"""Run the program, again after each checkpoint exit, until no process of it is left."""
+"""Run the program, and then see that no process of it is left.
+
+In a *checkpoint exit*, the program exits with --checkpoint-exit-code. Its checkpoint is then saved,
+and the program is started again.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,8 @@ from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.tasks import Deadline, Task
 
-# Lists of all nodes, for all nodes, grow with the square; and Linux ends a variable at 128 KiB.
+# Larger jobs get no variables that list all nodes. Sending every node such a list costs the square
+# of their number, and Linux limits a variable to 128 KiB.
 _MOST_LISTED = 1024
 
 
@@ -30,11 +35,11 @@ class Running:
         self._attempt, self._job_usage, self._checkpoints = attempt, job_usage, checkpoints
         self.launches: dict[int, Launch] = {}
         self._last_launch = 0
-        self.main: Launch | None = None  # of the job's own command, until that has ended
+        self.main: Launch | None = None  # the launch of the job's own command, while it runs
         self.copies = Copies(attempt)
         self.programs = Programs(Layout((), 1), ())
         self.mpi: Installation | None = None
-        self.remarks: list[str] = []  # on how the ranks were stopped
+        self.remarks: list[str] = []  # messages about how the ranks were stopped
 
     def add_launch(self, plan: Plan) -> Launch:
         self._last_launch += 1
@@ -58,7 +63,10 @@ class Running:
         return Plan(layout, programs, self.mpi, room=room, order=order)
 
     def _checked(self, outcome: Outcome) -> Outcome:
-        """A script that we took for a driver, wrongly, has done the work of one rank only."""
+        """Turn a success into a failure if a script that we took for a driver launched nothing.
+
+        Such a script ran only once, and so has done the work of only one rank.
+        """
         facts, layout = self._attempt.facts, self.programs.layout
         unused = self._last_launch == 1 and layout.size > 1
         if outcome.kind == FINISHED and facts.script and facts.is_script_guessed and unused:
@@ -81,7 +89,7 @@ class Running:
         if options.checkpoint_every:
             attempt.tasks.start(self._checkpoints.save_regularly(options.checkpoint_every))
 
-        barren = 0
+        barren = 0  # checkpoint exits in a row that left no new checkpoint
         while True:
             launch = self.main = self.add_launch(self._plan())
             outcome = yield from launch.run()
@@ -108,7 +116,7 @@ class Running:
         return outcome.kind == FAILED and outcome.exit_code == wanted
 
     def _await_others(self, launch: Launch, outcome: Outcome) -> Task[None]:
-        """Ranks that were suspended while they saved have their time again."""
+        """Wait for the other ranks to save and exit. After a suspension, the wait starts again."""
         attempt, watch = self._attempt, self._attempt.stopwatch
         while launch.running:
             suspended = attempt.tasks.clock.now() - watch.read()
@@ -119,6 +127,7 @@ class Running:
                 return
 
     def _checkpoint_exit(self, launch: Launch, outcome: Outcome) -> Task[bool]:
+        """End the launch and save its checkpoint. Returns whether a new one was saved."""
         attempt = self._attempt
         self._checkpoints.paused = True
         yield from self._await_others(launch, outcome)
@@ -143,6 +152,7 @@ class Running:
         return saved
 
     def _wind_down(self) -> Task[Delivery]:
+        """Stop all that still runs, record the usage, and save a last checkpoint if one is due."""
         attempt = self._attempt
         assert attempt.outcome
         stopped = attempt.outcome.kind not in (FINISHED, FAILED)
@@ -150,7 +160,7 @@ class Running:
         torn = ""
         if attempt.outcome.kind == LIMIT:
             yield from limits.add_stacks(attempt)
-        # Ranks that have all ended may have done so in the middle of a save.
+        # Halt even if all ranks have ended, to learn whether they did so in the middle of a save.
         if saving or any(other.running for other in self.launches.values()):
             attempt.enter("stopping")
             deadline = attempt.after(attempt.grace + attempt.options.node_timeout)
@@ -212,6 +222,7 @@ class Running:
 
 
 def _node_variables(attempt: Attempt) -> dict[str, str]:
+    """The variables with which the copies of a --per-node program find each other."""
     members = [attempt.nodes.members[node] for node in range(attempt.facts.nodes)]
     variables = {
         "NNODES": str(len(members)),

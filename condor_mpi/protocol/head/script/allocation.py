@@ -15,14 +15,16 @@ from condor_mpi.protocol.messages import Hello
 
 
 class Demand(NamedTuple):
+    """The CPUs that one `mpirun` or `srun` line asks for."""
+
     alone: Layout  # what the launch gets while nothing else runs
-    cpus: Sequence[int]  # that it may use on each node
+    cpus: Sequence[int]  # how many CPUs it may use on each node
     keeps_shape: bool  # the line says how many ranks are together on a node
     may_share: bool  # it need not wait for free CPUs
 
 
 def demand_of(line: MpirunLine, job: RunOptions, members: Sequence[Hello]) -> Demand:
-    """The job's own layout, unless the line asks for another."""
+    """Work out what a line asks for. It gets the job's own layout, unless it names another."""
     ranks, options = sum(segment.ranks or 0 for segment in line.segments), job
     if (line.nodes or 0) > len(members):
         raise UsageError(f"the job has only {plural(len(members), 'node')}, not {line.nodes}.")

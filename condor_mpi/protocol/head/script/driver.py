@@ -1,4 +1,4 @@
-"""What a job script gets from us, and what it is told."""
+"""The Slurm variables that a job script gets, and the message if it starts no ranks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from condor_mpi.protocol.head.attempt import Attempt
 
 
 def slurm_variables(attempt: Attempt, script: JobScript, layout: Layout) -> dict[str, str]:
-    """SLURM_JOBID only if the script uses it, as an MPI then takes the job for one of Slurm."""
+    """Return the SLURM_ variables for a script that was written for Slurm.
+
+    SLURM_JOBID is set only if the script uses it, as it makes an MPI assume that it is under Slurm.
+    """
     known = {
         "SLURM_NTASKS": layout.size,
         "SLURM_NPROCS": layout.size,

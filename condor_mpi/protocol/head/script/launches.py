@@ -32,19 +32,21 @@ class Caller(NamedTuple):
     exported: Mapping[str, str]  # the variables that it has set or changed
     cwd: str
     limits: Limits = Limits()
-    stdin: str = ""  # a file that is the same on another node, if its standard input is one
+    stdin: str = ""  # its standard input, if that is a file that is the same on another node
     in_pipeline: bool = False  # something may yet write to its standard input
-    folders: Sequence[str] = ()  # those of node 0 that the arguments point into
-    take_stdin: Callable[[], bytes] | None = None  # if that is a short text, whole already
+    folders: Sequence[str] = ()  # the folders on node 0 that the arguments point into
+    take_stdin: Callable[[], bytes] | None = None  # reads its input, if short and complete
 
 
 class Launches:
+    """The launches that a script asks for. They wait in turn for free CPUs."""
+
     def __init__(self, attempt: Attempt, running: Running, sharing: Sharing) -> None:
         self._attempt, self._running, self._sharing = attempt, running, sharing
         self._allocation = Allocation()
-        self._waiting: deque[object] = deque()  # for CPUs, the first come first
-        self._held: dict[int, Layout] = {}  # by launch
-        self._moved_to: dict[int, Sequence[int]] = {}  # the nodes that its files follow it to
+        self._waiting: deque[object] = deque()  # the launches that wait for CPUs, oldest first
+        self._held: dict[int, Layout] = {}  # the CPUs that each launch holds
+        self._moved_to: dict[int, Sequence[int]] = {}  # by launch: nodes that get node 0's files
         self._has_waited = False
         script = attempt.facts.script if attempt.facts.is_script_guessed else None
         self._expects_one_directory = bool(
@@ -52,22 +54,24 @@ class Launches:
         )
 
     def add(self, line: MpirunLine, caller: Caller, hung_up: Condition) -> Task[Launch]:
-        """Waits for CPUs. `run` must follow."""
+        """Wait for free CPUs, and return a launch on them. The caller must then call `run`."""
         attempt, driver = self._attempt, self._running.main
 
         def cancelled() -> object:
-            """After a checkpoint exit, what the script's last run asked for must not start."""
+            """Also true once the script has exited to checkpoint, so its old requests lapse."""
             return hung_up() or not driver or self._running.main is not driver
 
         members = self._running.programs.members
         demand = demand_of(line, attempt.options, members)
         layout = yield from self._await_cpus(demand, caller, cancelled)
-        # The other end of its pipe may be a launch, which would wait for these CPUs for ever.
+        # A launch in a pipeline holds no CPUs. The other end of its pipe may be a launch too,
+        # which would wait for them for ever.
         held = Layout((), 1) if caller.in_pipeline else layout
         # A launch that runs alone may spawn processes on the CPUs that it leaves free.
         room = [] if self._allocation.is_in_use() else [n // layout.threads for n in demand.cpus]
         self._allocation.take(held)
-        # A script cannot know where a launch runs that gives way, so its files must follow it.
+        # A script cannot know which nodes a launch gets if its usual CPUs are busy. So the script's
+        # files are copied to those nodes.
         follow = layout != demand.alone or self._expects_one_directory
         moved = [node for node, ranks in enumerate(layout.counts) if ranks and follow]
         try:
@@ -117,7 +121,7 @@ class Launches:
         return fit() or demand.alone
 
     def run(self, launch: Launch) -> Task[Outcome | None]:
-        """Returns None if the launch was stopped. Either way, none of its ranks is left."""
+        """Run a launch until no rank is left. Returns its outcome, or None if it was stopped."""
         attempt = self._attempt
         outcome = yield from launch.run()
         if outcome:

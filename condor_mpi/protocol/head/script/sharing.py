@@ -1,4 +1,7 @@
-"""Copy files between node 0, where a script runs, and the other nodes."""
+"""Copy files between node 0, where a script runs, and the other nodes.
+
+A node's *news* are the files that are new or changed there since the last copy.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,8 @@ from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.transfers import transfer
 from condor_mpi.protocol.tasks import Task
 
-_ZEROS = 16  # at the start of a file too short for a hole, so many show a write at an offset
+# A short file has no holes. This many zeros at its start show that it was written at an offset.
+_ZEROS = 16
 _TRIES = 5  # a launch that still runs may remove or shorten a file that has been listed
 
 
@@ -27,8 +31,8 @@ class Sharing:
         self._copies = 0
         self._passing_on = False
         self._reported: set[str] = set()
-        # Files that several nodes have written at offsets, for as long as node 0 guards them.
-        self._in_parts: dict[str, int] = {}  # one of the other nodes for each
+        # Files that several nodes have written at offsets, while node 0 watches for uses of them.
+        self._in_parts: dict[str, int] = {}  # by path: one other node that has a part
 
     def broadcast(self, paths: Sequence[str]) -> Task[None]:
         entries = (yield from self._ask({0: requests.ListToShare(paths, False)}))[0]
@@ -38,7 +42,7 @@ class Sharing:
         yield from self._copy(0, entries, self._nodes.one_per_directory[1:])
 
     def gather(self, paths: Sequence[str]) -> Task[list[str]]:
-        """Takes what is new since the last copy. Returns warnings."""
+        """Copy to node 0 what is new under these paths since the last copy. Returns warnings."""
         nodes = self._nodes.one_per_directory
         listed = yield from self._ask(dict.fromkeys(nodes, requests.ListToShare(paths, True)))
         entries = [entry for share in listed.values() for entry in share]
@@ -61,7 +65,7 @@ class Sharing:
     def _unmatched(
         self, paths: Sequence[str], new: Sequence[Entry], nodes: Sequence[int]
     ) -> Task[list[str]]:
-        """A path that brought nothing may be unchanged, or misspelt."""
+        """Return warnings for the paths that no node has. Unchanged paths get none."""
 
         def without(entries: Sequence[Entry]) -> list[str]:
             return [
@@ -107,7 +111,10 @@ class Sharing:
                 self._passing_on = False
 
     def _copy_news(self, node: int, to_node_0: bool, shared: set[str]) -> Task[None]:
-        """A file that is new on several is left alone. The delivery merges it, or keeps each."""
+        """Copy the news between node 0 and one other node, in one direction.
+
+        A file that is new on several nodes is not copied. Delivery merges it, or keeps each copy.
+        """
         peers, (source, target) = {0: node, node: 0}, (node, 0) if to_node_0 else (0, node)
         listed = yield from self._ask(
             {n: requests.ListToShare(["."], True, peer) for n, peer in peers.items()}
@@ -137,14 +144,20 @@ class Sharing:
             )
 
     def _remove(self, node: int, paths: Sequence[str]) -> Task[None]:
-        """Node 0 comes first. Before it answers, it tells of any part that the script has used."""
+        """Remove from another node what the script has removed on node 0.
+
+        Node 0 is asked first, since before it answers it reports any part that the script has used.
+        """
         yield from self._ask({0: requests.RemoveShared(paths, (), node)})
         if not self._attempt.outcome:
             parts = [path for path in paths if path in self._in_parts]
             yield from self._ask({node: requests.RemoveShared(paths, parts)})
 
     def _guard_parts(self, node: int, rivals: Sequence[Entry]) -> Task[None]:
-        """A script that takes node 0's part for the whole file must not go on to a success."""
+        """Have node 0 watch those files of which it holds only a part.
+
+        A script that takes node 0's part for the whole file must not end in success.
+        """
         found, sizes = set(), Counter((entry.source, entry.size) for entry in rivals)
         own = {entry.source for entry in rivals if not entry.node}
         for entry in [e for e in rivals if e.kind == FILE and e.source in own][:MOST_WATCHED]:
