@@ -1,7 +1,8 @@
 """A run that the user starts directly: in a terminal, or from a job script on its first host.
 
 All nodes see the job's directory, so nothing is transferred and the spool is a private folder.
-Node 0 leaves an assignment there, and starts the other nodes through the batch system.
+Node 0 writes an *assignment* there, which holds the hosts, the command and the environment. It then
+starts the other nodes through the batch system.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ Hosts = Sequence[tuple[str, int]]
 
 
 class Direct(Site):
-    """As it is, a terminal. A batch system overrides what follows `own_prefix`."""
+    """A run in a terminal. Batch systems override the attributes and methods above `__init__`."""
 
     in_place = True
     whole_host = False
@@ -84,7 +85,7 @@ class Direct(Site):
         self._become(0, {"hosts": hosts, "workdir": workdir, "job": job, "spool": spools + job})
 
     def _claim(self, workdir: str, spools: str) -> str:
-        """One job script may start several runs."""
+        """Create a spool and return its job id, which is unique even within one job script."""
         os.makedirs(os.path.dirname(spools), exist_ok=True)
         first = job = f"{self.name}-{self.job_number()}"
         count = 1
@@ -112,7 +113,7 @@ class Direct(Site):
                 self.address = "" if found.startswith("127.") else found
 
     def worker_commands(self, wrapper: bytes, words: Sequence[str]) -> dict[int, list[str]]:
-        """Leave in the spool all that the other nodes need."""
+        """Put what the other nodes need into the spool. Returns the command that starts each."""
         folder = self.spool.folder
         assignment = {**self._assignment, "system": self.name, "words": words}
         files = {
@@ -120,13 +121,14 @@ class Direct(Site):
             f"{folder}/assignment": json.dumps(
                 {**assignment, "environment": self.environment}
             ).encode(),
-            # NFS remembers for a minute that a file was missing.
+            # These are created early, as NFS remembers for a minute that a file was missing.
             self.spool.contact(self.token): b"",
             self.spool.notes(self.token): b"",
         }
         for path, data in files.items():
             whole_files.replace_file(self.job_dir, path, data)
-        # The wrapper needs a Python before it can read the assignment, and ours may be a module's.
+        # The wrapper needs a Python before it can read the assignment. Ours may come from
+        # `module load`, so its paths are passed on the command line.
         path = f"{self.environment.get('PATH', os.defpath)}:{os.path.dirname(sys.executable)}"
         libraries = self.environment.get("LD_LIBRARY_PATH")
         start = [
@@ -178,7 +180,7 @@ def _can_hold_programs(folder: str) -> bool:
 
 
 def count_slots(rows: Sequence[tuple[str, int]]) -> Hosts:
-    """A host may be listed once for each slot or queue."""
+    """Add up each host's slots. A host may be listed once for each slot or queue."""
     slots: dict[str, int] = {}
     for host, count in rows:
         slots[host] = slots.get(host, 0) + count

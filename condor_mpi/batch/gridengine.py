@@ -1,7 +1,7 @@
 """Grid Engine, inside a parallel environment with `control_slaves TRUE`.
 
-It sends a warning to every process of the job or only to the top group, as the site has chosen,
-and it suspends only the first host.
+A warning signal goes to every process of the job or only to the top process group, as the site
+has chosen. Grid Engine suspends only the first host.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Torque, OpenPBS and PBS Professional.
 
-They signal only the job's session, and follow TERM with KILL within seconds; the watchdog sees to
-the rest.
+They signal only the job's session, and follow TERM with KILL within seconds.
+`node/boot/watchdog.py` deals with the processes that this leaves behind.
 """
 
 from __future__ import annotations
@@ -31,7 +31,10 @@ class Pbs(Direct):
             return count_slots([(host, 1) for host in file.read().split()])
 
     def chosen(self) -> set[str]:
-        """Without `ompthreads`, PBS offers each rank all of a host's CPUs, in these two."""
+        """Leave out OMP_NUM_THREADS if PBS set it, and it would overload the host.
+
+        Without `ompthreads`, PBS sets it and NCPUS to all of a host's CPUs, for each rank.
+        """
         threads = self.environment.get("OMP_NUM_THREADS", "")
         by_pbs = threads.isdecimal() and threads == self.environment.get("NCPUS")
         if by_pbs and int(threads) * self.cpus > len(os.sched_getaffinity(0)):
@@ -42,7 +45,7 @@ class Pbs(Direct):
         search = f"{self.environment.get('PATH', os.defpath)}:{_USUAL_FOLDERS}"
         if tmrsh := which("pbs_tmrsh", search):
             return [tmrsh, host, *command]
-        if pbsdsh := which("pbsdsh", search):  # Torque's, as PBS would have had the former
+        if pbsdsh := which("pbsdsh", search):  # Torque's, since PBS would have pbs_tmrsh
             return [pbsdsh, "-h", host, *command]
         raise CondorMpiError(
             "neither pbs_tmrsh nor pbsdsh is on PATH, so the other hosts cannot be reached.",

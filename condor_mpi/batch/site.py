@@ -1,4 +1,8 @@
-"""What a node needs to know from whoever started it."""
+"""What a node needs to know from whoever started it: a batch system, or a user in a terminal.
+
+The *ledger* is a file in the spool that tells later attempts what earlier ones did. A *queue block*
+is one `queue` statement of a submit file, with its settings.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ USUAL_UMASK = 0o022
 
 
 class Ignored(Collection[str]):
-    """Paths that are never output. `rule` tells those that cannot be listed beforehand."""
+    """Paths that are never output. `rule` recognises those that cannot be listed beforehand."""
 
     def __init__(
         self, paths: Collection[str] = (), rule: Callable[[str], bool] = lambda path: False
@@ -42,7 +46,10 @@ class Ignored(Collection[str]):
 
 
 class Site:
-    """Making one reads only what is on the node, and cannot fail. `connect` may."""
+    """One node's view of its batch system, with a subclass for each system.
+
+    The constructor reads only what is on the node, and cannot fail. `connect` can.
+    """
 
     node: int
     nodes: int
@@ -56,27 +63,27 @@ class Site:
     memory_bytes: int
     workdir: str
     scratch: str  # where our own temporary files may go
-    more_scratch = "make room there, or name another folder in TMPDIR"
+    more_scratch = "make room there, or name another folder in TMPDIR"  # advice if it is full
     in_place: bool  # the working directory is the job's own directory
     encrypted = False  # the job has asked for an encrypted working directory
     umask = USUAL_UMASK
     job: str
     global_id: str
-    block = 0  # the queue block whose job ad this node has
+    block = 0  # the queue block whose job ClassAd this node has
     rules = OutputRules()
     ignored = Ignored()  # in the working directory
     transferred: Sequence[str] = ()  # where the inputs, the executable and stdin's file came from
     # The names at the top of the working directory that surely are inputs. None stands for all.
     input_names: Collection[str] | None = ()
-    unhashed: Collection[str] = ()  # the wrapper, which counts as not sent to save reading it
+    unhashed: Collection[str] = ()  # files that get no checksum, to save time: the wrapper
     has_read_directives = False  # `submit` has dealt with the script's #SBATCH lines
-    companion = ""  # its inbox on the access point, if the job has one
+    companion = ""  # the companion's inbox on the access point, if the job has a companion
     task = ""  # its value, if the job is a task of an array
     resume_from = ""  # the folder of another job's checkpoint, or NOTHING_LEFT
     warnings: Sequence[str] = ()  # for node 0 to pass on
     call = 0  # which call of the wrapper this is, if the job's executable is the user's own script
     made_by_script: Collection[str] = ()  # paths that are there at the start, and yet are output
-    script_goes_on = False  # after this call, and may yet write the files that the job must return
+    script_goes_on = False  # that script continues after this call, and may still write output
     chosen_variables: Collection[str] = ()  # those that the user set, not the batch system
     stop_signals: Collection[int] = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -92,7 +99,7 @@ class Site:
 
     @property
     def meeting(self) -> str:
-        """The same on all nodes, and new each time that they have to meet."""
+        """An id that is the same on all nodes, and new each time that they have to meet."""
         return f"{self.token}-{self.call}" if self.call > 1 else self.token
 
     def arrange(self, options: RunOptions) -> Mapping[str, str]:
@@ -100,14 +107,14 @@ class Site:
         return {}
 
     def connect(self) -> None:
-        """Raises OSError if that is worth trying again."""
+        """Get access to the job's directory. Raises OSError if that is worth trying again."""
         raise NotImplementedError
 
     def check(self, keep_dir: str | None) -> None:
         """Refuse, before anything runs, a job whose output could be lost."""
 
     def blocks(self) -> tuple[Sequence[Block], Sequence[str]]:
-        """The job's queue blocks if it has several, and warnings. Refuses one that has lost any."""
+        """The job's queue blocks if it has several, and warnings. Raises if any was dropped."""
         return (), ()
 
     def all_share_private_network(self) -> bool:
@@ -128,20 +135,20 @@ class Site:
         return [line for line in lines if (line.get("token"), line.get("call", 0)) != this]
 
     def attempt_began(self, attempt: int) -> None:
-        """Node 0 has entered it in the ledger."""
+        """Called once node 0 has entered the attempt in the ledger."""
 
     def end_group(self, ending: Ending) -> None:
         """Tell a group's members that the job is over, wherever they are."""
 
     def restart_group(self, was_signalled: bool) -> None:
-        """Tell them that this attempt is over, and the job is not."""
+        """Tell a group's members that this attempt is over, and the job is not."""
 
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""
         return ()
 
     def evicted_nodes(self, among: Collection[int]) -> Collection[int]:
-        """As far as the batch system tells."""
+        """Which of these nodes have been evicted, as far as the batch system tells."""
         return ()
 
     def withdrawn_nodes(self) -> Collection[int]:
@@ -153,10 +160,11 @@ class Site:
         return {}
 
     def back_in_touch_for(self) -> float:
-        """Seconds since this node last found itself cut off; 0 if it never did."""
+        """Seconds since this node last found itself cut off from the access point; 0 if never."""
         return 0
 
     def setting(self, name: str) -> str:
+        """A value from the batch system's configuration on this host. Empty if it has none."""
         return ""
 
     def killing_timeout(self) -> float:
@@ -188,4 +196,7 @@ class Site:
         """Keep the batch system from writing through such a link."""
 
     def seal(self, streams: bool) -> None:
-        """Keep the batch system from sending any file, and perhaps our stdout and stderr too."""
+        """Just before the exit, keep the batch system from sending any file back.
+
+        With `streams`, it does not send our stdout and stderr either.
+        """

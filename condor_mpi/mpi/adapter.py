@@ -1,4 +1,7 @@
-"""What every launcher family is asked."""
+"""The base class of the adapters, which know how to drive one family of MPI launchers.
+
+The launcher runs on node 0. It starts a *daemon* of the MPI on each node, which serves the ranks.
+"""
 
 from __future__ import annotations
 
@@ -14,21 +17,21 @@ Environment = Mapping[str, str]
 
 
 def alias(node: int) -> str:
-    """What the launcher calls a node. Ranks on a name that is a real host's would stay on it."""
+    """The launcher's name for a node. With a real host's name, ranks could stay on that host."""
     return f"condor-mpi-node-{node}"
 
 
 class Place(NamedTuple):
-    """One node's facts."""
+    """What an adapter must know about the node that it is on."""
 
     node: int
-    pairs: int  # of one of its ranks and any rank of the job
+    pairs: int  # the number of this node's ranks times the number of all ranks
     address: str
     interface: str
     has_fabric: bool  # a fast interconnect, on which the MPI must keep its own choice
     ports: Sequence[int] | None
     shared_memory: str  # a folder for this node's segments
-    # Given node 0's address and a port that is open on its 127.0.0.1, one that leads there on ours.
+    # Takes node 0's address and a port on its 127.0.0.1. Returns a local port that leads there.
     relay: Callable[[str, int], int]
     environment: Environment  # the job's
     others: Sequence[str] = ()  # the host's other interfaces, if the user has chosen this one
@@ -51,6 +54,7 @@ class Adapter:
         raise NotImplementedError
 
     def daemon_command(self, command: str) -> str:
+        """Adjust the command with which the launcher wants this node's daemon started."""
         return command
 
     def launcher_environment(self) -> dict[str, str]:
@@ -80,10 +84,11 @@ class Adapter:
         return settings
 
     def is_of_launcher(self, variable: str) -> bool:
-        """Whether a process needs the launcher's value of it, and not its own node's."""
+        """Whether a process needs the launcher's value of this variable, and not its node's."""
         return variable.startswith(("PMI", "MPI_", "HYDRA_", "HYDI_", "I_MPI_"))
 
     def hidden_from_ranks(self) -> Sequence[str]:
+        """The variables of the launcher or daemon that must not be passed on to ranks."""
         return ()
 
     def search_paths(self, environment: Environment) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Ranks that each start their own container."""
+"""Settings and checks for ranks that each start their own container."""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from condor_mpi.mpi.adapter import Adapter, Place
 
 
 def launcher_under(prefix: str) -> str | None:
-    """`prefix` may also be a launcher itself, for systems with two MPIs in one folder."""
+    """Find an MPI's launcher. `prefix` may be the launcher itself, for two MPIs in one folder."""
     paths = (f"{prefix}/bin/mpirun", f"{prefix}/bin/mpiexec", f"{prefix}/mpirun", prefix)
     return next((path for path in paths if os.path.isfile(path)), None)
 
@@ -30,7 +30,10 @@ def locate(mpirun: str, family: str = "", version: str = "") -> Installation:
 
 
 def _may_be_mvapichs(tool: str) -> bool:
-    """To run it loads the whole MPI, which can take longer than all the rest of a job's start."""
+    """Whether this `mpichversion` may be MVAPICH's, judged without running it.
+
+    Running it loads the whole MPI, which can take longer than all the rest of a job's start.
+    """
     with suppress(OSError), open(tool, "rb") as file:
         code = file.read()
         return b"MVAPICH" in code or code.startswith(b"#!")

@@ -23,12 +23,12 @@ class Hydra(Adapter):
     def command(self, given: LauncherArguments) -> list[str]:
         words = [self.mpi.launcher, *self._own_words(given)]
         words += ["-usize", str(given.room)] * ("-usize" not in given.extra)
-        # Else node 0's environment is laid over every other node's. With -genvnone, MPICH's daemon
-        # fails at the first spawn.
+        # Without -envnone, node 0's environment would override every other node's. With -genvnone
+        # in its place, MPICH's daemon fails at the first spawn.
         return [*words, *given.extra, *given.segments("-envnone", "-wdir")]
 
     def daemon_command(self, command: str) -> str:
-        """Hydra's own connections know only IPv4, though its ranks' can use IPv6."""
+        """Lead an IPv6 control address through a relay. Unlike ranks, Hydra knows only IPv4."""
 
         def relayed(found: re.Match[str]) -> str:
             return f"--control-port 127.0.0.1:{self.place.relay(found[1], int(found[2]))}"

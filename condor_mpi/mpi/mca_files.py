@@ -10,7 +10,10 @@ _NAMES = ("openmpi-mca-params.conf", "prte-mca-params.conf")
 
 
 def parameters_in_files(prefix: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """The user's own files win. Asking `ompi_info` would take longer than the whole launch."""
+    """Return the parameters by name. The user's files override the site's.
+
+    The files are read directly, as asking `ompi_info` would take longer than the whole launch.
+    """
     folders = (
         environment.get("OPAL_SYSCONFDIR", f"{prefix}/etc"),
         *["/etc", "/etc/openmpi", "/etc/prrte"] * (prefix == "/usr"),  # as in Debian

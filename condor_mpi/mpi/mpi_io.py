@@ -18,7 +18,7 @@ _SITE_HINTS = "/etc/romio-hints"
 # Without `striping_unit`, ROMIO reports that hint only on the ranks that have not opened the file.
 # A program that hands the reported hints back, as HDF5 does, would then hang.
 _HINTS = b"romio_no_indep_rw true\ncb_nodes 1\nromio_ds_write disable\nstriping_unit 0\n"
-# ROMIO has 10. A priority leaves ompio to those who choose it, or have nothing else.
+# ROMIO's priority is 10. A lower one keeps ompio for users who choose it, or have nothing else.
 _PREFER_ROMIO = {"OMPI_MCA_io_ompio_priority": "1", "OMPI_MCA_io_ompio_delete_priority": "1"}
 # Otherwise Intel MPI takes every disk for NFS, where each rank does its own reading and writing.
 _DETECT_FILE_SYSTEM = {"I_MPI_EXTRA_FILESYSTEM": "on"}
@@ -28,7 +28,7 @@ _IMPORTS_END = 1 << 20  # the linker puts the names of a program's imports near 
 
 
 def is_called_by(program: str) -> bool:
-    """Says nothing of scripts, or of what the program's libraries do."""
+    """Whether a compiled program names an MPI-IO call. Scripts and libraries are not examined."""
     with suppress(OSError), open(program, "rb") as file:
         if file.read(4) == b"\x7fELF":
             start = file.read(_IMPORTS_END).lower()
@@ -37,9 +37,10 @@ def is_called_by(program: str) -> bool:
 
 
 def with_settings(environment: Mapping[str, str], cwd: str, folder: str) -> dict[str, str]:
-    """ROMIO reads its hints from `folder`, even if they are the user's or the site's.
+    """Return the environment with our MPI-IO settings, and write ROMIO's hints into `folder`.
 
-    It does so in the first MPI_File_open, which is how a node learns that the job uses MPI-IO.
+    If the user or the site has hints, those are copied there instead. ROMIO reads them in the first
+    MPI_File_open, which is how a node learns that the job uses MPI-IO.
     """
     hints = _HINTS
     for chosen in _SITE_HINTS, environment.get("ROMIO_HINTS", ""):
@@ -52,7 +53,7 @@ def with_settings(environment: Mapping[str, str], cwd: str, folder: str) -> dict
 
 
 def hints_were_read(folders: Iterable[str]) -> bool:
-    """For a node whose kernel would not report it."""
+    """Tell by access times whether ROMIO read its hints, where the kernel would not report it."""
     with suppress(OSError):
         found = [item.stat() for folder in folders for item in list(os.scandir(folder))]
         return any(one.st_atime_ns > one.st_mtime_ns for one in found)

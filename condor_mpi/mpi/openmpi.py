@@ -1,4 +1,4 @@
-"""Open MPI 4, whose daemon is orted, and 5 and 6, whose daemon is prted."""
+"""Adapters for Open MPI 4, whose daemon is orted, and for 5 and 6, whose daemon is prted."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _INCLUDE, _EXCLUDE = "btl_tcp_if_include", "btl_tcp_if_exclude"
 
 
 def _ranks_per_node(given: LauncherArguments) -> int:
-    """A rule that keeps the ranks off the room for spawning, if one is needed and will do."""
+    """Return N for `--map-by ppr:N:node`, or 0 if that rule is not needed or does not fit.
+
+    The rule keeps the ranks off the CPUs that are left free for spawned processes.
+    """
     *earlier, last = [host for host in given.hosts if host.ranks]
     counts = {host.ranks for host in earlier}
     is_needed = any(host.ranks < host.room for host in earlier)
@@ -41,7 +44,7 @@ class OpenMpi4(Adapter):
         self._daemons_exclude = not _DAEMONS_EXCLUDE.isdisjoint((*self._in_files, *in_variables))
 
     def _overridden(self) -> dict[str, str]:
-        """A site may set these, but the job's nodes and the order of its ranks are ours to say."""
+        """Settings that replace the site's, as we choose the nodes and the order of ranks."""
         return {
             "OMPI_MCA_orte_default_hostfile": os.devnull,
             "OMPI_MCA_rmaps_base_mapping_policy": "slot",
@@ -54,17 +57,18 @@ class OpenMpi4(Adapter):
         return {variable: ",".join(others)} if self._daemons_exclude and others else {}
 
     def hostfile(self, given: LauncherArguments) -> str:
-        """With all ranks on node 0 the launcher needs no daemon, and so no network."""
+        """If all ranks are on node 0 it names localhost, which needs no daemon and no network."""
         is_local = [host.node for host in given.hosts] == [0]
         names = ["localhost"] if is_local else [alias(host.node) for host in given.hosts]
-        # Ranks fill the nodes in turn. Without a rule, only the last ones can show their room.
+        # Ranks fill the nodes in turn. So without a `ppr` rule, spare slots can be listed only from
+        # the last node with ranks on.
         last = max(at for at, host in enumerate(given.hosts) if host.ranks)
         shown_from = 0 if _ranks_per_node(given) else last
         slots = (h.room if at >= shown_from else h.ranks for at, h in enumerate(given.hosts))
         return "".join(f"{name} slots={count}\n" for name, count in zip(names, slots) if count)
 
     def _for_spawning(self) -> list[str]:
-        """The head keeps count of the free CPUs, and explains when there are none."""
+        """Options for MPI_Comm_spawn. The head counts the free CPUs, and explains any lack."""
         return ["--oversubscribe", "--mca", "orte_fork_agent", spawn.SHIM]
 
     def is_of_launcher(self, variable: str) -> bool:
@@ -83,7 +87,7 @@ class OpenMpi4(Adapter):
             f"plm_{self._remote}_no_tree_spawn": "1",
             f"plm_{self._remote}_num_concurrent": str(len(given.hosts) + 1),
             "ess_base_forward_signals": "none",  # it would only signal shims, and say so
-            # Else the launcher's own host counts too, in MPI_UNIVERSE_SIZE.
+            # Without this, the launcher's own host would count in MPI_UNIVERSE_SIZE too.
             f"{self._runtime}_set_default_slots": "0",
             **self._own_settings(",".join(given.interfaces)),
         }
@@ -102,7 +106,7 @@ class OpenMpi4(Adapter):
         return [*words, *given.extra, *given.segments("--wdir")]
 
     def _first_rank_port(self) -> int:
-        """The launcher binds every port that it may use, so ranks get a range of their own."""
+        """Where the ranks' half of the ports begins. The launcher binds all of its own half."""
         assert self.place.ports
         low, high = self.place.ports
         return low + (high - low + 1) // 2
@@ -115,14 +119,14 @@ class OpenMpi4(Adapter):
         return self._overridden()
 
     def daemon_defaults(self) -> dict[str, str]:
-        """Clearing PMIx 3's shared store is half of a daemon's start.
+        """In a small job, turn off PMIx 3's shared store, which takes half of a daemon's start.
 
-        Without it a rank asks the daemon for each peer's address, which is cheaper while few.
+        Without it a rank asks the daemon for each peer's address, which is cheaper for few peers.
         """
         return {"PMIX_MCA_gds": "hash"} if self.place.pairs <= _FEW_PAIRS else {}
 
     def _ranks_network(self, environment: Environment) -> dict[str, str]:
-        """The site's choice stands, unless the user has named an interface."""
+        """Choose the ranks' TCP interfaces. The site's choice stands, unless the user named one."""
         place = self.place
         if f"OMPI_MCA_{_EXCLUDE}" in environment:
             return {}
@@ -147,7 +151,7 @@ class OpenMpi4(Adapter):
 
 
 class OpenMpi5(OpenMpi4):
-    """Two daemons on one host hang unless each takes its alias as its name.
+    """Open MPI 5. Two of its daemons on one host hang unless each takes its alias as its name.
 
     Only the start-up meant for Slurm lets us give a daemon its name.
     """
@@ -170,14 +174,17 @@ class OpenMpi5(OpenMpi4):
         )
 
     def _for_spawning(self) -> list[str]:
-        """If it may oversubscribe, it puts all spawned processes on one node."""
+        """Omits --oversubscribe, with which Open MPI 5 puts all spawned processes on one node."""
         return [self._option, "odls_base_exec_agent", spawn.SHIM]
 
     def daemon_defaults(self) -> dict[str, str]:
         return {}
 
     def daemon_command(self, command: str) -> str:
-        """A build without Slurm takes another start-up if it may, and else fails at once."""
+        """Have the daemon use the Slurm start-up, and insist on it if nodes share a host.
+
+        A build without Slurm support then fails at once. If no host is shared, it uses another.
+        """
         start_up = "slurm" if self.place.hosts_are_shared else "^hnp"
         return re.sub(r'\bess "?env"?', f'ess "{start_up}"', command)
 
@@ -190,10 +197,13 @@ class OpenMpi5(OpenMpi4):
 
 
 class OpenMpi6(OpenMpi5):
-    """Also for any later one."""
+    """Open MPI 6, and any later version."""
 
     def rank_defaults(self, environment: Environment) -> dict[str, str]:
-        """Its own TCP cannot join two nodes that have one address, and may then hang. UCX can."""
+        """Use UCX if nodes share a host.
+
+        Open MPI's own TCP cannot join two nodes that have the same address, and may then hang.
+        """
         settings, place = super().rank_defaults(environment), self.place
         if place.hosts_are_shared and not place.has_fabric and "pml" not in self._in_files:
             settings["OMPI_MCA_pml"] = "ucx"

@@ -1,7 +1,8 @@
 """Recognise MPI_Finalize, MPI_Abort and MPI_Comm_spawn in what an Open MPI rank says to its daemon.
 
-A message is a header of 16 bytes with the body's length, then a command and its fields, each after
-a count of 1. PMIx 3 writes numbers in four bytes, and later versions in as few as they need.
+That protocol is PMIx. A message starts with a header of 16 bytes, which holds the body's length.
+The body is a command and its fields, each preceded by a count of 1. PMIx 3 writes numbers in four
+bytes, and later versions in as few as they need.
 Anything else is ignored, which leaves the rank's exit code as the only evidence.
 """
 
@@ -11,7 +12,7 @@ import re
 import sys
 
 _HEADER, _TAG, _LENGTH = 16, slice(4, 8), slice(8, 12)
-_ENOUGH = 16  # of a body
+_ENOUGH = 16  # how many bytes of a body are examined
 _FINALIZE = (b"\0\0\0\1\5", b"\2\5")
 _SPAWN = (b"\0\0\0\1\x09", b"\2\x09")
 # These are only as PMIx 4 and later write them.
@@ -22,10 +23,10 @@ _ABORT = b"(?s)\0\0\0\1\1\0\0\0\1...(.)|\2\1\2([\x80-\xff]{0,4}[\0-\x7f])"
 
 
 class Conversation:
-    """One connection, in pieces of any size."""
+    """Follows what a rank sends on one connection. The bytes may come in pieces of any size."""
 
     def __init__(self) -> None:
-        self.admitted = False  # the daemon has accepted its greeting, as it has gone on
+        self.admitted = False  # the rank went on after its greeting, so the daemon accepted it
         self.finalized = False
         self.abort_code: int | None = None
         self._greeted = False
@@ -56,27 +57,31 @@ class Conversation:
 
 
 def connect_as_fence(message: bytes) -> bytes:
-    """Open MPI 5's daemons damage their memory when they connect processes on several nodes.
+    """Rewrite a request to connect as a fence. Returns b"" for any other message.
 
-    A fence has the same fields, and the processes then fetch each other's addresses when needed.
-    Any other message gives nothing.
+    Open MPI 5's daemons damage their memory when they connect processes on several nodes. A fence
+    has the same fields, and the processes then fetch each other's addresses when needed.
     """
     fence = message[:_HEADER] + _FENCE + message[_HEADER + len(_CONNECT) :]
     return fence if message.startswith(_CONNECT, _HEADER) else b""
 
 
 def lookup_without_waiting(message: bytes) -> bytes:
-    """Open MPI 5 never answers a waiting lookup if another node then publishes the name."""
+    """Rewrite a lookup that waits as one that does not. Returns b"" for any other message.
+
+    Open MPI 5 never answers a waiting lookup if another node then publishes the name.
+    """
     waits = message.startswith(_LOOKUP, _HEADER) and _WAIT in message
     return message.replace(_WAIT, _NO_MEANING) if waits else b""
 
 
 def is_refusal(reply: bytes, request: bytes) -> bool:
+    """Whether `reply` is a whole answer to `request`, and reports a failure."""
     whole = len(reply) == _HEADER + int.from_bytes(reply[_LENGTH], "big")
     return whole and reply[_TAG] == request[_TAG] and not reply.startswith(_SUCCESS, _HEADER)
 
 
 def _flexible(data: bytes) -> int:
-    """Seven bits a byte, the lowest first; the very lowest is the sign."""
+    """Decode a number with seven bits a byte, the lowest first. The very lowest bit is the sign."""
     number = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(data))
     return ~(number >> 1) if number & 1 else number >> 1

@@ -1,7 +1,8 @@
 """MPI_Comm_spawn, on nodes whose directories have different paths.
 
-A rank's request names files in its own directory. On its way to the daemon, that path is replaced
-by one that every daemon can follow: a descriptor that is open on the daemon's own directory.
+A rank's request names files in its own directory. On the way to the MPI's daemon, that path is
+replaced by an *alias* that works on every node. The alias names a descriptor that each daemon has
+open on its own directory. The daemon starts only a *shim*, and our node starts the real process.
 """
 
 from __future__ import annotations
@@ -9,13 +10,13 @@ from __future__ import annotations
 import os
 import re
 
-SHIM = "condor-mpi-spawn"  # stands for each process that is spawned
+SHIM = "condor-mpi-spawn"  # the daemon starts this in place of each spawned process
 SHIM_FOLDER_FD, DIRECTORY_FD = 7, 8  # a daemon has these open
 _ALIAS = f"/proc/self/fd/{DIRECTORY_FD}"
 
 
 def with_alias(request: bytes, workdir: str) -> bytes:
-    """The length stays the same, as PMIx has counted it."""
+    """Replace `workdir` with the alias, padded to the same length, as PMIx has counted it."""
     own = os.fsencode(workdir)
     if len(own) < len(_ALIAS):
         return request
@@ -27,7 +28,10 @@ def without_alias(text: str, workdir: str) -> str:
 
 
 def through_shim(request: bytes) -> bytes:
-    """One whole request to Hydra, with the program and its directory as two more arguments."""
+    """Rewrite a whole spawn request to Hydra so that it starts the shim.
+
+    The real program and its directory become two more arguments.
+    """
     fields = [line.partition(b"=")[::2] for line in request.split(b"\n")]
     values, last = dict(fields), 0
     folders = {key.replace(b"key", b"val") for key, value in fields if value == b"wdir"}

@@ -1,6 +1,8 @@
-"""Find the job's queue blocks, and those that it has lost.
+"""Find the job's queue blocks, and refuse a job that has lost some.
 
-The nodes' own ads will not do: $(Node) has been replaced in them, and one block's may be missing.
+A *queue block* is one `queue` statement of a submit file, with its settings. The blocks are read
+from the queue or the submit file. The nodes' own ClassAds will not do: $(Node) has been replaced in
+them, and one block's ClassAd may be missing.
 """
 
 from __future__ import annotations
@@ -59,7 +61,7 @@ def find_blocks(
 
 
 def _submit_file(job: ads.Ad, name: str, job_dir: FileSystem) -> str:
-    """Empty if it cannot be found, or has been changed since the job was queued."""
+    """The submit file's text. Empty if it is missing, or has changed since the job was queued."""
     with suppress(OSError):
         found = whole_files.stat_or_none(job_dir, name) if name not in ("", "-") else None
         if found and found.size <= _LONGEST and found.mtime <= (job.number("QDate") or 0):

@@ -1,4 +1,7 @@
-"""A member of a group: one of a cluster of vanilla jobs, each with a shadow of its own."""
+"""A member of a group: one of a cluster of vanilla jobs, each with a shadow of its own.
+
+The members agree through one shared log, which `model/groups/gather_log.py` describes.
+"""
 
 from __future__ import annotations
 
@@ -129,7 +132,10 @@ class Group(HTCondor):
         return 0
 
     def history(self, lines: Sequence[Line]) -> list[Line]:
-        """One member's eviction counts as a restart. A hold, or a stop of them all, does not."""
+        """The ledger, adjusted so that one member's eviction counts toward --max-restarts.
+
+        A hold, or a stop of all members, does not count.
+        """
         earlier = super().history(lines)
         requeued = {one["attempt"] for one in earlier if one["event"] == "ended" and one["requeue"]}
         counted = requeued - {each.attempt for each in self.log.tries if each.was_held}
@@ -165,9 +171,11 @@ class Group(HTCondor):
         return self.own_try.departed.intersection(among) if self.own_try else ()
 
     def withdrawn_nodes(self) -> Collection[int]:
-        """A shadow that has reconnected drops a hold or a removal, until its starter next reports.
+        """Find the members that have left, by the log and now and then by asking the queue.
 
-        We learn only of our own broken connections, so the queue is asked at other times too.
+        A shadow that has reconnected drops a hold or a removal, until its starter next reports. So
+        the queue is asked often after this node was cut off. It is asked at other times too, as we
+        do not learn of other members' broken connections.
         """
         found = set(self.evicted_nodes(range(self.nodes)))
         now, cut_off = time.monotonic(), self._chirp.last_cut_off
@@ -181,11 +189,11 @@ class Group(HTCondor):
         return {}
 
     def back_in_touch_for(self) -> float:
-        """HTCondor connects every member again, so none is stranded."""
+        """Always 0, as HTCondor connects every member again after a break."""
         return 0
 
     def is_eviction(self, sender: int) -> bool:
-        """In a container the signal comes from its runtime."""
+        """Always true, whoever the sender is. In a container it is the container's runtime."""
         return True
 
     # What HTCondor is to do with this member once it has exited.

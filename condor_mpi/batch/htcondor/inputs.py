@@ -47,7 +47,7 @@ def literal(text: str) -> str:
 
 
 def text_of(job: ads.Ad, name: str) -> str:
-    """Of an attribute that `literal` wrote. Empty if the job has none."""
+    """The text of an attribute that `literal` wrote. Empty if the job has none."""
     return decoded(job.text(name) or "")
 
 
@@ -57,7 +57,7 @@ def origins(job: ads.Ad) -> list[tuple[str, str]]:
 
 
 def put_in_place(job: ads.Ad, workdir: str) -> None:
-    """Doing it again changes nothing."""
+    """Move the inputs to the places that `submit` chose. Doing it again changes nothing."""
     places = [decoded(word) for word in (job.text(PLACES) or "").split()]
     for place in sorted(places, key=lambda place: (place.endswith("/"), len(place))):
         target, arrived = f"{workdir}/{place}", f"{workdir}/{os.path.basename(place)}"
@@ -116,7 +116,7 @@ def top_names(paths: Sequence[str]) -> set[str] | None:
 
 
 def records_warnings(workdir: str) -> list[str]:
-    """A submit file that sends a whole folder sends the run records in it too."""
+    """Warn if the inputs hold run records, as when a submit file sends a whole folder."""
     found = []
     for folder, folders, _ in os.walk(workdir):
         if RECORDS in folders and set(os.listdir(f"{folder}/{RECORDS}")) - {"files"}:

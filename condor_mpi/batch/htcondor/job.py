@@ -1,4 +1,7 @@
-"""A node of an HTCondor job."""
+"""A node of an HTCondor job.
+
+HTCondor gives each node two ClassAds as files: the *job ad*, and the *machine ad* of its slot.
+"""
 
 from __future__ import annotations
 
@@ -100,7 +103,7 @@ class HTCondor(Site):
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
         # A vanilla job gets chirp only by asking for it.
         self.has_chirp = is_parallel or job.flag("WantIOProxy")
-        self._unsent_streams: list[str] = []  # those that HTCondor is to leave behind
+        self._unsent_streams: list[str] = []  # the stdout and stderr files that must not be sent
         self._log_size = 0
 
     def _kill_signals(self) -> list[int]:
@@ -203,9 +206,10 @@ class HTCondor(Site):
             htcondor_output.refuse_vanishing(keep_dir, {self._given_scratch, self.scratch})
 
     def completions(self) -> int:
-        """HTCondor counts one when node 0 exits, even if it breaks down before the job has ended.
+        """How often the job has ended, if it is back by `on_exit_remove` or `on_exit_hold`.
 
-        A job that it did see to the end can be back only by `on_exit_remove` or `on_exit_hold`.
+        HTCondor's own count rises when node 0 exits, even if HTCondor then breaks down before the
+        job has ended. So the count is used only if one of those two has brought the job back.
         """
 
         def is_set(name: str) -> bool:
@@ -241,7 +245,7 @@ class HTCondor(Site):
         return len({name for name, _ in found}) == 1 and all(map(all, found))
 
     def is_sending_input(self) -> bool:
-        """The shadow counts a start only once every node is executing."""
+        """True until NumJobStarts rises, which happens only once every node is executing."""
         starts = self._attributes("NumJobStarts").number("value")
         return starts is not None and starts == self._job.number("NumJobStarts")
 
@@ -255,7 +259,7 @@ class HTCondor(Site):
         return self._slot_watch.gone(self.slots(), among)
 
     def ended_nodes(self) -> Mapping[int, str]:
-        """A node without chirp or Python cannot speak, but its end is in the job's log."""
+        """Read the nodes' ends from the event log. One without chirp or Python cannot tell us."""
         log = self._job.text("UserLog") or self._job.text("DAGManNodesLog")
         found = whole_files.stat_or_none(self.job_dir, log) if log else None
         if not log or not found or found.size == self._log_size or found.size > _LARGEST_LOG:
@@ -339,7 +343,11 @@ class HTCondor(Site):
         entries: list[Entry] = []
 
         def unwritten(path: str) -> bool:
-            """Node 0's script may yet write what no node has, unless the job is giving up."""
+            """Whether a listed file needs a placeholder.
+
+            It needs none on node 0 if no node wrote it, as the script may still do so. That does
+            not hold if the job is giving up.
+            """
             below = f"{os.path.normpath(path)}/"
             return (
                 bool(self.node) or streams or any(f"{e.source}/".startswith(below) for e in entries)

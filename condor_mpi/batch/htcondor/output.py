@@ -1,7 +1,8 @@
-"""Living with HTCondor's own output transfer, which runs on each node after we exit.
+"""Keep HTCondor's own output transfer from doing harm. It runs on each node after we exit.
 
-It overwrites the user's files in place, and restarts the job for ever if a listed file is missing.
-It skips folders that are not listed, and sockets even if they are.
+That transfer overwrites the user's files in place. It restarts the job for ever if a file is
+missing that is *listed* in `transfer_output_files`. It skips folders that are not listed, and
+sockets even if they are. So a socket serves as a *placeholder* for a listed file.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ _NEEDED_AT_EXIT = ".condor_container_launched"  # without it the starter aborts
 
 
 def rules(job: ads.Ad, in_place: bool) -> OutputRules:
+    """Read what the submit file says about output from the job's ClassAd."""
     listed = job.text("TransferOutput")
     origin = job.text("OrigIwd") or "/"
     written = (*(stream_path(job, name) for name in STREAMS), job.text("UserLog"))
@@ -44,7 +46,7 @@ def rules(job: ads.Ad, in_place: bool) -> OutputRules:
 
 
 def output_directory(job: ads.Ad) -> str:
-    """Relative if it is in the job's directory, and empty if there is none."""
+    """The job's OutputDirectory, as a relative path if it is in the job's directory, or empty."""
     folder = job.text("OutputDirectory")
     return os.path.normpath(folder).removeprefix(f"{job.text('OrigIwd')}/") if folder else ""
 
@@ -99,6 +101,7 @@ def refuse_vanishing(keep_dir: str, sandbox: Collection[str]) -> None:
 
 
 def check_room(job_dir: FileSystem, path: str, probe: str, size: int) -> None:
+    """Raise OSError unless `path` can be written, and `size` bytes (up to 4 MiB) fit beside it."""
     job_dir.open(path, "wca").close()
     if size:
         with suppress(PermissionError):  # the file itself is writable, which is all that matters
@@ -111,7 +114,10 @@ def check_room(job_dir: FileSystem, path: str, probe: str, size: int) -> None:
 
 
 def seal(workdir: str, output: OutputRules, streams: Collection[str], sandbox: Sandbox) -> None:
-    """Leave HTCondor nothing to send and nothing to miss. Its own files stay, if it skips them."""
+    """Remove what HTCondor would send, and leave placeholders for `streams` and listed files.
+
+    HTCondor's own files stay, unless it would send them too.
+    """
     os.chdir(workdir)
     listed = _named(output)
     present = [name for name in streams if os.path.exists(name)]
@@ -130,21 +136,24 @@ def seal(workdir: str, output: OutputRules, streams: Collection[str], sandbox: S
 def seal_for_script(
     workdir: str, output: OutputRules, streams: Collection[str], unwritten: Callable[[str], bool]
 ) -> None:
-    """Remove nothing of the script's. `unwritten` tells a listed file that it will not write."""
+    """Leave placeholders for `streams` and missing listed files, and keep the script's files.
+
+    `unwritten` says whether the script will not write a listed file, which then needs one.
+    """
     os.chdir(workdir)
     missing = [path for path in _named(output) if not os.path.lexists(path) and unwritten(path)]
     _replace([], [*filter(os.path.exists, streams), *missing])
 
 
 def stand_in_for_listed(top: str, output: OutputRules) -> None:
-    """From the start, so that HTCondor misses no listed file even if the wrapper is killed."""
+    """Make the placeholders at the start, so that none is missing if the wrapper is killed."""
     seal_for_script(
         top, output, (), lambda path: not os.path.normpath(path).startswith(("/", ".."))
     )
 
 
 def remove_placeholders(workdir: str, output: OutputRules) -> None:
-    """Those that an earlier call of the wrapper has left."""
+    """Remove the placeholders that an earlier call of the wrapper has left."""
     for path in (os.path.join(workdir, name) for name in _named(output)):
         with suppress(OSError):
             if stat.S_ISSOCK(os.lstat(path).st_mode):
@@ -160,7 +169,7 @@ def _named(output: OutputRules) -> list[str]:
 
 
 def _sent_if_renewed(sandbox: Sandbox) -> set[str]:
-    """HTCondor's transfer knows the job's proxy, but takes any other credential for output."""
+    """The credentials that HTCondor would take for output: all but the job's X.509 proxy."""
     return sandbox.credentials - {sandbox.proxy}
 
 

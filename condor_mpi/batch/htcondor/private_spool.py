@@ -16,9 +16,10 @@ from condor_mpi.transfer import whole_files
 
 
 def claim(chirp: Chirp, folder: str, has_secrets: bool) -> Stat:
-    """Returns the description of a new file, whose time shows the access point's clock.
+    """Create the folder, or refuse one that is not private. Returns the stat of a probe file.
 
-    Such a file also shows our account there, and whether the file system keeps modes at all.
+    That file's time shows the access point's clock. It also shows our account there, and whether
+    the file system keeps modes at all.
     """
     probe = f"{folder}/probe.{os.urandom(6).hex()}"
     try:

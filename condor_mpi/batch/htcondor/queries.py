@@ -18,12 +18,12 @@ _FILES = {"executable": "Cmd", "initialdir": "Iwd", "input": "In"}
 _OF_A_BLOCK = "ProcId,MaxHosts,RequestCpus,Args,Arguments,Env,Environment,TransferInput,Cmd,Iwd,In"
 _PATIENCE = 20
 _IDLE, _REMOVED, _HELD = 1, 3, 5
-# The collector hears of a slot's change within seconds.
+# The collector, which lists a pool's slots, hears of a slot's change within seconds.
 _BETWEEN_LOOKS = 12
 
 
 def run_tool(environment: Mapping[str, str], name: str, *words: str, timeout: float) -> str:
-    """Empty if it is missing or does not answer."""
+    """Run an HTCondor command and return its output. Empty if it is missing or does not answer."""
     folders = (environment.get(variable, "") for variable in ("_CONDOR_BIN", "PATH"))
     with suppress(OSError):
         tool = which(name, ":".join((*folders, os.defpath)))
@@ -39,7 +39,7 @@ def _ads(environment: Mapping[str, str], name: str, *words: str) -> list[dict[st
 
 
 def _procs(environment: Mapping[str, str], global_id: str, names: str) -> list[dict[str, Any]]:
-    """These attributes of the job's whole cluster, in order. Empty if the queue cannot be asked."""
+    """These attributes of all jobs that were queued with this one, in order. Empty on failure."""
     schedd, job, _ = global_id.rsplit("#", 2)
     where = "-global", "-schedd-constraint", f"Name == {ads.quote(schedd)}"
     found = _ads(environment, "condor_q", *where, job.partition(".")[0], "-attributes", names)
@@ -83,7 +83,7 @@ def _block(ad: Mapping[str, Any]) -> Block:
 
 
 def addresses_of(environment: Mapping[str, str], slots: Sequence[str]) -> list[str]:
-    """One for each slot, which is empty if the collector does not tell."""
+    """The address of each slot's host. It is empty where `condor_status` does not tell."""
     hosts = [slot.rpartition("@")[2].lower() for slot in slots]
     dedicated = "-constraint", "DedicatedScheduler =!= undefined && DynamicSlot =!= true"
     found = _ads(environment, "condor_status", *dedicated, "-attributes", "Machine,MyAddress")
@@ -92,7 +92,7 @@ def addresses_of(environment: Mapping[str, str], slots: Sequence[str]) -> list[s
 
 
 class SlotWatch:
-    """A node that is evicted leaves no word anywhere, but its slot no longer runs the job."""
+    """Finds evicted nodes. They leave no message, but their slots stop running the job."""
 
     def __init__(self, environment: Mapping[str, str], job: str, own_slot: str) -> None:
         self._environment, self._own_slot = environment, own_slot

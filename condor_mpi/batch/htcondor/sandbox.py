@@ -1,6 +1,7 @@
 """Tell the job's files in an HTCondor sandbox from those of HTCondor and of container runtimes.
 
-Where they could share a name with a result, they are moved away, and not left out by that name.
+HTCondor mounts folders of the sandbox on paths such as /tmp. A program may use such a folder's name
+for its results. So the folder is moved away, instead of that name being left out of the output.
 """
 
 from __future__ import annotations
@@ -56,7 +57,7 @@ class Sandbox:
         self.warnings: list[str] = []
 
     def _top(self, path: str) -> str:
-        """The name of a path that lies at the top of the sandbox; else nothing."""
+        """The name of a path that lies at the top of the sandbox. Empty for any other path."""
         folder, name = os.path.split(os.path.normpath(os.path.join(self._root, path)))
         return name if folder == self._root else ""
 
@@ -65,17 +66,17 @@ class Sandbox:
         return by_prefix or path in _HTCONDORS_NAMES or path in self.brought
 
     def cache_variables(self) -> dict[str, str]:
-        """HTCondor points these at the sandbox, where Apptainer would fill `cache/`."""
+        """Redirect Apptainer's caches. HTCondor points them at the sandbox, among the output."""
         names = [name for name in _CACHES if self._environment.get(name) == self._root]
         if names:
             os.makedirs(f"{self._root}/{NODE_FOLDER}/containers", exist_ok=True)
         return dict.fromkeys(names, f"{self._root}/{NODE_FOLDER}/containers")
 
     def free_mounted_names(self, asked_back: Sequence[str]) -> list[str]:
-        """Give `tmp/` and its like to the program, and return the names that were freed.
+        """Move `tmp/` and other mounted folders away, and return the names that this frees.
 
-        A mount follows its folder, so /tmp stays as it is. A job that asks for output by such a
-        name may mean what it wrote to /tmp, and keeps that.
+        A mount follows its folder, so /tmp stays as it is. A folder stays if the job asks for
+        output by its name, as the job may mean what it wrote to /tmp.
         """
         freed = []
         for name in self.mounted:

@@ -1,7 +1,7 @@
 """A job whose executable is the user's own script, which calls the wrapper on every node.
 
-The sandbox is the script's, and it may call again. When it ends, HTCondor sends the files at the
-top of each node's sandbox, whether we have delivered them or not.
+The sandbox belongs to the script, which may call the wrapper again. When the script ends, HTCondor
+sends the files at the top of each node's sandbox, whether we have delivered them or not.
 """
 
 from __future__ import annotations
@@ -72,7 +72,10 @@ class ScriptCall:
             self._delivered_until = os.stat(f"{self._folder}/delivered").st_ctime_ns
 
     def refuse_other_directory(self) -> None:
-        """The ranks start in the job's working directory, where mpirun would use the script's."""
+        """Refuse a call from a folder other than the job's working directory.
+
+        The ranks would start in the working directory, whereas mpirun would use the script's.
+        """
         with suppress(OSError):
             if not os.path.samefile(".", self._workdir):
                 raise UsageError(
@@ -96,7 +99,10 @@ class ScriptCall:
     def without_inputs(
         self, made: Collection[str], job_dir: FileSystem, inputs: Sequence[str]
     ) -> list[str]:
-        """An input may arrive in the very tick in which the script begins. Then its bytes tell."""
+        """Return `made` without the inputs that only seem to be new.
+
+        An input may arrive in the clock tick in which the script begins. Its bytes then decide.
+        """
         local = LocalFiles(self._workdir)
 
         def is_as_sent(path: str) -> bool:
@@ -131,7 +137,7 @@ class ScriptCall:
         return [*kept, *({"event": "stopped", "attempt": number} for number in excused)]
 
     def manifest(self, site: Site) -> tuple[list[Entry], bool]:
-        """What this call owed, and whether that was computed before a restart."""
+        """The files that this call had to deliver, and whether they are from before a restart."""
         ledger = Ledger(decode_lines(whole_files.read_file(site.job_dir, site.spool.ledger)), 0)
         own = [line for line in ledger.all("started") if line.get("call") == self.number]
         now = [line["attempt"] for line in own if line.get("token") == site.token]
@@ -145,7 +151,7 @@ class ScriptCall:
         return [], False
 
     def restore(self, site: Site, entries: Sequence[Entry]) -> None:
-        """The rest of the script needs the files of a call that was not run again."""
+        """Fetch the output of a call that was not run again, as the rest of the script needs it."""
         own = [
             entry._replace(source=entry.name, name=entry.source, staged="")
             for entry in sorted(entries, key=lambda entry: entry.node == site.node)
@@ -159,7 +165,7 @@ class ScriptCall:
         move_now(entries, job_dir, LocalFiles(self._workdir), ".part-fetched-")
 
     def note_sizes(self, site: Site) -> None:
-        """Node 0 does this before any node leaves, for `catch_up`."""
+        """Note the delivered files' sizes for `catch_up`. Node 0 does it before any node leaves."""
         names = _sent_again(self.manifest(site)[0], site.rules.listed).values()
         found = ((name, whole_files.stat_or_none(site.job_dir, name)) for name in names)
         if sizes := {name: its.size for name, its in found if its}:
@@ -179,9 +185,9 @@ class ScriptCall:
     ) -> None:
         """Make each file that HTCondor will send again the same as in the job's directory.
 
-        Otherwise one node's part of a file would take the place of the whole. A node that is ahead
-        of us may have left, and HTCondor then writes the file anew in place. So one that is shorter
-        than in `sizes` is waited for.
+        Otherwise one node's part of a file would take the place of the whole. Another node may have
+        exited already, and HTCondor then rewrites the file in place. So if a file is shorter than
+        `sizes` says, this waits for it.
         """
         for source, name in _sent_again(entries, listed).items():
             for tries_left in reversed(range(_MOST_LOOKS)):
@@ -207,7 +213,7 @@ class ScriptCall:
                 self._fetch(job_dir, [Entry(name, source, FILE, there.size, mode, now, 0)])
 
     def note_delivered(self) -> None:
-        """Waits for the files' clock to move on, so that all that the script does next is later."""
+        """Mark the time of delivery, and wait until any new file would have a later time."""
         times = []
         for name in ("delivered", *["tick"] * 1000):
             with open(f"{self._folder}/{name}", "wb") as file:

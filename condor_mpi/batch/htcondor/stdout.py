@@ -1,4 +1,4 @@
-"""Store a long stdout once: the job's `output` becomes a second name of the run record's copy."""
+"""Store a long stdout once: the job's `output` file becomes a hard link to the run record's."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ LONG = 1 << 20
 
 
 def link(job_dir: FileSystem, recorded: str, output: str, partial: str, size: int) -> bool:
-    """Returns False where HTCondor must send it: to a link, a device or another file system."""
+    """Replace `output` with a hard link to `recorded`, and return whether that worked.
+
+    If `output` is a link, a device or on another file system, HTCondor must send it as usual.
+    """
     partial = posixpath.join(posixpath.dirname(output), partial)
     try:
         old = job_dir.stat(output)
@@ -30,7 +33,7 @@ def link(job_dir: FileSystem, recorded: str, output: str, partial: str, size: in
 
 
 def unlink(job_dir: FileSystem, output: str) -> None:
-    """HTCondor writes `output` in place, which would overwrite a record's copy too."""
+    """Remove such a link. HTCondor writes `output` in place, which would overwrite both names."""
     with suppress(PermissionError):
         old = whole_files.stat_or_none(job_dir, output)
         if old and stat.S_ISREG(old.mode) and old.links > 1 and old.size >= LONG:

@@ -20,7 +20,7 @@ _WORKING_DIRECTORIES = ("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD")
 
 
 def move_down(top: str, sandbox: Sandbox) -> None:
-    """HTCondor's own files stay where it looks for them, and get a link."""
+    """Move the inputs to the program's folder. HTCondor's own files stay, and get a link there."""
     names, workdir = set(os.listdir(top)) - {WORKDIR.partition("/")[0]}, f"{top}/{WORKDIR}"
     unlock(top)  # a job that listed `.` may have left these folders among the inputs
     os.makedirs(workdir, exist_ok=True)
@@ -42,7 +42,7 @@ def move_down(top: str, sandbox: Sandbox) -> None:
 
 
 def _holding_python(top: str) -> set[str]:
-    """The Python that runs us may be one of the job's inputs, and has more to import."""
+    """The names at the top that hold our Python, which may be an input and has more to import."""
     paths = map(os.path.abspath, (sys.executable, *sys.path))
     return {path[len(top) + 1 :].split("/")[0] for path in paths if path.startswith(f"{top}/")}
 
@@ -58,7 +58,10 @@ def _move(old: str, new: str) -> None:
 
 
 def hide(top: str) -> None:
-    """For a job that asks for all of `.`. HTCondor would hang on the named pipes below."""
+    """Make the program's folder unlistable, for a job with `.` in `transfer_output_files`.
+
+    HTCondor would otherwise try to send the named pipes below it, and hang.
+    """
     os.chmod(f"{top}/{WORKDIR.partition('/')[0]}", 0o111)
 
 
@@ -73,7 +76,7 @@ def _set_modes(top: str, mode: int) -> None:
 
 
 def variables(top: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """Those that name the top, with the program's folder in its place."""
+    """Return the variables that name the top of the sandbox, with the program's folder instead."""
     named = re.compile(rf"(?<![\w/.-]){re.escape(top)}(?![\w.-])")
     return {
         name: named.sub(lambda _: f"{top}/{WORKDIR}", value)
