@@ -20,7 +20,10 @@ _LONGEST_KEPT = 120
 
 @dataclass(frozen=True)
 class Finding:
-    """`configuration` holds lines for the administrator to put on `hosts`."""
+    """The result of one check. `configuration` holds lines for the administrator to add.
+
+    `hosts` are the hosts that the result is about, if any.
+    """
 
     level: str
     check: str
@@ -31,6 +34,7 @@ class Finding:
 
 
 def dedicated_configuration(schedd: str) -> str:
+    """The lines of HTCondor configuration that open a host's slots to this schedd's MPI jobs."""
     ours = "(TARGET.Scheduler =?= $(DedicatedScheduler))"
     return (
         f'DedicatedScheduler = "{slots.scheduler_name(schedd)}"\n'
@@ -43,7 +47,7 @@ def dedicated_configuration(schedd: str) -> str:
 
 
 def examine() -> list[Finding]:
-    """What can be seen without running a job."""
+    """Make all the checks that need no job to run."""
     findings = list(_access_point())
     try:
         queued("false", ["ClusterId"])
@@ -58,7 +62,7 @@ def examine() -> list[Finding]:
 
 
 def _groups(pool: list[slots.Slot]) -> Finding:
-    """Its `hosts` are those that can take a member."""
+    """Check whether groups can run. The finding's `hosts` are those that can take a member."""
     if not is_allowed(choice.SETTING):
         return Finding(OK, "groups", f"{choice.FORBIDDEN}.")
     usable = [slot for slot in pool if value(slot.ad, "HasIOProxy")]
@@ -113,6 +117,7 @@ def _dotted(version: releases.Version) -> str:
 def _slots(
     dedicated: list[slots.Slot], ours: list[slots.Slot], schedd: str, has_groups: bool
 ) -> Iterator[Finding]:
+    """Check the dedicated slots. `ours` are those of them that take this schedd's jobs."""
     if not ours:
         yield Finding(
             WARNING if has_groups else PROBLEM,

@@ -1,4 +1,7 @@
-"""Run a short job with one node on each host, and turn what it saw into findings."""
+"""Run a short job with one node on each host, and turn what it saw into findings.
+
+That job is the *probe*. Each node runs `probe_script.py`, which prints the *facts* of its host.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ Facts = dict[str, Any]
 _TO_LEAVE = 35
 _FOR_THE_WRAPPER = {"--setup", "--interface", "--port-range", "--rendezvous-timeout"}
 _FOR_THE_SCRIPT = {"--mpi-prefix", "--keep-dir"}
-# The wrapper is the parent, and has already found a Python that is new enough.
+# Run the script with the Python of its parent, the wrapper, which is known to be new enough.
 _START = 'exec "$(readlink "/proc/$PPID/exe")" -I probe.py library.zip "$@"'
 _FOR_GROUPS = ("start", "probe", "network")
 _TO_DELIVER = 15
@@ -41,6 +44,7 @@ _LOOPBACK = {"127.0.0.1", "::1"}
 def probe(
     hosts: Sequence[str], words: Sequence[str], python: str | None, timeout: float, as_group: bool
 ) -> list[Finding]:
+    """Probe the hosts, as a parallel job or as a group. `words` are run options."""
     findings = _probe(hosts, words, python, timeout, as_group)
     if not as_group:
         return findings
@@ -58,7 +62,7 @@ def _probe(
     findings: list[Finding] = []
     left, given = list(hosts), split_command(words)[0]
     while left:
-        # Here, since a site may let jobs write only in some directories.
+        # Use the current directory, since a site may let jobs write only in some directories.
         with tempfile.TemporaryDirectory(prefix=".condor-mpi-probe-", dir=".") as name:
             folder = Path(name).resolve()
             try:
@@ -106,6 +110,8 @@ def _run(
     timeout: float,
     as_group: bool,
 ) -> int:
+    """Queue the probe from `folder`, wait for it, and return its exit code."""
+
     def only(names: set[str]) -> list[str]:
         return [word for one in given if one.option.name in names for word in one.words()]
 
@@ -127,7 +133,7 @@ def _run(
         "output": "out.$(Node)",
         "error": "err.$(Node)",
         "log": "log",
-        # In case we are killed, and cannot remove it.
+        # HTCondor removes the job itself, in case we are killed before we can.
         "periodic_remove": f"time() - QDate > {int(timeout) + 60}",
     }
     wanted = "Machine == $(probed_host)"
@@ -153,13 +159,14 @@ def _run(
 
 
 def _await_departure(job: Job) -> None:
-    """A group's members write into the folder until they have left the queue."""
+    """Wait for the job to leave the queue. Until then, a group's members write into the folder."""
     deadline, cluster = time.monotonic() + _TO_LEAVE, job.id.partition(".")[0]
     while schedd.queued(f"ClusterId == {cluster}", ["JobStatus"]) and time.monotonic() < deadline:
         time.sleep(0.2)
 
 
 def judge(seen: dict[str, Facts], options: RunOptions) -> Iterator[Finding]:
+    """Turn the facts into findings. `seen` holds them by host."""
     for host, facts in seen.items():
         for finding in (*_host(facts, options), *_network(facts, seen)):
             yield replace(finding, hosts=[host])
@@ -203,6 +210,7 @@ def _host(facts: Facts, options: RunOptions) -> Iterator[Finding]:
 
 
 def _keep_directory(facts: Facts, options: RunOptions) -> Finding:
+    """Check that the host has a place for kept copies of output."""
     check, place = "keep directory", facts.get("keep_dir")
     again = "a job that is restarted while it delivers computes again."
     if "keep_problem" in facts:
@@ -260,7 +268,7 @@ def _network(facts: Facts, seen: dict[str, Facts]) -> Iterator[Finding]:
 
 
 def _merged(findings: Sequence[Finding]) -> list[Finding]:
-    """One finding for all the hosts that have it, with those of one check together."""
+    """Join equal findings into one that lists all their hosts, and sort them by check."""
     hosts: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for one in findings:
         hosts[one.level, one.check, one.text, one.fix, one.configuration] += one.hosts

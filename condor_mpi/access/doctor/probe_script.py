@@ -42,7 +42,7 @@ def _dial(address: str, port: int, deadline: float, problems: dict[str, str]) ->
 
 
 def _network() -> dict[str, Any]:
-    """Every node listens on the same port, and calls every other."""
+    """Find out which nodes this one can reach. All listen on one port, and call each other."""
     addresses, port = os.environ["CONDOR_MPI_NODELIST"].split(","), int(os.environ["MASTER_PORT"])
     own = addresses.pop(int(os.environ["NODE_RANK"]))
     deadline = time.monotonic() + _PATIENCE
@@ -70,6 +70,7 @@ def _resolve(name: str) -> list[str]:
 
 
 def _software(words: list[str]) -> dict[str, Any]:
+    """The facts about this host's MPI, its place for kept copies, and its KILLING_TIMEOUT."""
     from condor_mpi.batch.htcondor.job import HTCondor, read_ad
     from condor_mpi.model.errors import CondorMpiError
     from condor_mpi.model.options import RunOptions, resolve, split_command
@@ -106,6 +107,7 @@ def _software(words: list[str]) -> dict[str, Any]:
 
 
 def _can_link(place: str) -> bool:
+    """Whether a file in the sandbox can be hard-linked into `place`, and so needs no copy."""
     with suppress(OSError), tempfile.TemporaryDirectory(dir=place) as folder:
         with tempfile.NamedTemporaryFile(dir=".") as file:
             os.link(file.name, f"{folder}/link")
@@ -114,7 +116,7 @@ def _can_link(place: str) -> bool:
 
 
 def _import_from(wrapper: str) -> None:
-    """As the wrapper's own header does."""
+    """Make `condor_mpi` importable from the wrapper's archive, as the wrapper's header does."""
     read, loader = zipimport.zipimporter(os.path.abspath(wrapper)).get_data, dict[str, Any]()
     exec(read("loader.py"), loader)
     loader["install"](read)

@@ -54,7 +54,7 @@ class Array:
                 f"{array} is a single job, and not an array.",
                 next_step="to run it once more, submit it again.",
             )
-        self._study.load()  # says if it is gone
+        self._study.load()  # raises if the folder is gone
         self._tasks, self._id = Tasks(self._study), self._study.id
 
     def __repr__(self) -> str:
@@ -62,12 +62,12 @@ class Array:
 
     @property
     def id(self) -> str:
-        """Such as `412`."""
+        """The array's id, such as `412`."""
         return self._id
 
     @property
     def record(self) -> Path:
-        """The folder in which its plan is kept."""
+        """The folder that holds the array's plan: its command, options and values."""
         return self._study.path
 
     def status(self) -> ArrayStatus:
@@ -75,7 +75,7 @@ class Array:
         return self._tasks.status()
 
     def watch(self, timeout: float | None = None) -> Iterator[ArrayStatus]:
-        """Its status again and again, until it has ended or only held tasks are in the queue."""
+        """Yield the status again and again, until the array ends or only held tasks are queued."""
         began = changed = time.monotonic()
         counts: dict[str, int] = {}
         while True:
@@ -115,6 +115,7 @@ class Array:
         return [tasks[number].value for number in numbers]
 
     def _cancel(self, how: str) -> None:
+        """Record why the remaining tasks will not be queued. An ended array is refused."""
         if self.status().ended:
             raise CommandError(f"array {self.id} has ended already.")
         self._study.save(replace(self._study.load(), failure=f"the array was {how}"))

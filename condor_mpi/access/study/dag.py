@@ -1,7 +1,9 @@
 """Queue the DAGMan job for one round of a study.
 
-DAGMan only keeps the order and the pace. How each task has ended is read from its event log. A
-round that must wait starts with a node that runs no job. Its script asks to be run again later.
+DAGMan only decides when each task is queued. How a task has ended is read from the event log.
+
+A round that must wait for earlier jobs starts with a step that runs no job, only a script. Until
+those jobs have ended, the script exits with a code that makes DAGMan run it again later.
 """
 
 from __future__ import annotations
@@ -41,6 +43,7 @@ exec {python} -m condor_mpi.access.study.waiting {folder} "$now" 2>>{folder}/che
 
 
 def _write_check(study: StudyFolder, plan: Plan) -> None:
+    """Write the script that checks whether the earlier jobs have ended."""
     watched = [
         StudyFolder(Path(one.path)).constraint
         if one.is_array
@@ -60,8 +63,9 @@ def _write_check(study: StudyFolder, plan: Plan) -> None:
 
 
 def _write(study: StudyFolder, plan: Plan, waits: bool, is_parallel: bool) -> None:
+    """Write the DAG of the plan's last round, and DAGMan's settings for it."""
     folder, tasks = study.relative, plan.rounds[-1]
-    # Others then find few of the array's jobs ahead of them in the dedicated scheduler's queue.
+    # The dedicated scheduler serves jobs in order, so many idle tasks would hold up other users.
     pace = {"DAGMAN_MAX_JOBS_IDLE": "2", "DAGMAN_MAX_SUBMITS_PER_INTERVAL": "1"}
     settings = {**_SETTINGS, "DAGMAN_MAX_JOBS_SUBMITTED": str(plan.max_running)}
     settings.update(pace if is_parallel else {})
@@ -75,7 +79,7 @@ def _write(study: StudyFolder, plan: Plan, waits: bool, is_parallel: bool) -> No
 
 
 def queue(study: StudyFolder, plan: Plan, waits: bool, is_parallel: bool) -> int:
-    """For the plan's last round. Returns the DAGMan job's cluster."""
+    """Queue the DAGMan job for the plan's last round, and return its cluster (its job number)."""
     number, inbox = len(plan.rounds), companion.inbox()
     _write(study, plan, waits, is_parallel)
     command = ["condor_submit_dag", "-no_submit", "-force", "-notification", "never"]
@@ -93,7 +97,7 @@ def queue(study: StudyFolder, plan: Plan, waits: bool, is_parallel: bool) -> int
         title = f"condor-mpi array {plan.name}"
         attributes[TASK_LOG] = f'"{study.dag(number)}.nodes.log"'
         attributes.update(companion.attribute(inbox) if inbox else {})
-    else:  # however DAGMan ends, it leaves no job waiting
+    else:  # have HTCondor remove the job if it still waits when DAGMan ends, in any way
         title = f"condor-mpi wait of {plan.id}"
         attributes["OtherJobRemoveRequirements"] = f'"ClusterId == {plan.id} && {STILL_WAITS}"'
     lines = {"batch_name": submit_text.quote_value("--name", title, "choose another")}

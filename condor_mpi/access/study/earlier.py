@@ -17,11 +17,12 @@ from condor_mpi.model.values import plural, shown, some
 
 
 def note(job: Job | Array, must_succeed: bool) -> Earlier:
+    """Describe a job or an array in the form that a plan stores."""
     return Earlier(job.id, str(job.record), isinstance(job, Array), must_succeed)
 
 
 def info_of(earlier: Earlier) -> JobInfo:
-    """By its record if it has one, as the history forgets."""
+    """Look the job up, by its run record if it has one, as HTCondor's history forgets old jobs."""
     try:
         return look_up(earlier.path)
     except UnknownJobError:
@@ -29,7 +30,7 @@ def info_of(earlier: Earlier) -> JobInfo:
 
 
 def has_ended(earlier: Earlier) -> bool:
-    """Raises UsageError if it had to succeed, and has not."""
+    """Whether the job or array has ended. Raises UsageError if it had to succeed and did not."""
     if earlier.is_array:
         tasks = Array(Path(earlier.path)).status()
         is_over, values = tasks.ended, some(shown(task.value) for task in tasks.failed)
@@ -47,7 +48,12 @@ def has_ended(earlier: Earlier) -> bool:
 
 
 def checkpoint_of(earlier: Earlier, nodes: int, was_awaited: bool) -> str:
-    """The folder of its last one. A job that was queued in case of need may have nothing to do."""
+    """Return the folder of the job's last checkpoint, for `--resume-from`.
+
+    `was_awaited` says that the new job was queued before this one ended, in case more time was
+    needed. The result is `NOTHING_LEFT` if this job succeeded, and either was awaited or has no
+    checkpoint. Raises UsageError if the job cannot be continued.
+    """
     info = info_of(earlier)
     status, kind = status_of(info), info.last_attempt().last("outcome").get("kind")
     by_owner = "(by user " in info.get("RemoveReason", "")  # and not by the site's own limit

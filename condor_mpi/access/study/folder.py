@@ -31,7 +31,7 @@ class Earlier:
 
 @dataclass
 class Plan:
-    """All that is needed to work the jobs out again. Without `values`, there is one job."""
+    """All that is needed to work a study's jobs out again. Without `values`, there is one job."""
 
     command: list[str]
     request: dict[str, Any]
@@ -42,13 +42,15 @@ class Plan:
     task_dir: str | None
     max_running: int = 0
     name: str = ""
-    id: int = 0  # the cluster of the job, if there is one
+    id: int = 0  # the number of the single job, once it is queued; 0 for an array
     folders: list[str] = field(default_factory=list)  # of the tasks, once they are chosen
-    rounds: list[list[int]] = field(default_factory=list)  # the numbers of each one's tasks
+    rounds: list[list[int]] = field(default_factory=list)  # for each round, its tasks' numbers
     failure: str = ""  # why the tasks of the last round were not queued
 
 
 class StudyFolder:
+    """The folder `path` of one study. `directory` is the job's directory, which holds it."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.directory = path, path.parents[2]
         self.relative = f"{STUDIES}/{path.name}"
@@ -61,7 +63,7 @@ class StudyFolder:
 
     @property
     def constraint(self) -> str:
-        """Selects its DAGMan jobs and its tasks."""
+        """A ClassAd expression that selects the study's DAGMan jobs and its tasks."""
         return f"{STUDY} =?= {literal(str(self.path))}"
 
     def dagman_jobs(self) -> list[ClassAd]:
@@ -94,11 +96,14 @@ class StudyFolder:
 
     @property
     def id(self) -> str:
-        """An array's."""
+        """The array's id. The study of a single job has none."""
         return (self.path / "id").read_text()
 
     def set_id(self, cluster: int) -> None:
-        """The link finds the array by its number, also once the history has forgotten it."""
+        """Store the array's id, and make a link of that name to the folder.
+
+        The link finds the array even after HTCondor's history has forgotten it.
+        """
         (self.path / "id").write_text(str(cluster))
         (name := self.path.with_name(str(cluster))).unlink(missing_ok=True)
         name.symlink_to(self.path.name)

@@ -1,4 +1,4 @@
-"""From what a caller asks for to a queued job, which may wait for others, or to an array."""
+"""Check what a caller asks for, and queue it: a job, a job that waits for others, or an array."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ from condor_mpi.model.options import resolve, split_command
 from condor_mpi.process import procfs
 
 JobName = Union[int, StrPath, Job, Array]
-# The dedicated scheduler serves jobs in order. Jobs of one node get their fair share instead.
+# The defaults of --max-running. The dedicated scheduler serves jobs in order, so many queued tasks
+# would hold up other users. Jobs of one node only get their owner's fair share of the pool.
 _AT_ONCE, _AT_ONCE_ON_ONE_NODE = 4, 100
 
 
@@ -40,6 +41,7 @@ def _earlier(option: str, name: JobName) -> Earlier:
 
 
 def _storable(request: Request) -> dict[str, Any]:
+    """The request as plain data for the plan, with its directory and `-x` values filled in."""
     paths = {key: os.fspath(it) for key, it in request.items() if isinstance(it, os.PathLike)}
     return {
         **request,
@@ -51,7 +53,7 @@ def _storable(request: Request) -> dict[str, Any]:
 
 
 class Planned:
-    """Worked out and checked, but not yet queued. `job` is the job, or an array's first task."""
+    """A job or array that is checked but not yet queued. `job` is the job, or the first task."""
 
     def __init__(
         self,
@@ -115,6 +117,7 @@ class Planned:
                 )
 
     def _name_checkpoint_files(self, resumed: Earlier) -> None:
+        """Take over the resumed job's --checkpoint patterns, unless this job has its own."""
         options = self.plan.request["options"]
         if resumed.is_array:
             raise UsageError(f"--resume-from needs one job, and {resumed.id} is an array.")
@@ -128,7 +131,11 @@ class Planned:
 
     @contextmanager
     def _new_study(self) -> Iterator[StudyFolder]:
-        """What the pool decided now is kept, so that all jobs of the study are alike."""
+        """Yield a new study's folder, which is removed if the block fails with nothing queued.
+
+        Choices that depend on the pool, such as the memory, are written into the plan. So all jobs
+        of the study are alike, even if the pool changes.
+        """
         study, job, request = StudyFolder.create(self.job.directory), self.job, self.plan.request
         try:
             if request.get("stdin") == OWN:
@@ -171,7 +178,7 @@ class Planned:
 
 
 def write_tasks(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
-    """Those of the last round."""
+    """Write the submit files and folders of the last round's tasks, and save the plan."""
     plan.folders = plan.folders or job.choose_folders()
     job.write_tasks(study, plan.rounds[-1])
     study.save(plan)
@@ -180,7 +187,11 @@ def write_tasks(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
 def queue_round(
     study: StudyFolder, plan: Plan, tasks: Sequence[int], job: StudySubmission | None = None
 ) -> None:
-    """Until tasks have been written once, the earlier jobs must have done what was asked."""
+    """Start a new round of an array, which runs the tasks with these numbers.
+
+    If the earlier jobs have not ended, the round waits for them, and its tasks are written then.
+    Once tasks have been written, later rounds do not check those jobs again.
+    """
     waits = not plan.folders and not all([earlier.has_ended(one) for one in plan.after])  # noqa: C419
     if not job or (plan.after and not waits):
         job = StudySubmission(plan, deferred=waits)

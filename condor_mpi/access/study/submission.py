@@ -39,7 +39,10 @@ def _filled(plan: Plan, value: str | None) -> tuple[list[str], Any]:
 
 
 class StudySubmission(Submission):
-    """The plan's job, or its first task. If `deferred`, it leaves out inputs that are to come."""
+    """The plan's job, or its first task.
+
+    `deferred` says that it waits for earlier jobs. Inputs that do not exist yet are then left out.
+    """
 
     def __init__(self, plan: Plan, deferred: bool = False) -> None:
         self._plan, self._is_deferred = plan, deferred
@@ -57,6 +60,7 @@ class StudySubmission(Submission):
         self._check_fit(self.text(), force)
 
     def waiting_text(self, ids: Sequence[str]) -> str:
+        """The submit file of a job that must not run before the jobs `ids` have ended."""
         self.attributes[AFTER] = literal(" ".join(dict.fromkeys(ids)))
         self._kind.requirements.append(IS_DUE)
         return self.text()
@@ -65,6 +69,7 @@ class StudySubmission(Submission):
         return self._stored_text(companion.inbox())
 
     def _as_task(self, value: str, folder: str) -> StudySubmission:
+        """A copy of this submission for the task with this value, which delivers into `folder`."""
         task = copy.copy(self)
         words, request = _filled(self._plan, value)
         task._request = {**self._request, **request}
@@ -92,7 +97,7 @@ class StudySubmission(Submission):
                 ) from error
 
     def choose_folders(self) -> list[str]:
-        """No task may deliver into what another is sent."""
+        """Return each task's folder, such that no task delivers into another's inputs."""
         plan, everyone = self._plan, range(len(self._plan.values))
         patterns = [plan.task_dir] if plan.task_dir else _PATTERNS
         sources = [task.inputs for task in self._tasks(everyone, [""] * len(everyone))]
@@ -109,7 +114,7 @@ class StudySubmission(Submission):
         )
 
     def write_tasks(self, study: StudyFolder, numbers: Sequence[int]) -> None:
-        """Their submit files and their folders."""
+        """Write the submit files of these tasks, and make their folders."""
         inbox, folders = companion.inbox(), self._plan.folders
         turn = companion.turn_of_a_task(self.nodes, self.is_group) if inbox else {}
         self.attributes = {**turn, STUDY: literal(str(study.path))}
@@ -126,6 +131,8 @@ class StudySubmission(Submission):
 
 
 def _leave_out_missing(request: Any, directory: Path) -> list[str]:
+    """Remove the inputs and the stdin that do not exist from `request`, and return their names."""
+
     def is_missing(name: str) -> bool:
         pattern = os.path.join(glob.escape(str(directory)), name)
         is_there = os.path.lexists(directory / name) or glob.glob(pattern, recursive=True)
@@ -139,6 +146,7 @@ def _leave_out_missing(request: Any, directory: Path) -> list[str]:
 
 
 def _first_clash(directory: Path, folders: Sequence[str], sources: Sequence[Sequence[str]]) -> str:
+    """Describe the first task folder that clashes with a file or an input; empty if none does."""
     owners = {folder: number for number, folder in enumerate(folders)}
     within = {above: folder for folder in folders for above in (folder, *parents(folder))}
     for path in within:

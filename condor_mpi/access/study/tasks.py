@@ -22,9 +22,10 @@ _SUBMITTED, _TERMINATED = b"000", b"005"
 
 @dataclass(frozen=True)
 class TaskStatus:
-    """`state` is `waiting` until the task is queued as `job`, and then `idle`, `running` or `held`.
+    """One task of an array.
 
-    It ends as `succeeded`, `failed`, `removed`, or `cancelled` if it was never queued.
+    `state` is `waiting` until the task is queued as `job`, and then `idle`, `running` or `held`. It
+    ends as `succeeded`, `failed`, `removed`, or `cancelled` if it was never queued.
     """
 
     value: str
@@ -36,9 +37,10 @@ class TaskStatus:
 
 @dataclass(frozen=True)
 class ArrayStatus:
-    """`counts` has the number of tasks in each state, and `failed` those that `retry` would queue.
+    """An array at one moment. `counts` has the number of tasks in each state.
 
-    `after` are the jobs that it still waits for. `reason` says why tasks were cancelled.
+    `failed` has the tasks that `retry` would queue. `after` has the jobs that the array still waits
+    for. `reason` says why tasks were cancelled.
     """
 
     array: str
@@ -52,7 +54,10 @@ class ArrayStatus:
 
 
 class _Log:
-    """Only the events of each job's first process count, which is node 0 in a group."""
+    """Reads one round's event log as it grows: which job each task became, and how it ended.
+
+    Only events for an id that ends in `.0` count. In a group, that member is node 0.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._offset = path, 0
@@ -79,7 +84,7 @@ class Tasks:
         self._study, self._logs = study, dict[int, _Log]()
 
     def status(self) -> ArrayStatus:
-        """The queue is asked first: whatever has left it by then is in the logs."""
+        """Read the queue, and then the logs. A task that has left the queue is in them by then."""
         ads = schedd.queued(self._study.constraint, ["JobStatus", ROUND])
         plan, states = self._study.load(), dict[int, list[int]]()
         for ad in ads:
@@ -119,7 +124,10 @@ class Tasks:
 
 
 def _in_queue(statuses: list[int] | tuple[()], has_dagman: bool) -> str:
-    """One that is not there may have been queued since we asked."""
+    """The state of a task that the log shows as queued and not ended, from its JobStatus values.
+
+    If it has none while DAGMan runs, it may have been queued since we read the queue.
+    """
     if not statuses:
         return "idle" if has_dagman else "removed"
     if schedd.HELD in statuses:

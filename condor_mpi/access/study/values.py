@@ -20,7 +20,7 @@ _IN_A_FILE = "values that must stay as they are go in a file, one on each line: 
 
 
 def _range(item: str) -> Iterator[str]:
-    """A range whose start has leading zeros keeps that width."""
+    """Yield the values of a range, or else the item itself. Leading zeros keep their width."""
     if re.fullmatch(r"[\d:-]+%\d+", item):
         raise UsageError(f"--array {item}: Slurm's % is --max-running here.")
     if re.fullmatch(r"[\d.]+-[\d.]+(:[\d.]+)?", item) and "." in item:
@@ -50,7 +50,10 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def parse(given: str | Iterable[object], directory: Path) -> list[str]:
-    """`300,350`, `1-100`, `0-90:10` or `@FILE`. Anything but a text holds the values themselves."""
+    """Return the values of a text such as `300,350`, `1-100`, `0-90:10` or `@FILE`.
+
+    Anything but a text holds the values themselves.
+    """
     found: Iterable[str] = map(str, given)
     if isinstance(given, str) and (text := given.strip()).startswith("@"):
         found = _lines(directory / text[1:])
@@ -85,7 +88,7 @@ def check_pattern(pattern: str) -> None:
 
 
 def folders(values: Sequence[str], pattern: str) -> list[str]:
-    """They differ, also where a file system ignores letter case."""
+    """Name a folder for each value. The names differ even where letter case is ignored."""
     found, taken = [], Counter[str]()
     for value in values:
         name = re.sub(r"[^\w.+=@-]+", "_", value).strip("._") or "_"

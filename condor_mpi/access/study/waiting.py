@@ -1,6 +1,7 @@
-"""The script by which DAGMan waits for earlier jobs. Once they have ended, it lets ours go.
+"""The script that DAGMan runs again and again while a study waits for earlier jobs.
 
-Their output exists only now, so this is also when the inputs are worked out.
+Once they have ended, it releases the study's job, or writes the tasks of its array. Their output
+exists only then, so that is also when the inputs are worked out.
 """
 
 from __future__ import annotations
@@ -20,14 +21,16 @@ from condor_mpi.access.study.submission import StudySubmission
 from condor_mpi.batch.htcondor.inputs import DIRECTIVES, ORIGINS, PLACES, RESUME_FROM, literal
 from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
 
+# The attributes of the job's ad that can change when its inputs are worked out again.
 _OF_THE_INPUTS = (
     "Arguments", "TransferInput", "TransferInputSizeMB", "DiskUsage", "PreserveRelativePaths",
     "In", "TransferIn", ORIGINS, PLACES, DIRECTIVES, RESUME_FROM,
 )  # fmt: skip
-_MOST_FAILURES = 120  # at least ten minutes of them
+_MOST_FAILURES = 120  # with DAGMan's pauses, that is at least ten minutes
 
 
 def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
+    """Update the held job's ad with its inputs as they are now, and let the job run."""
     if resumed := plan.resume_from:
         folder = earlier.checkpoint_of(resumed, job.nodes, was_awaited=resumed in plan.after)
         job.attributes[RESUME_FROM] = literal(folder)
@@ -42,11 +45,11 @@ def _release(study: StudyFolder, plan: Plan, job: StudySubmission) -> None:
         schedd.release(its)
     if schedd.queued(f"{its} && {STILL_WAITS}", ["JobStatus"]):
         raise ScheddError("the schedd refuses condor_release for the job.")
-    schedd.edit(its, {AFTER: "undefined"})  # from now on, a hold is a real one
+    schedd.edit(its, {AFTER: "undefined"})  # so that a later hold is not taken for a wait
 
 
 def _check(study: StudyFolder, plan: Plan) -> bool:
-    """Returns whether the wait is over."""
+    """Return whether the wait is over. If it is, first release the job or write the tasks."""
     if not plan.values:
         waiting = f"ClusterId == {plan.id} && {STILL_WAITS}"
         if not (ads := schedd.queued(waiting, ["JobStatus"])):
@@ -62,8 +65,13 @@ def _check(study: StudyFolder, plan: Plan) -> bool:
 
 
 def _check_patiently(study: StudyFolder, plan: Plan, queue_now: str) -> bool:
-    """The queue could be listed just now, so a schedd that keeps failing will not get better."""
-    failures = study.path / "failures"  # one byte for each in a row
+    """Run `_check`, and bear with a schedd that fails, up to `_MOST_FAILURES` times in a row.
+
+    There is a limit because the queue could be listed just now: the schedd is up, so a failure that
+    repeats will not go away. `queue_now` is that listing, which the script in `dag.py` compares
+    with its next one.
+    """
+    failures = study.path / "failures"  # holds one byte for each failure in a row
     try:
         is_over = _check(study, plan)
     except ScheddError as error:

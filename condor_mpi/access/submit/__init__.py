@@ -1,1 +1,1 @@
-"""From a request to a queued job."""
+"""Work out a job from a request, write its submit file and its wrapper, and queue it."""

@@ -1,4 +1,7 @@
-"""Pack an MPI that can be moved, for nodes that have none."""
+"""Pack an MPI into an archive that is sent with the job, for nodes that have none.
+
+This is `--carry-mpi`. The MPI must be one that still works after it has been moved.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ _FOLDERS = ("bin", "etc", "lib", "lib64", "libexec", "share")
 
 
 class CarriedMpi:
-    """`source` is the folder that holds bin/mpirun, or the name of an installed wheel."""
+    """The MPI's files. `source` is the folder that holds bin/mpirun, or an installed wheel."""
 
     def __init__(self, source: str, directory: Path) -> None:
         self._root = directory / source
@@ -62,12 +65,13 @@ class CarriedMpi:
 
     @property
     def digest(self) -> str:
-        """Changes when any file does, so that jobs can share one archive."""
+        """A hash of the files' names, sizes and times. Jobs with the same one share an archive."""
         listing = [self._root, self._files, [(s.st_size, s.st_mtime_ns) for s in self._stats]]
         return hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
 
     @staticmethod
     def options() -> list[str]:
+        """The run options with which each node unpacks the archive and uses its MPI."""
         script = shipped("wrappers") / "carried-mpi.sh"
         return ["--setup", str(script), "--mpi-prefix", ".carried-mpi"]
 

@@ -19,7 +19,7 @@ class JobFiles:
         self._directory = directory
         self._stored: dict[tuple[bytes, str], str] = {}
         self._modes = {
-            ".sub": 0o666,  # it says no more than the job's ad does
+            ".sub": 0o666,  # everyone can read the same in the job's ad
             ".wrapper": 0o777 if public_wrapper else 0o700,
             ".stdin": 0o666 if public_stdin else 0o600,
         }
@@ -30,10 +30,11 @@ class JobFiles:
             file.write(content) if isinstance(content, bytes) else content(file)
 
     def store(self, identity: bytes, suffix: str, content: Content) -> str:
-        """Returns a name made from `identity`. Jobs share the file, so it is never replaced.
+        """Save `content` under a name made from `identity`, and return that name.
 
-        Everyone sees the name, so it must not let them test a guess at the content. Each user has
-        a salt, and so has files of their own in a directory that several share.
+        Jobs share the file, so it is never replaced. Everyone sees its name, which must not let
+        them test a guess at the content. So the name is hashed with a random salt for each user. In
+        a directory that several users share, each thus has files of their own.
         """
         if (identity, suffix) in self._stored:
             return self._stored[identity, suffix]

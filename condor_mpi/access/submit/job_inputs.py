@@ -1,7 +1,10 @@
 """Decide which local files a job takes along, and what its command calls them on the nodes.
 
-A path inside the job's directory keeps its place. An argument that leads out of it gets its whole
-path below a folder that stands for the root. Any other input lands at the top, under its own name.
+An input's *source* is its path on the access point, as the submit file names it. Its *place* is its
+path in the sandbox. A path inside the job's directory has the same place as source. An argument
+that leads out of that directory gets its whole path below `.condor-mpi-outside`, which stands for
+the root. Any other input lands at the top of the sandbox, under its own name.
+
 What HTCondor could not send is refused here, since it would restart the job instead of saying so.
 """
 
@@ -24,19 +27,24 @@ from condor_mpi.model.values import shown
 
 _OUTSIDE = ".condor-mpi-outside"
 _DEEPEST = 300  # counted from the root
-_PRIVATE_TO_A_JOB = ("/tmp", "/var/tmp")  # so no path in them means the nodes' own
+# A job has its own copy of these, so a path in them must mean a file of the access point.
+_PRIVATE_TO_A_JOB = ("/tmp", "/var/tmp")
 
 
 class Inputs:
-    """`checked` saves work between the jobs of an array."""
+    """Collects one job's inputs.
+
+    `checked` holds the result of `_check` for each source. The tasks of an array share it, so that
+    each source is checked only once.
+    """
 
     def __init__(self, directory: Path, checked: dict[str, bool] | None = None) -> None:
         self._directory, self.checked = directory, checked or {}
         self.expected: list[str] = []  # inputs that do not exist yet
-        self._places: dict[str, str] = {}  # by source, as it is written in the submit file
+        self._places: dict[str, str] = {}  # the place of each source
         self._first_at: dict[str, str] = {}  # the first source that lands under each top name
         self._sizes: dict[Path, int] = {}
-        self._split: set[str] = set()  # folders that travel as their entries
+        self._split: set[str] = set()  # folders that are sent entry by entry
         self._beside_top: set[str] = set()  # the folders from which inputs land at the top
         self._layout: dict[str, None] = {}  # folders to make, and the places to move inputs to
         self.origins: dict[str, str] = {}  # where output goes back to, by its place on the nodes
@@ -44,12 +52,12 @@ class Inputs:
 
     @property
     def attributes(self) -> dict[str, str]:
-        """For the job's ad, from which the nodes learn all this."""
+        """The attributes for the job's ad that tell the nodes the places, and where output goes."""
         return htcondor_inputs.encode(self.origins, self._layout)
 
     @property
     def sources(self) -> list[str]:
-        """Without those that travel inside a folder."""
+        """The sources to list in the submit file. One inside a listed folder is left out."""
         inside = {source for source, place in self._places.items() if source == place} - self._split
         return [
             source
@@ -85,7 +93,7 @@ class Inputs:
             self._send(name)
 
     def _add_matches(self, pattern: str) -> None:
-        """As for a shell, a wildcard passes over hidden names."""
+        """Send all that matches. As in a shell, a wildcard passes over hidden names."""
         above = "" if os.path.isabs(pattern) else f"{self._directory}/"
         if not (found := sorted(glob.glob(glob.escape(above) + pattern, recursive=True))):
             raise UsageError(
@@ -119,6 +127,11 @@ class Inputs:
         return [program, *(self._argument(word, word == script) for word in command[1:])]
 
     def _is_on_the_nodes(self, word: str) -> bool:
+        """Whether the nodes may have this path, even if it does not exist here.
+
+        That holds for an input that is still to come, for a path of the nodes' own system, and for
+        a path that an input from elsewhere gets in the sandbox.
+        """
         if self._source(word) in self.expected:
             return True
         if os.path.isabs(word):
@@ -128,7 +141,10 @@ class Inputs:
         return self._places.get(source) == top != source
 
     def _is_local(self, word: str) -> bool:
-        """Absolute paths outside the user's own folders, such as /usr/bin/env, are the nodes'."""
+        """Whether the path means a file of the access point, and not one that the nodes have.
+
+        An absolute path outside the user's own folders, such as /usr/bin/env, is the nodes'.
+        """
         if not os.path.isabs(word) or self._source(word) in self._places:
             return True
         names = (self._directory, os.path.expanduser("~"), *_PRIVATE_TO_A_JOB)
@@ -137,6 +153,7 @@ class Inputs:
         return any(folder in path.parents for folder in own if folder != Path("/"))
 
     def _argument(self, word: str, at_top: bool) -> str:
+        """Return an argument as the nodes must spell it. The path may follow a `=`."""
         key, equals, rest = word.partition("=")
         is_path = word.startswith(("/", "./", "../")) and not rest.startswith(("/", "../"))
         if equals and not is_path and not os.path.exists(self._directory / word):
@@ -146,10 +163,11 @@ class Inputs:
         return self._word(word, at_top)
 
     def _word(self, word: str, at_top: bool) -> str:
+        """Send the file or folder that `word` names, if any. Return the word for the nodes."""
         path = self._directory / word
         if not word or not (os.path.isfile(path) or os.path.isdir(path)):
             return word
-        if "/" not in word and os.path.exists(path / TASK_MARK):  # such as the number 300
+        if "/" not in word and os.path.exists(path / TASK_MARK):  # a task's folder, such as 300
             return word
         source = self._source(word)
         if source == ".":
@@ -162,7 +180,11 @@ class Inputs:
         return _spelled(word, self._send(word, at_top))
 
     def _to_be_written(self, word: str) -> str:
-        """A word that names nothing yet is a path if a folder in it exists."""
+        """Return the word for the nodes, for an argument that names no file yet.
+
+        If it starts with a folder that exists, it counts as a path that the program will write.
+        That folder is then made on the nodes.
+        """
         folders = (one for one in Path(word).parents if os.path.isdir(self._directory / one))
         folder = next(folders, Path())
         rest = Path(word).relative_to(folder) if folder.parts else Path("..")
@@ -186,26 +208,34 @@ class Inputs:
         return self._within_sent(source) or self._stand_in(source)
 
     def _stand_in(self, source: str) -> str:
+        """Return a path's place below `_OUTSIDE`, and note that output there goes back to it."""
         top = "/" + source.split("/")[1]
         self.origins[_OUTSIDE + top] = top
         return _OUTSIDE + source
 
     def _within_sent(self, source: str) -> str | None:
-        """The place of an outside path that travels already, by itself or in a folder."""
+        """The place of an outside path that is sent already, by itself or in a folder."""
         for path in map(str, (Path(source), *Path(source).parents)):
             if path in self._places:
                 return self._places[path] + source[len(path) :]
         return None
 
     def _source(self, name: str) -> str:
-        """Relative if it is inside the job's directory. HTCondor follows no link to a folder."""
+        """The path for the submit file, which is relative if it is inside the job's directory.
+
+        Links to folders are resolved, because HTCondor does not follow them.
+        """
         path = self._directory / name
         real = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
         inside = real.is_relative_to(self._directory)
         return str(real.relative_to(self._directory) if inside else real)
 
     def _send(self, name: str, at_top: bool = True) -> str:
-        """An argument joins its neighbours at the top, since one may refer to another."""
+        """Make `name` an input, and return its place.
+
+        With `at_top`, a path from outside the job's directory lands at the top of the sandbox. So
+        does an argument from the same folder as such a path, since one may refer to the other.
+        """
         source = place = self._source(name)
         if RECORDS in Path(os.path.relpath(self._directory / source, self._directory)).parts:
             raise UsageError(
@@ -227,7 +257,10 @@ class Inputs:
         return self._places[source]
 
     def _take(self, source: str, place: str) -> None:
-        """A folder that holds run records travels as its other entries."""
+        """Check a source and record its place.
+
+        Run records must not be sent. So a folder that holds some is sent as its other entries.
+        """
         path = self._directory / source
         if source not in self.checked:
             self.checked[source] = self._check(path)
@@ -252,7 +285,10 @@ class Inputs:
         return place
 
     def _claim(self, source: str, place: str) -> None:
-        """Paths that keep their places may share a top name. One that is moved needs its own."""
+        """Record where a source arrives, and refuse it if its top-level name is taken.
+
+        Inputs that keep their paths may share that name. One that is moved needs its own.
+        """
         top = place.partition("/")[0]
         other = self._first_at.setdefault(top, source)
         if other != source and (source != place or other != self._places[other]):
@@ -263,7 +299,7 @@ class Inputs:
         self._places[source] = place
 
     def _check(self, path: Path) -> bool:
-        """Returns whether it holds run records, at any depth."""
+        """Refuse a path that cannot be sent. Return whether it holds run records, at any depth."""
         problem = None
         if not path.exists():
             problem = "it is a link to nothing"
@@ -292,7 +328,7 @@ class Inputs:
 
 
 def _spelled(word: str, place: str) -> str:
-    """A word is changed only if it must be."""
+    """Return `word` as it was typed if it leads to `place`, and otherwise `place`."""
     return word if place == os.path.normpath(word) else place + "/" * word.endswith("/")
 
 
@@ -308,7 +344,7 @@ def script_of(command: Sequence[str]) -> str | None:
 def require_command(
     directory: Path, command: Sequence[str], is_on_the_nodes: Callable[[str], bool]
 ) -> None:
-    """The program and its script must be here, unless they are on the nodes."""
+    """Refuse a command whose program or script is neither here nor on the nodes."""
     program, script = command[0], script_of(command)
     if not is_on_the_nodes(program):
         path = directory / program

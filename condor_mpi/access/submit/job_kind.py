@@ -19,7 +19,10 @@ from condor_mpi.transfer.local_files import LocalFiles
 
 
 class Container:
-    """An image that is not here, and has a whole path, is taken to be on the nodes."""
+    """The image of `--container`, and its submit lines.
+
+    An image with an absolute path that does not exist here is taken to be on the nodes.
+    """
 
     def __init__(self, image: str, directory: Path) -> None:
         self.sent, self.size = "", 0
@@ -47,7 +50,11 @@ class Container:
 
 
 class JobKind:
-    """It takes the lines out of `own` that it joins with ours."""
+    """The universe, policy, requirements and queue statement for this kind of job.
+
+    The *policy* is the lines that tell HTCondor when to hold, restart or remove the job. `own`
+    holds the user's submit lines. Those that are joined with the policy are removed from it.
+    """
 
     def __init__(
         self,
@@ -62,7 +69,8 @@ class JobKind:
         self.description = chosen.describe() if nodes > 1 else ""
         if nodes > 1:
             choice.check(chosen, container is not None)
-        # Only a parallel job has chirp and $(Node) unasked. An unused macro would be a warning.
+        # Only a parallel job gets chirp and the macro $(Node) without asking. For other jobs we
+        # define that macro only if it is used, because condor_submit warns of an unused one.
         self.universe = {"universe": "parallel", "machine_count": str(nodes)}
         if not self.is_parallel:
             is_used = any("$(node)" in one.value.lower() for one in own.values())
@@ -88,7 +96,10 @@ class JobKind:
     def streams(
         self, usual: dict[str, str], own: dict[str, Statement], in_place: bool
     ) -> dict[str, str]:
-        """`usual` are our names for the job's output, error and log."""
+        """The `output`, `error` and `log` lines that we write. `usual` has the default names.
+
+        `in_place` says that the job runs in the job's directory, as with --shared-fs.
+        """
         lines = {key: name for key, name in usual.items() if key not in own}
         if not self.is_group:
             return lines

@@ -13,7 +13,7 @@ from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 
 _MIB_PER_CPU = 2048
-_MIB_STEP = 128  # partitionable slots round requests up to this
+_MIB_STEP = 128  # a host that cuts slots to size rounds requests up to a multiple of this
 
 
 def nodes_and_cpus(
@@ -35,7 +35,7 @@ def nodes_and_cpus(
 
 
 def default_memory(cpus: int, slots: Sequence[Slot]) -> int:
-    """In MiB for a node: a fixed amount per CPU, but never so much that a slot is ruled out."""
+    """A node's memory in MiB: a fixed amount per CPU, but not so much as to rule out a slot."""
     shares = (
         slot.amount("Memory") / slot.amount("Cpus") for slot in slots if slot.amount("Cpus") >= cpus
     )
@@ -44,7 +44,10 @@ def default_memory(cpus: int, slots: Sequence[Slot]) -> int:
 
 
 def parse_size(option: str, text: str | None) -> int | None:
-    """In MiB. It needs a unit: to HTCondor a bare number is MiB of memory, but KiB of disk."""
+    """Return the size in MiB.
+
+    A unit is required, because to HTCondor a bare number is MiB of memory, but KiB of disk.
+    """
     if text is None:
         return None
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmgt])(?:i?b)?", text.strip().lower(), re.ASCII)

@@ -15,12 +15,12 @@ from condor_mpi.model.errors import UsageError
 from condor_mpi.model.options import Given, resolve, split_command
 from condor_mpi.model.values import parse_count, shown
 
-# Each node would send its own copy of the bytecode of the modules that travelled.
+# Without this, each node would deliver its own bytecode of the Python modules that were sent.
 _DEFAULTS = ["--exclude", "__pycache__"]
 
 
 class Request(TypedDict, total=False):
-    """What `submit` and `Submission` take besides the command. The requests are per node."""
+    """What `submit` and `Submission` take besides the command. Resources are per node."""
 
     nodes: int | None
     cpus: int | None
@@ -58,7 +58,7 @@ def check_types(command: object, request: Mapping[str, object]) -> None:
 
 
 def run_options(request: Request, directory: Path) -> tuple[list[str], CarriedMpi | None]:
-    """The wrapper's defaults as words, and the MPI that travels with the job."""
+    """Return the run options for the wrapper, as words, and the MPI to send with the job."""
     given, rest = split_command(request.get("options", ()))
     if rest:
         raise UsageError(f"{shown(rest[0])} is not a run option.")
@@ -80,6 +80,10 @@ def with_variables(options: Sequence[str]) -> list[str]:
 
 
 def _completed(given: Given, directory: Path | None, strict: bool) -> list[str]:
+    """The option's words, with `--setup` relative to `directory`, and a value for `-x NAME`.
+
+    With `strict`, a NAME that is not set here is refused.
+    """
     name, text = given.option.name, str(given.value)
     if name == "--setup" and directory:
         return [name, str(directory / text)]

@@ -22,7 +22,11 @@ _OF_THE_SIZE = {
 def with_directives(
     request: Request, script: JobScript, is_task: bool = False
 ) -> tuple[Request, list[str]]:
-    """Also returns notes. The caller's own choices win, and any of the size replaces all of it."""
+    """Return the request with the script's #SBATCH options filled in, and notes for the user.
+
+    The caller's own choices win. If the caller gives the nodes, the CPUs or the ranks, all of the
+    script's options for the job's size are ignored.
+    """
     own = resolve(split_command(request.get("options", ()))[0])
     sized = request.get("nodes") or request.get("cpus") or own.ranks or own.ranks_per_node
     new, options = request.copy(), list[str]()
@@ -44,6 +48,7 @@ def with_directives(
 
 
 def _apply(name: str, value: str, given: Request, new: Request, options: list[str]) -> bool:
+    """Put one #SBATCH option into `new` or `options`, and return whether it was used."""
     if name == "nodes":
         new["nodes"] = parse_count(value.partition("-")[0], 1, 100_000)
     elif name in _OF_THE_SIZE:
@@ -64,7 +69,7 @@ def _apply(name: str, value: str, given: Request, new: Request, options: list[st
 
 
 def _time(value: str) -> str:
-    """Without days or hours, Slurm's first number is minutes."""
+    """Convert Slurm's time limit to ours. Without days or hours, its first number is minutes."""
     if found := re.fullmatch(r"(\d{1,9})(?::(\d\d?))?", value):
         return f"{int(found[1]) * 60 + int(found[2] or 0)}s"
     return re.sub(r":(\d)\b", r":0\1", value)

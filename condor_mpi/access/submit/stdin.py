@@ -1,6 +1,6 @@
 """The standard input that a job takes along.
 
-It is copied when the job is queued, so that the job reads what a program started now would.
+It is copied when the job is queued, so later changes to the file do not reach the job.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ _SHARED_WITH_A_LOOP = (
 
 
 class Stdin:
+    """A copy of the file at `path`, or of our own standard input if `path` is `OWN`."""
+
     def __init__(self, path: str) -> None:
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         digest = hashlib.sha256()
@@ -40,7 +42,7 @@ class Stdin:
                 while piece := file.read(1 << 20):
                     self._copy.write(piece)
                     digest.update(piece)
-                if start is not None:  # whatever reads it next finds it as it was
+                if start is not None:  # rewind, for whatever reads the file next
                     os.lseek(file.fileno(), start, os.SEEK_SET)
         except OSError as error:
             raise UsageError(
@@ -55,9 +57,10 @@ class Stdin:
 
 
 def is_own_for_the_job() -> tuple[bool, list[str]]:
-    """Whether this process's standard input was meant for it, and a note if that is in doubt.
+    """Return whether our standard input is meant for the job, and a note if that is in doubt.
 
-    In a `while read` loop, it is a file that has been read from, or the pipe that the shell has.
+    Inside a `while read` loop it belongs to the loop. We recognise that by a file that has already
+    been read from, or by a pipe that the shell has as its standard input too.
     """
     with suppress(OSError):
         found = os.fstat(0)
@@ -83,7 +86,10 @@ def _is_shell(pid: int) -> bool:
 
 
 def _ancestors_with(own: os.stat_result) -> tuple[list[int], int]:
-    """Those that have the same standard input, as `timeout` has, and the first that has not."""
+    """Return our ancestors that share our standard input, and the first that does not.
+
+    A command such as `timeout` shares it with the program that it starts.
+    """
     sharers, pid = [], os.getppid()
     with suppress(OSError, IndexError):
         while os.path.samestat(own, os.stat(f"/proc/{pid}/fd/0")):

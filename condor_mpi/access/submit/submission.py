@@ -1,4 +1,4 @@
-"""From a command line to a queued job."""
+"""Work out a job from its command and its request, and then write its files or queue it."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ class NeverFitsError(UsageError):
 class Submission:
     """A job that has been worked out and checked, but not yet written or queued."""
 
-    _is_deferred = False  # it is worked out again later, so its program need not exist yet
-    _is_task = False  # of an array
+    _is_deferred = False  # if the job is worked out again later, its program need not exist yet
+    _is_task = False  # whether the job is a task of an array
 
     def __init__(self, command: Sequence[StrPath], **request: Unpack[Request]) -> None:
         check_types(command, request)
@@ -68,7 +68,7 @@ class Submission:
             request, notes = sbatch.with_directives(request, script, self._is_task)
         self._request = request
         self._name_streams(words)
-        self.attributes: dict[str, str] = {}  # more for the job's ad, as expressions
+        self.attributes: dict[str, str] = {}  # more attributes for the job's ad, as expressions
 
         self._words, self._mpi = run_options(request, self.directory)
         options = resolve(split_command(self._words)[0])
@@ -116,9 +116,13 @@ class Submission:
         )
         stdin_is_public = bool(request.get("shared_fs") and self._stdin and self._stdin.is_public)
         self._files = JobFiles(self.directory, self._public, stdin_is_public)
-        self._text("wrapper", "mpi.tar", "stdin")  # refuses what cannot be expressed
+        self._text("wrapper", "mpi.tar", "stdin")  # refuses early what a submit file cannot hold
 
     def _name_streams(self, words: Sequence[str], folder: str = "") -> None:
+        """Choose the job's name and its output, error and log files, which go in `folder`.
+
+        This also reads the user's own submit lines, as they may name those files.
+        """
         self.name = self._request.get("name") or _default_name(words)
         self._stem = re.sub(r"[^\w.+-]+", "_", self.name).strip("._-")[:80] or "job"
         start, endings = os.path.join(folder, self._stem), {"output": "out", "error": "err"}
@@ -129,7 +133,7 @@ class Submission:
             self._own.update(submit_lines.own_lines([f"{key} = {path}"] * bool(folder)))
 
     def _driver_script(self, words: Sequence[str]) -> JobScript | None:
-        """The script that will run once, by the same look that node 0 takes."""
+        """The job's script if it is a driver, which runs once. Node 0 uses the same test."""
         options = self._given
         script = Reader(str(self.directory), "").job_script(options, words)
         if not script or options.script is False or not (options.script or script.is_driver()):
@@ -174,6 +178,7 @@ class Submission:
         self.input_bytes = inputs.size + (self._mpi.size if self._mpi else 0)
 
     def _text(self, wrapper: str, archive: str, stdin: str, inbox: Path | None = None) -> str:
+        """The submit file. `archive` is the carried MPI, and `inbox` is the companion's."""
         request, own, kind = self._request, dict(self._own), self._kind
         wanted = [request.get("requirements"), submit_lines.take(own, "requirements")]
         clauses = [" ".join(clause.splitlines()) for clause in wanted if clause]
@@ -222,9 +227,9 @@ class Submission:
         return "\n".join(filter(None, (submit_text.render(sections), appended, kind.queue)))
 
     def write(self, force: bool = False) -> Path:
-        """Write NAME.sub, NAME.wrapper and any carried MPI, and return the first.
+        """Write NAME.sub, NAME.wrapper and any carried MPI or stdin, and return the first.
 
-        Without `force`, files of those names that hold something else are not replaced.
+        Without `force`, a NAME.sub or NAME.wrapper that holds something else is not replaced.
         """
         wrapper, archive = f"{self._stem}.wrapper", self._stem + carried_mpi.SUFFIX
         text = self._text(wrapper, archive, stdin := f"{self._stem}.stdin")
@@ -247,7 +252,7 @@ class Submission:
         return self.directory / f"{self._stem}.sub"
 
     def _stored_text(self, inbox: Path | None) -> str:
-        """The submit file, whose wrapper, MPI and stdin are then stored for all jobs to share."""
+        """Store the wrapper, MPI and stdin for all jobs to share, and return the submit file."""
         (self.directory / FOLDER).mkdir(parents=True, exist_ok=True)
         store, mpi, given = self._files.store, self._mpi, self._stdin
         wrapper = store(self._wrapper, ".public" * self._public + ".wrapper", self._wrapper)
@@ -266,7 +271,7 @@ class Submission:
             )
 
     def queue(self, force: bool = False) -> Job:
-        """Raises `NeverFitsError` for a job that could never run here, unless `force` is set."""
+        """Queue the job. Without `force`, raises `NeverFitsError` if it could never run here."""
         text = self._stored_text(inbox := companion.inbox())
         self._check_fit(text, force)
         cluster = companion.queue_job(text, self.directory, inbox, self.nodes, self.is_group)
@@ -280,6 +285,7 @@ class Submission:
             ) from error
 
     def _misfit(self, text: str, ask_pool: bool = True) -> Problem | None:
+        """Have condor_submit check the file, and return why no slots fit the job, if none do."""
         ad, warnings = condor_submit.preview(text, self.directory)
         self.notes += [f"condor_submit says: {warnings}"] if warnings else []
         for key, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
@@ -300,7 +306,10 @@ def stream_file(plan: Submission, name: str, job: str) -> str:
 
 
 def _limits_in_words(words: Sequence[str], options: RunOptions) -> list[str]:
-    """Slurm reads a bare number as minutes, so a user may have meant another time."""
+    """Spell out --time-limit, and each time that was given as a bare number.
+
+    We read a bare number as seconds and Slurm as minutes, so the user may have meant another time.
+    """
     limits = []
     for option, text in {one.option.name: one for one in split_command(words)[0]}.values():
         if option.value == "TIME" and (seconds := getattr(options, option.field)):
@@ -312,5 +321,5 @@ def _limits_in_words(words: Sequence[str], options: RunOptions) -> list[str]:
 
 
 def _default_name(command: Sequence[str]) -> str:
-    """For `python3 -u train.py`, the script says more than the interpreter."""
+    """Name the job after its program, or after the script in `python3 -u train.py`."""
     return re.sub(r"[^\w.+-]+", "_", Path(script_of(command) or command[0]).stem) or "job"

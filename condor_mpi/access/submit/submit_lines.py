@@ -1,4 +1,4 @@
-"""The submit file that `submit` writes, and how the user's own lines join it."""
+"""The user's own submit lines, from `--append`, and how they are joined with ours."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from condor_mpi.model.errors import UsageError
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
 
+# The keys that the user may not set, each with what to do instead.
 _OURS = {
     "universe": "leave it out",
     "executable": "name the program after the options",
@@ -27,7 +28,7 @@ _OURS = {
 
 
 def own_lines(lines: Sequence[str]) -> dict[str, Statement]:
-    """Raw submit lines, each under its usual key."""
+    """Parse the user's lines, and return them by key. Those that `submit` sets are refused."""
     found = {}
     for one in statements("\n".join(lines).replace("\r\n", "\n")):
         if one.key in _OURS:
@@ -48,7 +49,10 @@ def take(own: dict[str, Statement], key: str) -> str:
 
 
 def policy_lines(options: RunOptions, own: dict[str, Statement]) -> dict[str, str]:
-    """Takes the lines out of `own` that would otherwise replace ours, and joins them."""
+    """The lines that limit a job's restarts, and that requeue it to go on from a checkpoint.
+
+    A user's line with the same key would replace ours. So it is taken out of `own` and joined in.
+    """
     starts = submit_text.CHECKPOINTING_STARTS if options.checkpoint else submit_text.STARTS
     hold = take(own, "periodic_hold")
     lines = submit_text.restart_policy(max(starts, 2 * options.max_restarts), hold)

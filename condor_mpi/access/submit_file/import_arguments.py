@@ -20,18 +20,21 @@ CANNOT_TELL = "import cannot tell how many ranks the old script started"
 
 
 class OldJob(NamedTuple):
-    """`values` are those of the submit file's keys, with its macros replaced."""
+    """The job that is imported. `values` has its submit file's values, with macros replaced."""
 
     script_name: str
     script: str  # empty if it could not be read
-    folder: str  # from which its files are named
+    folder: str  # where its relative paths start
     values: Mapping[str, str]
     cpus: str  # request_cpus as it was typed; empty if it is not one number or macro
-    blocks: int
+    blocks: int  # the number of queue statements
 
 
 def options_for(job: OldJob, command: Sequence[str]) -> tuple[str, str]:
-    """What must go in front of the arguments, and a note about it. Raises UsageError."""
+    """Return the run options to put in front of the arguments, and a note about them.
+
+    Raises UsageError if the user must convert the arguments by hand.
+    """
     getenv = job.values.get("getenv", "false").lower() not in ("false", "no", "f", "0")
     script = OldScript(job.script, _environment(job.values.get("environment", "")), getenv)
     if os.path.basename(command[0]) in LAUNCHERS:
@@ -63,6 +66,7 @@ def options_for(job: OldJob, command: Sequence[str]) -> tuple[str, str]:
 
 
 def _layout(job: OldJob, script: OldScript) -> tuple[str, str]:
+    """The options that start as many ranks as the old script did, or a guess, and a note."""
     ranks = script.ranks(job.cpus)
     if ranks:
         note = f"as before, the job runs {_size(job, ranks.per_node, ranks.in_all)}."
@@ -84,6 +88,8 @@ def _layout(job: OldJob, script: OldScript) -> tuple[str, str]:
 
 
 def _size(job: OldJob, per_node: str, in_all: str = "") -> str:
+    """The job's number of ranks in words, for a note."""
+
     def ranks(count: str) -> str:
         return plural(int(count), "rank") if count.isdecimal() else f"{count} ranks"
 
@@ -100,13 +106,14 @@ def read(path: str) -> str:
 
 
 def _environment(value: str) -> dict[str, str]:
+    """Parse the value of `environment`: quoted with blanks between, or bare with semicolons."""
     words = split_words(value[1:-1].replace('""', '"')) if value[:1] == '"' else value.split(";")
     pairs = (word.strip().partition("=") for word in words)
     return {name: text for name, equals, text in pairs if equals and name.isidentifier()}
 
 
 def unsent(job: OldJob, program: str) -> str:
-    """A note if the nodes will lack the program."""
+    """Return a note if the nodes will lack the program, and otherwise an empty text."""
     lists = (job.values.get(key, "") for key in ("transfer_input_files", "transfer_input_file"))
     sent = [name for names in lists for name in split_list(names)]
     top = os.path.normpath(program).partition("/")[0]

@@ -9,13 +9,17 @@ _TRUE, _FALSE = r"^(true|yes|t|1)$", r"^(false|no|f|0)$"
 
 
 class Trap(NamedTuple):
-    """Both patterns ignore letter case. `key` must match whole, and `value` anywhere."""
+    """One kind of mistaken line, and what `import` does about it.
+
+    `key` and `value` are patterns, and letter case does not count. `key` must match the whole key,
+    and `value` may match anywhere in the value.
+    """
 
     key: str
     value: str
     note: str
     replacement: str | None = None  # the new line, with {value}; empty to drop it; None to keep it
-    way_out: str = ""  # with one, the line is refused
+    way_out: str = ""  # if this is set, the line is refused, and this is the user's next step
 
     def catches(self, key: str, value: str) -> bool:
         return bool(re.fullmatch(self.key, key) and re.search(self.value, value, re.IGNORECASE))

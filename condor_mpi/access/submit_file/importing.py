@@ -39,7 +39,10 @@ class Converted(NamedTuple):
 
 
 def convert(text: str, source: str, wrapper: str = WRAPPER, replace: bool = False) -> Converted:
-    """`source` is the file's path. `replace` vouches that its executable is a launcher script."""
+    """Convert the submit file `text`, which was read from the path `source`.
+
+    With `replace`, the executable is replaced even if it does not look like an old script.
+    """
     if "\0" in text:
         raise UsageError(
             f"{shown(source)} holds NUL bytes, so it is UTF-16 or not text.",
@@ -49,6 +52,8 @@ def convert(text: str, source: str, wrapper: str = WRAPPER, replace: bool = Fals
 
 
 class _Conversion:
+    """Collects notes and replacements by line number, and then writes the new file from them."""
+
     def __init__(self, text: str, source: str, wrapper: str, replace: bool) -> None:
         self._text, self._source, self._wrapper, self._replace = text, source, wrapper, replace
         self._all = list(statements(text))
@@ -96,7 +101,10 @@ class _Conversion:
         return self._assemble()
 
     def _executable(self) -> tuple[str, str] | None:
-        """Returns the old script's name and what can be read of it; None if it is ours already."""
+        """Replace the executable with the wrapper. Return the old script's name and text.
+
+        The text is as much as can be read. None means that there is no old script to replace.
+        """
         name = submit_text.quote_value("--wrapper", self._wrapper)
         script = None
         for one in self._with("executable"):
@@ -151,6 +159,7 @@ class _Conversion:
                 )
 
     def _folder(self, one: Statement) -> None:
+        """Add a note if the folder of an output, error or log file does not exist."""
         start = expand(self._macros.get("initialdir", ""), self._macros)
         folder = os.path.dirname(self._value(one))
         path = os.path.join(os.path.dirname(self._source), start, folder)
@@ -158,7 +167,10 @@ class _Conversion:
             self._note(one, f"make the folder {folder} first; HTCondor does not.")
 
     def _records(self, one: Statement) -> None:
-        """The job's own directory will hold records, even if it has none yet."""
+        """Add a note for each input that would send run records along.
+
+        The job's directory counts even if it has none yet, because this job will make one.
+        """
         start = expand(self._macros.get("initialdir", ""), self._macros)
         directory = Path(os.path.realpath(os.path.join(os.path.dirname(self._source), start)))
         for name in split_list(self._value(one)):
@@ -176,7 +188,7 @@ class _Conversion:
 
     def _arguments(self, one: Statement, script: tuple[str, str] | None) -> None:
         value = self._value(one)
-        # Enough for options and a program's name; the line itself is not taken apart.
+        # This rough split finds the options and the program. The new line is not built from it.
         words = [word.strip("'") for word in value.strip('"').split()]
         try:
             given, command = split_command(words)
@@ -220,6 +232,7 @@ class _Conversion:
         return import_arguments.OldJob(name, text, folder or ".", values, cpus, len(self._queues))
 
     def _repeats(self) -> None:
+        """Add notes for a key that is given twice, and for each queue statement but the first."""
         seen: dict[str, Statement] = {}
         for one in self._all:
             if one.key == QUEUE or re.match(r"(?i)\s*(if|elif|else|endif)\b", one.lines[0]):
@@ -236,6 +249,7 @@ class _Conversion:
             )
 
     def _omissions(self) -> None:
+        """Add what the file lacks, or a note about it. That includes a limit on restarts."""
         if "universe" not in self._macros:
             self._added.append(("there was no universe.", {"universe": "parallel"}))
         for key, note in (

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from condor_mpi.model.commands import mpirun_line
 from condor_mpi.model.commands.job_script import JobScript
 
+# These stand in the script's text for the number of nodes, a node's CPUs, and an unknown value.
 _NODES, _CPUS, _UNKNOWN = "$_CONDOR_NPROCS", "$_REQUESTED_CPUS", "?"
 _ASSIGNMENT = r"(?m)(?<![^\s;])(\w+)=(\"[^\"\n]*\"|[^\s;]*)"
 _ARITHMETIC = r"\$\(\(([^()\n]*)\)\)|\$\(expr ([^()\n]*)\)|`expr ([^`\n]*)`"
@@ -21,14 +22,18 @@ _ITS_ARGUMENTS = ("$1", "${1}", "$@", "${@}", "$*")
 
 
 class Ranks(NamedTuple):
-    """One of the two is set. Each is a number, or a macro of the submit file."""
+    """A number of ranks. One field is set, to a number or to a macro of the submit file."""
 
     per_node: str = ""
     in_all: str = ""
 
 
 class OldScript:
-    """`environment` is the job's. With `getenv`, any other variable may have been set too."""
+    """What a script's text shows about its mpirun lines. The script is never run.
+
+    `environment` is the job's. `getenv` says that the job also got the submitter's variables, so
+    any other variable may have been set too.
+    """
 
     def __init__(self, text: str, environment: Mapping[str, str], getenv: bool) -> None:
         text = JobScript("", text).without_comment_lines()
@@ -49,7 +54,7 @@ class OldScript:
             values.setdefault(name, set()).add(value)
 
         def certain(found: re.Match[str]) -> str:
-            """A variable that is set in several ways has no certain value."""
+            """Keep an assignment, or make its value unknown if the variable may get another."""
             changed = re.search(rf"(\blet +\"?|\(\( *|\bread +){found[1]}\b|\b{found[1]}\+=", text)
             overruled = sources_settings and found[2].strip('"').isdecimal()
             several = (len(values[found[1]]) > 1 or changed or overruled) and found[1] != "slots"
@@ -71,7 +76,10 @@ class OldScript:
         return next((launch.more for launch in self._launches if launch.more), [])
 
     def ranks(self, cpus: str) -> Ranks | None:
-        """`cpus` is the value of request_cpus; empty if that is not one value."""
+        """How many ranks the script starts; None if that is not certain.
+
+        `cpus` is the value of request_cpus, and is empty if that is not one value.
+        """
         found = {self._ranks_of(launch, cpus) for launch in self._launches}
         return found.pop() if len(found) == 1 else None
 
@@ -96,6 +104,8 @@ class OldScript:
 
 
 class _Launch:
+    """One mpirun line. `more` is what it has besides its program and the job's arguments."""
+
     def __init__(self, words: Sequence[str]) -> None:
         self.ranks = self.per_node = self.program = ""
         rest, self.more = list(words), list[str]()
@@ -123,12 +133,13 @@ class _Launch:
 
 
 def _as_one_word(found: re.Match[str]) -> str:
+    """Rewrite a product in shell arithmetic as one word: `$((A * 2))` becomes `$A*2`."""
     factors = re.sub(r"[\s\\\"'${}]", "", found[1] or found[2] or found[3] or "").split("*")
     return "*".join(factor if factor.isdecimal() else f"${factor}" for factor in factors)
 
 
 def _product(factors: Sequence[str], cpus: str) -> str:
-    """Empty unless it is one number or macro."""
+    """Multiply the factors. The result is empty unless it is one number or one macro."""
     rest = [cpus if factor == _CPUS else factor for factor in factors if factor != "1"] or ["1"]
     if all(factor.isdecimal() and int(factor) for factor in rest):
         return str(math.prod(map(int, rest)))

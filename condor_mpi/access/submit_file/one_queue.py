@@ -1,6 +1,7 @@
 """Turn a file's several queue statements into one, as HTCondor refuses a second from 25.14 on.
 
-Each setting that differs between them gets one macro for each block, chosen by $(Process).
+A *block* is one queue statement with the settings that it uses. Each setting that differs between
+blocks gets one macro for each block. `$(Process)`, which counts the blocks, chooses among them.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ BY_HAND = (
     "them into one `queue NAME from (...)`, with a line for each block."
 )
 _MOVED = "# condor-mpi: this has moved to the last queue statement."
-# For these, an empty value is the same as none.
+# The keys that may differ between blocks. For these, an empty value is the same as none.
 _OF_A_BLOCK = (
     r"arguments|environment|input|output|error|machine_count|request_\w+|requirements|rank|"
     r"transfer_input_files"
@@ -23,7 +24,7 @@ _OF_A_BLOCK = (
 
 
 def with_one_queue(text: str) -> str | None:
-    """None if the file is not plain enough to be sure of its meaning."""
+    """Return the text with one queue statement; None if we cannot be sure of its meaning."""
     every = list(statements(text))
     *earlier, last = queues = [one for one in every if one.key == QUEUE]
     before_last = [one for one in every if one.number < last.number]
@@ -52,6 +53,7 @@ def with_one_queue(text: str) -> str | None:
 
 
 def _can_move(one: Statement, text: str) -> bool:
+    """Whether the setting means the same once it has moved to the last queue statement."""
     use = rf"(?i)\$\({re.escape(one.spelled)}\)"
     is_known = re.fullmatch(_OF_A_BLOCK, one.key) or (
         one.key.isidentifier() and re.search(use, text)

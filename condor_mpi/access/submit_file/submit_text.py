@@ -1,4 +1,7 @@
-"""Write submit files in which users' text stays text, and the policy that all of ours share."""
+"""Quote users' text for a submit file, render its lines, and limit a job's restarts.
+
+HTCondor would expand `$(NAME)` and the like in a value, so such text is escaped or refused.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ from condor_mpi.model.values import shown
 
 STARTS = 20
 CHECKPOINTING_STARTS = 100
-# The second test keeps a flag that an earlier attempt left from running a finished job again.
+# The value of `on_exit_remove`: a job goes back to the queue if the wrapper has set the flag.
+# An earlier attempt may have left the flag set, so a job that has succeeded leaves all the same.
 REQUEUE = "CondorMpiRequeue =!= true || ExitCode =?= 0 || NumJobCompletions > 20"
 _MACRO = r"\$+(?=\w*\()"
 _INEXPRESSIBLE = {
@@ -27,10 +31,15 @@ _INEXPRESSIBLE_BARE = {
 
 
 def restart_policy(starts: int, also: str = "", only_if: str = "") -> dict[str, str]:
-    """Errors that hold any other job restart a parallel one, without end and before we can act.
+    """The lines that hold a job once HTCondor has started it more than `starts` times.
 
-    Each release allows as many starts again. A shadow that is already leaving counts a hold that
-    then does not happen; its code stays in the job's ad, which only a release clears.
+    Some errors that hold any other job make HTCondor restart a parallel one, without end and before
+    the wrapper can act. `also` is the user's own condition for a hold. The limit applies only while
+    `only_if` is true.
+
+    Each `condor_release` allows as many starts again. A shadow that is already leaving may count a
+    hold that then does not happen. Its HoldReasonCode stays in the job's ad until a release, so the
+    job is also held for that code.
     """
     reason = '"condor-mpi: HTCondor keeps restarting this job; `condor-mpi why` gives the causes"'
     limit = f"NumShadowStarts > {starts} * (1 + (NumHolds ?: 0)) || HoldReasonCode =?= 3"

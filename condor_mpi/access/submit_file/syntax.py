@@ -1,4 +1,8 @@
-"""Read a submit file into statements, without losing a character of it."""
+"""Read a submit file into statements, without losing a character of it.
+
+A submit file has `key = value` lines, and `queue` statements that submit the job as set so far.
+Each key is also a *macro*, which other values can use as `$(key)`.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,10 @@ _ALIASES = {
 
 
 class Statement(NamedTuple):
-    """`key` is in lower case and by its usual name; empty for comments and all that is unknown."""
+    """One setting, queue statement, comment or other line, with the lines that continue it.
+
+    `key` is in lower case and by its usual name. It is empty for comments and all that is unknown.
+    """
 
     number: int  # of its first line
     lines: Sequence[str]
@@ -33,6 +40,7 @@ class Statement(NamedTuple):
 
 
 def usual_key(spelled: str) -> str:
+    """The one spelling that we use for a key which HTCondor knows by several."""
     key = re.sub(r"^my\.", "+", spelled.lower())
     return _ALIASES.get(key, key)
 
