@@ -64,7 +64,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
-    if argv is None:  # the process is ours
+    if argv is None:  # run as a command, and not called from another program
         interrupts.raise_on(signal.SIGINT, KeyboardInterrupt)
     try:
         code = _dispatch(sys.argv[1:] if argv is None else argv)

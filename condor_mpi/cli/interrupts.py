@@ -1,6 +1,7 @@
-"""Signals that end a command with an exception, but never inside HTCondor's bindings.
+"""Turn signals into exceptions, but never while HTCondor's Python bindings are running.
 
-Their compiled part calls Python code without checking for errors, and then crashes.
+Their compiled part calls Python code without checking for errors, and crashes after an exception.
+So a signal that arrives there is sent again a moment later.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ def _is_in_bindings(frame: FrameType | None) -> bool:
 
 
 def raise_on(number: int, make_error: Callable[[], BaseException]) -> None:
-    """Unless the signal is ignored, as under nohup, or someone else handles it."""
+    """Make the signal raise an error, unless it is ignored (nohup) or already has a handler."""
 
     def handle(_number: int, frame: FrameType | None) -> None:
         if not _is_in_bindings(frame):

@@ -40,7 +40,11 @@ def open_job(arguments: argparse.Namespace) -> Job:
 
 
 def chosen_node(arguments: argparse.Namespace, job: Job) -> int:
-    """Whoever names a member of a group, and no node, hardly means node 0."""
+    """Return the node that --node names, or 0.
+
+    An id such as `412.2` names a member of a group. Without --node it is refused, because the user
+    hardly means node 0.
+    """
     if arguments.node is not None:
         return int(arguments.node)
     if job.id.endswith(".0") and re.fullmatch(r"\d+\.0*[1-9]\d*", name := arguments.job.strip()):
@@ -52,7 +56,7 @@ def chosen_node(arguments: argparse.Namespace, job: Job) -> int:
 
 
 def jobs_parser(command: str, description: str | None, example: str) -> Parser:
-    """For a command that takes several jobs, and arrays."""
+    """A parser for a command that takes several jobs or arrays."""
     parser = Parser(command, description, example)
     parser.add_argument("jobs", metavar="JOB", nargs="+", help=f"{JOB_HELP}; or an array")
     parser.add_json_option()
@@ -60,7 +64,10 @@ def jobs_parser(command: str, description: str | None, example: str) -> Parser:
 
 
 def for_each(names: Sequence[str], action: Callable[[Job | Array], int], as_json: bool) -> int:
-    """Trouble with one does not stop the rest. Returns the first exit code that is not 0."""
+    """Run `action` on each job or array, and return the first exit code that is not 0.
+
+    An error with one is printed, and does not stop the rest.
+    """
     from condor_mpi.access.study.array import find
 
     show_warnings()

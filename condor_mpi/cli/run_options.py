@@ -1,4 +1,4 @@
-"""Run options on the command lines of `wrapper`, `submit` and `run`."""
+"""Parse a command line that has run options, as for `wrapper`, `submit`, `run` and `doctor`."""
 
 from __future__ import annotations
 

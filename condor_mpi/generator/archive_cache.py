@@ -15,7 +15,10 @@ _SEAL = hashlib.sha256().digest_size
 
 
 def cached(made_from: bytes, build: Callable[[], bytes]) -> bytes:
-    """A cache that is damaged, unwritable or open to others only costs the time to build."""
+    """Return what `build` returns, from the cache if it has an entry for `made_from`.
+
+    A cache that is damaged, unwritable or open to others is no error. It costs the time to build.
+    """
     root = os.environ.get("XDG_CACHE_HOME", "")
     root = root if os.path.isabs(root) else os.path.expanduser("~/.cache")
     path = Path(root, "condor-mpi-wrappers", hashlib.sha256(made_from).hexdigest())
@@ -26,12 +29,13 @@ def cached(made_from: bytes, build: Callable[[], bytes]) -> bytes:
             return data
     data = build()
     with suppress(OSError):
-        if path.is_absolute():  # it is not for an account with no home directory
+        if path.is_absolute():  # the path is relative if the account has no home directory
             _store(path, data)
     return data
 
 
 def _seal(path: Path, data: bytes) -> bytes:
+    """The checksum at the start of an entry. It covers the entry's name too."""
     return hashlib.sha256(path.name.encode() + data).digest()
 
 

@@ -1,6 +1,6 @@
 """Write a wrapper: the shell header, then an archive of all that runs on a node.
 
-The same options and release give the same bytes, where the Pythons that `bytecode` uses are alike.
+The same options and release give the same bytes, if the same Pythons compile the bytecode.
 """
 
 from __future__ import annotations
@@ -30,12 +30,13 @@ from condor_mpi.node.prepare.setup import read_script
 FORMAT = 2
 _PACKAGES = ("model", "protocol", "mpi", "chirp", "process", "transfer", "batch", "node")
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)), "python")
-# All of it but its tests and its modules for other systems.
+# All of psutil but its tests and its modules for other systems.
 _PSUTIL = r"psutil/(?!_ps(aix|bsd|osx|sunos|windows)\.)[^/]*\.(py|so)"
 _LARGEST_SETUP = 1 << 20
 
 
 def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> bytes:
+    """Return a wrapper whose defaults are these run options. `python` is the nodes' Python."""
     given, rest = run_options.split_command(options)
     if rest:
         raise UsageError(f"{shown(rest[0])} is not an option; the program is named in `arguments`.")
@@ -74,6 +75,7 @@ def _archive_of_code(carried: Mapping[str, bytes], python: str | None) -> bytes:
 
 
 def _with_files(start: bytes, files: Mapping[str, bytes]) -> bytes:
+    """Return `start` with the files added to the zip archive at its end, which may be new."""
     with zipfile.ZipFile(whole := io.BytesIO(start), "a") as archive:
         for name, data in sorted(files.items()):
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
@@ -86,7 +88,10 @@ def write_wrapper(
     python: str | None = None,
     of_site: Sequence[str] = (),
 ) -> list[str]:
-    """`of_site` are the site's options, which come first. Returns what made the wrapper private."""
+    """Write a wrapper to `path`. `of_site` are the site's options, which come first.
+
+    Returns a description of each secret in it. If there is any, only its owner can read it.
+    """
     data, target = make_wrapper([*of_site, *options], python), Path(os.path.realpath(path))
     try:
         secrets = privacy.secrets(of_site, options, target)
@@ -122,6 +127,7 @@ def _header(words: Sequence[str], python: str | None) -> bytes:
 
 
 def _carried() -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each file of code, and each licence, that a wrapper holds."""
     root = Path(__file__).resolve().parent.parent
     yield "condor_mpi/__init__.py", b""
     for package in _PACKAGES:

@@ -1,7 +1,8 @@
 """Compile a wrapper's modules ahead of time.
 
-Compiling would be most of a node's start-up time. Nodes often have the access point's system, so
-the modules are compiled by its Python as well as by ours. A node with neither compiles the source.
+Compiling would be most of a node's start-up time. Nodes often have the same operating system as the
+access point. So the modules are compiled by the system's Python, or the one that `--python` names,
+as well as by the one that runs condor-mpi. A node with another version compiles the source.
 Every node fetches and unpacks the result, so it holds no docstrings, assertions or column numbers.
 
 Each version of bytecode has a folder. Its files are `loader`, a few *parts* that each hold many
@@ -45,21 +46,21 @@ sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled, 2)
 
 
 def _pythons(on_nodes: str | None) -> dict[str, str]:
-    """By their real paths."""
+    """The Pythons to compile with, each under its real path so that none is run twice."""
     pythons = filter(os.path.isabs, (on_nodes or _SYSTEM_PYTHON, sys.executable))
     return {os.path.realpath(path): path for path in pythons}
 
 
 def compilers(on_nodes: str | None) -> list[tuple[str, float]]:
-    """What `compile_all` would run. It differs once one of them has been upgraded."""
+    """The path and time of each Python that `compile_all` would run. An upgrade changes them."""
     return [(path, os.path.getmtime(path)) for path in _pythons(on_nodes) if os.path.exists(path)]
 
 
 def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str, bytes]:
-    """Returns files for the archive. `on_nodes` is the Python that the user has named."""
+    """Return the bytecode's files for the archive. `on_nodes` is the user's `--python`."""
     compiled: dict[str, bytes] = {}
     for python in _pythons(on_nodes).values():
-        # It may be only on the nodes, or too old, or a script that works only there.
+        # This Python may exist only on the nodes, be too old, or be a script that works only there.
         with suppress(OSError, subprocess.SubprocessError):
             compiled.update(_compile(python, sources))
     return compiled
@@ -97,6 +98,7 @@ def _with_imports(names: Iterable[str], sources: Mapping[str, bytes]) -> set[str
 
 
 def _laid_out(modules: Mapping[str, bytes], sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Sort the compiled modules into parts, and return the files of one version's folder."""
     members = {part: _with_imports(names, sources) for part, names in _PARTS.items()}
     parts, index = {part: bytearray() for part in (*_PARTS, "rest")}, {}
     for path, code in modules.items():

@@ -17,14 +17,20 @@ def without_value(given: Given) -> Given:
 
 
 def secrets(of_site: Sequence[str], own: Sequence[str], wrapper: Path) -> list[str]:
-    """The site's values are none, because everyone can read its configuration."""
+    """Describe each secret that a wrapper with the site's and the user's options would hold.
+
+    The values of the site's variables are no secret, because everyone can read its configuration.
+    """
     site, user = (resolve(split_command(words)[0]) for words in (of_site, own))
     scripts = [shown(path) for path in (*site.setup, *user.setup) if not _is_public(path, wrapper)]
     return [*(f"the value of {name}" for name in user.variables), *scripts]
 
 
 def _is_public(path: str, wrapper: Path) -> bool:
-    """A closed folder hides a file too, unless it hides the wrapper just as well."""
+    """Whether everyone who can reach the wrapper can read this file.
+
+    A closed folder above the file hides it, but does not count if the wrapper is below it too.
+    """
     folders = set(Path(os.path.realpath(path)).parents) - set(wrapper.parents)
     return os.stat(path).st_mode & 0o044 == 0o044 and all(
         folder.stat().st_mode & 0o011 == 0o011 for folder in folders

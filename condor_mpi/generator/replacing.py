@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(target: Path, mode: int) -> Iterator[BinaryIO]:
-    """The umask applies to `mode`."""
+    """Yield a new file, which replaces `target` when the block ends. The umask limits `mode`."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".condor-mpi-") as folder:
         with open(os.open(f"{folder}/new", os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             yield file

@@ -50,6 +50,7 @@ def pool_account() -> Account:
 
 
 def _disguises() -> list[Account]:
+    """The ways for root to run a command as `nobody`, in the order in which to try them."""
     try:
         nobody = pwd.getpwnam("nobody")
     except KeyError:
@@ -59,8 +60,8 @@ def _disguises() -> list[Account]:
         shutil.which("unshare") or "unshare",
         *("--user", f"--map-user={uid}", f"--map-group={gid}"),
     )
-    # For containers, which mostly forbid user namespaces. The secure bit makes access(2) honour
-    # the capability too.
+    # Most containers forbid user namespaces. So this switches user, but keeps the capability to
+    # use any file. The secure bit makes access(2) honour that capability too.
     switch = (
         shutil.which("setpriv") or "setpriv",
         *(f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--securebits=+no_setuid_fixup"),

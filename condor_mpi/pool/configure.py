@@ -134,5 +134,6 @@ def _write_secret(pool: Pool, name: str, text: str) -> None:
 
 
 def _hand_over(pool: Pool, path: Path) -> None:
+    """Give the file to the pool's account, if that account could not use it otherwise."""
     if pool.plan.account.owner:
         os.chown(path, *pool.plan.account.owner)

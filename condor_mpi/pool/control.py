@@ -1,7 +1,8 @@
 """Reach a pool's keeper through the named pipe in the pool's folder.
 
-The pipe has a reader exactly as long as the keeper lives. So, unlike a file with a process ID, it
-cannot go stale, and a request to stop cannot hit a stranger that got the same ID.
+The *keeper* is the parent process of the pool's daemons; see `keeper.py`. The pipe has a reader
+exactly as long as the keeper lives. So, unlike a file with a process ID, it cannot go stale, and a
+request to stop cannot reach another process that got the same ID.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ def create(folder: Path) -> int:
 
 
 def is_kept(folder: Path) -> bool:
+    """Whether the keeper of the pool in `folder` is alive."""
     pipe = _connect(folder)
     if pipe is not None:
         os.close(pipe)

@@ -62,7 +62,7 @@ def _own_folder(variable: str, under_home: str) -> Path:
 
 @contextmanager
 def locked(folder: Path, progress: Progress) -> Iterator[None]:
-    """Be the only command that changes `folder`. The kernel unlocks it if we are killed."""
+    """Lock `folder` against other condor-mpi commands. The kernel unlocks it if we are killed."""
     with (folder / "lock").open("a") as file:
         if not _acquire(file, 0.5):
             with progress.step("Waiting for another condor-mpi command"):

@@ -77,6 +77,7 @@ class Pool:
         return {**kept, **self.variables()}
 
     def tool(self, name: str, *arguments: str, cwd: Path | None = None) -> str:
+        """Run one of HTCondor's commands against this pool, and return its stdout."""
         return run([str(self.bin / name), *arguments], env=self.environment(), cwd=cwd)
 
     def ads(self, tool: str, attributes: str, *arguments: str) -> list[dict[str, Any]]:
@@ -108,7 +109,7 @@ class Pool:
 
 
 def standing_pool() -> Pool | None:
-    """Return the user's pool, if it is up."""
+    """Return the pool that `condor-mpi pool up` has started, if it is up."""
     folder = state_folder() / STANDING_FOLDER
     if not control.is_kept(folder):
         return None
@@ -124,7 +125,7 @@ def standing_pool() -> Pool | None:
 
 
 def quote_file_ends(paths: Iterable[Path]) -> str:
-    """Quote the end of each of these files that has something to say."""
+    """Quote the last lines of each file, but skip those that are empty or cannot be read."""
     ends = {path.name: quote_file_end(path) for path in paths}
     return "".join(f"  The end of {name}:\n{end}\n" for name, end in ends.items() if end)
 

@@ -2,10 +2,12 @@
 
     python -m condor_mpi.pool.keeper CONTROL_FD FOLDER_TO_REMOVE COMMAND...
 
-It runs COMMAND, HTCondor's master, until that ends, a signal or a request to stop comes, or stdin
-ends. Stdin is a pipe from the command that started the pool, so the pool stops even if that
-command is killed with SIGKILL; the keeper then also removes FOLDER_TO_REMOVE, unless that is empty.
-A command that wants the pool to stay writes a byte before it leaves.
+COMMAND is HTCondor's master, the daemon that starts the others. The keeper stops the pool when the
+master ends, when a signal comes, or when a request to stop comes on CONTROL_FD.
+
+It also stops the pool when stdin ends, and then removes FOLDER_TO_REMOVE, unless that is "". Stdin
+is a pipe from the command that started the pool, so this works even if that command gets SIGKILL.
+A command that wants the pool to stay writes a byte there before it leaves.
 """
 
 from __future__ import annotations
@@ -23,8 +25,8 @@ import psutil
 from condor_mpi.pool.processes import kill_all
 from condor_mpi.process import linux
 
-# With slots claimed, the schedd and the startd wait on each other for seconds as they leave. The
-# queue is discarded with the pool, so nothing is lost by killing them.
+# The seconds that the daemons get to leave. While slots are in use, the schedd and the startd (the
+# slots' daemon) wait on each other for longer. The queue is discarded, so a kill loses nothing.
 _GRACE = 1
 
 
@@ -59,7 +61,7 @@ def _catch_signals() -> int:
 
 
 def _watch(master: int, control: int, signals: int) -> bool:
-    """Return when the pool must stop: True if that is because its starter is gone."""
+    """Wait until the pool must stop. Return True if the command that started it is gone."""
     starter = sys.stdin.fileno()
     with selectors.DefaultSelector() as selector:
         for source in (starter, control, signals):

@@ -108,7 +108,10 @@ def _refuse_change(plan: Plan, mpi_prefix: str | None, nodes: int | None, cpus: 
 
 
 def _launch(pool: Pool, pipe: int, temporary: bool) -> subprocess.Popen[bytes]:
-    """Start the pool's keeper, and hand it `pipe`. The pool lives while its stdin stays open."""
+    """Configure the pool and start its keeper, which gets the control pipe `pipe`.
+
+    The keeper stops the pool when its stdin closes, unless something was written there first.
+    """
     master = [*pool.plan.account.enter, str(pool.plan.htcondor.prefix / "sbin/condor_master"), "-f"]
     to_remove = str(pool.folder) if temporary else ""
     try:
@@ -162,7 +165,7 @@ def _clear_abandoned(state: Path) -> None:
 
 
 def _clear(folder: Path) -> None:
-    """Stop whatever runs of the pool in `folder`, with or without its keeper, and remove that."""
+    """Stop all processes of the pool in `folder`, even if its keeper is gone. Remove the folder."""
     if not folder.exists():
         return
     control.dismiss(folder, _STOP_TIMEOUT)

@@ -30,7 +30,7 @@ def marked(folder: Path) -> list[psutil.Process]:
 
 
 def kill_all(find: Callable[[], list[psutil.Process]]) -> list[int]:
-    """Kill until `find` shows nobody alive, as they may be forking; return the survivors' IDs."""
+    """Kill all that `find` returns, again and again as they may fork. Return survivors' IDs."""
     known: set[psutil.Process] = set()
     for _ in polls(_KILL_TIMEOUT, interval=0.02):
         known = {process for process in known.union(find()) if _is_alive(process)}

@@ -1,4 +1,4 @@
-"""Stay with a job until it ends: its output as it comes, and on a terminal its progress."""
+"""Wait for a job or an array, and show its output as it comes and its progress on a terminal."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _BAR = 20
 
 
 def was_restarted(job: Job, earlier: int, later: int) -> bool:
-    """Each call of the wrapper from a script is an attempt too, but within one start."""
+    """Whether HTCondor restarted the job between these two attempts.
+
+    A script may call the wrapper several times within one start, and each call is an attempt too.
+    """
     tokens = {attempt.number: attempt.token for attempt in Record(job.record).attempts()}
     return not tokens.get(later) or tokens.get(earlier) != tokens[later]
 
@@ -35,7 +38,7 @@ class Detached(Exception):
 
 
 def follow(job: Job | Array, *, output: bool = True) -> int:
-    """Returns the job's exit code, or 130 after Ctrl-C."""
+    """Wait for the job, and return its exit code, or 130 after Ctrl-C."""
     try:
         return wait_for(job, output)
     except Detached:
@@ -97,6 +100,7 @@ def _wait_for_job(job: Job, output: bool) -> int:
 
 
 def _is_news(removal_reason: str) -> bool:
+    """Whether the job was removed for a reason that the user cannot know yet."""
     return removal_reason == REMOVAL_REASON or removal_reason.startswith(NEVER_RAN)
 
 
@@ -107,10 +111,13 @@ def write_output(piece: Output) -> None:
 
 
 class _ProgressLine:
-    """The terminal's last line. The job's bytes pass unchanged, which rich's `Live` cannot do."""
+    """Shows progress on the terminal's last line, below the job's output.
+
+    That output must pass unchanged, so rich's `Live` cannot be used.
+    """
 
     def __init__(self, output: bool) -> None:
-        # What is piped to `tee` or `less` reaches the terminal when we do not expect it.
+        # Output piped to `tee` or `less` reaches the terminal at any moment, so draw no line then.
         self.animated = decorated(sys.stderr) and not (output and Path("/dev/stdout").is_fifo())
         unicode = sys.stderr.encoding.lower().startswith("utf")
         self._frames, self._bar = ("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", "━─") if unicode else ("|/-\\", "#-")

@@ -97,7 +97,7 @@ def _facts(report: Report) -> list[tuple[str, str]]:
 
 
 def _notable(attempt: AttemptReport) -> list[NodeReport]:
-    """Of many nodes: those that failed, the busiest, the idlest, and the first."""
+    """Choose which of many nodes to draw: the failed, the busiest, the idlest, then the first."""
     blamed = attempt.failure.node if attempt.failure else None
     by_cpu = sorted(attempt.nodes, key=lambda node: node.cpu_seconds)
     ends = {node.node for node in by_cpu[:1] + by_cpu[-1:]}
@@ -108,6 +108,7 @@ def _notable(attempt: AttemptReport) -> list[NodeReport]:
 def _draw(
     attempt: AttemptReport, console: Console, every: bool, explain: bool, drawn: set[str]
 ) -> list[Text]:
+    """The lines for one attempt. The marks that they use are added to `drawn`, for the legend."""
     nodes = attempt.nodes if every else _notable(attempt)
     labels = [printable(f"  node {node.node} {node.host.partition('.')[0]}") for node in nodes]
     indent = max(map(len, labels), default=0) + 2

@@ -29,12 +29,12 @@ def print_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
 
 
 def printable(text: str) -> str:
-    """A job's own words must not steer the terminal."""
+    """Escape control characters, so that text from a job cannot send commands to the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
 def decorated(stream: TextIO) -> bool:
-    """Whether colour and animation are welcome there."""
+    """Whether to use colour and animation on this stream."""
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 

@@ -1,4 +1,4 @@
-"""Draw an attempt as one bar a node. The marks differ, so that it reads without colour too."""
+"""Draw an attempt as one bar for each node. Each phase has its own mark, so no colour is needed."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ _DEBIAN_SUITES = {"buster", "bullseye", "bookworm", "trixie", "forky", "sid"}
 _DEBIAN_ALIASES = {"oldoldstable", "oldstable", "stable", "testing", "unstable"}
 _TIMEOUT = 1800
 
-# The hooks would refresh or clean the system's own caches.
+# apt's hooks are cleared, since they would refresh or clean the system's own caches.
 _APT_CONFIG = """\
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
@@ -92,6 +92,7 @@ def _sources(*selection: str) -> dict[str, str]:
 
 
 def _private_apt(folder: Path, mirror: str) -> list[str]:
+    """Set up lists and a cache for apt in `folder`, and return the command that uses them."""
     for name in ("empty", "lists/partial", "cache/archives/partial"):
         (folder / name).mkdir(parents=True)
     (folder / "status").touch()

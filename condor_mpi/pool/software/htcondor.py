@@ -20,8 +20,8 @@ _PACKAGES = (
 )
 _DAEMONS = ("master", "collector", "negotiator", "schedd", "shadow", "startd", "starter")
 
-# The loader gets the library path as an argument, not from LD_LIBRARY_PATH, which jobs would
-# inherit.
+# Runs a fetched program through the fetched dynamic loader. The library path is an argument,
+# because jobs would inherit LD_LIBRARY_PATH.
 _LAUNCHER = """\
 #!/bin/sh
 usr=${{0%/*}}/{up}/unpacked/usr
@@ -71,6 +71,7 @@ def find_htcondor(progress: Progress) -> Release:
 
 
 def _fetch(target: Path, scratch: Path, progress: Progress) -> None:
+    """Unpack HTCondor, and write a script for each program that runs it with its own libraries."""
     try:
         debian.unpack(_PACKAGES, "HTCondor", target / "unpacked", scratch, progress)
     except debian.AptError as error:

@@ -1,7 +1,7 @@
 """Find an mpi4py that works with an MPI, for the demo's program.
 
-Only a run shows whether they fit: built for another MPI, mpi4py often starts without complaint, as
-so many jobs of one rank each.
+Only a run shows whether they fit. An mpi4py that was built for another MPI often starts without
+complaint, but each process then believes that it is the only rank.
 """
 
 from __future__ import annotations
@@ -67,6 +67,7 @@ def bind(plan: Plan, may_replace_mpi: bool, progress: Progress) -> tuple[Plan, d
 
 
 def _candidates(plan: Plan, progress: Progress) -> Iterator[dict[str, str]]:
+    """Yield the variables for each mpi4py to try: the installed one, and then a fetched one."""
     variables = {} if plan.mpi.fetched else _inherited("LD_LIBRARY_PATH")
     variables.update(_library(plan))
     if importlib.util.find_spec("mpi4py"):
@@ -79,12 +80,12 @@ def _inherited(*names: str) -> dict[str, str]:
 
 
 def _path(plan: Plan) -> str:
-    """Intel's mpirun finds its own parts only on PATH."""
+    """A PATH that starts with mpirun's folder. Intel's mpirun finds its own parts only on PATH."""
     return os.pathsep.join([str(plan.mpi.mpirun.parent), *os.get_exec_path()])
 
 
 def _library(plan: Plan) -> dict[str, str]:
-    """Name the library of this very mpirun; Debian keeps two MPIs in one folder."""
+    """Point mpi4py at the library of this mpirun, since Debian keeps two MPIs in one folder."""
     try:
         environment = {**os.environ, "PATH": _path(plan)}
         mpi = identify(str(plan.mpi.mpirun), lambda argv: run(argv, env=environment))

@@ -10,7 +10,7 @@ from condor_mpi.cli import command_sources, load_command
 from condor_mpi.cli.parser import Parser
 from condor_mpi.model.errors import CondorMpiError
 
-# Each asks `completion --words` with the line so far, and falls back on file names.
+# Each script asks `completion --words` with the line so far, and falls back on file names.
 _SCRIPTS = {
     "bash": """\
 _condor_mpi() {
@@ -49,6 +49,7 @@ def main(argv: list[str]) -> int:
 
 
 def _candidates(before: list[str], typed: str) -> list[str]:
+    """The words that may follow `before`. The caller picks those that start with `typed`."""
     if not before:
         return [*command_sources(), "--help", "--version"]
     if before[0] not in command_sources():
@@ -72,7 +73,7 @@ def _candidates(before: list[str], typed: str) -> list[str]:
 
 
 def _help(words: list[str]) -> str:
-    """Every command describes itself there, so there is no second list to keep."""
+    """Return a command's --help. Its options are read from there, to avoid a second list."""
     module = load_command(command_sources()[words[0]])
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
         module.main([*words[1:], "--help"])

@@ -15,7 +15,7 @@ from condor_mpi.cli.job_arguments import chosen_node, job_parser, open_job
 
 
 class _Labelled:
-    """Writes whole lines, so that no node continues another's."""
+    """Writes each line of output after its node's number. Lines of two nodes never mix."""
 
     def __init__(self) -> None:
         self._open: dict[tuple[int, str], bytes] = {}

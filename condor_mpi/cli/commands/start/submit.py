@@ -154,6 +154,7 @@ def main(argv: list[str]) -> int:
 
 
 def _rows(plan: Submission, default: bool, shared: bool, mpi: str | None) -> dict[str, str]:
+    """The summary that `submit` prints. `default` says that the user gave no --memory."""
     memory = f"{format_size(plan.memory_mib << 20)} of memory"
     if default:
         memory += f" ({format_size((plan.memory_mib << 20) / plan.cpus)} per CPU; see --memory)"
