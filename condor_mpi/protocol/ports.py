@@ -55,11 +55,11 @@ class JobDirectory(Protocol):
 
     def discard(self, staged: Iterable[str]) -> None: ...
 
-    def note_written(self, checksums: Sequence[str]) -> None:
-        """Let later jobs know that these versions of inputs are a program's, and not the user's."""
+    def note_written(self, entries: Iterable[Entry]) -> None:
+        """Let later jobs know that these changes of inputs are a program's, and not the user's."""
 
-    def written_among(self, checksums: Collection[str]) -> set[str]:
-        """Return the checksums that `note_written` or an earlier merge has recorded."""
+    def written(self, directories: Collection[str]) -> set[str]:
+        """Return what jobs have noted there: each change as `OLD>NEW`, and each `merge_digest`."""
 
     def commit(self, plan: Plan, done: Committed) -> None:
         """Give the files their names. If one fails, OSError is raised after the rest are placed."""

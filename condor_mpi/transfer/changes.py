@@ -22,6 +22,7 @@ class Sent(NamedTuple):
     inode: int
     mode: int
     dense: bool  # it had no holes, so a hole in it later shows that it was truncated
+    has_grown: bool = False  # `size` is that of a checkpoint's copy, which is longer than the input
 
 
 def as_sent(root: str, path: str, found: os.stat_result) -> Sent:
@@ -46,7 +47,7 @@ def described(
     intact = marked and truncation.has_mark(os.path.join(root, entry.source))
     return entry._replace(
         rewritten=marked and not intact,
-        extended=intact and entry.size > sent.size,
+        extended=intact and (sent.has_grown or entry.size > sent.size),
         holes=holes,
         base=sent.sha256,
         renewed=renewed,

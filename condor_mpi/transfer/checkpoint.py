@@ -16,7 +16,7 @@ from condor_mpi.model.files.manifest import FILE, FOLDER, GONE, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.protocol.requests import CheckpointListed
-from condor_mpi.transfer import changes
+from condor_mpi.transfer import changes, truncation
 from condor_mpi.transfer.scan import Folder, version
 
 
@@ -83,13 +83,14 @@ def restore(folder: Folder, entries: Sequence[Entry], held_in: str) -> None:
     untouched = {entry.name for entry in files if _input_will_do(folder, entry)}
     move_into_place(entries, held_in, folder.root, but=untouched)
     for entry in (entry for entry in files if entry.name not in untouched):
+        _mark_again(folder, entry)
         found = os.lstat(f"{folder.root}/{entry.name}")
         _note_base(folder, entry, found)
         if entry.is_unchanged_input:
             folder.disown(entry.name, version(found))
             untouched.add(entry.name)
     folder.restored |= {entry.name for entry in entries if entry.kind != GONE} - untouched
-    folder.marked -= folder.restored
+    folder.marked -= {entry.name for entry in entries if entry.kind in (FOLDER, LINK)}
 
 
 def _input_will_do(folder: Folder, entry: Entry) -> bool:
@@ -106,6 +107,13 @@ def _input_will_do(folder: Folder, entry: Entry) -> bool:
     return False
 
 
+def _mark_again(folder: Folder, entry: Entry) -> None:
+    """Carry over what `truncation` knew of a saved input. A copy of a file has no mark."""
+    path, was_intact = f"{folder.root}/{entry.name}", entry.extended or entry.is_unchanged_input
+    if entry.name in folder.marked and not (was_intact and truncation.mark(path, os.lstat(path))):
+        folder.marked.remove(entry.name)
+
+
 def _note_base(folder: Folder, entry: Entry, found: os.stat_result) -> None:
     """Record a restored file's *base*, the input with which it is compared at delivery.
 
@@ -114,7 +122,8 @@ def _note_base(folder: Folder, entry: Entry, found: os.stat_result) -> None:
     sent = folder.sent.pop(entry.name, None)
     seen = (entry.base,) if entry.overrides else (entry.base, entry.sha256)
     if not (sent and sent.sha256 in seen):
-        sent = changes.Sent(entry.base, entry.size, 0, entry.mode, False) if entry.base else None
+        saved = changes.Sent(entry.base, entry.size, 0, entry.mode, False, entry.extended)
+        sent = saved if entry.base else None
     if sent:
         folder.sent[entry.name] = sent if entry.renewed else sent._replace(inode=found.st_ino)
 

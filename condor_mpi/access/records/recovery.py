@@ -52,7 +52,9 @@ def recover(info: JobInfo) -> Recovery:
     if not folder.exists():
         return Recovery()
     if folder.parent.name != RECORDS:
-        raise CommandError(f"{folder} is not in a job's directory, so its files have no place.")
+        raise CommandError(
+            f"{folder} is not in a job's directory, so there is nowhere to put its files."
+        )
     if folder.stat().st_uid != os.getuid():
         raise CommandError(f"only the owner of {folder} can recover its files.")
     with open(folder / "recover.lock", "a") as lock:
@@ -138,6 +140,7 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     entries = [entry._replace(keep=True) for entry in merged.entries]
     arrived = {entry.name for entry in manifest}
     try:
+        directory.note_written(entries)
         directory.commit(Plan(attempt.attempt, entries, final=True, arrived=arrived), done)
     except OSError as error:
         result.problems.append(f"not all could be put in place: {whole_files.describe(error)}.")

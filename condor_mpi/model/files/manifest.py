@@ -122,8 +122,8 @@ def entry_of(row: dict[str, Any]) -> Entry:
 
 
 def merge_digest(parts: Iterable[Entry], result: str) -> str:
-    """Identifies one merge, by the checksums of its parts and of its result."""
-    sums = sorted({part.sha256 for part in parts if part.sha256 != part.base})
+    """Identifies one merge, by the checksum of each node's part and that of its result."""
+    sums = sorted(p.sha256 for p in parts if p.sha256 != p.base for _ in range(p.copies))
     return hashlib.sha256(" ".join((*sums, result)).encode()).hexdigest()
 
 

@@ -45,8 +45,12 @@ class RecordPaths(NamedTuple):
     def usage(self, attempt: int) -> str:
         return f"{self.folder}/attempt-{attempt}.usage.jsonl"
 
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.folder}/checkpoints"
+
     def checkpoint(self, number: int) -> str:
-        return f"{self.folder}/checkpoints/{number}"
+        return f"{self.checkpoints}/{number}"
 
     def rescued(self, attempt: int, node: int) -> str:
         """Where a node that has lost node 0 puts its output."""

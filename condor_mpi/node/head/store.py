@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import errno
 import os
-import posixpath
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -216,7 +215,7 @@ class Store:
         return self._load(f"{folder}/manifest.json")
 
     def remove_checkpoints(self, but: Collection[int]) -> None:
-        folder = posixpath.dirname(self._paths.checkpoint(0))
+        folder = self._paths.checkpoints
         with suppress(FileNotFoundError):
             for name in set(self._job_dir.listdir(folder)) - set(map(str, but)):
                 whole_files.remove_tree(self._job_dir, f"{folder}/{name}")

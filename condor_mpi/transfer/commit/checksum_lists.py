@@ -1,11 +1,12 @@
 """Two lists of checksums that tell later jobs in a directory where their inputs came from.
 
-A list has one checksum on each line. Each account appends to files of its own, so colleagues who
+A list has one item on each line. Each account appends to files of its own, so colleagues who
 share a directory never lock each other out. A job reads everyone's.
 """
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from condor_mpi.transfer import whole_files
 
 # The files that jobs have merged. Several nodes may write such a file again.
 MERGED = "merged"
-# The versions of inputs that a job wrote, and not the user. It also lists each `merge_digest`.
+# Each change that a job, and not the user, made to an input. It also lists each `merge_digest`.
 WRITTEN = "written"
 _LATEST = 1 << 19  # bytes, which list about 8,000 files
 
@@ -24,20 +25,21 @@ def add(job_dir: FileSystem, paths: RecordPaths, name: str, checksums: Sequence[
     """Append checksums to this account's list `name`.
 
     An error must hold up the commit. Otherwise a program's write would later pass for a user's
-    edit.
+    edit. But a job that could make no run record, as in a colleague's directory, has no list.
     """
     record = None
     with suppress(PermissionError):
         record = whole_files.stat_or_none(job_dir, paths.folder) if checksums else None
-    if record:  # a job that could make no run record has no checkpoints either
+    if record:
         with whole_files.closing(job_dir.open(f"{RECORDS}/{name}.{record.owner}", "wca")) as file:
             file.write("\n".join(("", *checksums)).encode())
 
 
-def _lists(job_dir: FileSystem, name: str) -> Iterator[str]:
-    for found in whole_files.names_in(job_dir, RECORDS):
+def _lists(job_dir: FileSystem, name: str, directory: str = "") -> Iterator[str]:
+    records = posixpath.join(directory, RECORDS)
+    for found in whole_files.names_in(job_dir, records):
         if found.partition(".")[0] == name:
-            yield f"{RECORDS}/{found}"
+            yield f"{records}/{found}"
 
 
 def latest_merged(job_dir: FileSystem) -> set[str]:
@@ -54,13 +56,13 @@ def latest_merged(job_dir: FileSystem) -> set[str]:
     return checksums
 
 
-def written_among(job_dir: FileSystem, checksums: Collection[str]) -> set[str]:
-    """Those of these checksums that the lists name as written by a job.
+def written(job_dir: FileSystem, directories: Collection[str]) -> set[str]:
+    """The lines of every `WRITTEN` list in these directories, of which "" is the job's own.
 
     A list that is closed to us is skipped, as its owner's checkpoints are closed to us too.
     """
-    found: set[str] = set()
-    for path in _lists(job_dir, WRITTEN):
+    lines: set[str] = set()
+    for path in (path for each in directories for path in _lists(job_dir, WRITTEN, each)):
         with suppress(PermissionError):
-            found.update(whole_files.read_file(job_dir, path).decode("latin-1").split())
-    return found.intersection(checksums)
+            lines.update(whole_files.read_file(job_dir, path).decode("latin-1").split())
+    return lines

@@ -68,11 +68,12 @@ class JobDirectory:
                 self._files.unlink(path)
             staging.prune(self._files, self._paths, [path])
 
-    def note_written(self, checksums: Sequence[str]) -> None:
-        checksum_lists.add(self._files, self._paths, checksum_lists.WRITTEN, checksums)
+    def note_written(self, entries: Iterable[Entry]) -> None:
+        changes = [f"{e.base}>{e.sha256}" for e in entries if e.base and e.sha256 != e.base]
+        checksum_lists.add(self._files, self._paths, checksum_lists.WRITTEN, changes)
 
-    def written_among(self, checksums: Collection[str]) -> set[str]:
-        return checksum_lists.written_among(self._files, checksums)
+    def written(self, directories: Collection[str]) -> set[str]:
+        return checksum_lists.written(self._files, directories)
 
     def _completed(self, plan: Plan) -> Plan:
         return plan._replace(inputs={*self._inputs, *plan.inputs}, own_since=self.own_since)

@@ -64,7 +64,7 @@ def merge_all(
         elif verdict in merge_rules.MERGES:
             result.append(file.write(verdict, paths.partial_prefix))
             sums += [result[-1].sha256] * (verdict != merge_rules.TAILS)
-            written += [result[-1].sha256, merge_digest(parts, result[-1].sha256)]
+            written.append(merge_digest(parts, result[-1].sha256))
             notes.append(f"{shown(name)} was merged from nodes {nodes}, as {verdict}.")
             if verdict == merge_rules.ON_ZEROS and not file.on_zeros().data_in_hole:
                 notes[-1] += f" {where}."
@@ -81,7 +81,7 @@ def merge_all(
     checksum_lists.add(files, paths, checksum_lists.MERGED, sums)
     checksum_lists.add(files, paths, checksum_lists.WRITTEN, written)
     if len(notes) > 5:
-        notes[5:] = [f"the manifest names {plural(len(notes) - 5, 'more merged file')}."]
+        notes[5:] = [f"the same goes for {plural(len(notes) - 5, 'more file')}."]
     notes += [f"warning: {some(separate, 5)}."] if separate else []
     unshared = (entry for entry in entries if not entry.shares)
     return Merged(gather(chain(unshared, result)), notes, clashes, spent)
@@ -120,14 +120,18 @@ class _SharedFile:
         return None
 
     def _places_of_base(self) -> Iterator[str]:
-        """Where the base may be: under the file's name, or among the files that jobs replaced.
+        """Where the base may be: under the file's name, or among jobs' replaced and saved files.
 
         Parts from a checkpoint can be older than the file that their job has put in place.
         """
         yield self._name
+        nodes = sorted(part.node for part in self._parts)
         for job in sorted(whole_files.names_in(self._files, RECORDS), reverse=True):
             self._step()
-            yield f"{RecordPaths(job).replaced}/{carriable(self._name)}"
+            paths, name = RecordPaths(job), carriable(self._name)
+            yield f"{paths.replaced}/{name}"
+            for number in whole_files.names_in(self._files, paths.checkpoints):
+                yield from (f"{paths.checkpoints}/{number}/node-{n}/{name}" for n in nodes)
 
     def _read(self, path: str, start: int, end: int) -> bytes:
         """Read a span of a file. It is opened anew, as thousands of parts cannot all stay open."""

@@ -106,51 +106,90 @@ def test_a_new_version_of_an_input_that_the_program_had_used_up_is_there(pool, j
     assert (job_dir / "stage").read_text() == "first\nsecond\n"
 
 
-def crash_after_a_checkpoint_and_resume(pool, job_dir, before, after, user="submitter"):
+def submit_steps(pool, job_dir, *options, user="submitter"):
+    words = "--mpi-prefix", FAST.prefix, "-N", 2, "--checkpoint", "st*[e01]", "./steps", "state"
+    return pool.cli("submit", *options, *words, cwd=job_dir, user=user)
+
+
+def crash_after_a_checkpoint(pool, job_dir, before, after, user="submitter", **files):
+    """Returns the job's id. Its `after` comes after the last checkpoint."""
     gate = pool.shared_dir() / "go"
     script = f"""
         if [ $step = 1 ]; then {before}; echo 1 >step.$N; fi
         until [ -e {gate} ]; do sleep 0.1; done
+        exec 3<>step.$N  # nothing is saved while this is open
         {after}
         touch {gate}.$step.$N
         until [ -e {gate}.$step.$((1 - N)) ]; do sleep 0.1; done
         [ $step = 2 ] || kill -KILL $$
         exit
     """
-    start(pool, job_dir, script, state=b"given\n")
-    words = "--mpi-prefix", FAST.prefix, "-N", 2, "--checkpoint", "st*[e01]", "./steps", "state"
-    said = pool.cli("submit", "--checkpoint-every", 1, *words, cwd=job_dir, user=user).stdout
+    start(pool, job_dir, script, **(files or {"state": b"given\n"}))
+    said = submit_steps(pool, job_dir, "--checkpoint-every", 1, user=user).stdout
     first = pool.job(said.strip(), job_dir)
-    saved = f".condor-mpi/{first.id}/checkpoints/*/node-%d/step.%d"
-    first.wait_until(lambda: all(list(job_dir.glob(saved % (n, n))) for n in (0, 1)))
-    first.wait_until(
-        lambda: (
-            len(recorded(first, "checkpoint"))
-            == len(list(job_dir.glob(f".condor-mpi/{first.id}/checkpoints/*")))
-        )
-    )
+    saved = f".condor-mpi/{first.id}/checkpoints/*"
+
+    def is_saved():
+        steps = all(list(job_dir.glob(f"{saved}/node-{n}/step.{n}")) for n in (0, 1))
+        return steps and len(recorded(first, "checkpoint")) == len(list(job_dir.glob(saved)))
+
+    first.wait_until(is_saved)
     gate.touch()
     assert first.wait().exit_code == 137
-    resume = "--wait", "--resume-from", first.id
-    assert "hard links" not in pool.cli("submit", *resume, *words, cwd=job_dir, user=user).stderr
-    return (job_dir / "state").read_text()
+    return first.id
 
 
-ONE_APPENDS = ":", "[ $N = 1 ] || echo after >>state", "given\nafter\n"
-BOTH_APPEND = "echo $N >>state", "echo after $N >>state", "given\n0\nafter 0\n1\nafter 1\n"
+def resume(pool, job_dir, first, user="submitter"):
+    """Returns the file `state`, and what the job has said."""
+    said = submit_steps(pool, job_dir, "--wait", "--resume-from", first, user=user).stderr
+    assert "hard links" not in said
+    return (job_dir / "state").read_text(), said
 
 
-@pytest.mark.parametrize(("before", "after", "result"), [ONE_APPENDS, BOTH_APPEND])
-def test_what_a_job_wrote_after_its_last_checkpoint_is_not_done_twice(
-    pool, job_dir, before, after, result
-):
-    assert crash_after_a_checkpoint_and_resume(pool, job_dir, before, after) == result
+APPEND = "[ $N = 1 ] || echo after >>state"
+CRASHES = {
+    "one appends": (":", APPEND, "after\n"),
+    "both append": ("echo $N >>state", "echo after $N >>state", "0\nafter 0\n1\nafter 1\n"),
+    "the same line": (
+        "[ $N = 1 ] || echo done >>state",
+        "[ $N = 0 ] || echo done >>state",
+        "done\ndone\n",
+    ),
+    "one gets no further": (":", "[ $N$step = 11 ] || echo after $N >>state", "after 0\nafter 1\n"),
+}
+
+
+@pytest.mark.parametrize("way", CRASHES)
+def test_what_a_job_wrote_after_its_last_checkpoint_is_not_done_twice(pool, job_dir, way):
+    before, after, added = CRASHES[way]
+    first = crash_after_a_checkpoint(pool, job_dir, before, after)
+    assert resume(pool, job_dir, first)[0] == f"given\n{added}"
 
 
 def test_nor_is_it_in_a_directory_in_which_a_colleague_has_done_the_same(pool, job_dir):
-    before, after, result = ONE_APPENDS
     for user in ("submitter", "colleague"):
         pool.as_user("sh", "-c", "find . -maxdepth 2 -type d -exec chmod 777 {} +", cwd=job_dir)
         for path in job_dir.glob("st*"):
             path.unlink()
-        assert crash_after_a_checkpoint_and_resume(pool, job_dir, before, after, user) == result
+        first = crash_after_a_checkpoint(pool, job_dir, ":", APPEND, user)
+        assert resume(pool, job_dir, first, user)[0] == "given\nafter\n"
+
+
+def test_nor_is_it_in_a_copy_of_the_directory(pool, job_dir):
+    first, other = crash_after_a_checkpoint(pool, job_dir, ":", APPEND), pool.workdir()
+    pool.as_user("cp", "steps", "state", other, cwd=job_dir)
+    assert resume(pool, other, first)[0] == "given\nafter\n"
+
+
+def test_a_file_that_was_first_made_after_the_checkpoint_is_named(pool, job_dir):
+    first = crash_after_a_checkpoint(pool, job_dir, ":", APPEND, unused=b"")
+    assert (
+        "newer than the checkpoint, and are used as they are now: state."
+        in resume(pool, job_dir, first)[1]
+    )
+
+
+def test_an_edit_holds_although_an_earlier_job_has_written_the_same_bytes(pool, job_dir):
+    start(pool, job_dir, "[ $N = 1 ] || printf edited >state; exit", state=b"old")
+    submit_steps(pool, job_dir, "--wait")
+    test_an_edit_holds_if_the_program_had_only_read_the_input(pool, job_dir)

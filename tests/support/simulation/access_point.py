@@ -122,7 +122,7 @@ class JobDirectory:
         return ()
 
     open_staging = tidy = discard = changes_inputs = replaced = _remote(_nothing)
-    note_written = written_among = _remote(_nothing)
+    note_written = written = _remote(_nothing)
 
 
 class Store:

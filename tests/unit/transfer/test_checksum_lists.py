@@ -5,7 +5,7 @@ import os
 import pytest
 
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
-from condor_mpi.transfer.commit.checksum_lists import WRITTEN, add, written_among
+from condor_mpi.transfer.commit.checksum_lists import WRITTEN, add, written
 from condor_mpi.transfer.local_files import LocalFiles
 
 PATHS = RecordPaths("1.0")
@@ -17,7 +17,7 @@ def test_every_accounts_list_is_read_also_after_a_line_that_was_cut_short(tmp_pa
     (tmp_path / RECORDS / f"written.{os.getuid() + 1}").write_text("theirs")
     files = LocalFiles(str(tmp_path))
     add(files, PATHS, WRITTEN, ["ours"])
-    assert written_among(files, ["ours", "theirs", "edit"]) == {"ours", "theirs"}
+    assert written(files, [""]) == {"cut", "ours", "theirs"}
 
 
 def test_a_full_disk_is_not_passed_over(tmp_path):

@@ -87,7 +87,8 @@ class Checkpoints:
                 raise _NotSaved("its list of files is gone")
             its_directory = folder.rpartition(f"/{RECORDS}/")[0]
             moved = [e._replace(name=f"{its_directory}/{e.name}") for e in entries]
-            yield from self._put_in_place(moved, f"checkpoint {number} of job {job}", deadline)
+            title = f"checkpoint {number} of job {job}"
+            yield from self._put_in_place(moved, title, deadline, its_directory)
         except _FAILURES as why:
             message = f"checkpoint {number} of job {job} cannot be used (--resume-from): {why}."
             attempt.refuse(CondorMpiError(message))
@@ -121,13 +122,13 @@ class Checkpoints:
         self._attempt.saved = restored
 
     def _put_in_place(
-        self, entries: Sequence[Entry], title: str, deadline: Deadline
+        self, entries: Sequence[Entry], title: str, deadline: Deadline, saved_in: str = ""
     ) -> Task[Sequence[Entry]]:
         from condor_mpi.protocol.head.files.newer_inputs import entries_to_restore
 
         attempt = self._attempt
         own = [entry for entry in entries if not self._in_place(entry.node)]
-        wanted = yield from entries_to_restore(attempt, own, deadline)
+        wanted = yield from entries_to_restore(attempt, own, saved_in, deadline)
         moves = yield from hold(attempt, wanted, _HOLDING, deadline, attempt.decided)
         moves = {node: move._replace(restoring=True) for node, move in moves.items()}
         try:
@@ -151,7 +152,7 @@ class Checkpoints:
         while (yield from attempt.run_for(due)):
             # Ask for a long quiet spell at first, and for less if the files never rest that long.
             settle = max(_SHORTEST_SETTLE, min(every / 10, _LONGEST_SETTLE))
-            patience = attempt.stopwatch.read() + max(every, 10)
+            began, patience = attempt.stopwatch.read(), max(every, 10)
             while True:
                 yield from attempt.while_undecided(lambda: not self.paused)
                 self._busy = True
@@ -163,9 +164,9 @@ class Checkpoints:
                 self._busy = False
                 if why is None or attempt.outcome:
                     break
-                if attempt.stopwatch.read() > patience and not complained:
+                if attempt.stopwatch.read() > began + patience and not complained:
                     complained = True
-                    text = f"no checkpoint could be saved for {format_duration(every)}: {why}."
+                    text = f"no checkpoint could be saved for {format_duration(patience)}: {why}."
                     attempt.port.say(f"warning: {text}")
                     attempt.announce(text)
                 yield from attempt.run_for(attempt.stopwatch.read() + settle * 0.7)

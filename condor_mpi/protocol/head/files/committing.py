@@ -65,6 +65,8 @@ class Committing:
         for text in filter(None, dict.fromkeys((*merged.notes, *self._done.notes, line))):
             attempt.port.say(text)
         problems = [Problem(text, _SHARE_A_DIRECTORY) for text in merged.clashes[:10]]
+        if more := merged.clashes[10:]:
+            problems.append(Problem(f"{plural(len(more), 'other file')} cannot be merged either."))
         return problems + self._account_for_the_rest(why)
 
     def _do(self, work: Callable[[], T]) -> Task[T]:
@@ -100,7 +102,7 @@ class Committing:
         self._store.save_manifest(plan.attempt, plan.entries)
         if saved := plan.checkpoint:
             named = (entry for entry in plan.entries if globs.matches(entry.source, saved))
-            self._directory.note_written([entry.sha256 for entry in named if entry.base])
+            self._directory.note_written(named)
         self._directory.discard(merged.spent)
 
     def _account_for_the_rest(self, why: str) -> list[Problem]:

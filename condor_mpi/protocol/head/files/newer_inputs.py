@@ -7,15 +7,19 @@ If a saved file has the name of an input that has changed, the choice depends on
 - A program wrote it after the save. The saved files are used, or that work would be done twice.
 - It is anything else, and so the user's edit. The input is used, unless the program had changed
   the saved files.
+
+The last two are told apart by a list that jobs keep, which cannot be complete. So either choice
+comes with a warning.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import FILE, GONE, Entry, merge_digest
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol.head.attempt import Attempt
@@ -25,9 +29,12 @@ from condor_mpi.protocol.tasks import Deadline, Task
 
 
 def entries_to_restore(
-    attempt: Attempt, entries: Sequence[Entry], deadline: Deadline
+    attempt: Attempt, entries: Sequence[Entry], saved_in: str, deadline: Deadline
 ) -> Task[list[Entry]]:
-    """Return the entries to restore. Those that must replace any input have `overrides` set."""
+    """Return the entries to restore. Those that must replace any input have `overrides` set.
+
+    `saved_in` is the directory of the job that saved them, or "" for this job's own.
+    """
     by_name = defaultdict(list)
     for entry in entries:
         if entry.kind in (FILE, GONE):
@@ -48,13 +55,25 @@ def entries_to_restore(
     digests = {name: merge_digest(_changed(by_name[name]), sha) for name, sha in newer.items()}
     written: set[str] = set()
     if newer:
-        look = partial(attempt.store.directory.written_among, [*newer.values(), *digests.values()])
+        look = partial(attempt.store.directory.written, {"", saved_in})
         waiting = attempt.waiting_for
         written = yield from attempt.on_access_point(look, deadline, waiting, attempt.decided)
 
     merged = {name for name in newer if digests[name] in written}
     others = {n for n in newer.keys() - merged if newer[n] not in {e.sha256 for e in by_name[n]}}
-    edited = {n for n in others if newer[n] not in written and not _changed(by_name[n])}
+    origins = _origins(written)
+    edited = {
+        name
+        for name in others
+        if not _changed(by_name[name]) and not _descends(newer[name], by_name[name], origins)
+    }
+    patterns = attempt.options.checkpoint
+    new = {name for name in inputs if name not in by_name and globs.matches(name, patterns)}
+    if edited or new:
+        attempt.port.say(
+            "warning: these inputs are newer than the checkpoint, and are used as they are now: "
+            f"{some(map(shown, sorted(edited | new)))}."
+        )
     if hidden := others - edited:
         attempt.port.say(
             "warning: these inputs have changed since the checkpoint, whose own versions are used: "
@@ -62,6 +81,23 @@ def entries_to_restore(
         )
     apart = {name for name, each in by_name.items() if len({e.sha256 for e in _changed(each)}) > 1}
     return list(_chosen(entries, merged, edited, hidden, apart))
+
+
+def _origins(written: Iterable[str]) -> dict[str, set[str]]:
+    """For each checksum, those of the inputs that programs have turned into it."""
+    origins = defaultdict(set)
+    for old, _, new in (line.partition(">") for line in written):
+        origins[new].add(old)
+    return origins
+
+
+def _descends(sha256: str, copies: Sequence[Entry], origins: Mapping[str, set[str]]) -> bool:
+    """Whether programs alone, in one job or several, made this from the input that was saved."""
+    seen, latest = set[str](), {sha256}
+    while latest:
+        seen |= latest
+        latest = {old for new in latest for old in origins.get(new, ())} - seen
+    return any(copy.base in seen for copy in copies)
 
 
 def _changed(copies: Sequence[Entry]) -> list[Entry]:
