@@ -209,6 +209,11 @@ class Start(NamedTuple):
     beside_other_account: bool = False  # a node on the same host runs as another user
     hosts_are_shared: bool = False  # some host has two of the job's nodes
 
+    @property
+    def size(self) -> int:
+        """The number of ranks on all nodes together."""
+        return sum(program.ranks for program in self.programs)
+
 
 class StartDaemon(NamedTuple):
     """Run the command with which the launcher wants to start the MPI's daemon on this node."""

@@ -36,7 +36,7 @@ class RankCommands:
         names = {a.interface for a in (interfaces.addresses() if node.options.interface else ())}
         place = Place(
             node.site.node,
-            len(start.ranks) * sum(program.ranks for program in start.programs),
+            len(start.ranks) * start.size,
             node.network.address,
             node.network.interface,
             interfaces.has_fabric(),
@@ -99,7 +99,7 @@ class RankCommands:
         )
         if adapter:
             python_hook.add_hook(node.scratch, [path, *argv[1:]], cwd, environment, inbox)
-            if rank >= sum(program.ranks for program in start.programs):
+            if rank >= start.size:
                 environment["CONDOR_MPI_DIRECTORIES"] = f"{start.spawner_dir}\n{node.site.workdir}"
         # A program finds its own files through argv[0], which must lead to it from here.
         found_by_name = "/" not in argv[0] and not path.startswith(f"{cwd}/")
@@ -140,7 +140,7 @@ class RankCommands:
         if start.family != OPEN_MPI:
             *arguments, program, folder = argv
             argv, cwd = [program, *arguments], os.path.join(like.cwd, folder)
-        size = sum(program.ranks for program in start.programs)
+        size = start.size
         own = like._replace(argv=argv, ranks=size, cwd=cwd, stdin="")
         return start._replace(ranks=[rank], programs=[own])
 

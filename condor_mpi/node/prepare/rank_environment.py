@@ -54,7 +54,7 @@ def rank_environment(
     if rank != DRIVER:
         environment.update(
             CONDOR_MPI_RANK=str(rank),
-            CONDOR_MPI_SIZE=str(sum(program.ranks for program in start.programs)),
+            CONDOR_MPI_SIZE=str(start.size),
             CONDOR_MPI_LOCAL_RANK=str(local_rank),
             CONDOR_MPI_LOCAL_SIZE=str(len(start.ranks)),
         )

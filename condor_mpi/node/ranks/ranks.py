@@ -111,6 +111,7 @@ class Ranks:
             folder,
             node.environment,
             start.ranks,
+            node.site.nodes,
             node.site.workdir if start.spawner_dir else "",
         )
 
@@ -153,7 +154,7 @@ class Ranks:
             rank.proxy = PmixProxy(loop, lambda: self._news(rank), from_launcher)
         else:
             rank.proxy = Proxy(loop, lambda: None)
-        options, several = self._commands.node.options, sum(p.ranks for p in start.programs) > 1
+        options, several = self._commands.node.options, start.size > 1
         rank.proxy.spawn_in = self._commands.node.site.workdir if start.spawner_dir else ""
         rank.proxy.is_spawned = is_spawned
         if options.mpi_check:
@@ -270,8 +271,8 @@ class Ranks:
         patience = self._commands.node.options.node_timeout
         while not (yield from self._loop.tasks.until(is_over, patience)):
             if not self._paused():
-                rank.killed = True
-                rank.gave_up = f"did not hear from its parent within {format_duration(patience)}"
+                rank.killed, waited = True, format_duration(patience)
+                rank.gave_up = f"did not hear from its parent within {waited} (MPI_Comm_spawn)"
                 children.kill_group(rank.pid)
                 return
 

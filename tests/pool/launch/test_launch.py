@@ -215,3 +215,10 @@ def test_open_mpi_4_has_a_shared_store_only_if_large_or_asked(pool, job_dir, ran
     command = ["-n", ranks, "--oversubscribe", "printenv", "PMIX_GDS_MODULE"]
     result = pool.submit(job_dir, command, nodes=2, mpi=MPIS["openmpi4"], **lines).wait()
     assert ["ds21" in line for line in result.stdout.split()] == [shared] * ranks, result.stderr
+
+
+def test_the_launcher_has_a_small_limit_on_open_files(pool, job_dir):
+    """Open MPI 4's closes every number up to it, for each node."""
+    show = "[ $CONDOR_MPI_RANK = 1 ] || grep 'open files' /proc/$(pgrep -P $PPID mpirun)/limits"
+    result = pool.submit(job_dir, ["sh", "-c", show], nodes=2, mpi=MPIS["openmpi4"]).wait()
+    assert 1024 < int(result.stdout.split()[3]) < 1100, result.stderr

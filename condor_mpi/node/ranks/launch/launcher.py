@@ -11,6 +11,7 @@ Both scripts write to a named pipe, the *inbox*. Then they wait on another pipe 
 from __future__ import annotations
 
 import os
+import resource
 import shlex
 import socket
 import sys
@@ -19,6 +20,7 @@ from contextlib import suppress
 
 from condor_mpi.model.hints import Callable, Optional
 from condor_mpi.model.launch.layout import LauncherArguments
+from condor_mpi.model.launch.limits import UNLIMITED, Limits
 from condor_mpi.mpi import spawn
 from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
@@ -100,6 +102,7 @@ class Launcher:
         folder: str,
         job: Mapping[str, str],
         ranks: Sequence[int],
+        nodes: int,
         spawn_in: str,
     ) -> None:
         self._loop, self._reaper, self._streams, self._adapter = loop, reaper, streams, adapter
@@ -116,6 +119,7 @@ class Launcher:
         self._descriptors = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         bind_in(self._descriptors, folder, "descriptors")
         self._unread = b""
+        self._limits = _open_files(nodes + len(ranks))
         self.spawned: dict[int, tuple[list[str], str]] = {}  # each shim's words and directory
         self._pids: set[int] = set()
         self.has_started = False  # a launcher or a daemon
@@ -195,7 +199,7 @@ class Launcher:
                 on_end(128 - status if by_signal else status, os.fsdecode(err.tail))
 
         try:
-            command = children.Command(argv[0], argv, environment)
+            command = children.Command(argv[0], argv, environment, limits=self._limits)
             pid = self._reaper.start(
                 command, {1: out.writer, 2: err.writer, **self._directory}, ended
             )
@@ -286,6 +290,15 @@ class Launcher:
         while self._pipes:
             self._loop.watch(descriptor := self._pipes.popitem()[1], None)
             os.close(descriptor)
+
+
+def _open_files(peers: int) -> Limits:
+    """The limit on open files of a launcher or daemon that has so many nodes and ranks to serve.
+
+    It must not inherit ours, which is the highest possible. For each node, Open MPI 4's launcher
+    closes every descriptor number up to its limit, which would outweigh all its other work.
+    """
+    return Limits([(resource.RLIMIT_NOFILE, 1024 + 8 * peers, UNLIMITED)])
 
 
 def _is_notice(words: Sequence[bytes]) -> bool:
