@@ -59,7 +59,7 @@ def _apply(name: str, value: str, given: Request, new: Request, options: list[st
         new["memory"] = f"{value}M" if value.isdecimal() else value
     elif name == "job-name" and not given.get("name"):
         new["name"] = value
-    elif name in ("gres", "gpus-per-node") and not given.get("gpus"):
+    elif name in ("gres", "gpus-per-node") and given.get("gpus") is None:
         if not (found := re.fullmatch(r"gpu:(\d+)" if name == "gres" else r"(\d+)", value)):
             return False
         new["gpus"] = int(found[1])

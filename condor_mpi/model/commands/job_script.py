@@ -19,10 +19,12 @@ from condor_mpi.model.values import shown
 
 LONGEST = 1 << 16  # bytes that are read
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"}
-# Commands that run the command which follows their own options.
+# Commands that run the command which follows their own options. Each has those options listed
+# whose value is any word, and so would pass for that command.
 _PREFIXES = {
-    "exec", "time", "env", "nohup", "eval", "nice", "timeout", "stdbuf", "taskset", "numactl",
-    "valgrind",
+    "exec": "-a", "time": "-f --format -o --output", "env": "-C --chdir -u --unset", "nohup": "",
+    "eval": "", "nice": "", "timeout": "-s --signal", "stdbuf": "", "taskset": "", "valgrind": "",
+    "numactl": "-i --interleave -m --membind -N --cpunodebind -C --physcpubind",
 }  # fmt: skip
 _OWN_WORD = re.compile(r"-.*|\w+=.*|[\d,.x-]+[smhd]?|[A-Z_]+|%.*", re.DOTALL)
 _HERE_DOCUMENT = r"""(?ms)(?<!<)<<-?[ \t]*['"\\]?([A-Za-z_]\w*)['"]?([^\n]*\n).*?^\t*\1$"""
@@ -73,7 +75,7 @@ class JobScript(NamedTuple):
             for words in self.commands()
             if posixpath.basename(words[0]) in LAUNCHERS
             and words[1:]
-            and words[1].lstrip("-") not in QUESTIONS
+            and not (words[1].startswith("-") and words[1].lstrip("-") in QUESTIONS)
         ]
 
     def is_for_slurm(self) -> bool:
@@ -121,9 +123,9 @@ def without_prefixes(words: Sequence[str]) -> list[str]:
     """`./solver in` for `env A=1 time ./solver in`."""
     rest = list(words)
     while rest and posixpath.basename(rest[0]) in _PREFIXES:
-        del rest[0]
+        with_a_word = _PREFIXES[posixpath.basename(rest.pop(0))].split()
         while rest and _OWN_WORD.fullmatch(rest[0]):
-            del rest[0]
+            del rest[: 2 if rest[0] in with_a_word else 1]
     return rest
 
 

@@ -45,7 +45,7 @@ def _take_option(rest: list[str]) -> tuple[str, str]:
     else:
         name, joined, value = _SHORT.get(word[1:2], word), word[2:], word[2:].removeprefix("=")
     name = _SAME.get(name, name)
-    if name in _SWITCHES and not word.startswith("--") and value.isalpha():  # as in -lu
+    if name in _SWITCHES and not word.startswith("--") and value[:1].isalpha():  # as in -ln4
         rest.insert(0, f"-{value}")
     if not (joined or name in _SWITCHES) and rest:
         value = rest.pop(0)

@@ -30,6 +30,9 @@ DRIVERS = [
     "# it's a comment\nx=$(mpirun ./a)",
     'echo ${#list} $#; run() { exec mpirun "$@"; }',
     "cat <<'END' >in\nit's text\nEND\nmpirun ./a",
+    "timeout -s kill 1h mpirun ./a",
+    "env -C run -u omp /usr/bin/time -o spent mpirun ./a",
+    "mpirun info in.dat",
 ]
 OF_A_RANK = [
     "exec ./solver",
@@ -85,6 +88,7 @@ def test_srun_takes_its_common_flags_in_every_spelling():
     [segment] = line.segments
     assert (line.label, line.nodes, line.threads, line.environment["A"]) == (True, 2, 3, "b")
     assert (segment.ranks, segment.argv, line.passed) == (4, ["./a", "-n", "1"], [])
+    assert slurm.SrunLine(["-ln4", "a"], {}).segments[0].ranks == 4
     with pytest.raises(UsageError, match="--output=x is not supported"):
         slurm.SrunLine(["--output=x", "a"], {})
 
@@ -97,6 +101,7 @@ def test_sbatch_lines_are_defaults_that_the_command_line_overrules():
     request, notes = with_directives({"nodes": 5, "memory": "1G"}, JobScript("s", text))
     assert request == {"nodes": 5, "memory": "1G", "options": options[:2]}
     assert notes[1].endswith("not applied: --nodes=2, --mem=500, --cpus-per-task=2.")
+    assert with_directives({"gpus": 0}, JobScript("s", "#SBATCH --gres=gpu:2"))[0]["gpus"] == 0
     with pytest.raises(UsageError, match="would run only once"):
         with_directives({}, JobScript("s", "#SBATCH --array=1-9"))
 
