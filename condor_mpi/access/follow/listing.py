@@ -14,6 +14,7 @@ from condor_mpi.access.follow.record import Record
 from condor_mpi.access.follow.status import ENDED, Status, state_of, status_of
 from condor_mpi.access.groups.cluster import IS_MEMBER
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.htcondor.schedd import ClassAd
 from condor_mpi.access.study.array import Array
 from condor_mpi.access.study.attributes import STUDY, TASK_LOG
 from condor_mpi.batch.htcondor.inputs import decoded
@@ -23,17 +24,22 @@ from condor_mpi.model.files.paths import RECORDS
 _RECENT = 10
 
 
+def own_ads() -> list[ClassAd]:
+    """The ad of each of the user's MPI jobs in the queue. Root gets everyone's."""
+    one_node = 'WantIOProxy && regexp("wrapper$", Cmd)'
+    ours = f"JobUniverse == {schedd.PARALLEL} || {IS_MEMBER} ? ProcId == 0 : {one_node}"
+    if uid := os.geteuid():
+        owner = schedd.bindings().classad.quote(pwd.getpwuid(uid).pw_name)
+        ours = f"Owner == {owner} && ({ours})"
+    return schedd.queued(ours)
+
+
 def list_jobs() -> list[Status]:
     """The latest jobs that ran from the current directory, then the user's jobs in the queue."""
     here = filter(Record.exists, map(Record, sorted((Path.cwd() / RECORDS).glob("*"))))
     records = sorted(here, key=lambda record: record.folder.stat().st_mtime)
-    one_node = 'WantIOProxy && regexp("wrapper$", Cmd)'
-    ours = f"JobUniverse == {schedd.PARALLEL} || {IS_MEMBER} ? ProcId == 0 : {one_node}"
     try:
-        if uid := os.geteuid():
-            owner = schedd.bindings().classad.quote(pwd.getpwuid(uid).pw_name)
-            ours = f"Owner == {owner} && ({ours})"
-        queued = [JobInfo.of_ad(ad, True) for ad in schedd.queued(ours)]
+        queued = [JobInfo.of_ad(ad, True) for ad in own_ads()]
     except ScheddError as error:
         if not records:
             raise

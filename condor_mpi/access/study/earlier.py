@@ -59,7 +59,9 @@ def checkpoint_of(earlier: Earlier, nodes: int, was_awaited: bool) -> str:
     by_owner = "(by user " in info.get("RemoveReason", "")  # and not by the site's own limit
     if was_awaited and (by_owner or kind in (STOPPED, FAILED, REFUSED)):
         how = "was removed" if by_owner else f"ended with {status.exit_code}"
-        raise UsageError(f"job {earlier.id} {how} before its time limit, which ends the chain.")
+        raise UsageError(
+            f"job {earlier.id} {how} before its time limit, so --resume-from cannot go on."
+        )
     folders = [Path(line["folder"]) for one in info.attempts() for line in one.all("took-over")]
     numbers = sorted(line["number"] for one in info.attempts() for line in one.all("checkpoint"))
     folders += (info.record.folder / "checkpoints" / str(number) for number in numbers)

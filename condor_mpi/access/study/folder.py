@@ -11,6 +11,7 @@ from typing import Any
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd
 from condor_mpi.access.study.attributes import ROUND, STUDY
+from condor_mpi.access.submit.job_files import make_shared_folder
 from condor_mpi.batch.htcondor.inputs import literal
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.model.errors import CondorMpiError
@@ -57,7 +58,7 @@ class StudyFolder:
 
     @classmethod
     def create(cls, directory: Path) -> StudyFolder:
-        (directory / STUDIES).mkdir(parents=True, exist_ok=True)
+        make_shared_folder(directory, STUDIES)
         (path := directory / STUDIES / os.urandom(6).hex()).mkdir(0o700)
         return cls(path)
 

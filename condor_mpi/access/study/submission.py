@@ -8,7 +8,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.study import values
@@ -16,6 +16,8 @@ from condor_mpi.access.study.attributes import AFTER, IS_DUE, STUDY
 from condor_mpi.access.study.folder import Plan, StudyFolder
 from condor_mpi.access.study.values import PLACEHOLDER
 from condor_mpi.access.submit.job_inputs import Inputs
+from condor_mpi.access.submit.request import Request
+from condor_mpi.access.submit.stdin import OWN
 from condor_mpi.access.submit.submission import Submission
 from condor_mpi.access.submit_file import submit_text
 from condor_mpi.batch.htcondor.inputs import ORIGINS, TASK, TASK_FOLDER, literal
@@ -72,7 +74,8 @@ class StudySubmission(Submission):
         """A copy of this submission for the task with this value, which delivers into `folder`."""
         task = copy.copy(self)
         words, request = _filled(self._plan, value)
-        task._request = {**self._request, **request}
+        given = {key: one for key, one in request.items() if one is not None}
+        task._request = cast(Request, {**self._request, **given})  # keeps what #SBATCH has set
         task._name_streams(words, folder)
         inputs = Inputs(self.directory, self._checked)
         task._take_inputs(split_parts(self._for_parts, words), self._driver_script(words), inputs)
@@ -140,7 +143,7 @@ def _leave_out_missing(request: Any, directory: Path) -> list[str]:
 
     missing = list(filter(is_missing, request["inputs"]))
     request["inputs"] = [name for name in request["inputs"] if name not in missing]
-    if (request.get("stdin") or "-") != "-" and is_missing(request["stdin"]):
+    if (request.get("stdin") or OWN) != OWN and is_missing(request["stdin"]):
         missing.append(request.pop("stdin"))
     return missing
 

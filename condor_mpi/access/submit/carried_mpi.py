@@ -27,6 +27,8 @@ class CarriedMpi:
 
     def __init__(self, source: str, directory: Path) -> None:
         self._root = directory / source
+        if self._root.resolve() == Path("/usr"):
+            raise UsageError("--carry-mpi /usr would send the whole system; name an MPI alone.")
         if (self._root / "bin/mpirun").exists():
             self._files = sorted(
                 path.relative_to(self._root)
@@ -34,8 +36,6 @@ class CarriedMpi:
                 for path in (self._root / folder, *(self._root / folder).glob("**/*"))
                 if path.is_symlink() or path.is_file()
             )
-            if self._root.resolve() == Path("/usr"):
-                raise UsageError("--carry-mpi /usr would send the whole system; name an MPI alone.")
         elif source.lower() in _WHEELS:
             self._from_wheel(source.lower())
         else:

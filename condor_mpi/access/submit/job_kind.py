@@ -30,7 +30,7 @@ class Container:
             raise UsageError("--container needs an image: a file, a folder or a URL.")
         if "://" in image:
             self.lines = {
-                "container_image": submit_text.quote_value("--container", image, "mend it")
+                "container_image": submit_text.quote_value("--container", image, "choose another")
             }
             return
         self.lines = {
@@ -90,7 +90,7 @@ class JobKind:
             self.queue = f"queue {nodes}\n"
         else:
             policy = submit_lines.policy_lines(options, own)
-            self.policy = "Else some errors would restart the job for ever.", policy
+            self.policy = "Without this, some errors would restart the job for ever.", policy
             self.requirements, self.queue = [], "queue\n"
 
     def streams(

@@ -17,7 +17,7 @@ from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.htcondor.site_options import site_options
 from condor_mpi.access.job import Job, StrPath
 from condor_mpi.access.submit import carried_mpi, job_size, sbatch, submit_lines
-from condor_mpi.access.submit.job_files import FOLDER, JobFiles
+from condor_mpi.access.submit.job_files import FOLDER, Content, JobFiles, make_shared_folder
 from condor_mpi.access.submit.job_inputs import Inputs, require_command, script_of
 from condor_mpi.access.submit.job_kind import Container, JobKind
 from condor_mpi.access.submit.request import Request, check_types, run_options
@@ -75,7 +75,7 @@ class Submission:
         check_complete(options)
         if options.mpmd:
             raise UsageError(
-                "--mpmd is for a submit file with several queue blocks.",
+                "--mpmd is for a submit file with several `queue` statements.",
                 next_step="write `-n 1 ./a : -n 3 ./b`.",
             )
         parts = split_parts(options, words)
@@ -229,23 +229,25 @@ class Submission:
     def write(self, force: bool = False) -> Path:
         """Write NAME.sub, NAME.wrapper and any carried MPI or stdin, and return the first.
 
-        Without `force`, a NAME.sub or NAME.wrapper that holds something else is not replaced.
+        Without `force`, no file that holds something else is replaced.
         """
         wrapper, archive = f"{self._stem}.wrapper", self._stem + carried_mpi.SUFFIX
         text = self._text(wrapper, archive, stdin := f"{self._stem}.stdin")
-        contents = {f"{self._stem}.sub": os.fsencode(text), wrapper: self._wrapper}
-        for name, data in contents.items():
-            path = self.directory / name
-            if not force and os.path.lexists(path) and path.read_bytes() != data:
+        contents: dict[str, Content] = {
+            f"{self._stem}.sub": os.fsencode(text),
+            wrapper: self._wrapper,
+        }
+        if self._mpi:
+            contents[archive] = self._mpi.pack
+        if self._stdin:
+            contents[stdin] = self._stdin.write_to
+        for name, content in contents.items():
+            if not force and self._files.holds_other(name, content):
                 raise UsageError(
                     f"{name} exists already.", next_step="choose another --name, or add --force."
                 )
-        for name, data in contents.items():
-            self._files.save(name, data)
-        if self._mpi:
-            self._files.save(archive, self._mpi.pack)
-        if self._stdin:
-            self._files.save(stdin, self._stdin.write_to)
+        for name, content in contents.items():
+            self._files.save(name, content)
         with suppress(ScheddError):  # the files may be meant for another machine
             if misfit := self._misfit(text):
                 self.notes.append(f"this job could not run here: {misfit}")
@@ -253,7 +255,7 @@ class Submission:
 
     def _stored_text(self, inbox: Path | None) -> str:
         """Store the wrapper, MPI and stdin for all jobs to share, and return the submit file."""
-        (self.directory / FOLDER).mkdir(parents=True, exist_ok=True)
+        make_shared_folder(self.directory, FOLDER)
         store, mpi, given = self._files.store, self._mpi, self._stdin
         wrapper = store(self._wrapper, ".public" * self._public + ".wrapper", self._wrapper)
         archive = store(mpi.digest.encode(), carried_mpi.SUFFIX, mpi.pack) if mpi else ""

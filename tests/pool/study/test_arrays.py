@@ -1,6 +1,7 @@
 """An array queues one job for each value, and keeps their output apart."""
 
 import json
+import re
 
 import pytest
 from support.jobs.common import FAST
@@ -149,3 +150,13 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(pool, job_dir):
     )
     assert json.loads(planned)["folders"] == ["case.in.out"]
     assert submit(pool, job_dir, "-N", 1, "--wait", "echo", "{}") == "{}"
+
+
+def test_tasks_keep_what_sbatch_lines_ask_for_and_their_array_is_listed(pool, job_dir):
+    write(job_dir, run=b"#!/bin/sh\n#SBATCH --gres=gpu:2 --job-name wing\nsrun true\n")
+    array = submit(pool, job_dir, "--force", "--array", "1-2", "-N", 1, "./run")
+    texts = [path.read_text() for path in job_dir.glob(".condor-mpi/studies/*/task-1.sub")]
+    assert re.search(r"request_gpus += 2\n", texts[0]) and "2/wing-" in texts[0]
+    assert array in [one.get("array") for one in json.loads(pool.cli("status", "--json").stdout)]
+    pool.cli("rm", array)
+    await_empty_queue(pool)

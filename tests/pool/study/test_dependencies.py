@@ -127,7 +127,7 @@ def test_removing_one_job_of_a_chain_ends_it(pool, job_dir):
     wait_until(lambda: pool.cli("logs", jobs[0], check=False).stdout, 120)
     pool.cli("rm", jobs[0])
     assert [one["exit_code"] for one in ask(pool, "wait", *jobs)] == [143] * 3
-    assert "which ends the chain" in ask(pool, "why", jobs[2])["text"]
+    assert "so --resume-from cannot go on" in ask(pool, "why", jobs[2])["text"]
 
 
 def test_a_dry_run_takes_an_input_that_is_still_to_be_made(pool, job_dir):

@@ -246,3 +246,23 @@ def test_python_api_submits_in_place_where_the_schedd_takes_only_fs(make_pool):
     assert "5 nodes with 2 CPUs and 2 GiB of memory each" in refused[0] and "for 4" in refused[0]
     assert last.startswith("0 ")
     assert pool.job(last[2:], job_dir).wait().stdout == f"{job_dir}\n" * 4
+
+
+def test_dry_run_replaces_no_file_of_the_users(pool, job_dir):
+    for name in ("cat.stdin", "other"):
+        (job_dir / name).write_text(name)
+    words = "submit", "--dry-run", "-N", 1, "--stdin", "other", "cat"
+    assert "cat.stdin exists already" in pool.cli(*words, cwd=job_dir, check=False).stderr
+    assert (job_dir / "cat.stdin").read_text() == "cat.stdin"
+    pool.cli(words[0], "--force", *words[1:], cwd=job_dir)
+    pool.cli(*words, cwd=job_dir)
+    assert (job_dir / "cat.stdin").read_text() == "other"
+
+
+@pytest.mark.parametrize("words", [(), ("--array", "1-2")], ids=["job", "array"])
+def test_a_colleagues_records_that_are_closed_to_us_are_named(pool, job_dir, words):
+    job_dir.chmod(0o777)
+    pool.as_user("mkdir", ".condor-mpi", cwd=job_dir, user="colleague")
+    refused = pool.cli("submit", "-N", 1, *words, "true", cwd=job_dir, check=False)
+    assert refused.returncode == 125
+    assert "/.condor-mpi, in which jobs keep" in refused.stderr and "chmod g+w" in refused.stderr

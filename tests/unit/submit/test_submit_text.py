@@ -96,7 +96,7 @@ output = solver-$(Cluster).out
 error = solver-$(Cluster).err
 log = solver-$(Cluster).log
 
-# Else some errors would restart the job for ever.
+# Without this, some errors would restart the job for ever.
 periodic_hold = NumShadowStarts > 100 * (1 + (NumHolds ?: 0)) || HoldReasonCode =?= 3
 periodic_hold_reason = "condor-mpi: HTCondor keeps restarting this job; \
 `condor-mpi why` gives the causes"

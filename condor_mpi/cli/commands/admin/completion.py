@@ -81,12 +81,8 @@ def _help(words: list[str]) -> str:
 
 
 def _own_jobs() -> list[str]:
-    import getpass
-
-    from condor_mpi.access.htcondor import schedd
+    from condor_mpi.access.follow.listing import list_arrays, own_ads
 
     with contextlib.suppress(CondorMpiError):
-        ads = schedd.queued(f"JobUniverse == {schedd.PARALLEL}", ["Owner"])
-        own = (ad for ad in ads if schedd.value(ad, "Owner") == getpass.getuser())
-        return [str(schedd.value(ad, "ClusterId")) for ad in own]
+        return [*(str(ad["ClusterId"]) for ad in own_ads()), *(array.id for array in list_arrays())]
     return []

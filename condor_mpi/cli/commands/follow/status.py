@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
 
     code = for_each(arguments.jobs, look, as_json=False)
     if not arguments.jobs and arguments.json:
-        print_json(list_jobs())
+        print_json([*list_jobs(), *(array.status() for array in list_arrays())])
     elif not arguments.jobs:
         found += (array.status() for array in list_arrays())
         if (jobs := list_jobs()) or not found:
@@ -57,7 +57,6 @@ def _age(status: Status) -> str:
 
 
 def _print_list(jobs: list[Status]) -> None:
-
     rows = [
         (
             printable(job.job),
