@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
+from condor_mpi.model.commands import LAUNCHERS
 from condor_mpi.model.errors import CANNOT_RUN, NOT_FOUND, CondorMpiError, UsageError
 from condor_mpi.model.options import RunOptions
 from condor_mpi.model.values import shown
@@ -26,7 +27,7 @@ def start_of(path: str, size: int) -> bytes:
 
 
 def refuse_launcher(word: str, options: RunOptions) -> None:
-    if word in ("mpirun", "mpiexec", "srun") and not (options.script or options.per_node):
+    if word in LAUNCHERS and not (options.script or options.per_node):
         raise UsageError(
             f"condor-mpi runs {word} itself.",
             next_step="leave it out, as in `-n 12 ./solver`, or add --script.",
@@ -54,7 +55,7 @@ def locate(word: str, cwd: str, search_path: str, transferred: Collection[str] =
 def find_program(word: str, cwd: str, search_path: str, transferred: Collection[str] = ()) -> str:
     path = locate(word, cwd, search_path, transferred)
     if not word or not os.path.exists(path):
-        where = "" if "/" in word else " in the job's directory or on PATH"
+        where = "" if "/" in word else " among the node's files or on its PATH"
         raise CondorMpiError(
             f"the program {shown(word)} was not found{where}.",
             NOT_FOUND,

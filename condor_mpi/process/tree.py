@@ -12,11 +12,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 import psutil
 
+from condor_mpi.model.commands import SHELLS
 from condor_mpi.model.hints import Any, Callable, TypeVar
 from condor_mpi.process import children, procfs
 
 T = TypeVar("T")
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "busybox"}
 _AT_REST = {psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE, "gone"}
 
 
@@ -64,7 +64,7 @@ class Member:
         return b"/libmpi" in procfs.read(f"{self.pid}/maps")
 
     def is_shell(self) -> bool:
-        return os.path.basename(_ask(self._process.exe, "")) in _SHELLS
+        return os.path.basename(_ask(self._process.exe, "")) in {*SHELLS, "busybox"}
 
     def _in_mask(self, name: bytes, number: int) -> bool:
         mask = procfs.read(f"{self.pid}/status").partition(name)[2][:17]

@@ -175,7 +175,7 @@ class FileTail:
             except CommandError as error:
                 if status.phase == "running" and not self._offset and told != str(error):
                     told = str(error)
-                    logging.getLogger("condor_mpi").warning("%s Trying on.", told)
+                    logging.getLogger("condor_mpi").warning("%s Still trying.", told)
             asked_at = time.monotonic()
         self._turn_to(status.attempt)
         yield from self._from_job_directory()

@@ -68,6 +68,11 @@ class JobInfo:
         return decoded(self.get(AFTER, "")).split() if is_waiting else []
 
     @property
+    def ran_under_htcondor(self) -> bool:
+        """By its run record. Only HTCondor's global ids have a `#`."""
+        return "#" in self.header().get("global_id", "")
+
+    @property
     def is_parallel(self) -> bool:
         return bool(self.get("JobUniverse") == schedd.PARALLEL)
 

@@ -147,7 +147,7 @@ class _Inquiry:
             how = (
                 "condor_vacate_job or condor_suspend" if run.how else "a hold or condor_vacate_job"
             )
-            return f"it was evicted as a whole, as by {how}", None, None
+            return f"all its nodes were evicted, probably by {how}", None, None
         if run.named_host:
             return "the connection to the access point broke", run.named_host, None
         silent = sorted(set(hosts.values()) - self._ends.keys())

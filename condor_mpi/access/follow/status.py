@@ -114,7 +114,7 @@ def state_of(info: JobInfo) -> str:
     last, spool = info.last_attempt(), info.spool()
     present = spool is not None and os.path.isdir(spool.folder) and not _died(info, spool.folder)
     if end := last.last("ended"):
-        in_queue = present and "#" in info.header()["global_id"]  # only HTCondor's ids have a "#"
+        in_queue = present and info.ran_under_htcondor  # only HTCondor's ids have a "#"
         if in_queue and (last.was_signalled or end["requeue"]):
             return "idle"
         if not present or abs(time.time() - end["time"]) > _TO_LEAVE:
@@ -128,8 +128,7 @@ def _died(info: JobInfo, spool: str) -> bool:
     Such a node 0 locks its spool before it joins, so a free lock means that it is gone. Only a
     process on the same host can tell.
     """
-    header = info.header()
-    if not header or "#" in header["global_id"]:
+    if not info.header() or info.ran_under_htcondor:
         return False
     if info.last_attempt().members.get(0, {}).get("host") != os.uname().nodename:
         return False
@@ -302,7 +301,7 @@ def describe(status: Status) -> str:
         code = "" if status.exit_code is None else f", exit code {status.exit_code}"
         return status.state + code
     if status.phase == "meeting":
-        return f"{len(status.nodes)} of {plural(status.nodes_wanted or 1, 'node')} in"
+        return f"{len(status.nodes)} of {plural(status.nodes_wanted or 1, 'node')} checked in"
     if status.phase == "running":
         ranks = sum(node.ranks or 0 for node in status.nodes)
         text = f"running {plural(ranks, 'rank')} on {plural(len(status.nodes), 'node')}"

@@ -25,8 +25,8 @@ IS_MEMBER = f"{attributes.SIZE} =!= undefined && JobUniverse != {schedd.PARALLEL
 _OF_A_MEMBER = (
     "JobStatus", "LastJobStatus", "EnteredCurrentStatus", "HoldReason", "HoldReasonCode", "Owner",
     "Iwd", "QDate", "RemoteHost", "TotalSubmitProcs", "RequestCpus", "RequestMemory",
-    "RequestGPUs", attributes.SIZE, attributes.GATHER_TIMEOUT, attributes.NOT_BEFORE,
-    attributes.DEFERRED_UNTIL, attributes.WAITS_FOR,
+    "RequestGPUs", "HoldReasonSubCode", attributes.SIZE, attributes.GATHER_TIMEOUT,
+    attributes.NOT_BEFORE, attributes.DEFERRED_UNTIL, attributes.WAITS_FOR,
 )  # fmt: skip
 
 

@@ -131,7 +131,7 @@ def _in_use(info: JobInfo) -> str | None:
         return "some of its members have yet to leave the queue"
     last = info.last_attempt()
     paused = not last.last("ended") or last.was_signalled or last.last("ended")["requeue"]
-    if info.ad is None and paused and "#" in info.header().get("global_id", ""):
+    if info.ad is None and paused and info.ran_under_htcondor:
         return "its queue cannot be asked whether it has ended; name its files to remove them"
     return None
 
@@ -149,9 +149,11 @@ def _named(info: JobInfo, path: Path) -> Leftover:
     if not path.parent.resolve().is_relative_to(info.record.folder.resolve()):
         raise UsageError(f"{shown(str(path))} lies behind a link that leads out of the record.")
     if info.record.folder.name in _SHARED:
-        raise CommandError(f"{path} may be in use; it goes with the jobs that use it.")
+        raise CommandError(f"{path} may be in use; it is removed with the jobs that use it.")
+    is_outside_htcondor = info.record.exists() and not info.ran_under_htcondor
+    is_live = info.queued or (is_outside_htcondor and not status_of(info).ended)
     return _measured(
-        info.record.folder.name, NAMED, [path], "the job has not ended" * info.queued or None
+        info.record.folder.name, NAMED, [path], "the job has not ended" * is_live or None
     )
 
 
@@ -169,7 +171,7 @@ def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
     for kind, paths in parts.items():
         kept = None if kind in wanted else f"--{kind} removes them"
         if (leftover := _measured(folder.name, kind, paths, kept)).files:
-            stays = stays or (kept and f"it goes with the {kind} files")
+            stays = stays or (kept and f"it is removed only with the {kind} files")
             yield leftover
         else:
             paths.clear()

@@ -73,7 +73,9 @@ def _layout(job: OldJob, script: OldScript) -> tuple[str, str]:
     else:
         one = script.hybrid or re.search(r"(?i)mp[12]script", job.script_name)
         ranks = Ranks("1" if one else job.cpus)
-        why = "its mpirun line is not plain" if job.script else "it is not here to be read"
+        why = (
+            "its mpirun line is too complex to read" if job.script else "it is not here to be read"
+        )
         note = (
             f"{CANNOT_TELL}, as {why}. The job now runs {_size(job, ranks.per_node)}. "
             "Change that with --ranks-per-node."

@@ -145,7 +145,7 @@ def _before_release(info: JobInfo) -> str:
             return "submit it with fewer nodes or a longer --gather-timeout, or try again with "
         return "" if "via condor_hold" in reason else "mend that, then "
     # HTCondor 23.9 has no subcode for the disk.
-    is_disk = info.get("HoldReasonSubCode") == _OUT_OF_DISK or "disk" in reason.lower()
+    is_disk = value(held, "HoldReasonSubCode") == _OUT_OF_DISK or "disk" in reason.lower()
     if code == _OUT_OF_RESOURCES and is_disk:
         return "raise RequestDisk (condor_qedit), then "
     return _BEFORE_RELEASE.get(code, "mend that, then ")
@@ -187,7 +187,9 @@ def _failed(info: JobInfo, status: Status, last: Attempt, log: EventLog) -> Prob
         causes = [problem_in(status.reason) if status.reason else _unrecorded(info, log)]
     text = "\n".join(cause.text for cause in causes)
     if (tail := outcome.get("stderr_tail", "").strip()) and tail.splitlines()[-1] not in text:
-        text += "\nIts last words:\n" + "\n".join(f"  {line}" for line in tail.splitlines()[-5:])
+        text += "\nThe end of its stderr:\n" + "\n".join(
+            f"  {line}" for line in tail.splitlines()[-5:]
+        )
     rank = "" if outcome.get("rank") is None else f" --rank {outcome['rank']}"
     steps = {
         FAILED: f"`condor-mpi logs {job}{rank}` has the output.",

@@ -56,6 +56,12 @@ def _shortened(name: str, suffix: str = "") -> str:
     return f"{os.fsdecode(raw[: _LONGEST_NAME - len(suffix) - 13])}~{_fingerprint(raw)}{suffix}"
 
 
+def with_suffix(path: str, suffix: str) -> str:
+    """The path with `suffix` added. Its last name is shortened if it would be too long."""
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, _shortened(name, suffix))
+
+
 def delivered_name(name: str, remaps: Mapping[str, str]) -> str:
     """The name after the remaps. Only a remap may lead out of the job's directory.
 

@@ -80,6 +80,10 @@ class UserCommand:
             os.set_blocking(descriptor, False)
         try:
             self._pid = reaper.start(command, theirs, self._exited)
+        except OSError:
+            for descriptor in (self._input, *self._outputs):
+                os.close(descriptor)
+            raise
         finally:
             for descriptor in set(theirs.values()):
                 os.close(descriptor)

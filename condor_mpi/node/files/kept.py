@@ -57,9 +57,10 @@ def manage(program: str, words: Sequence[str]) -> int:
         nargs="?",
         help=f"default: {keep_places.HOST_PLACE} and your own ~/.local/state/condor-mpi/kept",
     )
-    parser.add_argument("--recover", metavar="JOB", help="copy this job's files out")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--recover", metavar="JOB", help="copy this job's files out")
     parser.add_argument("--to", metavar="DIR", default=".", help="where to (default: here)")
-    parser.add_argument(
+    action.add_argument(
         "--expire", action="store_true", help=f"remove those older than {keep.EXPIRY_DAYS} days"
     )
     parser.add_argument("--json", action="store_true", help="list as JSON")

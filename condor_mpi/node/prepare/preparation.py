@@ -120,7 +120,7 @@ def _find_mpirun(site: Site, prefix: str | None, search: str) -> str:
         )
     folders = search.split(":")
     paths = [os.path.join(site.workdir, folder, "mpirun") for folder in folders if folder]
-    on_path = [path for path in paths if os.path.isfile(path)]
+    on_path = [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
     for path in on_path:
         if os.path.dirname(os.path.normpath(path)) not in _SYSTEM_FOLDERS:
             return path

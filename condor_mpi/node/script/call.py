@@ -46,15 +46,16 @@ class Call:
         The node's working directory may be behind a link, which `getcwd` resolves. The result has
         the unresolved name.
         """
-        path = posixpath.join(self.cwd, word).rstrip("/")
-        return f"{path}/".replace(f"{self._real_workdir}/", f"{self._workdir}/", 1)
+        path = posixpath.join(self.cwd, word).rstrip("/") + "/"
+        is_inside = path.startswith(f"{self._real_workdir}/")
+        return self._workdir + path[len(self._real_workdir) :] if is_inside else path
 
     def paths(self) -> list[str]:
         """Return the arguments as paths relative to the node's working directory."""
         paths = [posixpath.relpath(self.as_named(word), self._workdir) for word in self.words]
         for word, path in zip(self.words, paths):
             if path.partition("/")[0] == "..":
-                raise UsageError(f"{shown(word)} is outside the job's directory.")
+                raise UsageError(f"{shown(word)} is outside the directory in which the job runs.")
         return paths
 
     def stdin_file(self) -> str:

@@ -71,7 +71,7 @@ class Commands:
             self._attempt.port.record("suspended" if on else "continued")
         answers = yield from self._ask_ranks(requests.Pause(on))
         if stuck := [f"{what} on node {n}" for n, whats in answers.items() for what in whats]:
-            raise CondorMpiError(f"these will stop only when the kernel lets go: {some(stuck)}")
+            raise CondorMpiError(f"these will stop only after a system call: {some(stuck)}")
         return {}
 
     def _stop(self, command: Line) -> Task[Reply]:

@@ -105,7 +105,7 @@ class Launch:
             return self._attempt.options.oversubscribe or sum(self._running.values()) < most
 
         if not (yield from self._tasks.until(lambda: has_room() or self._over(), _FOR_ROOM)):
-            message = f"MPI_Comm_spawn asked for more processes than the job's {most} CPUs can run."
+            message = f"MPI_Comm_spawn asked for more processes than the {most} that fit the job."
             outcome = Outcome(FAILED, OUR_FAILURE, message, node, next_step=ROOM_TO_SPAWN)
             self._causes.add(outcome)
         elif not self._over():

@@ -75,12 +75,17 @@ def await_silence(attempt: Attempt, limit: float) -> Task[list[Inspected] | None
     return None
 
 
+def _who(ranks: list[int]) -> str:
+    numbers = some((rank for rank in ranks if rank != DRIVER), 64)
+    return " and ".join(["the script"] * (DRIVER in ranks) + [f"rank {numbers}"] * bool(numbers))
+
+
 def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
     if (answers := (yield from await_silence(attempt, limit))) is not None:
-        ranks: dict[str, list[str]] = {}
+        ranks: dict[str, list[int]] = {}
         for rank, state in (pair for answer in answers for pair in answer.states):
-            ranks.setdefault(state, []).append("script" if rank == DRIVER else str(rank))
-        states = (f"{state}: rank {some(which, 64)}" for state, which in ranks.items())
+            ranks.setdefault(state, []).append(rank)
+        states = (f"{state}: {_who(which)}" for state, which in ranks.items())
         first = f"the job printed and wrote nothing for {format_duration(limit)} (--silence-limit)."
         first += _RANKS_WERE
         attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, "\n".join((first, *states))))

@@ -70,13 +70,14 @@ class Signalling:
         name = signal_name(first.number)
         if whole_job():
             return Outcome(SIGNALLED, 128 + first.number, f"the job was stopped by {name}.")
+        was = "were" if len(signals) > 1 else "was"
         if self._attempt.facts.is_group:
             message = (
-                f"{some(map(self._nodes.name, signals))} was evicted or held ({name}), "
+                f"{some(map(self._nodes.name, signals))} {was} evicted or held ({name}), "
                 "which ends this attempt."
             )
             return Outcome(LOST, OUR_FAILURE, message, node, next_step=STARTS_AGAIN)
-        how = "was evicted by its host" if first.eviction else "was told to stop"
+        how = f"{was} evicted by its host" if first.eviction else f"{was} told to stop"
         advice = (
             "with the checkpoint template's `on_exit_remove` it goes on from its checkpoint."
             if has_checkpoint

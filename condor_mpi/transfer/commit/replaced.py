@@ -9,7 +9,7 @@ from itertools import count, islice
 
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import FILE, LINK, Entry
-from condor_mpi.model.files.naming import carriable
+from condor_mpi.model.files.naming import carriable, with_suffix
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
 from condor_mpi.model.values import format_size, plural, shown, some
 from condor_mpi.transfer import whole_files
@@ -37,7 +37,7 @@ def set_aside(files: FileSystem, paths: RecordPaths, name: str, to: str, vacate:
     """
     found = files.stat(name)
     for number in count(1):
-        free = to if number == 1 else f"{to[: len(posixpath.dirname(to)) + 200]}~{number}"
+        free = to if number == 1 else with_suffix(to, f"~{number}")
         there = whole_files.stat_or_none(files, free)
         if there == found:  # a try that was cut short has made this link
             if vacate:
@@ -68,7 +68,7 @@ def keep(files: FileSystem, paths: RecordPaths, name: str, vacate: bool) -> str:
     try:
         whole_files.make_folder(files, paths.replaced, 0o700)
     except PermissionError:  # the records here belong to someone else
-        beside = set_aside(files, paths, name, f"{name}.replaced-{paths.job}", vacate)
+        beside = set_aside(files, paths, name, with_suffix(name, f".replaced-{paths.job}"), vacate)
         return f"the older {shown(name)} is now {shown(beside)}."
     set_aside(files, paths, name, f"{paths.replaced}/{carriable(name)}", vacate)
     return ""

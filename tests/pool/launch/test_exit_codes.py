@@ -152,7 +152,7 @@ def test_later_failures_are_listed_after_the_first(pool, job_dir):
 @pytest.mark.parametrize(
     ("content", "exit_code", "said"),
     [
-        (None, 127, "the program solver was not found in the job's directory or on PATH"),
+        (None, 127, "the program solver was not found among the node's files or on its PATH"),
         (b"#!/bin/sh\r\necho hello\r\n", 126, "Windows line ends"),
         (b"#!/opt/none/python\n", 126, "its interpreter, /opt/none/python, is not on the node"),
         (b"\x7fELF" + bytes(100), 126, "built for another kind of system"),

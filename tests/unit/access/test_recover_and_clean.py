@@ -1,5 +1,6 @@
 """`recover` and `clean`, on records of jobs that no queue knows."""
 
+import hashlib
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from support.sandboxes import Sandboxes, contents, write
 
 from condor_mpi.cli import main
 from condor_mpi.model.files.lines import encode_line
+from condor_mpi.transfer.commit.job_directory import JobDirectory
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +54,13 @@ def test_recover_places_what_waits_and_keeps_what_it_replaces(tmp_path, capsys):
     assert main(["recover", "run-1"]) == main(["why", "run-1"]) == 0
     said = capsys.readouterr()
     assert "no file of job run-1 is waiting" in said.err and "recover" not in said.out
+
+
+def test_recover_notes_that_a_changed_input_is_the_programs_work(tmp_path):
+    job = attempt(tmp_path, "signalled", state=b"1")
+    assert main(["recover", "run-1"]) == 0
+    change = ">".join(hashlib.sha256(data).hexdigest() for data in (b"0", b"1"))
+    assert JobDirectory(job.files, job.paths).written([""]) == {change}
 
 
 def test_recover_never_replaces_what_a_later_attempt_delivered(tmp_path):
@@ -162,6 +171,7 @@ def test_clean_leaves_a_running_job_and_anything_outside_the_records_alone(tmp_p
     assert "the job has not ended" in capsys.readouterr().out
     assert main(["recover", "run-1"]) == main(["clean", "state"]) == 125
     assert main(["clean", ".condor-mpi/run-1/out/state"]) == 125
+    main(["clean", str(events)])
     assert events.exists() and (job.job_dir / "state").exists()
 
 

@@ -49,6 +49,16 @@ def test_a_final_result_replaces_what_was_sent_and_keeps_all_else(tmp_path):
     assert line.startswith("2 older files moved to .condor-mpi/1.0/replaced/: earlier, edited. ")
 
 
+def test_two_older_files_with_a_name_of_the_greatest_length_are_both_kept(tmp_path):
+    name = "語" * 85
+    for number in (1, 2):
+        write(tmp_path / "job", **{name: b"older %d" % number})
+        job = Sandboxes(tmp_path, attempt=number)
+        write(job.nodes[0], **{name: b"new"})
+        job.deliver()
+    assert sorted(job.replaced.values()) == [b"older 1", b"older 2"]
+
+
 def test_overwrite_keeps_nothing(tmp_path):
     job = job_with_a_past(tmp_path)
     job.deliver(overwrite=True)
