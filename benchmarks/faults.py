@@ -5,6 +5,7 @@ PYTHONPATH=tests python benchmarks/faults.py --seeds 17 203
 """
 
 import argparse
+import time
 from collections import Counter, defaultdict
 from functools import partial
 
@@ -15,12 +16,14 @@ from support.software import openmpiscript
 
 
 def run_case(pool, case, theirs):
+    began = time.monotonic()
     try:
         broken = case.run(pool)
     except AssertionError as error:
         case.outcome, broken = "not set up", [f"not set up: {str(error).splitlines()[0]}"]
     outcome = case.outcome if case.struck else "over before the fault"
-    print(f"{case.title}: {outcome}; {', '.join(broken) or 'ok'}", flush=True)
+    verdict, seconds = ", ".join(broken) or "ok", time.monotonic() - began
+    print(f"{case.title}: {outcome}; {verdict} ({seconds:.0f} s)", flush=True)
     if broken and not theirs:
         print(case.why, *(job.describe() for job in pool.jobs), flush=True)
     return case.faults[0], outcome, broken
@@ -43,6 +46,8 @@ def main():
     campaign.add_arguments(parser, count=1000, pools=7)
     parser.add_argument("--openmpiscript", action="store_true", help="try that instead")
     arguments = parser.parse_args()
+    seeds = sorted(campaign.seeds_of(arguments), key=lambda seed: Case(seed).suite)
+    arguments.seeds = seeds  # so that each pool changes its release of HTCondor only once
     results = campaign.run(partial(run_cases, arguments.openmpiscript), arguments)
     by_fault = defaultdict(Counter)
     for fault, outcome, broken in results:

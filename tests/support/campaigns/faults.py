@@ -95,7 +95,7 @@ class Case:
             wait_until(lambda: (self.job.ended and not self._queued()) or self._stranded(), to_end)
             if self._stranded():
                 self.outcome = "overlooked by HTCondor, which `why` says"
-                return []
+                return sorted(promise for promise, kept in self._nothing_is_lost() if not kept)
             result = self.job.wait(10)
         except AssertionError:
             return ["did not end"]
@@ -133,6 +133,8 @@ class Case:
         """See "Jobs that a restarted schedd overlooks" in the manual."""
         if "schedd" not in self.faults or self.is_group or self.suite != TESTING:
             return False
+        if self.job.processes():  # `why` is too costly to ask all the time
+            return False
         return "overlooks" in self.pool.cli("why", self.job.id, check=False).stdout
 
     def _recorded(self, pattern):
@@ -160,6 +162,16 @@ class Case:
         else:
             time.sleep(self._die.random() * 0.3)  # the moment, which is part of the case
 
+    def _files(self):
+        return {p: p.read_bytes() for p in self.disk.job_dir.rglob("*") if p.is_file()}
+
+    def _nothing_is_lost(self):
+        files = self._files()
+        yield "an earlier result is lost", set(EARLIER.values()) <= set(files.values())
+        if not self._recorded('"(finished|failed)"'):
+            state = files[self.disk.job_dir / "state"]
+            yield "an unfinished run changed its input", state == b"10\n"
+
     def _promises(self, result):
         def gone():
             return not self.pool.surviving_processes()
@@ -172,18 +184,13 @@ class Case:
         yield "exit 0 though a rank failed", not own_code or result.exit_code != 0
         passing = PASSING + PASSING_FOR_A_GROUP * self.is_group
         is_passing = all(fault in passing for fault in self.faults)
-        files = {p: p.read_bytes() for p in self.disk.job_dir.rglob("*") if p.is_file()}
+        files = self._files()
         if result.exit_code == 0 or (result.exit_code == 7 and is_passing):
             for name, whole in expected().items():
                 yield "output is missing or wrong", files.get(self.disk.job_dir / name) == whole
             done = sorted(re.findall(r"done (\d)", result.stdout))
             yield "stdout is missing", done == [str(rank) for rank in range(NODES)]
-        yield "an earlier result is lost", set(EARLIER.values()) <= set(files.values())
-        if not self._recorded('"(finished|failed)"'):
-            yield (
-                "an unfinished run changed its input",
-                files[self.disk.job_dir / "state"] == b"10\n",
-            )
+        yield from self._nothing_is_lost()
         runs = self._runs()
         yield "finished work ran again", runs <= 1 or not self.was_final
         # An MPI may refuse to start without its link, and then `why` must say so.
