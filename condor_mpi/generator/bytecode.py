@@ -3,8 +3,7 @@
 Compiling would be most of a node's start-up time. Nodes often have the same operating system as the
 access point. So the modules are compiled by the system's Python, or the one that `--python` names,
 as well as by the one that runs condor-mpi. A node with another version compiles the source.
-Every node fetches and unpacks the result. So it holds no docstrings, assertions or column numbers,
-and none of the type annotations of our functions.
+Every node fetches and unpacks the result, so it holds no docstrings, assertions or column numbers.
 
 Each version of bytecode has a folder. Its files are `loader`, a few *parts* that each hold many
 modules in a row, and an `index` with each module's part and offset.
@@ -36,18 +35,10 @@ _IMPORT = re.compile(rb"(?m)^from (condor_mpi[\w.]*) import (\([^)]*|.*)")
 _SYSTEM_PYTHON = "/usr/bin/python3"
 # The bytes depend on the hash seed and on reference counts, so this runs in a process of its own.
 _COMPILE = """
-import ast, importlib.util, marshal, sys
+import importlib.util, marshal, sys
 assert sys.version_info >= (3, 9)
-def bare(name, source):
-    tree = ast.parse(source)
-    for node in ast.walk(tree) if name.startswith("condor_mpi/") else ():
-        if isinstance(node, ast.arg):
-            node.annotation = None
-        elif isinstance(node, ast.FunctionDef):
-            node.returns = None
-    return tree
 compiled = {
-    name: marshal.dumps(compile(bare(name, source), name, "exec", dont_inherit=True, optimize=2))
+    name: marshal.dumps(compile(source, name, "exec", dont_inherit=True, optimize=2))
     for name, source in marshal.load(sys.stdin.buffer).items()
 }
 sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled, 2))
