@@ -24,6 +24,7 @@ from itertools import islice
 
 from condor_mpi.chirp import wire
 from condor_mpi.model.files.file_system import NewFile, Stat
+from condor_mpi.model.files.paths import PARTIAL
 from condor_mpi.model.hints import Callable
 
 LARGEST_PIECE = 16 << 20
@@ -109,7 +110,7 @@ class Chirp:
         The starter reads requests byte by byte, so a short path is faster. A temporary file's
         removal and its new name use full paths, which an outdated working directory cannot mislead.
         """
-        temporary = temporary or posixpath.basename(path).startswith(".part-")
+        temporary = temporary or posixpath.basename(path).startswith(PARTIAL)
         if temporary and self._shadow_is_at_root():
             return path
         return posixpath.join(self.root, path)

@@ -96,5 +96,5 @@ def show_warnings() -> None:
     logging.basicConfig(format="condor-mpi: %(message)s")
 
 
-def add_node_option(parser: Parser) -> None:
+def add_node_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--node", metavar="N", type=int, help="the node (default: 0)")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from condor_mpi.generator.replacing import replacing
+from condor_mpi.generator.xdg import xdg_folder
 
 _MOST_KEPT = 4
 _SEAL = hashlib.sha256().digest_size
@@ -19,8 +20,7 @@ def cached(made_from: bytes, build: Callable[[], bytes]) -> bytes:
 
     A cache that is damaged, unwritable or open to others is no error. It costs the time to build.
     """
-    root = os.environ.get("XDG_CACHE_HOME", "")
-    root = root if os.path.isabs(root) else os.path.expanduser("~/.cache")
+    root = xdg_folder("XDG_CACHE_HOME", ".cache")
     path = Path(root, "condor-mpi-wrappers", hashlib.sha256(made_from).hexdigest())
     with suppress(OSError), open(path, "rb") as file:
         found, seal, data = os.fstat(file.fileno()), file.read(_SEAL), file.read()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation
-from condor_mpi.mpi.adapter import Adapter, Place
+from condor_mpi.mpi.adapter import Adapter, Environment, Place, search_paths
 
 
 def launcher_under(prefix: str) -> str | None:
@@ -27,6 +27,11 @@ def locate(mpirun: str, family: str = "", version: str = "") -> Installation:
     elif os.path.realpath(f"{folder}/mpirun") == real:  # Open MPI reads the name it is called by
         real = f"{folder}/mpirun"
     return Installation(family, version, os.path.dirname(folder), real)
+
+
+def paths_for(mpirun: str, environment: Environment) -> dict[str, str]:
+    """The search paths with which this launcher, and programs built for it, find their files."""
+    return search_paths(locate(mpirun).prefix, environment)
 
 
 def _may_be_mvapichs(tool: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from condor_mpi.process import memory
+from condor_mpi.process import shared_memory
 
 NAME = f".condor-mpi-tmp.{os.urandom(6).hex()}"  # the same in a watchdog and its supervisor
 
@@ -22,7 +22,7 @@ def remove_folder(path: str) -> None:
 class Scratch:
     def __init__(self, parent: str) -> None:
         self.path = f"{parent}/{NAME}"
-        self.older_segments = memory.shared_segments()  # in /dev/shm before this job began
+        self.older_segments = shared_memory.shared_segments()  # in /dev/shm before this job began
 
     def subfolder(self, name: str) -> str:
         os.makedirs(self.path, 0o700, exist_ok=True)
@@ -31,7 +31,7 @@ class Scratch:
 
     def shared_memory(self) -> str:
         with suppress(OSError):
-            os.makedirs(path := f"{memory.SHARED}/{NAME}", 0o700, exist_ok=True)
+            os.makedirs(path := f"{shared_memory.SHARED}/{NAME}", 0o700, exist_ok=True)
             return path
         return self.subfolder("shm")
 
@@ -45,8 +45,8 @@ class Scratch:
         return path, self.subfolder("mpi-io")
 
     def remove(self) -> None:
-        remove_folder(f"{memory.SHARED}/{NAME}")
+        remove_folder(f"{shared_memory.SHARED}/{NAME}")
         try:
-            memory.remove_abandoned_segments(self.older_segments)
+            shared_memory.remove_abandoned_segments(self.older_segments)
         finally:
             remove_folder(self.path)

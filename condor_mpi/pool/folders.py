@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+from condor_mpi.generator.xdg import xdg_folder
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.pool.progress import Progress
 from condor_mpi.pool.waiting import polls
@@ -33,10 +34,7 @@ def state_folder() -> Path:
 
 
 def _own_folder(variable: str, under_home: str) -> Path:
-    base = os.environ.get(variable, "")
-    if not os.path.isabs(base):
-        base = os.path.expanduser(f"~/{under_home}")
-    folder = Path(base, "condor-mpi")
+    folder = Path(xdg_folder(variable, under_home), "condor-mpi")
 
     def unfit(reason: str) -> CondorMpiError:
         return CondorMpiError(

@@ -1,16 +1,8 @@
-"""What the kernel knows about memory: kills for lack of it, and segments left behind."""
+"""Count the processes that the kernel has killed for lack of memory."""
 
 from __future__ import annotations
 
-import os
-import re
 from contextlib import suppress
-
-SHARED = "/dev/shm"
-_MPI_SEGMENT = (
-    r"mpich_|mvp_|ib_shmem|ib_pool|slot_shmem|Intel_MPI_|ucx_shm_|psm[23]?_|fi_shm_|vader_|"
-    r"sm_segment|osc_(sm|rdma)|open_mpi"
-)
 
 
 def out_of_memory_kills() -> int:
@@ -22,26 +14,3 @@ def out_of_memory_kills() -> int:
             with suppress(OSError, KeyError), open(f"/sys/fs/cgroup{counters[controllers]}") as f:
                 return int(dict(row.split() for row in f)["oom_kill"])
     return 0
-
-
-def shared_segments() -> set[str]:
-    return set(os.listdir(SHARED)) if os.access(SHARED, os.R_OK) else set()
-
-
-def remove_abandoned_segments(older: set[str]) -> None:
-    """Remove the shared memory that a killed MPI left. The `older` segments stay."""
-    remove_segments({name for name in shared_segments() - older if re.match(_MPI_SEGMENT, name)})
-
-
-def remove_segments(names: set[str]) -> None:
-    """Remove those of these segments that our account owns and that no process uses.
-
-    Other jobs may share /dev/shm, and even our account.
-    """
-    if names:
-        from condor_mpi.process import tree
-
-        for name in names - tree.shared_memory_in_use():
-            with suppress(OSError):
-                if os.stat(f"{SHARED}/{name}").st_uid == os.getuid():
-                    os.unlink(f"{SHARED}/{name}")

@@ -22,6 +22,10 @@ STDOUT, STDERR = 1, 2
 # From a worker to the head.
 
 
+def rank_name(rank: int) -> str:
+    return "the script" if rank == DRIVER else f"rank {rank}"
+
+
 class Hello(NamedTuple):
     """A node checks in, and describes itself."""
 

@@ -18,10 +18,10 @@ import condor_mpi
 from condor_mpi.access.companion import serving
 from condor_mpi.access.groups import turns as group_turns
 from condor_mpi.access.htcondor import condor_submit, slots
-from condor_mpi.access.htcondor.schedd import is_allowed
+from condor_mpi.access.htcondor.schedd import COMPLETED, REMOVED, RUNNING, is_allowed
 from condor_mpi.access.scheduling import turns
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor.inputs import COMPANION, literal
+from condor_mpi.batch.htcondor.job_attributes import COMPANION, literal
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.version import VERSION
 
@@ -125,8 +125,8 @@ def environment() -> dict[str, str]:
 
 
 def _submit_file(folder: Path) -> str:
-    delivering = f"JobStatus != 3 || time() - EnteredCurrentStatus < {_AFTER_REMOVAL}"
-    jobs = f"{_its_jobs(folder)} && JobStatus != 4 && ({delivering})"
+    delivering = f"JobStatus != {REMOVED} || time() - EnteredCurrentStatus < {_AFTER_REMOVAL}"
+    jobs = f"{_its_jobs(folder)} && JobStatus != {COMPLETED} && ({delivering})"
     words = [f"{key}={value}" for key, value in environment().items()]
     # The schedd renames the process, after which Python no longer knows its own path.
     arguments = ["-m", serving.__name__, sys.executable, str(folder), jobs]
@@ -137,7 +137,7 @@ def _submit_file(folder: Path) -> str:
         "arguments": submit_text.quote_arguments(arguments),
         "environment": submit_text.quote_arguments(words),
         "notification": "never",
-        "periodic_remove": f"JobStatus != 2 && time() - EnteredCurrentStatus > {_TO_START}",
+        "periodic_remove": f"JobStatus != {RUNNING} && time() - EnteredCurrentStatus > {_TO_START}",
     }
     return (
         submit_text.render([("Helps MPI jobs to start, and commits their output.", lines)])

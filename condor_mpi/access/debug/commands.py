@@ -17,7 +17,7 @@ from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.model.debug import frames
 from condor_mpi.model.errors import UsageError
-from condor_mpi.node.head.job_output import write_all
+from condor_mpi.process.pipes import write_all
 
 OnOutput = Callable[[int, str, bytes], object]
 _STREAMS = {frames.STDOUT: "stdout", frames.STDERR: "stderr"}

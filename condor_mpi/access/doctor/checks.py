@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.groups import choice
-from condor_mpi.access.htcondor import releases, slots
+from condor_mpi.access.htcondor import fit, releases, slots
 from condor_mpi.access.htcondor.schedd import bindings, is_allowed, queued, value
 from condor_mpi.access.htcondor.site_options import SETTING, site_options
 from condor_mpi.model.errors import UsageError
@@ -70,7 +70,7 @@ def _groups(pool: list[slots.Slot]) -> Finding:
         text = "no slot offers chirp, through which a group's members meet."
         return Finding(WARNING, "groups", text, "ask the administrator to leave ENABLE_CHIRP on.")
     text = (
-        f"allowed, on {some(slots.describe_shapes(usable), 4)}. Only a probe shows whether chirp "
+        f"allowed, on {some(fit.describe_shapes(usable), 4)}. Only a probe shows whether chirp "
         "is switched on, and whether the hosts reach each other."
     )
     return Finding(OK, "groups", text, hosts=sorted({slot.host for slot in usable}))
@@ -122,7 +122,7 @@ def _slots(
         yield Finding(
             WARNING if has_groups else PROBLEM,
             "slots",
-            slots.explain_no_slots(dedicated, schedd) + " `submit` uses groups." * has_groups,
+            fit.explain_no_slots(dedicated, schedd) + " `submit` uses groups." * has_groups,
             "send these lines to the administrator. They go in a file such as "
             "/etc/condor/config.d/99-mpi.conf on each execute host that is to run MPI jobs, "
             "followed by `condor_reconfig` there. A slot serves one access point only.",
@@ -130,7 +130,7 @@ def _slots(
         )
         return
     hosts = sorted({slot.host for slot in ours})
-    shapes = some(slots.describe_shapes(ours), 4)
+    shapes = some(fit.describe_shapes(ours), 4)
     yield Finding(OK, "slots", f"{shapes} on {plural(len(hosts), 'host')}.", hosts=hosts)
     if not 0 < (kept := slots.claim_timeout()) <= _LONGEST_KEPT:
         how_long = format_duration(kept) if kept else "ever"

@@ -17,7 +17,7 @@ from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd
 from condor_mpi.access.study.array import Array
 from condor_mpi.access.study.attributes import STUDY, TASK_LOG
-from condor_mpi.batch.htcondor.inputs import decoded
+from condor_mpi.batch.htcondor.job_attributes import decoded
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import RECORDS
 

@@ -13,7 +13,7 @@ from condor_mpi.access.groups.cluster import Group, size_of
 from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.access.study.attributes import AFTER, DUE, STUDY, TASK_LOG
-from condor_mpi.batch.htcondor.inputs import decoded
+from condor_mpi.batch.htcondor.job_attributes import decoded
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.paths import RECORDS, SPOOL_FOLDER, STUDIES, SpoolPaths, own_spool
 from condor_mpi.model.values import shown

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from condor_mpi.access.errors import ScheddError
-from condor_mpi.access.htcondor import slots
+from condor_mpi.access.htcondor import fit, slots
 from condor_mpi.access.htcondor.schedd import ClassAd, is_allowed, value
 from condor_mpi.model.errors import Problem, UsageError
 
@@ -60,7 +60,7 @@ def with_way_out(misfit: Problem, job: ClassAd) -> Problem:
     """For a parallel job that the dedicated slots cannot hold, add whether --group would help."""
     if not is_allowed(SETTING):
         return misfit
-    if slots.explain_among(job, slots.read_slots()):
+    if fit.explain_among(job, slots.read_slots()):
         return Problem(misfit.text, f"{misfit.next_step} With --group it would not fit either.")
     return Problem(
         misfit.text, f"add --group, to use any of the pool's slots. Or {misfit.next_step}"

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 
-from condor_mpi.access.submit_file.submit_text import restart_policy
+from condor_mpi.access.submit_file.restarts import restart_policy
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.groups import timing
 from condor_mpi.model.groups.attributes import (

@@ -17,7 +17,7 @@ from functools import cache
 from typing import Callable, NamedTuple
 
 from condor_mpi.access.groups.cluster import IS_MEMBER, Group
-from condor_mpi.access.htcondor import schedd, slots
+from condor_mpi.access.htcondor import fit, schedd, slots
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.model.groups import attributes, timing
 
@@ -64,7 +64,9 @@ def in_the_way(
 
 def are_needed() -> bool:
     """Whether a new group must wait for its turn, because another one is idle or running."""
-    return bool(schedd.queued(f"{IS_MEMBER} && ProcId == 0 && JobStatus <= 2", ["JobStatus"]))
+    return bool(
+        schedd.queued(f"{IS_MEMBER} && ProcId == 0 && JobStatus <= {schedd.RUNNING}", ["JobStatus"])
+    )
 
 
 def deferral(since: str = "") -> dict[str, str]:
@@ -120,14 +122,14 @@ def give_turns(groups: Sequence[Group], ours: Collection[int]) -> None:
 
     @cache
     def lacks_room(cluster: int) -> int:
-        return running[0].cluster if running and slots.explain_among(whole_ad(cluster), left) else 0
+        return running[0].cluster if running and fit.explain_among(whole_ad(cluster), left) else 0
 
     # Two kinds of group take no turns. A group whose job has ended needs a slot only for a moment.
     # A group that does not fit the pool is left free to start, as the pool may grow.
     rivals = [
         group
         for group in idle
-        if pool and not (group.log.ending or slots.explain_among(whole_ad(group.cluster), pool))
+        if pool and not (group.log.ending or fit.explain_among(whole_ad(group.cluster), pool))
     ]
     waiting = [_as_waiting(g, now) for g in rivals if g.highest(attributes.NOT_BEFORE) <= now]
     obstacles: dict[int, int | None] = {group.cluster: _ITS_OWN_PAUSE for group in rivals}

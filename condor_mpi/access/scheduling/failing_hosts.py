@@ -6,7 +6,7 @@ import time
 
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.restarts import restarts_of
-from condor_mpi.access.htcondor import schedd, slots
+from condor_mpi.access.htcondor import fit, schedd, slots
 from condor_mpi.access.htcondor.event_log import EventLog
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.model.ads import quote, split_list
@@ -42,7 +42,7 @@ def avoid_failing_hosts(job: ClassAd) -> None:
     pool, plain, hosts = slots.slots_for(job), without_avoidance(job), list[str]()
     for host in dict.fromkeys(str(restart.host).lower() for restart in reversed(restarts)):
         left = [slot for slot in pool if slot.host.lower() not in (*hosts, host)]
-        if not slots.explain_among(plain, left):
+        if not fit.explain_among(plain, left):
             hosts.append(host)
     changes = {_HOSTS: quote(",".join(hosts)), _UNTIL: str(until)}
     if _HOSTS not in (requirements := repr(job.lookup("Requirements"))):

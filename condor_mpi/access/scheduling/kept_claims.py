@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from condor_mpi.access.htcondor import condor_submit, schedd, slots
+from condor_mpi.access.htcondor import condor_submit, fit, schedd, slots
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.access.htcondor.slots import Slot
 from condor_mpi.access.submit_file import submit_text
@@ -52,7 +52,7 @@ def worth_releasing(job: ClassAd) -> list[Slot]:
     """
     since = time.time() - _BETWEEN_JOBS
     idle = [slot for slot in kept_from(job) if slot.amount("EnteredCurrentActivity") < since]
-    usable = {s.host for s in slots.slots_for(job) if slots.holds_a_node(s, job)} if idle else ()
+    usable = {s.host for s in slots.slots_for(job) if fit.holds_a_node(s, job)} if idle else ()
     kept = [slot for slot in idle if slot.host in usable]
     return kept if kept and slots.claim_timeout() and seconds_left(kept) > _TO_RUN else []
 

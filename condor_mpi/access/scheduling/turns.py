@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from condor_mpi.access.htcondor import releases, schedd, slots
+from condor_mpi.access.htcondor import fit, releases, schedd, slots
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 
 LOCK = "turns"
@@ -93,7 +93,7 @@ def whose_turn(idle: Sequence[ClassAd]) -> ClassAd | None:
     pool = slots.slots_for(idle[0]) if idle else []
     for job in idle:
         job["Scheduler"] = slots.scheduler_name(slots.schedd_of(job))  # a slot's START may test it
-        if not slots.explain_among(job, [slot for slot in pool if slots.would_start(slot, job)]):
+        if not fit.explain_among(job, [slot for slot in pool if fit.would_start(slot, job)]):
             return job
     return None
 

@@ -20,7 +20,7 @@ from condor_mpi.access.htcondor import condor_submit
 from condor_mpi.access.study.attributes import ROUND, STILL_WAITS, STUDY, TASK_LOG
 from condor_mpi.access.study.folder import Plan, StudyFolder
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor.inputs import literal
+from condor_mpi.batch.htcondor.job_attributes import literal
 from condor_mpi.model.errors import TRY_AGAIN
 
 _CHECK_EVERY = 5

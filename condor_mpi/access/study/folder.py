@@ -12,7 +12,7 @@ from condor_mpi.access.htcondor import schedd
 from condor_mpi.access.htcondor.schedd import ClassAd
 from condor_mpi.access.study.attributes import ROUND, STUDY
 from condor_mpi.access.submit.job_files import make_shared_folder
-from condor_mpi.batch.htcondor.inputs import literal
+from condor_mpi.batch.htcondor.job_attributes import literal
 from condor_mpi.generator.replacing import replacing
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.paths import STUDIES

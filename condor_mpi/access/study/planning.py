@@ -21,7 +21,7 @@ from condor_mpi.access.study.folder import Earlier, Plan, StudyFolder
 from condor_mpi.access.study.submission import StudySubmission
 from condor_mpi.access.submit.request import Request, check_types, with_variables
 from condor_mpi.access.submit.stdin import OWN
-from condor_mpi.batch.htcondor.inputs import RESUME_FROM, literal
+from condor_mpi.batch.htcondor.job_attributes import RESUME_FROM, literal
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.options import resolve, split_command
 from condor_mpi.process import procfs

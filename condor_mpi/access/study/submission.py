@@ -20,7 +20,7 @@ from condor_mpi.access.submit.request import Request
 from condor_mpi.access.submit.stdin import OWN
 from condor_mpi.access.submit.submission import Submission
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor.inputs import ORIGINS, TASK, TASK_FOLDER, literal
+from condor_mpi.batch.htcondor.job_attributes import ORIGINS, TASK, TASK_FOLDER, literal
 from condor_mpi.model.commands.parts import split_parts
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.files.paths import TASK_MARK, parents

@@ -18,7 +18,13 @@ from condor_mpi.access.study.attributes import AFTER, DUE, NEVER_RAN, STILL_WAIT
 from condor_mpi.access.study.folder import Plan, StudyFolder
 from condor_mpi.access.study.planning import write_tasks
 from condor_mpi.access.study.submission import StudySubmission
-from condor_mpi.batch.htcondor.inputs import DIRECTIVES, ORIGINS, PLACES, RESUME_FROM, literal
+from condor_mpi.batch.htcondor.job_attributes import (
+    DIRECTIVES,
+    ORIGINS,
+    PLACES,
+    RESUME_FROM,
+    literal,
+)
 from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
 
 # The attributes of the job's ad that can change when its inputs are worked out again.

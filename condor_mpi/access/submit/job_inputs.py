@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Callable
 
 from condor_mpi.access.follow.record import read_from
-from condor_mpi.batch.htcondor import inputs as htcondor_inputs
+from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.model.commands.job_script import JobScript
 from condor_mpi.model.errors import NOT_FOUND, UsageError
 from condor_mpi.model.files.globs import has_wildcard
@@ -53,7 +53,7 @@ class Inputs:
     @property
     def attributes(self) -> dict[str, str]:
         """The attributes for the job's ad that tell the nodes the places, and where output goes."""
-        return htcondor_inputs.encode(self.origins, self._layout)
+        return job_attributes.encode(self.origins, self._layout)
 
     @property
     def sources(self) -> list[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from condor_mpi.access.companion import starting as companion
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.groups import choice
-from condor_mpi.access.htcondor import condor_submit, slots
+from condor_mpi.access.htcondor import condor_submit, fit, slots
 from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.htcondor.site_options import site_options
 from condor_mpi.access.job import Job, StrPath
@@ -23,7 +23,7 @@ from condor_mpi.access.submit.job_kind import Container, JobKind
 from condor_mpi.access.submit.request import Request, check_types, run_options
 from condor_mpi.access.submit.stdin import OWN, Stdin
 from condor_mpi.access.submit_file import submit_text
-from condor_mpi.batch.htcondor.inputs import DIRECTIVES, UMASK
+from condor_mpi.batch.htcondor.job_attributes import DIRECTIVES, UMASK
 from condor_mpi.batch.site import USUAL_UMASK
 from condor_mpi.generator import bundle, privacy
 from condor_mpi.model.commands.job_script import JobScript
@@ -296,7 +296,7 @@ class Submission:
                 raise UsageError(
                     f"there is no folder {folder}.", next_step="make it; HTCondor does not."
                 )
-        misfit = slots.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
+        misfit = fit.explain_fit(ad, value(slots.schedd_ad(), "Name")) if ask_pool else None
         return choice.with_way_out(misfit, ad) if misfit and self._kind.is_parallel else misfit
 
 

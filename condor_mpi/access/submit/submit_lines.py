@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from condor_mpi.access.submit_file import submit_text
+from condor_mpi.access.submit_file import restarts
 from condor_mpi.access.submit_file.syntax import QUEUE, Statement, statements
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.options import RunOptions
@@ -53,12 +53,12 @@ def policy_lines(options: RunOptions, own: dict[str, Statement]) -> dict[str, st
 
     A user's line with the same key would replace ours. So it is taken out of `own` and joined in.
     """
-    starts = submit_text.CHECKPOINTING_STARTS if options.checkpoint else submit_text.STARTS
+    starts = restarts.CHECKPOINTING_STARTS if options.checkpoint else restarts.STARTS
     hold = take(own, "periodic_hold")
-    lines = submit_text.restart_policy(max(starts, 2 * options.max_restarts), hold)
+    lines = restarts.restart_policy(max(starts, 2 * options.max_restarts), hold)
     # HTCondor removes a job if either its retry rule or on_exit_remove says so.
     if options.checkpoint and not own.keys() & {"max_retries", "retry_until"}:
         remove = take(own, "on_exit_remove")
-        requeue = submit_text.REQUEUE
+        requeue = restarts.REQUEUE
         lines["on_exit_remove"] = f"({requeue}) && ({remove})" if remove else requeue
     return lines

@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from condor_mpi.access.submit_file import import_arguments, one_queue, submit_text
+from condor_mpi.access.submit_file import import_arguments, one_queue, restarts, submit_text
 from condor_mpi.access.submit_file.import_traps import SLURM_WORDS, TRAPS
 from condor_mpi.access.submit_file.syntax import QUEUE, Statement, expand, statements
 from condor_mpi.model.ads import split_list
@@ -20,6 +20,7 @@ from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.options import split_command
 from condor_mpi.model.values import shown, some
+from condor_mpi.model.version import MADE_BY
 
 WRAPPER = "mpi-wrapper"
 _KNOWN_NAME = r"(?i)openmpiscript|mp[12]script|mpich\w*script"
@@ -72,6 +73,11 @@ class _Conversion:
     def _with(self, key: str) -> list[Statement]:
         return [one for one in self._all if one.key == key]
 
+    def _initialdir(self) -> tuple[str, str]:
+        """As the file has it, and as a path from here."""
+        start = expand(self._macros.get("initialdir", ""), self._macros)
+        return start, os.path.join(os.path.dirname(self._source), start)
+
     def _value(self, one: Statement) -> str:
         return expand(one.value, self._macros)
 
@@ -110,7 +116,7 @@ class _Conversion:
         for one in self._with("executable"):
             path = self._value(one)
             text = import_arguments.read(os.path.join(os.path.dirname(self._source), path))
-            if one.value == name or "made by condor-mpi" in text[:200]:
+            if one.value == name or MADE_BY in text[:200]:
                 continue
             known = re.search(_KNOWN_NAME, os.path.basename(path)) or re.search(_KNOWN_TEXT, text)
             if not known and not self._replace and "$(" not in path:
@@ -160,9 +166,9 @@ class _Conversion:
 
     def _folder(self, one: Statement) -> None:
         """Add a note if the folder of an output, error or log file does not exist."""
-        start = expand(self._macros.get("initialdir", ""), self._macros)
         folder = os.path.dirname(self._value(one))
-        path = os.path.join(os.path.dirname(self._source), start, folder)
+        start, directory = self._initialdir()
+        path = os.path.join(directory, folder)
         if folder and "$" not in start + folder and not os.path.isdir(path):
             self._note(one, f"make the folder {folder} first; HTCondor does not.")
 
@@ -171,8 +177,8 @@ class _Conversion:
 
         The job's directory counts even if it has none yet, because this job will make one.
         """
-        start = expand(self._macros.get("initialdir", ""), self._macros)
-        directory = Path(os.path.realpath(os.path.join(os.path.dirname(self._source), start)))
+        start, from_here = self._initialdir()
+        directory = Path(os.path.realpath(from_here))
         for name in split_list(self._value(one)):
             path = Path(os.path.realpath(directory / name))
             if (
@@ -263,10 +269,10 @@ class _Conversion:
         note = "HTCondor restarts a parallel job for ever after some errors; this holds it instead."
         for one in holds:
             if "numshadowstarts" not in one.value.lower():
-                policy = submit_text.restart_policy(submit_text.STARTS, one.value)
+                policy = restarts.restart_policy(restarts.STARTS, one.value)
                 self._note(one, note, f"periodic_hold = {policy['periodic_hold']}")
         if not holds:
-            policy = submit_text.restart_policy(submit_text.STARTS)
+            policy = restarts.restart_policy(restarts.STARTS)
             self._added.append((note, {k: v for k, v in policy.items() if k not in self._macros}))
 
     def _assemble(self) -> Converted:

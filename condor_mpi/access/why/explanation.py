@@ -12,8 +12,9 @@ from condor_mpi.access.follow.early_release import TOO_SOON, is_still_leaving
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, problem_in, read_from
 from condor_mpi.access.follow.restarts import Restart, restarts_of
-from condor_mpi.access.follow.status import Status, current_attempt, describe, held_ad, status_of
+from condor_mpi.access.follow.status import Status, current_attempt, held_ad, status_of
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
+from condor_mpi.access.follow.wording import describe
 from condor_mpi.access.htcondor.event_log import EventLog, host_of
 from condor_mpi.access.htcondor.schedd import value
 from condor_mpi.access.why.idle import missing_directory, why_idle

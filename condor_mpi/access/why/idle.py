@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 
 from condor_mpi.access.follow.lookup import JobInfo
-from condor_mpi.access.follow.status import time_until
+from condor_mpi.access.follow.wording import time_until
 from condor_mpi.access.groups.cluster import Group
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.htcondor.fit import explain_fit
 from condor_mpi.access.htcondor.schedd import ClassAd, value
 from condor_mpi.access.htcondor.slots import (
     GROUPED,
     claim_timeout,
-    explain_fit,
     is_forgotten,
     starts_jobs_in_order,
 )

@@ -7,48 +7,15 @@ two attributes that say where such a file goes from there, and where output unde
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
+from condor_mpi.batch.htcondor.job_attributes import ORIGINS, PLACES, decoded
 from condor_mpi.model import ads
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import shown, some
+from condor_mpi.model.version import MADE_BY
 from condor_mpi.process.program import start_of
-
-ORIGINS = "CondorMpiOrigins"  # PLACE=PATH for each place on the nodes that stands for a path
-PLACES = "CondorMpiPlaces"  # folders to make, which end in a slash, and where to move inputs
-COMPANION = "CondorMpiCompanion"  # the inbox of the job's companion on the access point
-UMASK = "CondorMpiUmask"  # the submitter's, which the program's files then follow
-DIRECTIVES = "CondorMpiDirectives"  # true if `submit` has read the script's #SBATCH lines
-TASK = "CondorMpiTask"  # the value of an array's task
-TASK_FOLDER = "CondorMpiTaskFolder"  # where that task's output goes
-RESUME_FROM = "CondorMpiResumeFrom"  # the folder of another job's checkpoint, or NOTHING_LEFT
-
-
-def escaped(path: str) -> str:
-    return re.sub(rb"[^\w./+-]", lambda byte: b"%%%02X" % ord(byte[0]), os.fsencode(path)).decode()
-
-
-def encode(origins: Mapping[str, str], places: Iterable[str]) -> dict[str, str]:
-    """The attributes that are needed, as literals with nothing that a submit file would expand."""
-    pairs = (f"{escaped(place)}={escaped(path)}" for place, path in origins.items())
-    texts = {ORIGINS: " ".join(pairs), PLACES: " ".join(map(escaped, places))}
-    return {name: f'"{text}"' for name, text in texts.items() if text}
-
-
-def decoded(word: str) -> str:
-    raw = re.sub(rb"%([0-9A-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(word))
-    return os.fsdecode(raw)
-
-
-def literal(text: str) -> str:
-    return f'"{escaped(text)}"'
-
-
-def text_of(job: ads.Ad, name: str) -> str:
-    """The text of an attribute that `literal` wrote. Empty if the job has none."""
-    return decoded(job.text(name) or "")
 
 
 def origins(job: ads.Ad) -> list[tuple[str, str]]:
@@ -94,7 +61,7 @@ def runs_a_script(job: ads.Ad, workdir: str) -> bool:
     )
     names = (*copies, path) if job.flag("TransferExecutable", default=True) else (path,)
     starts = (start_of(os.path.join(workdir, name), 200) for name in names)
-    return not any(b"made by condor-mpi" in start for start in starts)
+    return not any(MADE_BY.encode() in start for start in starts)
 
 
 def possible_origins(path: str, inputs: Sequence[str]) -> Iterator[str]:

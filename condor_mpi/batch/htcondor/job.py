@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
+from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor import output as htcondor_output
 from condor_mpi.batch.htcondor import stdout as htcondor_stdout
 from condor_mpi.batch.htcondor import workdir as htcondor_workdir
@@ -76,10 +77,10 @@ class HTCondor(Site):
         self.job = f"{int(job.number('ClusterId') or 0)}.{proc}"
         self.global_id = re.sub(r"#\d+\.\d+#", f"#{self.job}#", job.text("GlobalJobId") or self.job)
         self.rules = htcondor_output.rules(job, self.in_place)
-        self.companion = htcondor_inputs.text_of(job, htcondor_inputs.COMPANION)
-        self.task = htcondor_inputs.text_of(job, htcondor_inputs.TASK)
-        self.resume_from = htcondor_inputs.text_of(job, htcondor_inputs.RESUME_FROM)
-        self.has_read_directives = job.flag(htcondor_inputs.DIRECTIVES)
+        self.companion = job_attributes.text_of(job, job_attributes.COMPANION)
+        self.task = job_attributes.text_of(job, job_attributes.TASK)
+        self.resume_from = job_attributes.text_of(job, job_attributes.RESUME_FROM)
+        self.has_read_directives = job.flag(job_attributes.DIRECTIVES)
         self._script = None
         if htcondor_inputs.runs_a_script(job, self.workdir):
             from condor_mpi.batch.htcondor.script import ScriptCall
@@ -114,7 +115,7 @@ class HTCondor(Site):
         return [number for number in numbers if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
     def arrange(self, options: RunOptions) -> Mapping[str, str]:
-        if (umask := self._job.number(htcondor_inputs.UMASK)) is not None:
+        if (umask := self._job.number(job_attributes.UMASK)) is not None:
             self.umask = int(umask) & 0o077
             os.umask(self.umask)
             for file in () if self.in_place else htcondor_output.STREAMS.values():

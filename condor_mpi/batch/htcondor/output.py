@@ -14,6 +14,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
+from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor.sandbox import Sandbox, is_mounted_from
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
@@ -34,7 +35,7 @@ def rules(job: ads.Ad, in_place: bool) -> OutputRules:
     origin = job.text("OrigIwd") or "/"
     written = (*(stream_path(job, name) for name in STREAMS), job.text("UserLog"))
     remaps = ads.split_remaps(job.text("TransferOutputRemaps") or "")
-    task_folder = htcondor_inputs.text_of(job, htcondor_inputs.TASK_FOLDER)
+    task_folder = job_attributes.text_of(job, job_attributes.TASK_FOLDER)
     if folder := "" if in_place else task_folder or output_directory(job):
         remaps = [*((old, os.path.join(folder, new)) for old, new in remaps), (".", folder)]
     return OutputRules(

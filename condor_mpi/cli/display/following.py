@@ -12,8 +12,9 @@ from pathlib import Path
 from condor_mpi.access.follow.early_release import REMOVAL_REASON
 from condor_mpi.access.follow.logs import Output
 from condor_mpi.access.follow.record import Record
-from condor_mpi.access.follow.status import Status, describe
+from condor_mpi.access.follow.status import Status
 from condor_mpi.access.follow.watching import final_code
+from condor_mpi.access.follow.wording import describe
 from condor_mpi.access.job import Job
 from condor_mpi.access.study.array import Array
 from condor_mpi.access.study.array import final_code as array_code

@@ -20,6 +20,7 @@ NODE_FOLDER = ".condor-mpi-node"  # unlike a node's scratch folder, it lasts as 
 OF_A_SANDBOX = (WORKDIR.partition("/")[0], NODE_FOLDER)
 # Stands in place of a checkpoint to resume from, if that checkpoint's job has got to its end.
 NOTHING_LEFT = "finished"
+PARTIAL = ".part-"  # how the name of a file starts while it is being uploaded
 STREAMS = ("stdout", "stderr", "index")
 
 
@@ -74,7 +75,7 @@ class RecordPaths(NamedTuple):
     @property
     def partial_prefix(self) -> str:
         """How the name of a file starts while it is being uploaded."""
-        return f".part-{self.job}-"
+        return f"{PARTIAL}{self.job}-"
 
 
 class SpoolPaths(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import queue
 import re
-import select
 from collections.abc import Mapping
 from contextlib import suppress
 
 from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
+from condor_mpi.process.pipes import write_all
 from condor_mpi.protocol.messages import STDERR, STDOUT, SUPERVISOR, Output
 
 Copy = Callable[[int, Output], object]
@@ -84,14 +84,3 @@ class JobOutput:
 
 def _programs_bytes(output: Output) -> int:
     return 0 if output.rank == SUPERVISOR else len(output.data)
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(descriptor, rest) :]
-        except BlockingIOError:  # whoever shares the descriptor made it non-blocking
-            waiter = select.poll()
-            waiter.register(descriptor, select.POLLOUT)
-            waiter.poll()

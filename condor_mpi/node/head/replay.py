@@ -6,7 +6,7 @@ from collections import Counter
 
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.paths import RecordPaths
-from condor_mpi.node.head.job_output import write_all
+from condor_mpi.process.pipes import write_all
 from condor_mpi.transfer import whole_files
 
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}

@@ -14,7 +14,6 @@ from condor_mpi.model.launch.installation import INTEL_MPI, OPEN_MPI, Installati
 from condor_mpi.model.launch.limits import Limits
 from condor_mpi.model.options import RunOptions
 from condor_mpi.mpi import detect
-from condor_mpi.mpi.adapter import search_paths
 from condor_mpi.node.net import interfaces
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.children import capture
@@ -69,7 +68,7 @@ class Preparation:
         environment = {**job, **options.variables}
         if not options.per_node:
             self.mpirun = _find_mpirun(site, options.mpi_prefix, job.get("PATH", os.defpath))
-            environment.update(search_paths(detect.locate(self.mpirun).prefix, environment))
+            environment.update(detect.paths_for(self.mpirun, environment))
             found = os.stat(self.mpirun)
             fingerprint = f"{os.path.realpath(self.mpirun)} {found.st_size} {int(found.st_mtime)}"
         mpi = self.identify() if site.node == 0 and self.mpirun else None
@@ -88,7 +87,7 @@ class Preparation:
         with self._identifying:
             if mpirun not in self._identified:
                 job, home = self.environment, self.scratch.subfolder("home")
-                paths = search_paths(detect.locate(mpirun).prefix, job)
+                paths = detect.paths_for(mpirun, job)
                 run = partial(capture, env={**job, **paths, "HOME": home})
                 try:
                     self._identified[mpirun] = detect.identify(mpirun, run)

@@ -14,7 +14,7 @@ from condor_mpi.model.launch.installation import OPEN_MPI
 from condor_mpi.model.launch.limits import Limits
 from condor_mpi.model.values import shown
 from condor_mpi.mpi import containers, detect, mpi_io, spawn
-from condor_mpi.mpi.adapter import Adapter, Place, search_paths
+from condor_mpi.mpi.adapter import Adapter, Place
 from condor_mpi.node.debug import core_files
 from condor_mpi.node.net import interfaces
 from condor_mpi.node.prepare import python_hook
@@ -123,7 +123,7 @@ class RankCommands:
         found = rank_environment(self.node, self._attempt, start, start.ranks[0], None, {}, given)
         if self.node.mpirun and start.ranks[0] != DRIVER:
             found.update(given)
-            found.update(search_paths(detect.locate(self.node.mpirun).prefix, found))
+            found.update(detect.paths_for(self.node.mpirun, found))
         return found
 
     @cached_property

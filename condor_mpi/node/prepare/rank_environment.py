@@ -12,8 +12,8 @@ from condor_mpi.model.launch.variables import (
     SRUN_VARIABLES,
     THREAD_VARIABLES,
 )
-from condor_mpi.mpi.adapter import Adapter, search_paths
-from condor_mpi.mpi.detect import locate
+from condor_mpi.mpi.adapter import Adapter
+from condor_mpi.mpi.detect import paths_for
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.protocol.messages import DRIVER, Start
 
@@ -75,7 +75,7 @@ def _for_script(node: Preparation, environment: Mapping[str, str]) -> dict[str, 
     Exported functions keep it so in bash, even if the script puts another one first on its PATH.
     """
     paths, commands = (
-        search_paths(locate(node.mpirun).prefix, environment),
+        paths_for(node.mpirun, environment),
         node.scratch.subfolder("commands"),
     )
     paths["PATH"] = f"{commands}:{paths.get('PATH') or environment.get('PATH', os.defpath)}"

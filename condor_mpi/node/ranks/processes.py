@@ -19,7 +19,7 @@ from condor_mpi.model.hints import TYPE_CHECKING, Any, Callable, TypeVar
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.reaper import Reaper
-from condor_mpi.process import children, memory
+from condor_mpi.process import children, shared_memory
 from condor_mpi.protocol.messages import Start
 from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted, Inspected, ListCheckpoint, Listed
 from condor_mpi.protocol.tasks import Deadline, GaveUp, Task, unless
@@ -195,7 +195,7 @@ class NodeProcesses:
         from condor_mpi.process import tree
 
         frozen = tree.freeze({rank.tag for rank in ranks})
-        if fresh := memory.shared_segments() - self._scratch.older_segments:
+        if fresh := shared_memory.shared_segments() - self._scratch.older_segments:
             self._segments.update(*(member.shared_memory() & fresh for member in frozen))
         return frozen
 
@@ -257,7 +257,7 @@ class NodeProcesses:
         def remove_files() -> None:
             for ranks in chosen:
                 ranks.remove_files()
-            memory.remove_segments(segments)
+            shared_memory.remove_segments(segments)
 
         chosen, segments = self._chosen(launch), set[str]()
         for ranks in chosen:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.outcome import ROOM_TO_SPAWN, RankEnd
-from condor_mpi.node.ranks.launch.pmi_proxy import Proxy
+from condor_mpi.node.ranks.launch.proxy import Proxy
 from condor_mpi.node.ranks.streams import Source
 from condor_mpi.protocol.messages import Start
 

@@ -19,8 +19,9 @@ from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.rank_commands import RankCommands, program_of, starts_a_program
 from condor_mpi.node.ranks.launch.launcher import Launcher
-from condor_mpi.node.ranks.launch.pmi_proxy import PmiProxy, Proxy
+from condor_mpi.node.ranks.launch.pmi_proxy import PmiProxy
 from condor_mpi.node.ranks.launch.pmix_proxy import PmixProxy
+from condor_mpi.node.ranks.launch.proxy import Proxy
 from condor_mpi.node.ranks.rank import Rank
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.streams import Streams

@@ -19,7 +19,7 @@ from condor_mpi.model.errors import UsageError
 from condor_mpi.model.launch.limits import parse_limits
 from condor_mpi.model.values import shown
 from condor_mpi.node.boot.leaving import message_bytes
-from condor_mpi.node.head.job_output import write_all
+from condor_mpi.process.pipes import write_all
 from condor_mpi.process.procfs import parse_environment
 
 _SHORT = 1 << 16

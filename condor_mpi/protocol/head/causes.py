@@ -98,7 +98,7 @@ class Causes:
         return _CLEAR
 
     def _who(self, rank: int) -> str:
-        who = "the script" if rank == messages.DRIVER else f"rank {rank}"
+        who = messages.rank_name(rank)
         who += " (spawned)" * (rank >= self._plan.layout.size)
         return f"{who} on {self._nodes.name(self._node_of[rank])}"
 

@@ -16,7 +16,7 @@ from condor_mpi.model.values import signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.files.transfers import download, transfer
-from condor_mpi.protocol.head.limits import take_stacks
+from condor_mpi.protocol.head.stacks import take_stacks
 from condor_mpi.protocol.head.usage import JobUsage
 from condor_mpi.protocol.tasks import Task
 

@@ -2,44 +2,15 @@
 
 from __future__ import annotations
 
-from condor_mpi.model.debug.stacks import Stack, describe, merge
 from condor_mpi.model.errors import LIMIT_REACHED
 from condor_mpi.model.outcome import LIMIT, Outcome
 from condor_mpi.model.values import format_duration, signal_name, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.stacks import RANKS_WERE
 from condor_mpi.protocol.messages import DRIVER
 from condor_mpi.protocol.requests import Inspected
-from condor_mpi.protocol.tasks import NEVER, Condition, Task, never
-
-_FOR_STACKS = 15
-_RANKS_WERE = " Its ranks were:"
-_MOST_STACKS = _MOST_FRAMES = 12  # in a message
-
-
-def take_stacks(attempt: Attempt, give_up: Condition = never) -> Task[list[Stack]]:
-    round_ = attempt.nodes.ask_all(requests.TakeStacks(), attempt.after(_FOR_STACKS))
-    answers = yield from round_.wait(give_up)
-    found = [stack for answer in answers.values() for stack in answer]
-    for node in sorted(attempt.nodes.members.keys() - answers.keys()):
-        why = round_.errors[node].message if node in round_.errors else "it did not answer"
-        found.append(Stack((), problem=f"no stacks from {attempt.nodes.name(node)}: {why}"))
-    return merge(found)
-
-
-def add_stacks(attempt: Attempt) -> Task[None]:
-    """Add the ranks' stacks to the outcome of a limit, so that the message shows where they hang.
-
-    This must be called before the ranks are stopped.
-    """
-    stacks = yield from take_stacks(attempt, lambda: attempt.hurried)
-    lines = [describe(stack, _MOST_FRAMES) for stack in stacks[:_MOST_STACKS]]
-    lines += [f"{len(stacks) - _MOST_STACKS} more stacks"] * bool(stacks[_MOST_STACKS:])
-    assert attempt.outcome
-    message = attempt.outcome.message
-    if _RANKS_WERE in message or any(stack.frames for stack in stacks):
-        message += _RANKS_WERE * (_RANKS_WERE not in message)
-        attempt.outcome = attempt.outcome._replace(message="\n".join((message, *lines)))
+from condor_mpi.protocol.tasks import NEVER, Task
 
 
 def limit_time(attempt: Attempt, limit: float) -> Task[None]:
@@ -87,5 +58,5 @@ def limit_silence(attempt: Attempt, limit: float) -> Task[None]:
             ranks.setdefault(state, []).append(rank)
         states = (f"{state}: {_who(which)}" for state, which in ranks.items())
         first = f"the job printed and wrote nothing for {format_duration(limit)} (--silence-limit)."
-        first += _RANKS_WERE
+        first += RANKS_WERE
         attempt.conclude(Outcome(LIMIT, LIMIT_REACHED, "\n".join((first, *states))))

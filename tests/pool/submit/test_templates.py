@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support import MPIS
 
-from condor_mpi.access.submit_file import submit_text
+from condor_mpi.access.submit_file import restarts
 from condor_mpi.access.submit_file.syntax import statements
 from condor_mpi.access.submit_file.templates import templates
 from condor_mpi.generator.shipped import shipped
@@ -75,10 +75,10 @@ def test_every_template_is_listed_and_bounds_its_restarts(pool):
     for name, path in templates().items():
         lines = {one.key: one.value for one in statements(path.read_text())}
         if name == "checkpoint":
-            assert lines["on_exit_remove"] == submit_text.REQUEUE
+            assert lines["on_exit_remove"] == restarts.REQUEUE
         if path.suffix == ".sub" and name != "group":
-            starts = submit_text.CHECKPOINTING_STARTS if "saving" in lines else submit_text.STARTS
-            assert submit_text.restart_policy(starts).items() <= lines.items()
+            starts = restarts.CHECKPOINTING_STARTS if "saving" in lines else restarts.STARTS
+            assert restarts.restart_policy(starts).items() <= lines.items()
 
 
 def test_site_examples_are_valid(pool, job_dir):

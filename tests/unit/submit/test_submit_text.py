@@ -13,14 +13,11 @@ from support.strategies import WORDS
 import condor_mpi
 from condor_mpi.access.errors import ScheddError
 from condor_mpi.access.htcondor import slots
+from condor_mpi.access.htcondor.fit import explain_among
 from condor_mpi.access.htcondor.schedd import bindings
 from condor_mpi.access.submit import carried_mpi, submission
-from condor_mpi.access.submit_file.submit_text import (
-    REQUEUE,
-    quote_arguments,
-    quote_files,
-    restart_policy,
-)
+from condor_mpi.access.submit_file.restarts import REQUEUE, restart_policy
+from condor_mpi.access.submit_file.submit_text import quote_arguments, quote_files
 from condor_mpi.model.errors import UsageError
 
 
@@ -205,7 +202,7 @@ def slot(name, text):
 
 
 def fit(job, *pool):
-    problem = slots.explain_among(bindings().classad.ClassAd(f"[RequestCpus = 2; {job}]"), pool)
+    problem = explain_among(bindings().classad.ClassAd(f"[RequestCpus = 2; {job}]"), pool)
     return problem and str(problem)
 
 

@@ -11,7 +11,7 @@ import sys
 
 from condor_mpi.cli import interrupts
 from condor_mpi.cli.display.text import note, print_json, printable
-from condor_mpi.cli.job_arguments import chosen_node, job_parser, open_job
+from condor_mpi.cli.job_arguments import add_node_option, chosen_node, job_parser, open_job
 
 
 class _Labelled:
@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
     parser = job_parser("exec", __doc__, example, json=True)
     parser.usage = "%(prog)s JOB [--node N | --all] [--stdin] [--json] -- COMMAND [ARG...]"
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--node", metavar="N", type=int, help="the node (default: 0)")
+    add_node_option(where)
     where.add_argument("--all", action="store_true", help="on every node")
     parser.add_argument("--stdin", action="store_true", help="pass ours on (default: after < or |)")
     parser.add_argument("words", metavar="COMMAND", nargs="*", default=[], help="after --")

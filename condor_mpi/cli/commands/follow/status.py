@@ -77,7 +77,7 @@ def _print_list(jobs: list[Status]) -> None:
 
 
 def _print_one(status: Status) -> None:
-    from condor_mpi.access.follow.status import describe
+    from condor_mpi.access.follow.wording import describe
 
     when = f"{_age(status)} ago" if status.ended else f"for {_age(status)}"
     attempt = f", attempt {status.attempt}" if status.attempt else ""

@@ -12,7 +12,7 @@ from condor_mpi.model.launch.installation import MPICH_KIN
 from condor_mpi.mpi import pmix
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel
-from condor_mpi.node.ranks.launch.pmi_proxy import Proxy
+from condor_mpi.node.ranks.launch.proxy import Proxy
 from condor_mpi.protocol.tasks import Task, never
 
 _PMIX_ADDRESS = re.compile(r"(?<=tcp4://)([\d.]+):(\d+)")

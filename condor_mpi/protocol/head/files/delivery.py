@@ -15,8 +15,8 @@ from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files.inputs import report_renames
 from condor_mpi.protocol.head.files.recording import Recording
+from condor_mpi.protocol.head.files.renames import report_renames
 from condor_mpi.protocol.head.files.transfers import Result, transfer
 from condor_mpi.protocol.head.nodes import Round
 from condor_mpi.protocol.messages import Patience

@@ -1,23 +1,21 @@
 """Check that all nodes were sent the same inputs, and the same as in the attempt before.
 
 HTCondor reads the inputs afresh for every node and every start, so the user can change them
-meanwhile. If the program deletes or renames an input, the job's directory keeps it. This module
-reports that too.
+meanwhile.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from condor_mpi.model.copies import MOST_WATCHED
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.files.naming import delivered_name
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.nodes import NodeError
-from condor_mpi.protocol.requests import HashInputs, InputChecksums, InputsHashed, Listed
+from condor_mpi.protocol.requests import HashInputs, InputChecksums, InputsHashed
 from condor_mpi.protocol.tasks import Task
 
 
@@ -89,23 +87,3 @@ def _compare_attempts(attempt: Attempt, answers: Mapping[int, InputsHashed]) -> 
             attempt.port.say(text)
             attempt.announce(text)
     attempt.in_background("note the inputs", partial(attempt.store.note, "inputs", **fields))
-
-
-def report_renames(attempt: Attempt, listed: Sequence[Listed]) -> Task[None]:
-    remaps = dict(attempt.facts.rules.remaps)
-    if removed := {path for answer in listed for path in answer.removed}:
-        removed.difference_update(
-            entry.source for one in listed for entry in one.entries if entry.copies
-        )
-    if removed:
-        attempt.port.say(
-            "inputs that the program deleted or renamed stay in the job's directory: "
-            f"{some(map(shown, sorted(removed)), 5)}."
-        )
-    if new := {delivered_name(old, remaps): name for one in listed for old, name in one.new_names}:
-        look = partial(attempt.store.directory.links_among, list(new))
-        if links := (yield from attempt.try_to("look for links", look, attempt.after(5))):
-            attempt.port.say(
-                "an input that is a symbolic link reaches the nodes as a file, so its new name is "
-                f"a file too: {some((shown(new[link]) for link in links), 5)}."
-            )

@@ -14,7 +14,7 @@ from condor_mpi.model.launch.layout import Layout
 from condor_mpi.model.outcome import FAILED, FINISHED, LIMIT, LOST, Outcome
 from condor_mpi.model.values import format_duration, plural, signal_name, some
 from condor_mpi.protocol import requests
-from condor_mpi.protocol.head import limits
+from condor_mpi.protocol.head import limits, stacks
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.copies import Copies
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
@@ -22,7 +22,7 @@ from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.head.launch import Launch, Plan
 from condor_mpi.protocol.head.programs import Programs
 from condor_mpi.protocol.head.usage import JobUsage
-from condor_mpi.protocol.messages import DRIVER
+from condor_mpi.protocol.messages import DRIVER, rank_name
 from condor_mpi.protocol.tasks import Deadline, Task
 
 # Larger jobs get no variables that list all nodes. Sending every node such a list costs the square
@@ -159,7 +159,7 @@ class Running:
         saving = bool(attempt.options.checkpoint) and stopped and not self._checkpoints.spoiled
         torn = ""
         if attempt.outcome.kind == LIMIT:
-            yield from limits.add_stacks(attempt)
+            yield from stacks.add_stacks(attempt)
         # Halt even if all ranks have ended, to learn whether they did so in the middle of a save.
         if saving or any(other.running for other in self.launches.values()):
             attempt.enter("stopping")
@@ -205,7 +205,7 @@ class Running:
         halt = requests.Halt(launch, int(number), attempt.grace)
         answers = yield from attempt.drop_late_nodes(attempt.nodes.ask_all(halt, deadline))
         killed = [
-            f"{'the script' if rank == DRIVER else f'rank {rank}'} on node {node}"
+            f"{rank_name(rank)} on node {node}"
             for node, answer in sorted(answers.items())
             for rank in sorted(answer.killed)
         ]
