@@ -14,6 +14,10 @@ from support import Pool
 from support.campaigns.faults import POOL, Case
 from support.software import openmpiscript
 
+# After some faults HTCondor 23.9 keeps a slot busy for ten minutes, so there are spare ones. Nodes
+# with the access point's Python need not compile, which would be a sixth of all the work.
+_POOL = {**POOL, "slots": 2, "pythons": {}}
+
 
 def run_case(pool, case, theirs):
     began = time.monotonic()
@@ -33,7 +37,7 @@ def run_cases(theirs, seeds):
     results, seed = [], seeds.get()
     while seed is not None:
         suite = Case(seed, theirs).suite
-        with Pool(**POOL, suite=suite, config=openmpiscript.pool_config()) as pool:
+        with Pool(**_POOL, suite=suite, config=openmpiscript.pool_config()) as pool:
             while seed is not None and Case(seed, theirs).suite == suite and not pool.damaged:
                 results.append(run_case(pool, Case(seed, theirs), theirs))
                 pool.reset()

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 
-from condor_mpi.access.submit_file.restarts import restart_policy
+from condor_mpi.access.submit_file.restarts import STARTS, restart_policy
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.groups import timing
 from condor_mpi.model.groups.attributes import (
@@ -40,12 +40,14 @@ def policy(size: int | str) -> dict[str, str]:
     into the job's requirements.
     """
     this_start = "JobCurrentStartDate"
+    # A member that is killed before it could set either is lost like any other, and starts again.
+    stays = f"(!ExitBySignal || NumJobStarts >= {STARTS})"
     return {
         "want_io_proxy": "true",
         f"MY.{SIZE}": str(size),
         f"MY.{REMOVES_OTHERS}": '"ClusterId == $(Cluster)"',
         "on_exit_remove": f"{LEAVES} =?= {this_start}",
-        "on_exit_hold": f"{LEAVES} =!= {this_start} && {RETURNS} =!= {this_start}",
+        "on_exit_hold": f"{LEAVES} =!= {this_start} && {RETURNS} =!= {this_start} && {stays}",
         "on_exit_hold_reason": f'{HOLD_REASON} ?: "{NOT_STARTED}"',
     }
 

@@ -243,6 +243,17 @@ def test_a_host_without_chirp_holds_the_group_and_the_probe_names_it(make_pool):
     assert "a group cannot run with these hosts; see the problems above. [ep2]" in said.stdout
 
 
+def test_a_member_that_is_killed_before_it_has_checked_in_starts_again(pool, job_dir):
+    python = pool.shared_dir() / "python"
+    once = f'case "$*" in *utf8*) mkdir {python}.killed && kill -9 $$; esac'
+    python.write_text(f'#!/bin/sh\n{once}\nexec python3 "$@"\n')
+    python.chmod(0o755)
+    job = start(pool, job_dir, ["--python", python, "echo", "ran"])
+    assert pool.cli("wait", job.id, check=False).returncode == 0
+    assert (job.wait().stdout, python.with_suffix(".killed").exists()) == ("ran\n" * 3, True)
+    await_empty_queue(job)
+
+
 def test_a_colleague_can_neither_read_the_secret_nor_give_commands(pool, job_dir):
     for folder in (job_dir, job_dir / ".condor-mpi", job_dir / ".condor-mpi/spool"):
         folder.mkdir(exist_ok=True)
