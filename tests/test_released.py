@@ -8,9 +8,11 @@ from support import interface
 
 import condor_mpi
 from condor_mpi import cli
+from condor_mpi.access.study.folder import StudyFolder
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.lines import decode_lines
 from condor_mpi.model.files.manifest import decode_manifest, manifest_digest
+from condor_mpi.model.groups.gather_log import GatherLog
 
 RELEASED = Path(__file__).with_name("released")
 FORMATS = sorted(RELEASED.glob("format-*"))
@@ -45,7 +47,7 @@ def test_a_new_wrapper_accepts_the_checkpoint_and_the_result_of_an_old_one(store
     ledger = Ledger(decode_lines((stored / "ledger").read_bytes()), completions=0)
     for line, manifest in (
         (ledger.all("checkpoint")[0], "checkpoints/1/manifest.json"),
-        (ledger.final, "attempt-1.manifest.json"),
+        ([ledger.final, *ledger.all("staged")][-1], "attempt-1.manifest.json"),
     ):
         entries = decode_manifest((stored / "record" / manifest).read_bytes())
         assert manifest_digest(entries) == line["digest"]
@@ -55,3 +57,14 @@ def test_a_new_wrapper_accepts_the_checkpoint_and_the_result_of_an_old_one(store
 def test_a_stored_kept_copy_can_be_recovered(stored, tmp_path):
     assert cli.main(["kept", str(stored / "kept"), "--recover", "1.0", "--to", str(tmp_path)]) == 0
     assert (tmp_path / "attempt-1/node-1/result").read_text() == "r0\n"
+
+
+def test_a_stored_plan_gives_the_same_tasks():
+    plan = StudyFolder(RELEASED / "format-2").load()
+    assert (plan.command, plan.values, plan.rounds) == (["echo", "{}"], ["300", "350"], [[0, 1]])
+
+
+def test_a_stored_group_has_the_same_end():
+    log = GatherLog(2)
+    log.take(decode_lines((RELEASED / "format-2/gathering").read_bytes()))
+    assert (len(log.tries), log.ending.exit_code) == (1, 3)
