@@ -158,7 +158,7 @@ class Case:
             (self.shared / "go").touch()
             all_ranks("finished")
         if self.phase == "leaving":
-            wait_until(lambda: self.job.ended or any(self.disk.job_dir.glob("result.*")), 120)
+            wait_until(lambda: self.job.ended or (self.disk.job_dir / "field").exists(), 120)
         else:
             time.sleep(self._die.random() * 0.3)  # the moment, which is part of the case
 
