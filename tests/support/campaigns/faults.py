@@ -60,6 +60,7 @@ class Case:
         if turn % 5 == 4:
             self.faults.append(die.choice(SECOND_FAULTS))
         self._theirs, self.why, self.struck = theirs, "", True
+        self._holds, self._released = 0, False
         if theirs:
             self.mpi = openmpiscript.MPI
             self.node = max(self.node, int("daemon" in self.faults))  # its node 0 has none
@@ -91,8 +92,7 @@ class Case:
                 FAULTS[fault][0](self)
         (self.shared / "go").touch()
         try:
-            # A hold can still catch a job whose end is in the log.
-            wait_until(lambda: (self.job.ended and not self._queued()) or self._stranded(), to_end)
+            wait_until(self._is_over, to_end)
             if self._stranded():
                 self.outcome = "overlooked by HTCondor, which `why` says"
                 return sorted(promise for promise, kept in self._nothing_is_lost() if not kept)
@@ -103,6 +103,7 @@ class Case:
         end = "removed" if removed else f"exit {result.exit_code or result.signal or 0}"
         self.outcome = end.replace("exit", "signal" if result.signal else "exit")
         self.outcome += " after a restart" * (result.starts > 1)
+        self.outcome += ", released" * self._released
         self.outcome += ", computed twice" * (had_finished and self._runs() > 1)
         return sorted({promise for promise, kept in self._promises(result) if not kept})
 
@@ -128,6 +129,16 @@ class Case:
 
     def _queued(self):
         return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
+
+    def _is_over(self):
+        """A hold can still catch a job whose end is in the log."""
+        if "job-disk" in self.faults and len(holds := self.job.events(events.HELD)) > self._holds:
+            # HTCondor holds a group whose stdout finds the disk full. Do what `why` advises.
+            self._holds = len(holds)
+            if "No space left" in holds[-1].text:
+                self.pool.as_user("condor_release", self.job.cluster, check=False)
+                self._released = True
+        return (self.job.ended and not self._queued()) or self._stranded()
 
     def _stranded(self):
         """See "Jobs that a restarted schedd overlooks" in the manual."""
