@@ -42,6 +42,7 @@ class Place(NamedTuple):
 class Adapter:
     rank_variable: str
     needs_home = False
+    closes_every_descriptor = False  # its launcher does, up to its limit, for each node
     wants_terminal = False  # whether its ranks expect stdout to be a terminal
 
     def __init__(self, mpi: Installation, place: Place) -> None:

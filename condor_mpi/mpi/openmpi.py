@@ -32,7 +32,7 @@ def _ranks_per_node(given: LauncherArguments) -> int:
 
 class OpenMpi4(Adapter):
     rank_variable = "OMPI_COMM_WORLD_RANK"
-    wants_terminal = True
+    wants_terminal = closes_every_descriptor = True
     _option, _remote, _runtime = "--mca", "rsh", "orte"
     _mapping = ""  # of ranks to nodes, if it must be on the command line
     _for_ports: Sequence[str] = ("oob_tcp_dynamic_ipv4_ports",)
@@ -156,7 +156,7 @@ class OpenMpi5(OpenMpi4):
     Only the start-up meant for Slurm lets us give a daemon its name.
     """
 
-    needs_home = True
+    needs_home, closes_every_descriptor = True, False
     _mapping = "slot"
     _option, _remote, _runtime = "--prtemca", "ssh", "prte"
     _for_ports = (*OpenMpi4._for_ports, "prte_dynamic_ipv4_ports")  # the second from PRRTE 4 on

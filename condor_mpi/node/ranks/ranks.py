@@ -112,7 +112,7 @@ class Ranks:
             folder,
             node.environment,
             start.ranks,
-            node.site.nodes,
+            node.site.nodes + max(len(start.ranks), node.site.cpus),
             node.site.workdir if start.spawner_dir else "",
         )
 

@@ -221,4 +221,4 @@ def test_the_launcher_has_a_small_limit_on_open_files(pool, job_dir):
     """Open MPI 4's closes every number up to it, for each node."""
     show = "[ $CONDOR_MPI_RANK = 1 ] || grep 'open files' /proc/$(pgrep -P $PPID mpirun)/limits"
     result = pool.submit(job_dir, ["sh", "-c", show], nodes=2, mpi=MPIS["openmpi4"]).wait()
-    assert 1024 < int(result.stdout.split()[3]) < 1100, result.stderr
+    assert 1024 < int(result.stdout.split()[3]) < 1200, result.stderr

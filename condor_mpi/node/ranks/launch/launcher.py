@@ -90,7 +90,8 @@ class Launcher:
     """Runs this node's launcher or daemon, and listens for agents and shims.
 
     Making one blocks, as it fills `folder`. `job` is the job's environment. `spawn_in` is the
-    node's working directory, if the ranks may spawn processes.
+    node's working directory, if the ranks may spawn processes. `peers` is
+    the number of the job's nodes, plus the most ranks that this node may run.
     """
 
     def __init__(
@@ -102,7 +103,7 @@ class Launcher:
         folder: str,
         job: Mapping[str, str],
         ranks: Sequence[int],
-        nodes: int,
+        peers: int,
         spawn_in: str,
     ) -> None:
         self._loop, self._reaper, self._streams, self._adapter = loop, reaper, streams, adapter
@@ -119,7 +120,7 @@ class Launcher:
         self._descriptors = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         bind_in(self._descriptors, folder, "descriptors")
         self._unread = b""
-        self._limits = _open_files(nodes + len(ranks))
+        self._limits = _open_files(peers) if adapter.closes_every_descriptor else Limits()
         self.spawned: dict[int, tuple[list[str], str]] = {}  # each shim's words and directory
         self._pids: set[int] = set()
         self.has_started = False  # a launcher or a daemon
@@ -298,7 +299,7 @@ def _open_files(peers: int) -> Limits:
     It must not inherit ours, which is the highest possible. For each node, Open MPI 4's launcher
     closes every descriptor number up to its limit, which would outweigh all its other work.
     """
-    return Limits([(resource.RLIMIT_NOFILE, 1024 + 8 * peers, UNLIMITED)])
+    return Limits([(resource.RLIMIT_NOFILE, 1024 + 16 * peers, UNLIMITED)])
 
 
 def _is_notice(words: Sequence[bytes]) -> bool:
