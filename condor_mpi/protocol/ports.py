@@ -55,8 +55,8 @@ class JobDirectory(Protocol):
 
     def discard(self, staged: Iterable[str]) -> None: ...
 
-    def note_written(self, entries: Iterable[Entry]) -> None:
-        """Let later jobs know that these changes of inputs are a program's, and not the user's."""
+    def note_written(self, lines: Sequence[str]) -> None:
+        """Tell later jobs how inputs have changed, in lines such as those of `changes_of`."""
 
     def written(self, directories: Collection[str]) -> set[str]:
         """Return what jobs have noted there: each change as `OLD>NEW`, and each `merge_digest`."""

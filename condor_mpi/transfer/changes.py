@@ -22,7 +22,7 @@ class Sent(NamedTuple):
     inode: int
     mode: int
     dense: bool  # it had no holes, so a hole in it later shows that it was truncated
-    has_grown: bool = False  # `size` is that of a checkpoint's copy, which is longer than the input
+    is_saved: bool = False  # a checkpoint tells of it, and this attempt was sent another version
 
 
 def as_sent(root: str, path: str, found: os.stat_result) -> Sent:
@@ -47,9 +47,11 @@ def described(
     intact = marked and truncation.has_mark(os.path.join(root, entry.source))
     return entry._replace(
         rewritten=marked and not intact,
-        extended=intact and (sent.has_grown or entry.size > sent.size),
+        extended=intact and entry.size > sent.size,
         holes=holes,
         base=sent.sha256,
+        base_size=sent.size,
+        overrides=sent.is_saved,
         renewed=renewed,
         truncated=renewed or emptied or entry.size < sent.size,
         own_mode=renewed or entry.mode != sent.mode,

@@ -122,7 +122,7 @@ def _note_base(folder: Folder, entry: Entry, found: os.stat_result) -> None:
     sent = folder.sent.pop(entry.name, None)
     seen = (entry.base,) if entry.overrides else (entry.base, entry.sha256)
     if not (sent and sent.sha256 in seen):
-        saved = changes.Sent(entry.base, entry.size, 0, entry.mode, False, entry.extended)
+        saved = changes.Sent(entry.base, entry.base_size, 0, entry.mode, False, is_saved=True)
         sent = saved if entry.base else None
     if sent:
         folder.sent[entry.name] = sent if entry.renewed else sent._replace(inode=found.st_ino)

@@ -21,7 +21,13 @@ from condor_mpi.access.records.undelivered import (
 )
 from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.lines import encode_line
-from condor_mpi.model.files.manifest import FILE, FOLDER, encode_manifest, manifest_digest
+from condor_mpi.model.files.manifest import (
+    FILE,
+    FOLDER,
+    changes_of,
+    encode_manifest,
+    manifest_digest,
+)
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
@@ -140,7 +146,11 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     entries = [entry._replace(keep=True) for entry in merged.entries]
     arrived = {entry.name for entry in manifest}
     try:
-        directory.note_written(entries)
+        inputs = (e for e in entries if e.base)  # a node 0 that died may have saved no checksums
+        summed = (
+            e._replace(sha256=e.sha256 or whole_files.checksum(files, e.staged)) for e in inputs
+        )
+        directory.note_written(changes_of(summed))
         directory.commit(Plan(attempt.attempt, entries, final=True, arrived=arrived), done)
     except OSError as error:
         result.problems.append(f"not all could be put in place: {whole_files.describe(error)}.")

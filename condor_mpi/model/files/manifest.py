@@ -46,7 +46,8 @@ class Entry(NamedTuple):
     rewritten: bool = False  # an input was truncated, though perhaps only to its own length
     extended: bool = False  # an input has grown, and surely was never truncated
     outdated: bool = False  # another node has cleared the file, and this copy did not follow
-    overrides: bool = False  # when restored from a checkpoint, it takes the place of any input
+    overrides: bool = False  # it comes from a checkpoint, and takes the place of any input
+    base_size: int = 0  # the length of the file that `base` stands for
 
     @property
     def is_unchanged_input(self) -> bool:
@@ -119,6 +120,11 @@ def entry_of(row: dict[str, Any]) -> Entry:
     if list(map(type, entry)) != list(map(type, Entry("", "", "", 0, 0, 0, 0))):
         raise TypeError
     return entry
+
+
+def changes_of(entries: Iterable[Entry]) -> list[str]:
+    """A line `OLD>NEW`, of two checksums, for each of these that is a changed input."""
+    return [f"{e.base}>{e.sha256}" for e in entries if e.base and e.sha256 != e.base]
 
 
 def merge_digest(parts: Iterable[Entry], result: str) -> str:

@@ -9,7 +9,8 @@ GATHER_TIMEOUT = "CondorMpiGatherTimeout"  # the default, if `submit` has worked
 REMOVES_OTHERS = "OtherJobRemoveRequirements"
 
 # The wrapper sets these. The first two hold the time of the member's start (JobCurrentStartDate),
-# so they apply to that start only. A member that has set neither is held when it exits.
+# so they apply to that start only. A member that has set neither is held when it exits, unless
+# a signal has killed it.
 RETURNS = "CondorMpiReturns"  # the member goes back to the queue
 LEAVES = "CondorMpiLeaves"  # the member leaves the queue
 HOLD_REASON = "CondorMpiHoldReason"

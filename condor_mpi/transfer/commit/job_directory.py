@@ -68,9 +68,8 @@ class JobDirectory:
                 self._files.unlink(path)
             staging.prune(self._files, self._paths, [path])
 
-    def note_written(self, entries: Iterable[Entry]) -> None:
-        changes = [f"{e.base}>{e.sha256}" for e in entries if e.base and e.sha256 != e.base]
-        checksum_lists.add(self._files, self._paths, checksum_lists.WRITTEN, changes)
+    def note_written(self, lines: Sequence[str]) -> None:
+        checksum_lists.add(self._files, self._paths, checksum_lists.WRITTEN, lines)
 
     def written(self, directories: Collection[str]) -> set[str]:
         return checksum_lists.written(self._files, directories)

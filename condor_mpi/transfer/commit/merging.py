@@ -18,7 +18,7 @@ from condor_mpi.model.files import merge_rules
 from condor_mpi.model.files.commit_rules import Merged
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
-from condor_mpi.model.files.manifest import Entry, merge_digest
+from condor_mpi.model.files.manifest import Entry, decode_manifest, merge_digest
 from condor_mpi.model.files.merge_rules import Overlay
 from condor_mpi.model.files.naming import carriable, renamed
 from condor_mpi.model.files.paths import RECORDS, RecordPaths
@@ -110,12 +110,19 @@ class _SharedFile:
     @cached_property
     def _base(self) -> tuple[str, int] | None:
         """The base's path and size on the access point, as the nodes keep no copy of it."""
-        for path in self._places_of_base() if self._parts[0].base else ():
+        first = self._parts[0]
+        # The file of that name is newer than parts from a checkpoint. But one may begin with it.
+        for part in self._parts if any(part.overrides for part in self._parts) else ():
+            self._step()
+            if whole_files.checksum(self._files, part.staged, first.base_size) == first.base:
+                return part.staged, first.base_size
+        for path in self._places_of_base() if first.base else ():
+            self._step()
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 with whole_files.closing(self._files.open(path, "r")) as file:
                     found = file.opened
                 regular = stat.S_ISREG(found.mode)
-                if regular and whole_files.checksum(self._files, path) == self._parts[0].base:
+                if regular and whole_files.checksum(self._files, path) == first.base:
                     return path, found.size
         return None
 
@@ -125,13 +132,15 @@ class _SharedFile:
         Parts from a checkpoint can be older than the file that their job has put in place.
         """
         yield self._name
-        nodes = sorted(part.node for part in self._parts)
-        for job in sorted(whole_files.names_in(self._files, RECORDS), reverse=True):
-            self._step()
-            paths, name = RecordPaths(job), carriable(self._name)
-            yield f"{paths.replaced}/{name}"
-            for number in whole_files.names_in(self._files, paths.checkpoints):
-                yield from (f"{paths.checkpoints}/{number}/node-{n}/{name}" for n in nodes)
+        jobs = sorted(whole_files.names_in(self._files, RECORDS), reverse=True)
+        yield from (f"{RecordPaths(job).replaced}/{carriable(self._name)}" for job in jobs)
+        for folder in (RecordPaths(job).checkpoints for job in jobs):
+            for number in whole_files.names_in(self._files, folder):
+                saved = []
+                with suppress(ValueError, PermissionError):
+                    data = whole_files.read_file(self._files, f"{folder}/{number}/manifest.json")
+                    saved = decode_manifest(data)
+                yield from (entry.name for entry in saved if entry.sha256 == self._parts[0].base)
 
     def _read(self, path: str, start: int, end: int) -> bytes:
         """Read a span of a file. It is opened anew, as thousands of parts cannot all stay open."""

@@ -155,6 +155,11 @@ CRASHES = {
         "[ $N = 0 ] || echo done >>state",
         "done\ndone\n",
     ),
+    "the same lines, one ahead": (
+        "[ $N = 1 ] || echo a >>state",
+        "[ $N$step != 12 ] || echo a >>state; [ $N$step = 11 ] || echo b >>state",
+        "a\nb\na\nb\n",
+    ),
     "one gets no further": (":", "[ $N$step = 11 ] || echo after $N >>state", "after 0\nafter 1\n"),
 }
 
@@ -176,9 +181,28 @@ def test_nor_is_it_in_a_directory_in_which_a_colleague_has_done_the_same(pool, j
 
 
 def test_nor_is_it_in_a_copy_of_the_directory(pool, job_dir):
-    first, other = crash_after_a_checkpoint(pool, job_dir, ":", APPEND), pool.workdir()
-    pool.as_user("cp", "steps", "state", other, cwd=job_dir)
-    assert resume(pool, other, first)[0] == "given\nafter\n"
+    first = crash_after_a_checkpoint(pool, job_dir, ":", "echo after >>state")
+    pool.as_user("cp", "steps", "state", other := pool.workdir(), cwd=job_dir)
+    assert resume(pool, other, first)[0] == "given\nafter\nafter\n"
+    [later] = other.glob(".condor-mpi/written.*")  # for a restart, which looks only there
+    [earlier] = job_dir.glob(".condor-mpi/written.*")
+    assert earlier.read_text().split()[-1] == later.read_text().split()[0]
+
+
+def test_a_write_that_followed_an_edit_is_not_done_twice_but_refused(pool, job_dir):
+    first = crash_after_a_checkpoint(pool, job_dir, ":", APPEND)
+    for _ in range(2):
+        write(job_dir, state=b"edited\n")
+        assert resume(pool, job_dir, first)[0] == "edited\nafter\n"
+    with pytest.raises(AssertionError, match="put the file back as you had edited it"):
+        resume(pool, job_dir, first)
+    assert (job_dir / "state").read_text() == "edited\nafter\n"
+
+
+def test_writes_in_place_are_merged_on_the_checkpoints_copy_of_the_input(pool, job_dir):
+    after = "[ $N$step = 11 ] || put $((N + 1)) $N"
+    first = crash_after_a_checkpoint(pool, job_dir, ":", after)
+    assert resume(pool, job_dir, first)[0] == "g01en\n"
 
 
 def test_a_file_that_was_first_made_after_the_checkpoint_is_named(pool, job_dir):

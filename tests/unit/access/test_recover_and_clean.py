@@ -58,6 +58,8 @@ def test_recover_places_what_waits_and_keeps_what_it_replaces(tmp_path, capsys):
 
 def test_recover_notes_that_a_changed_input_is_the_programs_work(tmp_path):
     job = attempt(tmp_path, "signalled", state=b"1")
+    manifest = job.job_dir / job.paths.manifest(1)  # as it is before the upload
+    manifest.write_text(manifest.read_text().replace(hashlib.sha256(b"1").hexdigest(), ""))
     assert main(["recover", "run-1"]) == 0
     change = ">".join(hashlib.sha256(data).hexdigest() for data in (b"0", b"1"))
     assert JobDirectory(job.files, job.paths).written([""]) == {change}

@@ -9,7 +9,7 @@ from condor_mpi.model.errors import Problem
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Committed, Merged, Plan
 from condor_mpi.model.files.entries import gather
-from condor_mpi.model.files.manifest import FOLDER, Entry, manifest_digest
+from condor_mpi.model.files.manifest import FOLDER, Entry, changes_of, manifest_digest
 from condor_mpi.model.hints import Callable, TypeVar
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
@@ -102,7 +102,7 @@ class Committing:
         self._store.save_manifest(plan.attempt, plan.entries)
         if saved := plan.checkpoint:
             named = (entry for entry in plan.entries if globs.matches(entry.source, saved))
-            self._directory.note_written(named)
+            self._directory.note_written(changes_of(named))
         self._directory.discard(merged.spent)
 
     def _account_for_the_rest(self, why: str) -> list[Problem]:

@@ -7,22 +7,23 @@ If a saved file has the name of an input that has changed, the choice depends on
 - A program wrote it after the save. The saved files are used, or that work would be done twice.
 - It is anything else, and so the user's edit. The input is used, unless the program had changed
   the saved files.
+- A program wrote it after such an edit. Then neither version is right, and the job is refused.
 
-The last two are told apart by a list that jobs keep, which cannot be complete. So either choice
+These are told apart by a list that jobs keep, which cannot be complete. So each choice
 comes with a warning.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.manifest import FILE, GONE, Entry, merge_digest
 from condor_mpi.model.values import shown, some
-from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.nodes import NodeError
 from condor_mpi.protocol.requests import InputChecksums
 from condor_mpi.protocol.tasks import Deadline, Task
@@ -61,12 +62,9 @@ def entries_to_restore(
 
     merged = {name for name in newer if digests[name] in written}
     others = {n for n in newer.keys() - merged if newer[n] not in {e.sha256 for e in by_name[n]}}
-    origins = _origins(written)
-    edited = {
-        name
-        for name in others
-        if not _changed(by_name[name]) and not _descends(newer[name], by_name[name], origins)
-    }
+    bases = {n: by_name[n][0].base for n in others if not _changed(by_name[n])}
+    unchanged = {name: (base, newer[name]) for name, base in bases.items()}
+    edited = yield from _edits_among(attempt, unchanged, written, deadline)
     patterns = attempt.options.checkpoint
     new = {name for name in inputs if name not in by_name and globs.matches(name, patterns)}
     if edited or new:
@@ -83,21 +81,46 @@ def entries_to_restore(
     return list(_chosen(entries, merged, edited, hidden, apart))
 
 
-def _origins(written: Iterable[str]) -> dict[str, set[str]]:
-    """For each checksum, those of the inputs that programs have turned into it."""
+def _edits_among(
+    attempt: Attempt, inputs: Mapping[str, tuple[str, str]], written: set[str], deadline: Deadline
+) -> Task[set[str]]:
+    """The names of the inputs that the user has changed. Each comes with its old and new checksum.
+
+    The verdicts are added to this directory's list, for later attempts and jobs.
+    """
     origins = defaultdict(set)
     for old, _, new in (line.partition(">") for line in written):
         origins[new].add(old)
-    return origins
+    edits, verdicts = set(), []
+    for name, (old, new) in inputs.items():
+        ancestors, edit = _ancestors(new, origins), f"edit-of-{old}"
+        if old not in ancestors:
+            if edit in ancestors - origins[new]:
+                attempt.refuse(_written_after_an_edit(name))
+                raise StoreError(f"{shown(name)} does not fit it")
+            edits.add(name)
+        verdicts.append(f"{edit if name in edits else old}>{new}")
+    if verdicts:
+        note = partial(attempt.store.directory.note_written, verdicts)
+        yield from attempt.try_to("note the changed inputs", note, deadline)
+    return edits
 
 
-def _descends(sha256: str, copies: Sequence[Entry], origins: Mapping[str, set[str]]) -> bool:
-    """Whether programs alone, in one job or several, made this from the input that was saved."""
+def _ancestors(sha256: str, origins: Mapping[str, set[str]]) -> set[str]:
+    """All that this version was made from, by one job or by several."""
     seen, latest = set[str](), {sha256}
     while latest:
         seen |= latest
         latest = {old for new in latest for old in origins.get(new, ())} - seen
-    return any(copy.base in seen for copy in copies)
+    return seen
+
+
+def _written_after_an_edit(name: str) -> CondorMpiError:
+    return CondorMpiError(
+        f"{shown(name)} was edited after the checkpoint, and a job has then written to it. "
+        "Going on from the checkpoint would do that job's work twice.",
+        next_step="put the file back as you had edited it, and submit the job again.",
+    )
 
 
 def _changed(copies: Sequence[Entry]) -> list[Entry]:
