@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ class Jobs:
         self._constraint, self._news = constraint, news
         self._ads: list[due.Ad] = []
         self._failures, self._reviews = 0, due.DueReviews()
+        self._reviewing = threading.Lock()
 
     def remain(self) -> bool:
         """Ask the schedd whether any job is left. If it keeps failing, assume that none is."""
@@ -42,8 +44,13 @@ class Jobs:
 
     def _review_if_due(self) -> None:
         if (restarted := self._reviews.check(self._ads, time.time())) is not None:
-            with suppress(OSError, subprocess.SubprocessError):  # jobs start without it too
+            # Jobs start without a review too.
+            with self._reviewing, suppress(OSError, subprocess.SubprocessError):
                 subprocess.run([*self._review, *restarted], timeout=_LONGEST_REVIEW)
+
+    def end_reviews(self) -> None:
+        """Wait for a review that is under way, and let no other begin."""
+        self._reviewing.acquire()
 
     def _state(self) -> dict[Path, tuple[int, int]]:
         """The size and time of the files that change when a job does: event logs, and `news`."""

@@ -64,12 +64,14 @@ def _serve(folder: Path, jobs: Jobs) -> None:
 
 def main(python: str, folder: Path, constraint: str) -> None:
     def leave(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        jobs.end_reviews()  # or one could defer the jobs again
         with suppress(OSError):
             turns.show_all(constraint)
         sys.exit()
 
-    signal.signal(signal.SIGTERM, leave)
     jobs = Jobs(python, folder, constraint, folder / LOCK)
+    signal.signal(signal.SIGTERM, leave)
     with suppress(OSError), open(folder / LOCK, "a+") as lock:
         while _take(lock):
             _serve(folder, jobs)

@@ -60,7 +60,7 @@ def test_with_no_cpu_free_the_job_ends_and_names_the_option(pool, job_dir, mpi):
 @pytest.mark.parametrize("name", ["mpich", "openmpi4"])
 def test_too_many_or_a_failing_one_end_the_job(pool, name):
     many = spawner(pool, pool.workdir(), MPIS[name], "-n", 1, "./spawner", 4, 1).wait()
-    assert many.exit_code == 125 and "more processes than the job's 4 CPUs" in many.stderr
+    assert many.exit_code == 125 and "more processes than the 4 that fit" in many.stderr
     failed = spawner(pool, pool.workdir(), MPIS[name], "-n", 1, "./spawner", 2, 1, "fail").wait()
     assert failed.exit_code == 7 and "(spawned) on node" in failed.stderr
     assert pool.surviving_processes() == []
