@@ -1,7 +1,6 @@
 """Nodes meet, stay in touch, or say at once why they cannot."""
 
 import json
-import re
 import time
 
 import pytest
@@ -172,10 +171,6 @@ def test_chirp_calls_of_a_worker_do_not_grow_with_the_job(make_pool):
         slot, host = job.slot_of(nodes - 1).split("@")
         log = (pool.hosts[host].logs / f"StarterLog.{slot}").read_text()
         requests = log.rpartition("STARTING UP")[2].split("IOProxyHandler: request: ")[1:]
-        # The wait lasts from the first look for the contact file to the last. A look that finds the
-        # file made but not yet written reads it in vain.
-        looks = [at for at, r in enumerate(requests) if re.match(r"lstat \S+/contact\.", r)]
-        del requests[looks[0] : looks[-1]]
-        calls[nodes] = [r for r in requests if not r.startswith("lstat")]
+        calls[nodes] = [r for r in requests if not r.startswith("lstat")]  # those are the wait
     assert 0 < len(calls[12]) <= 12
     assert len(calls[2]) <= 12
