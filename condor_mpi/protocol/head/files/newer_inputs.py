@@ -62,8 +62,7 @@ def entries_to_restore(
 
     merged = {name for name in newer if digests[name] in written}
     others = {n for n in newer.keys() - merged if newer[n] not in {e.sha256 for e in by_name[n]}}
-    bases = {n: by_name[n][0].base for n in others if not _changed(by_name[n])}
-    unchanged = {name: (base, newer[name]) for name, base in bases.items()}
+    unchanged = {n: (by_name[n][0].base, newer[n]) for n in others if not _changed(by_name[n])}
     edited = yield from _edits_among(attempt, unchanged, written, deadline)
     patterns = attempt.options.checkpoint
     new = {name for name in inputs if name not in by_name and globs.matches(name, patterns)}
