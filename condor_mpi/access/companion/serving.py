@@ -36,16 +36,6 @@ def is_held(lock: IO[str]) -> bool:
     return True
 
 
-def _take(lock: IO[str]) -> bool:
-    """Take the companion's lock. Returns False if another companion has it."""
-    while not is_held(lock):
-        with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(_BUSY)
-    return False
-
-
 def _serve(folder: Path, jobs: Jobs) -> None:
     watch = threading.Thread(target=jobs.await_end, daemon=True)
     inbox, busy_until = Inbox(folder), 0.0
@@ -73,7 +63,8 @@ def main(python: str, folder: Path, constraint: str) -> None:
     jobs = Jobs(python, folder, constraint, folder / LOCK)
     signal.signal(signal.SIGTERM, leave)
     with suppress(OSError), open(folder / LOCK, "a+") as lock:
-        while _take(lock):
+        while True:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # one that has been removed may still hold it
             _serve(folder, jobs)
             # A `submit` may have seen our lock since we last asked the schedd, and so queued no
             # companion. Therefore we ask once more after unlocking.

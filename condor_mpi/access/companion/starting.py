@@ -5,11 +5,11 @@ Trouble with the companion never fails the job. `folder` is always the companion
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
 import shutil
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,7 +17,7 @@ from pathlib import Path
 import condor_mpi
 from condor_mpi.access.companion import serving
 from condor_mpi.access.groups import turns as group_turns
-from condor_mpi.access.htcondor import condor_submit, slots
+from condor_mpi.access.htcondor import condor_submit, schedd, slots
 from condor_mpi.access.htcondor.schedd import COMPLETED, REMOVED, RUNNING, is_allowed
 from condor_mpi.access.scheduling import turns
 from condor_mpi.access.submit_file import submit_text
@@ -26,6 +26,7 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.version import VERSION
 
 SETTING = "CONDOR_MPI_COMPANION"
+_INBOX = "CondorMpiInbox"  # on a companion: its inbox
 _TO_START = 60
 _AFTER_REMOVAL = 60  # a removed job still delivers, and HTCondor kills it after 30 s
 _SOURCE = Path(condor_mpi.__file__).parent.parent
@@ -96,21 +97,31 @@ def queue_job(text: str, directory: Path, folder: Path | None, nodes: int, is_gr
         return condor_submit.queue(text, directory, *(f"MY.{k}={v}" for k, v in lines.items()))
 
 
+def _stays(folder: Path) -> bool:
+    """Whether a companion is in the queue that has yet to take its last look at the jobs.
+
+    The lock alone cannot tell, as a companion that has been removed may still hold it.
+    """
+    with open(folder / serving.LOCK, "a+") as lock:
+        # In this order, because a companion takes the lock before it removes the marker.
+        is_due_to_look = (folder / serving.QUEUED).exists() or serving.is_held(lock)
+        os.utime(lock.fileno())  # this makes the companion look at the queue at once
+    its = f"{_INBOX} =?= {literal(str(folder))} && JobStatus <= {RUNNING}"
+    return is_due_to_look and bool(schedd.queued(its, ["JobStatus"]))
+
+
 def ensure_running(folder: Path | None) -> None:
-    """Queue a companion unless one is running or was queued a moment ago.
+    """Queue a companion unless one is running or is about to start.
 
     Call this after the job is queued, so that a companion that is about to leave sees it and stays.
     """
     if not folder:
         return
-    with suppress(OSError, CondorMpiError):
-        with open(folder / serving.LOCK, "a+") as lock:
-            if serving.is_held(lock):
-                os.utime(lock.fileno())  # this makes the companion look at the queue at once
-                return
-        marker = folder / serving.QUEUED
-        if not marker.exists() or time.time() - marker.stat().st_mtime > _TO_START:
-            marker.touch()
+    with suppress(OSError, CondorMpiError), ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        fcntl.flock(descriptor, fcntl.LOCK_EX)  # or each of several `submit`s would queue one
+        if not _stays(folder):
+            (folder / serving.QUEUED).touch()
             condor_submit.queue(_submit_file(folder), folder)
 
 
@@ -137,6 +148,7 @@ def _submit_file(folder: Path) -> str:
         "arguments": submit_text.quote_arguments(arguments),
         "environment": submit_text.quote_arguments(words),
         "notification": "never",
+        f"MY.{_INBOX}": literal(str(folder)),
         "periodic_remove": f"JobStatus != {RUNNING} && time() - EnteredCurrentStatus > {_TO_START}",
     }
     return (

@@ -92,6 +92,26 @@ def test_output_arrives_without_it(pool, job_dir, fault):
     wait_until(lambda: not queued_companions(pool), what="the companion to leave")
 
 
+def test_one_that_was_removed_and_still_runs_is_replaced(pool):
+    first, gate = submit(pool, pool.workdir())
+    with pool.frozen("ap", removed := serving_pid(pool, first)):
+        pool.as_user("condor_rm", "-constraint", "JobUniverse == 7")
+        second, _ = submit(pool, pool.workdir())
+    wait_until(lambda: serving_pid(pool, second) != removed, what="a new companion")
+    gate.touch()
+    assert_delivered(first)
+
+
+def test_one_that_was_removed_before_it_had_started_is_replaced(make_pool):
+    pool = make_pool(hosts=1, config="START_SCHEDULER_UNIVERSE = False")
+    for _ in range(2):
+        for _ in range(2):
+            pool.cli("submit", "-N", 1, "sleep", 600, cwd=pool.workdir())
+        assert queued_companions(pool) == ["condor-mpi companion"]
+        pool.as_user("condor_rm", "-all")
+        wait_until(lambda: not queued_companions(pool))
+
+
 def test_the_administrator_can_turn_it_off(make_pool):
     pool = make_pool(hosts=1, config="CONDOR_MPI_COMPANION = False")
     job, gate = submit(pool, pool.workdir())

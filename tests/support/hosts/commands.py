@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from support.hosts.pool import Pool
 
 _UIDS = {"root": 0, "nobody": 65534, **USERS}
+_OF_A_STUCK_JOB = "JobBatchName", "JobStatus", "CurrentHosts", "NumJobStarts", "HoldReason"
 
 
 class Commands:
@@ -51,14 +52,20 @@ class Commands:
         **where: object,
     ) -> subprocess.CompletedProcess[str]:
         """Run a command, as root unless `user=` is given; `cwd=` and `env=` are also taken."""
-        done = subprocess.run(
-            self.command(host, *words, **where),
-            input=os.fsdecode(input),
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            timeout=timeout,
-        )
+        try:
+            done = subprocess.run(
+                self.command(host, *words, **where),
+                input=os.fsdecode(input),
+                capture_output=True,
+                encoding="utf-8",
+                errors="surrogateescape",
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired as error:
+            if words[0] == "condor-mpi":  # it may have waited for a job
+                queue = self.on("ap", "condor_q", "-allusers", "-af:jr", *_OF_A_STUCK_JOB)
+                error.add_note(f"The queue, with {' '.join(_OF_A_STUCK_JOB)}:\n{queue.stdout}")
+            raise
         done.args = [str(word) for word in words]
         if check and done.returncode:
             output = done.stdout + done.stderr
