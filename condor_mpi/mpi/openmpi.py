@@ -89,6 +89,9 @@ class OpenMpi4(Adapter):
             "ess_base_forward_signals": "none",  # it would only signal shims, and say so
             # Without this, the launcher's own host would count in MPI_UNIVERSE_SIZE too.
             f"{self._runtime}_set_default_slots": "0",
+            # Threads that start processes garble the PATH for each other, and then miss the shim.
+            "odls_base_num_threads": "0",
+            "odls_base_max_threads": "0",
             **self._own_settings(",".join(given.interfaces)),
         }
         if self.place.ports:

@@ -80,3 +80,12 @@ def test_an_mpi4py_pool_works_across_nodes(pool, job_dir, name):
     lines = {"nodes": 2, "cpus": 2, "transfer_input_files": "pool.py"}
     result = pool.submit(job_dir, command, mpi=MPIS[name], **lines).wait()
     assert (result.exit_code, result.stdout) == (0, "3 328350\n")
+
+
+@pytest.mark.parametrize("name", ["openmpi4", "openmpi5"])
+def test_a_daemon_starts_many_ranks_from_one_thread(pool, job_dir, name):
+    """Open MPI's search for the shim changes the PATH for a moment, so other threads miss it."""
+    threads = "ls /proc/$(pgrep -n '^(orted|prted)$')/task | wc -l"
+    words = "--oversubscribe", "-n", 64, "sh", "-c", f"[ $CONDOR_MPI_RANK != 0 ] || {threads}"
+    result = pool.submit(job_dir, words, nodes=2, mpi=MPIS[name]).wait()
+    assert (result.exit_code, 0 < int(result.stdout) <= 3) == (0, True)  # with PMIx's own two
