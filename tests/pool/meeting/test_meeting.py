@@ -1,6 +1,7 @@
 """Nodes meet, stay in touch, or say at once why they cannot."""
 
 import json
+import re
 import time
 
 import pytest
@@ -162,15 +163,28 @@ def test_the_secret_is_only_in_the_spool(pool, job_dir):
 
 
 def test_chirp_calls_of_a_worker_do_not_grow_with_the_job(make_pool):
-    pool = make_pool(2, cpus=1, slots=6, config="STARTER_DEBUG = D_SYSCALLS")
-    calls = {}
+    """Workers start after node 0 here, as one that waits for it also looks whether it has ended."""
+    config = "STARTER_DEBUG = D_SYSCALLS\nUSER_JOB_WRAPPER = /etc/after-node-0"
+    pool, calls = make_pool(2, cpus=1, slots=6, config=config), {}
+    gate, spool = pool.shared_dir() / "go", pool.path("ap", "/var/spool/condor")
+    waits = f'[ $_CONDOR_PROCNO = 0 ] || until [ -e {gate} ]; do sleep 0.05; done; exec "$@"'
+    for host in pool.execute_hosts:
+        pool.path(host, "/etc/after-node-0").write_text(f"#!/bin/sh\n{waits}\n")
+        pool.path(host, "/etc/after-node-0").chmod(0o755)
+
+    def open_gate_after_node_0(job):
+        contact = f"{job.id.partition('.')[0]}/0/*/.condor-mpi-spool/contact.*"
+        job.wait_until(lambda: any(path.stat().st_size for path in spool.glob(contact)))
+        gate.touch()
+
     for nodes in (2, 12):
         job_dir = pool.workdir()
         job = pool.submit(job_dir, nodes=nodes, mpi=FAST, spread=False, **script(job_dir, "true"))
+        open_gate_after_node_0(job)
         assert job.wait().exit_code == 0
+        gate.unlink()
         slot, host = job.slot_of(nodes - 1).split("@")
         log = (pool.hosts[host].logs / f"StarterLog.{slot}").read_text()
-        requests = log.rpartition("STARTING UP")[2].split("IOProxyHandler: request: ")[1:]
-        calls[nodes] = [r for r in requests if not r.startswith("lstat")]  # those are the wait
+        calls[nodes] = re.findall(r"Handler: request: (\w+)", log.rpartition("STARTING UP")[2])
+    assert calls[12] == calls[2]
     assert 0 < len(calls[12]) <= 12
-    assert len(calls[2]) <= 12
