@@ -157,8 +157,10 @@ def _judge_bytes(
     if len({part.base for part in parts}) > 1:  # the nodes were sent different files
         return SEPARATE
     if len(parts) == 1:  # several nodes have written the same bytes
-        grown = on_base()  # only in a text does growth count as appending, not as one shared write
-        return TAILS if grown and grown.is_text and not (grown.changed or grown.gaps) else SEPARATE
+        if not (grown := on_base()):
+            return NO_BASE
+        # Only in a text does growth count as appending, and not as one shared write.
+        return TAILS if grown.is_text and not (grown.changed or grown.gaps) else SEPARATE
     if not parts[0].base or all(part.truncated and not part.renewed for part in parts):
         return _judge_new(on_zeros())
     base = on_base()

@@ -111,8 +111,10 @@ class _SharedFile:
     def _base(self) -> tuple[str, int] | None:
         """The base's path and size on the access point, as the nodes keep no copy of it."""
         first = self._parts[0]
-        # The file of that name is newer than parts from a checkpoint. But one may begin with it.
-        for part in self._parts if any(part.overrides for part in self._parts) else ():
+        # The file of that name is newer than parts from a checkpoint, and an input from another
+        # folder has no such file. But a part may begin with the base.
+        is_absent = first.base and not whole_files.stat_or_none(self._files, self._name)
+        for part in self._parts if is_absent or any(p.overrides for p in self._parts) else ():
             self._step()
             if whole_files.checksum(self._files, part.staged, first.base_size) == first.base:
                 return part.staged, first.base_size

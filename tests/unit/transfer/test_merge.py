@@ -258,6 +258,28 @@ def test_identical_parts_add_up_only_if_they_were_appended(tmp_path, program, re
     assert contents(job.job_dir) == {"f": result}
 
 
+def test_identical_appends_to_an_input_that_was_edited_meanwhile_clash(tmp_path):
+    job, *copies = two_nodes(tmp_path, b"base\n")
+    for copy in copies:
+        append(copy, b"done\n")
+    write(job.job_dir, f=b"edited\n")
+    job.deliver()
+    [clash] = job.merged.clashes
+    assert "nodes 0 and 1 other, and cannot be merged: the file that they were sent" in clash
+    assert contents(job.job_dir) == {"f": b"edited\n"}
+    assert [path.read_bytes() for path in job.job_dir.glob(".*/*/*/*/f")] == [b"base\ndone\n"]
+
+
+@pytest.mark.parametrize("second", [b"done\n", b"other\n"])
+def test_appends_add_up_for_an_input_that_the_jobs_directory_lacks(tmp_path, second):
+    job, *copies = two_nodes(tmp_path, b"base\n")
+    for copy, tail in zip(copies, (b"done\n", second)):
+        append(copy, tail)
+    (job.job_dir / "f").unlink()
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"base\ndone\n" + second}
+
+
 def test_the_same_record_at_the_end_of_a_binary_input_arrives_once(tmp_path):
     job, *copies = two_nodes(tmp_path, b"REC1\1\n")
     for copy in copies:
