@@ -5,16 +5,17 @@ PYTHONPATH=tests .venv/bin/python benchmarks/studies.py
 Beside each figure stands the time of `condor-mpi --version`, as a measure of the machine's speed.
 """
 
-import os
 import random
+import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from statistics import median
 
-import psutil
 from measuring import timed
 from support import MPIS, Pool
 from support.jobs.debugging import Terminal, start_waiting, submit, with_debuggers
+from support.kernel import equal_cpu_shares
+from support.software.conda import debuggers
 from support.software.product import VENV
 
 ROUNDS = 5
@@ -65,20 +66,31 @@ def stacks_of_sleeping_ranks(pool):
     pool.reset()
 
 
-def stacks_of_spinning_ranks(pool):
-    job = hung_job(pool, "examples/deadlock/deadlock.c", "ranks 0-62 in MPI_Barrier")
-    times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(3)]
-    show(pool, "stacks of 64 ranks that spin", times)
+def least_for_stacks(pool):
+    """What any `stacks` on HTCondor's bindings and eu-stack needs, without reaching a node."""
     query = "import htcondor2; htcondor2.Schedd().query()"
-    times = [timed(lambda: pool.as_user(VENV / "bin/python3", "-c", query)) for _ in range(3)]
-    show(pool, "a Python that only asks the schedd, beside those", times)
-    # Waiting ranks spin. A real access point has CPUs that they cannot take.
-    init = psutil.Process(pool.hosts["ap"].init_pid)
-    for process in (psutil.Process(), *init.children(recursive=True)):
-        with suppress(ProcessLookupError):
-            os.sched_setscheduler(process.pid, os.SCHED_RR, os.sched_param(1))
-    times = [timed(lambda: pool.cli("stacks", job.id)) for _ in range(ROUNDS)]
-    show(pool, "stacks, with the access point served first", times)
+    each = f"for p in $(pgrep -x deadlock); do setsid -w {debuggers()}/eu-stack -1ims -p $p & done"
+    hosts = [pool.command(host, "sh", "-c", f"{each}; wait") for host in pool.execute_hosts]
+
+    def one():
+        pool.as_user(VENV / "bin/python3", "-c", query)
+        for running in [subprocess.Popen(host, stdout=subprocess.DEVNULL) for host in hosts]:
+            running.wait()
+
+    return [timed(one) for _ in range(ROUNDS)]
+
+
+def stacks_of_spinning_ranks(pool):
+    """Ranks that wait in an MPI spin. All hosts share this machine's CPUs, in one of two ways."""
+    job = hung_job(pool, "examples/deadlock/deadlock.c", "ranks 0-62 in MPI_Barrier")
+
+    def times():
+        return [timed(lambda: pool.cli("stacks", job.id)) for _ in range(ROUNDS)]
+
+    with equal_cpu_shares(pool):
+        show(pool, "stacks of 64 ranks that spin, with a share for each host", times())
+    show(pool, "the same with a share for each process", times())
+    show(pool, "only a query to the schedd and 64 eu-stacks, in that case", least_for_stacks(pool))
 
 
 if __name__ == "__main__":

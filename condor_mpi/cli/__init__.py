@@ -7,6 +7,8 @@ was asked for is imported.
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -66,6 +68,7 @@ def _dispatch(argv: list[str]) -> int:
 def main(argv: list[str] | None = None) -> int:
     if argv is None:  # run as a command, and not called from another program
         interrupts.raise_on(signal.SIGINT, KeyboardInterrupt)
+        atexit.register(gc.freeze)  # or Python's last look for garbage would delay every command
     try:
         code = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()

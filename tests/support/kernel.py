@@ -8,6 +8,8 @@ import struct
 import subprocess
 from pathlib import Path
 
+import psutil
+
 from support import wait_until
 
 _GROUPS = dict(re.findall(r"(?m)^\d+:(.*?):(.*)", Path("/proc/self/cgroup").read_text()))
@@ -34,6 +36,27 @@ def _mount_groups(pool, host):
     pool.undo.callback(pool.on, host, "umount", "--lazy", "/sys/fs/cgroup")
 
 
+@contextlib.contextmanager
+def _new_group(controller):
+    """Give the folder of a new control group below the test's own."""
+
+    def emptied():
+        for pid in (group / "cgroup.procs").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                (group.parent / "cgroup.procs").write_text(pid)
+        with contextlib.suppress(OSError):
+            group.rmdir()
+        return not group.exists()
+
+    [own] = (path for names, path in _GROUPS.items() if controller in names.split(","))
+    group = Path(f"/sys/fs/cgroup/{controller}{own}", f"condor-mpi-test-{os.urandom(4).hex()}")
+    group.mkdir()
+    try:
+        yield group
+    finally:
+        wait_until(emptied, what=f"{group} to empty")
+
+
 def memory_kill_counter(pool, host):
     """Give a function that sets the count of kills that jobs see, as version 2 shows it."""
     _mount_groups(pool, host)
@@ -48,7 +71,6 @@ def memory_kill_counter(pool, host):
 def memory_group(pool, host, limit):
     """Give a function that moves pids of `host` into a new group below the test's own."""
     root = "/sys/fs/cgroup/memory"
-    group = Path(root + _GROUPS["memory"], f"condor-mpi-test-{os.urandom(4).hex()}")
     _mount_groups(pool, host)
     pool.on(host, "mount", "--mkdir", "-t", "cgroup", "-o", "memory", "cgroup", root)
 
@@ -56,20 +78,21 @@ def memory_group(pool, host, limit):
         for pid in pids:
             pool.on(host, "tee", group / "cgroup.procs", input=str(pid))
 
-    def emptied():
-        for pid in (group / "cgroup.procs").read_text().split():
-            with contextlib.suppress(ProcessLookupError):
-                (group.parent / "cgroup.procs").write_text(pid)
-        with contextlib.suppress(OSError):
-            group.rmdir()
-        return not group.exists()
-
-    group.mkdir()
-    try:
+    with _new_group("memory") as group:
         (group / "memory.limit_in_bytes").write_text(limit)
         yield move
-    finally:
-        wait_until(emptied, what=f"{group} to empty")
+
+
+@contextlib.contextmanager
+def equal_cpu_shares(pool):
+    """Let no execute host take more of the CPUs for running more processes, as on real machines."""
+    with contextlib.ExitStack() as stack:
+        for host in pool.execute_hosts:
+            group = stack.enter_context(_new_group("cpu"))
+            for process in psutil.Process(pool.hosts[host].init_pid).children(recursive=True):
+                with contextlib.suppress(ProcessLookupError):
+                    (group / "cgroup.procs").write_text(str(process.pid))
+        yield
 
 
 @contextlib.contextmanager
