@@ -42,7 +42,7 @@ def _lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             while line := file.readline(_LONGEST_VALUE + 2):
-                yield from filter(None, [line.strip()])
+                yield from filter(None, [os.fsdecode(line.strip().encode())])  # as if it were typed
     except OSError as error:
         raise UsageError(f"--array @{shown(path.name)}: {error.strerror}.") from None
     except UnicodeDecodeError:

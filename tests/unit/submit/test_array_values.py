@@ -1,6 +1,8 @@
 """What --array takes, and the folders that its values get."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -57,3 +59,12 @@ def test_each_value_gets_a_plain_folder_of_its_own(given):
     found = values.folders(given, "runs/{}")
     assert len({folder.lower() for folder in found}) == len(given)
     assert all(os.path.dirname(f) == "runs" and "/." not in f for f in found)
+
+
+def test_a_files_values_keep_their_bytes_in_an_ascii_locale(tmp_path):
+    (tmp_path / "list").write_bytes("café\n".encode())
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    code = f"import os, pathlib, {values.__name__} as v; "
+    code += "os.write(1, os.fsencode(*v.parse('@list', pathlib.Path())))"
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=locale)
+    assert said == "café".encode()
