@@ -42,8 +42,11 @@ class JobDirectory(Protocol):
     def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
         """Return the entries that seem to be under their final names already."""
 
-    def unprotect(self, entries: Sequence[Entry]) -> None:
-        """Restore the mode of files that were delivered read-only to protect a checkpoint."""
+    def unprotect(self, entries: Sequence[Entry], linked_too: bool) -> None:
+        """Restore the mode of files that were delivered read-only to protect a checkpoint.
+
+        Those that are still links into a checkpoint are left out, unless `linked_too` is set.
+        """
 
     def tidy(self, entries: Sequence[Entry]) -> None:
         """Remove or finish what an interrupted upload has left of these entries."""

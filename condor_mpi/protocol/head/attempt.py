@@ -106,6 +106,10 @@ class Attempt:
         """
         self.visited_until.update(dict.fromkeys(nodes, self.tasks.clock.now() + _AFTER_A_VISIT))
 
+    @property
+    def has_succeeded(self) -> bool:
+        return self.outcome is not None and not self.outcome.exit_code
+
     def decided(self) -> bool:
         return self.outcome is not None
 

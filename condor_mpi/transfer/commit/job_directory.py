@@ -43,10 +43,11 @@ class JobDirectory:
     def delivered(self, entries: Sequence[Entry]) -> list[Entry]:
         return [entry for entry in entries if staging.is_delivered(self._files, entry)]
 
-    def unprotect(self, entries: Sequence[Entry]) -> None:
+    def unprotect(self, entries: Sequence[Entry], linked_too: bool) -> None:
         for entry in (entry for entry in entries if entry.mode & 0o222):
             found = whole_files.stat_or_none(self._files, entry.name)
-            if found and found.mode == stat.S_IFREG | entry.mode & 0o555:
+            may_change = found and (linked_too or found.links == 1)
+            if found and may_change and found.mode == stat.S_IFREG | entry.mode & 0o555:
                 with suppress(PermissionError):
                     self._files.chmod(entry.name, entry.mode)
 

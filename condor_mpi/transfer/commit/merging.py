@@ -104,6 +104,8 @@ class _SharedFile:
         def on_base() -> Overlay | None:
             return self._overlay(self._base[1]) if self._base else None
 
+        if not (self._parts[1:] or self._base_in_a_part):  # the same bytes, and not appended
+            return merge_rules.SEPARATE
         siblings = (whole_files.stat_or_none(self._files, part.name) for part in self._parts[1:])
         return merge_rules.judge(self._parts, self.on_zeros, on_base, any(siblings))
 
@@ -111,13 +113,9 @@ class _SharedFile:
     def _base(self) -> tuple[str, int] | None:
         """The base's path and size on the access point, as the nodes keep no copy of it."""
         first = self._parts[0]
-        # The file of that name is newer than parts from a checkpoint, and an input from another
-        # folder has no such file. But a part may begin with the base.
-        is_absent = first.base and not whole_files.stat_or_none(self._files, self._name)
-        for part in self._parts if is_absent or any(p.overrides for p in self._parts) else ():
-            self._step()
-            if whole_files.checksum(self._files, part.staged, first.base_size) == first.base:
-                return part.staged, first.base_size
+        # The file of that name is newer than parts from a checkpoint.
+        if any(part.overrides for part in self._parts) and self._base_in_a_part:
+            return self._base_in_a_part
         for path in self._places_of_base() if first.base else ():
             self._step()
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
@@ -126,14 +124,30 @@ class _SharedFile:
                 regular = stat.S_ISREG(found.mode)
                 if regular and whole_files.checksum(self._files, path) == first.base:
                     return path, found.size
+        return self._base_in_a_part if first.base and not self._name_was_base() else None
+
+    @cached_property
+    def _base_in_a_part(self) -> tuple[str, int] | None:
+        """The path of a part that begins with the base, and the base's size."""
+        first = self._parts[0]
+        for part in self._parts:
+            self._step()
+            if whole_files.checksum(self._files, part.staged, first.base_size) == first.base:
+                return part.staged, first.base_size
         return None
 
+    def _name_was_base(self) -> bool:
+        """Whether a file has this name and was the input. A task's output has its own folder."""
+        name = self._name
+        is_in_folder = name.endswith(f"/{self._parts[0].source}") and carriable(name) == name
+        return not is_in_folder and bool(whole_files.stat_or_none(self._files, name))
+
     def _places_of_base(self) -> Iterator[str]:
-        """Where the base may be: under the file's name, or among jobs' replaced and saved files.
+        """Where the base may be: under either of its names, or among replaced and saved files.
 
         Parts from a checkpoint can be older than the file that their job has put in place.
         """
-        yield self._name
+        yield from dict.fromkeys((self._name, carriable(self._parts[0].source)))
         jobs = sorted(whole_files.names_in(self._files, RECORDS), reverse=True)
         yield from (f"{RecordPaths(job).replaced}/{carriable(self._name)}" for job in jobs)
         for folder in (RecordPaths(job).checkpoints for job in jobs):

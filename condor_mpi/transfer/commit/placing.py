@@ -201,6 +201,10 @@ class Commit:
                 return True
             if whole_files.stat_or_none(files, name) != old:
                 continue
+            if old and action == rules.STAY and self._is_checkpoints_file(entry, old):
+                self._rename(entry)
+                self._drop(entry)  # a rename onto the very same file leaves both names
+                return True
             if old and action == rules.STAY:
                 self._touch(entry, old)
                 return True
@@ -209,6 +213,12 @@ class Commit:
             whole_files.make_folder(files, posixpath.dirname(name) or ".")
             if self._take_free_name(entry):
                 return True
+
+    def _is_checkpoints_file(self, entry: Entry, old: Stat) -> bool:
+        """Whether a final result's name is still a read-only link into a checkpoint."""
+        is_written = self._plan.final and entry.kind == FILE and entry.copies > 0
+        is_linked = old.links > 1 and not old.mode & 0o222
+        return is_written and is_linked and globs.matches(entry.source, self._plan.checkpoint)
 
     def _what_is(self, old: Stat, entry: Entry) -> str:
         files, name = self._files, entry.name

@@ -74,13 +74,32 @@ def test_an_edit_holds_if_the_program_had_only_read_the_input(pool, job_dir):
 
 def test_an_edit_is_kept_if_the_checkpoint_has_the_programs_own_version(pool, job_dir):
     def edit():
-        (job_dir / "state").unlink()
-        write(job_dir, state=b"edited")
+        (job_dir / "state").write_bytes(b"edited")  # in place, as many editors save
 
     start(pool, job_dir, CHAINS["one node in place"][0], state=DOTS)
     assert chain(pool, job_dir, "state", between=edit) == [124, 124, 0]
     assert (job_dir / "state").read_bytes() == b".123....\n"
     assert b"edited" in [path.read_bytes() for path in job_dir.glob(".condor-mpi/*/replaced/state")]
+
+
+def test_a_result_is_not_the_checkpoints_own_file_although_an_earlier_attempts_was(pool, job_dir):
+    write(job_dir, steps=b"#!/bin/sh\n[ -e state ] || echo 1 >state\necho up; exec sleep 600\n")
+    (job_dir / "steps").chmod(0o755)
+    words = "-N", 2, "-n", 1, "--checkpoint", "state", "--name", "job", "./steps"
+    job = pool.job(pool.cli("submit", *words, cwd=job_dir).stdout.strip(), job_dir)
+
+    def await_run(attempt):
+        job.wait_until(lambda: pool.cli("logs", job.id, check=False).stdout.count("up") == attempt)
+
+    await_run(1)
+    pool.as_user("condor_vacate_job", job.id)
+    await_run(2)
+    [saved] = job_dir.glob(".condor-mpi/*/checkpoints/*/node-0/state")
+    assert (job_dir / "state").samefile(saved)
+    pool.cli("stop", job.id)
+    assert job.wait().exit_code == 143
+    pool.as_user("sh", "-c", "echo 7 >state", cwd=job_dir)
+    assert saved.read_text() == "1\n"
 
 
 def test_a_saved_input_that_is_no_longer_sent_comes_back_and_is_no_output(pool, job_dir):

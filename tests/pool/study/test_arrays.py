@@ -116,6 +116,19 @@ def test_a_slurm_array_script_runs_and_its_folders_stay_numbers(pool, job_dir):
     assert json.loads(later)["inputs"] == ["2"]
 
 
+def test_nodes_share_an_input_in_each_run_of_a_task(pool, job_dir):
+    write(job_dir, log=b"old\n", field=b"....", longer=b"ab\n")
+    script = (
+        "N=$CONDOR_MPI_NODE; echo $N >>log; printf $N | dd of=field bs=1 seek=$N conv=notrunc; "
+        "echo longer | dd of=longer conv=notrunc"
+    )
+    words = "--array", "a", "-N", 2, "-i", "log", "-i", "field", "-i", "longer", "sh", "-c", script
+    for _ in range(2):
+        pool.cli("wait", submit(pool, job_dir, *words))
+        found = [(job_dir / "a" / name).read_text() for name in ("log", "field", "longer")]
+        assert found == ["old\n0\n1\n", "01..", "longer\n"]
+
+
 def test_waiting_for_a_held_array_ends_with_the_reason(pool, job_dir):
     array = submit(pool, job_dir, "--array", "1-3", "--max-running", 1, "-N", 1, "sleep", 600)
     pool.as_user("condor_hold", array)

@@ -90,7 +90,7 @@ class JobDirectory:
         return list(filter(self._stored.has, entries))
 
     @_remote
-    def unprotect(self, entries):
+    def unprotect(self, entries, linked_too):
         """Simulated files have no modes."""
 
     @_remote

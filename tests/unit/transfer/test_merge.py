@@ -270,6 +270,15 @@ def test_identical_appends_to_an_input_that_was_edited_meanwhile_clash(tmp_path)
     assert [path.read_bytes() for path in job.job_dir.glob(".*/*/*/*/f")] == [b"base\ndone\n"]
 
 
+def test_identical_rewrites_need_no_base(tmp_path):
+    job, *copies = two_nodes(tmp_path, b"base\n")
+    for copy in copies:
+        write_at(copy, 0, b"new and longer\n")
+    (job.job_dir / "f").unlink()
+    job.deliver()
+    assert contents(job.job_dir) == {"f": b"new and longer\n"}
+
+
 @pytest.mark.parametrize("second", [b"done\n", b"other\n"])
 def test_appends_add_up_for_an_input_that_the_jobs_directory_lacks(tmp_path, second):
     job, *copies = two_nodes(tmp_path, b"base\n")

@@ -194,7 +194,8 @@ class Delivery:
         if any(e.staged.startswith(staging) for share in shares.values() for e in share):
             what, open_ = "make the staging folder", self._store.directory.open_staging
             yield from attempt.try_to(what, open_, self.deadline, attempt.waiting_for)
-        saved = by_node(attempt.saved)
+        # The user may edit a final result. That must not spoil a checkpoint for --resume-from.
+        saved = by_node(attempt.saved if attempt.has_succeeded or not final else ())
         asked = {
             n: requests.Upload(s, True, 0, saved.get(n, ()), not final) for n, s in shares.items()
         }

@@ -77,8 +77,8 @@ def _earlier_output(attempt: Attempt, final: bool) -> tuple[_Earlier, list[Entry
         gone = [entry for entry in entries if entry.name not in staged]
         moved = [entry._replace(name=entry.displaces) for entry in gone if entry.displaces]
         delivered = directory.delivered(gone)
-        if final and attempt.options.checkpoint:  # no restart will need the checkpoint now
-            directory.unprotect(delivered)
+        if final and attempt.options.checkpoint:
+            directory.unprotect(delivered, linked_too=attempt.has_succeeded)
         earlier.update({entry.name: (number, entry) for entry in (*moved, *delivered)})
         for entry in delivered:
             waiting.pop(entry.name, None)
