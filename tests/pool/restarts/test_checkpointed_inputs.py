@@ -83,7 +83,8 @@ def test_an_edit_is_kept_if_the_checkpoint_has_the_programs_own_version(pool, jo
 
 
 def test_a_result_is_not_the_checkpoints_own_file_although_an_earlier_attempts_was(pool, job_dir):
-    write(job_dir, steps=b"#!/bin/sh\n[ -e state ] || echo 1 >state\necho up; exec sleep 600\n")
+    script = "trap 'exit 0' TERM; [ -e state ] || echo 1 >state; echo up; sleep 600 & wait"
+    write(job_dir, steps=f"#!/bin/sh\n{script}\n".encode())
     (job_dir / "steps").chmod(0o755)
     words = "-N", 2, "-n", 1, "--checkpoint", "state", "--name", "job", "./steps"
     job = pool.job(pool.cli("submit", *words, cwd=job_dir).stdout.strip(), job_dir)
