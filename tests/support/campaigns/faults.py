@@ -99,8 +99,7 @@ class Case:
             result = self.job.wait(10)
         except AssertionError:
             return ["did not end"]
-        removed = self.job.events(events.ABORTED)
-        end = "removed" if removed else f"exit {result.exit_code or result.signal or 0}"
+        end = "removed" if self._was_removed() else f"exit {result.exit_code or result.signal or 0}"
         self.outcome = end.replace("exit", "signal" if result.signal else "exit")
         self.outcome += " after a restart" * (result.starts > 1)
         self.outcome += ", released" * self._released
@@ -126,6 +125,14 @@ class Case:
 
     def _runs(self):
         return len(list(self.shared.glob("run.*")))
+
+    def _was_removed(self):
+        """A group's other members may be removed after its end, if they were still to restart."""
+        aborted = self.job.events(events.ABORTED)
+        if self.is_group and aborted and all(event.proc for event in aborted):
+            waited = self.pool.cli("wait", self.job.id, check=False)
+            return waited.returncode != self.job.wait(10).exit_code
+        return bool(aborted)
 
     def _queued(self):
         return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
@@ -208,7 +215,7 @@ class Case:
         if is_passing and not ("cable" in self.faults and "MPI_Init" in result.stderr):
             yield "a passing fault was not survived", (result.exit_code, runs) == (own_code, 1)
         if "remove" not in self.faults:
-            yield "the job was removed", not self.job.events(events.ABORTED)
+            yield "the job was removed", not self._was_removed()
         restarted = runs > 1 if self.is_group else result.starts > 1
         if not self._theirs and (result.exit_code != own_code or restarted):
             self.why = self.pool.cli("why", self.job.id, cwd=self.disk.job_dir, check=False).stdout
