@@ -212,7 +212,8 @@ class Case:
         runs = self._runs()
         yield "finished work ran again", runs <= 1 or not self.was_final
         # An MPI may refuse to start without its link, and then `why` must say so.
-        if is_passing and not ("cable" in self.faults and "MPI_Init" in result.stderr):
+        did_not_start = re.search("MPI_Init|before all ranks had started", result.stderr)
+        if is_passing and not ("cable" in self.faults and did_not_start):
             yield "a passing fault was not survived", (result.exit_code, runs) == (own_code, 1)
         if "remove" not in self.faults:
             yield "the job was removed", not self._was_removed()
@@ -310,7 +311,7 @@ FAULTS = {
     ),
     "freeze": (_freeze, r"lost"),
     "long-freeze": (lambda case: _freeze(case, LONG_OUTAGE), r"lost"),
-    "evict": (_evict, r"evict|SIGTERM|signal 15"),
+    "evict": (_evict, r"evict|vacated|SIGTERM|signal 15"),
     "hold": (_hold, r"held|hold"),
     "vacate": (_command("condor_vacate_job"), r"vacate|evict"),
     "remove": (_command("condor_rm"), r"removed"),
