@@ -1,18 +1,20 @@
 """Spot a parallel job whose shadow waits for ever for nodes that have exited.
 
 The *shadow* is HTCondor's process on the access point for one running job. A *starter* is its
-process on a host for one node. The shadow gets stuck if it is told to stop just as a node exits. It
-then refuses the starter's last transfer, and the starter exits without telling it. A
+process on a host for one node. The shadow gets stuck if it is told to stop just as a node exits, or
+to vacate while one fetches its input. It ends that transfer, and the starter exits in silence. A
 `periodic_vacate` rule in the submit file does not help, as a parallel job's shadow ignores it.
 """
 
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt
 from condor_mpi.access.htcondor import schedd
+from condor_mpi.access.htcondor.event_log import host_of
 from condor_mpi.access.htcondor.host_history import starter_ends
 
 _STUCK_AFTER = 45
@@ -20,7 +22,7 @@ MISSED_END = "nodes have ended, but HTCondor's shadow has missed that and waits 
 
 
 def stuck_attempt(info: JobInfo) -> Attempt | None:
-    """The attempt whose end the shadow has missed, or None.
+    """The attempt whose end the shadow has missed, or None. It is number 0 if node 0 never started.
 
     This may ask the job's hosts, which takes seconds if one is down.
     """
@@ -45,11 +47,16 @@ def _was_stopped_long_ago(info: JobInfo) -> bool:
 
 
 def _ended_attempt(info: JobInfo) -> Attempt | None:
-    """The attempt of the job's present shadow, if it ended long ago. The job may be idle."""
+    """The attempt of the job's present shadow, if it ended long ago. The job may be idle.
+
+    If the shadow is old and node 0 has recorded nothing under it, that is `Attempt(0)`.
+    """
     if not info.parallel_shadow_began:
         return None
     token = str(info.get("JobCurrentStartDate"))
-    ended = (each for each in info.attempts() if each.token == token and each.last("ended"))
+    if not (its := [each for each in info.attempts() if each.token == token]):
+        return Attempt(0) if _is_long_past(info.parallel_shadow_began) else None
+    ended = (each for each in its if each.last("ended"))
     return next((each for each in ended if _is_long_past(each.last("ended")["time"])), None)
 
 
@@ -63,8 +70,16 @@ def _starters_are_gone(info: JobInfo, attempt: Attempt) -> bool:
     The attempt's end does not prove that. A large stdout, a script or a node that came late may
     outlast node 0's wrapper.
     """
-    hosts = {member["host"] for member in attempt.members.values()}
-    ends = starter_ends(sorted(hosts), info.get("ClusterId"), info.get("QDate"))
-    runs = (run for of_host in ends.values() for run in of_host if run["token"] == attempt.token)
-    gone = {run["node"] for run in runs if _is_long_past(run["at"])}
-    return bool(len(gone) == attempt.last("attempt")["nodes"])
+    token = str(info.get("JobCurrentStartDate"))
+    slots = attempt.last("attempt").get("slots") or info.get("AllRemoteHosts", "").split(",")
+    hosts = dict(enumerate(map(host_of, slots)))
+    hosts.update({node: member["host"] for node, member in attempt.members.items()})
+
+    def are_gone(nodes: Collection[int]) -> bool:
+        asked = sorted({hosts[node] for node in nodes})
+        ends = starter_ends(asked, info.get("ClusterId"), info.get("QDate"))
+        runs = (run for of_host in ends.values() for run in of_host if run["token"] == token)
+        return {run["node"] for run in runs if _is_long_past(run["at"])} >= set(nodes)
+
+    # Node 0 comes first, to spare all other hosts while a large input is under way.
+    return (bool(attempt.number) or are_gone([0])) and are_gone(hosts)

@@ -63,10 +63,12 @@ def explain(info: JobInfo) -> Explanation:
     reason, (text, step) = _state(info, status, log)
     cluster = info.get("ClusterId")
     if stuck := stuck_attempt(info):
-        text = f"its {MISSED_END}" if status.state == "idle" else f"{text}\nIts {MISSED_END}"
+        misleads = status.state == "idle" or (status.state == "running" and not stuck.number)
+        text = f"its {MISSED_END}" if misleads else f"{text}\nIts {MISSED_END}"
         restarts = [one for one in restarts if one.attempt != stuck.number]
         first = f"`condor_rm {cluster}`, then " * (status.state not in ("removing", "removed"))
         step = f"{first}`condor_rm -forcex {cluster}` frees the slots. Delivered files stay."
+        step += " Then submit the job again." * (bool(first) and not stuck.number)
     elif is_still_leaving(info) and status.state == "held":
         text += "\nIts nodes are still leaving."
         step = (

@@ -77,7 +77,7 @@ class Store:
         self, site: Site, attempt: int, spill_folder: str, wake: Callable[[], None]
     ) -> None:
         self._site, self._job_dir, self._paths = site, site.job_dir, RecordPaths(site.job)
-        self._attempt, self._last_usage = attempt, b""
+        self._attempt, self._last_usage, self._had_room = attempt, b"", False
         self.journal = Journal(self._job_dir, spill_folder, wake)
         self._events = self.journal.tail(self._paths.events, spills=False)
         self.journal.append(self._events, b"\n" * (attempt > 1))  # ends a line that was cut short
@@ -122,6 +122,8 @@ class Store:
         from condor_mpi.model.groups.gather_log import Ending
 
         self._await_record()
+        if self._had_room:  # then no message says that the record lacks the output's end
+            self._check_record()
         streams = [(attempt, name, size) for (attempt, name), size in self._replay.written.items()]
         streams += [(self._attempt, n, self.streams[n].written) for n in ("stdout", "stderr")]
         self._site.end_group(Ending(exit_code, streams, ""))
@@ -225,11 +227,15 @@ class Store:
 
         spare_copy.remove_all(self._job_dir, self._site.spool)
 
-    def check_room(self) -> None:
+    def _check_record(self) -> None:
         error = self.journal.error
         if error and self.journal.pending and error.errno in _PASSING:
             raise error
+
+    def check_room(self) -> None:
+        self._check_record()
         self._site.check_streams()
+        self._had_room = True
 
     def link_stdout(self) -> None:
         stdout = self.streams["stdout"]

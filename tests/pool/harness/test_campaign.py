@@ -149,8 +149,21 @@ def _hang_shadow(pool, job, go, command):
         pool.await_signal("ap", shadow)
 
 
+def _fetching(pool):
+    """A job whose nodes wait for their input for ever, as its transfer plugin never ends."""
+    job_dir, gate = pool.workdir(), pool.shared_dir()
+    (job_dir / "plugin").write_text(f"#!/bin/sh\nmktemp -p {gate} >/dev/null\nexec sleep 600\n")
+    (job_dir / "plugin").chmod(0o755)
+    lines = {"transfer_plugins": "slow=plugin", "transfer_input_files": "slow://x/input"}
+    job = pool.submit(job_dir, ["true"], nodes=2, mpi=FAST, **lines)
+    job.wait_until(lambda: len(list(gate.iterdir())) == 2, what="both transfers")
+    return job
+
+
 def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_alone(make_pool):
-    pool = make_pool(hosts=2, slots=5, cpus=1)
+    pool = make_pool(hosts=2, slots=7, cpus=1)
+    fetching, never_ran = _fetching(pool), _fetching(pool)
+    pool.as_user("condor_vacate_job", never_ran.cluster)
     slow, go = _lingering(pool, pool.workdir())
     gate, brief = pool.shared_dir(), ("--rendezvous-timeout", "1")
     late = _held_back(pool, pool.workdir(), gate, FAST, "1", *brief, nodes=2, **WAIT_FOR_ALL)
@@ -161,6 +174,7 @@ def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_a
         _hang_shadow(pool, job, its_go, command)
         hung.append(job)
     removed, released, vacated = hung
+    hung.append(never_ran)
     pool.as_user("condor_release", released.cluster)
 
     def cli(command, job):
@@ -168,8 +182,11 @@ def test_a_shadow_that_hangs_ends_wait_and_is_explained_but_a_slow_job_is_left_a
 
     with ThreadPoolExecutor() as threads:
         waits = list(threads.map(partial(cli, "wait"), hung))
-    assert [done.returncode for done in waits] == [143, 125, 125]
+    assert [done.returncode for done in waits] == [143, 125, 125, 125]
     assert all("shadow has missed that" in done.stderr for done in waits[1:])
+    assert "is fetching its input" in cli("why", fetching).stdout
+    assert "fetching" not in cli("why", never_ran).stdout
+    pool.as_user("condor_rm", fetching.cluster)
     assert all("shadow" not in cli("why", job).stdout for job in (slow, late))
     go.touch()
     (gate / "go").touch()
