@@ -22,14 +22,19 @@ from contextlib import suppress
 LOADER = "condor_mpi/node/boot/loader.py"
 # A node inflates a part when it first needs one of its modules. Each part holds these modules, and
 # whatever they import at once that no earlier part holds. The others are in the part `rest`.
+# The head's part comes last, so that it takes no module that the other nodes need too.
 _PARTS = {
     "common": ("node.boot.wrapper", "batch.htcondor.job"),
     "launch": ("node.ranks.ranks", "mpi.openmpi", "mpi.hydra"),
+    "copies": ("node.ranks.copies.watch",),
+    "output": (
+        "node.files.transfers", "node.files.keeper", "transfer.kept.spare_copy",
+        "transfer.small_files",
+    ),
     "head": (
         "node.head.port", "node.head.job_facts", "protocol.head.head",
         "transfer.commit.checksum_lists",
     ),
-    "copies": ("node.ranks.copies.watch",),
 }  # fmt: skip
 _IMPORT = re.compile(rb"(?m)^from (condor_mpi[\w.]*) import (\([^)]*|.*)")
 _SYSTEM_PYTHON = "/usr/bin/python3"

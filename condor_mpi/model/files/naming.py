@@ -186,9 +186,8 @@ def assign_names(
     def unused(path: str, suffix: str) -> str:
         if not taken:
             taken.update(barred, (entry.name for entry in wanted))
-        folder, name = posixpath.split(path)
         copy = 1
-        while (free := posixpath.join(folder, _shortened(name, suffix))) in taken:
+        while (free := with_suffix(path, suffix)) in taken:
             copy += 1
             suffix = f"{suffix.partition('~')[0]}~{copy}"
         taken.add(free)
