@@ -133,7 +133,7 @@ def test_output_that_its_reader_never_took_is_no_success(wrapper, tmp_path):
     assert "stdout or stderr is not whole" in events.read_text()
 
 
-def test_a_node_starts_from_the_first_part_of_the_bytecode_alone(wrapper):
+def test_a_node_inflates_only_the_parts_of_the_bytecode_that_it_needs(wrapper):
     start = """if True:
         import sys, zipfile
         archive, parts = zipfile.ZipFile(sys.argv[1]), []
@@ -142,10 +142,12 @@ def test_a_node_starts_from_the_first_part_of_the_bytecode_alone(wrapper):
         import condor_mpi.node.boot.wrapper, condor_mpi.batch.htcondor.job
         print(*parts)
         import condor_mpi.node.ranks.ranks, condor_mpi.mpi.openmpi
-        import condor_mpi.node.ranks.copies.watch
+        import condor_mpi.node.ranks.copies.watch, condor_mpi.node.files.transfers
+        print(*parts)
         import condor_mpi.node.head.port, condor_mpi.node.head.job_facts
         import condor_mpi.protocol.head.head
         print(*parts)
     """
     said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
-    assert said.splitlines() == ["index common", "index common launch copies head"]
+    worker = "index common launch copies output"
+    assert said.splitlines() == ["index common", worker, f"{worker} head"]
