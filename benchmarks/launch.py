@@ -1,6 +1,7 @@
 """Slot time of an MPI hello world, beside openmpiscript and the floor, on one pool in turn.
 
     PYTHONPATH=tests python benchmarks/launch.py [--nodes 3 16 64] [--rounds 5] [--plot FILE.svg]
+    PYTHONPATH=tests python benchmarks/launch.py --least
     PYTHONPATH=tests python benchmarks/launch.py --each-mpi
     PYTHONPATH=tests python benchmarks/launch.py --slurm [--nodes 3]
     PYTHONPATH=tests python benchmarks/launch.py --commits OLD NEW...
@@ -31,14 +32,16 @@ def floor(pool, nodes):
     return empty_job(pool, nodes) + timed(bare_mpirun, pool, nodes, program)
 
 
-def compare(pool, nodes, rounds, lines):
+def compare(pool, nodes, rounds, lines, least):
     samples = defaultdict(list)
     for _ in range(rounds):
         samples["openmpiscript"].append(hello(pool, nodes, theirs=True, **lines)[1].slot_time)
         samples["condor-mpi"].append(hello(pool, nodes, **lines)[1].slot_time)
+        if least:
+            samples["least"].append(hello(pool, nodes, least=True, **lines)[1].slot_time)
         samples["floor"].append(floor(pool, nodes))
     show(f"{nodes} nodes, median of {rounds}", samples)
-    for other in ("openmpiscript", "floor"):
+    for other in sorted(samples.keys() - {"condor-mpi"}):
         print(f"  ratio to {other}: {median(samples['condor-mpi']) / median(samples[other]):.2f}")
     return samples
 
@@ -107,6 +110,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--hosts", type=int, default=4)
     parser.add_argument("--wait-for-all", action="store_true", help="that shutdown policy")
+    parser.add_argument("--least", action="store_true", help="also run least_wrapper.py")
     parser.add_argument("--slurm", action="store_true", help="beside srun, under Debian's MPICH")
     parser.add_argument("--each-mpi", action="store_true", help="three nodes under every MPI")
     parser.add_argument("--commits", nargs="+", help="compare these with the first of them")
@@ -127,7 +131,9 @@ def main():
             if arguments.commits:
                 compare_commits(pool, nodes, arguments.rounds, arguments.commits)
             else:
-                groups[f"{nodes} nodes"] = compare(pool, nodes, arguments.rounds, lines)
+                groups[f"{nodes} nodes"] = compare(
+                    pool, nodes, arguments.rounds, lines, arguments.least
+                )
     if arguments.plot:
         title = f"Slot time of an MPI hello world: median and range of {arguments.rounds} runs"
         arguments.plot.write_text(bars(title, groups))

@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from math import exp, log
+from pathlib import Path
 from statistics import mean, median, stdev
 
 from support import Pool
@@ -52,12 +53,16 @@ def finish(job, patience=1800):
     return result
 
 
-def hello(pool, nodes, mpi=MPI, theirs=False, cpus=1, **lines):
-    """Returns the job and its result."""
-    how = {"executable": openmpiscript.script()} if theirs else {"mpi": mpi}
-    job = submit(
-        pool, nodes, "hello", mpi.build("tests/support/programs/hello.c"), cpus=cpus, **how, **lines
-    )
+def hello(pool, nodes, mpi=MPI, theirs=False, least=False, cpus=1, **lines):
+    """Returns the job and its result. `theirs` and `least` each run another wrapper than ours."""
+    arguments, how = "hello", {"mpi": mpi}
+    if theirs:
+        how = {"executable": openmpiscript.script()}
+    if least:
+        wrapper = shutil.copy(Path(__file__).with_name("least_wrapper.py"), pool.workdir())
+        arguments, how = f"hello {mpi.prefix} {cpus}", {"executable": Path(wrapper)}
+    program = mpi.build("tests/support/programs/hello.c")
+    job = submit(pool, nodes, arguments, program, cpus=cpus, **how, **lines)
     result, ranks = finish(job), nodes * cpus
     assert result.stdout.count(f" of {ranks} ") == ranks, job.describe()[-5000:]
     return job, result

@@ -1,9 +1,9 @@
-"""The CPU time of each step of a worker's start, and of the least that a rank can cost.
+"""The CPU time of each step of a worker's start.
 
     PYTHONPATH=tests python benchmarks/start_up.py
 
 Each figure is for a Python that stops after that step. Four run at once, as nodes that share cores
-do. The rank is started as `children.start` must do it: by a fork of a Python of that size.
+do.
 """
 
 import json
@@ -20,14 +20,6 @@ STEPS = {
     "OpenSSL, for checksums": "hmac",
 }
 OURS = "batch.htcondor.job", "node.ranks.ranks", "mpi.openmpi", "node.ranks.copies.watch"
-RANKS = 16
-BARE_RANKS = f"""
-for _ in range({RANKS}):
-    os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", ":"], os.environ), 0)  # the shim
-    if not (pid := os.fork()):
-        os.execv("/bin/true", ["true"])
-    os.waitpid(pid, 0)
-"""
 ON_THE_HOST = """
 import json, os, sys
 programs, spent = json.load(sys.stdin), {}
@@ -47,7 +39,6 @@ def programs(wrapper):
         found[name] = code = f"{code}\nimport {modules}"
     start = wrapper.split(b"condor_mpi_start='")[1].split(b"main(descriptor")[0].decode()
     found["condor-mpi's modules"] = start + "".join(f"import condor_mpi.{m}\n" for m in OURS)
-    found["ranks"] = found["condor-mpi's modules"] + BARE_RANKS
     return {name: f"{code}\nos._exit(0)" for name, code in found.items()}
 
 
@@ -61,10 +52,7 @@ def main():
     before = 0
     for name, times in json.loads(said.stdout).items():
         step, before = median(times) - before, median(times)
-        if name == "ranks":
-            print(f"a shell and a fork, with none of our work: {step / RANKS:.1f} ms a rank")
-        else:
-            print(f"{name}: {step:.1f} ms, {before:.1f} ms so far")
+        print(f"{name}: {step:.1f} ms, {before:.1f} ms so far")
 
 
 if __name__ == "__main__":
