@@ -151,7 +151,11 @@ def run_trials(trials: list[Trial], at_once: int) -> tuple[list[Finding], list[o
     """Return a finding for each trial, and what was left on the hosts after the last."""
     with Pool(2, slots=at_once, config="MOUNT_PRIVATE_DEV_SHM = false") as pool:
         with ThreadPoolExecutor(at_once) as threads:
-            findings = list(threads.map(lambda trial: terminate(pool, trial), trials))
+            try:
+                findings = list(threads.map(lambda trial: terminate(pool, trial), trials))
+            except AssertionError:
+                print(pool.daemon_logs(200), file=sys.stderr)  # they go with the pool
+                raise
         return findings, [*pool.surviving_processes(), *shared_memory(pool)]
 
 

@@ -93,9 +93,11 @@ class Case:
         (self.shared / "go").touch()
         try:
             wait_until(self._is_over, to_end)
-            if self._stranded():
-                self.outcome = "overlooked by HTCondor, which `why` says"
-                return sorted(promise for promise, kept in self._nothing_is_lost() if not kept)
+            if cause := self._stranded():
+                self.outcome, pool.damaged = f"left in the queue, and `why` says '{cause}'", True
+                gives_up = pool.cli("wait", self.job.id, check=False).returncode == 125
+                promises = (*self._nothing_is_lost(), ("`wait` does not give up", gives_up))
+                return sorted(promise for promise, kept in promises if not kept)
             result = self.job.wait(10)
         except AssertionError:
             return ["did not end"]
@@ -148,12 +150,14 @@ class Case:
         return (self.job.ended and not self._queued()) or self._stranded()
 
     def _stranded(self):
-        """See "Jobs that a restarted schedd overlooks" in the manual."""
-        if "schedd" not in self.faults or self.is_group or self.suite != TESTING:
-            return False
-        if self.job.processes():  # `why` is too costly to ask all the time
-            return False
-        return "overlooks" in self.pool.cli("why", self.job.id, check=False).stdout
+        """The words with which `why` names a fault of HTCondor's that the manual describes."""
+        causes = ["overlooks"] * ("schedd" in self.faults and self.suite == TESTING)
+        causes += ["shadow has missed"] * ("vacate" in self.faults)
+        # `why` is too costly to ask all the time.
+        if not causes or self.is_group or self.job.ended or self.job.processes():
+            return None
+        why = self.pool.cli("why", self.job.id, check=False).stdout
+        return next((cause for cause in causes if cause in why), None)
 
     def _recorded(self, pattern):
         record = self.disk.job_dir / ".condor-mpi" / self.job.id / "events.jsonl"
