@@ -88,11 +88,13 @@ def terminate(pool: Pool, trial: Trial) -> Finding:
             20,
             mpi=MPIS[trial.mpi],
             spread=False,
-            # A vacated job is not to start again.
-            requirements="NumShadowStarts =?= undefined",
         )
         job = run.job
         job.host_of(0)
+    if trial.way in ("vacate", "evict", "signal"):
+        # The job may go back to the queue, and is not to start again. The submit file cannot say
+        # so: HTCondor needs a second try at the first start if it has chosen a released claim.
+        pool.on("ap", "condor_qedit", job.cluster, "Requirements", "false")
     job.wrapper_pid(0)
     if trial.once_ready:
         run.ready()
