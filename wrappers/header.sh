@@ -30,9 +30,10 @@ condor_mpi_try() {
 # Signals are held back from the start, so that one sent while Python loads is not lost.
 condor_mpi_start='import gc, os, sys
 gc.disable()
-import _signal as s, marshal, zipimport
+import _signal as s, _warnings, marshal, zipimport
 from _frozen_importlib_external import MAGIC_NUMBER
 s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGUSR1, s.SIGUSR2))
+_warnings.filters.insert(0, ("ignore", None, Warning, None, 0))
 try:
     descriptor = os.open(sys.argv[1], os.O_RDONLY)
     read = zipimport.zipimporter("/proc/self/fd/%d" % descriptor).get_data
@@ -48,7 +49,7 @@ main(descriptor, loader)'
 export PATH="${PATH:+$PATH:}/usr/bin:/bin:/usr/local/bin" # by which Python finds its own path
 for condor_mpi_python in @PYTHONS@; do
     { condor_mpi_environment=$(condor_mpi_try "$condor_mpi_python"); } </dev/null 2>/dev/null || continue
-    exec "$condor_mpi_python" -IBS -X utf8 -W ignore -c "$condor_mpi_start" "$0" "$@" 9<<END
+    exec "$condor_mpi_python" -IBS -X utf8 -c "$condor_mpi_start" "$0" "$@" 9<<END
 $condor_mpi_environment
 END
 done

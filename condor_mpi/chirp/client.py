@@ -13,10 +13,10 @@ job's control connection and restarts the job.
 
 from __future__ import annotations
 
+import _thread
 import errno
 import os
 import posixpath
-import threading
 import time
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
@@ -45,7 +45,7 @@ class Chirp:
 
     def __init__(self, exchange: wire.Exchange, root: str = "") -> None:
         self._exchange, self.root = exchange, root
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
         self._last_reply = 0.0
         self.last_cut_off: float | None = None
         self._live: dict[int, ChirpFile] = {}

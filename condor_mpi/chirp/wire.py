@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import errno
 import os
 import re
 import socket
-import threading
 import time
 from collections.abc import Sequence
 
@@ -127,7 +127,7 @@ class Connection:
 
     def __init__(self, address: str, port: int, cookie: str) -> None:
         self._address, self._cookie = (address.strip("[]").encode(), port), cookie
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
         self._open: tuple[socket.socket, BinaryIO] | None = None
         self._last_success = 0.0
 

@@ -25,6 +25,7 @@ from condor_mpi.model import options as run_options
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.values import shown
 from condor_mpi.model.version import VERSION
+from condor_mpi.node.boot.loader import SCRIPT_CLIENT
 from condor_mpi.node.prepare.setup import read_script
 
 FORMAT = 2
@@ -68,9 +69,8 @@ def _archive_of_code(carried: Mapping[str, bytes], python: str | None) -> bytes:
     sources = {name: carried[name] for name in sorted(carried) if name.endswith(".py")}
     files = {name: data for name, data in carried.items() if name not in sources}
     texts = {name: data.decode() for name, data in sources.items()}
-    files.update(
-        {"sources.json": json.dumps(texts, indent=0).encode(), "loader.py": sources[LOADER]}
-    )
+    files["sources.json"] = json.dumps(texts, indent=0).encode()
+    files.update({"loader.py": sources[LOADER], SCRIPT_CLIENT: sources[SCRIPT_CLIENT]})
     return _with_files(b"", {**files, **compile_all(sources, python)})
 
 
@@ -78,7 +78,8 @@ def _with_files(start: bytes, files: Mapping[str, bytes]) -> bytes:
     """Return `start` with the files added to the zip archive at its end, which may be new."""
     with zipfile.ZipFile(whole := io.BytesIO(start), "a") as archive:
         for name, data in sorted(files.items()):
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+            method = zipfile.ZIP_STORED if name.startswith("bytecode/") else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), data, method)
     return whole.getvalue()
 
 

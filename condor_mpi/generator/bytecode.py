@@ -5,8 +5,10 @@ access point. So the modules are compiled by the system's Python, or the one tha
 as well as by the one that runs condor-mpi. A node with another version compiles the source.
 Every node fetches and unpacks the result, so it holds no docstrings, assertions or column numbers.
 
-Each version of bytecode has a folder. Its files are `loader`, a few *parts* that each hold many
-modules in a row, and an `index` with each module's part and offset.
+Each version of bytecode has a folder. Its files are `loader`, a few compressed *parts*, and an
+`index` with each part's size and each module's place. A place is a part and an offset in it, at
+which a dictionary of modules is marshalled. Modules that are needed together share a dictionary, so
+that they share their names too.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ import os
 import re
 import subprocess
 import sys
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -42,11 +45,12 @@ _SYSTEM_PYTHON = "/usr/bin/python3"
 _COMPILE = """
 import importlib.util, marshal, sys
 assert sys.version_info >= (3, 9)
-compiled = {
-    name: marshal.dumps(compile(source, name, "exec", dont_inherit=True, optimize=2))
-    for name, source in marshal.load(sys.stdin.buffer).items()
-}
-sys.stdout.buffer.write(importlib.util.MAGIC_NUMBER + marshal.dumps(compiled, 2))
+def code(name): return compile(sources[name], name, "exec", dont_inherit=True, optimize=2)
+sources, loader, batches = marshal.load(sys.stdin.buffer)
+compiled = [marshal.dumps({name: code(name) for name in names}) for names in batches]
+sys.stdout.buffer.write(
+    importlib.util.MAGIC_NUMBER + marshal.dumps((marshal.dumps(code(loader)), compiled), 2)
+)
 """
 
 
@@ -73,9 +77,10 @@ def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str,
 
 def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
+    batches = _batches(sources)
     output = subprocess.run(
         [python, "-S", "-X", "no_debug_ranges", "-c", _COMPILE],
-        input=marshal.dumps(dict(sources), 2),
+        input=marshal.dumps((dict(sources), LOADER, [paths for _, paths in batches]), 2),
         capture_output=True,
         cwd="/",
         env={**environment, "PYTHONHASHSEED": "0"},
@@ -84,7 +89,8 @@ def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     ).stdout
     if output[2:4] != b"\r\n":
         return {}
-    files = _laid_out(marshal.loads(output[4:]), sources)
+    loader, compiled = marshal.loads(output[4:])
+    files = {"loader": loader, **_laid_out(batches, compiled)}
     return {f"bytecode/{output[:4].hex()}/{name}": data for name, data in files.items()}
 
 
@@ -102,13 +108,23 @@ def _with_imports(names: Iterable[str], sources: Mapping[str, bytes]) -> set[str
     return found
 
 
-def _laid_out(modules: Mapping[str, bytes], sources: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Sort the compiled modules into parts, and return the files of one version's folder."""
-    members = {part: _with_imports(names, sources) for part, names in _PARTS.items()}
-    parts, index = {part: bytearray() for part in (*_PARTS, "rest")}, {}
-    for path, code in modules.items():
-        part = next((part for part in _PARTS if path in members[part]), "rest")
-        index[path] = part, len(parts[part])
+def _batches(sources: Mapping[str, bytes]) -> list[tuple[str, list[str]]]:
+    """Sort the modules into those that are marshalled together, each batch with its part."""
+    batches, left = [], set(sources)
+    for part, names in _PARTS.items():
+        batches.append((part, sorted(members := _with_imports(names, sources) & left)))
+        left -= members
+    return [*batches, *(("rest", [path]) for path in sorted(left))]
+
+
+def _laid_out(
+    batches: Iterable[tuple[str, list[str]]], compiled: Iterable[bytes]
+) -> dict[str, bytes]:
+    """Return the parts and the index."""
+    parts, places = {part: bytearray() for part in (*_PARTS, "rest")}, {}
+    for (part, paths), code in zip(batches, compiled):
+        places.update(dict.fromkeys(paths, (part, len(parts[part]))))
         parts[part] += code
-    files = {name: bytes(data) for name, data in parts.items()}
-    return {**files, "loader": modules[LOADER], "index": marshal.dumps(index, 2)}
+    sizes = {part: len(data) for part, data in parts.items()}
+    files = {part: zlib.compress(data) for part, data in parts.items()}
+    return {**files, "index": marshal.dumps((sizes, places), 2)}

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import heapq
 import os
-import selectors
+import select
 import time
 from collections import deque
+from contextlib import suppress
 
 from condor_mpi.model.hints import Any, Callable, NoReturn, TypeVar
 from condor_mpi.process import threads
@@ -28,7 +29,8 @@ _STOPPED_ASLEEP, _STOPPED_AWAKE = 2.0, 10.0
 
 class Loop:
     def __init__(self) -> None:
-        self._selector = selectors.DefaultSelector()
+        self._epoll = select.epoll()
+        self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
         self._posted: deque[Callback] = deque()
         self._wakes: list[float] = []
         self._origin = self._expected = time.monotonic()
@@ -54,13 +56,12 @@ class Loop:
 
         Call this with None before you close the descriptor.
         """
-        if fd in self._selector.get_map():
-            self._selector.unregister(fd)
-        events = (selectors.EVENT_READ if readable else 0) | (
-            selectors.EVENT_WRITE if writable else 0
-        )
-        if events:
-            self._selector.register(fd, events, (readable, writable))
+        if self._watched.pop(fd, None):
+            with suppress(OSError):  # closing it has done the same
+                self._epoll.unregister(fd)
+        if events := select.EPOLLIN * bool(readable) | select.EPOLLOUT * bool(writable):
+            self._epoll.register(fd, events)
+            self._watched[fd] = readable, writable
 
     def post(self, callback: Callback = lambda: None) -> None:
         """Run a callback on the loop. Any thread may call this."""
@@ -122,12 +123,13 @@ class Loop:
             )
             sleep = 0 if self._posted else max(sleep, 0)
             self._expected, self._tolerance = time.monotonic() + sleep, _STOPPED_ASLEEP
-            ready = self._selector.select(sleep)
+            ready = [(fd, got, self._watched.get(fd, ())) for fd, got in self._epoll.poll(sleep)]
             self.now()
             self._cpu_at_wake = time.process_time()
-            for key, events in ready:
-                for callback, event in zip(key.data, (selectors.EVENT_READ, selectors.EVENT_WRITE)):
-                    if events & event and self._selector.get_map().get(key.fd) is key:
+            for fd, events, callbacks in ready:
+                # A hang-up is for both callbacks. An earlier callback may have replaced them.
+                for callback, other in zip(callbacks, (select.EPOLLOUT, select.EPOLLIN)):
+                    if callback and events & ~other and self._watched.get(fd) is callbacks:
                         callback()
             for _ in range(len(self._posted)):
                 self._posted.popleft()()

@@ -7,6 +7,7 @@ zombie. The tag is stored as the soft limit on file locks, which Linux has not e
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import errno
 import fcntl
 import os
@@ -31,6 +32,7 @@ _MOST_LOCKS = min(resource.getrlimit(_RLIMIT_LOCKS)[1] % (1 << 64), 1 << 31)
 _FIRST_TAG = 1 << 30 if _MOST_LOCKS == 1 << 31 else 0
 _INHERITED_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 _UNCHANGED = Limits()
+_FOR_EXEC_MS = 20
 _MAYBE_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
@@ -117,6 +119,10 @@ def start(command: Command, descriptors: Mapping[int, int], tag: int = 0) -> tup
     os.close(report_out)
     with suppress(OSError):  # the child does this too, but we may look for it before it has
         _set_tag(pid, tag)
+    # Until the `exec`, the kernel must copy each page of memory that we touch. So pause for it.
+    waiter = select.poll()
+    waiter.register(report_in)
+    waiter.poll(_FOR_EXEC_MS)
     return pid, report_in
 
 
@@ -130,7 +136,10 @@ def spawn(command: Command, descriptors: Mapping[int, int]) -> int:
 
 
 def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: int) -> None:
-    """Set up the child before its `exec`. `spare` is above every descriptor that it is to get."""
+    """Set up the child before its `exec`. `spare` is above every descriptor that it is to get.
+
+    The kernel copies each page that this touches, and `signal` touches far more than `_signal`.
+    """
     os.setsid()
     os.chdir(command.cwd)
     null = os.open(os.devnull, os.O_RDWR)
@@ -149,12 +158,12 @@ def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: 
         resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILES)
         linux.allow_tracing_below(os.getppid())
     for number in _MAYBE_IGNORED:
-        signal.signal(number, signal.SIG_DFL)
+        _signal.signal(number, _signal.SIG_DFL)
     # A batch system may send its warnings to every process, and only ranks should notice.
-    for number in (signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_DFL if tag else signal.SIG_IGN)
-    linux.signal_when_parent_dies(signal.SIGKILL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in (_signal.SIGUSR1, _signal.SIGUSR2):
+        _signal.signal(number, _signal.SIG_DFL if tag else _signal.SIG_IGN)
+    linux.signal_when_parent_dies(_signal.SIGKILL)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
     _set_limits(command.limits)
 
 

@@ -18,6 +18,7 @@ from condor_mpi.protocol import messages, requests
 
 LARGEST_FRAME = 1 << 30  # the list of a million files fits
 _LENGTHS = struct.Struct("!II")
+_ENCODER = json.JSONEncoder(check_circular=False, separators=(",", ":"))
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
@@ -44,7 +45,7 @@ def encode(message: object) -> bytes:
             return {"bytes": len(value)}
         return value
 
-    text = json.dumps(plain(message), separators=(",", ":")).encode()
+    text = _ENCODER.encode(plain(message)).encode()
     return b"".join((_LENGTHS.pack(len(text), sum(map(len, blobs))), text, *blobs))
 
 

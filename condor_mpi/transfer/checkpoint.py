@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import hashlib
 import os
 import shutil
 import stat
@@ -11,7 +10,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
-from condor_mpi.model.files import globs
+from condor_mpi.model.files import globs, hashing
 from condor_mpi.model.files.manifest import FILE, FOLDER, GONE, LINK, Entry
 from condor_mpi.model.values import shown
 from condor_mpi.process import threads
@@ -32,7 +31,7 @@ def list_files(
     appends_only: dict[str, bool] = {}
     for path, appends in writers:
         appends_only[path] = appends and appends_only.get(path, True)
-    root, entries, busy, versions = os.path.realpath(folder.root), [], "", hashlib.sha256()
+    root, entries, busy, versions = os.path.realpath(folder.root), [], "", hashing.sha256()
     first_names: dict[tuple[int, int], str] = {}  # by device and inode
     for path, found in folder.walk(only=patterns):
         if not globs.matches(path, patterns) or not (entry := folder.entry(path, found)):

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import errno
 import functools
-import hashlib
 import posixpath
 import stat
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 
+from condor_mpi.model.files import hashing
 from condor_mpi.model.files.file_system import FileSystem, Readable, Reader, Writer
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.hints import Callable
@@ -53,7 +53,7 @@ class _Source:
 
     def __init__(self, path: str, skip: int, size: int) -> None:
         self._path, self._skip, self._size = path, skip, size
-        self.digest, self.seen = hashlib.sha256(), 0
+        self.digest, self.seen = hashing.sha256(), 0
         self._offset = 0  # of the latest piece
         self._local: Reader | None = None  # the open file, if it is on this host
         self._ahead = b""  # the piece after the latest

@@ -8,12 +8,12 @@ which waits out trouble and explains it.
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 
+from condor_mpi.model.files import hashing
 from condor_mpi.model.files.file_system import FileSystem, NewFile
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry
 from condor_mpi.model.hints import Callable, Optional
@@ -107,7 +107,7 @@ def archives(
         if is_small(entry, largest):
             data = None if entry.source in but else _read(os.path.join(root, entry.source), entry)
         if data is not None:
-            checksum = hashlib.sha256(data).hexdigest()
+            checksum = hashing.sha256(data).hexdigest()
         if entry.kind == FOLDER or (checksum and entry.sha256 in ("", checksum)):
             members.append((entry.staged or entry.name, entry.mode, entry.mtime, data))
             packed.append((number, entry, checksum))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import posixpath
 import stat
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
 
+from condor_mpi.model.files import hashing
 from condor_mpi.model.files.file_system import FileSystem, OpenFile, Reader, Stat, Writer
 from condor_mpi.model.hints import TypeVar
 from condor_mpi.process import threads
@@ -95,11 +95,10 @@ def read_pieces(files: FileSystem, path: str) -> Iterator[bytes]:
 
 
 def checksum(files: FileSystem, path: str, most: int = sys.maxsize) -> str:
-    digest = hashlib.sha256()
-    for piece in read_pieces(files, path):
+    pieces = read_pieces(files, path)
+    digest = hashing.sha256((piece := next(pieces, b""))[:most])
+    while (most := most - len(piece)) > 0 and (piece := next(pieces, b"")):
         digest.update(piece[:most])
-        if (most := most - len(piece)) <= 0:
-            break
     return digest.hexdigest()
 
 

@@ -5,9 +5,8 @@ The members agree through one shared log, which `model/groups/gather_log.py` des
 
 from __future__ import annotations
 
-import hashlib
+import _thread
 import os
-import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 
@@ -15,6 +14,7 @@ from condor_mpi.batch.htcondor import private_spool, queries
 from condor_mpi.batch.htcondor.job import HTCondor
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
+from condor_mpi.model.files import hashing
 from condor_mpi.model.files.lines import Line, encode_line
 from condor_mpi.model.groups import attributes, timing
 from condor_mpi.model.groups.gather_log import Arrival, Ending, GatherLog, Try
@@ -34,7 +34,7 @@ class Group(HTCondor):
         self.node = int(job.number("ProcId") or 0)
         self.nodes = int(job.number("TotalSubmitProcs") or job.number(attributes.SIZE) or 1)
         self.log, self._id = GatherLog(self.nodes), os.urandom(8).hex()
-        self._reading = threading.Lock()
+        self._reading = _thread.allocate_lock()
         self._asked_queue = time.monotonic()
         self.is_checked_in = False
         self.has_output = False  # our stdout and stderr are those of the job, which has ended
@@ -85,7 +85,7 @@ class Group(HTCondor):
             timeout,
             not options.gather_timeout,
             options.gather_tries,
-            hashlib.sha256(ascii((options, command)).encode()).hexdigest()[:16] * bool(command),
+            hashing.sha256(ascii((options, command)).encode()).hexdigest()[:16] * bool(command),
             self._private_network if self.private_address else "",
         )
 

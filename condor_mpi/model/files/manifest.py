@@ -5,11 +5,11 @@ It has one `Entry` for each. Checkpoints and other transfers describe their file
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from condor_mpi.model.files import hashing
 from condor_mpi.model.hints import Any
 from condor_mpi.model.tuples import NamedTuple
 
@@ -130,12 +130,12 @@ def changes_of(entries: Iterable[Entry]) -> list[str]:
 def merge_digest(parts: Iterable[Entry], result: str) -> str:
     """Identifies one merge, by the checksum of each node's part and that of its result."""
     sums = sorted(p.sha256 for p in parts if p.sha256 != p.base for _ in range(p.copies))
-    return hashlib.sha256(" ".join((*sums, result)).encode()).hexdigest()
+    return hashing.sha256(" ".join((*sums, result)).encode()).hexdigest()
 
 
 def manifest_digest(entries: Iterable[Entry]) -> str:
     """Identifies a manifest. Checksums are left out, as most are learnt during the upload."""
-    digest = hashlib.sha256(b"[")
+    digest = hashing.sha256(b"[")
     rows = ((*entry[:7], "", entry.target, entry.displaces) for entry in entries)
     for number, block in enumerate(_in_blocks(rows)):
         digest.update(b", " * bool(number) + block)

@@ -7,7 +7,6 @@ file's `transfer_output_remaps`, which gives output another name.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 import re
@@ -15,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
+from condor_mpi.model.files import hashing
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
 from condor_mpi.model.files.paths import RECORDS, RecordPaths, parents
@@ -46,7 +46,7 @@ def carriable(path: str) -> str:
 
 
 def _fingerprint(raw: bytes) -> str:
-    return hashlib.sha256(raw).hexdigest()[:12]
+    return hashing.sha256(raw).hexdigest()[:12]
 
 
 def _shortened(name: str, suffix: str = "") -> str:

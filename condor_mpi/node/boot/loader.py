@@ -9,13 +9,16 @@ from __future__ import annotations
 
 import marshal
 import sys
+import zlib
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import MAGIC_NUMBER, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Callable
+
+SCRIPT_CLIENT = "condor_mpi/node/script/client.py"  # the one source that a node writes out
 
 
 class Loader:
@@ -24,13 +27,20 @@ class Loader:
     def __init__(self, read: Callable[[str], bytes]) -> None:
         self.read = read
         self.unpacked: list[str] = []  # folders of compiled modules, which need real files
-        self._parts: dict[str, memoryview] = {}
+        self._code: dict[str, CodeType] = {}
+        self._inflated: dict[str, memoryview] = {}
         self._texts: dict[str, str] = {}
         self._folder = f"bytecode/{MAGIC_NUMBER.hex()}"
         try:
-            self._places = marshal.loads(read(f"{self._folder}/index"))
+            self._sizes, self._places = marshal.loads(read(f"{self._folder}/index"))
         except OSError:
-            self._places = dict.fromkeys(self.sources())
+            self._sizes, self._places = {}, dict.fromkeys(self.sources())
+        self._unread = set(self._sizes)
+
+    def let_go(self) -> None:
+        """Read all that may still be needed, so that the archive's file may change or go."""
+        names = [SCRIPT_CLIENT, *(f"{self._folder}/{part}" for part in self._unread)]
+        self.read = {name: self.read(name) for name in names}.__getitem__
 
     def sources(self) -> dict[str, str]:
         import json
@@ -47,7 +57,7 @@ class Loader:
         return PathFinder.find_spec(name, self.unpacked) if name.startswith("psutil.") else None
 
     def get_source(self, name: str) -> str:
-        return self.sources()[f"{name.replace('.', '/')}.py"]
+        return self.read(f"{name.replace('.', '/')}.py").decode()
 
     def create_module(self, spec: ModuleSpec) -> None:
         pass
@@ -56,13 +66,21 @@ class Loader:
         assert module.__spec__
         source = str(module.__spec__.origin)
         if place := self._places[source]:
-            part, offset = place
-            if part not in self._parts:
-                self._parts[part] = memoryview(self.read(f"{self._folder}/{part}"))
-            code = marshal.loads(self._parts[part][offset:])
+            if source not in self._code:
+                self._unmarshal(*place)
+            code = self._code[source]  # kept, for an import that fails and is tried again
         else:
             code = compile(self.sources()[source], source, "exec", dont_inherit=True)
         exec(code, vars(module))
+
+    def _unmarshal(self, part: str, offset: int) -> None:
+        if not (data := self._inflated.get(part)):
+            packed = self.read(f"{self._folder}/{part}")
+            data = memoryview(zlib.decompress(packed, bufsize=self._sizes[part] + 1))
+        if part == "rest":
+            self._inflated[part] = data
+        self._code.update(marshal.loads(data[offset:]))
+        self._unread.discard(part)
 
 
 def install(read: Callable[[str], bytes]) -> Loader:

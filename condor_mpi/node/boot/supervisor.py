@@ -13,7 +13,6 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib import import_module
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError
@@ -152,7 +151,7 @@ class Supervisor:
         self._origin.unpack(site, self._scratch)
         # Load psutil early. A batch system that kills the job removes $TMPDIR, which holds it.
         if self._watchdog:
-            import_module("condor_mpi.process.tree")
+            __import__("condor_mpi.process.tree")
         linux.adopt_orphans()
         self._reaper.reap()  # the header's shell may have left a child that has already ended
         limit = children.allow_many_files()

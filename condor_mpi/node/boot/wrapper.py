@@ -73,23 +73,17 @@ def _whole(descriptor: int) -> bytes:
 def _unpack(
     descriptor: int, loader: Loader, settings: dict[str, Any], site: Site, scratch: Scratch
 ) -> None:
-    """Unpack psutil's compiled module and check that it loads. Switch to a copy of the wrapper."""
+    """Unpack psutil's compiled module and check that it loads. Let go of the wrapper's file."""
     try:
         folder = scratch.subfolder("modules")
         for module in settings["compiled"]:
             with open(f"{folder}/{os.path.basename(module)}", "wb") as file:
                 file.write(loader.read(module))
-        # The user or the program may write over the wrapper while we still import from it.
-        with open(f"{folder}/wrapper", "w+b", buffering=0) as copy:
-            while os.sendfile(copy.fileno(), descriptor, copy.tell(), 1 << 30):
-                pass
-            os.dup2(copy.fileno(), descriptor, inheritable=False)
     except OSError as error:
         raise CondorMpiError(f"cannot write to {site.scratch}: {error.strerror}.") from error
     try:
         for module in os.listdir(folder):
-            if module.endswith(".so"):  # as good a check as importing psutil, and far cheaper
-                ctypes.CDLL(f"{folder}/{module}")
+            ctypes.CDLL(f"{folder}/{module}")  # as good a check as importing psutil, and cheaper
     except OSError as error:
         raise CondorMpiError(
             f"the wrapper carries psutil for {settings['machine']}, which does not load on this "
@@ -97,6 +91,8 @@ def _unpack(
             next_step="generate the wrapper on a machine like the execute hosts.",
         ) from error
     loader.unpacked.append(folder)
+    loader.let_go()  # the user or the program may write over the wrapper
+    os.close(descriptor)
 
 
 def main(descriptor: int, loader: Loader) -> None:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from condor_mpi.process import linux, procfs
+from condor_mpi.process import linux, procfs, threads
 
 _SINGLE_STEP, _GET_REGISTERS, _SET_REGISTERS, _DETACH = 9, 12, 13, 17
 _SEIZE, _INTERRUPT = 0x4206, 0x4207
@@ -30,10 +30,8 @@ def is_for_ancestors_only() -> bool:
 
 
 def allow(pids: Iterable[int]) -> None:
-    """Let this process's descendants trace each of `pids`. Blocks.
-
-    The calling thread must end afterwards. That releases any process that we failed to stop.
-    """
+    """Let this process's descendants trace each of `pids`. Blocks."""
+    threads.end_afterwards()  # which releases any process that we failed to stop
     for pid in pids:
         with suppress(OSError):  # the debugger then says that it may not attach
             call(pid, _PRCTL, linux.PR_SET_PTRACER, os.getpid())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from functools import cached_property
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.files import globs
+from condor_mpi.model.files import globs, hashing
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.hints import TYPE_CHECKING
@@ -48,7 +47,7 @@ class FileHandlers:
 
     def hash_inputs(self) -> InputsHashed:
         self.folder.hash_inputs(self._is_protected, self._site.nodes > 1, self._site.unhashed)
-        digest = hashlib.sha256(repr(sorted(self.input_checksums().items())).encode())
+        digest = hashing.sha256(repr(sorted(self.input_checksums().items())).encode())
         return InputsHashed(self._site.transferred, digest.hexdigest())
 
     def _is_protected(self, path: str) -> bool:

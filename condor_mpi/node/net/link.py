@@ -8,9 +8,10 @@ nothing.
 from __future__ import annotations
 
 import errno
-import hmac
 import os
 import socket
+from _blake2 import blake2s  # `hashlib` and `hmac` have these too, but load OpenSSL
+from _operator import _compare_digest
 from contextlib import suppress
 from itertools import islice
 
@@ -27,7 +28,7 @@ _OTHER_FILES = 128
 
 
 def _proof(secret: bytes, role: bytes, challenges: bytes) -> bytes:
-    return hmac.digest(secret, role + challenges, "sha256")
+    return blake2s(role + challenges, key=secret).digest()
 
 
 class Link:
@@ -133,7 +134,7 @@ class Listener:
             if more and len(answer) < 2 * _SIZE:
                 return
             challenges = challenge + answer[:_SIZE]
-            if hmac.compare_digest(answer[_SIZE:], _proof(self.secret, b"worker", challenges)):
+            if _compare_digest(answer[_SIZE:], _proof(self.secret, b"worker", challenges)):
                 connection.send(_proof(self.secret, b"head", challenges))
                 self._room = max(self._room - 1, _MOST_STRANGERS)
                 self._on_member(self._forget(connection))
@@ -150,7 +151,7 @@ def dial(address: str, port: int, secret: bytes, timeout: float) -> socket.socke
         connection.settimeout(_HANDSHAKE_SECONDS)
         challenges = _receive(connection) + os.urandom(_SIZE)
         connection.sendall(challenges[_SIZE:] + _proof(secret, b"worker", challenges))
-        if not hmac.compare_digest(_receive(connection), _proof(secret, b"head", challenges)):
+        if not _compare_digest(_receive(connection), _proof(secret, b"head", challenges)):
             raise OSError(errno.EACCES, "What answers there is not this job's node 0")
     except OSError:
         connection.close()

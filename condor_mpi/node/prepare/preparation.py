@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -42,7 +42,7 @@ class Preparation:
         self.limits = Limits()  # the resource limits that the setup scripts have changed
         self.mpirun = ""
         self._identified: dict[str, Installation] = {}  # by launcher
-        self._identifying = threading.Lock()
+        self._identifying = _thread.allocate_lock()
 
     def look_ahead(self) -> None:
         """Ask the MPI for its version while the nodes meet, unless a setup script may pick one."""

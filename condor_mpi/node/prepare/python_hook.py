@@ -6,9 +6,9 @@ prevents this is a `sitecustomize` module, which Python imports when it starts.
 
 from __future__ import annotations
 
+import _thread
 import os
 import re
-import threading
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -19,7 +19,7 @@ from condor_mpi.process.program import start_of, which
 _INTERPRETER = r"(python|pypy)[\d.]*[dmt]?"
 _IGNORES_HOOK = r"-[bBdiOPqsuvx]*[EIS]"
 _MENTION = rb"python|mpi4py|\.py\b"
-_WRITING = threading.Lock()  # the ranks' commands are worked out side by side
+_WRITING = _thread.allocate_lock()  # the ranks' commands are worked out side by side
 
 # Any Python that a rank starts will run this, however old.
 _SITECUSTOMIZE = """\

@@ -7,8 +7,8 @@ those that the command does not show, such as a program inside a container's ima
 
 from __future__ import annotations
 
+import _thread
 import os
-import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -39,7 +39,7 @@ class SingletonSearch:
         self._began, self._cpu_seconds = loop.now(), 0.0
         self._searching = self._ended = False
         self._opens: Inotify | None = None
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
 
     def prepare(self) -> None:
         """Start to watch the files that MPI_Init reads. Call it before a rank starts. Blocks."""

@@ -6,7 +6,6 @@ A *part* is one node's copy of the file. The *base* is the input that all those 
 
 from __future__ import annotations
 
-import hashlib
 import posixpath
 import stat
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
 
-from condor_mpi.model.files import merge_rules
+from condor_mpi.model.files import hashing, merge_rules
 from condor_mpi.model.files.commit_rules import Merged
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
@@ -206,9 +205,9 @@ class _SharedFile:
             size = base_size + sum((part.size - base_size) * part.copies for part in self._parts)
             pieces = self._tails(base_size)
         folder = posixpath.dirname(first.staged)
-        label = hashlib.sha256(shown(self._name).encode()).hexdigest()[:16]
+        label = hashing.sha256(shown(self._name).encode()).hexdigest()[:16]
         partial = posixpath.join(folder, f"{partial_prefix}{label}")
-        digest, written = hashlib.sha256(), 0
+        digest, written = hashing.sha256(), 0
         with whole_files.closing(files.open(partial, "wct", first.mode | 0o600)) as file:
             for piece in pieces:
                 digest.update(piece)

@@ -8,7 +8,6 @@ under `files/`, by the paths they had in the sandbox. From format 2 on, node 0's
 from __future__ import annotations
 
 import errno
-import hashlib
 import json
 import os
 import re
@@ -19,6 +18,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files import hashing
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.paths import kept_path, split
 from condor_mpi.model.tuples import NamedTuple
@@ -47,7 +47,7 @@ class KeptCopy(NamedTuple):
 
 def job_key(global_id: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9.@-]", "_", global_id)[-120:].lstrip(".-")
-    return f"{plain}-{hashlib.sha256(os.fsencode(global_id)).hexdigest()[:8]}"
+    return f"{plain}-{hashing.sha256(os.fsencode(global_id)).hexdigest()[:8]}"
 
 
 def check_keep_dir(folder: str) -> None:

@@ -7,7 +7,7 @@ watch is *rung* when there may be something to look at.
 
 from __future__ import annotations
 
-import threading
+import _thread
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -50,7 +50,7 @@ class CopyWatch:
         is_alone: Callable[[], bool] = lambda: False,
     ) -> None:
         self._loop, self._node, self._send, self._go_on = loop, node, send, go_on
-        self._folder, self._alone, self._lock = folder, is_alone, threading.Lock()
+        self._folder, self._alone, self._lock = folder, is_alone, _thread.allocate_lock()
         self._directory: Directory | None = None
         self._hints: inotify.Inotify | None = None
         self._ready = self._rung = self._mpi_io = self._over = False

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import os
 import resource
-import shlex
 import socket
 import sys
 from collections.abc import Mapping, Sequence
@@ -113,6 +112,8 @@ class Launcher:
         self._write("shim", _SHIM.replace("@RANK@", adapter.rank_variable) + _HOLD)
         self._directory: dict[int, int] = {}
         if spawn_in:
+            import shlex
+
             self._write(spawn.SHIM, _SPAWN_SHIM.replace("@FOLDER@", shlex.quote(folder)) + _HOLD)
             self._directory[spawn.SHIM_FOLDER_FD] = os.open(folder, os.O_PATH)
             self._directory[spawn.DIRECTORY_FD] = os.open(spawn_in, os.O_PATH)

@@ -6,12 +6,12 @@ meanwhile.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from functools import partial
 
 from condor_mpi.model.copies import MOST_WATCHED
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files import hashing
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.head.nodes import NodeError
@@ -76,7 +76,7 @@ def _compare_attempts(attempt: Attempt, answers: Mapping[int, InputsHashed]) -> 
     fields = {
         "attempt": attempt.number,
         "completions": ledger.completions,
-        "digest": hashlib.sha256(each.encode()).hexdigest(),
+        "digest": hashing.sha256(each.encode()).hexdigest(),
     }
     for last in ledger.all("inputs")[-1:]:
         if last["completions"] == ledger.completions and last["digest"] != fields["digest"]:
