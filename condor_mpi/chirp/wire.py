@@ -6,10 +6,10 @@ import _thread
 import errno
 import os
 import re
-import socket
 import time
 from collections.abc import Sequence
 
+from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.files.file_system import Stat
 from condor_mpi.model.hints import BinaryIO, Callable
 

@@ -8,7 +8,6 @@ sockets even if they are. So a socket serves as a *placeholder* for a listed fil
 from __future__ import annotations
 
 import os
-import socket
 import stat
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor.sandbox import Sandbox, is_mounted_from
 from condor_mpi.model import ads
+from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules

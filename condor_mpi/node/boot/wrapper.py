@@ -98,6 +98,7 @@ def _unpack(
 def main(descriptor: int, loader: Loader) -> None:
     """`descriptor` is open on the wrapper's file."""
     gc.freeze()  # the header turned the collector off, so that it need not search the modules
+    gc.set_threshold(20_000)  # nor those that a launch imports later
     gc.enable()
     name, *words = sys.argv[1:]
     settings = json.loads(loader.read("settings.json"))

@@ -7,13 +7,13 @@ can replace. This is the real one, and `protocol.ports.HeadPort` describes its m
 from __future__ import annotations
 
 import os
-import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
+from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import Entry, encode_manifest

@@ -5,11 +5,11 @@ from __future__ import annotations
 import array
 import fcntl
 import os
-import socket
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
+from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import errno
 import os
-import socket
 from _blake2 import blake2s  # `hashlib` and `hmac` have these too, but load OpenSSL
 from _operator import _compare_digest
 from contextlib import suppress
 from itertools import islice
 
+from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Any, Callable
 from condor_mpi.node.loop import Loop

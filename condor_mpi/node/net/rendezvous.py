@@ -10,13 +10,13 @@ the more there are, the less often each one polls.
 
 from __future__ import annotations
 
-import socket
 import time
 from collections.abc import Collection
 from contextlib import suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp.wire import ShadowGone
+from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError, Problem
 from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.options import RunOptions

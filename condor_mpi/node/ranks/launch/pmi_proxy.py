@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 from contextlib import suppress
 
+from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import OPEN_MPI
 from condor_mpi.mpi import spawn
