@@ -1,7 +1,7 @@
 """Whose CPU time a hello world is: ours, HTCondor's or the MPI's. Needs `perf`.
 
     PYTHONPATH=tests python benchmarks/cpu.py [--nodes 16] [--rounds 5] [--python oldest]
-    PYTHONPATH=tests python benchmarks/cpu.py --least
+    PYTHONPATH=tests python benchmarks/cpu.py --beside least COMMIT
 
 The whole machine is sampled during the job's slot time, and each sample goes to the program that
 was running. Ours is every Python and shell on the nodes. The cost of a rank is the difference
@@ -16,7 +16,7 @@ import tempfile
 from collections import Counter, defaultdict
 from statistics import median
 
-from measuring import hello, record, show, slots
+from measuring import hello, mean_ratio, record, show, slots, wrapper_of
 from support.jobs import events
 
 RATE = 1000
@@ -31,13 +31,13 @@ OWNERS = {
 }
 
 
-def profile(pool, nodes, cpus=1, least=False):
+def profile(pool, nodes, cpus=1, wrapper="condor-mpi"):
     """Returns the job, and each owner's milliseconds."""
     with tempfile.NamedTemporaryFile() as data:
         sampling = ["perf", "record", "-q", "-a", "-e", "cpu-clock", "-c", str(10**9 // RATE)]
         with subprocess.Popen([*sampling, "-k", "CLOCK_REALTIME", "-o", data.name]) as perf:
             try:
-                job, result = hello(pool, nodes, cpus=cpus, least=least)
+                job, result = hello(pool, nodes, wrapper=wrapper, cpus=cpus)
             finally:
                 perf.send_signal(signal.SIGINT)
         script = ["perf", "script", "-i", data.name, "-F", "comm,time"]
@@ -55,35 +55,56 @@ def profile(pool, nodes, cpus=1, least=False):
     return job, owned
 
 
+def others(pool, names):
+    return {name: name if name == "least" else wrapper_of(pool, name) for name in names}
+
+
+def per_node(pool, nodes, rounds, names):
+    samples, wrappers = defaultdict(list), others(pool, names)
+    for _ in range(rounds):
+        job, owned = profile(pool, nodes)
+        head, *workers = (n["supervisor_cpu_seconds"] for n in record(job, "usage")[-1]["nodes"])
+        for owner, time in owned.items():
+            samples[owner].append(time / nodes)
+        samples["(node 0's supervisor alone)"].append(1000 * head)
+        samples["(a worker's supervisor alone)"].append(1000 * median(workers))
+        for name, wrapper in wrappers.items():
+            samples[name].append(profile(pool, nodes, 1, wrapper)[1]["condor-mpi"] / nodes)
+    return samples
+
+
+def per_rank(few, many, rounds, names):
+    samples = defaultdict(list)
+    wrappers = {pool: {"condor-mpi": "condor-mpi", **others(pool, names)} for pool in (few, many)}
+    for name in ["condor-mpi", *names] * rounds:
+        one, more = (
+            profile(pool, 2, cpus, wrappers[pool][name])[1]["condor-mpi"]
+            for pool, cpus in ((few, 1), (many, 17))
+        )
+        samples[name].append((more - one) / 32)
+    return samples
+
+
+def report(title, samples, names, digits):
+    show(f"{title}, median of {len(samples['condor-mpi'])}", samples, "ms", digits)
+    for name in names:
+        print(f"  ratio to {name}: {mean_ratio(samples['condor-mpi'], samples[name])}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--python", choices=["oldest", "newest"], help="not the access point's")
-    parser.add_argument("--least", action="store_true", help="also run least_wrapper.py")
+    parser.add_argument(
+        "--beside", nargs="+", default=[], help="commits, or least_wrapper.py as `least`"
+    )
     arguments = parser.parse_args()
-    nodes, rounds, samples = arguments.nodes, range(arguments.rounds), defaultdict(list)
+    nodes, rounds, names = arguments.nodes, arguments.rounds, arguments.beside
     with slots(nodes, python=arguments.python) as pool:
-        for _ in rounds:
-            job, owned = profile(pool, nodes)
-            head, *workers = (
-                node["supervisor_cpu_seconds"] for node in record(job, "usage")[-1]["nodes"]
-            )
-            for owner, time in owned.items():
-                samples[owner].append(time / nodes)
-            samples["(node 0's supervisor alone)"].append(1000 * head)
-            samples["(a worker's supervisor alone)"].append(1000 * median(workers))
-            if arguments.least:
-                least = profile(pool, nodes, least=True)[1]["condor-mpi"]
-                samples["(the least wrapper)"].append(least / nodes)
-    show(f"CPU time per node, {nodes} nodes, median of {len(rounds)}", samples, "ms", 0)
-    slopes = {name: [] for name in ("condor-mpi", "the least wrapper")[: 1 + arguments.least]}
+        report(f"CPU time per node, {nodes} nodes", per_node(pool, nodes, rounds, names), names, 0)
     with slots(2, python=arguments.python) as few, slots(2, 17, arguments.python) as many:
-        for _ in rounds:
-            for least, found in zip((False, True), slopes.values()):
-                one, more = profile(few, 2, 1, least)[1], profile(many, 2, 17, least)[1]
-                found.append((more["condor-mpi"] - one["condor-mpi"]) / 32)
-    show(f"CPU time per rank, median of {len(rounds)}", slopes, "ms", 1)
+        report("CPU time per rank", per_rank(few, many, rounds, names), names, 1)
 
 
 if __name__ == "__main__":

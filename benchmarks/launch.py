@@ -11,16 +11,24 @@ plus a bare mpirun of as many ranks on one host.
 """
 
 import argparse
-import subprocess
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
 
-from measuring import MPI, bare_mpirun, finish, hello, mean_ratio, show, slots, submit, timed
+from measuring import (
+    MPI,
+    bare_mpirun,
+    finish,
+    hello,
+    mean_ratio,
+    show,
+    slots,
+    submit,
+    timed,
+    wrapper_of,
+)
 from plot import bars
 from support import MPIS
 from support.batch.slurm import SlurmPool
-from support.software.cache import CLONE
 
 
 def empty_job(pool, nodes):
@@ -35,32 +43,22 @@ def floor(pool, nodes):
 def compare(pool, nodes, rounds, lines, least):
     samples = defaultdict(list)
     for _ in range(rounds):
-        samples["openmpiscript"].append(hello(pool, nodes, theirs=True, **lines)[1].slot_time)
-        samples["condor-mpi"].append(hello(pool, nodes, **lines)[1].slot_time)
-        if least:
-            samples["least"].append(hello(pool, nodes, least=True, **lines)[1].slot_time)
+        for wrapper in ("openmpiscript", "condor-mpi", *["least"] * least):
+            samples[wrapper].append(hello(pool, nodes, wrapper=wrapper, **lines)[1].slot_time)
         samples["floor"].append(floor(pool, nodes))
     show(f"{nodes} nodes, median of {rounds}", samples)
     for other in sorted(samples.keys() - {"condor-mpi"}):
-        print(f"  ratio to {other}: {median(samples['condor-mpi']) / median(samples[other]):.2f}")
+        print(f"  ratio to {other}: {mean_ratio(samples['condor-mpi'], samples[other])}")
     return samples
 
 
 def compare_commits(pool, nodes, rounds, commits):
     """Each commit's own wrapper, in an order that rotates from round to round."""
-    program, wrappers = MPI.build("tests/support/programs/hello.c"), {}
-    for commit in commits:
-        folder = pool.workdir()
-        source = subprocess.check_output(["git", "archive", commit], cwd=CLONE)
-        subprocess.run(["tar", "x"], input=source, cwd=folder, check=True)
-        generate = "python3", "-m", "condor_mpi", "wrapper", "--mpi-prefix", MPI.prefix
-        pool.as_user(*generate, "-o", "wrapper", cwd=folder)
-        wrappers[commit] = folder / "wrapper"
+    wrappers = {commit: wrapper_of(pool, commit) for commit in commits}
     samples = defaultdict(list)
     for turn in (number % len(commits) for number in range(rounds)):
         for commit in (*commits[turn:], *commits[:turn]):
-            job = submit(pool, nodes, "hello", program, executable=wrappers[commit])
-            samples[commit].append(finish(job).slot_time)
+            samples[commit].append(hello(pool, nodes, wrapper=wrappers[commit])[1].slot_time)
     first = samples[commits[0]]
     print(f"{nodes} nodes, {rounds} rounds: the mean ratio and its 95% confidence interval")
     for name in commits[1:]:

@@ -1,7 +1,7 @@
 #!/usr/bin/python3 -IS
 """The least that a wrapper of our design must do for a hello world under Open MPI 4.
 
-`launch.py --least` and `cpu.py --least` run it, to show which part of our cost no tuning removes.
+`launch.py` and `cpu.py` can run it, to show which part of our cost no tuning removes.
 The nodes meet through chirp. Each starts an MPI daemon, takes the place of its shims, forks its
 ranks and relays their PMIx messages. It has none of our code, checks nothing and delivers no file.
 """
@@ -14,7 +14,7 @@ import socket
 import sys
 import time
 
-for library in ("ctypes", "contextlib", "json", "threading", "hmac"):  # as every node of ours does
+for library in ("ctypes", "contextlib", "json"):  # as every node of ours does
     __import__(library)
 
 PROGRAM, PREFIX, CPUS = os.path.abspath(sys.argv[1]), sys.argv[2], int(sys.argv[3])
@@ -100,11 +100,13 @@ def start_rank(shim):
         relay(*ends[::-1])
 
     selector.register(listener, selectors.EVENT_READ, accept)
-    reader, writer = os.pipe()
+    (reader, writer), (executed, executing) = os.pipe(), os.pipe()
     if not os.fork():
         os.dup2(writer, 1)
         os.execve(PROGRAM, [PROGRAM], dict(pair.split("=", 1) for pair in given.split("\0")[:-1]))
     os.close(writer)
+    os.close(executing)
+    os.read(executed, 1)  # a parent that runs on before the `exec` has its memory copied
     output = bytearray()
     watch(reader, lambda data: output.extend(data) if data else head.sendall(output))
 

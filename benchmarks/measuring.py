@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 import time
 from math import exp, log
 from pathlib import Path
@@ -10,6 +11,7 @@ from statistics import mean, median, stdev
 
 from support import Pool
 from support.software import openmpiscript
+from support.software.cache import CLONE
 
 MPI = openmpiscript.MPI
 # Ranks that outnumber the cores must not spin, under any launcher.
@@ -53,14 +55,26 @@ def finish(job, patience=1800):
     return result
 
 
-def hello(pool, nodes, mpi=MPI, theirs=False, least=False, cpus=1, **lines):
-    """Returns the job and its result. `theirs` and `least` each run another wrapper than ours."""
-    arguments, how = "hello", {"mpi": mpi}
-    if theirs:
+def wrapper_of(pool, commit):
+    """The wrapper that this commit generates."""
+    folder = pool.workdir()
+    source = subprocess.check_output(["git", "archive", commit], cwd=CLONE)
+    subprocess.run(["tar", "x"], input=source, cwd=folder, check=True)
+    generate = "python3", "-m", "condor_mpi", "wrapper", "--mpi-prefix", MPI.prefix
+    pool.as_user(*generate, "-o", "wrapper", cwd=folder)
+    return folder / "wrapper"
+
+
+def hello(pool, nodes, mpi=MPI, wrapper="condor-mpi", cpus=1, **lines):
+    """Returns the job and its result. `wrapper` may also be "openmpiscript", "least" or a path."""
+    arguments, how = "hello", {"executable": wrapper}
+    if wrapper == "condor-mpi":
+        how = {"mpi": mpi}
+    elif wrapper == "openmpiscript":
         how = {"executable": openmpiscript.script()}
-    if least:
-        wrapper = shutil.copy(Path(__file__).with_name("least_wrapper.py"), pool.workdir())
-        arguments, how = f"hello {mpi.prefix} {cpus}", {"executable": Path(wrapper)}
+    elif wrapper == "least":
+        copy = shutil.copy(Path(__file__).with_name("least_wrapper.py"), pool.workdir())
+        arguments, how = f"hello {mpi.prefix} {cpus}", {"executable": Path(copy)}
     program = mpi.build("tests/support/programs/hello.c")
     job = submit(pool, nodes, arguments, program, cpus=cpus, **how, **lines)
     result, ranks = finish(job), nodes * cpus

@@ -16,8 +16,7 @@ STEPS = {
     "Python's own start": "os",
     "ctypes, functools, contextlib": "zlib, ctypes, functools, contextlib",
     "re and json": "re, json",
-    "socket, signal, threading": "socket, signal, threading",
-    "OpenSSL, for checksums": "hmac",
+    "signal and other small modules": "signal, _socket, select, termios, resource, heapq, fnmatch",
 }
 OURS = "batch.htcondor.job", "node.ranks.ranks", "mpi.openmpi", "node.ranks.copies.watch"
 ON_THE_HOST = """

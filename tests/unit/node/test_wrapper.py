@@ -151,3 +151,36 @@ def test_a_node_inflates_only_the_parts_of_the_bytecode_that_it_needs(wrapper):
     said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
     worker = "index common launch copies output"
     assert said.splitlines() == ["index common", worker, f"{worker} head"]
+
+
+def test_a_worker_starts_without_the_costly_parts_of_the_standard_library(wrapper):
+    start = """if True:
+        import sys, zipimport
+        read = zipimport.zipimporter(sys.argv[1]).get_data
+        exec(read("loader.py"))
+        install(read)
+        import condor_mpi.node.boot.wrapper, condor_mpi.batch.htcondor.job
+        import condor_mpi.node.ranks.ranks, condor_mpi.mpi.openmpi, condor_mpi.mpi.hydra
+        import condor_mpi.node.ranks.copies.watch
+        print(*sys.modules)
+    """
+    said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
+    costly = {"_hashlib", "socket", "threading", "typing", "shutil", "subprocess", "psutil"}
+    assert costly.intersection(said.split()) == set()
+
+
+def test_a_node_that_has_let_go_of_the_file_can_import_everything(wrapper):
+    start = """if True:
+        import sys, zipfile
+        archive = zipfile.ZipFile(sys.argv[1])
+        exec(archive.read("loader.py"))
+        loader = install(archive.read)
+        import condor_mpi.node.boot.wrapper
+        loader.let_go()
+        archive.close()
+        import condor_mpi.node.head.port, condor_mpi.node.files.transfers, tenacity
+        import condor_mpi.node.ranks.ranks, condor_mpi.node.ranks.copies.watch
+        print(loader.get_source("condor_mpi.node.script.client"), end="")
+    """
+    said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
+    assert said == (CLONE / "condor_mpi/node/script/client.py").read_text()
