@@ -14,9 +14,6 @@ import socket
 import sys
 import time
 
-for library in ("ctypes", "contextlib", "json"):  # as every node of ours does
-    __import__(library)
-
 PROGRAM, PREFIX, CPUS = os.path.abspath(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 NODE, NODES = int(os.environ["_CONDOR_PROCNO"]), int(os.environ["_CONDOR_NPROCS"])
 HERE = os.path.abspath("launch")  # HTCondor sends no folder back

@@ -6,10 +6,10 @@ is one `queue` statement of a submit file, with its settings.
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from condor_mpi.chirp.wire import Exchange
+from condor_mpi.lean import signal
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import OutputRules

@@ -5,11 +5,10 @@ from __future__ import annotations
 import _thread
 import errno
 import os
-import re
 import time
 from collections.abc import Sequence
 
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import re, socket
 from condor_mpi.model.files.file_system import Stat
 from condor_mpi.model.hints import BinaryIO, Callable
 

@@ -29,7 +29,7 @@ from condor_mpi.node.boot.loader import SCRIPT_CLIENT
 from condor_mpi.node.prepare.setup import read_script
 
 FORMAT = 2
-_PACKAGES = ("model", "protocol", "mpi", "chirp", "process", "transfer", "batch", "node")
+_PACKAGES = ("lean", "model", "protocol", "mpi", "chirp", "process", "transfer", "batch", "node")
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)), "python")
 # All of psutil but its tests and its modules for other systems.
 _PSUTIL = r"psutil/(?!_ps(aix|bsd|osx|sunos|windows)\.)[^/]*\.(py|so)"
@@ -53,7 +53,9 @@ def make_wrapper(options: Sequence[str] = (), python: str | None = None) -> byte
         "machine": platform.machine(),
         "compiled": sorted(name for name in files if name.endswith(".so")),
     }
-    made_from = repr((compilers(python), *map(_own_source, ("bundle", "bytecode")))).encode()
+    made_from = repr(
+        (compilers(python), *map(_own_source, ("bundle", "bytecode", "patterns")))
+    ).encode()
     made_from += marshal.dumps(sorted(files.items()), 2)
     code = archive_cache.cached(made_from, lambda: _archive_of_code(files, python))
     extra = {"settings.json": json.dumps(settings, indent=1).encode()}

@@ -22,6 +22,8 @@ import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from condor_mpi.generator.patterns import fixed_patterns
+
 LOADER = "condor_mpi/node/boot/loader.py"
 # A node inflates a part when it first needs one of its modules. Each part holds these modules, and
 # whatever they import at once that no earlier part holds. The others are in the part `rest`.
@@ -39,14 +41,20 @@ _PARTS = {
         "transfer.commit.checksum_lists",
     ),
 }  # fmt: skip
-_IMPORT = re.compile(rb"(?m)^from (condor_mpi[\w.]*) import (\([^)]*|.*)")
+_IMPORT = re.compile(rb"(?m)^(?:else:\n    )?from (condor_mpi[\w.]*) import (\([^)]*|.*)")
 _SYSTEM_PYTHON = "/usr/bin/python3"
 # The bytes depend on the hash seed and on reference counts, so this runs in a process of its own.
 _COMPILE = """
-import importlib.util, marshal, sys
+import _sre, importlib.util, marshal, re, sys
 assert sys.version_info >= (3, 9)
 def code(name): return compile(sources[name], name, "exec", dont_inherit=True, optimize=2)
-sources, loader, batches = marshal.load(sys.stdin.buffer)
+sources, loader, batches, patterns = marshal.load(sys.stdin.buffer)
+def arguments(text, flags, steps, *rest):
+    return marshal.dumps((text, int(flags), list(map(int, steps)), *rest), 2)
+re.purge()
+_sre.compile = arguments  # so `re.compile` returns those
+table = {pattern: re.compile(*pattern) for pattern in patterns}
+sources["condor_mpi/lean/patterns.py"] = f"ENGINE, COMPILED = {_sre.MAGIC}, {table!r}"
 compiled = [marshal.dumps({name: code(name) for name in names}) for names in batches]
 sys.stdout.buffer.write(
     importlib.util.MAGIC_NUMBER + marshal.dumps((marshal.dumps(code(loader)), compiled), 2)
@@ -77,10 +85,11 @@ def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str,
 
 def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
-    batches = _batches(sources)
+    batches, patterns = _batches(sources), fixed_patterns(sources.values())
+    task = dict(sources), LOADER, [paths for _, paths in batches], patterns
     output = subprocess.run(
         [python, "-S", "-X", "no_debug_ranges", "-c", _COMPILE],
-        input=marshal.dumps((dict(sources), LOADER, [paths for _, paths in batches]), 2),
+        input=marshal.dumps(task, 2),
         capture_output=True,
         cwd="/",
         env={**environment, "PYTHONHASHSEED": "0"},

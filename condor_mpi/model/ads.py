@@ -7,7 +7,7 @@ are understood here.
 
 from __future__ import annotations
 
-import re
+from condor_mpi.lean import re
 
 
 class Ad:

@@ -6,10 +6,9 @@ than meeting the other nodes does.
 
 from __future__ import annotations
 
-import re
-import signal
 from collections.abc import Sequence
 
+from condor_mpi.lean import re, signal
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.hints import Any, Callable
 from condor_mpi.model.tuples import NamedTuple

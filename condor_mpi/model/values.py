@@ -5,9 +5,9 @@ Each `parse_*` raises ValueError with a text that completes "OPTION VALUE: ...".
 
 from __future__ import annotations
 
-import re
-import signal
 from collections.abc import Iterable
+
+from condor_mpi.lean import re, signal
 
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _LONG_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
@@ -44,8 +44,8 @@ def parse_signal(text: str) -> int:
     name = text.strip().upper().removeprefix("SIG")
     if name in {str(int(number)) for number in signal.valid_signals()}:
         return int(name)
-    if f"SIG{name}" in signal.Signals.__members__:
-        return int(signal.Signals[f"SIG{name}"])
+    if name.isalnum() and f"SIG{name}" in vars(signal):
+        return int(vars(signal)[f"SIG{name}"])
     raise ValueError("write a signal as USR1, SIGUSR1 or 10")
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 
+from condor_mpi.lean import re
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
+from condor_mpi.lean import re
 from condor_mpi.model.launch.installation import MVAPICH
 from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.mpi.adapter import Adapter, Environment, alias

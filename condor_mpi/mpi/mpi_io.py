@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+
+from condor_mpi.lean import re
 
 _SITE_HINTS = "/etc/romio-hints"
 # Data sieving would read the gaps between a rank's pieces, and write them back.

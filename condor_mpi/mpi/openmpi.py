@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 
+from condor_mpi.lean import re
 from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.mpi import spawn
@@ -13,6 +13,7 @@ from condor_mpi.mpi.adapter import Adapter, Environment, Place, alias
 from condor_mpi.mpi.mca_files import parameters_in_files
 
 _FEW_PAIRS = 256
+_NO_DEVICES = {"HWLOC_COMPONENTS": "-linuxio,-linuxpci,-pci,-opencl,-cuda,-nvml,-gl"}
 # Open MPI gives up TCP if interfaces are both included and excluded, wherever those were set.
 _DAEMONS_EXCLUDE = {"oob_tcp_if_exclude", "prte_if_exclude"}
 _INCLUDE, _EXCLUDE = "btl_tcp_if_include", "btl_tcp_if_exclude"
@@ -119,7 +120,9 @@ class OpenMpi4(Adapter):
         return {**as_root, **self._overridden()}
 
     def daemon_environment(self) -> dict[str, str]:
-        return self._overridden()
+        """Without a fast network, no choice depends on a host's devices. So skip the search."""
+        is_needed = self.place.has_fabric or "HWLOC_COMPONENTS" in self.place.environment
+        return {**self._overridden(), **({} if is_needed else _NO_DEVICES)}
 
     def daemon_defaults(self) -> dict[str, str]:
         """In a small job, turn off PMIx 3's shared store, which takes half of a daemon's start.

@@ -8,8 +8,9 @@ Anything else is ignored, which leaves the rank's exit code as the only evidence
 
 from __future__ import annotations
 
-import re
 import sys
+
+from condor_mpi.lean import re
 
 _HEADER, _TAG, _LENGTH = 16, slice(4, 8), slice(8, 12)
 _ENOUGH = 16  # how many bytes of a body are examined

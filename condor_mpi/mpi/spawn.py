@@ -8,7 +8,8 @@ open on its own directory. The daemon starts only a *shim*, and our node starts 
 from __future__ import annotations
 
 import os
-import re
+
+from condor_mpi.lean import re
 
 SHIM = "condor-mpi-spawn"  # the daemon starts this in place of each spawned process
 SHIM_FOLDER_FD, DIRECTORY_FD = 7, 8  # a daemon has these open

@@ -7,17 +7,16 @@ zombie. The tag is stored as the soft limit on file locks, which Linux has not e
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import errno
 import fcntl
 import os
 import resource
 import select
-import signal
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from condor_mpi.lean import signal
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import NoReturn
 from condor_mpi.model.launch.limits import UNLIMITED, Limits, parse_limits
@@ -136,10 +135,7 @@ def spawn(command: Command, descriptors: Mapping[int, int]) -> int:
 
 
 def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: int) -> None:
-    """Set up the child before its `exec`. `spare` is above every descriptor that it is to get.
-
-    The kernel copies each page that this touches, and `signal` touches far more than `_signal`.
-    """
+    """Set up the child before its `exec`. `spare` is above every descriptor that it is to get."""
     os.setsid()
     os.chdir(command.cwd)
     null = os.open(os.devnull, os.O_RDWR)
@@ -158,12 +154,12 @@ def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: 
         resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILES)
         linux.allow_tracing_below(os.getppid())
     for number in _MAYBE_IGNORED:
-        _signal.signal(number, _signal.SIG_DFL)
+        signal.signal(number, signal.SIG_DFL)
     # A batch system may send its warnings to every process, and only ranks should notice.
-    for number in (_signal.SIGUSR1, _signal.SIGUSR2):
-        _signal.signal(number, _signal.SIG_DFL if tag else _signal.SIG_IGN)
-    linux.signal_when_parent_dies(_signal.SIGKILL)
-    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_DFL if tag else signal.SIG_IGN)
+    linux.signal_when_parent_dies(signal.SIGKILL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     _set_limits(command.limits)
 
 

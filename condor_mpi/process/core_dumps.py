@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 import struct
 from contextlib import suppress
 from functools import cache
 
+from condor_mpi.lean import re
 from condor_mpi.process import procfs
 
 _CORE, _NOTES = 4, 4  # an ELF file's type, and a segment's
@@ -16,16 +16,19 @@ _MOST_NOTES = 16 << 20
 
 
 @cache
-def name_pattern() -> re.Pattern[str] | None:
-    """A pattern for the names of core files. None if they go to a program or a host's folder."""
+def name_template() -> str:
+    """How the kernel names core files. Empty if they go to a program or a host's folder."""
     setting = os.fsdecode(procfs.read("sys/kernel/core_pattern")).strip()
-    if not setting or setting[0] in "|@" or "/" in setting:
-        return None
-    return re.compile(".*".join(map(re.escape, re.split("%.", setting))) + r"(\.\d+)?")
+    return "" if setting.startswith(("|", "@")) or "/" in setting else setting
+
+
+@cache
+def _name_pattern() -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, re.split("%.", name_template()))) + r"(\.\d+)?")
 
 
 def is_core(path: str) -> bool:
-    if (pattern := name_pattern()) and pattern.fullmatch(path.rpartition("/")[2]):
+    if name_template() and _name_pattern().fullmatch(path.rpartition("/")[2]):
         with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             start = file.read(18)
             return start.startswith(b"\x7fELF") and start[16:] == struct.pack("H", _CORE)

@@ -7,12 +7,12 @@ import errno
 import fcntl
 import os
 import select
-import signal
 import struct
 import termios
 from collections.abc import Iterator
 from contextlib import suppress
 
+from condor_mpi.lean import signal
 from condor_mpi.process.linux import checked, libc
 
 ACCESS, MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x4, 0x8, 0x10, 0x20

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import signal
 from contextlib import suppress
 
+from condor_mpi.lean import signal
 from condor_mpi.model.outcome import Usage
 
 _TICK, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
+
+from condor_mpi.lean import re
 
 SHARED = "/dev/shm"
 _MPI_SEGMENT = (

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import struct
 
+from condor_mpi.lean import json
 from condor_mpi.model.copies import Deed
 from condor_mpi.model.debug.stacks import Stack
 from condor_mpi.model.errors import Problem
@@ -18,7 +18,6 @@ from condor_mpi.protocol import messages, requests
 
 LARGEST_FRAME = 1 << 30  # the list of a million files fits
 _LENGTHS = struct.Struct("!II")
-_ENCODER = json.JSONEncoder(check_circular=False, separators=(",", ":"))
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
@@ -45,7 +44,7 @@ def encode(message: object) -> bytes:
             return {"bytes": len(value)}
         return value
 
-    text = _ENCODER.encode(plain(message)).encode()
+    text = json.dumps(plain(message), separators=(",", ":")).encode()
     return b"".join((_LENGTHS.pack(len(text), sum(map(len, blobs))), text, *blobs))
 
 

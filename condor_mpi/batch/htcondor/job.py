@@ -6,8 +6,6 @@ HTCondor gives each node two ClassAds as files: the *job ad*, and the *machine a
 from __future__ import annotations
 
 import os
-import re
-import signal
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +20,7 @@ from condor_mpi.batch.htcondor.sandbox import Sandbox
 from condor_mpi.batch.site import Ignored, Site
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection, ShadowGone
+from condor_mpi.lean import re, signal
 from condor_mpi.model import ads
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files.lines import Line

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 
+from condor_mpi.lean import re
 from condor_mpi.model import ads
 
 ORIGINS = "CondorMpiOrigins"  # PLACE=PATH for each place on the nodes that stands for a path

@@ -15,8 +15,8 @@ from contextlib import suppress
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor.sandbox import Sandbox, is_mounted_from
+from condor_mpi.lean import socket
 from condor_mpi.model import ads
-from condor_mpi.model import bare_socket as socket
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
 from condor_mpi.batch.htcondor.sandbox import Sandbox, link_tree
+from condor_mpi.lean import re
 from condor_mpi.model.files.paths import WORKDIR, parents
 
 _WORKING_DIRECTORIES = ("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD")
@@ -77,9 +77,13 @@ def _set_modes(top: str, mode: int) -> None:
 
 def variables(top: str, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that name the top of the sandbox, with the program's folder instead."""
-    named = re.compile(rf"(?<![\w/.-]){re.escape(top)}(?![\w.-])")
+
+    def moved(value: str) -> str:
+        marked = value.replace(top, "\0")  # no variable can hold that
+        return re.sub(r"(?<![\w/.\0-])\0(?![\w.-])", f"\0/{WORKDIR}", marked).replace("\0", top)
+
     return {
-        name: named.sub(lambda _: f"{top}/{WORKDIR}", value)
+        name: moved(value)
         for name, value in environment.items()
         if top in value and (name in _WORKING_DIRECTORIES or not name.startswith("_CONDOR_"))
     }

@@ -7,7 +7,6 @@ end matches at any depth, and one that matches a folder takes everything in it.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 
 
 def has_wildcard(pattern: str) -> bool:
@@ -24,6 +23,14 @@ def matches(path: str, patterns: Iterable[str], or_above: bool = False) -> bool:
     return False
 
 
+def _fits(name: str, part: str) -> bool:
+    if name == part or not has_wildcard(part):
+        return name == part
+    from fnmatch import fnmatchcase
+
+    return fnmatchcase(name, part)
+
+
 def _starts_with(names: Sequence[str], parts: Sequence[str], or_above: bool) -> bool:
     reached = {0}  # how many names the parts so far can account for
     for part in parts:
@@ -32,11 +39,7 @@ def _starts_with(names: Sequence[str], parts: Sequence[str], or_above: bool) -> 
         if part == "**":
             reached = set(range(min(reached), len(names) + 1))
         else:
-            reached = {
-                at + 1
-                for at in reached
-                if at < len(names) and (names[at] == part or fnmatchcase(names[at], part))
-            }
+            reached = {at + 1 for at in reached if at < len(names) and _fits(names[at], part)}
         if not reached:
             return False
     return True

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
+from condor_mpi.lean import json
 from condor_mpi.model.hints import Any
 
 FORMAT = 1
@@ -17,7 +16,7 @@ def encode_line(event: str, **fields: object) -> bytes:
 def decode_lines(data: bytes) -> list[Line]:
     """The whole lines. One that a full disk or a crash cut short is skipped."""
     lines = []
-    for text in data.split(b"\n")[:-1]:
+    for text in filter(None, data.split(b"\n")[:-1]):
         try:
             line = json.loads(text)
         except (ValueError, RecursionError):

@@ -5,10 +5,10 @@ It has one `Entry` for each. Checkpoints and other transfers describe their file
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from condor_mpi.lean import json
 from condor_mpi.model.files import hashing
 from condor_mpi.model.hints import Any
 from condor_mpi.model.tuples import NamedTuple

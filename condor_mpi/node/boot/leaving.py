@@ -7,10 +7,10 @@ Before it exits, a node *seals* its sandbox, so that HTCondor sends none of its 
 from __future__ import annotations
 
 import os
-import signal
 from contextlib import suppress
 
 from condor_mpi.batch.site import Site
+from condor_mpi.lean import signal
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import NoReturn
 from condor_mpi.node.scratch import Scratch

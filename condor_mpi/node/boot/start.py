@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
-import signal
 from collections.abc import Mapping, Sequence
 
+from condor_mpi.lean import json, signal
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.groups.attributes import SIZE as GROUP_SIZE
 from condor_mpi.model.hints import TYPE_CHECKING, NoReturn

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import json
 import os
-import signal
 import sys
 from contextlib import suppress
 from functools import partial
 
 from condor_mpi.batch.site import Site
+from condor_mpi.lean import json, signal
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import TYPE_CHECKING, Any
 from condor_mpi.model.options import describe_options

@@ -31,7 +31,7 @@ def limit(node: Preparation) -> Limits:
         return Limits()
     disk = os.statvfs(node.site.workdir)
     has_room = disk.f_bavail * disk.f_frsize > 4 * SMALL_CORE * node.site.cpus
-    is_harmless = has_room and core_dumps.name_pattern() and not node.site.in_place
+    is_harmless = has_room and core_dumps.name_template() and not node.site.in_place
     return Limits([] if is_harmless else [(resource.RLIMIT_CORE, 0, hard)])
 
 
@@ -52,7 +52,7 @@ def _find(crashed: Rank, ranks: Sequence[Rank]) -> tuple[str, Rank, str] | None:
 
 
 def _why_none(node: Preparation) -> str:
-    if not core_dumps.name_pattern():
+    if not core_dumps.name_template():
         where = os.fsdecode(procfs.read("sys/kernel/core_pattern")).split()[:1]
         return f"{node.site.host} sends core files elsewhere ({''.join(where)})"
     if not resource.getrlimit(resource.RLIMIT_CORE)[1]:

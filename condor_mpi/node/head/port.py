@@ -13,7 +13,7 @@ from importlib import import_module
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp import wire
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import socket
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import Entry, encode_manifest

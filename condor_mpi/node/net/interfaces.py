@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import socket
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.tuples import NamedTuple

@@ -14,7 +14,7 @@ from _operator import _compare_digest
 from contextlib import suppress
 from itertools import islice
 
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import socket
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Any, Callable
 from condor_mpi.node.loop import Loop

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from condor_mpi.batch.site import Site
 from condor_mpi.chirp.wire import ShadowGone
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import socket
 from condor_mpi.model.errors import OUR_FAILURE, TRY_AGAIN, CondorMpiError, Problem
 from condor_mpi.model.files.lines import decode_lines, encode_line
 from condor_mpi.model.options import RunOptions

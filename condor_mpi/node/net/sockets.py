@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import socket
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import _thread
 import os
-import re
 from collections.abc import Sequence
 from itertools import takewhile
 
+from condor_mpi.lean import re
 from condor_mpi.model.commands import SHELLS
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.process.program import start_of, which

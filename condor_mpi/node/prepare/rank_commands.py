@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+from condor_mpi.lean import re
 from condor_mpi.model.errors import CANNOT_RUN, CondorMpiError
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import OPEN_MPI
@@ -174,8 +174,9 @@ def _program(start: Start, rank: int, workdir: str) -> Program:
     """
 
     def local(text: str) -> str:
-        whole_name = rf"{re.escape(start.origin)}(?![\w.-])"
-        return re.sub(whole_name, lambda _: workdir, text) if start.origin else text
+        if not start.origin:
+            return text
+        return re.sub(rf"{re.escape(start.origin)}(?![\w.-])", lambda _: workdir, text)
 
     program = program_of(start, rank)
     environment = {name: local(value) for name, value in program.environment.items()}

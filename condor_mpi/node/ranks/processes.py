@@ -9,12 +9,12 @@ meanwhile.
 from __future__ import annotations
 
 import os
-import signal
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+from condor_mpi.lean import signal
 from condor_mpi.model.hints import TYPE_CHECKING, Any, Callable, TypeVar
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation

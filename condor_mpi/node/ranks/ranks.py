@@ -7,10 +7,10 @@ started a placeholder for it, its *shim* (see `launch.launcher`).
 from __future__ import annotations
 
 import os
-import signal
 from collections.abc import Mapping
 from functools import partial
 
+from condor_mpi.lean import signal
 from condor_mpi.model.errors import CANNOT_RUN, OUR_FAILURE, CondorMpiError, Problem
 from condor_mpi.model.hints import TYPE_CHECKING, Callable
 from condor_mpi.model.outcome import RankEnd

@@ -8,9 +8,9 @@ get it twice.
 from __future__ import annotations
 
 import os
-import signal
 
 from condor_mpi.batch.site import Site
+from condor_mpi.lean import signal
 from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.reaper import Reaper

@@ -8,11 +8,11 @@ the program down rather than let memory grow.
 from __future__ import annotations
 
 import os
-import re
 import termios
 import time
 from contextlib import suppress
 
+from condor_mpi.lean import re
 from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
 from condor_mpi.protocol.messages import DRIVER, LAUNCHER, Output

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import signal
 from contextlib import suppress
 
+from condor_mpi.lean import signal
 from condor_mpi.model.errors import OUR_FAILURE, CondorMpiError, Problem
 from condor_mpi.model.hints import Any, Protocol
 from condor_mpi.model.options import RunOptions

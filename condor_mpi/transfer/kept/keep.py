@@ -8,15 +8,14 @@ under `files/`, by the paths they had in the sandbox. From format 2 on, node 0's
 from __future__ import annotations
 
 import errno
-import json
 import os
-import re
 import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from condor_mpi.lean import json, re
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.files import hashing
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry

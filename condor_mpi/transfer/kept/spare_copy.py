@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import marshal
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
+from condor_mpi.lean import re
 from condor_mpi.model.files.entries import MARSHAL_VERSION
 from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import Entry

@@ -16,7 +16,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import socket
 from condor_mpi.model.hints import Callable, Optional
 from condor_mpi.model.launch.layout import LauncherArguments
 from condor_mpi.model.launch.limits import UNLIMITED, Limits
@@ -272,9 +272,7 @@ class Launcher:
             self._on_rank(rank, given, descriptor)
 
     def _receive_descriptor(self) -> None:
-        from socket import recv_fds
-
-        rank, [descriptor], *_ = recv_fds(self._descriptors, 32, 1)
+        rank, [descriptor], *_ = socket.recv_fds(self._descriptors, 32, 1)
         os.set_inheritable(descriptor, False)
         self._on_rank(int(rank), self._awaited.pop(int(rank)), descriptor)
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import re, socket
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import OPEN_MPI
 from condor_mpi.mpi import spawn

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import re, socket
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import MPICH_KIN
 from condor_mpi.mpi import pmix

@@ -11,9 +11,7 @@ process, so a proxy can set a *guard* that makes it fail instead.
 
 from __future__ import annotations
 
-import re
-
-from condor_mpi.model import bare_socket as socket
+from condor_mpi.lean import re, socket
 from condor_mpi.model.hints import Callable
 from condor_mpi.mpi import spawn
 from condor_mpi.node.loop import Loop
