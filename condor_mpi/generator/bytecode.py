@@ -5,10 +5,10 @@ access point. So the modules are compiled by the system's Python, or the one tha
 as well as by the one that runs condor-mpi. A node with another version compiles the source.
 Every node fetches and unpacks the result, so it holds no docstrings, assertions or column numbers.
 
-Each version of bytecode has a folder. Its files are `loader`, a few compressed *parts*, and an
-`index` with each part's size and each module's place. A place is a part and an offset in it, at
-which a dictionary of modules is marshalled. Modules that are needed together share a dictionary, so
-that they share their names too.
+Each version of bytecode has a folder. Its files are `loader`, a few *parts*, and an `index` with
+each part's size and each module's place. A place is a part and an offset in it, at which a
+dictionary of modules is marshalled. Modules that are needed together share a dictionary, so that
+they share their names too. A part that is shorter than its size is compressed.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ import re
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from condor_mpi.generator.patterns import fixed_patterns
 
 LOADER = "condor_mpi/node/boot/loader.py"
-# A node inflates a part when it first needs one of its modules. Each part holds these modules, and
+# A node reads a part when it first needs one of its modules. Each part holds these modules, and
 # whatever they import at once that no earlier part holds. The others are in the part `rest`.
 # The head's part comes last, so that it takes no module that the other nodes need too.
 _PARTS = {
@@ -41,6 +41,9 @@ _PARTS = {
         "transfer.commit.checksum_lists",
     ),
 }  # fmt: skip
+# Inflating these would cost every node more time than fetching them whole. That is done only for
+# the Python that the nodes most likely have, or a wrapper would grow too much.
+_UNCOMPRESSED = ("common", "launch", "copies")
 _IMPORT = re.compile(rb"(?m)^(?:else:\n    )?from (condor_mpi[\w.]*) import (\([^)]*|.*)")
 _SYSTEM_PYTHON = "/usr/bin/python3"
 # The bytes depend on the hash seed and on reference counts, so this runs in a process of its own.
@@ -79,11 +82,13 @@ def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str,
     for python in _pythons(on_nodes).values():
         # This Python may exist only on the nodes, be too old, or be a script that works only there.
         with suppress(OSError, subprocess.SubprocessError):
-            compiled.update(_compile(python, sources))
+            compiled = {**_compile(python, sources, () if compiled else _UNCOMPRESSED), **compiled}
     return compiled
 
 
-def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
+def _compile(
+    python: str, sources: Mapping[str, bytes], uncompressed: Collection[str]
+) -> dict[str, bytes]:
     environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
     batches, patterns = _batches(sources), fixed_patterns(sources.values())
     task = dict(sources), LOADER, [paths for _, paths in batches], patterns
@@ -99,7 +104,7 @@ def _compile(python: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     if output[2:4] != b"\r\n":
         return {}
     loader, compiled = marshal.loads(output[4:])
-    files = {"loader": loader, **_laid_out(batches, compiled)}
+    files = {"loader": loader, **_laid_out(batches, compiled, uncompressed)}
     return {f"bytecode/{output[:4].hex()}/{name}": data for name, data in files.items()}
 
 
@@ -127,7 +132,9 @@ def _batches(sources: Mapping[str, bytes]) -> list[tuple[str, list[str]]]:
 
 
 def _laid_out(
-    batches: Iterable[tuple[str, list[str]]], compiled: Iterable[bytes]
+    batches: Iterable[tuple[str, list[str]]],
+    compiled: Iterable[bytes],
+    uncompressed: Collection[str],
 ) -> dict[str, bytes]:
     """Return the parts and the index."""
     parts, places = {part: bytearray() for part in (*_PARTS, "rest")}, {}
@@ -135,5 +142,8 @@ def _laid_out(
         places.update(dict.fromkeys(paths, (part, len(parts[part]))))
         parts[part] += code
     sizes = {part: len(data) for part, data in parts.items()}
-    files = {part: zlib.compress(data) for part, data in parts.items()}
+    files = {
+        part: bytes(data) if part in uncompressed else zlib.compress(data)
+        for part, data in parts.items()
+    }
     return {**files, "index": marshal.dumps((sizes, places), 2)}

@@ -75,8 +75,10 @@ class Loader:
 
     def _unmarshal(self, part: str, offset: int) -> None:
         if not (data := self._inflated.get(part)):
-            packed = self.read(f"{self._folder}/{part}")
-            data = memoryview(zlib.decompress(packed, bufsize=self._sizes[part] + 1))
+            stored, size = self.read(f"{self._folder}/{part}"), self._sizes[part]
+            data = memoryview(
+                zlib.decompress(stored, bufsize=size + 1) if len(stored) < size else stored
+            )
         if part == "rest":
             self._inflated[part] = data
         self._code.update(marshal.loads(data[offset:]))
