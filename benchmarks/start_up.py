@@ -14,9 +14,8 @@ from measuring import slots
 # What the node's code imports of the standard library. Each step adds to those before it.
 STEPS = {
     "Python's own start": "os",
-    "ctypes, functools, contextlib": "zlib, ctypes, functools, contextlib",
-    "re and json": "re, json",
-    "signal and other small modules": "signal, _socket, select, termios, resource, heapq, fnmatch",
+    "functools and contextlib": "functools, contextlib",
+    "small modules in C": "zlib, _ctypes, _sre, _json, _socket, select, termios, resource, heapq",
 }
 OURS = "batch.htcondor.job", "node.ranks.ranks", "mpi.openmpi", "node.ranks.copies.watch"
 ON_THE_HOST = """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -12,7 +11,7 @@ import termios
 from collections.abc import Iterator
 from contextlib import suppress
 
-from condor_mpi.lean import signal
+from condor_mpi.lean import ctypes, signal
 from condor_mpi.process.linux import checked, libc
 
 ACCESS, MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x4, 0x8, 0x10, 0x20
@@ -38,7 +37,7 @@ class Inotify:
 
     def watch(self, path: str, events: int) -> None:
         """Watch a path. It is skipped if it has gone, or if the kernel's limit is reached."""
-        whole, mask = os.path.join(self._root, path), ctypes.c_uint32(events | _DONT_FOLLOW)
+        whole, mask = os.path.join(self._root, path), ctypes.c_ulong(events | _DONT_FOLLOW)
         if (number := libc.inotify_add_watch(self.descriptor, os.fsencode(whole), mask)) >= 0:
             if self._watches.get(path, number) != number:
                 self.forget(path)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import struct
 from collections.abc import Collection
 
-from condor_mpi.lean import signal
+from condor_mpi.lean import ctypes, signal
 
 libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -48,7 +47,7 @@ def reserve(descriptor: int, offset: int, size: int) -> None:
 def signal_descriptor(numbers: Collection[int]) -> int:
     """Block these signals and queue them on a descriptor. Call it before starting any thread."""
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-    mask = ctypes.create_string_buffer(128)
+    mask = (ctypes.c_int * 32)()
     for number in numbers:
         libc.sigaddset(mask, int(number))
     return checked(libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))

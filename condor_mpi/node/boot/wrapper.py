@@ -6,7 +6,6 @@ bytecode, `settings.json`, and psutil's compiled module, which must be unpacked 
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import os
 import sys
@@ -14,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 
 from condor_mpi.batch.site import Site
-from condor_mpi.lean import json, signal
+from condor_mpi.lean import ctypes, json, signal
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import TYPE_CHECKING, Any
 from condor_mpi.model.options import describe_options

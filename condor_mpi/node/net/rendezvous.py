@@ -26,7 +26,7 @@ from condor_mpi.node.net import link
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 
-_LONGEST_PAUSE, _SHARE_OF_THE_WAIT = 1.0, 0.25
+_LONGEST_PAUSE, _SHARE_OF_THE_WAIT = 1.0, 0.1
 _MOST_POLLS = 250  # per second, by all workers together
 _FEW_NODES = 32  # a smaller job may ask more often at first
 _MOST_SCOUTS = 16

@@ -44,3 +44,31 @@ def test_a_named_python_that_is_here_too_needs_no_source(needs_root, tmp_path, a
     command = ["sh", bare, "--per-node", "echo", "fine"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "fine\n", "")
+
+
+FRONTS = """
+import sys, zipimport
+read = zipimport.zipimporter(sys.argv[1]).get_data
+exec(read("loader.py"))
+install(read)
+from condor_mpi import lean
+from condor_mpi.lean.patterns import COMPILED
+ours = {key: lean.re.compile(*key) for key in COMPILED}
+assert lean.json.loads(lean.json.dumps({"é": [1.5, None]}).encode()) == {"é": [1.5, None]}
+assert lean.re.sub(r"#\\d+\\.\\d+#", "#2.0#", "ap#1.3#9") == "ap#2.0#9"
+libc = lean.ctypes.CDLL(None, use_errno=True)
+assert (libc.close(-1), lean.ctypes.get_errno()) == (-1, 9)
+assert not {"ctypes", "re", "json", "enum"} & set(sys.modules)
+import re
+for key, pattern in ours.items():
+    real = re.compile(*key)
+    assert (pattern, pattern.groups, pattern.groupindex) == (real, real.groups, real.groupindex)
+print(len(ours))
+"""
+
+
+@pytest.mark.parametrize("age", ["oldest", "newest"])
+def test_the_fronts_need_no_real_module_and_compile_as_it_does(needs_root, tmp_path, age):
+    (wrapper := tmp_path / "wrapper").write_bytes(make_wrapper([], str(conda.python(age))))
+    said = subprocess.check_output([conda.python(age), "-I", "-S", "-c", FRONTS, wrapper])
+    assert int(said) > 30

@@ -51,3 +51,13 @@ def test_mpichversion_is_run_only_if_it_may_name_mvapich(tmp_path, tool, family)
 def test_a_container_that_drops_the_launchers_variables_is_known(line, drops):
     command, *words = line.split()
     assert containers.drops_variables(command, words) == drops
+
+
+@pytest.mark.parametrize(
+    ("has_fabric", "environment", "skips"),
+    [(False, {}, True), (True, {}, False), (False, {"HWLOC_COMPONENTS": "x86"}, False)],
+)
+def test_open_mpi_4s_daemon_looks_for_devices_only_if_they_matter(has_fabric, environment, skips):
+    place = Place(1, 2, "10.0.0.1", "eth0", has_fabric, None, "/dev/shm/x", None, environment)
+    adapter = adapter_for(Installation(OPEN_MPI, "4.1.6", "/opt/mpi", "/opt/mpi/bin/mpirun"), place)
+    assert ("HWLOC_COMPONENTS" in adapter.daemon_environment()) == skips

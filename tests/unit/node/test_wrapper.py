@@ -165,7 +165,18 @@ def test_a_worker_starts_without_the_costly_parts_of_the_standard_library(wrappe
         print(*sys.modules)
     """
     said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
-    costly = {"_hashlib", "enum", "json", "re", "socket", "threading", "typing", "shutil", "psutil"}
+    costly = {
+        "_hashlib",
+        "ctypes",
+        "enum",
+        "json",
+        "re",
+        "socket",
+        "threading",
+        "typing",
+        "shutil",
+        "psutil",
+    }
     assert costly.intersection(said.split()) == set()
 
 
