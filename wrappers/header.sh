@@ -35,6 +35,8 @@ from _frozen_importlib_external import MAGIC_NUMBER
 s.pthread_sigmask(s.SIG_BLOCK, (s.SIGHUP, s.SIGINT, s.SIGQUIT, s.SIGTERM, s.SIGUSR1, s.SIGUSR2))
 _warnings.filters.insert(0, ("ignore", None, Warning, None, 0))
 try:
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) < 3: pass  # for a closed stdin or stdout
+    os.close(descriptor)
     descriptor = os.open(sys.argv[1], os.O_RDONLY)
     read = zipimport.zipimporter("/proc/self/fd/%d" % descriptor).get_data
     try: code = marshal.loads(read("bytecode/%s/loader" % MAGIC_NUMBER.hex()))

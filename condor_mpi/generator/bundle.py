@@ -25,7 +25,6 @@ from condor_mpi.model import options as run_options
 from condor_mpi.model.errors import CondorMpiError, UsageError
 from condor_mpi.model.values import shown
 from condor_mpi.model.version import VERSION
-from condor_mpi.node.boot.loader import SCRIPT_CLIENT
 from condor_mpi.node.prepare.setup import read_script
 
 FORMAT = 2
@@ -33,6 +32,7 @@ _PACKAGES = ("lean", "model", "protocol", "mpi", "chirp", "process", "transfer",
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)), "python")
 # All of psutil but its tests and its modules for other systems.
 _PSUTIL = r"psutil/(?!_ps(aix|bsd|osx|sunos|windows)\.)[^/]*\.(py|so)"
+_SCRIPT_CLIENT = "condor_mpi/node/script/client.py"
 _LARGEST_SETUP = 1 << 20
 
 
@@ -72,7 +72,7 @@ def _archive_of_code(carried: Mapping[str, bytes], python: str | None) -> bytes:
     files = {name: data for name, data in carried.items() if name not in sources}
     texts = {name: data.decode() for name, data in sources.items()}
     files["sources.json"] = json.dumps(texts, indent=0).encode()
-    files.update({"loader.py": sources[LOADER], SCRIPT_CLIENT: sources[SCRIPT_CLIENT]})
+    files.update({"loader.py": sources[LOADER], "client.py": sources[_SCRIPT_CLIENT]})
     return _with_files(b"", {**files, **compile_all(sources, python)})
 
 
@@ -80,7 +80,8 @@ def _with_files(start: bytes, files: Mapping[str, bytes]) -> bytes:
     """Return `start` with the files added to the zip archive at its end, which may be new."""
     with zipfile.ZipFile(whole := io.BytesIO(start), "a") as archive:
         for name, data in sorted(files.items()):
-            method = zipfile.ZIP_STORED if name.startswith("bytecode/") else zipfile.ZIP_DEFLATED
+            is_part = name.startswith("bytecode/") and not name.endswith(("/index", "/loader"))
+            method = zipfile.ZIP_STORED if is_part else zipfile.ZIP_DEFLATED
             archive.writestr(zipfile.ZipInfo(name), data, method)
     return whole.getvalue()
 

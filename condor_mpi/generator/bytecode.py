@@ -6,9 +6,9 @@ as well as by the one that runs condor-mpi. A node with another version compiles
 Every node fetches and unpacks the result, so it holds no docstrings, assertions or column numbers.
 
 Each version of bytecode has a folder. Its files are `loader`, a few *parts*, and an `index` with
-each part's size and each module's place. A place is a part and an offset in it, at which a
-dictionary of modules is marshalled. Modules that are needed together share a dictionary, so that
-they share their names too. A part that is shorter than its size is compressed.
+each part's size and checksum, and each module's place. A place is a part and an offset in it, at
+which a dictionary of modules is marshalled. Modules that are needed together share a dictionary, so
+that they share their names too. A part that is shorter than its size is compressed.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from contextlib import suppress
 from condor_mpi.generator.patterns import fixed_patterns
 
 LOADER = "condor_mpi/node/boot/loader.py"
-# A node reads a part when it first needs one of its modules. Each part holds these modules, and
+# A node unpacks a part when it first needs one of its modules. Each part holds these modules, and
 # whatever they import at once that no earlier part holds. The others are in the part `rest`.
 # The head's part comes last, so that it takes no module that the other nodes need too.
 _PARTS = {
@@ -141,9 +141,9 @@ def _laid_out(
     for (part, paths), code in zip(batches, compiled):
         places.update(dict.fromkeys(paths, (part, len(parts[part]))))
         parts[part] += code
-    sizes = {part: len(data) for part, data in parts.items()}
     files = {
         part: bytes(data) if part in uncompressed else zlib.compress(data)
         for part, data in parts.items()
     }
-    return {**files, "index": marshal.dumps((sizes, places), 2)}
+    checks = {part: (len(data), zlib.crc32(files[part])) for part, data in parts.items()}
+    return {**files, "index": marshal.dumps((checks, places), 2)}

@@ -12,6 +12,10 @@ from condor_mpi.lean import re, signal
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _LONG_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _LONGEST = 366 * 86400
+_SIGNALS = {
+    name: int(n) for name, n in vars(signal).items() if name[:3] == "SIG" and name.isalnum()
+}
+_OLD_NAMES = ("SIGCLD", "SIGIOT", "SIGPOLL")
 
 
 def parse_duration(text: str) -> float:
@@ -44,16 +48,14 @@ def parse_signal(text: str) -> int:
     name = text.strip().upper().removeprefix("SIG")
     if name in {str(int(number)) for number in signal.valid_signals()}:
         return int(name)
-    if name.isalnum() and f"SIG{name}" in vars(signal):
-        return int(vars(signal)[f"SIG{name}"])
+    if f"SIG{name}" in _SIGNALS:
+        return _SIGNALS[f"SIG{name}"]
     raise ValueError("write a signal as USR1, SIGUSR1 or 10")
 
 
 def signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
+    names = (name for name in _SIGNALS if _SIGNALS[name] == number and name not in _OLD_NAMES)
+    return next(names, f"signal {number}")
 
 
 def format_duration(seconds: float) -> str:

@@ -28,7 +28,8 @@ def _name_pattern() -> re.Pattern[str]:
 
 
 def is_core(path: str) -> bool:
-    if name_template() and _name_pattern().fullmatch(path.rpartition("/")[2]):
+    name, template = path.rpartition("/")[2], name_template()
+    if template and name.startswith(template.partition("%")[0]) and _name_pattern().fullmatch(name):
         with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             start = file.read(18)
             return start.startswith(b"\x7fELF") and start[16:] == struct.pack("H", _CORE)

@@ -28,23 +28,24 @@ _TYPES: dict[str, Any] = {
 } | {"PackedEntries": PackedEntries}  # fmt: skip
 
 
+def _plain(value: object, blobs: list[bytes]) -> object:
+    """Return the value as JSON can hold it, and add its binary fields to `blobs`."""
+    if isinstance(value, (list, tuple)):
+        items = [item if isinstance(item, (str, int)) else _plain(item, blobs) for item in value]
+        return items if type(value) in (list, tuple) else {type(value).__name__: items}
+    if isinstance(value, PackedEntries):
+        return {"PackedEntries": [len(value), _plain(value.blocks, blobs)]}
+    if isinstance(value, dict):
+        return {"dict": _plain(list(value.items()), blobs)}
+    if isinstance(value, bytes):
+        blobs.append(value)
+        return {"bytes": len(value)}
+    return value
+
+
 def encode(message: object) -> bytes:
     blobs: list[bytes] = []
-
-    def plain(value: object) -> object:
-        if isinstance(value, (list, tuple)):
-            items = [item if isinstance(item, (str, int)) else plain(item) for item in value]
-            return items if type(value) in (list, tuple) else {type(value).__name__: items}
-        if isinstance(value, PackedEntries):
-            return {"PackedEntries": [len(value), plain(value.blocks)]}
-        if isinstance(value, dict):
-            return {"dict": plain(list(value.items()))}
-        if isinstance(value, bytes):
-            blobs.append(value)
-            return {"bytes": len(value)}
-        return value
-
-    text = json.dumps(plain(message), separators=(",", ":")).encode()
+    text = json.dumps(_plain(message, blobs), separators=(",", ":")).encode()
     return b"".join((_LENGTHS.pack(len(text), sum(map(len, blobs))), text, *blobs))
 
 

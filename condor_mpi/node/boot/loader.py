@@ -18,29 +18,31 @@ if TYPE_CHECKING:
     from types import CodeType, ModuleType
     from typing import Callable
 
-SCRIPT_CLIENT = "condor_mpi/node/script/client.py"  # the one source that a node writes out
+_SCRIPT_CLIENT = "condor_mpi.node.script.client"  # the one source that a node writes out
 
 
 class Loader:
-    """An import hook for the wrapper's archive. `read` returns the bytes of one file in it."""
+    """An import hook for the wrapper's archive. `read` returns the bytes of one file in it.
+
+    All code is read and checked at the start, as the user or the program may write over the file.
+    """
 
     def __init__(self, read: Callable[[str], bytes]) -> None:
         self.read = read
         self.unpacked: list[str] = []  # folders of compiled modules, which need real files
         self._code: dict[str, CodeType] = {}
-        self._inflated: dict[str, memoryview] = {}
+        self._parts: dict[str, bytes] = {}
         self._texts: dict[str, str] = {}
-        self._folder = f"bytecode/{MAGIC_NUMBER.hex()}"
+        self._client = read("client.py").decode()
+        folder = f"bytecode/{MAGIC_NUMBER.hex()}"
         try:
-            self._sizes, self._places = marshal.loads(read(f"{self._folder}/index"))
+            self._checks, self._places = marshal.loads(read(f"{folder}/index"))
         except OSError:
-            self._sizes, self._places = {}, dict.fromkeys(self.sources())
-        self._unread = set(self._sizes)
-
-    def let_go(self) -> None:
-        """Read all that may still be needed, so that the archive's file may change or go."""
-        names = [SCRIPT_CLIENT, *(f"{self._folder}/{part}" for part in self._unread)]
-        self.read = {name: self.read(name) for name in names}.__getitem__
+            self._checks, self._places = {}, dict.fromkeys(self.sources())
+        for part, (_, checksum) in self._checks.items():
+            self._parts[part] = read(f"{folder}/{part}")
+            if zlib.crc32(self._parts[part]) != checksum:
+                raise ValueError("its bytecode has a wrong checksum")
 
     def sources(self) -> dict[str, str]:
         import json
@@ -56,8 +58,8 @@ class Loader:
                 return ModuleSpec(name, self, origin=source, is_package=package)  # type: ignore[arg-type]
         return PathFinder.find_spec(name, self.unpacked) if name.startswith("psutil.") else None
 
-    def get_source(self, name: str) -> str:
-        return self.read(f"{name.replace('.', '/')}.py").decode()
+    def get_source(self, name: str) -> str | None:
+        return self._client if name == _SCRIPT_CLIENT else None
 
     def create_module(self, spec: ModuleSpec) -> None:
         pass
@@ -68,21 +70,20 @@ class Loader:
         if place := self._places[source]:
             if source not in self._code:
                 self._unmarshal(*place)
-            code = self._code[source]  # kept, for an import that fails and is tried again
+            code = self._code[source]
         else:
             code = compile(self.sources()[source], source, "exec", dont_inherit=True)
         exec(code, vars(module))
 
     def _unmarshal(self, part: str, offset: int) -> None:
-        if not (data := self._inflated.get(part)):
-            stored, size = self.read(f"{self._folder}/{part}"), self._sizes[part]
-            data = memoryview(
-                zlib.decompress(stored, bufsize=size + 1) if len(stored) < size else stored
-            )
-        if part == "rest":
-            self._inflated[part] = data
-        self._code.update(marshal.loads(data[offset:]))
-        self._unread.discard(part)
+        """Two threads may do this at once, and then only repeat each other's work."""
+        if not (data := self._parts.get(part)):
+            return
+        if len(data) < (size := self._checks[part][0]):
+            data = self._parts[part] = zlib.decompress(data, bufsize=size + 1)
+        self._code.update(marshal.loads(memoryview(data)[offset:]))
+        if part != "rest":  # each of the others is one dictionary, and so is done with
+            self._parts.pop(part, None)
 
 
 def install(read: Callable[[str], bytes]) -> Loader:

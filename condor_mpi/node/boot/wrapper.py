@@ -71,7 +71,7 @@ def _whole(descriptor: int) -> bytes:
 def _unpack(
     descriptor: int, loader: Loader, settings: dict[str, Any], site: Site, scratch: Scratch
 ) -> None:
-    """Unpack psutil's compiled module and check that it loads. Let go of the wrapper's file."""
+    """Unpack psutil's compiled module and check that it loads. Close the wrapper's file."""
     try:
         folder = scratch.subfolder("modules")
         for module in settings["compiled"]:
@@ -89,14 +89,12 @@ def _unpack(
             next_step="generate the wrapper on a machine like the execute hosts.",
         ) from error
     loader.unpacked.append(folder)
-    loader.let_go()  # the user or the program may write over the wrapper
     os.close(descriptor)
 
 
 def main(descriptor: int, loader: Loader) -> None:
     """`descriptor` is open on the wrapper's file."""
     gc.freeze()  # the header turned the collector off, so that it need not search the modules
-    gc.set_threshold(20_000)  # nor those that a launch imports later
     gc.enable()
     name, *words = sys.argv[1:]
     settings = json.loads(loader.read("settings.json"))

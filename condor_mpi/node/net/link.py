@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import errno
 import os
-from _blake2 import blake2s  # `hashlib` and `hmac` have these too, but load OpenSSL
-from _operator import _compare_digest
+from _operator import _compare_digest  # as in `hmac`, which would load OpenSSL
 from contextlib import suppress
 from itertools import islice
 
 from condor_mpi.lean import socket
 from condor_mpi.model.errors import CondorMpiError
+from condor_mpi.model.files import hashing
 from condor_mpi.model.hints import Any, Callable
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel, family_of
@@ -28,7 +28,7 @@ _OTHER_FILES = 128
 
 
 def _proof(secret: bytes, role: bytes, challenges: bytes) -> bytes:
-    return blake2s(role + challenges, key=secret).digest()
+    return hashing.hmac(secret, role + challenges)
 
 
 class Link:

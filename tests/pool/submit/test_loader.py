@@ -16,7 +16,7 @@ slow = "import __main__, time; __main__.begun.set(); time.sleep(0.5); whole = Tr
 def read(name):
     if name.startswith("bytecode"):
         raise OSError
-    return {{"sources.json": json.dumps({{"slow.py": slow}})}}[name]
+    return {{"client.py": b"", "sources.json": json.dumps({{"slow.py": slow}})}}[name]
 install(read)
 begun = threading.Event()
 threading.Thread(target=__import__, args=["slow"]).start()

@@ -13,7 +13,7 @@ from condor_mpi import lean
 from condor_mpi.batch.htcondor import workdir
 from condor_mpi.generator.patterns import fixed_patterns
 from condor_mpi.model.files.paths import WORKDIR
-from condor_mpi.model.values import parse_signal
+from condor_mpi.model.values import parse_signal, signal_name
 
 TEXT = st.text(st.characters() | st.sampled_from('"\\\0\udc80'))
 VALUES = st.recursive(
@@ -62,6 +62,9 @@ def test_every_signal_is_known_by_each_of_its_names():
     assert {name: parse_signal(name) for name in signal.Signals.__members__} == dict(
         signal.Signals.__members__
     )
+    assert [signal_name(one.value) for one in signal.Signals] == [
+        one.name for one in signal.Signals
+    ]
     for name in ("_IGN", "_BLOCK", "", "NAL"):
         with pytest.raises(ValueError, match="write a signal"):
             parse_signal(name)

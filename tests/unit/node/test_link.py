@@ -1,7 +1,9 @@
 """Only a holder of the secret gets through the link, and any message survives it."""
 
+import gc
 import socket
 import struct
+import sys
 import threading
 
 import pytest
@@ -70,3 +72,14 @@ def test_a_worker_does_not_trust_a_node_0_that_lacks_the_secret():
         threading.Thread(target=answer).start()
         with pytest.raises(OSError, match="not this job's node 0"):
             link.dial(*impostor.getsockname(), b"secret", 10)
+
+
+def test_output_that_was_sent_is_freed_without_the_collector():
+    data = bytes(1000)
+    before = sys.getrefcount(data)
+    gc.disable()
+    try:
+        codec.encode(messages.Output(1, 0, 1, data))
+        assert sys.getrefcount(data) == before
+    finally:
+        gc.enable()

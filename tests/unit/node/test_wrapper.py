@@ -93,6 +93,25 @@ def test_a_wrapper_that_was_cut_short_says_so(wrapper, tmp_path):
     assert done.stderr.startswith("condor-mpi: the wrapper is damaged")
 
 
+@pytest.mark.parametrize("part", ["common", "launch", "output", "rest"])
+def test_damaged_bytecode_is_found_before_the_program_starts(wrapper, tmp_path, part):
+    data = bytearray(wrapper.read_bytes())
+    for member in zipfile.ZipFile(wrapper).infolist():
+        if member.filename.endswith(f"/{part}"):
+            data[member.header_offset + member.compress_size] ^= 1
+    (tmp_path / "damaged").write_bytes(data)
+    command = ["sh", "damaged", "--per-node", "echo", "ran"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "the wrapper is damaged" in done.stderr
+
+
+def test_a_closed_stdin_reads_as_empty(wrapper, tmp_path):
+    command = ["sh", "-c", '"$0" --per-node wc -c <&-', wrapper]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0\n", "")
+
+
 def test_a_psutil_that_does_not_load_names_both_architectures(wrapper, tmp_path):
     original, data = zipfile.ZipFile(wrapper), wrapper.read_bytes()
     foreign = io.BytesIO(data[: data.index(b"PK\3\4")])
@@ -133,12 +152,13 @@ def test_output_that_its_reader_never_took_is_no_success(wrapper, tmp_path):
     assert "stdout or stderr is not whole" in events.read_text()
 
 
-def test_a_node_inflates_only_the_parts_of_the_bytecode_that_it_needs(wrapper):
+def test_a_node_unpacks_only_the_parts_of_the_bytecode_that_it_needs(wrapper):
     start = """if True:
         import sys, zipfile
         archive, parts = zipfile.ZipFile(sys.argv[1]), []
         exec(archive.read("loader.py"))
-        install(lambda name: parts.append(name.split("/")[-1]) or archive.read(name))
+        unmarshal = (loader := install(archive.read))._unmarshal
+        loader._unmarshal = lambda part, offset: parts.append(part) or unmarshal(part, offset)
         import condor_mpi.node.boot.wrapper, condor_mpi.batch.htcondor.job
         print(*parts)
         import condor_mpi.node.ranks.ranks, condor_mpi.mpi.openmpi
@@ -149,8 +169,8 @@ def test_a_node_inflates_only_the_parts_of_the_bytecode_that_it_needs(wrapper):
         print(*parts)
     """
     said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
-    worker = "index common launch copies output"
-    assert said.splitlines() == ["index common", worker, f"{worker} head"]
+    worker = "common launch copies output"
+    assert said.splitlines() == ["common", worker, f"{worker} head"]
 
 
 def test_a_worker_starts_without_the_costly_parts_of_the_standard_library(wrapper):
@@ -162,6 +182,12 @@ def test_a_worker_starts_without_the_costly_parts_of_the_standard_library(wrappe
         import condor_mpi.node.boot.wrapper, condor_mpi.batch.htcondor.job
         import condor_mpi.node.ranks.ranks, condor_mpi.mpi.openmpi, condor_mpi.mpi.hydra
         import condor_mpi.node.ranks.copies.watch
+        # Nor to say how a rank has ended, when there may be no descriptor left for an import.
+        from condor_mpi.node.ranks.launch.pmi_proxy import PmiProxy
+        proxy = PmiProxy.__new__(PmiProxy)
+        proxy.variables = {"HYDRA_LAUNCHER": "", "PMIX_MCA_bfrops": ""}
+        proxy.foreign_family(b"x"), proxy.missed_pmix(b"x"), proxy.ran_a_launcher(b"x")
+        condor_mpi.model.values.signal_name(15)
         print(*sys.modules)
     """
     said = subprocess.check_output([sys.executable, "-I", "-S", "-c", start, wrapper], text=True)
@@ -180,14 +206,13 @@ def test_a_worker_starts_without_the_costly_parts_of_the_standard_library(wrappe
     assert costly.intersection(said.split()) == set()
 
 
-def test_a_node_that_has_let_go_of_the_file_can_import_everything(wrapper):
+def test_a_node_can_import_everything_without_the_file(wrapper):
     start = """if True:
         import sys, zipfile
         archive = zipfile.ZipFile(sys.argv[1])
         exec(archive.read("loader.py"))
         loader = install(archive.read)
         import condor_mpi.node.boot.wrapper
-        loader.let_go()
         archive.close()
         import condor_mpi.node.head.port, condor_mpi.node.files.transfers, tenacity
         import condor_mpi.node.ranks.ranks, condor_mpi.node.ranks.copies.watch

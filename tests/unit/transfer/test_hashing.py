@@ -1,11 +1,14 @@
 """A checksum does not depend on whose code computes it."""
 
 import hashlib
+import hmac
 import random
 import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from condor_mpi.model.files import hashing
 from condor_mpi.transfer import whole_files
@@ -29,3 +32,9 @@ def test_many_small_pieces_go_to_openssl_too():
         print([hashing.sha256(bytes(1000)) for _ in range(1000)][-1].__class__.__module__)
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "_hashlib\n"
+
+
+@given(st.integers(0, 130), st.binary())
+def test_hmac_is_the_standard_one(key_size, message):
+    key = random.Random(key_size).randbytes(key_size)
+    assert hashing.hmac(key, message) == hmac.digest(key, message, "sha256")

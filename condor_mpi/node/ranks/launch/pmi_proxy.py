@@ -15,6 +15,14 @@ from condor_mpi.node.ranks.launch.proxy import Proxy
 _HYDRAS_FILE = rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+"
 _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
 _NO_PMIX = "this-job-has-no-pmix-server"
+# Open MPI may fail even earlier, or lack the help files that would name the component. The bare
+# name is no sign, since any program may print its environment.
+_SIGNS_OF_OPEN_MPI = (
+    rb"Component:\s+this-job-is-not-started-by-open-mpi|ompi_mpi_init:|mpi_init:startup:"
+    rb"|\*\*\* An error occurred in MPI_Init"
+)
+# The last sign is for a library that lacks its help files.
+_SIGNS_OF_PMIX = rb"Component:\s+this-job-has-no-pmix-server|the BFROPS framework|pmix_bfrops_base"
 
 
 class PmiProxy(Proxy):
@@ -36,20 +44,14 @@ class PmiProxy(Proxy):
         self.variables.update(OMPI_MCA_pml=_NO_SUCH_COMPONENT, OMPI_MCA_bml=_NO_SUCH_COMPONENT)
 
     def foreign_family(self, stderr_tail: bytes) -> str:
-        # Open MPI may fail even earlier, or lack the help files that would name the component. The
-        # bare name is no sign, since any program may print its environment.
-        signs = rf"Component:\s+{_NO_SUCH_COMPONENT}|ompi_mpi_init:|mpi_init:startup:"
-        signs += r"|\*\*\* An error occurred in MPI_Init"
-        return OPEN_MPI if re.search(signs.encode(), stderr_tail) else ""
+        return OPEN_MPI if re.search(_SIGNS_OF_OPEN_MPI, stderr_tail) else ""
 
     def guard_pmix(self) -> None:
         """Make PMIx ask for a missing component. With just no server, the MPI would run alone."""
         self.variables["PMIX_MCA_bfrops"] = _NO_PMIX
 
     def missed_pmix(self, stderr_tail: bytes) -> bool:
-        # The last sign is for a library that lacks its help files.
-        signs = rf"Component:\s+{_NO_PMIX}|the BFROPS framework|pmix_bfrops_base"
-        return "PMIX_MCA_bfrops" in self.variables and bool(re.search(signs.encode(), stderr_tail))
+        return "PMIX_MCA_bfrops" in self.variables and bool(re.search(_SIGNS_OF_PMIX, stderr_tail))
 
     def _to_pass(self, request: bytes) -> bytes:
         if self._spawning or request.startswith(b"mcmd=spawn"):

@@ -18,6 +18,10 @@ from condor_mpi.node.loop import Loop
 from condor_mpi.node.net.sockets import Channel
 
 _NO_SUCH_LAUNCHER = "ranks-of-this-job-start-no-ranks"
+_SIGNS_OF_A_LAUNCHER = (
+    rb"(?i)(launcher|bootstrap|component)[^\n=]*[ :'\"]ranks-of-this-job-start-no-ranks"
+    rb"|support recursive calls|plm_rsh_agent: condor-mpi"
+)
 _CHOOSE_A_LAUNCHER = ("HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP", "PRTE_MCA_plm")
 _PMI_FD = 57  # scripts use those up to 9, and round numbers
 
@@ -71,10 +75,8 @@ class Proxy:
         self.variables.update(dict.fromkeys(_CHOOSE_A_LAUNCHER, _NO_SUCH_LAUNCHER))
 
     def ran_a_launcher(self, stderr_tail: bytes) -> bool:
-        named = rf"(launcher|bootstrap|component)[^\n=]*[ :'\"]{_NO_SUCH_LAUNCHER}"
-        signs = rf"(?i){named}|support recursive calls|plm_rsh_agent: condor-mpi"
         return _CHOOSE_A_LAUNCHER[0] in self.variables and bool(
-            stderr_tail and re.search(signs.encode(), stderr_tail)
+            re.search(_SIGNS_OF_A_LAUNCHER, stderr_tail)
         )
 
     def _join(
