@@ -14,11 +14,11 @@ import resource
 import select
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from condor_mpi.lean import signal
 from condor_mpi.model.errors import CondorMpiError
-from condor_mpi.model.hints import NoReturn
+from condor_mpi.model.hints import Any, NoReturn
 from condor_mpi.model.launch.limits import UNLIMITED, Limits, parse_limits
 from condor_mpi.model.outcome import Usage
 from condor_mpi.model.tuples import NamedTuple
@@ -123,6 +123,30 @@ def start(command: Command, descriptors: Mapping[int, int], tag: int = 0) -> tup
     waiter.register(report_in)
     waiter.poll(_FOR_EXEC_MS)
     return pid, report_in
+
+
+def start_shell(
+    script: str, environment: Mapping[str, str], descriptors: Mapping[int, int], most_files: int
+) -> int:
+    """Start a script as `start` would with tag 0, at a quarter of the cost. Returns its pid.
+
+    The shell sets itself up, so we need not fork. But it gets only a process group of its own, and
+    the kernel does not kill it when we die. `most_files` is its limit on open files.
+    """
+    script = f"trap '' USR1 USR2; cd /; ulimit -Sn {most_files}; {script}"
+    spare, own_locks = max(descriptors) + 1, resource.getrlimit(_RLIMIT_LOCKS)
+    with ExitStack() as undo:
+        actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDWR, 0)]
+        for to, fd in descriptors.items():
+            undo.callback(os.close, moved := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, spare))
+            actions.append((os.POSIX_SPAWN_DUP2, moved, to))
+        _set_tag(0, 0)  # for the child to inherit
+        undo.callback(resource.setrlimit, _RLIMIT_LOCKS, own_locks)
+        return os.posix_spawn(
+            "/bin/sh", ["/bin/sh", "-c", script], environment,
+            file_actions=actions, setpgroup=0, setsigdef=_MAYBE_IGNORED,
+            setsigmask=(signal.SIGUSR1, signal.SIGUSR2),  # until the `trap`
+        )  # fmt: skip
 
 
 def spawn(command: Command, descriptors: Mapping[int, int]) -> int:

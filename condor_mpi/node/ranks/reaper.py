@@ -17,7 +17,7 @@ Ended = Callable[[int, str], object]  # gets the status, and the reason if `exec
 class Reaper:
     def __init__(self, clock: Clock) -> None:
         self.accounting = Accounting(clock)
-        self._started: dict[int, tuple[int, Ended]] = {}  # by pid
+        self._started: dict[int, tuple[int | None, Ended]] = {}  # by pid
         self._pauses = 0
 
     def start(
@@ -30,6 +30,11 @@ class Reaper:
         pid, report = children.start(command, descriptors, tag)
         os.set_blocking(report, False)
         self._started[pid] = report, on_end
+        return pid
+
+    def adopt(self, pid: int, on_end: Ended) -> int:
+        """Tell of the end of a child that has just been started, and has passed its `exec`."""
+        self._started[pid] = None, on_end
         return pid
 
     @contextmanager
@@ -47,7 +52,8 @@ class Reaper:
             self.accounting.count(reaped)
             if reaped.pid in self._started:
                 (report, on_end), failure = self._started.pop(reaped.pid), b""
-                with suppress(BlockingIOError):
-                    failure = os.read(report, 4096)
-                os.close(report)
+                if report is not None:
+                    with suppress(BlockingIOError):
+                        failure = os.read(report, 4096)
+                    os.close(report)
                 on_end(reaped.status, os.fsdecode(failure))

@@ -15,6 +15,7 @@ import resource
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from condor_mpi.lean import socket
 from condor_mpi.model.hints import Callable, Optional
@@ -121,7 +122,10 @@ class Launcher:
         self._descriptors = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         bind_in(self._descriptors, folder, "descriptors")
         self._unread = b""
-        self._limits = _open_files(peers) if adapter.closes_every_descriptor else Limits()
+        ours = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most_files = (
+            min(_open_files(peers), ours) if adapter.closes_every_descriptor else ours
+        )
         self.spawned: dict[int, tuple[list[str], str]] = {}  # each shim's words and directory
         self._pids: set[int] = set()
         self.has_started = False  # a launcher or a daemon
@@ -176,15 +180,27 @@ class Launcher:
         )
         hidden = self._adapter.daemon_environment()
         environment = {name: v for name, v in self._environment.items() if name not in hidden}
-        self._start(argv, {**environment, **self._adapter.launcher_environment()}, on_end)
+        environment.update(self._adapter.launcher_environment())
+        limits = Limits([(resource.RLIMIT_NOFILE, self._most_files, UNLIMITED)])
+        command = children.Command(argv[0], argv, environment, limits=limits)
+        self._start(argv[0], partial(self._reaper.start, command), on_end)
 
     def start_daemon(self, command: str, head_prefix: str, on_end: Ended) -> None:
         if head_prefix not in ("/", "/usr"):
             command = command.replace(head_prefix, self._adapter.mpi.prefix)
-        argv = ["/bin/sh", "-c", self._adapter.daemon_command(command)]
-        self._start(argv, {**self._adapter.daemon_defaults(), **self._environment}, on_end)
+        script = self._adapter.daemon_command(command)
+        environment = {**self._adapter.daemon_defaults(), **self._environment}
 
-    def _start(self, argv: Sequence[str], environment: Mapping[str, str], on_end: Ended) -> None:
+        def start(descriptors: Mapping[int, int], ended: Ended) -> int:
+            # If we die, a daemon ends by itself, since its shims and the launcher do.
+            pid = children.start_shell(script, environment, descriptors, self._most_files)
+            return self._reaper.adopt(pid, ended)
+
+        self._start("/bin/sh", start, on_end)
+
+    def _start(
+        self, name: str, start: Callable[[Mapping[int, int], Ended], int], on_end: Ended
+    ) -> None:
         if not self._pipes:  # the launch has ended meanwhile
             return
         self.has_started = True
@@ -196,18 +212,15 @@ class Launcher:
                 for source in (out, err):
                     self._streams.drain(source)
                 if exec_failure:
-                    self._streams.say(err, f"{argv[0]}: {exec_failure}\n")
+                    self._streams.say(err, f"{name}: {exec_failure}\n")
                 by_signal = 128 < status < 160  # as the shell that ran it reports one
                 on_end(128 - status if by_signal else status, os.fsdecode(err.tail))
 
         try:
-            command = children.Command(argv[0], argv, environment, limits=self._limits)
-            pid = self._reaper.start(
-                command, {1: out.writer, 2: err.writer, **self._directory}, ended
-            )
+            pid = start({1: out.writer, 2: err.writer, **self._directory}, ended)
             self._pids.add(pid)
         except OSError as error:
-            on_end(127, f"{argv[0]}: {error.strerror}")
+            on_end(127, f"{name}: {error.strerror}")
         os.close(out.writer)
         os.close(err.writer)
 
@@ -294,13 +307,13 @@ class Launcher:
             os.close(descriptor)
 
 
-def _open_files(peers: int) -> Limits:
+def _open_files(peers: int) -> int:
     """The limit on open files of a launcher or daemon that has so many nodes and ranks to serve.
 
     It must not inherit ours, which is the highest possible. For each node, Open MPI 4's launcher
     closes every descriptor number up to its limit, which would outweigh all its other work.
     """
-    return Limits([(resource.RLIMIT_NOFILE, 1024 + 16 * peers, UNLIMITED)])
+    return 1024 + 16 * peers
 
 
 def _is_notice(words: Sequence[bytes]) -> bool:
