@@ -25,7 +25,7 @@ UNTIL_STOP = "while [ ! -e STOP ]; do sleep 0.2; done"
 
 
 def ranks(job):
-    return [p for p in job.processes() if p.name == "sh" and p.argv[-1].startswith("trap")]
+    return [p for p in job.processes() if p.name == "sh" and "echo usr1" in p.argv[-1]]
 
 
 def signal_command(pool, word, number):
