@@ -25,7 +25,10 @@ UNTIL_STOP = "while [ ! -e STOP ]; do sleep 0.2; done"
 
 
 def ranks(job):
-    return [p for p in job.processes() if p.name == "sh" and "echo usr1" in p.argv[-1]]
+    shells = [p for p in job.processes() if p.name == "sh" and p.argv[-1].startswith("trap")]
+    found = [p for p in shells if "hydra_pmi_proxy" not in p.argv[-1]]
+    assert found
+    return found
 
 
 def signal_command(pool, word, number):
