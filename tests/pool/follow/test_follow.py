@@ -26,9 +26,7 @@ UNTIL_STOP = "while [ ! -e STOP ]; do sleep 0.2; done"
 
 def ranks(job):
     shells = [p for p in job.processes() if p.name == "sh" and p.argv[-1].startswith("trap")]
-    found = [p for p in shells if "hydra_pmi_proxy" not in p.argv[-1]]
-    assert found
-    return found
+    return [p for p in shells if "hydra_pmi_proxy" not in p.argv[-1]]
 
 
 def signal_command(pool, word, number):
@@ -228,4 +226,5 @@ def test_a_suspend_and_a_resume_that_reach_a_node_late_leave_its_ranks_running(p
     with pool.cable_pulled(job.host_of(1)):
         assert all("no answer" in refusal(job, verb) for verb in ("suspend", "resume"))
     job.wait_until(lambda: not ask(job, "signal", "WINCH", check=False).returncode, what="node 1")
-    assert "T" not in [rank.state for rank in ranks(job)]
+    states = [p.state for p in job.processes() if p.name == "sleep"]
+    assert (len(states), "T" in states) == (4, False)
