@@ -79,22 +79,26 @@ def compilers(on_nodes: str | None) -> list[tuple[str, float]]:
 def compile_all(sources: Mapping[str, bytes], on_nodes: str | None) -> dict[str, bytes]:
     """Return the bytecode's files for the archive. `on_nodes` is the user's `--python`."""
     compiled: dict[str, bytes] = {}
+    batches, patterns = _batches(sources), fixed_patterns(sources.values())
+    task = marshal.dumps((dict(sources), LOADER, [paths for _, paths in batches], patterns), 2)
     for python in _pythons(on_nodes).values():
         # This Python may exist only on the nodes, be too old, or be a script that works only there.
         with suppress(OSError, subprocess.SubprocessError):
-            compiled = {**_compile(python, sources, () if compiled else _UNCOMPRESSED), **compiled}
+            files = _compile(python, task, batches, () if compiled else _UNCOMPRESSED)
+            compiled = {**files, **compiled}
     return compiled
 
 
 def _compile(
-    python: str, sources: Mapping[str, bytes], uncompressed: Collection[str]
+    python: str,
+    task: bytes,
+    batches: Iterable[tuple[str, list[str]]],
+    uncompressed: Collection[str],
 ) -> dict[str, bytes]:
     environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
-    batches, patterns = _batches(sources), fixed_patterns(sources.values())
-    task = dict(sources), LOADER, [paths for _, paths in batches], patterns
     output = subprocess.run(
         [python, "-S", "-X", "no_debug_ranges", "-c", _COMPILE],
-        input=marshal.dumps(task, 2),
+        input=task,
         capture_output=True,
         cwd="/",
         env={**environment, "PYTHONHASHSEED": "0"},
