@@ -135,7 +135,8 @@ def merge_digest(parts: Iterable[Entry], result: str) -> str:
 
 def manifest_digest(entries: Iterable[Entry]) -> str:
     """Identifies a manifest. Checksums are left out, as most are learnt during the upload."""
-    digest = hashing.sha256(b"[")
+    digest = hashing.sha256()  # a short start would choose the slow code for a long list
+    digest.update(b"[")
     rows = ((*entry[:7], "", entry.target, entry.displaces) for entry in entries)
     for number, block in enumerate(_in_blocks(rows)):
         digest.update(b", " * bool(number) + block)
