@@ -97,7 +97,7 @@ def _version(schedd: object) -> Finding:
         f"{text}, until {' or '.join(_dotted(fix) for fix in fixes if fix > version)}"
         for text, fixes in releases.known_faults(version).items()
     ]
-    fix = "jobs still run. HTCondor 25.11.0 on the access point has none of these."
+    fix = "jobs still run. An upgrade of the access point to HTCondor 25.11.0 ends all of these."
     if releases.forgets_parallel_jobs(version):
         faults.append(
             "once restarted, its schedd never starts the parallel jobs that it had queued"
