@@ -133,7 +133,7 @@ def start_shell(
     The shell sets itself up, so we need not fork. But it gets only a process group of its own, and
     the kernel does not kill it when we die. `most_files` is its limit on open files.
     """
-    script = f"trap '' USR1 USR2; cd /; ulimit -Sn {most_files}; {script}"
+    script = f"trap '' USR1 USR2; command cd /; ulimit -Sn {most_files}; {script}"
     spare, own_locks = max(descriptors) + 1, resource.getrlimit(_RLIMIT_LOCKS)
     with ExitStack() as undo:
         actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDWR, 0)]
@@ -145,7 +145,7 @@ def start_shell(
         return os.posix_spawn(
             "/bin/sh", ["/bin/sh", "-c", script], environment,
             file_actions=actions, setpgroup=0, setsigdef=_MAYBE_IGNORED,
-            setsigmask=(signal.SIGUSR1, signal.SIGUSR2),  # until the `trap`
+            setsigmask=(signal.SIGUSR1, signal.SIGUSR2),  # they may come before the `trap`
         )  # fmt: skip
 
 

@@ -6,6 +6,9 @@ place of each rank we give it a *shim*, a script that only tells us that it exis
 shim's environment, and start the real rank ourselves.
 
 Both scripts write to a named pipe, the *inbox*. Then they wait on another pipe until we close it.
+
+Opening a pipe blocks until it has a reader and a writer. So the scripts first open it as both, with
+`<>`. Otherwise one that starts just after we have died would wait for ever.
 """
 
 from __future__ import annotations
@@ -33,12 +36,12 @@ from condor_mpi.protocol.tasks import Task
 
 _AGENT = """#!/bin/sh
 trap '' USR1 USR2
-cd "$CONDOR_MPI_LAUNCH" && exec <agents || exit 255
+command cd "$CONDOR_MPI_LAUNCH" && exec <>agents <agents || exit 255
 # A site may have options for ssh put before the node's name.
 until [ "${1#condor-mpi-node-}" != "$1" ]; do shift || exit 255; done
 node=${1##*-}
 shift
-printf %s "$*" >"command-$$" && echo "agent $node $$" >inbox || exit 255
+printf %s "$*" >"command-$$" && echo "agent $node $$" 1<>inbox || exit 255
 read -r _ || exit 0
 """
 # The end of every shim. For each line that we write, it sends us its socket to the daemon (PMI_FD).
@@ -52,8 +55,8 @@ exit 0
 """
 _SHIM = """trap '' USR1 USR2
 key=$@RANK@
-cd "$CONDOR_MPI_LAUNCH" && exec <"hold-$key" || exit 255
-echo "shim $key $$" >inbox
+command cd "$CONDOR_MPI_LAUNCH" && [ -p "hold-$key" ] && exec <>"hold-$key" <"hold-$key" || exit 255
+echo "shim $key $$" 1<>inbox
 """
 _SHIM_WORDS = ["/bin/sh", "-c", '. "$CONDOR_MPI_LAUNCH/shim"']
 # The shim for a process of MPI_Comm_spawn. Its key is minus its pid. Open MPI also puts it in front
@@ -63,7 +66,7 @@ _SPAWN_SHIM = f"""#!/bin/sh
 trap '' USR1 USR2
 key=-$$ CONDOR_MPI_LAUNCH=@FOLDER@
 mkfifo "$CONDOR_MPI_LAUNCH/hold-$key" && echo "spawn $$ $$" >"$CONDOR_MPI_LAUNCH/inbox" &&
-    exec <"$CONDOR_MPI_LAUNCH/hold-$key" && cd "$CONDOR_MPI_LAUNCH" || exit 255
+    exec <"$CONDOR_MPI_LAUNCH/hold-$key" && command cd "$CONDOR_MPI_LAUNCH" || exit 255
 """
 _NOT_THE_LAUNCHERS = ("PATH", "LD_LIBRARY_PATH", "PWD", "OLDPWD", "SHLVL", "_")
 # A launcher that sees these asks the batch system for hosts and daemons, instead of our agent.
