@@ -99,7 +99,8 @@ class Case:
                 promises = (*self._nothing_is_lost(), ("`wait` does not give up", gives_up))
                 return sorted(promise for promise, kept in promises if not kept)
             result = self.job.wait(10)
-        except AssertionError:
+        except AssertionError as error:
+            self.why = str(error).partition("\n")[0]
             return ["did not end"]
         end = "removed" if self._was_removed() else f"exit {result.exit_code or result.signal or 0}"
         self.outcome = end.replace("exit", "signal" if result.signal else "exit")
@@ -137,7 +138,10 @@ class Case:
         return bool(aborted)
 
     def _queued(self):
-        return self.pool.on("ap", "condor_q", "-all", self.job.cluster, "-af", "ProcId").stdout
+        """A schedd that has crashed does not answer, and may still have the job."""
+        words = "condor_q", "-all", self.job.cluster, "-af", "ProcId"
+        asked = self.pool.on("ap", *words, check=False)
+        return asked.returncode or asked.stdout
 
     def _is_over(self):
         """A hold can still catch a job whose end is in the log."""
