@@ -188,8 +188,11 @@ class Site:
     def check_streams(self) -> None:
         """Raise OSError if the batch system would now fail to deliver our stdout or stderr."""
 
-    def link_stdout(self, recorded: str) -> bool:
-        """Deliver our stdout as a hard link to this whole copy of it, if that is worth while."""
+    def deliver_streams(self, recorded_stdout: str) -> bool:
+        """Deliver our stdout and stderr now. Whatever fails is left to the batch system.
+
+        Returns whether stdout was delivered as a hard link to this whole copy of it.
+        """
         return False
 
     def unlink_stdout(self) -> None:

@@ -120,8 +120,8 @@ class Store(Protocol):
     def remove_spare_copies(self) -> None:
         """Remove the copies of output that a group's lost members have left in the spool."""
 
-    def link_stdout(self) -> None:
-        """Where it saves room, make the run record's stdout and the job's own the same file."""
+    def deliver_streams(self) -> None:
+        """Deliver the job's stdout and stderr now. The batch system may fail to after our exit."""
 
     def check_room(self) -> None:
         """Raise unless the batch system will be able to write the job's stdout and stderr."""

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor import output as htcondor_output
-from condor_mpi.batch.htcondor import stdout as htcondor_stdout
+from condor_mpi.batch.htcondor import streams as htcondor_streams
 from condor_mpi.batch.htcondor import workdir as htcondor_workdir
 from condor_mpi.batch.htcondor.sandbox import Sandbox
 from condor_mpi.batch.site import Ignored, Site
@@ -103,7 +103,7 @@ class HTCondor(Site):
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
         # A vanilla job gets chirp only by asking for it.
         self.has_chirp = is_parallel or job.flag("WantIOProxy")
-        self._unsent_streams: list[str] = []  # the stdout and stderr files that must not be sent
+        self._delivered_sizes: dict[str, int | None] = {}  # by the local stdout or stderr file
         self._log_size = 0
 
     def _kill_signals(self) -> list[int]:
@@ -163,12 +163,8 @@ class HTCondor(Site):
                 self.made_by_script = self._script.without_inputs(
                     self.made_by_script, self.job_dir, htcondor_inputs.sources(self._job)
                 )
-            if self.node and not self.is_group:
-                self._unsent_streams = [
-                    file
-                    for name, file in htcondor_output.STREAMS.items()
-                    if self._attributes(name).text("value") == self._job.text(f"Original{name}")
-                ]
+            if self.node and not (self.is_group or self.in_place):
+                self._withhold_shared_streams()
         except ShadowGone:
             raise
         except (KeyError, ValueError, OSError) as error:
@@ -183,6 +179,12 @@ class HTCondor(Site):
             ) from error
         if "_CONDOR_REMOTE_SPOOL_DIR" not in self._environment:
             self._claim_spool()
+
+    def _withhold_shared_streams(self) -> None:
+        """This node's `output` or `error` may be node 0's file, which it must not overwrite."""
+        for name, file in htcondor_output.STREAMS.items():
+            if self._attributes(name).text("value") == self._job.text(f"Original{name}"):
+                htcondor_output.withhold_stream(self._top, self.workdir, file)
 
     def _claim_spool(self) -> None:
         from condor_mpi.batch.htcondor import private_spool
@@ -303,22 +305,32 @@ class HTCondor(Site):
             text = ads.quote(value[:1000]) if isinstance(value, str) else str(value).lower()
             self._chirp.set_attribute(name, text)
 
-    def link_stdout(self, recorded: str) -> bool:
-        output, file = htcondor_output.stream_path(self._job, "Out"), htcondor_output.STREAMS["Out"]
-        shared = self._script or output == htcondor_output.stream_path(self._job, "Err")
-        if output and not (self.in_place or shared):
+    def deliver_streams(self, recorded_stdout: str) -> bool:
+        if self.in_place or self.script_goes_on:
+            return False
+        paths = [htcondor_output.stream_path(self._job, name) for name in ("Out", "Err")]
+        is_linked = False
+        for path, (name, file) in zip(paths, htcondor_output.STREAMS.items()):
+            local, size = f"{self._top}/{file}", None
+            if path and name == "Out" and not self._script and path != paths[1]:
+                partial = f".part-{self.job}-stdout"
+                size = htcondor_streams.link(self.job_dir, local, recorded_stdout, path, partial)
+                is_linked = size is not None
+            if path and size is None:
+                size = htcondor_streams.copy(self.job_dir, local, path)
+            self._delivered_sizes[file] = size
+        return is_linked
+
+    def _delivered_streams(self) -> Iterator[str]:
+        """Those that `deliver_streams` has sent, and that have not grown since."""
+        for file, size in tuple(self._delivered_sizes.items()):
             with suppress(OSError):
-                size = os.path.getsize(f"{self._top}/{file}")
-                if size >= htcondor_stdout.LONG and htcondor_stdout.link(
-                    self.job_dir, recorded, output, f".part-{self.job}-stdout", size
-                ):
-                    self._unsent_streams.append(file)
-                    return True
-        return False
+                if os.path.getsize(f"{self._top}/{file}") == size:
+                    yield file
 
     def unlink_stdout(self) -> None:
         if not self.in_place and (output := htcondor_output.stream_path(self._job, "Out")):
-            htcondor_stdout.unlink(self.job_dir, output)
+            htcondor_streams.unlink(self.job_dir, output)
 
     def check_streams(self) -> None:
         self.unlink_stdout()
@@ -335,7 +347,7 @@ class HTCondor(Site):
     def seal(self, streams: bool) -> None:
         if self.in_place:
             return
-        hidden = list(htcondor_output.STREAMS.values()) if streams else self._unsent_streams
+        hidden = list(htcondor_output.STREAMS.values() if streams else self._delivered_streams())
         if not (self._script and self.script_goes_on):
             htcondor_workdir.unlock(self._top)
             htcondor_output.seal(self._top, self.rules, hidden, self._sandbox)

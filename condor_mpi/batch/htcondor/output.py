@@ -15,7 +15,6 @@ from contextlib import suppress
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor.sandbox import Sandbox, is_mounted_from
-from condor_mpi.lean import socket
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
 from condor_mpi.model.files.file_system import FileSystem
@@ -153,6 +152,15 @@ def stand_in_for_listed(top: str, output: OutputRules) -> None:
     )
 
 
+def withhold_stream(top: str, workdir: str, file: str) -> None:
+    """Keep HTCondor from sending our stdout or stderr, even if the wrapper is killed."""
+    with suppress(OSError):
+        os.unlink(f"{top}/{file}")
+        _placeholder(f"{top}/{file}")
+        if workdir != top:
+            os.unlink(f"{workdir}/{file}")  # the link to it, which no program could open now
+
+
 def remove_placeholders(workdir: str, output: OutputRules) -> None:
     """Remove the placeholders that an earlier call of the wrapper has left."""
     for path in (os.path.join(workdir, name) for name in _named(output)):
@@ -197,6 +205,4 @@ def _placeholder(path: str) -> None:
     folder, name = os.path.split(path)
     os.makedirs(folder or ".", exist_ok=True)
     if name and not os.path.lexists(path):
-        with socket.socket(socket.AF_UNIX) as placeholder:
-            placeholder.bind(".socket")  # an address holds only 107 bytes
-        os.rename(".socket", path)
+        os.mknod(path, stat.S_IFSOCK | 0o755)

@@ -237,9 +237,9 @@ class Store:
         self._site.check_streams()
         self._had_room = True
 
-    def link_stdout(self) -> None:
+    def deliver_streams(self) -> None:
         stdout = self.streams["stdout"]
-        if self._site.link_stdout(stdout.path):
+        if self._site.deliver_streams(stdout.path):
             self.record("stdout-linked", bytes=stdout.written)
 
     def publish(self, attributes: Mapping[str, bool | float | str]) -> None:

@@ -9,7 +9,7 @@ import pytest
 from support import MPIS, wait_until
 from support.campaigns.faults import FAULTS, POOL, Case
 from support.jobs import events
-from support.jobs.common import FAST, WAIT_FOR_ALL, start_gated
+from support.jobs.common import FAST, WAIT_FOR_ALL, before_the_exit, start_gated
 
 # The first seeds have one fault each. The long outages are left to the benchmark.
 SEEDS = {fault: seed for seed, fault in enumerate(FAULTS) if not fault.startswith("long-")}
@@ -206,11 +206,7 @@ def test_node_0_stopped_during_its_last_words_does_not_exit_with_0(pool, job_dir
     """After an eviction under WAIT_FOR_ALL, HTCondor reports that code, and brings no stdout."""
     job, go = start_gated(pool, job_dir, FAST, **WAIT_FOR_ALL)
     [wrapper] = [one for one in job.processes(0) if one.parent == job.starter_pid(0)]
-    [schedd] = [one.pid for one in pool.processes("ap") if one.name == "condor_schedd"]
-    spool = pool.path("ap", "/var/spool/condor")
-    with pool.frozen("ap", schedd):  # so that node 0 waits to set the job's attributes
-        go.touch()
-        wait_until(lambda: any('"ended"' in f.read_text() for f in spool.glob("**/ledger*")))
+    with before_the_exit(pool, job, go):
         pool.kill(wrapper.host, wrapper.pid, signal.SIGTERM)
     assert job.wait().exit_code == 143
     why = pool.cli("why", job.id, cwd=job_dir).stdout

@@ -1,8 +1,9 @@
 """What many tests do with a job."""
 
 import re
+from contextlib import contextmanager
 
-from support import MPIS
+from support import MPIS, wait_until
 
 FAST = MPIS["debian-mpich"]  # the quickest to start, for tests in which any MPI will do
 WAIT_FOR_ALL = {"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
@@ -48,3 +49,14 @@ def start_gated(pool, job_dir, mpi, ranks=6, **lines):
     )
     job.wait_until(lambda: len(list(folder.glob("ready.*"))) == ranks, what="all ranks")
     return job, folder / "go"
+
+
+@contextmanager
+def before_the_exit(pool, job, go):
+    """Let a gated job go on, and keep it at its last step, in which no node has left yet."""
+    [schedd] = [one.pid for one in pool.processes("ap") if one.name == "condor_schedd"]
+    spool, ledgers = pool.path("ap", "/var/spool/condor"), f"**/cluster{job.cluster}.*/**/ledger*"
+    with pool.frozen("ap", schedd):  # so that node 0 waits to set the job's attributes
+        go.touch()
+        wait_until(lambda: any('"ended"' in f.read_text() for f in spool.glob(ledgers)))
+        yield

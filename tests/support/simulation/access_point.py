@@ -222,4 +222,4 @@ class Store:
     def _nothing(self, *arguments):
         return ()
 
-    close_meeting = check_room = link_stdout = announce = _remote(_nothing)
+    close_meeting = check_room = deliver_streams = announce = _remote(_nothing)

@@ -42,8 +42,10 @@ class Leaving:
                     attempt.store.check_room, deadline, attempt.waiting_for
                 )
                 if outcome.final and (yield from attempt.tasks.until(port.flushed, _LAST_WRITES)):
-                    link, soon = attempt.store.link_stdout, attempt.after(_LAST_WRITES)
-                    yield from attempt.try_to("store stdout once", link, soon)
+                    with suppress(StoreError):  # then the batch system sends them
+                        yield from attempt.on_access_point(
+                            attempt.store.deliver_streams, deadline, give_up=lambda: attempt.signals
+                        )
             except StoreError as error:
                 if error.trouble:  # the batch system would fail too, and restart us
                     seal_streams = True
