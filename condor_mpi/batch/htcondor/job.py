@@ -308,25 +308,28 @@ class HTCondor(Site):
     def deliver_streams(self, recorded_stdout: str) -> bool:
         if self.in_place or self.script_goes_on:
             return False
-        paths = [htcondor_output.stream_path(self._job, name) for name in ("Out", "Err")]
-        is_linked = False
-        for path, (name, file) in zip(paths, htcondor_output.STREAMS.items()):
-            local, size = f"{self._top}/{file}", None
-            if path and name == "Out" and not self._script and path != paths[1]:
-                partial = f".part-{self.job}-stdout"
-                size = htcondor_streams.link(self.job_dir, local, recorded_stdout, path, partial)
-                is_linked = size is not None
-            if path and size is None:
-                size = htcondor_streams.copy(self.job_dir, local, path)
-            self._delivered_sizes[file] = size
-        return is_linked
+        out, err = (htcondor_output.stream_path(self._job, name) for name in ("Out", "Err"))
+        stdout, stderr = (f"{self._top}/{file}" for file in htcondor_output.STREAMS.values())
+        origin, job_dir, umask = self._job.text("OrigIwd") or "/", self.job_dir, self.umask
+        is_one_file = (
+            len({os.path.normpath(os.path.join(origin, path)) for path in (out, err)}) == 1
+        )
+        sizes, linked = self._delivered_sizes, None
+        if out and not (self._script or is_one_file):
+            partial = f".part-{self.job}-stdout"
+            linked = htcondor_streams.link(job_dir, stdout, recorded_stdout, out, partial, umask)
+        if out:
+            sizes[stdout] = linked or htcondor_streams.copy(job_dir, stdout, out, umask, False)
+        if err:
+            sizes[stderr] = htcondor_streams.copy(job_dir, stderr, err, umask, is_one_file)
+        return bool(linked)
 
     def _delivered_streams(self) -> Iterator[str]:
         """Those that `deliver_streams` has sent, and that have not grown since."""
-        for file, size in tuple(self._delivered_sizes.items()):
+        for path, size in tuple(self._delivered_sizes.items()):
             with suppress(OSError):
-                if os.path.getsize(f"{self._top}/{file}") == size:
-                    yield file
+                if os.path.getsize(path) == size:
+                    yield os.path.basename(path)
 
     def unlink_stdout(self) -> None:
         if not self.in_place and (output := htcondor_output.stream_path(self._job, "Out")):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
@@ -24,6 +24,7 @@ from condor_mpi.model.hints import Callable
 from condor_mpi.transfer.whole_files import closing
 
 STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
+_MOST_REMAPS = 128  # HTCondor's MAX_REMAP_RECURSIONS
 _SEALED = ".condor-mpi-sealed"
 _NEEDED_AT_EXIT = ".condor_container_launched"  # without it the starter aborts
 
@@ -53,8 +54,23 @@ def output_directory(job: ads.Ad) -> str:
 
 def stream_path(job: ads.Ad, name: str) -> str:
     """Where HTCondor's transfer puts `Out` or `Err`; empty if it does not."""
-    path = job.text(f"Original{name}")
-    return os.path.join(output_directory(job), path) if path else ""
+    if not (given := job.text(f"Original{name}")):
+        return ""
+    pairs = [*ads.split_remaps(job.text("TransferOutputRemaps") or ""), (STREAMS[name], given)]
+    path = _remapped(STREAMS[name], dict(reversed(pairs)), _MOST_REMAPS)
+    return "" if path in ("", os.devnull) else os.path.join(output_directory(job), path)
+
+
+def _remapped(path: str, remaps: Mapping[str, str], steps: int) -> str:
+    """HTCondor remaps a path or its folder, and then the result again. A loop gives ""."""
+    if not steps:
+        return ""
+    if path in remaps:
+        return _remapped(remaps[path], remaps, steps - 1)
+    folder, name = os.path.split(path)
+    if not folder.strip("/"):
+        return path
+    return (new := _remapped(folder, remaps, steps - 1)) and os.path.join(new, name)
 
 
 def refuse_unsupported(job: ads.Ad, output: OutputRules) -> None:

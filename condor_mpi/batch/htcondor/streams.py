@@ -20,17 +20,17 @@ from condor_mpi.transfer import whole_files
 LONG = 1 << 20
 
 
-def copy(job_dir: FileSystem, local: str, path: str) -> int | None:
+def copy(job_dir: FileSystem, local: str, path: str, umask: int, append: bool) -> int | None:
     """Write `local` into `path` in place, as HTCondor does. Returns its size, or None on failure.
 
     A device or a pipe is left to HTCondor, as it must not get the text twice.
     """
     with suppress(OSError), open(local, "rb") as source:
-        with whole_files.closing(job_dir.open(path, "wct")) as file:
-            if not stat.S_ISREG(file.opened.mode):
+        with whole_files.closing(job_dir.open(path, "wca" if append else "wct")) as file:
+            if not stat.S_ISREG(mode := file.opened.mode):
                 return None
-            if (mode := _mode(file.opened.mode, local)) != stat.S_IMODE(file.opened.mode):
-                job_dir.chmod(path, mode)
+            if mode & umask:
+                job_dir.chmod(path, stat.S_IMODE(mode) & ~umask)
             while piece := source.read(whole_files.PIECE):
                 file.write(piece)
                 threads.check()
@@ -38,12 +38,9 @@ def copy(job_dir: FileSystem, local: str, path: str) -> int | None:
     return None
 
 
-def _mode(old: int, local: str) -> int:
-    """The permissions that the file had, less those that the job's umask denies."""
-    return stat.S_IMODE(old & os.stat(local).st_mode)
-
-
-def link(job_dir: FileSystem, local: str, recorded: str, output: str, partial: str) -> int | None:
+def link(
+    job_dir: FileSystem, local: str, recorded: str, output: str, partial: str, umask: int
+) -> int | None:
     """Replace `output` with a hard link to `recorded`, which holds the same as `local`.
 
     Returns the size. It is None if the text is short, or if `output` is a link, a device or on
@@ -57,7 +54,7 @@ def link(job_dir: FileSystem, local: str, recorded: str, output: str, partial: s
         if not stat.S_ISREG(old.mode) or old.links > 1 or job_dir.stat(recorded).size != size:
             return None
         job_dir.link(recorded, partial)
-        job_dir.chmod(partial, _mode(old.mode, local))
+        job_dir.chmod(partial, stat.S_IMODE(old.mode) & ~umask)
         job_dir.rename(partial, output)
     except OSError:
         with suppress(OSError):

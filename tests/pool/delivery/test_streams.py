@@ -46,6 +46,7 @@ def test_an_output_that_is_a_link_stays_one(pool, job_dir):
     assert (job_dir / "elsewhere").read_text() == numbers(1)
 
 
+@pytest.mark.both_suites
 @pytest.mark.parametrize("long_stream", ["neither", "err.0"])
 def test_both_arrive_before_the_exit_and_htcondor_leaves_them_alone(pool, job_dir, long_stream):
     """A hold can cut HTCondor's transfer off, and after the release it reports exit code 0."""
@@ -81,3 +82,36 @@ def test_both_follow_the_umask_of_the_submitter(pool, job_dir, count):
     files = [job_dir / "out", job_dir / "err"]
     assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o600]
     assert (files[0].read_text().split()[-1], files[1].read_text()) == (str(count), "")
+
+
+@pytest.mark.both_suites
+@pytest.mark.parametrize(
+    ("count", "output", "remaps", "lands", "more"),
+    [
+        (2, "out", "out=moved; err=/dev/null", "moved", {}),
+        (LINES, "out", "out=moved; err=/dev/null", "moved", {}),
+        (2, "out", "_condor_stdout=first; first=moved; err=/dev/null", "moved", {}),
+        (2, "logs/out", "logs=other; err=/dev/null", "other/out", {}),
+        (2, "out", "out=moved; err=/dev/null", "other/moved", {"+OutputDirectory": '"other"'}),
+    ],
+)
+def test_remaps_apply_to_both(pool, job_dir, count, output, remaps, lands, more):
+    pool.as_user(
+        "sh", "-c", f"mkdir logs other; echo mine >{output}; echo stale >{lands}", cwd=job_dir
+    )
+    lines = {"output": output, "error": "err", "transfer_output_remaps": f'"{remaps}"', **more}
+    command = ["sh", "-c", f"seq {count}; echo noise >&2"]
+    job = pool.submit(job_dir, command, nodes=1, cpus=1, mpi=FAST, **lines)
+    assert job.wait().exit_code == 0
+    assert (job_dir / lands).read_text().split() == [str(number + 1) for number in range(count)]
+    assert (job_dir / output).read_text() == "mine\n"
+    assert not any(path.read_text() for path in job_dir.glob("**/err"))
+
+
+def test_two_spellings_of_one_file_get_both_streams(pool, job_dir):
+    work = Work(
+        pool, job_dir, f"seq {LINES}; echo last >&2", nodes=1, output="both", error="./both"
+    )
+    assert work.job.wait().exit_code == 0
+    assert (job_dir / "both").read_text() == numbers(1) + "last\n"
+    assert (work.record / "attempt-1.stdout").read_text() == numbers(1)
