@@ -5,6 +5,7 @@ Nothing is executed, so a command that is put together at run time is not seen.
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 import shlex
@@ -161,4 +162,4 @@ def _own_script(command: Sequence[str], read: Callable[[str], bytes]) -> JobScri
     foreign = first.startswith("#!") and not SHELLS.intersection(re.split(r"[\s/]+", first))
     if not data or b"\0" in data[:256] or (foreign and not by_shell):
         return None
-    return JobScript(shown(program), data.decode(errors="surrogateescape"))
+    return JobScript(shown(program), os.fsdecode(data))

@@ -34,11 +34,12 @@ def main(argv: list[str]) -> int:
     from condor_mpi.model.values import plural
 
     with open(arguments.file, encoding="utf-8-sig", errors="surrogateescape") as file:
-        text, notes = convert(file.read(), arguments.file, arguments.wrapper, arguments.replace)
+        old = os.fsdecode(file.read().encode(errors="surrogateescape"))  # as it holds file names
+    text, notes = convert(old, arguments.file, arguments.wrapper, arguments.replace)
     if arguments.json:
         print_json({"text": text, "notes": [one._asdict() for one in notes]})
         return 0
-    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+    sys.stdout.buffer.write(os.fsencode(text))
     note(f"{plural(len(notes), 'note')}; each starts with `# condor-mpi:`.")
     for one in notes:
         if CANNOT_TELL in one.text:
