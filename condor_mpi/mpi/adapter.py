@@ -47,6 +47,7 @@ class Adapter:
 
     def __init__(self, mpi: Installation, place: Place) -> None:
         self.mpi, self.place = mpi, place
+        self._folders = own_folders(mpi.prefix)
 
     def hostfile(self, given: LauncherArguments) -> str:
         raise NotImplementedError
@@ -93,18 +94,25 @@ class Adapter:
         return ()
 
     def search_paths(self, environment: Environment) -> dict[str, str]:
-        return search_paths(self.mpi.prefix, environment)
+        return search_paths(self._folders, environment)
 
 
-def search_paths(prefix: str, environment: Environment) -> dict[str, str]:
-    """PATH and LD_LIBRARY_PATH with an MPI's folders added, unless it is the system's."""
+def own_folders(prefix: str) -> dict[str, list[str]]:
+    """An MPI's folders for PATH and LD_LIBRARY_PATH, unless it is the system's. Blocks."""
     if prefix in ("/", "/usr"):
         return {}
+    usual = {"PATH": ["bin"], "LD_LIBRARY_PATH": ["lib", "lib/release"]}
+    return {
+        name: list(filter(os.path.isdir, (f"{prefix}/{folder}" for folder in folders)))
+        for name, folders in usual.items()
+    }
+
+
+def search_paths(folders: Mapping[str, Sequence[str]], environment: Environment) -> dict[str, str]:
+    """The variables that lack some of an MPI's `own_folders`, with those added."""
     paths = {}
-    for name, folders in (("PATH", ["bin"]), ("LD_LIBRARY_PATH", ["lib", "lib/release"])):
+    for name, ours in folders.items():
         given = environment.get(name, os.defpath if name == "PATH" else "")
-        ours = (f"{prefix}/{folder}" for folder in folders)
-        new = [path for path in ours if os.path.isdir(path) and path not in given.split(":")]
-        if new:
+        if new := [path for path in ours if path not in given.split(":")]:
             paths[name] = ":".join(filter(None, (*new, given)))
     return paths

@@ -9,7 +9,7 @@ from condor_mpi.lean import re
 from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import INTEL_MPI, MPICH, MVAPICH, OPEN_MPI, Installation
-from condor_mpi.mpi.adapter import Adapter, Environment, Place, search_paths
+from condor_mpi.mpi.adapter import Adapter, Environment, Place, own_folders, search_paths
 
 
 def launcher_under(prefix: str) -> str | None:
@@ -31,7 +31,7 @@ def locate(mpirun: str, family: str = "", version: str = "") -> Installation:
 
 def paths_for(mpirun: str, environment: Environment) -> dict[str, str]:
     """The search paths with which this launcher, and programs built for it, find their files."""
-    return search_paths(locate(mpirun).prefix, environment)
+    return search_paths(own_folders(locate(mpirun).prefix), environment)
 
 
 def _may_be_mvapichs(tool: str) -> bool:

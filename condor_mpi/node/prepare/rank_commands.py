@@ -1,4 +1,4 @@
-"""Work out exactly what to execute for each rank. Everything here may read files, and so block."""
+"""Work out exactly what to execute for each rank. Most of this reads files, and so blocks."""
 
 from __future__ import annotations
 
@@ -61,20 +61,27 @@ class RankCommands:
             return cores.share_out(cores.physical_cores(), len(start.ranks), start.threads)
         return [()] * len(start.ranks)
 
-    def command(
+    def environment(
         self,
         start: Start,
         rank: int,
         adapter: Adapter | None,
         from_launcher: Mapping[str, str],
         from_proxy: Mapping[str, str],
-        inbox: str,
+    ) -> dict[str, str]:
+        """Return the variables that `command` starts from. Only for a driver does this block."""
+        given = _program(start, rank, self.node.site.workdir).environment
+        return rank_environment(
+            self.node, self._attempt, start, rank, adapter, from_launcher, {**given, **from_proxy}
+        )
+
+    def command(
+        self, start: Start, rank: int, adapter: Adapter | None, given: Mapping[str, str], inbox: str
     ) -> Command:
         node, program = self.node, _program(start, rank, self.node.site.workdir)
-        argv, given, cwd = program.argv, program.environment, program.cwd
-        environment = rank_environment(
-            node, self._attempt, start, rank, adapter, from_launcher, {**given, **from_proxy}
-        )
+        argv, environment, cwd = program.argv, dict(given), program.cwd
+        if adapter and adapter.needs_home and "HOME" not in environment:
+            environment["HOME"] = node.scratch.subfolder("home")
         if rank == DRIVER:
             self.script_environment = environment
         contained = bool(containers.COMMANDS.intersection(map(os.path.basename, argv)))
@@ -174,7 +181,7 @@ def _program(start: Start, rank: int, workdir: str) -> Program:
     """
 
     def local(text: str) -> str:
-        if not start.origin:
+        if not start.origin or start.origin not in text:
             return text
         return re.sub(rf"{re.escape(start.origin)}(?![\w.-])", lambda _: workdir, text)
 

@@ -33,8 +33,6 @@ def rank_environment(
         environment.update(from_program)
         environment.update(adapter.search_paths(environment))
         environment = {**adapter.rank_defaults(environment), **environment}
-        if adapter.needs_home and "HOME" not in environment:
-            environment["HOME"] = node.scratch.subfolder("home")
     if rank == DRIVER:
         environment.update({**_for_script(node, environment), **from_program})
     # A driver starts with the ranks' thread counts, so that we can tell when it changes one.

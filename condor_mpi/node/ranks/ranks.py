@@ -17,7 +17,8 @@ from condor_mpi.model.outcome import RankEnd
 from condor_mpi.model.values import format_duration, shown
 from condor_mpi.mpi.adapter import Adapter
 from condor_mpi.node.loop import Loop
-from condor_mpi.node.prepare.rank_commands import RankCommands, program_of, starts_a_program
+from condor_mpi.node.prepare.lookups import Lookups
+from condor_mpi.node.prepare.rank_commands import RankCommands, program_of
 from condor_mpi.node.ranks.launch.launcher import Launcher
 from condor_mpi.node.ranks.launch.pmi_proxy import PmiProxy
 from condor_mpi.node.ranks.launch.pmix_proxy import PmixProxy
@@ -27,7 +28,6 @@ from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.streams import Streams
 from condor_mpi.node.scratch import remove_folder
 from condor_mpi.process import children, memory
-from condor_mpi.process.mpi_programs import asks_a_question, calls_mpi_init
 from condor_mpi.protocol import messages
 from condor_mpi.protocol.messages import DRIVER, STDERR, STDOUT, Start
 from condor_mpi.protocol.tasks import Task, never
@@ -62,6 +62,7 @@ class Ranks:
         self._send, self._stdin, self._paused = send, stdin, paused
         self._copies: CopyWatch | None = None
         self.has_mpi = bool(start.family)
+        self._checks_mpi = self.has_mpi and start.size > 1 and commands.node.options.mpi_check
         self.streams = Streams(loop, start.launch, start.window, send)
         self.all: list[Rank] = []
         self.closed = False  # no more ranks are started
@@ -101,10 +102,11 @@ class Ranks:
         self._memory_kills = memory.out_of_memory_kills()
         self._cpus = self._commands.binding(start)
         if not start.family:
+            self._lookups = Lookups(self._loop, self._commands, None, "", False)
             return None
         self._adapter = self._commands.adapter(start, self._relay)
         folder = node.scratch.subfolder(f"launch-{start.launch}")
-        return Launcher(
+        launcher = Launcher(
             self._loop,
             self._reaper,
             self.streams,
@@ -115,6 +117,9 @@ class Ranks:
             node.site.nodes + max(len(start.ranks), node.site.cpus),
             node.site.workdir if start.spawner_dir else "",
         )
+        given = self._adapter, launcher.inbox, self._checks_mpi
+        self._lookups = Lookups(self._loop, self._commands, *given)
+        return launcher
 
     def with_launcher(self, action: Callable[[Launcher], Task[None] | None]) -> None:
         """Call `action` once the launcher is set up, unless the launch has ended by then."""
@@ -164,21 +169,10 @@ class Ranks:
             rank.proxy.guard_pmix()
         if self._adapter and several and options.script is not False:
             rank.proxy.guard_launchers()
-        given = start, number, self._adapter, from_launcher, rank.proxy.variables
-        may_stray = self._adapter and several and options.mpi_check and not is_spawned
-
-        def work_out() -> tuple[children.Command, bool]:
-            """Return the rank's command, and whether that is itself an MPI program."""
-            command = self._commands.command(*given, self.launcher.inbox if self.launcher else "")
-            is_direct = bool(may_stray) and calls_mpi_init(command.path, only_start=True)
-            if is_direct and not asks_a_question(command.argv):
-                rank.mpi_program = shown(command.argv[0].removeprefix(f"{command.cwd}/"))
-            elif may_stray and starts_a_program(start, number):
-                rank.mpi_program = self._commands.mpi_program(command)
-            return command, is_direct
-
+        may_stray = self._checks_mpi and not is_spawned
         try:
-            command, is_direct = yield from loop.in_thread(work_out)
+            finding = self._lookups.find(start, number, from_launcher, rank.proxy.variables)
+            command, is_direct, rank.mpi_program = yield from finding
             search = (yield from self._singleton_search()) if may_stray and not is_direct else None
             if self._copies and start.route_mpi_io:
                 self._copies.note_rank(command)
