@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 from condor_mpi.batch.htcondor import inputs as htcondor_inputs
 from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor import output as htcondor_output
-from condor_mpi.batch.htcondor import streams as htcondor_streams
 from condor_mpi.batch.htcondor import workdir as htcondor_workdir
 from condor_mpi.batch.htcondor.sandbox import Sandbox
+from condor_mpi.batch.htcondor.streams import JobStreams
 from condor_mpi.batch.site import Ignored, Site
 from condor_mpi.chirp.client import Chirp
 from condor_mpi.chirp.wire import Connection, ShadowGone
@@ -103,7 +103,7 @@ class HTCondor(Site):
         self.stop_signals = {*Site.stop_signals, *self._kill_signals()}
         # A vanilla job gets chirp only by asking for it.
         self.has_chirp = is_parallel or job.flag("WantIOProxy")
-        self._delivered_sizes: dict[str, int | None] = {}  # by the local stdout or stderr file
+        self._streams = JobStreams(job, self.job, self._top)
         self._log_size = 0
 
     def _kill_signals(self) -> list[int]:
@@ -308,49 +308,24 @@ class HTCondor(Site):
     def deliver_streams(self, recorded_stdout: str) -> bool:
         if self.in_place or self.script_goes_on:
             return False
-        out, err = (htcondor_output.stream_path(self._job, name) for name in ("Out", "Err"))
-        stdout, stderr = (f"{self._top}/{file}" for file in htcondor_output.STREAMS.values())
-        origin, job_dir, umask = self._job.text("OrigIwd") or "/", self.job_dir, self.umask
-        is_one_file = (
-            len({os.path.normpath(os.path.join(origin, path)) for path in (out, err)}) == 1
-        )
-        sizes, linked = self._delivered_sizes, None
-        if out and not (self._script or is_one_file):
-            partial = f".part-{self.job}-stdout"
-            linked = htcondor_streams.link(job_dir, stdout, recorded_stdout, out, partial, umask)
-        if out:
-            sizes[stdout] = linked or htcondor_streams.copy(job_dir, stdout, out, umask, False)
-        if err:
-            sizes[stderr] = htcondor_streams.copy(job_dir, stderr, err, umask, is_one_file)
-        return bool(linked)
-
-    def _delivered_streams(self) -> Iterator[str]:
-        """Those that `deliver_streams` has sent, and that have not grown since."""
-        for path, size in tuple(self._delivered_sizes.items()):
-            with suppress(OSError):
-                if os.path.getsize(path) == size:
-                    yield os.path.basename(path)
+        same_text = "" if self._script else recorded_stdout  # a script prints lines of its own
+        return self._streams.deliver(self.job_dir, same_text, self.umask)
 
     def unlink_stdout(self) -> None:
-        if not self.in_place and (output := htcondor_output.stream_path(self._job, "Out")):
-            htcondor_streams.unlink(self.job_dir, output)
+        if not self.in_place:
+            self._streams.unlink_stdout(self.job_dir)
 
     def check_streams(self) -> None:
         self.unlink_stdout()
         if self._script and self.script_goes_on and self.nodes > 1:
             self._script.note_sizes(self)
-        for name, file in htcondor_output.STREAMS.items():
-            path = htcondor_output.stream_path(self._job, name)
-            if path and not self.in_place and os.path.isfile(local := f"{self._top}/{file}"):
-                if htcondor_output.output_directory(self._job):  # HTCondor would make it too
-                    whole_files.make_folder(self.job_dir, os.path.dirname(path) or ".")
-                probe = os.path.join(os.path.dirname(path), f".part-{self.job}-room")
-                htcondor_output.check_room(self.job_dir, path, probe, os.path.getsize(local))
+        if not self.in_place:
+            self._streams.check_room(self.job_dir)
 
     def seal(self, streams: bool) -> None:
         if self.in_place:
             return
-        hidden = list(htcondor_output.STREAMS.values() if streams else self._delivered_streams())
+        hidden = list(htcondor_output.STREAMS.values() if streams else self._streams.delivered())
         if not (self._script and self.script_goes_on):
             htcondor_workdir.unlock(self._top)
             htcondor_output.seal(self._top, self.rules, hidden, self._sandbox)

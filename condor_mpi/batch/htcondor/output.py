@@ -17,11 +17,9 @@ from condor_mpi.batch.htcondor import job_attributes
 from condor_mpi.batch.htcondor.sandbox import Sandbox, is_mounted_from
 from condor_mpi.model import ads
 from condor_mpi.model.errors import UsageError
-from condor_mpi.model.files.file_system import FileSystem
 from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.model.files.paths import parents
 from condor_mpi.model.hints import Callable
-from condor_mpi.transfer.whole_files import closing
 
 STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 _MOST_REMAPS = 128  # HTCondor's MAX_REMAP_RECURSIONS
@@ -114,19 +112,6 @@ def refuse_vanishing(keep_dir: str, sandbox: Collection[str]) -> None:
                 f"own {path}.",
                 next_step="name a directory outside it, such as /var/lib/condor-mpi.",
             )
-
-
-def check_room(job_dir: FileSystem, path: str, probe: str, size: int) -> None:
-    """Raise OSError unless `path` can be written, and `size` bytes (up to 4 MiB) fit beside it."""
-    job_dir.open(path, "wca").close()
-    if size:
-        with suppress(PermissionError):  # the file itself is writable, which is all that matters
-            try:
-                with closing(job_dir.open(probe, "wct")) as file:
-                    file.write(bytes(min(size, 4 << 20)))
-            finally:
-                with suppress(OSError):
-                    job_dir.unlink(probe)
 
 
 def seal(workdir: str, output: OutputRules, streams: Collection[str], sandbox: Sandbox) -> None:
