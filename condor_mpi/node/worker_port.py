@@ -19,11 +19,15 @@ from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.node.ranks.signals import Signals
 from condor_mpi.protocol import messages, requests
-from condor_mpi.protocol.tasks import Condition, Task
+from condor_mpi.protocol.tasks import Condition, Task, never
 from condor_mpi.transfer.scan import NO_VERSION
 
 if TYPE_CHECKING:
     from condor_mpi.node.files.transfers import Transfers
+
+_SHORT_RUN = 10.0  # seconds; a shorter job may need none of these, and has little to lose
+_FOR_KEEPING = ("node.files.keeper",)
+_FOR_THE_RESULT = ("protocol.head.files.planning", "transfer.kept.kept_result")
 
 
 class WorkerPort:
@@ -86,6 +90,8 @@ class WorkerPort:
                 command.receive(order)
         elif isinstance(order, messages.Start):
             self.processes.start(order)
+            if not self.node.site.in_place:
+                self._loop.tasks.start(self._load_ahead())
         elif ranks := self.processes.launches.get(order.launch):
             if isinstance(order, messages.Written):
                 ranks.streams.credit(order.size)
@@ -97,6 +103,12 @@ class WorkerPort:
                 ranks.with_launcher(
                     lambda it: it.start_daemon(order.command, order.prefix, daemon_ended)
                 )
+
+    def _load_ahead(self) -> Task[None]:
+        """Import what keeps the output now, so that finished work need not wait for that."""
+        yield from self._loop.tasks.until(never, _SHORT_RUN)
+        for module in (*_FOR_KEEPING, *_FOR_THE_RESULT * (self.node.site.node == 0)):
+            __import__(f"condor_mpi.{module}")
 
     def perform(self, request: Any) -> Task[Any]:
         """Carry out a request from the head, and return the answer."""

@@ -105,6 +105,9 @@ class Store(Protocol):
 
     def load_manifest(self, attempt: int) -> Sequence[Entry] | None: ...
 
+    def load_unnamed(self, attempt: int) -> Sequence[Entry] | None:
+        """Return the files that the nodes had listed, from a kept result without names."""
+
     def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
         """Complete an earlier attempt's recorded output. Returns whether it is whole."""
 
@@ -140,8 +143,11 @@ class HeadPort(Protocol):
     def in_thread(self, work: Callable[[], T], on_retry: OnRetry | None = None) -> Task[T]:
         """Do blocking work on a thread. With `on_retry`, repeat it while it raises OSError."""
 
-    def keep_result(self, entries: Sequence[Entry], line: FinalLine) -> str:
+    def keep_result(self, entries: Sequence[Entry], line: FinalLine, is_named: bool) -> str:
         """Put the result into node 0's kept copy. Returns its path, or "" if none. Blocks."""
+
+    def has_all_output(self) -> bool:
+        """Whether all that the ranks have printed is written on node 0."""
 
     def send(self, node: int, message: object) -> None: ...
 

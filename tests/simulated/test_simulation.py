@@ -21,6 +21,7 @@ FEATURES = {
     *("restore", "older set restored", "no set usable", "barren exits", "unfinished after an exit"),
     *("redelivery of what was delivered", "redelivery of what was kept", "computed again"),
     "result from a kept copy",
+    "result without names",
     *("file that waits", "requeue", "rerun", "too many restarts"),
     *("launch", "concurrent launches", "cancelled launch", "broadcast", "gather"),
     *("time limit", "time limit after a suspension", "warning"),

@@ -103,7 +103,7 @@ class Keeper:
         written: list[str] = []
 
         def work() -> None:
-            if self.encrypted:
+            if not self._is_on_sandboxs_disk() and self.encrypted:  # which is slow to find out
                 return
             if not self._copy and self._keep_dir:
                 self._keep_in(self._keep_dir, ())
@@ -115,6 +115,10 @@ class Keeper:
 
         _Aside(work).wait(_TO_BEGIN)
         return "".join(written)
+
+    def _is_on_sandboxs_disk(self) -> bool:
+        copy = self._copy
+        return bool(copy) and os.stat(copy).st_dev == os.stat(self._site.workdir).st_dev
 
     def _stop(self) -> None:
         if self._keeping:

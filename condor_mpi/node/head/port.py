@@ -24,7 +24,7 @@ from condor_mpi.node.boot.leaving import end_loop, message_bytes
 from condor_mpi.node.files.handlers import FileHandlers
 from condor_mpi.node.head.command_inbox import CommandInbox
 from condor_mpi.node.head.job_output import JobOutput
-from condor_mpi.node.head.store import Store
+from condor_mpi.node.head.store import MANIFEST, UNNAMED, Store
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.net import link, rendezvous, sockets
 from condor_mpi.node.ranks.processes import NodeProcesses
@@ -89,13 +89,13 @@ class HeadPort:
         """Connect node 0's own worker, which is in this process and so needs no link."""
         self._to_own_worker, self._processes, self._files = to_worker, own.processes, own.files
 
-    def keep_result(self, entries: Sequence[Entry], line: FinalLine) -> str:
+    def keep_result(self, entries: Sequence[Entry], line: FinalLine, is_named: bool) -> str:
         from condor_mpi.transfer.kept.kept_result import FINAL
 
         if not (key := self.head.attempt.facts.ledger.key):
             return ""
         lengths, parts = self.store.unrecorded_output()
-        parts["manifest.json"] = b"".join(encode_manifest(entries))
+        parts[MANIFEST if is_named else UNNAMED] = b"".join(encode_manifest(entries))
         return self._files.keep_result(key, {**parts, FINAL: encode_line("final", **line(lengths))})
 
     def invite(self, listener: socket.socket) -> None:
@@ -224,6 +224,9 @@ class HeadPort:
         if journal.pending and not journal.error:
             journal.hurry()
             return False
+        return self.has_all_output()
+
+    def has_all_output(self) -> bool:
         return not self.job_output.waiting
 
     def unwritten(self) -> Problem | None:

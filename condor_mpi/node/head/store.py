@@ -29,6 +29,7 @@ from condor_mpi.transfer.journal import APPEND, Journal
 if TYPE_CHECKING:
     from condor_mpi.transfer.commit.job_directory import JobDirectory
 
+MANIFEST, UNNAMED = "manifest.json", "unnamed.json"  # spare files
 _LARGEST_SPARE = 16 << 20  # HTCondor copies the spool to every node on a restart
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 _OVERWRITE = "wck"
@@ -154,7 +155,7 @@ class Store:
         return found
 
     def save_manifest(self, attempt: int, entries: Sequence[Entry]) -> None:
-        spare = self._site.spool.spare(attempt, "manifest.json")
+        spare = self._site.spool.spare(attempt, MANIFEST)
         try:
             path = self._paths.manifest(attempt)
             whole_files.replace_file(self._job_dir, path, encode_manifest(entries))
@@ -188,9 +189,10 @@ class Store:
         return None
 
     def load_manifest(self, attempt: int) -> Sequence[Entry] | None:
-        return self._load(
-            self._site.spool.spare(attempt, "manifest.json"), self._paths.manifest(attempt)
-        )
+        return self._load(self._site.spool.spare(attempt, MANIFEST), self._paths.manifest(attempt))
+
+    def load_unnamed(self, attempt: int) -> Sequence[Entry] | None:
+        return self._load(self._site.spool.spare(attempt, UNNAMED))
 
     def mend_streams(self, attempt: int, lengths: Mapping[str, int]) -> bool:
         for name, length in lengths.items():

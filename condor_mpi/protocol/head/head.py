@@ -12,7 +12,6 @@ from condor_mpi.model.values import plural
 from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.attempt import Attempt, Facts
 from condor_mpi.protocol.head.files.checkpoints import Checkpoints
-from condor_mpi.protocol.head.files.recording import record_kept_result
 from condor_mpi.protocol.head.files.transfers import pass_on
 from condor_mpi.protocol.head.phases import meeting, preparing
 from condor_mpi.protocol.head.phases.leaving import Leaving
@@ -116,6 +115,8 @@ class Head:
         delivery = None
         final = ledger.final
         if not (attempt.outcome or final) and ledger.attempt > 1 and ledger.key and excess <= 1:
+            from condor_mpi.protocol.head.files.kept_results import record_kept_result
+
             final = yield from record_kept_result(attempt)
         if not attempt.outcome and final and excess <= 1:
             from condor_mpi.protocol.head.files.redelivery import redeliver

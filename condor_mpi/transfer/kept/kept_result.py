@@ -1,8 +1,10 @@
-"""A result that could not be written to the access point, as one file in node 0's kept copy.
+"""A result that the access point does not have yet, as one file in node 0's kept copy.
 
-The file holds the ledger's `final` line, the manifest, and the unrecorded ends of stdout and
-stderr. It decides what is written where on the access point, and other users' jobs may run under
-the same account. So it is signed, with a key that only the job's ledger has.
+The file holds the ledger's `final` line, the list of files, and the unrecorded ends of stdout and
+stderr. If the files have no names yet, the line has `unnamed` in place of its `digest`.
+
+The file decides what is written where on the access point, and other users' jobs may run under the
+same account. So it is signed, with a key that only the job's ledger has.
 """
 
 from __future__ import annotations

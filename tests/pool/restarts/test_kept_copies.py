@@ -98,3 +98,29 @@ def test_a_result_that_the_access_point_never_heard_of_is_not_computed_again(poo
     assert pool.kept_copies() == []
     assert "exit code 0" in pool.cli("why", work.job.id, cwd=work.job_dir).stdout
     assert "out 2" in pool.cli("logs", work.job.id, cwd=work.job_dir).stdout
+
+
+@pytest.mark.both_suites
+@pytest.mark.parametrize("code", [0, 7])
+def test_a_result_whose_files_had_no_names_yet_is_not_computed_again(pool, job_dir, code):
+    """Naming needs the access point, which stands still. Then node 0 is killed with no warning."""
+    script = f"""
+        produce r.$N 100000; echo same >alike; echo new >link; [ $N != 1 ] || produce a 9 b
+        printf $N$N | dd of=field bs=2 seek=$N conv=notrunc status=none
+        trap 'echo out $N' EXIT; [ $N != 2 ] || code={code}
+    """
+    pool.as_user("sh", "-c", "echo old >target; ln -s target link", cwd=job_dir)
+    work = Work(pool, job_dir, script, gated=True, transfer_output_remaps='"a=b"')
+    work.wait_until_written()
+    job, [shadow] = work.job, [p.pid for p in pool.processes("ap") if p.name == "condor_shadow"]
+    with pool.frozen("ap", shadow):
+        work.finish()
+        job.wait_until(lambda: any((copy / "result").exists() for copy in pool.kept_copies()))
+        pool.kill(job.host_of(0), job.starter_pid(0))
+        job.wait_until(lambda: not job.processes(0))
+    result = work.assert_delivered(code, starts=2)
+    assert sorted(result.stdout.splitlines()) == ["out 0", "out 1", "out 2"]
+    texts = {name: (job_dir / name).read_text() for name in ("alike", "field", "target")}
+    assert texts == {"alike": "same\n", "field": "001122", "target": "new\n"}
+    assert work.results() == {*texts, "link", "b", "r.0", "r.1", "r.2"}
+    assert pool.kept_copies() == []

@@ -31,7 +31,7 @@ class AccessPoint:
     def __init__(self):
         self.files = {}  # the job's directory, by name
         self.ledger = []
-        self.manifests = {}  # by attempt
+        self.manifests, self.unnamed = {}, {}  # by attempt
         self.checkpoint_lists = {}  # by number
         self.sets = {}  # by number: the node, name and text of each file, as the ledger listed it
         self.attributes = {}
@@ -184,6 +184,11 @@ class Store:
     @_remote
     def load_manifest(self, attempt):
         return self._stored.manifests.get(attempt)
+
+    @_remote
+    def load_unnamed(self, attempt):
+        self._world.reach("result without names")
+        return self._stored.unnamed.get(attempt)
 
     @_remote
     def mend_streams(self, attempt, lengths):

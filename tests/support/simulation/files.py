@@ -99,7 +99,8 @@ class Files:
         job = self._world.job
         if attempt not in job.kept_results:
             return b""
-        job.access_point.manifests[attempt], final = job.kept_results[attempt]
+        entries, final, is_named = job.kept_results[attempt]
+        (job.access_point.manifests if is_named else job.access_point.unnamed)[attempt] = entries
         return final
 
     def _drop_kept(self, attempt):

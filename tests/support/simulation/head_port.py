@@ -78,13 +78,13 @@ class HeadPort:
             raise error
         return value
 
-    def keep_result(self, entries, line):
+    def keep_result(self, entries, line, is_named):
         world = self._world
         if not world.options.keep_dir:
             return ""
         world.job.kept.setdefault((world.number, 0), (world.nodes[0].host, {}))
         final = encode_line("final", **line({"stdout": 0, "stderr": 0}))
-        world.job.kept_results[world.number] = list(entries), final
+        world.job.kept_results[world.number] = list(entries), final, is_named
         return copy_path(world.number, 0)
 
     def send(self, node, message):
@@ -111,6 +111,8 @@ class HeadPort:
 
     def flushed(self):
         return True
+
+    has_all_output = flushed
 
     def unwritten(self):
         return None

@@ -18,7 +18,7 @@ class Job:
         self.has_group_ended = False
         self.checkpoint_exits = 0
         self.kept = {}  # by attempt and node: the host, and the files by path
-        self.kept_results = {}  # by attempt: the manifest and the ledger's line
+        self.kept_results = {}  # by attempt: the files, the ledger's line, and `is_named`
         self.reached = set()  # the features and endings that the job has been through
         self.serial = count(1)
 

@@ -11,16 +11,20 @@ from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Plan
 from condor_mpi.model.files.entries import by_node, gather
 from condor_mpi.model.files.manifest import Entry
+from condor_mpi.model.hints import TYPE_CHECKING
 from condor_mpi.model.outcome import Outcome
 from condor_mpi.model.values import format_duration, plural, shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.head.files.recording import Recording
+from condor_mpi.protocol.head.files.recording import Recording, keep_result
 from condor_mpi.protocol.head.files.renames import report_renames
 from condor_mpi.protocol.head.files.transfers import Result, transfer
 from condor_mpi.protocol.head.nodes import Round
 from condor_mpi.protocol.messages import Patience
 from condor_mpi.protocol.tasks import Task
+
+if TYPE_CHECKING:
+    from condor_mpi.protocol.head.files.planning import Planned
 
 _NAMED_IN_MESSAGE = 100
 _BRIEFLY = 10  # seconds for optional work
@@ -80,19 +84,35 @@ class Delivery:
 
         yield from report_renames(attempt, list(listed.values()))
 
-        final = whole and outcome.final
-        entries: Sequence[Entry] = ()
-        carried: Sequence[Entry] | None = ()
+        final = outcome if whole and outcome.final else None
+        own: Sequence[Entry] = ()
+        entries, is_complete = own, True
         if any(answer.entries for answer in listed.values()) or attempt.facts.ledger.all("listed"):
-            from condor_mpi.protocol.head.files.planning import plan_output
+            planned = yield from self._plan(listed, final)
+            own, entries, is_complete = planned.own, planned.entries, planned.is_complete
+        shares = yield from attempt.port.in_thread(lambda: by_node(e for e in own if e.staged))
+        self._recording = Recording(attempt, entries, final and self._final_fields(final))
+        self._note_kept((yield from self._recording.begin(self.deadline, is_complete)))
+        plan = Plan(attempt.number, entries, bool(final), attempt.options.overwrite, attempt.inputs)
+        yield from self.send(plan, {**dict.fromkeys(listed, ()), **shares})
 
-            entries, carried = yield from plan_output(attempt, listed, final, self.deadline)
-        shares = yield from attempt.port.in_thread(lambda: by_node(e for e in entries if e.staged))
-        shares = {**dict.fromkeys(listed, ()), **shares}
-        entries = gather(chain(entries, carried)) if carried else entries
-        yield from self._record(entries, outcome if final else None, carried is not None)
-        plan = Plan(attempt.number, entries, final, attempt.options.overwrite, attempt.inputs)
-        yield from self.send(plan, shares)
+    def _plan(self, listed: Mapping[int, requests.Listed], final: Outcome | None) -> Task[Planned]:
+        """Name the listed files. A `final` result is first kept without the names."""
+        from condor_mpi.protocol.head.files.planning import Origin, plan_output
+
+        attempt, lists = self._attempt, [answer.entries for answer in listed.values()]
+        entries = yield from attempt.port.in_thread(partial(gather, chain.from_iterable(lists)))
+        in_place = [node for node in listed if self._nodes.members[node].in_place]
+        remaps = [(node, answer.remaps) for node, answer in listed.items()]
+        origin = Origin(attempt.number, attempt.since, attempt.has_succeeded, in_place, remaps)
+        if final and all(a.kept or not a.entries or n in in_place for n, a in listed.items()):
+            fields = {**self._final_fields(final), "unnamed": origin._asdict()}
+            keeping = keep_result(attempt, entries, lambda n: {**fields, "streams": n}, False)
+            self._note_kept((yield from keeping))
+        return (yield from plan_output(attempt, origin, entries, bool(final), self.deadline))
+
+    def _note_kept(self, copy: str) -> None:
+        self._kept.update({0: copy} if copy else {})
 
     def complain(self, text: str, next_step: str = "") -> None:
         self.complaints.append(Problem(text, next_step))
@@ -114,11 +134,9 @@ class Delivery:
             elif pattern not in found:
                 self.complain(f"no node wrote {shown(pattern)} (--output-files).")
 
-    def _record(
-        self, entries: Sequence[Entry], final: Outcome | None, may_keep: bool
-    ) -> Task[None]:
+    def _final_fields(self, final: Outcome) -> dict[str, object]:
         attempt, members = self._attempt, self._nodes.members
-        fields = final and {
+        return {
             "attempt": attempt.number,
             "completions": attempt.facts.ledger.completions,
             "outcome": final._asdict(),
@@ -126,9 +144,6 @@ class Delivery:
             "ran_for": self._ran_for,
             "kept": {node: f"{members[node].host}:{path}" for node, path in self._kept.items()},
         }
-        self._recording = Recording(attempt, entries, fields)
-        if kept := (yield from self._recording.begin(self.deadline, may_keep)):
-            self._kept[0] = kept
 
     def _is_recorded(self) -> bool:
         return not self._recording or self._recording.is_done

@@ -2,36 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
 from condor_mpi.model.files import globs, naming
-from condor_mpi.model.files.entries import by_node, gather, in_order
+from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.model.hints import Callable
+from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.tasks import Deadline, Task
 
 _Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered it, and its entry
+_Locate = Callable[[int, str], tuple[int, str]]  # from a file's node and source to where it is now
+
+
+class Origin(NamedTuple):
+    """What planning must know of the attempt whose output it names. That may be an earlier one."""
+
+    attempt: int
+    since: int  # the first of the attempts that it continues
+    has_succeeded: bool
+    in_place: Sequence[int]  # the nodes that wrote straight into the job's directory
+    remaps: Sequence[tuple[int, Sequence[tuple[str, str]]]]  # by node
+
+
+class Planned(NamedTuple):
+    own: Sequence[Entry]  # which the nodes must stage
+    carried: Sequence[Entry]  # which earlier attempts have staged
+    is_complete: bool  # their output could be examined on the access point
+
+    @property
+    def entries(self) -> Sequence[Entry]:
+        return gather(chain(self.own, self.carried)) if self.carried else self.own
 
 
 def plan_output(
-    attempt: Attempt, listed: Mapping[int, requests.Listed], final: bool, deadline: Deadline
-) -> Task[tuple[Sequence[Entry], list[Entry] | None]]:
-    """Return the files that the nodes must stage, and those carried over from earlier attempts.
-
-    The second list is None if the earlier output could not be examined on the access point.
-    """
+    attempt: Attempt,
+    origin: Origin,
+    listed: Sequence[Entry],
+    final: bool,
+    deadline: Deadline,
+    locate: _Locate = lambda node, source: (node, source),
+) -> Task[Planned]:
     found: tuple[_Earlier, list[Entry]] | None = {}, []
     if attempt.facts.ledger.all("listed"):
-        look = partial(_earlier_output, attempt, final)
+        look = partial(_earlier_output, attempt, origin, final)
         found = yield from attempt.try_to(
             "look at earlier output", look, deadline, attempt.waiting_for
         )
     earlier, waiting = found or ({}, [])
-    entries = yield from _name(attempt, listed, earlier, deadline)
+    entries = yield from _name(attempt, origin, listed, earlier, deadline, locate)
     names = {entry.name for entry in entries} if waiting else set()
     carried = [e for e in waiting if final and names.isdisjoint((e.name, e.shares))]
     saved = attempt.options.checkpoint
@@ -43,19 +67,19 @@ def plan_output(
             "there before the restart is not part of the result."
         )
     if not entries:
-        return entries, found and carried
+        return Planned(entries, carried, bool(found))
 
     if saved:
         entries = yield from attempt.port.in_thread(
             partial(in_order, entries, lambda entry: not globs.matches(entry.source, saved))
         )
-    choose = partial(attempt.store.directory.choose_staging, attempt.number, entries, final)
+    choose = partial(attempt.store.directory.choose_staging, origin.attempt, entries, final)
     staged = yield from attempt.try_to(
         "look where to stage", choose, _worth_a_try(attempt, deadline)
     )
-    in_record = partial(naming.staged_in_record, attempt.facts.paths, attempt.number)
+    in_record = partial(naming.staged_in_record, attempt.facts.paths, origin.attempt)
     otherwise = (e._replace(staged=in_record(n, e)) for n, e in enumerate(entries))
-    return staged or gather(otherwise), found and carried
+    return Planned(staged or gather(otherwise), carried, bool(found))
 
 
 def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
@@ -63,14 +87,15 @@ def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
     return attempt.after(min(deadline.left / 4, attempt.nodes.cutoff.left / 4, 120))
 
 
-def _earlier_output(attempt: Attempt, final: bool) -> tuple[_Earlier, list[Entry]]:
+def _earlier_output(attempt: Attempt, origin: Origin, final: bool) -> tuple[_Earlier, list[Entry]]:
     """Return what earlier attempts have delivered, and what they have left staged.
 
     Staged files count only if they are from an attempt that this one continues by a checkpoint.
     """
     directory, earlier = attempt.store.directory, {}
     waiting: dict[str, list[Entry]] = {}  # a file, or all its parts
-    for number in sorted({line["attempt"] for line in attempt.facts.ledger.all("listed")}):
+    numbers = {line["attempt"] for line in attempt.facts.ledger.all("listed")} - {origin.attempt}
+    for number in sorted(numbers):
         entries = attempt.store.load_manifest(number) or ()
         directory.tidy(entries)
         staged = {entry.name: entry for entry in directory.still_staged(entries)}
@@ -78,11 +103,11 @@ def _earlier_output(attempt: Attempt, final: bool) -> tuple[_Earlier, list[Entry
         moved = [entry._replace(name=entry.displaces) for entry in gone if entry.displaces]
         delivered = directory.delivered(gone)
         if final and attempt.options.checkpoint:
-            directory.unprotect(delivered, linked_too=attempt.has_succeeded)
+            directory.unprotect(delivered, linked_too=origin.has_succeeded)
         earlier.update({entry.name: (number, entry) for entry in (*moved, *delivered)})
         for entry in delivered:
             waiting.pop(entry.name, None)
-        if number >= attempt.since:
+        if number >= origin.since:
             incomplete = {entry.shares for entry in gone if entry.shares}
             latest: dict[str, list[Entry]] = {}
             for entry in staged.values():
@@ -93,21 +118,28 @@ def _earlier_output(attempt: Attempt, final: bool) -> tuple[_Earlier, list[Entry
 
 
 def _name(
-    attempt: Attempt, listed: Mapping[int, requests.Listed], earlier: _Earlier, deadline: Deadline
+    attempt: Attempt,
+    origin: Origin,
+    listed: Sequence[Entry],
+    earlier: _Earlier,
+    deadline: Deadline,
+    locate: _Locate,
 ) -> Task[Sequence[Entry]]:
     """Give each listed file its name in the job's directory, and warn of any surprise."""
     members, in_thread = attempt.nodes.members, attempt.port.in_thread  # a long list takes seconds
-    lists = [answer.entries for node, answer in listed.items() if not members[node].in_place]
-    entries = yield from in_thread(partial(gather, chain.from_iterable(lists)))
+    entries, in_place = listed, []
+    if sharing := set(origin.in_place):
+        entries = yield from in_thread(
+            partial(gather, (e for e in listed if e.node not in sharing))
+        )
+        in_place = [entry.name for entry in listed if entry.node in sharing]
     if not entries:
         return []
-    in_place = [e.name for n, a in listed.items() if members[n].in_place for e in a.entries]
     reserved = {name for member in members.values() for name in member.reserved}
-    remaps = [(node, answer.remaps) for node, answer in listed.items()]
-    rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=remaps)
+    rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=origin.remaps)
     # Other checksums are taken during the upload.
     if unread := (yield from in_thread(partial(naming.need_checksums, entries, rules, earlier))):
-        entries = yield from _with_checksums(attempt, entries, unread, deadline)
+        entries = yield from _with_checksums(attempt, entries, unread, deadline, locate)
     assign = partial(naming.assign_names, entries, rules, earlier, in_place)
     named = yield from in_thread(assign)
     look = partial(attempt.store.directory.survey, named.entries, attempt.options.checkpoint)
@@ -133,8 +165,19 @@ def _name(
 
 
 def _with_checksums(
-    attempt: Attempt, entries: Sequence[Entry], unread: Sequence[Entry], deadline: Deadline
+    attempt: Attempt,
+    entries: Sequence[Entry],
+    unread: Sequence[Entry],
+    deadline: Deadline,
+    locate: _Locate,
 ) -> Task[Sequence[Entry]]:
-    asked = {n: requests.Checksum([e.source for e in s]) for n, s in by_node(unread).items()}
+    def checksum_of(entry: Entry) -> str:
+        node, path = locate(entry.node, entry.source)
+        return str(sums.get(node, {}).get(path, ""))
+
+    paths: dict[int, list[str]] = {}
+    for node, path in (locate(entry.node, entry.source) for entry in unread):
+        paths.setdefault(node, []).append(path)
+    asked = {node: requests.Checksum(share) for node, share in paths.items()}
     sums = yield from attempt.nodes.ask(asked, deadline).wait(lambda: attempt.answers_due.passed)
-    return gather(e._replace(sha256=sums.get(e.node, {}).get(e.source, "")) for e in entries)
+    return gather(entry._replace(sha256=checksum_of(entry)) for entry in entries)

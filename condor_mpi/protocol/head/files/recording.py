@@ -1,8 +1,9 @@
 """Record an attempt's result before any file travels, so that a restart need not compute again.
 
-The result belongs in the *ledger*, the file in the spool that later attempts read. If that cannot
-be written, node 0 puts the result into its kept copy. The next attempt then finds it there, and
-writes it to the ledger.
+The result belongs in the *ledger*, the file in the spool that later attempts read. But first the
+files need their names, which can take long, and the access point may be out of reach. So node 0
+puts the result into its kept copy as soon as the nodes have listed their files. It does so again
+with the names, if the ledger cannot be written. `kept_results` is how the next attempt finds it.
 """
 
 from __future__ import annotations
@@ -11,13 +12,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from condor_mpi.model.files.lines import Line, decode_lines
 from condor_mpi.model.files.manifest import Entry, manifest_digest
-from condor_mpi.protocol import requests
-from condor_mpi.protocol.head.attempt import Attempt, StoreError
+from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.ports import FinalLine
 from condor_mpi.protocol.tasks import NEVER, Deadline, GaveUp, Task
 
 _TO_KEEP = 5
+_FOR_THE_LEDGER = 0.5  # seconds, after which the result is kept even if no write has failed
+
+
+def keep_result(
+    attempt: Attempt, entries: Sequence[Entry], line: FinalLine, is_named: bool
+) -> Task[str]:
+    """Put the result into node 0's kept copy. Returns the copy's path, or "" if that has failed."""
+
+    def keep() -> Task[str]:
+        yield attempt.port.has_all_output
+        work = partial(attempt.port.keep_result, entries, line, is_named)
+        return (yield from attempt.port.in_thread(work))
+
+    with suppress(GaveUp):
+        return (yield from attempt.tasks.within(_TO_KEEP, keep()))
+    return ""
 
 
 class Recording:
@@ -44,8 +60,9 @@ class Recording:
             store.note("final", **self._line(self._final, lengths))
         self.is_done = True
 
-    def _keep_trying(self) -> Task[None]:
+    def _keep_trying(self, deadline: Deadline) -> Task[None]:
         attempt, forever = self._attempt, self._attempt.after(NEVER)
+        yield lambda: attempt.port.flushed() or deadline.passed or attempt.answers_due.passed
         yield from attempt.try_to("record the result", self._write, forever, self._troubles.append)
         self.is_over = True
 
@@ -55,51 +72,10 @@ class Recording:
     def begin(self, deadline: Deadline, may_keep: bool) -> Task[str]:
         """Start writing, and wait for the first try. Returns the kept copy's path, if used."""
         attempt, kept = self._attempt, ""
-
-        def is_late() -> bool:
-            return deadline.passed or attempt.answers_due.passed
-
-        yield lambda: attempt.port.flushed() or is_late()
-        attempt.tasks.start(self._keep_trying())
-        yield lambda: self._has_tried() or is_late()
+        attempt.tasks.start(self._keep_trying(deadline))
+        yield from attempt.tasks.until(self._has_tried, _FOR_THE_LEDGER)
         if self._final and may_keep and not self.is_done:
-            keep = partial(
-                attempt.port.keep_result, self._entries, partial(self._line, self._final)
-            )
-            with suppress(GaveUp):
-                kept = yield from attempt.tasks.within(_TO_KEEP, attempt.port.in_thread(keep))
+            line = partial(self._line, self._final)
+            kept = yield from keep_result(attempt, self._entries, line, is_named=True)
         yield lambda: self._has_tried() or deadline.passed or attempt.nodes.cutoff.passed
         return kept
-
-
-def record_kept_result(attempt: Attempt) -> Task[Line | None]:
-    """Look for the previous attempt's result in a kept copy, and write it to the ledger.
-
-    Returns its `final` line, or None if no node can read one or it cannot be written.
-    """
-    number, ledger, nodes = attempt.number - 1, attempt.facts.ledger, attempt.nodes
-    deadline = attempt.for_delivery(0)
-    found = yield from attempt.drop_late_nodes(nodes.ask_all(requests.FindKept(number), deadline))
-    readers = {
-        path: node for node in sorted(found)[::-1] for maker, path in found[node] if not maker
-    }
-    for path, node in readers.items():
-        asked = {node: requests.SpoolKeptResult(number, path, ledger.key)}
-        answers = yield from attempt.drop_late_nodes(nodes.ask(asked, deadline))
-        for line in decode_lines(answers.get(node, b"")):
-            if (line["attempt"], line["completions"]) == (number, ledger.completions):
-                line["kept"].setdefault("0", f"{nodes.members[node].host}:{path}")
-                return (yield from _record(attempt, line, deadline))
-    return None
-
-
-def _record(attempt: Attempt, final: Line, deadline: Deadline) -> Task[Line | None]:
-    def write() -> None:
-        attempt.store.note("listed", attempt=final["attempt"])
-        attempt.store.note(**final)
-
-    try:
-        yield from attempt.on_access_point(write, deadline, attempt.waiting_for, attempt.decided)
-    except StoreError:
-        return None
-    return final

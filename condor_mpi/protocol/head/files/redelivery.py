@@ -15,6 +15,7 @@ from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.files.delivery import Delivery
+from condor_mpi.protocol.head.files.kept_results import choose_readers, find_copies
 from condor_mpi.protocol.ports import Store
 from condor_mpi.protocol.tasks import Deadline, Task
 
@@ -111,14 +112,7 @@ def _find_kept(
     files = [entry for entry in owed if entry.kind == FILE and entry.size]
     if not files:
         return shares
-    readers: dict[int, tuple[int, str]] = {}  # by the node that made the copy
-    found = yield from attempt.drop_late_nodes(
-        attempt.nodes.ask_all(requests.FindKept(number), deadline)
-    )
-    for reader, copies in sorted(found.items()):
-        for maker, path in copies:
-            if maker not in readers or maker == reader:
-                readers[maker] = reader, path
+    readers = choose_readers((yield from find_copies(attempt, number, deadline)))
     kept: dict[int, list[Entry]] = {}
     for entry in files:
         if entry.node in readers:

@@ -171,11 +171,11 @@ class Running:
         attempt.enter("delivering")
         yield from self.clear(requests.EVERY_LAUNCH, False, delivery.deadline)
         self.remarks += self.copies.settle()
+        delivery.begin_listing()  # until then, a node that is killed takes its files with it
         measuring = attempt.nodes.ask_all(requests.Measure(), delivery.deadline)
         self._job_usage.latest.update((yield from attempt.drop_late_nodes(measuring)))
         attempt.port.record("usage", **self._job_usage.statement())
         if saving and not attempt.nodes.lost:
-            delivery.begin_listing()  # the save may use up all the time for making kept copies
             yield from self._checkpoints.save_after_stop(torn, delivery.deadline)
         return delivery
 

@@ -1,0 +1,86 @@
+"""Find the previous attempt's result in its kept copies, if the ledger has none, and record it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from condor_mpi.model.files.lines import Line, decode_lines
+from condor_mpi.model.files.manifest import manifest_digest
+from condor_mpi.model.files.paths import kept_path
+from condor_mpi.protocol import requests
+from condor_mpi.protocol.head.attempt import Attempt, StoreError
+from condor_mpi.protocol.tasks import Deadline, Task
+
+Readers = Mapping[int, tuple[int, str]]  # by the node that made a copy: who reads it, and its path
+
+
+def find_copies(
+    attempt: Attempt, number: int, deadline: Deadline
+) -> Task[list[tuple[int, int, str]]]:
+    """Return the maker, a reader and the path for each kept copy of that attempt."""
+    round_ = attempt.nodes.ask_all(requests.FindKept(number), deadline)
+    found = yield from attempt.drop_late_nodes(round_)
+    return [(maker, reader, path) for reader in sorted(found) for maker, path in found[reader]]
+
+
+def choose_readers(copies: list[tuple[int, int, str]]) -> Readers:
+    readers: dict[int, tuple[int, str]] = {}
+    for maker, reader, path in copies:
+        if maker not in readers or maker == reader:
+            readers[maker] = reader, path
+    return readers
+
+
+def record_kept_result(attempt: Attempt) -> Task[Line | None]:
+    """Returns the result's `final` line, or None if no node can read one or it is not recorded."""
+    number, ledger, nodes = attempt.number - 1, attempt.facts.ledger, attempt.nodes
+    deadline = attempt.for_delivery(0)
+    copies = yield from find_copies(attempt, number, deadline)
+    for path, node in {path: node for maker, node, path in copies[::-1] if not maker}.items():
+        asked = {node: requests.SpoolKeptResult(number, path, ledger.key)}
+        answers = yield from attempt.drop_late_nodes(nodes.ask(asked, deadline))
+        for line in decode_lines(answers.get(node, b"")):
+            if (line["attempt"], line["completions"]) == (number, ledger.completions):
+                line["kept"].setdefault("0", f"{nodes.members[node].host}:{path}")
+                try:
+                    if "unnamed" in line:
+                        yield from _name_files(attempt, line, choose_readers(copies), deadline)
+                    return (yield from _record(attempt, line, deadline))
+                except StoreError:
+                    return None
+    return None
+
+
+def _name_files(attempt: Attempt, final: Line, readers: Readers, deadline: Deadline) -> Task[None]:
+    """Write the manifest that the earlier attempt had not got to, and complete its `final` line."""
+    from condor_mpi.protocol.head.files import planning
+
+    def locate(node: int, source: str) -> tuple[int, str]:
+        reader, copy = readers.get(node, (-1, ""))  # no node has that number
+        return reader, kept_path(copy, source)
+
+    number, store, waiting = final["attempt"], attempt.store, attempt.waiting_for
+    listed = yield from attempt.on_access_point(
+        lambda: store.load_unnamed(number), deadline, waiting, attempt.decided
+    )
+    if listed is None:
+        raise StoreError("the list of files is not whole")
+    origin = planning.Origin(**final.pop("unnamed"))
+    plan = yield from planning.plan_output(attempt, origin, listed, True, deadline, locate)
+    if attempt.outcome or not plan.is_complete:
+        raise StoreError("the files could not be named")
+
+    def save() -> str:
+        store.save_manifest(number, entries := plan.entries)
+        return manifest_digest(entries)
+
+    final["digest"] = yield from attempt.on_access_point(save, deadline, waiting, attempt.decided)
+
+
+def _record(attempt: Attempt, final: Line, deadline: Deadline) -> Task[Line]:
+    def write() -> None:
+        attempt.store.note("listed", attempt=final["attempt"])
+        attempt.store.note(**final)
+
+    yield from attempt.on_access_point(write, deadline, attempt.waiting_for, attempt.decided)
+    return final
