@@ -1,7 +1,7 @@
 """Whose CPU time a hello world is: ours, HTCondor's or the MPI's. Needs `perf`.
 
     PYTHONPATH=tests python benchmarks/cpu.py [--nodes 16] [--rounds 5] [--python oldest]
-    PYTHONPATH=tests python benchmarks/cpu.py --beside least COMMIT
+    PYTHONPATH=tests python benchmarks/cpu.py --beside least spawned COMMIT
 
 The whole machine is sampled during the job's slot time, and each sample goes to the program that
 was running. Ours is every Python and shell on the nodes. The cost of a rank is the difference
@@ -14,9 +14,10 @@ import signal
 import subprocess
 import tempfile
 from collections import Counter, defaultdict
+from pathlib import Path
 from statistics import median
 
-from measuring import hello, mean_ratio, record, show, slots, wrapper_of
+from measuring import hello, mean_of, mean_ratio, record, show, slots, wrapper_of
 from support.jobs import events
 
 RATE = 1000
@@ -56,7 +57,13 @@ def profile(pool, nodes, cpus=1, wrapper="condor-mpi"):
 
 
 def others(pool, names):
-    return {name: name if name == "least" else wrapper_of(pool, name) for name in names}
+    def wrapper(name):
+        if name == "spawned":
+            trial = Path(__file__).with_name("spawned_ranks.py").read_text()
+            return wrapper_of(pool, "HEAD", [("condor_mpi/process/children.py", trial)])
+        return name if name == "least" else wrapper_of(pool, name)
+
+    return {name: wrapper(name) for name in names}
 
 
 def per_node(pool, nodes, rounds, names):
@@ -87,22 +94,24 @@ def per_rank(few, many, rounds, names):
 
 def report(title, samples, names, digits):
     show(f"{title}, median of {len(samples['condor-mpi'])}", samples, "ms", digits)
+    for name in ["condor-mpi", *names] if names else ():
+        print(f"  mean of {name}: {mean_of(samples[name])}", flush=True)
     for name in names:
         print(f"  ratio to {name}: {mean_ratio(samples['condor-mpi'], samples[name])}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=16)
+    parser.add_argument("--nodes", type=int, default=16, help="0 to measure only a rank")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--python", choices=["oldest", "newest"], help="not the access point's")
-    parser.add_argument(
-        "--beside", nargs="+", default=[], help="commits, or least_wrapper.py as `least`"
-    )
+    parser.add_argument("--beside", nargs="+", default=[], help="commits, `least` or `spawned`")
     arguments = parser.parse_args()
     nodes, rounds, names = arguments.nodes, arguments.rounds, arguments.beside
-    with slots(nodes, python=arguments.python) as pool:
-        report(f"CPU time per node, {nodes} nodes", per_node(pool, nodes, rounds, names), names, 0)
+    if nodes:
+        with slots(nodes, python=arguments.python) as pool:
+            samples = per_node(pool, nodes, rounds, names)
+            report(f"CPU time per node, {nodes} nodes", samples, names, 0)
     with slots(2, python=arguments.python) as few, slots(2, 17, arguments.python) as many:
         report("CPU time per rank", per_rank(few, many, rounds, names), names, 1)
 

@@ -55,11 +55,14 @@ def finish(job, patience=1800):
     return result
 
 
-def wrapper_of(pool, commit):
-    """The wrapper that this commit generates."""
+def wrapper_of(pool, commit, additions=()):
+    """The wrapper that this commit generates, after text has been added to some of its files."""
     folder = pool.workdir()
     source = subprocess.check_output(["git", "archive", commit], cwd=CLONE)
     subprocess.run(["tar", "x"], input=source, cwd=folder, check=True)
+    for path, text in additions:
+        with (folder / path).open("a") as file:
+            file.write(text)
     generate = "python3", "-m", "condor_mpi", "wrapper", "--mpi-prefix", MPI.prefix
     pool.as_user(*generate, "-o", "wrapper", cwd=folder)
     return folder / "wrapper"
@@ -137,6 +140,12 @@ def mean_ratio(these, those):
     logs = [log(this / that) for this, that in zip(these, those)]
     middle, error = mean(logs), 2 * stdev(logs) / len(logs) ** 0.5
     return f"{exp(middle):.3f} ({exp(middle - error):.3f} to {exp(middle + error):.3f})"
+
+
+def mean_of(values):
+    """The mean, and twice its standard error to either side."""
+    middle, error = mean(values), 2 * stdev(values) / len(values) ** 0.5
+    return f"{middle:.1f} ({middle - error:.1f} to {middle + error:.1f})"
 
 
 def show(title, samples, unit="s", digits=2):

@@ -85,7 +85,9 @@ class Case:
         self._await_phase()
         self.struck, self.outcome = not self.job.ended, "did not end"
         had_finished = len(list(self.shared.glob("finished.*"))) == NODES
-        self.was_final = self._recorded('"listed"') and self._recorded('"(finished|failed)"')
+        is_kept = any((copy / "result").exists() for copy in pool.kept_copies())
+        is_recorded = self._recorded('"listed"') and self._recorded('"(finished|failed)"')
+        self.was_final = is_kept or is_recorded
         for pause, fault in zip((0, 5 * self._die.random()), self.faults):
             time.sleep(pause)  # which is part of the case
             if not self.job.ended:
