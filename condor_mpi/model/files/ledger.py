@@ -44,6 +44,18 @@ class Ledger(NamedTuple):
         return finals[-1] if finals else None
 
     @property
+    def may_have_finished(self) -> list[int]:
+        """The attempts whose result may be in kept copies alone, the newest first.
+
+        The result of an attempt no longer counts once a later one has delivered or saved files.
+        """
+        last = max(
+            (n["attempt"] for n in (*self.all("listed"), *self.all("checkpoint"))), default=0
+        )
+        starts = {line["attempt"]: line["completions"] for line in self.all("started")}
+        return [n for n in sorted(starts)[::-1] if n >= last and starts[n] == self.completions]
+
+    @property
     def fruitless(self) -> int:
         """How many attempts were restarted with no recorded stop and no new checkpoint.
 

@@ -48,7 +48,7 @@ class _Aside:
 class Keeper:
     def __init__(self, site: Site, keep_dir: str | None, attempt: int) -> None:
         self._site, self._keep_dir, self._attempt = site, keep_dir, attempt
-        self._copy = ""
+        self._copy, self._is_reported = "", False
         self._keeping: _Aside | None = None
 
     def check(self) -> None:
@@ -80,7 +80,12 @@ class Keeper:
         return self._site.setting("ENCRYPT_EXECUTE_DIRECTORY").lower()[:1] in ("t", "y", "1")
 
     def keep(self, entries: Sequence[Entry]) -> tuple[str, str]:
-        """Make the kept copy. Returns its path and a problem to report; either may be empty."""
+        """Make the kept copy. Returns its path and a problem to report; either may be empty.
+
+        A copy that node 0 may know of stays the only one, as a restart would not know which to use.
+        """
+        if self._is_reported and self._copy:
+            return "", ""
         if self._keep_dir:
             try:
                 self._keep_in(self._keep_dir, entries)
@@ -93,6 +98,7 @@ class Keeper:
             before = _BEFORE_UPLOAD if len(entries) < _MANY else _BEFORE_MANY
             if not (keeping.wait(before) or self._copy or keeping.wait(_TO_BEGIN) or self._copy):
                 keeping.cancel()  # node 0 would never learn of the copy, nor have it removed
+        self._is_reported = True
         return self._copy, ""
 
     def add(self, write: Callable[[str], None]) -> str:

@@ -6,7 +6,7 @@ import time
 import pytest
 from support.hosts.pool import KEEP_DIR
 from support.jobs.stuck import RESULTS, restart, stuck_in_delivery
-from support.jobs.work import Work
+from support.jobs.work import Work, sha256
 
 
 @pytest.mark.both_suites
@@ -100,17 +100,8 @@ def test_a_result_that_the_access_point_never_heard_of_is_not_computed_again(poo
     assert "out 2" in pool.cli("logs", work.job.id, cwd=work.job_dir).stdout
 
 
-@pytest.mark.both_suites
-@pytest.mark.parametrize("code", [0, 7])
-def test_a_result_whose_files_had_no_names_yet_is_not_computed_again(pool, job_dir, code):
+def kill_before_naming(pool, work, then=lambda: None):
     """Naming needs the access point, which stands still. Then node 0 is killed with no warning."""
-    script = f"""
-        produce r.$N 100000; echo same >alike; echo new >link; [ $N != 1 ] || produce a 9 b
-        printf $N$N | dd of=field bs=2 seek=$N conv=notrunc status=none
-        trap 'echo out $N' EXIT; [ $N != 2 ] || code={code}
-    """
-    pool.as_user("sh", "-c", "echo old >target; ln -s target link", cwd=job_dir)
-    work = Work(pool, job_dir, script, gated=True, transfer_output_remaps='"a=b"')
     work.wait_until_written()
     job, [shadow] = work.job, [p.pid for p in pool.processes("ap") if p.name == "condor_shadow"]
     with pool.frozen("ap", shadow):
@@ -118,9 +109,40 @@ def test_a_result_whose_files_had_no_names_yet_is_not_computed_again(pool, job_d
         job.wait_until(lambda: any((copy / "result").exists() for copy in pool.kept_copies()))
         pool.kill(job.host_of(0), job.starter_pid(0))
         job.wait_until(lambda: not job.processes(0))
+        then()
+
+
+@pytest.mark.both_suites
+@pytest.mark.parametrize("code", [0, 7])
+def test_a_result_whose_files_had_no_names_yet_is_not_computed_again(pool, job_dir, code):
+    script = f"""
+        produce r.$N 100000; echo same >alike; echo new >link; [ $N != 1 ] || produce a 9 b
+        printf $N$N | dd of=field bs=2 seek=$N conv=notrunc status=none
+        trap 'echo out $N' EXIT; [ $N != 2 ] || code={code}
+    """
+    pool.as_user("sh", "-c", "echo old >target; ln -s target link", cwd=job_dir)
+    work = Work(pool, job_dir, script, gated=True, transfer_output_remaps='"a=b"')
+    kill_before_naming(pool, work)
     result = work.assert_delivered(code, starts=2)
     assert sorted(result.stdout.splitlines()) == ["out 0", "out 1", "out 2"]
     texts = {name: (job_dir / name).read_text() for name in ("alike", "field", "target")}
     assert texts == {"alike": "same\n", "field": "001122", "target": "new\n"}
     assert work.results() == {*texts, "link", "b", "r.0", "r.1", "r.2"}
     assert pool.kept_copies() == []
+
+
+def test_such_a_result_outlasts_an_attempt_that_could_not_take_it(pool, job_dir):
+    def hide():
+        hidden.extend(path for copy in pool.kept_copies() for path in copy.glob("result"))
+        hidden[0].rename(hidden[0].with_name("hidden"))
+        written.update(work.written())
+        (work.notes / "go").unlink()
+
+    work, hidden, written = Work(pool, job_dir, "produce r.$N 100000", gated=True), [], {}
+    kill_before_naming(pool, work, hide)
+    work.wait_until_written(run=2)
+    hidden[0].with_name("hidden").rename(hidden[0])
+    pool.kill(work.job.host_of(0), work.job.starter_pid(0))
+    result = work.job.wait()
+    assert (result.exit_code, work.runs, result.starts) == (0, 2, 3)
+    assert {name: sha256(job_dir / name) for name in written} == written

@@ -1,4 +1,4 @@
-"""Find the previous attempt's result in its kept copies, if the ledger has none, and record it."""
+"""Find an earlier attempt's result in its kept copies, if the ledger has none, and record it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.tasks import Deadline, Task
 
 Readers = Mapping[int, tuple[int, str]]  # by the node that made a copy: who reads it, and its path
+_MOST_ATTEMPTS = 5  # each takes a search on all nodes
 
 
 def find_copies(
@@ -33,8 +34,27 @@ def choose_readers(copies: list[tuple[int, int, str]]) -> Readers:
 
 def record_kept_result(attempt: Attempt) -> Task[Line | None]:
     """Returns the result's `final` line, or None if no node can read one or it is not recorded."""
-    number, ledger, nodes = attempt.number - 1, attempt.facts.ledger, attempt.nodes
     deadline = attempt.for_delivery(0)
+    for number in attempt.facts.ledger.may_have_finished[:_MOST_ATTEMPTS]:
+        try:
+            final = yield from _record_from(attempt, number, deadline)
+            if final or attempt.outcome:
+                return final
+        except StoreError as error:
+            if not attempt.outcome:
+                runs_again(attempt, number, f"its result could not be recorded: {error}.")
+            break
+    return None
+
+
+def runs_again(attempt: Attempt, number: int, why: str) -> None:
+    text = f"attempt {number} had finished, but the program must run again: {why}"
+    attempt.port.say(text)
+    attempt.announce(text)
+
+
+def _record_from(attempt: Attempt, number: int, deadline: Deadline) -> Task[Line | None]:
+    ledger, nodes = attempt.facts.ledger, attempt.nodes
     copies = yield from find_copies(attempt, number, deadline)
     for path, node in {path: node for maker, node, path in copies[::-1] if not maker}.items():
         asked = {node: requests.SpoolKeptResult(number, path, ledger.key)}
@@ -42,12 +62,9 @@ def record_kept_result(attempt: Attempt) -> Task[Line | None]:
         for line in decode_lines(answers.get(node, b"")):
             if (line["attempt"], line["completions"]) == (number, ledger.completions):
                 line["kept"].setdefault("0", f"{nodes.members[node].host}:{path}")
-                try:
-                    if "unnamed" in line:
-                        yield from _name_files(attempt, line, choose_readers(copies), deadline)
-                    return (yield from _record(attempt, line, deadline))
-                except StoreError:
-                    return None
+                if "unnamed" in line:
+                    yield from _name_files(attempt, line, choose_readers(copies), deadline)
+                return (yield from _record(attempt, line, deadline))
     return None
 
 
@@ -68,7 +85,7 @@ def _name_files(attempt: Attempt, final: Line, readers: Readers, deadline: Deadl
     origin = planning.Origin(**final.pop("unnamed"))
     plan = yield from planning.plan_output(attempt, origin, listed, True, deadline, locate)
     if attempt.outcome or not plan.is_complete:
-        raise StoreError("the files could not be named")
+        raise StoreError("the output of the attempts before it cannot be examined")
 
     def save() -> str:
         store.save_manifest(number, entries := plan.entries)

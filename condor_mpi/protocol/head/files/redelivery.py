@@ -15,7 +15,7 @@ from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.files.delivery import Delivery
-from condor_mpi.protocol.head.files.kept_results import choose_readers, find_copies
+from condor_mpi.protocol.head.files.kept_results import choose_readers, find_copies, runs_again
 from condor_mpi.protocol.ports import Store
 from condor_mpi.protocol.tasks import Deadline, Task
 
@@ -59,11 +59,7 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
             step = f"`condor-mpi recover {attempt.facts.paths.job}` places what is still staged."
             attempt.refuse(CondorMpiError(text, next_step=step))
         elif not attempt.outcome:
-            text = (
-                f"attempt {number} had finished, but the program must run again: {missing}.{kept}"
-            )
-            attempt.port.say(text)
-            attempt.announce(text)
+            runs_again(attempt, number, f"{missing}.{kept}")
         return None
     if attempt.outcome:
         return None

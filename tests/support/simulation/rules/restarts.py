@@ -28,11 +28,19 @@ class RestartRules:
         )
 
     def _can_read_kept_result(self):
-        world, before = self._world, self._world.number - 1
-        host, _ = self._job.kept.get((before, 0), (None, {}))
-        readable = world.scenario.shared_keep_dir or host in {node.host for node in world.nodes}
-        is_due = host and before in self._job.kept_results
-        return is_due and readable and not self._job.attempts[before - 1].completed
+        """The search goes back five attempts, but not past one that completed or left files."""
+        world, stored = self._world, self._stored
+        left_files = {x["attempt"] for x in (*stored.lines("listed"), *stored.lines("checkpoint"))}
+        for before in range(world.number - 1, 0, -1)[:5]:
+            if self._job.attempts[before - 1].completed:
+                break
+            host, _ = self._job.kept.get((before, 0), (None, {}))
+            readable = world.scenario.shared_keep_dir or host in {node.host for node in world.nodes}
+            if host and readable and before in self._job.kept_results:
+                return True
+            if before in left_files:
+                break
+        return False
 
     def earlier_result_recorded(self, final):
         require(self._is_result_kept, "a rerun took an earlier result")
