@@ -263,6 +263,27 @@ def test_a_file_that_was_renamed_with_no_hold_cannot_turn_out_to_be_shared(tmp_p
     assert replies == [Deed(copies.USED_PART, "new", 1, writer=2)]
 
 
+def test_a_shared_file_that_is_made_just_after_a_failed_watch_is_watched(tmp_path):
+    """Or its rename would cause no event of its own, and could not be followed."""
+    write(tmp_path, shared=b"own part")
+    directory, written = directory_in(tmp_path, uses_mpi_io=False), copies.WROTE_SHARED
+    directory.follow_shared(())
+    directory.take_in([Deed(written, "shared", 2)])
+    (tmp_path / "shared").unlink()
+    news(directory)
+    notices = directory.shared.notices
+
+    def watch(path, events):
+        del notices.watch
+        notices.watch(path, events)
+        write(tmp_path, shared=b"")
+
+    notices.watch = watch
+    directory.take_in([Deed(written, "shared", 2)])
+    news(directory)
+    assert notices.has("shared")
+
+
 def test_a_rename_among_the_sites_own_files_is_no_news(tmp_path):
     directory = directory_in(tmp_path, uses_mpi_io=False, ignored=Ignored([".update.ad"]))
     directory.follow_shared(())

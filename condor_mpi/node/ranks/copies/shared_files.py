@@ -120,11 +120,14 @@ class SharedFiles:
     def _watch(self, path: str, at_rest: bool = True) -> None:
         if self._changes.closely:
             return
-        one = self.files[path]
+        one, was_there = self.files[path], self._changes.size(path) >= 0
         may_read = not (one.read or one.reading) and one.reads < _MOST_READS
         may_write = at_rest or one.reading
         self.notices.watch(path, _ALWAYS | inotify.MODIFY * may_write | inotify.ACCESS * may_read)
-        one.at_rest, one.size = at_rest, max(one.size, self._changes.size(path))
+        one.at_rest = at_rest
+        # A file that was made just now has no watch. It must still count as new at the next look.
+        if was_there or self.notices.has(path):
+            one.size = max(one.size, self._changes.size(path))
         if not one.told and self.is_written(path):
             one.told = True
             self.deeds.append(Deed(copies.WROTE_SHARED, path, self._node))
