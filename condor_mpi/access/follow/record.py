@@ -191,6 +191,13 @@ class Attempt:
         return self.last("outcome").get("kind") == SIGNALLED
 
     @property
+    def has_computed(self) -> bool:
+        """Whether its program ran, and ended before any node was lost or signalled."""
+        events = self.all("phase", "node-lost", "stop-signal")
+        steps = [line.get("phase") for line in events if line.get("phase") != "stopping"]
+        return ("running", "delivering") in zip(steps, steps[1:])
+
+    @property
     def token(self) -> str:
         """The text that identifies this start. Under HTCondor, it is `JobCurrentStartDate`."""
         return (self.last("attempt").get("token") or "")[:64]

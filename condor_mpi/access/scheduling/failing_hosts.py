@@ -34,8 +34,11 @@ def avoid_failing_hosts(job: ClassAd) -> None:
 
     A host is avoided only if the job still fits the rest. The host that failed last is tried first.
     """
-    every = restarts_of(JobInfo.of_ad(job, True), EventLog(job))
-    restarts = [one for one in every if one.host and _NOT_THE_HOSTS not in one.cause]
+    every = restarts_of(info := JobInfo.of_ad(job, True), EventLog(job))
+    # The hosts of a finished attempt have its kept copies, which only they can deliver.
+    finished = {attempt.number for attempt in info.attempts() if attempt.has_computed}
+    blamed = (one for one in every if one.host and one.attempt not in finished)
+    restarts = [one for one in blamed if _NOT_THE_HOSTS not in one.cause]
     until = int(restarts[-1].time) + _SECONDS * len(restarts) if restarts else None
     if until in (None, value(job, _UNTIL)):
         return

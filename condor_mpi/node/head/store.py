@@ -93,6 +93,8 @@ class Store:
     def record(self, event: str, **fields: object) -> None:
         """Add an event to the run record. This is the only method here that does not block."""
         self.journal.append(self._events, self._event(event, fields))
+        if fields.get("phase") == "delivering":  # a restart must then not avoid these hosts
+            self.journal.hurry()
 
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Overwrite the usage file with this statement and the one before it.

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import wait_until
+from support.jobs import events
 from support.jobs.common import FAST
 from support.jobs.following import ask, ask_json, await_lines
 from support.software.image import STABLE
@@ -111,6 +112,18 @@ def test_a_one_node_job_avoids_its_host_too_and_counts_one_restart(pool, job_dir
     job.wait_until(lambda: job.attribute("CondorMpiAvoid") == failing)
     await_lines(job, 1, attempt=2)
     assert [restart["host"] for restart in ask_json(job, "why")["restarts"]] == [failing]
+
+
+def test_a_host_that_keeps_finished_work_is_not_avoided(pool):
+    disk = pool.small_disk(megabytes=16)
+    job = submit(pool, disk.job_dir, "-N", 1, "sh", "-c", "head -c 20000000 /dev/urandom >big")
+    job.wait_until(lambda: any("No space" in said.text for said in job.events(events.MESSAGE)))
+    with pool.frozen("ap", process_of(pool, "condor_negotiat")):
+        pool.kill(job.host_of(0), job.starter_pid(0))
+        job.wait_until(lambda: any(one["host"] for one in ask_json(job, "why")["restarts"]))
+        review = "condor_mpi.access.scheduling.review", pool.workdir(), "true", job.cluster
+        pool.as_user("python3", "-m", *review)
+        assert job.attribute("CondorMpiAvoid") == "undefined"
 
 
 def process_of(pool, name):
