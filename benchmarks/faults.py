@@ -25,6 +25,7 @@ def run_case(pool, case, theirs):
         broken = case.run(pool)
     except AssertionError as error:
         case.outcome, broken = "not set up", [f"not set up: {str(error).splitlines()[0]}"]
+        print(pool.on("ap", "condor_status", check=False).stdout, pool.daemon_logs(), flush=True)
     outcome = case.outcome if case.struck else "over before the fault"
     verdict, seconds = ", ".join(broken) or "ok", time.monotonic() - began
     print(f"{case.title}: {outcome}; {verdict} ({seconds:.0f} s)", flush=True)
