@@ -176,9 +176,6 @@ class Ranks:
             search = (yield from self._singleton_search()) if may_stray and not is_direct else None
             if self._copies and start.route_mpi_io:
                 self._copies.note_rank(command)
-            # After each fork, every page that we touch costs a fault. So let the other ranks that
-            # have arrived get this far too.
-            yield lambda: True
             if self.closed:
                 rank.proxy.close()
                 return
