@@ -19,13 +19,14 @@ from support.software import openmpiscript
 _POOL = {**POOL, "slots": 2, "pythons": {}}
 
 
-def run_case(pool, case, theirs):
+def run_case(pool, case, theirs, earlier):
     began = time.monotonic()
     try:
         broken = case.run(pool)
     except AssertionError as error:
         case.outcome, broken = "not set up", [f"not set up: {str(error).splitlines()[0]}"]
-        print(pool.on("ap", "condor_status", check=False).stdout, pool.daemon_logs(), flush=True)
+        slots = pool.on("ap", "condor_status", check=False).stdout
+        print(f"earlier on this pool: {earlier}", slots, pool.daemon_logs(60), sep="\n", flush=True)
     outcome = case.outcome if case.struck else "over before the fault"
     verdict, seconds = ", ".join(broken) or "ok", time.monotonic() - began
     print(f"{case.title}: {outcome}; {verdict} ({seconds:.0f} s)", flush=True)
@@ -37,10 +38,11 @@ def run_case(pool, case, theirs):
 def run_cases(theirs, seeds):
     results, seed = [], seeds.get()
     while seed is not None:
-        suite = Case(seed, theirs).suite
+        suite, earlier = Case(seed, theirs).suite, []
         with Pool(**_POOL, suite=suite, config=openmpiscript.pool_config()) as pool:
             while seed is not None and Case(seed, theirs).suite == suite and not pool.damaged:
-                results.append(run_case(pool, Case(seed, theirs), theirs))
+                results.append(run_case(pool, Case(seed, theirs), theirs, earlier))
+                earlier.append(seed)
                 pool.reset()
                 seed = seeds.get()
     return results

@@ -143,6 +143,9 @@ class Site:
     def restart_group(self, was_signalled: bool) -> None:
         """Tell a group's members that this attempt is over, and the job is not."""
 
+    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
+        """Tell a group's members to start next on their hosts of that attempt."""
+
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""
         return ()

@@ -43,6 +43,7 @@ class WorkerPort:
         send: Callable[[object], None],
     ) -> None:
         self.node, self._attempt, self._loop, self._send = node, attempt, loop, send
+        self._loads_ahead = False
         self._reaper, self._accounting, self._signals = reaper, reaper.accounting, signals
         self._link_changes = interfaces.link_changes(node.network.interface)
         self.files = files = FileHandlers(node.site, node.options, node.scratch, attempt)
@@ -90,7 +91,8 @@ class WorkerPort:
                 command.receive(order)
         elif isinstance(order, messages.Start):
             self.processes.start(order)
-            if not self.node.site.in_place:
+            if not (self.node.site.in_place or self._loads_ahead):
+                self._loads_ahead = True
                 self._loop.tasks.start(self._load_ahead())
         elif ranks := self.processes.launches.get(order.launch):
             if isinstance(order, messages.Written):

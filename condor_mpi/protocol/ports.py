@@ -95,6 +95,9 @@ class Store(Protocol):
     def restart_group(self, was_signalled: bool) -> None:
         """Have the members go back to the queue, or be held if one of them is."""
 
+    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
+        """Have the members ask for their hosts of that attempt when they go back to the queue."""
+
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Store this report of usage and the one before it, in place of all earlier ones."""
 
@@ -158,6 +161,9 @@ class HeadPort(Protocol):
 
     def record(self, event: str, **fields: object) -> None:
         """Add an event to the run record, without blocking."""
+
+    def hurry_record(self) -> None:
+        """Have the events so far written now, without blocking. They are usually saved up."""
 
     def start_launcher(self, launch: int, arguments: LauncherArguments) -> None: ...
 

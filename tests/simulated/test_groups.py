@@ -21,4 +21,4 @@ def test_a_group_ends_or_starts_again_as_its_fault_demands():
     for seed in range(300):
         (job := Job(replace(draw(seed), is_group=True))).run()
         reached |= job.reached
-    assert {"group ends", "group starts again"} <= reached
+    assert {"group ends", "group starts again", "return to a result"} <= reached

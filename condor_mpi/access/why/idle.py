@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.wording import time_until
@@ -18,6 +19,7 @@ from condor_mpi.access.htcondor.slots import (
 )
 from condor_mpi.access.scheduling import failing_hosts, kept_claims, turns
 from condor_mpi.model.errors import Problem
+from condor_mpi.model.groups import attributes
 from condor_mpi.model.values import format_duration, plural, shown, some
 
 _FOR_FORGOTTEN = "JobUniverse", "GlobalJobId", "QDate"
@@ -100,6 +102,13 @@ def _gathering(group: Group, job: ClassAd) -> tuple[str, Problem]:
         )
     else:
         text += "\nIts next try begins when HTCondor gives it a slot."
+    if (back := group.log.returning) and back.until > time.time():
+        return "waiting", Problem(
+            f"{text}\nAttempt {back.attempt} had finished, and its hosts keep its output. So for "
+            f"{time_until(back.until)} it takes only {some(sorted({*back.hosts.values()}))}.",
+            f"wait. `condor_qedit {group.cluster} {attributes.NOT_BEFORE} 0` lets it compute again "
+            "elsewhere.",
+        )
     return "waiting", _with_closed_slots(text, job)
 
 

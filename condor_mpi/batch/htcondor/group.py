@@ -156,6 +156,11 @@ class Group(HTCondor):
             hold = self.find_hold() if was_signalled else ""
             self.append("closed", number=self.own_try.number, hold=hold)
 
+    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
+        me = self._members()[self.node]
+        seconds = timing.wait_for_hosts(ran_for, me.timeout, me.may_grow, me.most_tries)
+        self.append("returning", attempt=attempt, until=int(self.now() + seconds))
+
     def slots(self) -> Sequence[str]:
         return [member.slot for member in self._members()]
 
@@ -208,5 +213,13 @@ class Group(HTCondor):
     def return_to_queue(self) -> None:
         if self.own_try and not self.own_try.is_closed:
             self.append("left", id=self._id)
-        if self.log.not_before > self.now():
-            self.publish({attributes.NOT_BEFORE: int(self.log.not_before)})
+        not_before, back = int(self.log.not_before), self.log.returning
+        if back and back.until > max(not_before, self.now()):
+            # Other hosts are closed to this member until then, or until it has started again.
+            host = ads.quote(back.hosts[self.node])
+            elsewhere = f"(splitSlotName(TARGET.Name)[1] != {host}) =?= true"
+            closed = f"JobCurrentStartDate =?= {self.token} && {elsewhere}"
+            time_ = f"{closed} ? {back.until} : {not_before}"
+            self._chirp.set_attribute(attributes.NOT_BEFORE, time_)
+        elif not_before > self.now():
+            self.publish({attributes.NOT_BEFORE: not_before})

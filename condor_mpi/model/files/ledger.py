@@ -9,9 +9,11 @@ checkpoint  attempt, number, digest, since   `since` is the first attempt that l
 armed       attempt, requeue             a sudden end requeues the job, for its checkpoint
 used        attempt, usage               what the attempt has used so far
 unsure-read attempt, text                a rank or the owner has read an outdated copy
+computed    attempt, ran_for, kept       a group's program has ended; `kept` has node 0's host
 listed      attempt                      its manifest may exist, and files may have arrived
 final       attempt, completions, outcome, digest, streams, ran_for, kept   the job's result
 staged      attempt, digest, complaints, inputs   all output is staged, and may be committed
+returned    attempt, to                  it gave up its slots, for the hosts of attempt `to`
 stopped     attempt                      a signal stopped the attempt
 ended       attempt, requeue             the attempt reached its end
 """
@@ -55,14 +57,20 @@ class Ledger(NamedTuple):
         starts = {line["attempt"]: line["completions"] for line in self.all("started")}
         return [n for n in sorted(starts)[::-1] if n >= last and starts[n] == self.completions]
 
+    def cut_short(self, attempt: int) -> Line | None:
+        """That attempt's `computed` line, unless the attempt went on to its end."""
+        own = {line["event"]: line for line in self.lines if line.get("attempt") == attempt}
+        return None if "ended" in own else own.get("computed")
+
     @property
     def fruitless(self) -> int:
-        """How many attempts were restarted with no recorded stop and no new checkpoint.
+        """How many attempts were restarted with no recorded stop, return or new checkpoint.
 
         An attempt with which the batch system saw the job end counts only if it asked for a
         requeue.
         """
-        fruitful = {line["attempt"] for line in (*self.all("stopped"), *self.all("checkpoint"))}
+        excuses = "stopped", "returned", "checkpoint"
+        fruitful = {line["attempt"] for event in excuses for line in self.all(event)}
         wishes = (*self.all("armed"), *self.all("ended"))
         requeued = {line["attempt"]: line["requeue"] for line in wishes}
         starts = list({line["attempt"]: line for line in self.all("started")}.values())

@@ -14,7 +14,7 @@ REMOVES_OTHERS = "OtherJobRemoveRequirements"
 RETURNS = "CondorMpiReturns"  # the member goes back to the queue
 LEAVES = "CondorMpiLeaves"  # the member leaves the queue
 HOLD_REASON = "CondorMpiHoldReason"
-NOT_BEFORE = "CondorMpiNotBefore"  # the time of the next try
+NOT_BEFORE = "CondorMpiNotBefore"  # the time of the next try, which can depend on the host
 
 # The companion sets these.
 DEFERRED_UNTIL = "CondorMpiDeferredUntil"  # a time; once past, it says when the group got its turn

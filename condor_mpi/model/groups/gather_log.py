@@ -7,6 +7,7 @@ arrived   the fields of `Arrival`
 left      id                             the member has exited, or the queue shows it not running
 gave-up   number, not_before, hold       the try ran out of time; ignored if it is complete
 began     number, attempt                node 0 has entered this try in the ledger
+returning attempt, until                 the next attempt is to have that attempt's hosts
 closed    number, hold                   the try's attempt is over, and the job is not
 ended     exit_code, streams, message    the job is over
 
@@ -53,6 +54,14 @@ class Ending(NamedTuple):
     message: str
 
 
+class Returning(NamedTuple):
+    """The group waits for the hosts of a finished attempt, but not beyond the time `until`."""
+
+    attempt: int
+    hosts: dict[int, str]  # by node
+    until: int
+
+
 class Try:
     """One try to get slots for all members at the same time."""
 
@@ -94,6 +103,7 @@ class GatherLog:
         self.size = size
         self.tries: list[Try] = []
         self.ending: Ending | None = None
+        self.returning: Returning | None = None
         self.not_before = 0.0
         self.failures = 0  # tries in a row that ran out of time
         self._unbegun = 0  # tries in a row that were complete, and yet began no attempt
@@ -136,12 +146,17 @@ class GatherLog:
             self.ending = Ending(int(line["exit_code"]), streams, str(line["message"]))
             if self.open_try:
                 self._close(self.open_try, time)
+        elif event == "returning":
+            its = {each.attempt: each for each in self.tries if each.is_complete}[line["attempt"]]
+            hosts = {node: one.slot.split("@", 1)[-1] for node, one in its.members.items()}
+            self.returning = Returning(its.attempt, hosts, int(line["until"]))
         elif not (meant := self.tries[line["number"] - 1]).is_closed:
             if event == "gave-up" and meant.is_open:
                 self.not_before, meant.hold = float(line["not_before"]), str(line["hold"])
                 self._fail(meant, time)
             elif event == "began":
                 meant.attempt, self.failures, self._unbegun = int(line["attempt"]), 0, 0
+                self.returning = None
             elif event == "closed" and meant.is_complete:
                 meant.hold, meant.is_closed = str(line["hold"]), True
                 meant.was_held |= bool(meant.hold)

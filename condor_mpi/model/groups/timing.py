@@ -6,6 +6,7 @@ _USUAL_INTERVAL = 60
 _CYCLES, _SHORTEST = 5, 30
 _MOST_DOUBLINGS = 3
 _LONGEST_BACK_OFF = 12  # gather timeouts
+_FOR_OWN_HOSTS = 0.6  # of a try, which leaves the rest of it for any other hosts
 
 
 def default_timeout(negotiator_interval: str) -> int:
@@ -29,3 +30,13 @@ def back_off(timeout: float, failures: int, chance: float) -> float:
     that groups which failed together do not try again together.
     """
     return timeout * min(1 << failures, _LONGEST_BACK_OFF) * (1 + chance) / 2
+
+
+def wait_for_hosts(ran_for: float, timeout: float, may_grow: bool, tries: int) -> float:
+    """How long a group waits for the hosts that keep its finished output.
+
+    Waiting is worth as much time as computing again would take. But the group's last try must be
+    open to all hosts, or it would be held.
+    """
+    lengths = (grown(timeout, failures * may_grow) for failures in range(min(tries, 1000) - 1))
+    return max(_FOR_OWN_HOSTS * timeout, min(ran_for, sum(lengths)))

@@ -219,6 +219,9 @@ class HeadPort:
         with sockets.bind(self._address, self._options.port_range) as spare:
             return int(spare.getsockname()[1])
 
+    def hurry_record(self) -> None:
+        self.store.journal.hurry()
+
     def flushed(self) -> bool:
         journal = self.store.journal
         if journal.pending and not journal.error:

@@ -93,8 +93,6 @@ class Store:
     def record(self, event: str, **fields: object) -> None:
         """Add an event to the run record. This is the only method here that does not block."""
         self.journal.append(self._events, self._event(event, fields))
-        if fields.get("phase") == "delivering":  # a restart must then not avoid these hosts
-            self.journal.hurry()
 
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Overwrite the usage file with this statement and the one before it.
@@ -134,6 +132,9 @@ class Store:
     def restart_group(self, was_signalled: bool) -> None:
         self._await_record()
         self._site.restart_group(was_signalled)
+
+    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
+        self._site.return_to_hosts(attempt, ran_for)
 
     def _await_record(self) -> None:
         """Raise OSError while the run record is still being written, so that the caller retries.

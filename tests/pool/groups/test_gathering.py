@@ -5,20 +5,11 @@ import time
 import pytest
 from support.jobs import events
 from support.jobs.common import FAST
-from support.jobs.groups import NOT_DEDICATED, GroupWork, ask, gather_log, statuses
+from support.jobs.groups import NOT_DEDICATED, GroupWork, ask, gather_log, occupy, statuses
 from support.software.cache import CLONE
 from support.waiting import wait_until
 
 HELD = "5"
-
-
-def occupy(pool):
-    """A colleague's job takes one slot."""
-    folder = pool.workdir("colleague")
-    text = "executable = /bin/sleep\narguments = 600\nshould_transfer_files = YES\nqueue\n"
-    done = pool.as_user("condor_submit", "-terse", "-", input=text, cwd=folder, user="colleague")
-    (job := pool.job(done.stdout.split()[0], folder)).slot_of(0)
-    return job
 
 
 def unclaimed(pool):
@@ -27,7 +18,7 @@ def unclaimed(pool):
 
 @pytest.mark.both_suites
 def test_it_gives_its_slots_back_and_tries_again_with_no_restart(pool, job_dir):
-    other = occupy(pool)
+    (other := occupy(pool)).slot_of(0)
     options = "--gather-timeout", 15, "--max-restarts", 0
     work = GroupWork(pool, job_dir, "produce r.$N 10", *options, way="template")
     job = work.job
@@ -45,7 +36,7 @@ def test_it_gives_its_slots_back_and_tries_again_with_no_restart(pool, job_dir):
 
 @pytest.mark.parametrize("way", ["submit", "template"])
 def test_one_that_keeps_failing_is_held_with_the_reason_until_it_is_released(pool, job_dir, way):
-    other = occupy(pool)
+    (other := occupy(pool)).slot_of(0)
     options = "--gather-timeout", 10, "--gather-tries", 2
     work = GroupWork(pool, job_dir, "produce r.$N 10", *options, way=way)
     job = work.job

@@ -50,6 +50,16 @@ class GroupWork(Work):
         return result
 
 
+def occupy(pool, host=None):
+    """Queue a job that takes one slot: a colleague's, or on `host` one that goes before ours."""
+    user = "submitter" if host else "colleague"
+    folder = pool.workdir(user)
+    text = "executable = /bin/sleep\narguments = 600\nshould_transfer_files = YES\n"
+    text += f'requirements = Machine == "{host}"\npriority = 9\nqueue\n' if host else "queue\n"
+    done = pool.as_user("condor_submit", "-terse", "-", input=text, cwd=folder, user=user)
+    return pool.job(done.stdout.split()[0], folder)
+
+
 def statuses(job):
     """Of the members that are in the queue."""
     return job.pool.on("ap", "condor_q", job.cluster, "-af", "JobStatus").stdout.split()

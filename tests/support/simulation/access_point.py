@@ -165,6 +165,11 @@ class Store:
         self._world.reach("group starts again")
 
     @_remote
+    def return_to_hosts(self, attempt, ran_for):
+        self._world.restart_rules.return_begins(attempt)
+        self._world.job.returns_to = attempt
+
+    @_remote
     def note_usage(self, attempt, total):
         self._stored.ledger.append({"event": "used", "attempt": attempt, "usage": total})
 

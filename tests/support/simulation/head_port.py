@@ -109,6 +109,8 @@ class HeadPort:
     def start_launcher(self, *details):
         pass
 
+    hurry_record = start_launcher
+
     def flushed(self):
         return True
 

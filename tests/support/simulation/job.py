@@ -16,11 +16,21 @@ class Job:
         self.attempts = []
         self.completions = 0
         self.has_group_ended = False
+        self.returns_to = None  # the attempt whose hosts the group has asked for
         self.checkpoint_exits = 0
         self.kept = {}  # by attempt and node: the host, and the files by path
         self.kept_results = {}  # by attempt: the files, the ledger's line, and `is_named`
         self.reached = set()  # the features and endings that the job has been through
         self.serial = count(1)
+
+    def hosts(self, die):
+        """For the nodes of a new attempt. A group that asks for hosts may wait in vain."""
+        hosts = [f"h{number}" for number in range(self.scenario.nodes + 1)]
+        die.shuffle(hosts)
+        wanted, self.returns_to = self.returns_to, None
+        if wanted and die.random() < 0.8:
+            return [node.host for node in self.attempts[wanted - 1].nodes]
+        return hosts
 
     def next_attempt(self):
         self.attempts.append(World(self, len(self.attempts) + 1))
@@ -30,7 +40,8 @@ class Job:
         while True:
             world = self.next_attempt()
             world.run()
-            if len(self.attempts) == self.scenario.attempts or not self._starts_again(world):
+            attempts = len(self.attempts) - len(self.access_point.lines("returned"))
+            if attempts == self.scenario.attempts or not self._starts_again(world):
                 return world.exit_code
             self._damage()
 

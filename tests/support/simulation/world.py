@@ -30,10 +30,9 @@ class World(Agenda):
         self.alive = 0
         self._latest_end = self.scenario.latest_end
 
-        shared, hosts = Directory(job.access_point.files), list(range(self.scenario.nodes + 1))
-        self.die.shuffle(hosts)
+        shared, hosts = Directory(job.access_point.files), job.hosts(self.die)
         self.nodes = [
-            Node(self, n, f"h{hosts[n]}", shared if n in self.scenario.in_place else Directory({}))
+            Node(self, n, hosts[n], shared if n in self.scenario.in_place else Directory({}))
             for n in range(self.scenario.nodes)
         ]
         self.checkpoint_rules, self.limit_rules = CheckpointRules(self), LimitRules(self)

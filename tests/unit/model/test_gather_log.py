@@ -3,6 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from condor_mpi.model.groups import timing
 from condor_mpi.model.groups.gather_log import Arrival, GatherLog
 
 
@@ -41,6 +42,25 @@ def test_a_member_that_vanished_long_ago_completes_no_try():
 def test_a_member_that_is_run_again_joins_only_the_next_try():
     log = read(arrived(0, 0), arrived(1, 1), arrived(1, 50))
     assert (log.tries[0].departed, log.try_of("1@50").number) == ({1}, 2)
+
+
+def test_a_group_asks_for_an_attempts_hosts_until_its_next_attempt():
+    def attempt(number, *slots):
+        for node, slot in enumerate(slots):
+            yield {**arrived(node, 10 * number), "slot": slot}
+        yield {"event": "began", "time": 10 * number, "number": number, "attempt": number}
+
+    lines = [*attempt(1, "slot1_2@a.org", "b"), *attempt(2, "slot1@c", "slot2@c")]
+    lines.append({"event": "returning", "time": 21, "attempt": 1, "until": 99})
+    assert read(*lines).returning == (1, {0: "a.org", 1: "b"}, 99)
+    assert read(*lines, *attempt(3, "c", "d")).returning is None
+
+
+def test_the_wait_for_hosts_follows_the_programs_time_within_the_groups_tries():
+    waits = [timing.wait_for_hosts(ran_for, 300, True, 10) for ran_for in (1, 3600, 10**6)]
+    assert waits == [180, 3600, 16500]
+    assert timing.wait_for_hosts(10**6, 300, False, 3) == 600
+    assert timing.wait_for_hosts(10**6, 300, True, 1) == 180
 
 
 def test_only_the_default_timeout_grows_and_slow_input_extends_either():

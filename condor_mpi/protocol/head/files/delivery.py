@@ -54,7 +54,16 @@ class Delivery:
         if not (self._listing or self._nodes.all_in_place):
             asked = dict.fromkeys(self._nodes.one_per_directory, requests.ListOutput())
             self._listing = self._nodes.ask(asked, self.deadline)
+            self._note_computed()
         return self._listing
+
+    def _note_computed(self) -> None:
+        """Tell a group's next attempt on which host to look for a result that is not recorded."""
+        attempt, kept = self._attempt, {0: self._nodes.members[0].host}
+        if attempt.facts.is_group and attempt.outcome and attempt.outcome.final:
+            fields = {"attempt": attempt.number, "ran_for": self._ran_for, "kept": kept}
+            note = partial(self._store.note, "computed", **fields)
+            attempt.in_background("note the program's end", note)
 
     def run(self, outcome: Outcome) -> Task[None]:
         attempt, members = self._attempt, self._nodes.members

@@ -9,6 +9,7 @@ from condor_mpi.model.files.manifest import manifest_digest
 from condor_mpi.model.files.paths import kept_path
 from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
+from condor_mpi.protocol.head.files.returning import return_for_copies
 from condor_mpi.protocol.tasks import Deadline, Task
 
 Readers = Mapping[int, tuple[int, str]]  # by the node that made a copy: who reads it, and its path
@@ -63,8 +64,15 @@ def _record_from(attempt: Attempt, number: int, deadline: Deadline) -> Task[Line
             if (line["attempt"], line["completions"]) == (number, ledger.completions):
                 line["kept"].setdefault("0", f"{nodes.members[node].host}:{path}")
                 if "unnamed" in line:
-                    yield from _name_files(attempt, line, choose_readers(copies), deadline)
+                    readers = choose_readers(copies)
+                    unread = nodes.members.keys() - readers.keys()
+                    yield from return_for_copies(attempt, line, unread)
+                    if attempt.outcome:
+                        return None
+                    yield from _name_files(attempt, line, readers, deadline)
                 return (yield from _record(attempt, line, deadline))
+    if computed := ledger.cut_short(number):
+        yield from return_for_copies(attempt, computed, [0])
     return None
 
 

@@ -16,6 +16,7 @@ from condor_mpi.protocol import requests
 from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.files.delivery import Delivery
 from condor_mpi.protocol.head.files.kept_results import choose_readers, find_copies, runs_again
+from condor_mpi.protocol.head.files.returning import return_for_copies
 from condor_mpi.protocol.ports import Store
 from condor_mpi.protocol.tasks import Deadline, Task
 
@@ -46,7 +47,7 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
         entries, owed = yield from attempt.on_access_point(
             take_stock, delivery.deadline, attempt.waiting_for, attempt.decided
         )
-        shares = yield from _find_kept(attempt, number, owed, delivery.deadline)
+        shares = yield from _find_kept(attempt, final, owed, delivery.deadline)
     except (_Incomplete, StoreError) as missing:
         kept = f"\nKept copies of its output: {some(final['kept'].values(), 64)}" * bool(
             final["kept"]
@@ -101,14 +102,15 @@ def _what_is_owed(
 
 
 def _find_kept(
-    attempt: Attempt, number: int, owed: Sequence[Entry], deadline: Deadline
+    attempt: Attempt, final: Line, owed: Sequence[Entry], deadline: Deadline
 ) -> Task[dict[int, list[Entry]]]:
     """Assign each file that has not arrived to a node that can read an unchanged kept copy."""
     shares = {0: [entry for entry in owed if entry.kind != FILE or not entry.size]}
     files = [entry for entry in owed if entry.kind == FILE and entry.size]
     if not files:
         return shares
-    readers = choose_readers((yield from find_copies(attempt, number, deadline)))
+    readers = choose_readers((yield from find_copies(attempt, final["attempt"], deadline)))
+    yield from return_for_copies(attempt, final, {entry.node for entry in files} - readers.keys())
     kept: dict[int, list[Entry]] = {}
     for entry in files:
         if entry.node in readers:

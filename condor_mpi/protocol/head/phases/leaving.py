@@ -54,7 +54,7 @@ class Leaving:
                     port.say(text)
         requeue = outcome.kind == LOST and has_checkpoint
         if is_group := attempt.facts.is_group:
-            requeue = requeue or self._was_disturbed(outcome, complaints)
+            requeue = requeue or attempt.is_returning or self._was_disturbed(outcome, complaints)
         exit_code = yield from self._record_end(outcome, complaints, requeue)
         if is_group:
             yield from self._tell_group(exit_code, requeue or outcome.kind == SIGNALLED, delivery)

@@ -169,6 +169,7 @@ class Running:
         delivery = Delivery(attempt, attempt.stopwatch.read())
         delivery.be_patient()
         attempt.enter("delivering")
+        attempt.port.hurry_record()  # which keeps the companion from avoiding these hosts
         yield from self.clear(requests.EVERY_LAUNCH, False, delivery.deadline)
         self.remarks += self.copies.settle()
         delivery.begin_listing()  # until then, a node that is killed takes its files with it

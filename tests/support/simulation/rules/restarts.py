@@ -18,8 +18,8 @@ class RestartRules:
         self._at_hand = self._final and self._find_result(self._final["attempt"])
         self._is_result_kept = not self._final and self._can_read_kept_result()
 
-        lines = (*self._stored.lines("stopped"), *self._stored.lines("checkpoint"))
-        fruitful = {line["attempt"] for line in lines}
+        excuses = "stopped", "returned", "checkpoint"
+        fruitful = {line["attempt"] for event in excuses for line in self._stored.lines(event)}
         others = [each for each in self._job.attempts if each.number not in fruitful]
         # An attempt that completed counts only if it asked for its requeue.
         self._least_fruitless = sum(not each.completed for each in others)
@@ -49,11 +49,13 @@ class RestartRules:
 
     def _find_result(self, attempt):
         """Returns "delivered", "kept", or None if a file is in neither place."""
+        return self._find_on(attempt, {node.host for node in self._world.nodes})
+
+    def _find_on(self, attempt, hosts):
         world, computing = self._world, self._job.attempts[attempt - 1]
         stored, begun = self._stored, self._stored.lines("staged", attempt)
         unstaged = [e for e in stored.manifests[attempt] if e.staged not in stored.files]
         missing = [entry for entry in unstaged if not (begun and stored.has(entry))]
-        hosts = {node.host for node in world.nodes}
         for entry in missing:
             host, files = self._job.kept.get((attempt, entry.node), (None, {}))
             original = computing.nodes[entry.node].directory.files[entry.source]
@@ -76,9 +78,33 @@ class RestartRules:
         require(not self._at_hand or unseen or unread, "a finished job was computed again")
         overlooked = self._is_result_kept and not self._final
         require(not overlooked or world.faults, "a result in a kept copy was computed again")
+        if world.scenario.is_group and not world.faults:
+            self._require_a_return()
         if self._final:
             require(any("must run again" in text for text in world.said), "a silent recomputation")
             world.reach("computed again")
+
+    def _has_returned(self, attempt):
+        return any(line["to"] == attempt for line in self._stored.lines("returned"))
+
+    def _require_a_return(self):
+        """A group computes again only once it has asked for the hosts that have the result."""
+        last = self._world.number - 1
+        if self._final:
+            last = self._final["attempt"]
+            is_there = self._find_on(last, {n.host for n in self._job.attempts[last - 1].nodes})
+        else:
+            is_known = self._stored.lines("computed", last) and not self._stored.lines(
+                "ended", last
+            )
+            is_there = is_known and last in self._job.kept_results
+        require(not is_there or self._has_returned(last), "a group did not return to its result")
+
+    def return_begins(self, attempt):
+        require(self._world.scenario.is_group, "a parallel job asked for hosts")
+        require(not self._has_returned(attempt), "a group asked twice for the same hosts")
+        require(not self._at_hand, "a group gave up slots that could deliver its result")
+        self._world.reach("return to a result" if self._final else "return to look for a result")
 
     def commit_begins(self, plan):
         stored = self._stored
@@ -98,6 +124,8 @@ class RestartRules:
             require(self._most_fruitless > world.options.max_restarts, "it gave up too soon")
             require(world.exit_code in (125, None) or world.faults, "it gave up without 125")
             world.reach("too many restarts")
+        if self._stored.lines("returned", world.number):
+            require(not self._job.has_group_ended or world.faults, "a return has ended a group")
         if world.recorded("resumed"):
             self._check_redelivery()
         if world.exit_code == 0 and not world.faults:
