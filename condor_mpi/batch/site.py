@@ -143,8 +143,9 @@ class Site:
     def restart_group(self, was_signalled: bool) -> None:
         """Tell a group's members that this attempt is over, and the job is not."""
 
-    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
-        """Tell a group's members to start next on their hosts of that attempt."""
+    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
+        """Have these members start next on their hosts of that attempt, if there is still time."""
+        return False
 
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""

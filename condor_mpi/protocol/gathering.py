@@ -71,7 +71,7 @@ def gather(me: Arrival, member: Member, run: Runner, tasks: Tasks) -> Task[bool]
 def _give_up(me: Arrival, mine: Try, member: Member, hold: str) -> None:
     """Close the try in the log, with the time of the next try or a reason to hold the group."""
     log = member.log
-    if not hold and log.failures + 1 >= me.most_tries:
+    if not hold and mine.counts and log.failures + 1 >= me.most_tries:
         hold = (
             f"the group has failed {plural(log.failures + 1, 'time')} to get {log.size} slots at "
             f"once (--gather-tries); its last try had {mine.most}"

@@ -95,8 +95,11 @@ class Store(Protocol):
     def restart_group(self, was_signalled: bool) -> None:
         """Have the members go back to the queue, or be held if one of them is."""
 
-    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
-        """Have the members ask for their hosts of that attempt when they go back to the queue."""
+    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
+        """Have these members ask for their hosts of that attempt when they go back to the queue.
+
+        Returns False if the group has already waited for those hosts in vain.
+        """
 
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Store this report of usage and the one before it, in place of all earlier ones."""

@@ -102,12 +102,13 @@ def _gathering(group: Group, job: ClassAd) -> tuple[str, Problem]:
         )
     else:
         text += "\nIts next try begins when HTCondor gives it a slot."
-    if (back := group.log.returning) and back.until > time.time():
+    if (wait := group.log.returning) and wait.until > time.time():
         return "waiting", Problem(
-            f"{text}\nAttempt {back.attempt} had finished, and its hosts keep its output. So for "
-            f"{time_until(back.until)} it takes only {some(sorted({*back.hosts.values()}))}.",
+            f"{text}\nAttempt {wait.attempt} had finished, and its output is kept on "
+            f"{some(sorted(wait.needed))}. The group waits up to {time_until(wait.until)} for "
+            "slots there. After that it computes again.",
             f"wait. `condor_qedit {group.cluster} {attributes.NOT_BEFORE} 0` lets it compute again "
-            "elsewhere.",
+            "at its next try.",
         )
     return "waiting", _with_closed_slots(text, job)
 

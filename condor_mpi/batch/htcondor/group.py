@@ -89,6 +89,11 @@ class Group(HTCondor):
             self._private_network if self.private_address else "",
         )
 
+    def heed_owner(self) -> None:
+        """End the group's wait for its old hosts, if the owner has set `NOT_BEFORE` to 0."""
+        if self._job.expression(attributes.NOT_BEFORE) == "0":
+            self.append("stay")
+
     def now(self) -> float:
         return time.monotonic() + self._clock_offset
 
@@ -156,10 +161,13 @@ class Group(HTCondor):
             hold = self.find_hold() if was_signalled else ""
             self.append("closed", number=self.own_try.number, hold=hold)
 
-    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
-        me = self._members()[self.node]
-        seconds = timing.wait_for_hosts(ran_for, me.timeout, me.may_grow, me.most_tries)
-        self.append("returning", attempt=attempt, until=int(self.now() + seconds))
+    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
+        self.update()
+        if (wait := self.log.returning) and wait.attempt == attempt:
+            return wait.until > self.now()
+        seconds = timing.wait_for_hosts(ran_for, self._members()[self.node].timeout)
+        self.append("returning", attempt=attempt, nodes=nodes, seconds=seconds)
+        return True
 
     def slots(self) -> Sequence[str]:
         return [member.slot for member in self._members()]
@@ -213,13 +221,15 @@ class Group(HTCondor):
     def return_to_queue(self) -> None:
         if self.own_try and not self.own_try.is_closed:
             self.append("left", id=self._id)
-        not_before, back = int(self.log.not_before), self.log.returning
-        if back and back.until > max(not_before, self.now()):
-            # Other hosts are closed to this member until then, or until it has started again.
-            host = ads.quote(back.hosts[self.node])
-            elsewhere = f"(splitSlotName(TARGET.Name)[1] != {host}) =?= true"
-            closed = f"JobCurrentStartDate =?= {self.token} && {elsewhere}"
-            time_ = f"{closed} ? {back.until} : {not_before}"
-            self._chirp.set_attribute(attributes.NOT_BEFORE, time_)
+        not_before, wait = int(self.log.not_before), self.log.returning
+        if wait and wait.until > max(not_before, self.now()):
+            # Some hosts are closed to this member until then, or until it has started again.
+            hosts, are_closed = wait.rule_for(self.node)
+            among = (
+                f"stringListIMember(splitSlotName(TARGET.Name)[1], {ads.quote(','.join(hosts))})"
+            )
+            closed = f"TARGET.Name =!= undefined && {among} == {str(are_closed).lower()}"
+            until = f"JobCurrentStartDate =?= {self.token} && {closed} ? {int(wait.until)}"
+            self._chirp.set_attribute(attributes.NOT_BEFORE, f"{until} : {not_before}")
         elif not_before > self.now():
             self.publish({attributes.NOT_BEFORE: not_before})

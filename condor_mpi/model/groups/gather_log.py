@@ -7,7 +7,8 @@ arrived   the fields of `Arrival`
 left      id                             the member has exited, or the queue shows it not running
 gave-up   number, not_before, hold       the try ran out of time; ignored if it is complete
 began     number, attempt                node 0 has entered this try in the ledger
-returning attempt, until                 the next attempt is to have that attempt's hosts
+returning attempt, nodes, seconds        the group waits for these nodes' hosts of that attempt
+stay                                     the owner has ended that wait
 closed    number, hold                   the try's attempt is over, and the job is not
 ended     exit_code, streams, message    the job is over
 
@@ -25,6 +26,7 @@ from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import plural
 
 _LATE = 5  # any live member has given up within so many seconds after the deadline
+_MOST_CLOSED = 30  # hosts in one attribute, which must fit into a line of chirp
 
 
 class Arrival(NamedTuple):
@@ -42,6 +44,10 @@ class Arrival(NamedTuple):
     private_network: str = ""
     time: float = 0
 
+    @property
+    def host(self) -> str:
+        return self.slot.split("@", 1)[-1]
+
 
 class Ending(NamedTuple):
     """How the job ended. Node 0 repeats this if HTCondor runs it again.
@@ -55,11 +61,22 @@ class Ending(NamedTuple):
 
 
 class Returning(NamedTuple):
-    """The group waits for the hosts of a finished attempt, but not beyond the time `until`."""
+    """The group waits for hosts of a finished attempt, but not beyond the time `until`."""
 
     attempt: int
-    hosts: dict[int, str]  # by node
-    until: int
+    hosts: dict[int, str]  # of all that attempt's nodes
+    needed: set[str]
+    seconds: float  # how long the wait is, and is again after a hold
+    until: float
+
+    def rule_for(self, node: int) -> tuple[list[str], bool]:
+        """Some hosts, and whether those are closed to this member, or all the others are.
+
+        A member whose own host is not needed must leave the needed ones to the other members.
+        """
+        if self.hosts[node] in self.needed or len(self.needed) > _MOST_CLOSED:
+            return [self.hosts[node]], False
+        return sorted(self.needed), True
 
 
 class Try:
@@ -76,6 +93,8 @@ class Try:
         self.attempt = 0
         self.hold = ""
         self.was_held = False  # even if it was released before any member had noticed
+        self.was_given_back = False  # for the hosts of an earlier attempt
+        self.counts = True  # toward --gather-tries, which a try for those hosts does not
 
     @property
     def deadline(self) -> float:
@@ -148,18 +167,29 @@ class GatherLog:
                 self._close(self.open_try, time)
         elif event == "returning":
             its = {each.attempt: each for each in self.tries if each.is_complete}[line["attempt"]]
-            hosts = {node: one.slot.split("@", 1)[-1] for node, one in its.members.items()}
-            self.returning = Returning(its.attempt, hosts, int(line["until"]))
+            hosts = {node: one.host for node, one in its.members.items()}
+            needed, seconds = {hosts[node] for node in line["nodes"]}, float(line["seconds"])
+            self.returning = Returning(its.attempt, hosts, needed, seconds, time + seconds)
+            self.tries[-1].was_given_back = True
+        elif event == "stay":
+            self.returning = self.returning and self.returning._replace(seconds=0, until=0)
         elif not (meant := self.tries[line["number"] - 1]).is_closed:
             if event == "gave-up" and meant.is_open:
                 self.not_before, meant.hold = float(line["not_before"]), str(line["hold"])
                 self._fail(meant, time)
             elif event == "began":
                 meant.attempt, self.failures, self._unbegun = int(line["attempt"]), 0, 0
-                self.returning = None
+                self._began_on({one.host for one in meant.members.values()}, time)
             elif event == "closed" and meant.is_complete:
                 meant.hold, meant.is_closed = str(line["hold"]), True
                 meant.was_held |= bool(meant.hold)
+
+    def _began_on(self, hosts: set[str], time: float) -> None:
+        """A wait for hosts is over if it has succeeded, and is never renewed if it has failed."""
+        if (wait := self.returning) and wait.needed <= hosts:
+            self.returning = None
+        elif wait and wait.until <= time:
+            self.returning = wait._replace(seconds=0, until=0)
 
     def _arrived(self, arrival: Arrival) -> None:
         node = arrival.node
@@ -169,7 +199,9 @@ class GatherLog:
             self._holds[node] = arrival.holds
             self.failures, self._unbegun, self.not_before = 0, 0, 0
             for latest in [each for each in self.tries if node in each.members][-1:]:
-                latest.was_held = True
+                latest.was_held |= not latest.was_given_back
+            if (wait := self.returning) and wait.seconds:
+                self.returning = wait._replace(until=arrival.time + wait.seconds)
         for earlier in self.tries:
             if before := earlier.members.get(node):  # HTCondor runs a member only once at a time
                 self._left(before, earlier, arrival.time, is_back=True)
@@ -190,6 +222,7 @@ class GatherLog:
 
     def _open(self, first: Arrival) -> Try:
         self.tries.append(new := Try(len(self.tries) + 1, first, self.failures))
+        new.counts = not (self.returning and self.returning.until > first.time)
         if self._unbegun >= first.most_tries:
             times = plural(self._unbegun, "time")
             new.is_closed = True
@@ -207,7 +240,7 @@ class GatherLog:
             its.is_closed = not (its.members or is_back)
 
     def _fail(self, failed: Try, time: float) -> None:
-        self.failures += 1
+        self.failures += failed.counts
         self._close(failed, time)
 
     def _close(self, open_try: Try, time: float) -> None:

@@ -7,6 +7,7 @@ _CYCLES, _SHORTEST = 5, 30
 _MOST_DOUBLINGS = 3
 _LONGEST_BACK_OFF = 12  # gather timeouts
 _FOR_OWN_HOSTS = 0.6  # of a try, which leaves the rest of it for any other hosts
+_LONGEST_RETURN = 6 * 3600
 
 
 def default_timeout(negotiator_interval: str) -> int:
@@ -32,11 +33,10 @@ def back_off(timeout: float, failures: int, chance: float) -> float:
     return timeout * min(1 << failures, _LONGEST_BACK_OFF) * (1 + chance) / 2
 
 
-def wait_for_hosts(ran_for: float, timeout: float, may_grow: bool, tries: int) -> float:
+def wait_for_hosts(ran_for: float, timeout: float) -> float:
     """How long a group waits for the hosts that keep its finished output.
 
-    Waiting is worth as much time as computing again would take. But the group's last try must be
-    open to all hosts, or it would be held.
+    Waiting is worth as much time as computing again would take. But a host may be gone for good,
+    and the members that have slots keep them idle during each try.
     """
-    lengths = (grown(timeout, failures * may_grow) for failures in range(min(tries, 1000) - 1))
-    return max(_FOR_OWN_HOSTS * timeout, min(ran_for, sum(lengths)))
+    return max(_FOR_OWN_HOSTS * timeout, min(ran_for, _LONGEST_RETURN))

@@ -47,6 +47,8 @@ def join_group(
     if not site.log.ending and site.node == 0 and refusal:
         return refusal
     if not site.log.ending:
+        if site.log.returning:
+            yield from run(site.heed_owner)
         arrival = yield from run(lambda: site.arrival(options, command))
         if (yield from gather(arrival, site, run, tasks)):
             return refusal or (None if site.node else site.differing_commands())

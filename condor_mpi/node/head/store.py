@@ -133,8 +133,8 @@ class Store:
         self._await_record()
         self._site.restart_group(was_signalled)
 
-    def return_to_hosts(self, attempt: int, ran_for: float) -> None:
-        self._site.return_to_hosts(attempt, ran_for)
+    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
+        return self._site.return_to_hosts(attempt, nodes, ran_for)
 
     def _await_record(self) -> None:
         """Raise OSError while the run record is still being written, so that the caller retries.

@@ -6,7 +6,7 @@ import pytest
 from support.jobs.groups import NOT_DEDICATED, GroupWork, ask, gather_log, occupy, spool
 
 
-def restart_elsewhere(pool, node, *options, way="submit", is_recorded=True):
+def restart_elsewhere(pool, node, *options, way="submit", is_recorded=True, is_other_lost=False):
     """Lose a node of a finished group, and give its host to another job, which is returned too."""
     disk = pool.small_disk(megabytes=96)
     script = "produce r.$N 20000000; echo $N"
@@ -23,8 +23,10 @@ def restart_elsewhere(pool, node, *options, way="submit", is_recorded=True):
         ledger.write_text(re.sub(r'.*"event": "(listed|final)".*\n', "", ledger.read_text()))
     pool.kill(host, work.job.starter_pid(node))
     other.slot_of(0)
+    if is_other_lost:
+        pool.kill(work.job.host_of(1 - node), work.job.starter_pid(1 - node))
     disk.free()
-    work.wait_for_log(f"attempt 1 had finished, and its output is kept on {host}, where")
+    work.wait_for_log("attempt 1 had finished, and its output is kept on")
     return work, other
 
 
@@ -39,7 +41,7 @@ def test_it_waits_for_the_host_of_its_output(make_pool, node, way, is_recorded, 
     options = "--max-restarts", 1, "--gather-timeout", 600
     work, other = restart_elsewhere(pool, node, *options, way=way, is_recorded=is_recorded)
     work.job.wait_until(lambda: "1 of its 2 members have a slot" in ask(work.job, "why")["text"])
-    assert "its hosts keep its output" in ask(work.job, "why")["text"]
+    assert "After that it computes again" in ask(work.job, "why")["text"]
     other.remove()
     assert sorted(work.assert_done().stdout.split()) == ["0", "1"]
     assert [(e["attempt"], e["computed_in"]) for e in work.recorded("resumed")] == [(3, 1)]
@@ -48,7 +50,7 @@ def test_it_waits_for_the_host_of_its_output(make_pool, node, way, is_recorded, 
 
 
 def test_it_computes_again_if_the_host_does_not_come_free(pool):
-    work, _ = restart_elsewhere(pool, 1, "--gather-tries", 1)
+    work, _ = restart_elsewhere(pool, 1, "--gather-timeout", 15)
     assert "must run again" in work.assert_done(runs=2).stderr
     assert len(gather_log(work.job, "returning")) == 1
 
@@ -59,3 +61,18 @@ def test_the_command_that_why_gives_ends_the_wait(pool):
     step = work.job.wait_until(lambda: re.search("`(condor_qedit.*?)`", str(ask(work.job, "why"))))
     pool.as_user(*step[1].split())
     work.assert_done(runs=2)
+
+
+def test_a_member_that_is_killed_while_it_waits_does_not_end_the_wait(make_pool):
+    pool = make_pool(4, slots=1, config=NOT_DEDICATED)
+    work, other = restart_elsewhere(pool, 0, "--gather-timeout", 600, is_other_lost=True)
+    job = work.job
+    [*_, waiting] = job.wait_until(lambda: gather_log(job, "arrived")[4:])
+    host = waiting["slot"].partition("@")[2]
+    second = occupy(pool, host)
+    pool.as_user("condor_vacate_job", "-fast", f"{job.cluster}.{waiting['node']}")
+    second.slot_of(0)
+    job.wait_until(lambda: gather_log(job, "arrived")[5:])
+    other.remove()
+    second.remove()
+    work.assert_done()

@@ -165,9 +165,13 @@ class Store:
         self._world.reach("group starts again")
 
     @_remote
-    def return_to_hosts(self, attempt, ran_for):
-        self._world.restart_rules.return_begins(attempt)
-        self._world.job.returns_to = attempt
+    def return_to_hosts(self, attempt, nodes, ran_for):
+        job = self._world.job
+        if attempt in job.waited_in_vain:
+            return False
+        self._world.restart_rules.return_begins()
+        job.returns_to = attempt
+        return True
 
     @_remote
     def note_usage(self, attempt, total):

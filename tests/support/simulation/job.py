@@ -17,6 +17,7 @@ class Job:
         self.completions = 0
         self.has_group_ended = False
         self.returns_to = None  # the attempt whose hosts the group has asked for
+        self.waited_in_vain = set()  # for the hosts of these attempts
         self.checkpoint_exits = 0
         self.kept = {}  # by attempt and node: the host, and the files by path
         self.kept_results = {}  # by attempt: the files, the ledger's line, and `is_named`
@@ -30,6 +31,7 @@ class Job:
         wanted, self.returns_to = self.returns_to, None
         if wanted and die.random() < 0.8:
             return [node.host for node in self.attempts[wanted - 1].nodes]
+        self.waited_in_vain.add(wanted)
         return hosts
 
     def next_attempt(self):

@@ -44,23 +44,42 @@ def test_a_member_that_is_run_again_joins_only_the_next_try():
     assert (log.tries[0].departed, log.try_of("1@50").number) == ({1}, 2)
 
 
-def test_a_group_asks_for_an_attempts_hosts_until_its_next_attempt():
-    def attempt(number, *slots):
-        for node, slot in enumerate(slots):
-            yield {**arrived(node, 10 * number), "slot": slot}
-        yield {"event": "began", "time": 10 * number, "number": number, "attempt": number}
-
-    lines = [*attempt(1, "slot1_2@a.org", "b"), *attempt(2, "slot1@c", "slot2@c")]
-    lines.append({"event": "returning", "time": 21, "attempt": 1, "until": 99})
-    assert read(*lines).returning == (1, {0: "a.org", 1: "b"}, 99)
-    assert read(*lines, *attempt(3, "c", "d")).returning is None
+def attempt(number, time, *slots, holds=0):
+    for node, slot in enumerate(slots):
+        yield {**arrived(node, time, holds), "slot": slot}
+    yield {"event": "began", "time": time, "number": number, "attempt": number}
 
 
-def test_the_wait_for_hosts_follows_the_programs_time_within_the_groups_tries():
-    waits = [timing.wait_for_hosts(ran_for, 300, True, 10) for ran_for in (1, 3600, 10**6)]
-    assert waits == [180, 3600, 16500]
-    assert timing.wait_for_hosts(10**6, 300, False, 3) == 600
-    assert timing.wait_for_hosts(10**6, 300, True, 1) == 180
+RETURNING = (
+    *attempt(1, 0, "slot1_2@a.org", "b"),
+    *attempt(2, 10, "slot1@c", "slot2@c"),
+    {"event": "returning", "time": 20, "attempt": 1, "nodes": [0], "seconds": 100},
+)
+
+
+def test_a_group_insists_only_on_the_hosts_that_it_needs_and_until_it_has_them():
+    wait = read(*RETURNING).returning
+    assert (wait.rule_for(0), wait.rule_for(1)) == ((["a.org"], False), (["a.org"], True))
+    assert read(*RETURNING, *attempt(3, 30, "c", "d")).returning.until == wait.until == 120
+    assert read(*RETURNING, *attempt(3, 30, "c", "slot1@a.org")).returning is None
+
+
+def test_a_hold_renews_the_wait_for_hosts_unless_that_has_failed_or_was_ended():
+    released = arrived(0, 500, holds=1)
+    log = read(*RETURNING, released)
+    assert (log.returning.until, log.tries[1].was_held) == (600, False)
+    for end in ([{"event": "stay", "time": 30}], attempt(3, 130, "c", "d")):
+        assert read(*RETURNING, *end, released).returning.until == 0
+
+
+def test_only_tries_that_are_open_to_all_hosts_count():
+    lines = *RETURNING, arrived(0, 100), gave_up(3, 130)
+    assert read(*lines).failures == 0
+    assert read(*lines, arrived(0, 140), gave_up(4, 170)).failures == 1
+
+
+def test_the_wait_for_hosts_follows_the_programs_time_within_limits():
+    assert [timing.wait_for_hosts(ran, 300) for ran in (1, 3600, 10**6)] == [180, 3600, 21600]
 
 
 def test_only_the_default_timeout_grows_and_slow_input_extends_either():

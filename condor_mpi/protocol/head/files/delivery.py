@@ -240,6 +240,8 @@ class Delivery:
             step = "`condor-mpi doctor --probe` shows which hosts can keep one; see --keep-dir."
             return Problem("\n".join((*lines, "No copy was kept.")), step)
         step = "ask the administrator to recover them (condor-mpi kept --help)."
+        if self._attempt.facts.is_group:
+            step = f"if the group starts again, it delivers them. If not, {step}"
         return Problem("\n".join((*lines, f"Kept copies: {some(kept, 64)}")), step)
 
 

@@ -65,8 +65,7 @@ def _record_from(attempt: Attempt, number: int, deadline: Deadline) -> Task[Line
                 line["kept"].setdefault("0", f"{nodes.members[node].host}:{path}")
                 if "unnamed" in line:
                     readers = choose_readers(copies)
-                    unread = nodes.members.keys() - readers.keys()
-                    yield from return_for_copies(attempt, line, unread)
+                    yield from return_for_copies(attempt, line, nodes.members, readers)
                     if attempt.outcome:
                         return None
                     yield from _name_files(attempt, line, readers, deadline)

@@ -110,7 +110,7 @@ def _find_kept(
     if not files:
         return shares
     readers = choose_readers((yield from find_copies(attempt, final["attempt"], deadline)))
-    yield from return_for_copies(attempt, final, {entry.node for entry in files} - readers.keys())
+    yield from return_for_copies(attempt, final, {entry.node for entry in files}, readers)
     kept: dict[int, list[Entry]] = {}
     for entry in files:
         if entry.node in readers:

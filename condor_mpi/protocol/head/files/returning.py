@@ -17,24 +17,28 @@ from condor_mpi.protocol.head.attempt import Attempt
 from condor_mpi.protocol.tasks import Task
 
 
-def return_for_copies(attempt: Attempt, result: Line, nodes: Collection[int]) -> Task[None]:
-    """End this attempt, if any of those nodes kept its copy on a host that the attempt lacks.
+def return_for_copies(
+    attempt: Attempt, result: Line, needed: Collection[int], readable: Collection[int] = ()
+) -> Task[None]:
+    """End this attempt, if it cannot read a kept copy that it needs because it lacks that host.
 
-    `result` is the finished attempt's `final` or `computed` line. Each gets only one return, as its
-    hosts may be gone for good.
+    `result` is the finished attempt's `final` or `computed` line. `needed` and `readable` are the
+    numbers of the nodes that made the copies.
     """
-    number, store, facts = result["attempt"], attempt.store, attempt.facts
-    hosts = {copy.partition(":")[0] for node, copy in result["kept"].items() if int(node) in nodes}
+    number, store = result["attempt"], attempt.store
+    kept = {
+        int(n): copy.partition(":")[0] for n, copy in result["kept"].items() if int(n) in needed
+    }
+    hosts = {host for node, host in kept.items() if node not in readable}
     hosts -= {member.host for member in attempt.nodes.members.values()}
-    has_returned = any(line["to"] == number for line in facts.ledger.all("returned"))
-    if attempt.outcome or has_returned or not (hosts and facts.is_group):
+    if attempt.outcome or not (hosts and attempt.facts.is_group):
         return
-    for write in (
-        partial(store.return_to_hosts, number, result["ran_for"]),
-        partial(store.note, "returned", attempt=attempt.number, to=number),
-    ):
-        deadline = attempt.for_delivery(0)
-        yield from attempt.on_access_point(write, deadline, attempt.waiting_for, attempt.decided)
+    patiently = attempt.for_delivery(0), attempt.waiting_for, attempt.decided
+    ask = partial(store.return_to_hosts, number, sorted(kept), result["ran_for"])
+    if not (yield from attempt.on_access_point(ask, *patiently)):
+        return
+    note = partial(store.note, "returned", attempt=attempt.number, to=number)
+    yield from attempt.on_access_point(note, *patiently)
     text = (
         f"attempt {number} had finished, and its output is kept on {some(sorted(hosts))}, where "
         "this attempt has no node."

@@ -84,9 +84,6 @@ class RestartRules:
             require(any("must run again" in text for text in world.said), "a silent recomputation")
             world.reach("computed again")
 
-    def _has_returned(self, attempt):
-        return any(line["to"] == attempt for line in self._stored.lines("returned"))
-
     def _require_a_return(self):
         """A group computes again only once it has asked for the hosts that have the result."""
         last = self._world.number - 1
@@ -98,11 +95,11 @@ class RestartRules:
                 "ended", last
             )
             is_there = is_known and last in self._job.kept_results
-        require(not is_there or self._has_returned(last), "a group did not return to its result")
+        has_waited = last in self._job.waited_in_vain
+        require(not is_there or has_waited, "a group did not return to its result")
 
-    def return_begins(self, attempt):
+    def return_begins(self):
         require(self._world.scenario.is_group, "a parallel job asked for hosts")
-        require(not self._has_returned(attempt), "a group asked twice for the same hosts")
         require(not self._at_hand, "a group gave up slots that could deliver its result")
         self._world.reach("return to a result" if self._final else "return to look for a result")
 
