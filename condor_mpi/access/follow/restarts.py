@@ -47,13 +47,27 @@ def _hosts(attempt: Attempt, run: Run) -> dict[int, str]:
     return {**run.hosts, **slots, **joined}
 
 
+def _attempts(info: JobInfo) -> list[Attempt]:
+    """The record's attempts, and those of a group that ended before they had recorded anything.
+
+    Without these, such a run would pass for a try at gathering.
+    """
+    found = {attempt.number: attempt for attempt in info.attempts()}
+    for its in info.group.log.tries if info.group else ():
+        if its.attempt and 0 in its.departed:
+            head, slots = its.members[0], [one.slot for _, one in sorted(its.members.items())]
+            line = {"event": "attempt", "time": head.time, "token": str(int(head.started))}
+            found.setdefault(its.attempt, Attempt(its.attempt, [{**line, "slots": slots}]))
+    return [found[number] for number in sorted(found)]
+
+
 def _pair(info: JobInfo, log: EventLog) -> list[tuple[Attempt, Run]]:
     """Return the attempt and the run for each start that led to a restart, the oldest first.
 
     An attempt's token is the time at which HTCondor began the run, by the same clock as the log's.
     A run that the record lacks is paired with `Attempt(0)`.
     """
-    runs, attempts, state = log.broken_runs(), info.attempts(), state_of(info)
+    runs, attempts, state = log.broken_runs(), _attempts(info), state_of(info)
     begins = [float(a.token) if a.token.isdecimal() else a.began for a in attempts]
     pairs = []
     for attempt, begin, until in zip(attempts, begins, [*begins[1:], float("inf")]):

@@ -218,6 +218,20 @@ def test_evictions_count_toward_max_restarts(pool, job_dir):
     await_empty_queue(work.job)
 
 
+def test_why_names_a_restart_that_left_nothing_in_the_run_record(roomy_pool):
+    work = GroupWork(roomy_pool, roomy_pool.workdir(), "produce r.$N 10", gated=True)
+    work.wait_until_written()
+    roomy_pool.kill_shadows()
+    work.wait_until_written(2)
+    work.finish()
+    work.assert_done(runs=2)
+    record = work.record / "events.jsonl"
+    lines = record.read_text().splitlines(keepends=True)
+    record.write_text("".join(line for line in lines if '"attempt": 2' in line))
+    [restart] = ask(work.job, "why")["restarts"]
+    assert (restart["attempt"], "access point" in restart["cause"]) == (1, True)
+
+
 def test_hosts_that_cannot_reach_each_other_end_the_job(pool, job_dir):
     with contextlib.ExitStack() as stack:
         for host in pool.execute_hosts:

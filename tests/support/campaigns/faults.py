@@ -95,7 +95,7 @@ class Case:
         (self.shared / "go").touch()
         try:
             wait_until(self._is_over, to_end)
-            if cause := self._stranded():
+            if cause := self.stranded():
                 self.outcome, pool.damaged = f"left in the queue, and `why` says '{cause}'", True
                 gives_up = pool.cli("wait", self.job.id, check=False).returncode == 125
                 promises = (*self._nothing_is_lost(), ("`wait` does not give up", gives_up))
@@ -153,12 +153,12 @@ class Case:
             if "No space left" in holds[-1].text:
                 self.pool.as_user("condor_release", self.job.cluster, check=False)
                 self._released = True
-        return (self.job.ended and not self._queued()) or self._stranded()
+        return (self.job.ended and not self._queued()) or self.stranded()
 
-    def _stranded(self):
+    def stranded(self):
         """The words with which `why` names a fault of HTCondor's that the manual describes."""
         causes = ["overlooks"] * ("schedd" in self.faults and self.suite == TESTING)
-        causes += ["shadow has missed"] * ("vacate" in self.faults)
+        causes += ["shadow has missed"] * bool({"vacate", "hold"}.intersection(self.faults))
         # `why` is too costly to ask all the time.
         if not causes or self.is_group or self.job.ended or self.job.processes():
             return None
@@ -298,7 +298,12 @@ def _suspend(case):
 def _hold(case):
     _command("condor_hold")(case)
     job = case.job
-    wait_until(lambda: job.ended or (job.events(events.HELD) and not job.processes()), 60)
+
+    def is_held():
+        """A shadow that the hold has made hang logs nothing."""
+        return not job.processes() and (job.events(events.HELD) or case.stranded())
+
+    wait_until(lambda: job.ended or is_held(), 120)
     _command("condor_release")(case)
     wait_until(lambda: job.ended or job.events(events.RELEASED), 60)
 
