@@ -10,9 +10,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from condor_mpi.access.follow.early_release import REMOVAL_REASON, was_removed_for_it
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, program_cpu
+from condor_mpi.access.follow.removals import unstated_reason
 from condor_mpi.access.follow.stuck_shadow import is_plainly_stuck
 from condor_mpi.access.groups.cluster import Gathering, Group, size_of
 from condor_mpi.access.htcondor import schedd
@@ -181,7 +181,7 @@ def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
     reasons = {
         "held": schedd.value(held_ad(info), "HoldReason"),
         "removing": removal,
-        "removed": removal or REMOVAL_REASON * was_removed_for_it(info),
+        "removed": removal or unstated_reason(info),
         "completed": last.last("outcome").get("message")
         or next(iter(last.last("ended").get("complaints", ())), None)
         or info.get("CondorMpiReason"),

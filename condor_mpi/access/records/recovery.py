@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from condor_mpi.access.errors import CommandError
-from condor_mpi.access.follow.early_release import is_still_leaving
 from condor_mpi.access.follow.lookup import JobInfo
+from condor_mpi.access.follow.removals import is_still_leaving
 from condor_mpi.access.follow.status import status_of
 from condor_mpi.access.records.undelivered import (
     Undelivered,

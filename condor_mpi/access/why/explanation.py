@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from condor_mpi.access.follow.early_release import TOO_SOON, is_still_leaving
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.record import Attempt, problem_in, read_from
+from condor_mpi.access.follow.removals import BY_HTCONDOR, TOO_SOON, is_still_leaving
 from condor_mpi.access.follow.restarts import Restart, restarts_of
 from condor_mpi.access.follow.status import Status, current_attempt, held_ad, status_of
 from condor_mpi.access.follow.stuck_shadow import MISSED_END, stuck_attempt
@@ -112,6 +112,10 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
     if status.state in ("removing", "removed"):
         text = f"it was removed{f' {status.reason}' * bool(status.reason)}."
         step = f"`condor-mpi logs {job}` has its output." if last.events else ""
+        if (status.reason or "").startswith(BY_HTCONDOR):
+            step = (
+                f"submit it again; --resume-from {job} goes on from any checkpoint. {step}".strip()
+            )
         return "removed", Problem(text, step)
     if status.state == "vanished":
         phase = f" while {last.phase}" if last.events else ""

@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from condor_mpi.access.follow.early_release import REMOVAL_REASON
 from condor_mpi.access.follow.logs import Output
 from condor_mpi.access.follow.record import Record
+from condor_mpi.access.follow.removals import BY_HTCONDOR
 from condor_mpi.access.follow.status import Status
 from condor_mpi.access.follow.watching import final_code
 from condor_mpi.access.follow.wording import describe
@@ -102,7 +102,7 @@ def _wait_for_job(job: Job, output: bool) -> int:
 
 def _is_news(removal_reason: str) -> bool:
     """Whether the job was removed for a reason that the user cannot know yet."""
-    return removal_reason == REMOVAL_REASON or removal_reason.startswith(NEVER_RAN)
+    return removal_reason.startswith((BY_HTCONDOR, NEVER_RAN))
 
 
 def write_output(piece: Output) -> None:

@@ -92,6 +92,19 @@ def test_a_release_before_the_nodes_have_left_is_warned_of_and_explained(pool, j
         assert "released from a hold before its nodes had left" in done.stdout + done.stderr
 
 
+@pytest.mark.both_suites
+def test_a_job_that_htcondor_removes_as_its_slot_stays_busy_is_explained(pool, job_dir):
+    job = submit(pool, job_dir, "echo up; exec sleep 600", nodes=2, cpus=1)
+    await_lines(job, 2)
+    with pool.frozen(job.host_of(0), job.starter_pid(0)):
+        pool.kill_shadows()
+        job.wait_for_event(events.ABORTED)
+    for command in ("wait", "why"):
+        done = ask(job, command, check=False)
+        assert "by HTCondor, before node 0 could start" in done.stdout + done.stderr
+    assert "--resume-from" in done.stdout
+
+
 def test_job_that_loops_before_its_wrapper_starts_is_explained(pool, job_dir):
     (job_dir / "in.dat").touch()
     job = submit(pool, job_dir, "true", nodes=1, transfer_input_files="in.dat", hold="true")

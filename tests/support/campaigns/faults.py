@@ -106,6 +106,8 @@ class Case:
             return ["did not end"]
         end = "removed" if self._was_removed() else f"exit {result.exit_code or result.signal or 0}"
         self.outcome = end.replace("exit", "signal" if result.signal else "exit")
+        self._is_dropped = self._was_dropped()
+        self.outcome += " by HTCondor, which `why` says" * self._is_dropped
         self.outcome += " after a restart" * (result.starts > 1)
         self.outcome += ", released" * self._released
         self.outcome += ", computed twice" * (had_finished and self._runs() > 1)
@@ -138,6 +140,12 @@ class Case:
             waited = self.pool.cli("wait", self.job.id, check=False)
             return waited.returncode != self.job.wait(10).exit_code
         return bool(aborted)
+
+    def _was_dropped(self):
+        """HTCondor removes a restarted parallel job if node 0's old starter is slow to leave."""
+        if self.is_group or self._theirs or not self._was_removed():
+            return False
+        return "before node 0 could start" in self.pool.cli("why", self.job.id, check=False).stdout
 
     def _queued(self):
         """A schedd that has crashed does not answer, and may still have the job."""
@@ -225,6 +233,8 @@ class Case:
         did_not_start = re.search("MPI_Init|before all ranks had started", result.stderr)
         if is_passing and not ("cable" in self.faults and did_not_start):
             yield "a passing fault was not survived", (result.exit_code, runs) == (own_code, 1)
+        if self._is_dropped:
+            return
         if "remove" not in self.faults:
             yield "the job was removed", not self._was_removed()
         restarted = runs > 1 if self.is_group else result.starts > 1
