@@ -17,7 +17,7 @@ from typing import Any
 from condor_mpi.access.htcondor import schedd
 
 _SUBMITTED, _STARTED, _EVICTED, _TERMINATED, _BROKEN, _HELD = 0, 1, 4, 5, 7, 12
-_MESSAGE, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 14, 21, 24
+_MESSAGE, _RELEASED, _NODE_STARTED, _ERROR, _LEASE_OVER = 8, 13, 14, 21, 24
 _NODE_LOST = "This job cannot reconnect"  # HTCondor 25.5 and later log this as an eviction
 _ZONE_STEP = 15 * 60  # time zones differ by multiples of this
 
@@ -152,6 +152,8 @@ class EventLog:
             elif code == _ERROR:
                 run.reason = event.get("ErrorMsg", "")
                 run.host = host_of(event.get("ExecuteHost", ""))
+            elif code == _RELEASED and run.start and not run.how:
+                run.how, run.reason, run.end = "held", "its shadow did not log why", at
             elif code == _HELD and not run.start:
                 if runs and at - runs[-1].end <= 2:  # a hold is logged after its eviction
                     runs[-1].how, runs[-1].reason = "held", event.get("HoldReason", "")

@@ -56,3 +56,10 @@ def test_a_proc_that_materializes_an_hour_late_is_not_in_another_time_zone(job):
     events = (0, 0, SUBMITTED), (3600, 1, SUBMITTED), (3601, 1, started(7, 1)), (3609, 1, BROKEN)
     [run] = job(*events, JobUniverse=5, ProcId=1).broken_runs()
     assert (run.start, run.end) == (QUEUED + 3601, QUEUED + 3609)
+
+
+def test_a_release_shows_a_hold_that_a_hanging_shadow_has_not_logged(job):
+    released = 13, "Job was released.\n\tvia condor_release"
+    events = (0, 0, SUBMITTED), (1, 0, started(7)), (60, 0, released), (70, 0, started(8))
+    [run] = job(*events, JobCurrentStartDate=QUEUED + 70).broken_runs()
+    assert (run.how, run.end) == ("held", QUEUED + 60)
