@@ -13,7 +13,7 @@ computed    attempt, ran_for, kept       a group's program has ended; `kept` has
 listed      attempt                      its manifest may exist, and files may have arrived
 final       attempt, completions, outcome, digest, streams, ran_for, kept   the job's result
 staged      attempt, digest, complaints, inputs   all output is staged, and may be committed
-returned    attempt, to                  it gave up its slots, for the hosts of attempt `to`
+returned    attempt                      it gave up its slots, for the hosts of an earlier one
 stopped     attempt                      a signal stopped the attempt
 ended       attempt, requeue             the attempt reached its end
 """

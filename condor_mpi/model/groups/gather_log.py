@@ -46,6 +46,7 @@ class Arrival(NamedTuple):
 
     @property
     def host(self) -> str:
+        """As HTCondor's `splitSlotName` gives it, which keeps the NAME in `slot1@NAME@host`."""
         return self.slot.split("@", 1)[-1]
 
 

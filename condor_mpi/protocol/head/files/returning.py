@@ -37,7 +37,7 @@ def return_for_copies(
     ask = partial(store.return_to_hosts, number, sorted(kept), result["ran_for"])
     if not (yield from attempt.on_access_point(ask, *patiently)):
         return
-    note = partial(store.note, "returned", attempt=attempt.number, to=number)
+    note = partial(store.note, "returned", attempt=attempt.number)
     yield from attempt.on_access_point(note, *patiently)
     text = (
         f"attempt {number} had finished, and its output is kept on {some(sorted(hosts))}, where "
