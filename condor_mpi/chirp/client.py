@@ -43,6 +43,8 @@ class Chirp:
     working directory is out of date after a move or a remount.
     """
 
+    lists_dangling_links = False
+
     def __init__(self, exchange: wire.Exchange, root: str = "") -> None:
         self._exchange, self.root = exchange, root
         self._lock = _thread.RLock()

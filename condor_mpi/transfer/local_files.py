@@ -64,6 +64,8 @@ class LocalFile:
 
 
 class LocalFiles:
+    lists_dangling_links = True
+
     def __init__(self, root: str) -> None:
         self.root = root
 

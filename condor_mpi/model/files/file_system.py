@@ -56,6 +56,7 @@ class Readable(Protocol):
 
 class FileSystem(Protocol):
     root: str
+    lists_dangling_links: bool  # whether `listdir` names a link that leads to nothing
 
     def open(self, path: str, flags: str, mode: int = 0o666) -> OpenFile:
         """Open a file. `flags` are letters: read, write, append, create, truncate, x for only new.

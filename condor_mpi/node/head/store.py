@@ -17,7 +17,7 @@ from functools import cached_property
 from condor_mpi.batch.site import Site
 from condor_mpi.model.files.ledger import Ledger
 from condor_mpi.model.files.lines import decode_lines, encode_line
-from condor_mpi.model.files.manifest import Entry, decode_manifest, encode_manifest
+from condor_mpi.model.files.manifest import LINK, Entry, decode_manifest, encode_manifest
 from condor_mpi.model.files.paths import STREAMS, RecordPaths
 from condor_mpi.model.hints import TYPE_CHECKING, Callable
 from condor_mpi.model.outcome import Usage
@@ -225,7 +225,15 @@ class Store:
         folder = self._paths.checkpoints
         with suppress(FileNotFoundError):
             for name in set(self._job_dir.listdir(folder)) - set(map(str, but)):
-                whole_files.remove_tree(self._job_dir, f"{folder}/{name}")
+                self._remove_checkpoint(f"{folder}/{name}")
+
+    def _remove_checkpoint(self, folder: str) -> None:
+        """The links go first, by the list of files, as chirp lists none that leads to nothing."""
+        for entry in self.load_checkpoint(folder) or ():
+            if entry.kind == LINK and entry.name.startswith(f"{folder}/"):
+                with suppress(FileNotFoundError):
+                    self._job_dir.unlink(entry.name)
+        whole_files.remove_tree(self._job_dir, folder)
 
     def remove_spare_copies(self) -> None:
         from condor_mpi.transfer.kept import spare_copy

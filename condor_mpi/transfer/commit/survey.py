@@ -35,11 +35,18 @@ class View:
         return self._stats[path]
 
     def has(self, path: str) -> bool:
-        """Whether the path exists. This lists each folder once, instead of asking for each file."""
+        """Whether its folder lists the path. One listing saves asking for each file."""
         folder, name = split(path)
         if folder not in self._names:
             self._names[folder] = whole_files.names_in(self._files, folder)
         return name in self._names[folder]
+
+    def find(self, path: str) -> Stat | None:
+        """Like `stat`, but it asks for the path only if the listing leaves a doubt."""
+        may_be_hidden = not self._files.lists_dangling_links
+        if self.has(path) or (may_be_hidden and self.stat(posixpath.join(split(path)[0], "."))):
+            return self.stat(path)
+        return None
 
     def real(self, path: str) -> str:
         """The absolute path, with every link followed."""
@@ -92,14 +99,20 @@ def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str
     A read-only file normally stays. But one that matches the `checkpoint` patterns may be read-only
     only because we have protected it.
     """
-    view, blocked, links = View(files), [], {}
+    view, links = View(files), {}
+    no_folders: set[str] = set()
+
+    def find(path: str) -> Stat | None:
+        return None if no_folders and no_folders.intersection(parents(path)) else view.find(path)
+
     for path in sorted(folders_of(entries)):
-        if view.has(path) and not _is(stat.S_IFDIR, view.stat(view.real(path))):
-            blocked.append(path)
+        if find(path) and not _is(stat.S_IFDIR, view.stat(view.real(path))):
+            no_folders.add(path)
+    blocked = sorted(no_folders)
     dangling = _dangling(view, entries)
     for entry in entries:
         name = entry.name
-        if entry.kind == FOLDER or not view.has(name) or not (found := view.stat(name)):
+        if entry.kind == FOLDER or not (found := find(name)):
             continue
         if stat.S_ISLNK(found.mode) and entry.kind == FILE and not entry.renewed:
             real, root = view.real(name), view.real("")

@@ -19,6 +19,14 @@ def test_what_earlier_jobs_left_in_the_way_costs_no_file(pool, job_dir):
     assert all(f"arrives as {name}.node-0" in said for name in ("was-file", "was-folder"))
 
 
+def test_links_that_lead_to_nothing_yet_are_seen_though_chirp_does_not_list_them(pool, job_dir):
+    script = "mkdir large; ln -s large/r r; ln -s nowhere gone; ln -s loop loop"
+    pool.as_user("sh", "-c", script, cwd=job_dir)
+    script = "produce r 10 large/r; produce gone/r 10 gone.node-0/r; produce loop/r 9 loop.node-0/r"
+    Work(pool, job_dir, script, "--transfer-timeout=20", nodes=1).assert_delivered()
+    assert all((job_dir / name).is_symlink() for name in ("r", "gone", "loop"))
+
+
 def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(pool, job_dir):
     script = """
         produce r 10 r.$N.dat; touch junk; [ $N = 1 ] || produce own.$N 10

@@ -159,6 +159,15 @@ def test_the_checkpoint_exit_code_saves_and_starts_the_program_again(pool, job_d
     assert (job_dir / "state.1").read_text() == "\n" * 3
 
 
+def test_old_checkpoints_are_removed_even_if_they_hold_a_link_to_nothing(pool, job_dir):
+    script = """echo >>state.$CONDOR_MPI_RANK; ln -sf /no/where state.link.$CONDOR_MPI_RANK
+        [ $(wc -l <state.$CONDOR_MPI_RANK) = 5 ] || exit 85"""
+    job = run_script(pool, job_dir, script, "--checkpoint-exit-code", 85)
+    assert job.wait().exit_code == 0
+    assert recorded(job, "could-not") == []
+    assert {path.name for path in job_dir.glob(".condor-mpi/*/checkpoints/*")} <= {"3", "4"}
+
+
 def test_a_rank_that_is_suspended_during_a_checkpoint_exit_still_saves(pool, job_dir):
     gate = pool.shared_dir() / "go"
     script = f"""[ -e {gate} ] && exit 0

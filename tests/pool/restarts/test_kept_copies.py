@@ -71,9 +71,9 @@ def test_nothing_is_copied_out_of_an_encrypted_sandbox(make_pool):
     assert work.assert_delivered().stderr.count("the sandbox is encrypted") == 3
 
 
-def finish_unheard(pool, script):
+def finish_unheard(pool, script, job_dir=None):
     """The program ends while its shadow stands still, and then the shadow is lost."""
-    work = Work(pool, pool.workdir(), script, gated=True)
+    work = Work(pool, job_dir or pool.workdir(), script, gated=True)
     work.wait_until_written()
     [shadow] = [process.pid for process in pool.processes("ap") if process.name == "condor_shadow"]
     with pool.frozen("ap", shadow):
@@ -98,6 +98,23 @@ def test_a_result_that_the_access_point_never_heard_of_is_not_computed_again(poo
     assert pool.kept_copies() == []
     assert "exit code 0" in pool.cli("why", work.job.id, cwd=work.job_dir).stdout
     assert "out 2" in pool.cli("logs", work.job.id, cwd=work.job_dir).stdout
+
+
+def test_output_is_not_named_without_a_look_at_the_jobs_directory(pool):
+    job_dir, script = pool.workdir(), "[ $N != 1 ] || { echo new >link; echo new >locked; }"
+    before = "echo old >target; ln -s target link; echo old >locked; chmod 444 locked"
+    pool.as_user("sh", "-c", before, cwd=job_dir)
+    work = finish_unheard(pool, script, job_dir)
+    result = work.job.wait()
+    assert (result.exit_code, work.runs, result.starts) == (0, 1, 2)
+    texts = {name: (job_dir / name).read_text() for name in work.results()}
+    assert texts == {
+        "link": "new\n",
+        "target": "new\n",
+        "locked": "old\n",
+        "locked.node-1": "new\n",
+    }
+    assert (job_dir / "link").is_symlink()
 
 
 def kill_before_naming(pool, work, then=lambda: None):

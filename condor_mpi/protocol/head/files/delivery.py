@@ -99,11 +99,18 @@ class Delivery:
         if any(answer.entries for answer in listed.values()) or attempt.facts.ledger.all("listed"):
             planned = yield from self._plan(listed, final)
             own, entries, is_complete = planned.own, planned.entries, planned.is_complete
+        if not is_complete:  # nothing may be replaced, and a restart must choose the names afresh
+            final = None
         shares = yield from attempt.port.in_thread(lambda: by_node(e for e in own if e.staged))
         self._recording = Recording(attempt, entries, final and self._final_fields(final))
-        self._note_kept((yield from self._recording.begin(self.deadline, is_complete)))
+        self._note_kept((yield from self._recording.begin(self.deadline)))
         plan = Plan(attempt.number, entries, bool(final), attempt.options.overwrite, attempt.inputs)
         yield from self.send(plan, {**dict.fromkeys(listed, ()), **shares})
+        if not (is_complete or self.complaints):
+            self.complain(
+                "the job's directory could not be examined, so the output may be incomplete.",
+                f"`condor-mpi recover {attempt.facts.paths.job}` places what is still staged.",
+            )
 
     def _plan(self, listed: Mapping[int, requests.Listed], final: Outcome | None) -> Task[Planned]:
         """Name the listed files. A `final` result is first kept without the names."""

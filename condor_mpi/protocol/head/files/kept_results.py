@@ -92,7 +92,7 @@ def _name_files(attempt: Attempt, final: Line, readers: Readers, deadline: Deadl
     origin = planning.Origin(**final.pop("unnamed"))
     plan = yield from planning.plan_output(attempt, origin, listed, True, deadline, locate)
     if attempt.outcome or not plan.is_complete:
-        raise StoreError("the output of the attempts before it cannot be examined")
+        raise StoreError("the job's directory cannot be examined")
 
     def save() -> str:
         store.save_manifest(number, entries := plan.entries)

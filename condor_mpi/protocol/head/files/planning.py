@@ -33,7 +33,7 @@ class Origin(NamedTuple):
 class Planned(NamedTuple):
     own: Sequence[Entry]  # which the nodes must stage
     carried: Sequence[Entry]  # which earlier attempts have staged
-    is_complete: bool  # their output could be examined on the access point
+    is_complete: bool  # their output and the job's directory could be examined
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -55,7 +55,8 @@ def plan_output(
             "look at earlier output", look, deadline, attempt.waiting_for
         )
     earlier, waiting = found or ({}, [])
-    entries = yield from _name(attempt, origin, listed, earlier, deadline, locate)
+    entries, is_surveyed = yield from _name(attempt, origin, listed, earlier, deadline, locate)
+    is_complete = bool(found) and is_surveyed
     names = {entry.name for entry in entries} if waiting else set()
     carried = [e for e in waiting if final and names.isdisjoint((e.name, e.shares))]
     saved = attempt.options.checkpoint
@@ -67,7 +68,7 @@ def plan_output(
             "there before the restart is not part of the result."
         )
     if not entries:
-        return Planned(entries, carried, bool(found))
+        return Planned(entries, carried, is_complete)
 
     if saved:
         entries = yield from attempt.port.in_thread(
@@ -79,7 +80,7 @@ def plan_output(
     )
     in_record = partial(naming.staged_in_record, attempt.facts.paths, origin.attempt)
     otherwise = (e._replace(staged=in_record(n, e)) for n, e in enumerate(entries))
-    return Planned(staged or gather(otherwise), carried, bool(found))
+    return Planned(staged or gather(otherwise), carried, is_complete)
 
 
 def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
@@ -124,8 +125,11 @@ def _name(
     earlier: _Earlier,
     deadline: Deadline,
     locate: _Locate,
-) -> Task[Sequence[Entry]]:
-    """Give each listed file its name in the job's directory, and warn of any surprise."""
+) -> Task[tuple[Sequence[Entry], bool]]:
+    """Give each listed file its name in the job's directory, and warn of any surprise.
+
+    Also returns whether that directory could be examined. If not, the names may be wrong.
+    """
     members, in_thread = attempt.nodes.members, attempt.port.in_thread  # a long list takes seconds
     entries, in_place = listed, []
     if sharing := set(origin.in_place):
@@ -134,7 +138,7 @@ def _name(
         )
         in_place = [entry.name for entry in listed if entry.node in sharing]
     if not entries:
-        return []
+        return [], True
     reserved = {name for member in members.values() for name in member.reserved}
     rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=origin.remaps)
     # Other checksums are taken during the upload.
@@ -143,7 +147,7 @@ def _name(
     assign = partial(naming.assign_names, entries, rules, earlier, in_place)
     named = yield from in_thread(assign)
     look = partial(attempt.store.directory.survey, named.entries, attempt.options.checkpoint)
-    survey = yield from attempt.try_to("look for clashes", look, _worth_a_try(attempt, deadline))
+    survey = yield from attempt.try_to("look for clashes", look, deadline, attempt.waiting_for)
     if survey and (survey.in_the_way or survey.links):
         named = yield from in_thread(partial(assign, survey.in_the_way, survey.links))
     displaced = [
@@ -161,7 +165,7 @@ def _name(
         attempt.port.say(
             f"several nodes wrote the same bytes, of which one copy arrives: {some(alike, 5)}."
         )
-    return named.entries
+    return named.entries, survey is not None
 
 
 def _with_checksums(

@@ -69,12 +69,12 @@ class Recording:
     def _has_tried(self) -> bool:
         return self.is_over or bool(self._troubles)
 
-    def begin(self, deadline: Deadline, may_keep: bool) -> Task[str]:
+    def begin(self, deadline: Deadline) -> Task[str]:
         """Start writing, and wait for the first try. Returns the kept copy's path, if used."""
         attempt, kept = self._attempt, ""
         attempt.tasks.start(self._keep_trying(deadline))
         yield from attempt.tasks.until(self._has_tried, _FOR_THE_LEDGER)
-        if self._final and may_keep and not self.is_done:
+        if self._final and not self.is_done:
             line = partial(self._line, self._final)
             kept = yield from keep_result(attempt, self._entries, line, is_named=True)
         yield lambda: self._has_tried() or deadline.passed or attempt.nodes.cutoff.passed
