@@ -11,13 +11,11 @@ from condor_mpi.model.hints import Any
 from condor_mpi.model.launch.installation import Installation
 from condor_mpi.model.values import format_duration, some
 from condor_mpi.protocol import requests
-from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.head.files.inputs import check_inputs
 from condor_mpi.protocol.head.phases.meeting import refuse
 from condor_mpi.protocol.head.programs import Programs
 from condor_mpi.protocol.tasks import Task
-
-_TO_LOOK = 30
 
 
 def prepare(attempt: Attempt, programs: Programs) -> Task[Installation | None]:
@@ -30,6 +28,8 @@ def prepare(attempt: Attempt, programs: Programs) -> Task[Installation | None]:
     if attempt.options.script:
         needed = {0: [attempt.facts.command[0]]}
     folders = yield from _folders_to_make(attempt, programs)
+    if attempt.outcome:
+        return None
     listers = set() if nodes.all_in_place else set(nodes.one_per_directory)
     asked = {
         node: requests.Prepare(needed.get(node, []), node in listers, folders)
@@ -60,13 +60,23 @@ def prepare(attempt: Attempt, programs: Programs) -> Task[Installation | None]:
 
 def _folders_to_make(attempt: Attempt, programs: Programs) -> Task[list[str]]:
     """Return the folders of the job's directory that the command, or its script, points into."""
+
+    def troubled(why: str) -> None:
+        attempt.port.record("could-not", what="look for folders", why=why)
+
     commands = [program.argv for program in programs.all]
     commands += attempt.facts.script.commands() if attempt.facts.script else ()
     named = folders_needed(commands)
     if not named or attempt.nodes.all_in_place:
         return []
     look = partial(attempt.store.folders_among, named)
-    return (yield from attempt.try_to("look for folders", look, attempt.after(_TO_LOOK))) or []
+    deadline = attempt.after(attempt.options.rendezvous_timeout)
+    try:
+        return (yield from attempt.on_access_point(look, deadline, troubled, attempt.decided))
+    except StoreError as error:
+        text = f"the folders that the command names could not be looked for: {error}."
+        attempt.refuse(CondorMpiError(text, next_step="submit the job again."))
+        return []
 
 
 def _pass_on(printed: Mapping[int, str], attempt: Attempt) -> None:
