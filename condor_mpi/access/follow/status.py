@@ -176,6 +176,8 @@ def held_ad(info: JobInfo) -> schedd.ClassAd | None:
 def _reason(info: JobInfo, state: str, last: Attempt) -> str | None:
     if (removal := info.get("RemoveReason", "")).startswith(NEVER_RAN):
         removal = removal.rpartition(" (by user ")[0] or removal  # it was not the user's doing
+    elif member := re.search(rf"fired when job \({info.get('ClusterId')}\.(\d+)\)", removal):
+        removal = f"with its whole group, of which member {member[1]} went first"
     elif "OtherJobRemoveRequirements" in removal:
         removal = "together with another job that it belongs to"
     reasons = {

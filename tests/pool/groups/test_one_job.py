@@ -131,6 +131,7 @@ def test_removing_one_member_removes_all(pool, job_dir, way):
     await_empty_queue(work.job)
     work.assert_whole()
     assert (work.runs, pool.surviving_processes()) == (1, [])
+    assert "with its whole group, of which member" in pool.cli("why", work.job.id).stdout
 
 
 @pytest.mark.both_suites
