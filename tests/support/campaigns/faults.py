@@ -1,7 +1,7 @@
 """One seed is one job on a real pool, one or two faults, and a check of every promise.
 
 The job has no option but the choice of its MPI. Its program rewrites an input, replaces the results
-of an earlier job, and writes one file from all ranks.
+of an earlier job, writes through a symbolic link, and writes one file from all ranks.
 """
 
 import random
@@ -30,6 +30,7 @@ advance
 advance
 yes $rank | head -c {size} >result.$rank || exit 3
 head -c {slab} result.$rank | dd of=field bs={slab} seek=$rank conv=notrunc status=none || exit 3
+[ $rank != 1 ] || echo linked >link || exit 3
 echo done $rank
 touch {shared}/finished.$rank
 [ $rank != {failing} ] || exit 7
@@ -41,7 +42,8 @@ def expected():
     """What an undisturbed run leaves."""
     lines = [b"%d\n" % rank for rank in range(NODES)]
     results = {f"result.{rank}": line * (SIZE // 2) for rank, line in enumerate(lines)}
-    return {**results, "field": b"".join(line * (SLAB // 2) for line in lines), "state": b"12\n"}
+    field = b"".join(line * (SLAB // 2) for line in lines)
+    return {**results, "field": field, "state": b"12\n", "target": b"linked\n"}
 
 
 class Case:
@@ -119,6 +121,7 @@ class Case:
         program = PROGRAM.format(**facts, failing=self.failing).encode()
         for name, data in {**EARLIER, "state": b"10\n", "program": program}.items():
             (job_dir / name).write_bytes(data)
+        (job_dir / "link").symlink_to("target")
         (job_dir / "program").chmod(0o755)  # openmpiscript does that on node 0 only
         if self.way != "file":
             words = self.way, "-N", NODES, "--mpi-prefix", self.mpi.prefix, "-i", "state"
