@@ -163,9 +163,10 @@ class Group(HTCondor):
 
     def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
         self.update()
-        if (wait := self.log.returning) and wait.attempt == attempt:
-            return wait.until > self.now()
-        seconds = timing.wait_for_hosts(ran_for, self._members()[self.node].timeout)
+        if (wait := self.log.returning) and wait.attempt == attempt and wait.until <= self.now():
+            return False
+        own = self._members()[self.node]
+        seconds = timing.wait_for_hosts(ran_for, own.timeout, own.may_grow)
         self.append("returning", attempt=attempt, nodes=nodes, seconds=seconds)
         return True
 
@@ -224,11 +225,7 @@ class Group(HTCondor):
         not_before, wait = int(self.log.not_before), self.log.returning
         if wait and wait.until > max(not_before, self.now()):
             # Some hosts are closed to this member until then, or until it has started again.
-            hosts, are_closed = wait.rule_for(self.node)
-            among = (
-                f"stringListIMember(splitSlotName(TARGET.Name)[1], {ads.quote(','.join(hosts))})"
-            )
-            closed = f"TARGET.Name =!= undefined && {among} == {str(are_closed).lower()}"
+            closed = wait.closed_slots(self.node)
             until = f"JobCurrentStartDate =?= {self.token} && {closed} ? {int(wait.until)}"
             self._chirp.set_attribute(attributes.NOT_BEFORE, f"{until} : {not_before}")
         elif not_before > self.now():

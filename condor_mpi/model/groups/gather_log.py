@@ -7,7 +7,8 @@ arrived   the fields of `Arrival`
 left      id                             the member has exited, or the queue shows it not running
 gave-up   number, not_before, hold       the try ran out of time; ignored if it is complete
 began     number, attempt                node 0 has entered this try in the ledger
-returning attempt, nodes, seconds        the group waits for these nodes' hosts of that attempt
+returning attempt, nodes, seconds        the group waits for these nodes' hosts of that attempt;
+                                         a repeat does not make the wait longer
 stay                                     the owner has ended that wait
 closed    number, hold                   the try's attempt is over, and the job is not
 ended     exit_code, streams, message    the job is over
@@ -20,6 +21,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
+from condor_mpi.model import ads
 from condor_mpi.model.files.lines import Line
 from condor_mpi.model.groups import timing
 from condor_mpi.model.tuples import NamedTuple
@@ -78,6 +80,12 @@ class Returning(NamedTuple):
         if self.hosts[node] in self.needed or len(self.needed) > _MOST_CLOSED:
             return [self.hosts[node]], False
         return sorted(self.needed), True
+
+    def closed_slots(self, node: int) -> str:
+        """That rule as a ClassAd expression, which is true for a slot that is closed."""
+        hosts, are_closed = self.rule_for(node)
+        among = f"stringListIMember(splitSlotName(TARGET.Name)[1], {ads.quote(','.join(hosts))})"
+        return f"TARGET.Name =!= undefined && {among} == {str(are_closed).lower()}"
 
 
 class Try:
@@ -170,7 +178,8 @@ class GatherLog:
             its = {each.attempt: each for each in self.tries if each.is_complete}[line["attempt"]]
             hosts = {node: one.host for node, one in its.members.items()}
             needed, seconds = {hosts[node] for node in line["nodes"]}, float(line["seconds"])
-            self.returning = Returning(its.attempt, hosts, needed, seconds, time + seconds)
+            if not (self.returning and self.returning.attempt == its.attempt):
+                self.returning = Returning(its.attempt, hosts, needed, seconds, time + seconds)
             self.tries[-1].was_given_back = True
         elif event == "stay":
             self.returning = self.returning and self.returning._replace(seconds=0, until=0)

@@ -8,6 +8,7 @@ _MOST_DOUBLINGS = 3
 _LONGEST_BACK_OFF = 12  # gather timeouts
 _FOR_OWN_HOSTS = 0.6  # of a try, which leaves the rest of it for any other hosts
 _LONGEST_RETURN = 6 * 3600
+_BLOCKED = 660  # seconds for which HTCondor can keep a slot busy after its shadow was killed
 
 
 def default_timeout(negotiator_interval: str) -> int:
@@ -33,10 +34,13 @@ def back_off(timeout: float, failures: int, chance: float) -> float:
     return timeout * min(1 << failures, _LONGEST_BACK_OFF) * (1 + chance) / 2
 
 
-def wait_for_hosts(ran_for: float, timeout: float) -> float:
+def wait_for_hosts(ran_for: float, timeout: float, is_default: bool) -> float:
     """How long a group waits for the hosts that keep its finished output.
 
     Waiting is worth as much time as computing again would take. But a host may be gone for good,
     and the members that have slots keep them idle during each try.
+
+    Unless the user has chosen the `timeout`, the wait outlasts a blocked slot and one back-off.
     """
-    return max(_FOR_OWN_HOSTS * timeout, min(ran_for, _LONGEST_RETURN))
+    least = _BLOCKED + timeout if is_default else _FOR_OWN_HOSTS * timeout
+    return max(least, min(ran_for, _LONGEST_RETURN))

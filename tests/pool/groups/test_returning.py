@@ -49,6 +49,15 @@ def test_it_waits_for_the_host_of_its_output(make_pool, node, way, is_recorded, 
     assert pool.kept_copies() == []
 
 
+def test_by_default_even_a_short_programs_wait_outlasts_a_failed_try(pool):
+    work, other = restart_elsewhere(pool, 1)
+    work.job.wait_until(lambda: gather_log(work.job, "gave-up"), 120)
+    back = len(gather_log(work.job, "arrived")) + 1
+    work.job.wait_until(lambda: len(gather_log(work.job, "arrived")) >= back, 120)
+    other.remove()
+    work.assert_done()
+
+
 def test_it_computes_again_if_the_host_does_not_come_free(pool):
     work, _ = restart_elsewhere(pool, 1, "--gather-timeout", 15)
     assert "must run again" in work.assert_done(runs=2).stderr

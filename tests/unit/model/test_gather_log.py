@@ -64,6 +64,12 @@ def test_a_group_insists_only_on_the_hosts_that_it_needs_and_until_it_has_them()
     assert read(*RETURNING, *attempt(3, 30, "c", "slot1@a.org")).returning is None
 
 
+def test_slots_that_are_given_back_again_do_not_make_the_wait_longer_or_pass_for_held():
+    again = *attempt(3, 30, "c", "d"), {**RETURNING[-1], "time": 40}
+    assert read(*RETURNING, *again).returning.until == 120
+    assert not read(*RETURNING, *again, arrived(0, 50, holds=1)).tries[2].was_held
+
+
 def test_a_hold_renews_the_wait_for_hosts_unless_that_has_failed_or_was_ended():
     released = arrived(0, 500, holds=1)
     log = read(*RETURNING, released)
@@ -79,7 +85,9 @@ def test_only_tries_that_are_open_to_all_hosts_count():
 
 
 def test_the_wait_for_hosts_follows_the_programs_time_within_limits():
-    assert [timing.wait_for_hosts(ran, 300) for ran in (1, 3600, 10**6)] == [180, 3600, 21600]
+    waits = [timing.wait_for_hosts(ran, 300, is_default=True) for ran in (1, 3600, 10**6)]
+    assert waits == [960, 3600, 21600]
+    assert timing.wait_for_hosts(1, 300, is_default=False) == 180
 
 
 def test_only_the_default_timeout_grows_and_slow_input_extends_either():
