@@ -6,7 +6,6 @@ _USUAL_INTERVAL = 60
 _CYCLES, _SHORTEST = 5, 30
 _MOST_DOUBLINGS = 3
 _LONGEST_BACK_OFF = 12  # gather timeouts
-_FOR_OWN_HOSTS = 0.6  # of a try, which leaves the rest of it for any other hosts
 _LONGEST_RETURN = 6 * 3600
 _BLOCKED = 660  # seconds for which HTCondor can keep a slot busy after its shadow was killed
 
@@ -40,7 +39,7 @@ def wait_for_hosts(ran_for: float, timeout: float, is_default: bool) -> float:
     Waiting is worth as much time as computing again would take. But a host may be gone for good,
     and the members that have slots keep them idle during each try.
 
-    Unless the user has chosen the `timeout`, the wait outlasts a blocked slot and one back-off.
+    The wait outlasts a blocked slot and one back-off, unless the user has chosen a short `timeout`.
     """
-    least = _BLOCKED + timeout if is_default else _FOR_OWN_HOSTS * timeout
+    least = timeout + (_BLOCKED if is_default else min(_BLOCKED, timeout))
     return max(least, min(ran_for, _LONGEST_RETURN))

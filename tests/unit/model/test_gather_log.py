@@ -87,7 +87,7 @@ def test_only_tries_that_are_open_to_all_hosts_count():
 def test_the_wait_for_hosts_follows_the_programs_time_within_limits():
     waits = [timing.wait_for_hosts(ran, 300, is_default=True) for ran in (1, 3600, 10**6)]
     assert waits == [960, 3600, 21600]
-    assert timing.wait_for_hosts(1, 300, is_default=False) == 180
+    assert [timing.wait_for_hosts(1, own, is_default=False) for own in (60, 900)] == [120, 1560]
 
 
 def test_only_the_default_timeout_grows_and_slow_input_extends_either():
