@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -24,10 +25,13 @@ from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import (
     FILE,
     FOLDER,
+    Entry,
+    OutputRules,
     changes_of,
     encode_manifest,
     manifest_digest,
 )
+from condor_mpi.model.files.naming import assign_names, carriable
 from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
@@ -131,9 +135,12 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     if parts:
         manifest = [entry for entry in manifest if entry.shares not in parts]
         manifest += (entry for entry in merged.entries if entry.name in names)
-    staged = {entry.staged for entry in merged.entries}
+    settled, warnings = _settle_names(directory, merged.entries)
+    dropped = {entry.staged for entry in merged.entries} - settled.keys()
     manifest = [
-        entry._replace(arrived=entry.arrived or entry.staged in staged) for entry in manifest
+        e._replace(name=settled[e.staged].name, arrived=True) if e.staged in settled else e
+        for e in manifest
+        if e.staged not in dropped
     ]
     if info.queued and (spool := info.spool()) and os.path.exists(spool.ledger):
         # This tells a restarted job to finish delivering this result, and not to compute on it.
@@ -142,8 +149,8 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
         whole_files.append_line(files, spool.ledger, line)
     if manifest != attempt.manifest:
         whole_files.replace_file(files, paths.manifest(attempt.attempt), encode_manifest(manifest))
-    directory.discard(merged.spent)
-    entries = [entry._replace(keep=True) for entry in merged.entries]
+    directory.discard([*merged.spent, *dropped])
+    entries = [entry._replace(keep=True) for entry in settled.values()]
     arrived = {entry.name for entry in manifest}
     try:
         inputs = (e for e in entries if e.base)  # a node 0 that died may have saved no checksums
@@ -161,7 +168,26 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
             "warning: node 0 was lost, so nothing was merged. Each of these holds only what one "
             f"node wrote: {some(map(shown, own))}."
         )
-    result.notes += (*merged.notes, *done.notes)
+    result.notes += (*(f"warning: {text}." for text in warnings), *merged.notes, *done.notes)
     result.problems += merged.clashes
     if done.waiting:
         result.problems.append(f"folders have these names: {some(map(shown, done.waiting))}.")
+
+
+def _settle_names(
+    directory: JobDirectory, entries: Sequence[Entry]
+) -> tuple[dict[str, Entry], list[str]]:
+    """Follow the links of the job's directory, and spare its read-only files, as a delivery does.
+
+    The job may have been unable to look there. Returns the entries by their staged paths, and
+    warnings. An entry is left out if it equals another of its name, or goes to /dev/null.
+    """
+    files = [e for e in entries if e.kind == FILE and not e.shares and carriable(e.name) == e.name]
+    survey = directory.survey(files, checkpoint=["*"])
+    concerned = {*survey.in_the_way, *(survey.links or ())}
+    moving = {entry.staged: entry for entry in files if entry.name in concerned}
+    staying = [entry for entry in entries if entry.staged not in moving]
+    taken = [entry.name for entry in staying]
+    named = assign_names([*moving.values()], OutputRules(), {}, taken, *survey[:2])
+    moved = (entry._replace(shares="") for entry in named.entries)
+    return {entry.staged: entry for entry in (*staying, *moved)}, named.warnings

@@ -86,6 +86,25 @@ def test_recover_merges_parts_and_takes_in_rescued_files_from_a_renamed_record(t
     assert contents(job.job_dir) == {"state": b"0ab", "out/r": b"r"}
 
 
+@pytest.mark.parametrize("is_rescued", [False, True])
+def test_recover_writes_through_links_and_spares_read_only_files(tmp_path, capsys, is_rescued):
+    job, new = Sandboxes(tmp_path, job="run-1"), dict.fromkeys(("link", "locked", "null"), b"new")
+    write(job.record / "rescued/attempt-1/node-0" if is_rescued else job.nodes[0], **new)
+    job.stage()
+    end(job, "lost")
+    write(job.job_dir, target=b"old", locked=b"old")
+    (job.job_dir / "locked").chmod(0o444)
+    for name, target in (("link", "target"), ("null", os.devnull)):
+        (job.job_dir / name).symlink_to(target)
+    assert main(["recover", "run-1"]) == 0
+    assert capsys.readouterr().out == "locked.node-0\ntarget\n"
+    texts = [(job.job_dir / name).read_bytes() for name in ("target", "locked", "locked.node-0")]
+    assert (texts, job.replaced) == ([b"new", b"old", b"new"], {"target": b"old"})
+    assert (job.job_dir / "link").is_symlink() and (job.job_dir / "null").is_symlink()
+    assert main(["recover", "run-1"]) == 0
+    assert "no file of job run-1 is waiting" in capsys.readouterr().err
+
+
 def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     job = Sandboxes(tmp_path, job="run-1")
     write(job.nodes[0], **{"out/a": b"a", "out/b": b"b"})
