@@ -158,5 +158,7 @@ def walk(files: FileSystem, top: str) -> Iterator[tuple[str, Stat]]:
 
 
 def remove_tree(files: FileSystem, top: str) -> None:
-    for path, found in reversed(list(walk(files, top))):
+    """Folders go last, so that one which cannot be removed leaves no file behind."""
+    below = reversed(list(walk(files, top)))
+    for path, found in sorted(below, key=lambda one: stat.S_ISDIR(one[1].mode)):
         files.rmdir(path) if stat.S_ISDIR(found.mode) else files.unlink(path)

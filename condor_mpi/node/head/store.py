@@ -233,7 +233,11 @@ class Store:
             if entry.kind == LINK and entry.name.startswith(f"{folder}/"):
                 with suppress(FileNotFoundError):
                     self._job_dir.unlink(entry.name)
-        whole_files.remove_tree(self._job_dir, folder)
+        try:
+            whole_files.remove_tree(self._job_dir, folder)
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:  # one that was cut short has no list
+                raise
 
     def remove_spare_copies(self) -> None:
         from condor_mpi.transfer.kept import spare_copy

@@ -168,6 +168,20 @@ def test_old_checkpoints_are_removed_even_if_they_hold_a_link_to_nothing(pool, j
     assert {path.name for path in job_dir.glob(".condor-mpi/*/checkpoints/*")} <= {"3", "4"}
 
 
+def test_an_old_checkpoint_that_cannot_be_removed_whole_keeps_no_file(pool, job_dir):
+    gate = pool.shared_dir() / "go"
+    script = f"""until [ -e {gate} ]; do sleep 0.05; done; echo >>state.$CONDOR_MPI_RANK
+        [ $(wc -l <state.$CONDOR_MPI_RANK) = 3 ] || exit 85"""
+    job = run_script(pool, job_dir, script, "--checkpoint-exit-code", 85)
+    wait_for_record(job, "attempt")
+    old = job_dir / ".condor-mpi" / job.id / "checkpoints/9"
+    cut_short = f"mkdir -p {old}/a; touch {old}/z; ln -s /no/where {old}/a/link"
+    pool.as_user("sh", "-c", cut_short)
+    gate.touch()
+    assert (job.wait().exit_code, recorded(job, "could-not")) == (0, [])
+    assert not (old / "z").exists()
+
+
 def test_a_rank_that_is_suspended_during_a_checkpoint_exit_still_saves(pool, job_dir):
     gate = pool.shared_dir() / "go"
     script = f"""[ -e {gate} ] && exit 0
