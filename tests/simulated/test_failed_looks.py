@@ -39,6 +39,7 @@ def test_a_survey_that_fails_is_tried_again(monkeypatch, seconds):
 def test_names_that_were_chosen_without_a_survey_are_not_recorded_as_the_result(monkeypatch):
     world, stored = run_with_failing_surveys(monkeypatch, 1000)
     assert (world.exit_code, stored.lines("final")) == (125, [])
+    assert "directory could not be examined: Input/output error" in str(world.recorded("ended"))
 
 
 @pytest.mark.parametrize(("failures", "exit_code", "made"), [(2, 0, [["out"]]), (1000, 125, [])])

@@ -41,6 +41,7 @@ class Survey(NamedTuple):
     # Its links that have an output's name, and their targets.
     links: Mapping[str, str] | None = None
     dangling: Collection[str] = ()  # the new links that will lead to nothing
+    trouble: str = ""  # why one of its links cannot be followed. Such a link is in the way.
 
 
 class Merged(NamedTuple):

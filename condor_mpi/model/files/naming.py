@@ -202,7 +202,7 @@ def assign_names(
             if path not in moved:
                 moved[path] = unused(path, f".node-{entry.node}")
                 warnings.append(
-                    f"{shown(path)} is a file, so the folder arrives as {shown(moved[path])}"
+                    f"{shown(path)} is taken, so the folder arrives as {shown(moved[path])}"
                 )
             entry = entry._replace(name=moved[path] + name[len(path) :])
         return entry

@@ -9,10 +9,12 @@ from contextlib import suppress
 
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Survey
+from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.naming import folders_of
 from condor_mpi.model.files.paths import parents, split
+from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
 
 _MOST_LINKS = 40
@@ -29,9 +31,10 @@ class View:
 
     def stat(self, path: str) -> Stat | None:
         if path not in self._stats:
-            self._stats[path] = None
+            found = None
             with suppress(PermissionError):
-                self._stats[path] = whole_files.stat_or_none(self._files, path)
+                found = whole_files.stat_or_none(self._files, path)
+            self._stats[path] = found
         return self._stats[path]
 
     def has(self, path: str) -> bool:
@@ -99,30 +102,46 @@ def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str
     A read-only file normally stays. But one that matches the `checkpoint` patterns may be read-only
     only because we have protected it.
     """
-    view, links = View(files), {}
+    view, links, troubles = View(files), {}, []
     no_folders: set[str] = set()
 
-    def find(path: str) -> Stat | None:
-        return None if no_folders and no_folders.intersection(parents(path)) else view.find(path)
+    def is_reachable(path: str) -> bool:
+        return not (no_folders and no_folders.intersection(parents(path)))
+
+    def follow(link: str) -> tuple[str, Stat | None]:
+        """Where a link leads, and what is there. The path is empty if that cannot be found out."""
+        try:
+            return (real := view.real(link)), view.stat(real)
+        except ConnectionError:
+            raise
+        except OSError as error:
+            troubles.append(f"{shown(link)} cannot be followed: {whole_files.describe(error)}")
+            return "", None
 
     for path in sorted(folders_of(entries)):
-        if find(path) and not _is(stat.S_IFDIR, view.stat(view.real(path))):
+        found = view.find(path) if is_reachable(path) else None
+        if found and not _is(stat.S_IFDIR, follow(path)[1] if _is(stat.S_IFLNK, found) else found):
             no_folders.add(path)
     blocked = sorted(no_folders)
+    if no_folders:
+        entries = gather(entry for entry in entries if is_reachable(f"{entry.name}/."))
     dangling = _dangling(view, entries)
     for entry in entries:
         name = entry.name
-        if entry.kind == FOLDER or not (found := find(name)):
+        if entry.kind == FOLDER or not (found := view.find(name)):
             continue
         if stat.S_ISLNK(found.mode) and entry.kind == FILE and not entry.renewed:
-            real, root = view.real(name), view.real("")
-            name = links[entry.name] = real.removeprefix(f"{root}/")
-            found = view.stat(real) or found
+            real, target = follow(name)
+            if not real:
+                blocked.append(name)
+                continue
+            name = links[entry.name] = real.removeprefix(f"{view.real('')}/")
+            found = target or found
         if _must_stay(
             found, entry, entry.name in dangling, globs.matches(entry.source, checkpoint)
         ):
             blocked.append(name)
-    return Survey(blocked, links, dangling)
+    return Survey(blocked, links, dangling, troubles[0] if troubles else "")
 
 
 def _is(kind: int, found: Stat | None) -> bool:
@@ -148,8 +167,13 @@ def _dangling(view: View, entries: Sequence[Entry]) -> set[str]:
     new_links = {view.place(link.name) for link in links}
 
     def leads_somewhere(link: Entry) -> bool:
-        target = view.real(posixpath.join(posixpath.dirname(link.name), link.target))
-        through_new = not new_links.isdisjoint(parents(target))
-        return target in coming or through_new or view.stat(target) is not None
+        try:
+            target = view.real(posixpath.join(posixpath.dirname(link.name), link.target))
+            through_new = not new_links.isdisjoint(parents(target))
+            return target in coming or through_new or view.stat(target) is not None
+        except ConnectionError:
+            raise
+        except OSError:  # a link may hold any text
+            return False
 
     return {link.name for link in links if not leads_somewhere(link)}

@@ -27,6 +27,18 @@ def test_links_that_lead_to_nothing_yet_are_seen_though_chirp_does_not_list_them
     assert all((job_dir / name).is_symlink() for name in ("r", "gone", "loop"))
 
 
+def test_a_link_that_cannot_be_followed_holds_back_no_file(pool, job_dir):
+    long = "x" * 300
+    pool.as_user("sh", "-c", f"ln -s {long} r; ln -s {long} out; ln -s loop loop", cwd=job_dir)
+    script = f"""
+        produce other 10; produce r 10 r.node-0; produce out/r 10 out.node-0/r
+        ln -s {long} note; ln -s loop/x mine
+    """
+    result = Work(pool, job_dir, script, "--transfer-timeout=12", nodes=1).assert_delivered()
+    assert "warning: out cannot be followed" in result.stderr
+    assert all((job_dir / name).is_symlink() for name in ("r", "out", "note", "mine"))
+
+
 def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(pool, job_dir):
     script = """
         produce r 10 r.$N.dat; touch junk; [ $N = 1 ] || produce own.$N 10

@@ -42,7 +42,7 @@ class Delivery:
         self._kept: dict[int, str] = {}
         self._listing: Round | None = None
         self._recording: Recording | None = None  # an earlier attempt's result needs none
-        self._whole = True  # every node has listed its files
+        self._whole = True  # every node has listed its files, and they have their true names
 
     def be_patient(self) -> None:
         """Wait for silent nodes instead of declaring them lost, as they hold finished work."""
@@ -95,22 +95,18 @@ class Delivery:
 
         final = outcome if whole and outcome.final else None
         own: Sequence[Entry] = ()
-        entries, is_complete = own, True
+        entries = own
         if any(answer.entries for answer in listed.values()) or attempt.facts.ledger.all("listed"):
             planned = yield from self._plan(listed, final)
-            own, entries, is_complete = planned.own, planned.entries, planned.is_complete
-        if not is_complete:  # nothing may be replaced, and a restart must choose the names afresh
-            final = None
+            own, entries = planned.own, planned.entries
+            if planned.trouble:  # nothing may be replaced, and a restart must choose names afresh
+                final, self._whole = None, False
+                self.complain(f"the job's directory could not be examined: {planned.trouble}.")
         shares = yield from attempt.port.in_thread(lambda: by_node(e for e in own if e.staged))
         self._recording = Recording(attempt, entries, final and self._final_fields(final))
         self._note_kept((yield from self._recording.begin(self.deadline)))
         plan = Plan(attempt.number, entries, bool(final), attempt.options.overwrite, attempt.inputs)
         yield from self.send(plan, {**dict.fromkeys(listed, ()), **shares})
-        if not (is_complete or self.complaints):
-            self.complain(
-                "the job's directory could not be examined, so the output may be incomplete.",
-                f"`condor-mpi recover {attempt.facts.paths.job}` places what is still staged.",
-            )
 
     def _plan(self, listed: Mapping[int, requests.Listed], final: Outcome | None) -> Task[Planned]:
         """Name the listed files. A `final` result is first kept without the names."""

@@ -91,8 +91,8 @@ def _name_files(attempt: Attempt, final: Line, readers: Readers, deadline: Deadl
         raise StoreError("the list of files is not whole")
     origin = planning.Origin(**final.pop("unnamed"))
     plan = yield from planning.plan_output(attempt, origin, listed, True, deadline, locate)
-    if attempt.outcome or not plan.is_complete:
-        raise StoreError("the job's directory cannot be examined")
+    if attempt.outcome or plan.trouble:
+        raise StoreError(f"the job's directory cannot be examined: {plan.trouble}")
 
     def save() -> str:
         store.save_manifest(number, entries := plan.entries)

@@ -7,15 +7,17 @@ from functools import partial
 from itertools import chain
 
 from condor_mpi.model.files import globs, naming
+from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, Entry
-from condor_mpi.model.hints import Callable
+from condor_mpi.model.hints import Callable, TypeVar
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown, some
 from condor_mpi.protocol import requests
-from condor_mpi.protocol.head.attempt import Attempt
+from condor_mpi.protocol.head.attempt import Attempt, StoreError
 from condor_mpi.protocol.tasks import Deadline, Task
 
+T = TypeVar("T")
 _Earlier = dict[str, tuple[int, Entry]]  # by name: the attempt that delivered it, and its entry
 _Locate = Callable[[int, str], tuple[int, str]]  # from a file's node and source to where it is now
 
@@ -33,7 +35,7 @@ class Origin(NamedTuple):
 class Planned(NamedTuple):
     own: Sequence[Entry]  # which the nodes must stage
     carried: Sequence[Entry]  # which earlier attempts have staged
-    is_complete: bool  # their output and the job's directory could be examined
+    trouble: str  # why their output or the job's directory could not be examined, if so
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -48,15 +50,13 @@ def plan_output(
     deadline: Deadline,
     locate: _Locate = lambda node, source: (node, source),
 ) -> Task[Planned]:
-    found: tuple[_Earlier, list[Entry]] | None = {}, []
+    found, trouble = None, ""
     if attempt.facts.ledger.all("listed"):
         look = partial(_earlier_output, attempt, origin, final)
-        found = yield from attempt.try_to(
-            "look at earlier output", look, deadline, attempt.waiting_for
-        )
+        found, trouble = yield from _examine(attempt, look, deadline)
     earlier, waiting = found or ({}, [])
-    entries, is_surveyed = yield from _name(attempt, origin, listed, earlier, deadline, locate)
-    is_complete = bool(found) and is_surveyed
+    entries, unsurveyed = yield from _name(attempt, origin, listed, earlier, deadline, locate)
+    trouble = trouble or unsurveyed
     names = {entry.name for entry in entries} if waiting else set()
     carried = [e for e in waiting if final and names.isdisjoint((e.name, e.shares))]
     saved = attempt.options.checkpoint
@@ -68,7 +68,7 @@ def plan_output(
             "there before the restart is not part of the result."
         )
     if not entries:
-        return Planned(entries, carried, is_complete)
+        return Planned(entries, carried, trouble)
 
     if saved:
         entries = yield from attempt.port.in_thread(
@@ -80,7 +80,18 @@ def plan_output(
     )
     in_record = partial(naming.staged_in_record, attempt.facts.paths, origin.attempt)
     otherwise = (e._replace(staged=in_record(n, e)) for n, e in enumerate(entries))
-    return Planned(staged or gather(otherwise), carried, is_complete)
+    return Planned(staged or gather(otherwise), carried, trouble)
+
+
+def _examine(
+    attempt: Attempt, look: Callable[[], T], deadline: Deadline
+) -> Task[tuple[T | None, str]]:
+    """Keep trying to `look`. Returns what it found, or else why it has failed."""
+    try:
+        return (yield from attempt.on_access_point(look, deadline, attempt.waiting_for)), ""
+    except StoreError as error:
+        attempt.port.record("could-not", what="examine the job's directory", why=str(error))
+        return None, str(error)
 
 
 def _worth_a_try(attempt: Attempt, deadline: Deadline) -> Deadline:
@@ -125,10 +136,10 @@ def _name(
     earlier: _Earlier,
     deadline: Deadline,
     locate: _Locate,
-) -> Task[tuple[Sequence[Entry], bool]]:
+) -> Task[tuple[Sequence[Entry], str]]:
     """Give each listed file its name in the job's directory, and warn of any surprise.
 
-    Also returns whether that directory could be examined. If not, the names may be wrong.
+    Also returns why that directory could not be examined, if so. The names may then be wrong.
     """
     members, in_thread = attempt.nodes.members, attempt.port.in_thread  # a long list takes seconds
     entries, in_place = listed, []
@@ -138,7 +149,7 @@ def _name(
         )
         in_place = [entry.name for entry in listed if entry.node in sharing]
     if not entries:
-        return [], True
+        return [], ""
     reserved = {name for member in members.values() for name in member.reserved}
     rules = attempt.facts.rules._replace(reserved=sorted(reserved), node_remaps=origin.remaps)
     # Other checksums are taken during the upload.
@@ -146,8 +157,8 @@ def _name(
         entries = yield from _with_checksums(attempt, entries, unread, deadline, locate)
     assign = partial(naming.assign_names, entries, rules, earlier, in_place)
     named = yield from in_thread(assign)
-    look = partial(attempt.store.directory.survey, named.entries, attempt.options.checkpoint)
-    survey = yield from attempt.try_to("look for clashes", look, deadline, attempt.waiting_for)
+    look = partial(_survey, attempt, named.entries, _worth_a_try(attempt, deadline))
+    survey, trouble = yield from _examine(attempt, look, deadline)
     if survey and (survey.in_the_way or survey.links):
         named = yield from in_thread(partial(assign, survey.in_the_way, survey.links))
     displaced = [
@@ -158,14 +169,23 @@ def _name(
     dangling = [
         f"the link {shown(n)} leads to nothing" for n in (survey.dangling if survey else ())
     ]
-    for warnings in (named.warnings, displaced, sorted(dangling)):
+    unfollowed = [survey.trouble] if survey and survey.trouble else []
+    for warnings in (unfollowed, named.warnings, displaced, sorted(dangling)):
         if warnings:
             attempt.port.say(f"warning: {some(warnings, 5)}.")
     if alike := [shown(e.name) for e in named.entries if e.copies > 1 and e.size and not e.shares]:
         attempt.port.say(
             f"several nodes wrote the same bytes, of which one copy arrives: {some(alike, 5)}."
         )
-    return named.entries, survey is not None
+    return named.entries, trouble
+
+
+def _survey(attempt: Attempt, entries: Sequence[Entry], for_links: Deadline) -> Survey:
+    """A link that cannot be followed is an error only at first, as the other files must go on."""
+    survey = attempt.store.directory.survey(entries, attempt.options.checkpoint)
+    if survey.trouble and not (for_links.passed or attempt.hurried):
+        raise OSError(survey.trouble)
+    return survey
 
 
 def _with_checksums(
