@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import posixpath
 import stat
 import sys
@@ -11,6 +12,7 @@ from itertools import groupby
 
 from condor_mpi.model.files import hashing
 from condor_mpi.model.files.file_system import FileSystem, OpenFile, Reader, Stat, Writer
+from condor_mpi.model.files.paths import PARTIAL
 from condor_mpi.model.hints import TypeVar
 from condor_mpi.process import threads
 
@@ -18,6 +20,8 @@ F = TypeVar("F", bound="Reader | Writer")
 PIECE = 2 << 20
 _HOLE = 64 << 10
 _ZEROS = bytes(_HOLE)
+_CLOSED = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS)
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def describe(error: OSError) -> str:
@@ -40,6 +44,24 @@ def is_open_folder(files: FileSystem, path: str) -> bool:
         raise
     except OSError:
         return False
+
+
+def may_create_in(files: FileSystem, folder: str) -> bool:
+    """Whether the folder exists and we may add to it. Only a try shows that, as modes are not all.
+
+    A full disk does not count against it. An error that leaves a doubt is raised.
+    """
+    probe = posixpath.join(folder, f"{PARTIAL}probe")
+    try:
+        with suppress(FileExistsError):
+            files.mkdir(probe)
+    except OSError as error:
+        if error.errno not in (*_CLOSED, *_FULL):
+            raise
+        return error.errno in _FULL
+    with suppress(FileNotFoundError, PermissionError):  # another job may be trying too
+        files.rmdir(probe)
+    return True
 
 
 def make_folder(files: FileSystem, path: str, mode: int = 0o777) -> bool:

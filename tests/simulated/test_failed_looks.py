@@ -19,7 +19,7 @@ def run_with_failing_surveys(monkeypatch, seconds):
         tries.append(world.time)
         if world.time < tries[0] + seconds:
             raise OSError(errno.EIO, "Input/output error")
-        return Survey([entry.name for entry in entries])
+        return Survey({entry.name: "a folder" for entry in entries})
 
     monkeypatch.setattr(JobDirectory, "survey", survey)
     tries, job = [], Job(Scenario())

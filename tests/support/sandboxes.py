@@ -63,7 +63,7 @@ class Sandboxes:
             for e in entries
         ]
         survey = directory.survey(naming.assign_names(entries, rules, {}).entries, ())
-        entries, self.warnings = naming.assign_names(entries, rules, {}, (), *survey[:2])
+        entries, self.warnings = naming.assign_names(entries, rules, {}, (), survey)
         entries, sums = directory.choose_staging(self.attempt, entries, final), {}
         for node, files in enumerate(local):
             share = [entry for entry in entries if entry.node == node and entry.staged]

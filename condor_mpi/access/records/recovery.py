@@ -31,8 +31,8 @@ from condor_mpi.model.files.manifest import (
     encode_manifest,
     manifest_digest,
 )
-from condor_mpi.model.files.naming import assign_names, carriable
-from condor_mpi.model.files.paths import RECORDS
+from condor_mpi.model.files.naming import assign_names, carriable, in_real_folder
+from condor_mpi.model.files.paths import RECORDS, parents
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit.job_directory import JobDirectory
@@ -149,7 +149,8 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
         whole_files.append_line(files, spool.ledger, line)
     if manifest != attempt.manifest:
         whole_files.replace_file(files, paths.manifest(attempt.attempt), encode_manifest(manifest))
-    directory.discard([*merged.spent, *dropped])
+    folders = {entry.staged for entry in merged.entries if entry.kind == FOLDER}
+    directory.discard([*merged.spent, *(dropped - folders)])
     entries = [entry._replace(keep=True) for entry in settled.values()]
     arrived = {entry.name for entry in manifest}
     try:
@@ -177,17 +178,24 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
 def _settle_names(
     directory: JobDirectory, entries: Sequence[Entry]
 ) -> tuple[dict[str, Entry], list[str]]:
-    """Follow the links of the job's directory, and spare its read-only files, as a delivery does.
+    """Follow the links of the job's directory, and spare what is in the way, as a delivery does.
 
     The job may have been unable to look there. Returns the entries by their staged paths, and
     warnings. An entry is left out if it equals another of its name, or goes to /dev/null.
     """
-    files = [e for e in entries if e.kind == FILE and not e.shares and carriable(e.name) == e.name]
-    survey = directory.survey(files, checkpoint=["*"])
-    concerned = {*survey.in_the_way, *(survey.links or ())}
-    moving = {entry.staged: entry for entry in files if entry.name in concerned}
+    inside = [e for e in entries if not e.shares and carriable(e.name) == e.name]
+    survey = directory.survey(inside, checkpoint=["*"])
+    wanted = {
+        e.name: survey.links.get(e.name) or in_real_folder(e.name, survey.links) for e in inside
+    }
+    targets = {new for old, new in wanted.items() if new != old}
+
+    def is_concerned(name: str) -> bool:
+        return name in targets or any(path in survey.in_the_way for path in (name, *parents(name)))
+
+    moving = {entry.staged: entry for entry in inside if is_concerned(wanted[entry.name])}
     staying = [entry for entry in entries if entry.staged not in moving]
     taken = [entry.name for entry in staying]
-    named = assign_names([*moving.values()], OutputRules(), {}, taken, *survey[:2])
+    named = assign_names([*moving.values()], OutputRules(), {}, taken, survey)
     moved = (entry._replace(shares="") for entry in named.entries)
     return {entry.staged: entry for entry in (*staying, *moved)}, named.warnings

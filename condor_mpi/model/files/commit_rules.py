@@ -37,9 +37,11 @@ class Plan(NamedTuple):
 class Survey(NamedTuple):
     """What the job's directory already holds that affects the names of the output."""
 
-    in_the_way: Collection[str] = ()  # names at which it has something that must stay
-    # Its links that have an output's name, and their targets.
-    links: Mapping[str, str] | None = None
+    # The names at which it has something that must stay, and words for what that is.
+    in_the_way: Mapping[str, str] = {}
+    # Its links that have an output's name, and their targets. A key that ends with "/" is another
+    # name of a folder.
+    links: Mapping[str, str] = {}
     dangling: Collection[str] = ()  # the new links that will lead to nothing
     trouble: str = ""  # why one of its links cannot be followed. Such a link is in the way.
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
 from condor_mpi.lean import re
 from condor_mpi.model.files import hashing
+from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
 from condor_mpi.model.files.paths import RECORDS, RecordPaths, parents
@@ -26,6 +27,7 @@ _LONGEST_NAME = 255
 # The rest is for the job's directory in front of each.
 _LONGEST_PATH = 2000
 _PLAIN = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", re.ASCII)
+_EMPTY = Survey()
 
 
 class Naming(NamedTuple):
@@ -110,15 +112,31 @@ def staged_in_record(paths: RecordPaths, attempt: int, number: int, entry: Entry
     return f"{root}.node-{entry.node}/{name}" if entry.shares else f"{root}/{name}"
 
 
-def renamed(name: str, entry: Entry) -> str:
-    return f"{shown(name)} is taken, so node {entry.node}'s arrives as {shown(entry.name)}"
+def in_real_folder(name: str, links: Mapping[str, str]) -> str:
+    """The name after following those of a survey's `links` that lead to folders."""
+    for folder in parents(name) if links else ():
+        if f"{folder}/" in links:
+            return posixpath.join(links[f"{folder}/"], name[len(folder) + 1 :])
+    return name
+
+
+def _taken(name: str, by: str | None) -> str:
+    return f"{shown(name)} is taken by {by}" if by else f"{shown(name)} is taken"
+
+
+def renamed(name: str, entry: Entry, taken_by: str | None = None) -> str:
+    return f"{_taken(name, taken_by)}, so node {entry.node}'s arrives as {shown(entry.name)}"
 
 
 def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
-    """Reduce the entries that want one name to those that differ. Identical ones become one."""
+    """Reduce the entries that want one name to those that differ. Identical ones become one.
+
+    The lowest node comes first. Of one node's entries, the one that was written last does.
+    """
     distinct: dict[object, Entry] = {}
     if len(rivals := list(rivals)) == 1:
         return rivals
+    rivals.sort(key=lambda entry: (entry.node, -entry.mtime))
     written = {entry.source for entry in rivals if entry.copies}
     for number, entry in enumerate(e for e in rivals if e.copies or e.source not in written):
         unread = entry.kind == FILE and entry.size and not entry.sha256
@@ -150,6 +168,8 @@ def _as_wanted(
     name = delivered_name(name, remaps) if remaps else carried
     if name in links and entry.kind == FILE and not entry.renewed:
         name, entry = links[name], entry._replace(keep=True)
+    elif links:
+        name = in_real_folder(name, links)
     return entry if name == entry.name else entry._replace(name=name)
 
 
@@ -164,20 +184,18 @@ def assign_names(
     rules: OutputRules,
     earlier: Mapping[str, tuple[int, Entry]],
     in_place: Iterable[str] = (),
-    in_the_way: Collection[str] = (),
-    links: Mapping[str, str] | None = None,
+    survey: Survey = _EMPTY,
 ) -> Naming:
     """Give each entry its name in the job's directory, and warn of names that had to change.
 
     `earlier` maps names to the attempt that delivered them and what it delivered. `in_place` are
-    names that nodes wrote straight into the job's directory. `in_the_way` are names at which that
-    directory has something that must stay. `links` maps its links to their targets, so that a file
-    with a link's name is written to the target.
+    names that nodes wrote straight into the job's directory. The `survey` tells what else that
+    directory has. A file with the name of one of its links is written to the link's target.
     """
-    remaps = _remaps(rules, entries)
+    remaps, in_the_way = _remaps(rules, entries), survey.in_the_way
     warnings: list[str] = []
     ordered = in_order(entries, attrgetter("node", "name", "source"))
-    wishes = (_as_wanted(entry, remaps[entry.node], links or {}, warnings) for entry in ordered)
+    wishes = (_as_wanted(entry, remaps[entry.node], survey.links, warnings) for entry in ordered)
     wanted = gather(e for e in wishes if not f"{e.name}/".startswith(f"{os.devnull}/"))
     folders = folders_of(wanted)
     barred = {*folders, *rules.reserved, *in_place, *in_the_way}
@@ -201,9 +219,8 @@ def assign_names(
         for path in blocked.intersection((name, *parents(name))):
             if path not in moved:
                 moved[path] = unused(path, f".node-{entry.node}")
-                warnings.append(
-                    f"{shown(path)} is taken, so the folder arrives as {shown(moved[path])}"
-                )
+                why = _taken(path, in_the_way[path])
+                warnings.append(f"{why}, so the folder arrives as {shown(moved[path])}")
             entry = entry._replace(name=moved[path] + name[len(path) :])
         return entry
 
@@ -223,7 +240,7 @@ def assign_names(
             distinct = [entry._replace(shares=first.name) for entry in distinct]
         for entry in distinct[: 1 if distinct[0].shares else None]:
             if entry.name != name:
-                warnings.append(renamed(name, entry))
+                warnings.append(renamed(name, entry, in_the_way.get(name)))
         return distinct
 
     def displacing(entry: Entry) -> Entry:

@@ -13,6 +13,7 @@ from condor_mpi.model.files.paths import RecordPaths
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import checksum_lists, replaced, staging, survey
 from condor_mpi.transfer.commit.placing import Commit
+from condor_mpi.transfer.commit.view import Inputs
 
 
 class JobDirectory:
@@ -55,7 +56,7 @@ class JobDirectory:
         staging.tidy(self._files, self._paths, entries)
 
     def changes_inputs(self, plan: Plan) -> bool:
-        inputs = survey.Inputs(self._files, {*self._inputs, *plan.inputs})
+        inputs = Inputs(self._files, {*self._inputs, *plan.inputs})
         return any(entry.base or inputs.cover(entry.name) for entry in plan.entries)
 
     def merge(self, entries: Sequence[Entry], done: Committed) -> Merged:

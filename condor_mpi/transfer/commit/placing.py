@@ -22,7 +22,7 @@ from condor_mpi.model.values import shown
 from condor_mpi.process import threads
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import replaced, staging
-from condor_mpi.transfer.commit.survey import Inputs, View
+from condor_mpi.transfer.commit.view import Inputs, View
 
 _PEEK = 1 << 16
 _PART = re.compile(r"(?s)(.*)\.node-\d+")
@@ -42,6 +42,12 @@ class Commit:
     @cached_property
     def _inputs(self) -> Inputs:
         return Inputs(self._files, self._plan.inputs)
+
+    @cached_property
+    def _holding_renamed(self) -> set[str]:
+        """The staged folders that hold a file which is not to keep its staged name."""
+        renamed = (e for e in self._plan.entries if not e.staged.endswith(f"/{e.name}"))
+        return {folder for entry in renamed for folder in parents(entry.staged)}
 
     def run(self) -> None:
         """Does all that it can, and then raises the OSError of a file that it could not place."""
@@ -172,7 +178,7 @@ class Commit:
             if self._decide(entry, rules.NOTHING) == rules.WAIT:
                 return True
             try:
-                if not entry.staged.endswith(f"/{name}"):
+                if not entry.staged.endswith(f"/{name}") or entry.staged in self._holding_renamed:
                     raise FileNotFoundError
                 files.rename(entry.staged, name)
                 self._moved[name] = entry.staged

@@ -6,7 +6,7 @@ import posixpath
 import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem
@@ -14,7 +14,7 @@ from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.naming import staged_in_record
 from condor_mpi.model.files.paths import RecordPaths, parents, split
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.commit.survey import View
+from condor_mpi.transfer.commit.view import View
 
 
 def choose(
@@ -24,14 +24,15 @@ def choose(
 
     A file is staged beside its target if we may not write to the run record. So is a `final` result
     whose target is on another file system, or inherits another Unix group. An unfinished result is
-    not, because it must not add files to a folder that is an input.
+    not, because it must not add files to a folder that is an input. Nor is a file whose target's
+    folder is closed to us, because it would not reach the access point at all.
     """
     closed = False
     try:
         whole_files.make_folder(files, paths.staging, 0o700)
     except OSError as error:  # any other trouble is waited out before the upload
         closed = isinstance(error, PermissionError)
-    view = View(files)
+    view, is_open = View(files), cache(partial(whole_files.may_create_in, files))
 
     @cache
     def nearest(path: str) -> tuple[str, object]:
@@ -45,7 +46,7 @@ def choose(
     def staged(number: int, entry: Entry) -> Entry:
         folder, kind_of_place = nearest(split(entry.name)[0])
         path = staged_in_record(paths, attempt, number, entry)
-        if closed or (final and kind_of_place not in (record, None)):
+        if closed or (final and kind_of_place not in (record, None) and is_open(folder)):
             beside = posixpath.join(folder, f".staged-{paths.job}-{attempt}-{number}")
             path = "" if entry.kind == FOLDER else beside
         return entry._replace(staged=path)

@@ -2,98 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import stat
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 
 from condor_mpi.model.files import globs
 from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.naming import folders_of
-from condor_mpi.model.files.paths import parents, split
+from condor_mpi.model.files.naming import carriable, folders_of, in_real_folder
+from condor_mpi.model.files.paths import parents
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
+from condor_mpi.transfer.commit.view import View
 
-_MOST_LINKS = 40
-
-
-class View:
-    """A look at files that remembers every answer, so it suits only one short piece of work."""
-
-    def __init__(self, files: FileSystem) -> None:
-        self._files = files
-        self._stats: dict[str, Stat | None] = {}
-        self._names: dict[str, set[str]] = {}
-        self._real: dict[str, str] = {}
-
-    def stat(self, path: str) -> Stat | None:
-        if path not in self._stats:
-            found = None
-            with suppress(PermissionError):
-                found = whole_files.stat_or_none(self._files, path)
-            self._stats[path] = found
-        return self._stats[path]
-
-    def has(self, path: str) -> bool:
-        """Whether its folder lists the path. One listing saves asking for each file."""
-        folder, name = split(path)
-        if folder not in self._names:
-            self._names[folder] = whole_files.names_in(self._files, folder)
-        return name in self._names[folder]
-
-    def find(self, path: str) -> Stat | None:
-        """Like `stat`, but it asks for the path only if the listing leaves a doubt."""
-        may_be_hidden = not self._files.lists_dangling_links
-        if self.has(path) or (may_be_hidden and self.stat(posixpath.join(split(path)[0], "."))):
-            return self.stat(path)
-        return None
-
-    def real(self, path: str) -> str:
-        """The absolute path, with every link followed."""
-        if path not in self._real:
-            reached, followed = "/", 0
-            ahead = posixpath.join(self._files.root, path).split("/")[::-1]
-            while ahead:
-                step = posixpath.normpath(posixpath.join(reached, ahead.pop()))
-                found = self.stat(step)
-                if found and stat.S_ISLNK(found.mode) and (followed := followed + 1) < _MOST_LINKS:
-                    target = self._files.readlink(step)
-                    ahead += target.split("/")[::-1]
-                    step = "/" if target.startswith("/") else reached
-                reached = step
-            self._real[path] = reached
-        return self._real[path]
-
-    def place(self, path: str) -> str:
-        """Like `real`, but the last name is not followed."""
-        folder, name = posixpath.split(path)
-        return posixpath.normpath(posixpath.join(self.real(folder), name))
-
-
-class Inputs:
-    """Tells which paths a restart would send as inputs: `paths`, and everything below them."""
-
-    def __init__(self, files: FileSystem, paths: Collection[str]) -> None:
-        self._view = view = View(files)
-        self._places = {place for path in paths for place in (view.place(path), view.real(path))}
-        self._last_names = {split(place)[1] for place in self._places} | {"", ".", ".."}
-        self._folders: dict[str, bool] = {}  # whether they are covered
-
-    def cover(self, path: str) -> bool:
-        if not self._places:
-            return False
-        folder, name = split(path)
-        if name in self._last_names:
-            return self._holds(self._view.place(path))
-        if folder not in self._folders:
-            self._folders[folder] = self._holds(self._view.real(folder))
-        return self._folders[folder]
-
-    def _holds(self, place: str) -> bool:
-        return not self._places.isdisjoint((place, *parents(place)))
+_KINDS = {stat.S_IFREG: "a file", stat.S_IFDIR: "a folder", stat.S_IFLNK: "a link"}
 
 
 def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
@@ -102,61 +30,136 @@ def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str
     A read-only file normally stays. But one that matches the `checkpoint` patterns may be read-only
     only because we have protected it.
     """
-    view, links, troubles = View(files), {}, []
-    no_folders: set[str] = set()
+    return _Surveyor(files, checkpoint).survey(entries)
 
-    def is_reachable(path: str) -> bool:
-        return not (no_folders and no_folders.intersection(parents(path)))
 
-    def follow(link: str) -> tuple[str, Stat | None]:
-        """Where a link leads, and what is there. The path is empty if that cannot be found out."""
+class _Surveyor:
+    def __init__(self, files: FileSystem, checkpoint: Sequence[str]) -> None:
+        self._files, self._view, self._checkpoint = files, View(files), checkpoint
+        self._in_the_way: dict[str, str] = {}
+        self._trouble = ""
+        self._folders: list[str] = []  # those of the output that can be reached, parents first
+        self._folder_links: dict[str, str] = {}  # the links among them, and where they lead
+        self._file_links: dict[str, str] = {}  # the links to write through, and where they lead
+        self._open: dict[str, bool] = {}  # whether we may create a file in a folder
+
+    def survey(self, entries: Sequence[Entry]) -> Survey:
+        for path in sorted(folders_of(entries)):
+            if self._is_reachable(path):
+                self._look_at_folder(path)
+        if self._in_the_way:
+            entries = gather(entry for entry in entries if self._is_reachable(f"{entry.name}/."))
+        dangling = _dangling(self._view, entries)
+        for entry in entries:
+            if entry.kind != FOLDER and (found := self._view.find(entry.name)):
+                self._look_at_file(entry, found, entry.name in dangling)
+        links = {link: self._name_of(real) for link, real in self._file_links.items()}
+        links.update(self._other_names_of_folders())
+        in_the_way = {in_real_folder(name, links): what for name, what in self._in_the_way.items()}
+        return Survey(in_the_way, links, dangling, self._trouble)
+
+    def _is_reachable(self, path: str) -> bool:
+        return not self._in_the_way or self._in_the_way.keys().isdisjoint(parents(path))
+
+    def _name_of(self, real: str) -> str:
+        """An absolute path, made relative if it lies in the job's directory."""
+        top = self._view.real("")
+        return "" if real == top else real.removeprefix(f"{top}/")
+
+    @contextmanager
+    def _following(self, link: str) -> Iterator[None]:
+        """An error in the block ends it, and the link is noted as in the way."""
         try:
-            return (real := view.real(link)), view.stat(real)
+            yield
         except ConnectionError:
             raise
         except OSError as error:
-            troubles.append(f"{shown(link)} cannot be followed: {whole_files.describe(error)}")
-            return "", None
+            why = whole_files.describe(error)
+            self._in_the_way[link] = f"a link that cannot be followed ({why})"
+            self._trouble = self._trouble or f"{shown(link)} cannot be followed: {why}"
 
-    for path in sorted(folders_of(entries)):
-        found = view.find(path) if is_reachable(path) else None
-        if found and not _is(stat.S_IFDIR, follow(path)[1] if _is(stat.S_IFLNK, found) else found):
-            no_folders.add(path)
-    blocked = sorted(no_folders)
-    if no_folders:
-        entries = gather(entry for entry in entries if is_reachable(f"{entry.name}/."))
-    dangling = _dangling(view, entries)
-    for entry in entries:
+    def _look_at_folder(self, path: str) -> None:
+        found = self._view.find(path)
+        if found and stat.S_ISLNK(found.mode):
+            with self._following(path):
+                target = self._view.stat(real := self._view.real(path))
+                if target and stat.S_ISDIR(target.mode):
+                    self._folder_links[path] = real
+                else:
+                    self._in_the_way[path] = "a link that leads to no folder"
+        elif found and not stat.S_ISDIR(found.mode):
+            self._in_the_way[path] = _kind_of(found)
+        if path not in self._in_the_way:
+            self._folders.append(path)
+
+    def _look_at_file(self, entry: Entry, found: Stat, dangles: bool) -> None:
         name = entry.name
-        if entry.kind == FOLDER or not (found := view.find(name)):
-            continue
-        if stat.S_ISLNK(found.mode) and entry.kind == FILE and not entry.renewed:
-            real, target = follow(name)
-            if not real:
-                blocked.append(name)
-                continue
-            name = links[entry.name] = real.removeprefix(f"{view.real('')}/")
-            found = target or found
-        if _must_stay(
-            found, entry, entry.name in dangling, globs.matches(entry.source, checkpoint)
-        ):
-            blocked.append(name)
-    return Survey(blocked, links, dangling, troubles[0] if troubles else "")
+        if not stat.S_ISLNK(found.mode):
+            if what := _kind_of(found) if dangles else self._what_must_stay(found, entry):
+                self._in_the_way[name] = what
+        elif entry.kind == FILE and not entry.renewed:
+            with self._following(name):
+                if what := self._what_cannot_be_written(real := self._view.real(name), entry):
+                    self._in_the_way[name] = f"a link to {what} ({shown(self._name_of(real))})"
+                else:
+                    self._file_links[name] = real
+
+    def _what_must_stay(self, found: Stat, entry: Entry) -> str:
+        """Words for what was `found`, if the entry must not replace it."""
+        if not stat.S_ISREG(found.mode):
+            return _kind_of(found)
+        # A program that writes read-only files removes the older one first.
+        remade = entry.renewed or entry.kind == LINK or not entry.mode & 0o200 or entry.base
+        is_protected = found.links > 1 and globs.matches(entry.source, self._checkpoint)
+        return "" if found.mode & 0o200 or remade or is_protected else "a read-only file"
+
+    def _what_cannot_be_written(self, real: str, entry: Entry) -> str:
+        """Words for the target of the entry's link, if the entry cannot be written there."""
+        if real == os.devnull:
+            return ""
+        if (target := self._view.stat(real)) and (what := self._what_must_stay(target, entry)):
+            return what
+        folder = posixpath.dirname(real)
+        # If the link's own folder is closed too, another name would gain nothing.
+        if self._is_open(folder) or not self._is_open(posixpath.dirname(entry.name)):
+            return ""
+        if self._view.stat(folder):
+            return "a file in a folder that we may not write to"
+        return "" if folder in self._places.values() else "a file in a missing folder"
+
+    def _is_open(self, folder: str) -> bool:
+        if folder not in self._open:
+            self._open[folder] = whole_files.may_create_in(self._files, folder)
+        return self._open[folder]
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        """The absolute path of each folder of the output, with every link followed."""
+        places = {"": self._view.real(""), "/": "/"}
+        for path in self._folders:
+            above, name = posixpath.split(path)
+            plain = posixpath.normpath(posixpath.join(places[above], name))
+            places[path] = self._folder_links.get(path, plain)
+        return places
+
+    def _other_names_of_folders(self) -> dict[str, str]:
+        """Give each folder one name, so that files which would meet there are seen to be rivals.
+
+        A folder outside the job's directory keeps the program's name for it, if it has no other.
+        """
+        if not self._folder_links and not any(f.startswith(("/", "..")) for f in self._folders):
+            return {}
+        uses = Counter((*self._places.values(), *map(posixpath.dirname, self._file_links.values())))
+        names = ((path, self._name_of(place), uses[place]) for path, place in self._places.items())
+        return {
+            f"{path}/": name
+            for path, name, count in names
+            if name != path and (count > 1 or carriable(name) == name)
+        }
 
 
-def _is(kind: int, found: Stat | None) -> bool:
-    return found is not None and stat.S_IFMT(found.mode) == kind
-
-
-def _must_stay(found: Stat, entry: Entry, dangles: bool, is_checkpoint: bool) -> bool:
-    """Whether what was `found` under the entry's name must not be replaced."""
-    if stat.S_ISLNK(found.mode):
-        return False
-    if not stat.S_ISREG(found.mode) or dangles:
-        return True
-    # A program can remove a read-only file and make a new one, as one that writes such files does.
-    remade = entry.renewed or entry.kind == LINK or not entry.mode & 0o200 or entry.base
-    return not (found.mode & 0o200 or remade or (is_checkpoint and found.links > 1))
+def _kind_of(found: Stat) -> str:
+    return _KINDS.get(stat.S_IFMT(found.mode), "a device, pipe or socket")
 
 
 def _dangling(view: View, entries: Sequence[Entry]) -> set[str]:

@@ -41,7 +41,7 @@ class CompanionDirectory(JobDirectory):
 
     def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
         if len(entries) >= FEWEST_FILES and self._is_all_new(entries):
-            return Survey([], {}, set())
+            return Survey({}, {}, set())
         with suppress(Unavailable):
             return Survey(*self._companion.ask("survey", self._blocks(entries), list(checkpoint)))
         return super().survey(entries, checkpoint)

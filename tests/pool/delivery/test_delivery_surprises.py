@@ -35,8 +35,31 @@ def test_a_link_that_cannot_be_followed_holds_back_no_file(pool, job_dir):
         ln -s {long} note; ln -s loop/x mine
     """
     result = Work(pool, job_dir, script, "--transfer-timeout=12", nodes=1).assert_delivered()
-    assert "warning: out cannot be followed" in result.stderr
+    assert "out is taken by a link that cannot be followed" in result.stderr
     assert all((job_dir / name).is_symlink() for name in ("r", "out", "note", "mine"))
+
+
+def test_links_that_cannot_be_written_through_cost_only_their_own_names(pool, job_dir):
+    script = """
+        mkdir store closed; echo old | tee store/t closed/r >locked; chmod 555 closed locked
+        ln -s store/t good; ln -s store folder; ln -s closed/r archived; ln -s locked read-only
+        ln -s /no/such/place/r gone; ln -s /dev/stdout printed; ln -s /proc/version system
+    """
+    pool.as_user("sh", "-c", script, cwd=job_dir)
+    names = ("folder", "archived", "read-only", "gone", "printed", "system")
+    script = "produce good 10 store/t" + "".join(f"; produce {n} 10 {n}.node-0" for n in names)
+    work = Work(pool, job_dir, script, "--transfer-timeout=20", nodes=1)
+    said = work.assert_delivered().stderr
+    assert {(job_dir / name).read_text() for name in ("closed/r", "locked")} == {"old\n"}
+    assert all((job_dir / name).is_symlink() for name in names)
+    assert "archived is taken by a link to a file in a folder that we may not write to" in said
+
+
+def test_one_file_that_is_written_by_two_names_keeps_both_versions(pool, job_dir):
+    pool.as_user("sh", "-c", "mkdir run1; ln -s run1 latest", cwd=job_dir)
+    script = "produce run1/r 10 run1/r.node-0; touch -d @9 run1/r; produce latest/r 20 run1/r"
+    work = Work(pool, job_dir, script, "--overwrite", nodes=1)
+    assert "arrives as run1/r.node-0" in work.assert_delivered().stderr
 
 
 def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(pool, job_dir):

@@ -105,6 +105,26 @@ def test_recover_writes_through_links_and_spares_read_only_files(tmp_path, capsy
     assert "no file of job run-1 is waiting" in capsys.readouterr().err
 
 
+def test_recover_steps_aside_for_what_has_taken_a_folders_name(tmp_path, capsys):
+    job = Sandboxes(tmp_path, job="run-1")
+    names = ("res/gone/a", "res/file/deep/b", "latest/new/c", "run/new/c", "to-folder")
+    write(job.nodes[0], **{name: name.encode() for name in names})
+    os.utime(job.nodes[0] / "run/new/c", (9, 9))
+    job.stage()
+    end(job, "lost")
+    write(job.job_dir, **{"res/file": b"old", "run/other": b"old"})
+    for name, target in (("res/gone", "nowhere"), ("latest", "run"), ("to-folder", "run")):
+        (job.job_dir / name).symlink_to(target)
+    before = contents(job.job_dir)
+    assert main(["recover", "run-1"]) == 0
+    assert "res/gone is taken by a link that leads to no folder" in capsys.readouterr().err
+    arrived = ("res/gone.node-0/a", "res/file.node-0/deep/b", "run/new/c", "run/new/c.node-0")
+    new = dict(zip((*arrived, "to-folder.node-0"), map(str.encode, names)))
+    assert contents(job.job_dir) == {**before, **new}
+    assert main(["recover", "run-1"]) == 0
+    assert "no file of job run-1 is waiting" in capsys.readouterr().err
+
+
 def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     job = Sandboxes(tmp_path, job="run-1")
     write(job.nodes[0], **{"out/a": b"a", "out/b": b"b"})

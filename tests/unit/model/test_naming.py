@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from condor_mpi.chirp.wire import encode_request
 from condor_mpi.model.files import globs
+from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.manifest import (
     FILE,
     FOLDER,
@@ -92,7 +93,8 @@ def test_an_earlier_attempts_different_file_is_moved_to_a_free_name(first, secon
 
 @given(ENTRIES, st.sets(st.sampled_from(RIVALS[:4])))
 def test_names_step_aside_for_what_is_in_the_way_at_home(entries, in_the_way):
-    named = assign_names(entries, OutputRules(), {}, (), in_the_way).entries
+    survey = Survey(dict.fromkeys(in_the_way, "a file"))
+    named = assign_names(entries, OutputRules(), {}, (), survey).entries
     files = [e.name for e in named if e.kind != FOLDER]
     folders = {e.name for e in named if e.kind == FOLDER}
     folders.update(parent for e in named for parent in parents(e.name))

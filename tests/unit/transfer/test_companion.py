@@ -135,10 +135,10 @@ def test_an_upload_that_is_given_up_leaves_no_request(served, tmp_path):
 @pytest.mark.parametrize(
     ("at_home", "extra", "blocked", "dangling"),
     [
-        ({}, [], [], set()),
-        ({"folder 1": b"a file"}, [], ["folder 1"], set()),
-        ({"folder 1/é1/inner": b""}, [], ["folder 1/é1"], set()),
-        ({}, [Entry("folder 1/l", "folder 1/l", LINK, 0, 0, 0, 0, target="x")], [], {"folder 1/l"}),
+        ({}, [], {}, set()),
+        ({"folder 1": b"a file"}, [], {"folder 1": "a file"}, set()),
+        ({"folder 1/é1/inner": b""}, [], {"folder 1/é1": "a folder"}, set()),
+        ({}, [Entry("folder 1/l", "folder 1/l", LINK, 0, 0, 0, 0, target="x")], {}, {"folder 1/l"}),
     ],
 )
 def test_a_survey_of_many_files_finds_what_is_in_the_way(

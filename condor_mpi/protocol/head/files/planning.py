@@ -160,7 +160,7 @@ def _name(
     look = partial(_survey, attempt, named.entries, _worth_a_try(attempt, deadline))
     survey, trouble = yield from _examine(attempt, look, deadline)
     if survey and (survey.in_the_way or survey.links):
-        named = yield from in_thread(partial(assign, survey.in_the_way, survey.links))
+        named = yield from in_thread(partial(assign, survey))
     displaced = [
         f"an earlier attempt's {shown(e.name)} becomes {shown(e.displaces)}"
         for e in (named.entries if earlier else ())
@@ -169,8 +169,7 @@ def _name(
     dangling = [
         f"the link {shown(n)} leads to nothing" for n in (survey.dangling if survey else ())
     ]
-    unfollowed = [survey.trouble] if survey and survey.trouble else []
-    for warnings in (unfollowed, named.warnings, displaced, sorted(dangling)):
+    for warnings in (named.warnings, displaced, sorted(dangling)):
         if warnings:
             attempt.port.say(f"warning: {some(warnings, 5)}.")
     if alike := [shown(e.name) for e in named.entries if e.copies > 1 and e.size and not e.shares]:
