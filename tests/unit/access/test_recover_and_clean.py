@@ -125,6 +125,17 @@ def test_recover_steps_aside_for_what_has_taken_a_folders_name(tmp_path, capsys)
     assert "no file of job run-1 is waiting" in capsys.readouterr().err
 
 
+def test_recover_moves_no_folder_whole_in_which_a_file_has_lost_its_name(tmp_path):
+    job = Sandboxes(tmp_path, job="run-1")
+    write(job.nodes[0], link=b"later", **{"new/r": b"earlier"})
+    os.utime(job.nodes[0] / "new/r", (9, 9))
+    job.stage()
+    end(job, "lost")
+    (job.job_dir / "link").symlink_to("new/r")
+    assert main(["recover", "run-1"]) == 0
+    assert contents(job.job_dir / "new") == {"r": b"later", "r.node-0": b"earlier"}
+
+
 def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     job = Sandboxes(tmp_path, job="run-1")
     write(job.nodes[0], **{"out/a": b"a", "out/b": b"b"})
