@@ -24,8 +24,13 @@ FinalLine = Callable[[Mapping[str, int]], Mapping[str, object]]  # from each str
 class JobDirectory(Protocol):
     """The user's files on the access point. These calls block, like those of `Store`."""
 
-    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
-        """Find what in the job's directory bears on these entries' names, such as links."""
+    def survey(
+        self, entries: Sequence[Entry], checkpoint: Sequence[str], others: Sequence[str]
+    ) -> Survey:
+        """Find what in the job's directory bears on these entries' names, such as links.
+
+        `others` are the folders of any other files with which the entries must not collide.
+        """
 
     def links_among(self, paths: Sequence[str]) -> list[str]: ...
 

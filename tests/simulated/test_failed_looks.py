@@ -14,7 +14,7 @@ from condor_mpi.protocol.requests import Prepare
 def run_with_failing_surveys(monkeypatch, seconds):
     """Every name turns out to be taken, once a survey has succeeded."""
 
-    def survey(directory, entries, checkpoint):
+    def survey(directory, entries, checkpoint, others):
         directory.reach("survey")
         tries.append(world.time)
         if world.time < tries[0] + seconds:

@@ -62,7 +62,7 @@ class Sandboxes:
             e._replace(sha256=whole_files.checksum(local[e.node], e.source)) if e in unread else e
             for e in entries
         ]
-        survey = directory.survey(naming.assign_names(entries, rules, {}).entries, ())
+        survey = directory.survey(naming.assign_names(entries, rules, {}).entries, (), ())
         entries, self.warnings = naming.assign_names(entries, rules, {}, (), survey)
         entries, sums = directory.choose_staging(self.attempt, entries, final), {}
         for node, files in enumerate(local):

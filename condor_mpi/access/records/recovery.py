@@ -31,8 +31,8 @@ from condor_mpi.model.files.manifest import (
     encode_manifest,
     manifest_digest,
 )
-from condor_mpi.model.files.naming import assign_names, carriable, in_real_folder
-from condor_mpi.model.files.paths import RECORDS, parents
+from condor_mpi.model.files.naming import assign_names, carriable
+from condor_mpi.model.files.paths import RECORDS, parents, split
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit.job_directory import JobDirectory
@@ -184,16 +184,15 @@ def _settle_names(
     warnings. An entry is left out if it equals another of its name, or goes to /dev/null.
     """
     inside = [e for e in entries if not e.shares and carriable(e.name) == e.name]
-    survey = directory.survey(inside, checkpoint=["*"])
-    wanted = {
-        e.name: survey.links.get(e.name) or in_real_folder(e.name, survey.links) for e in inside
-    }
-    targets = {new for old, new in wanted.items() if new != old}
+    others = sorted({split(entry.name)[0] for entry in entries})
+    survey = directory.survey(inside, ["*"], others)
+    concerned = {*survey.in_the_way, *survey.links, *survey.links.values()}
 
-    def is_concerned(name: str) -> bool:
-        return name in targets or any(path in survey.in_the_way for path in (name, *parents(name)))
+    def is_concerned(entry: Entry) -> bool:
+        has_alias = entry.kind != FOLDER and split(entry.name)[0] in survey.aliases
+        return has_alias or not concerned.isdisjoint((entry.name, *parents(entry.name)))
 
-    moving = {entry.staged: entry for entry in inside if is_concerned(wanted[entry.name])}
+    moving = {entry.staged: entry for entry in inside if is_concerned(entry)}
     staying = [entry for entry in entries if entry.staged not in moving]
     taken = [entry.name for entry in staying]
     named = assign_names([*moving.values()], OutputRules(), {}, taken, survey)

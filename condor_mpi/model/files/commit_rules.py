@@ -39,11 +39,11 @@ class Survey(NamedTuple):
 
     # The names at which it has something that must stay, and words for what that is.
     in_the_way: Mapping[str, str] = {}
-    # Its links that have an output's name, and their targets. A key that ends with "/" is another
-    # name of a folder.
-    links: Mapping[str, str] = {}
+    links: Mapping[str, str] = {}  # its links that have an output's name, and their targets
     dangling: Collection[str] = ()  # the new links that will lead to nothing
     trouble: str = ""  # why one of its links cannot be followed. Such a link is in the way.
+    # The names of folders that are also reached by another name, each with its absolute path.
+    aliases: Mapping[str, str] = {}
 
 
 class Merged(NamedTuple):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 
 from condor_mpi.lean import re
@@ -18,7 +18,7 @@ from condor_mpi.model.files import hashing
 from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, FOLDER, Entry, OutputRules
-from condor_mpi.model.files.paths import RECORDS, RecordPaths, parents
+from condor_mpi.model.files.paths import RECORDS, RecordPaths, parents, split
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown
 
@@ -112,12 +112,25 @@ def staged_in_record(paths: RecordPaths, attempt: int, number: int, entry: Entry
     return f"{root}.node-{entry.node}/{name}" if entry.shares else f"{root}/{name}"
 
 
-def in_real_folder(name: str, links: Mapping[str, str]) -> str:
-    """The name after following those of a survey's `links` that lead to folders."""
-    for folder in parents(name) if links else ():
-        if f"{folder}/" in links:
-            return posixpath.join(links[f"{folder}/"], name[len(folder) + 1 :])
-    return name
+class _Spellings:
+    """Gives one name to each file that is reached by several, so that its rivals are seen.
+
+    Any other file keeps the name that the program used. That name stays right if the user points a
+    link elsewhere while the file waits.
+    """
+
+    def __init__(self, aliases: Mapping[str, str], known: Iterable[str]) -> None:
+        self._aliases = aliases
+        self._names: dict[tuple[str, str], str] = {}
+        for name in known if aliases else ():
+            self.of(name)
+
+    def of(self, name: str) -> str:
+        """The first name under which this file was asked for."""
+        folder, last = split(name)
+        if folder not in self._aliases:
+            return name
+        return self._names.setdefault((self._aliases[folder], last), name)
 
 
 def _taken(name: str, by: str | None) -> str:
@@ -168,8 +181,6 @@ def _as_wanted(
     name = delivered_name(name, remaps) if remaps else carried
     if name in links and entry.kind == FILE and not entry.renewed:
         name, entry = links[name], entry._replace(keep=True)
-    elif links:
-        name = in_real_folder(name, links)
     return entry if name == entry.name else entry._replace(name=name)
 
 
@@ -185,12 +196,14 @@ def assign_names(
     earlier: Mapping[str, tuple[int, Entry]],
     in_place: Iterable[str] = (),
     survey: Survey = _EMPTY,
+    waiting: Iterable[str] = (),
 ) -> Naming:
     """Give each entry its name in the job's directory, and warn of names that had to change.
 
     `earlier` maps names to the attempt that delivered them and what it delivered. `in_place` are
     names that nodes wrote straight into the job's directory. The `survey` tells what else that
     directory has. A file with the name of one of its links is written to the link's target.
+    `waiting` are the names of what earlier attempts have left staged.
     """
     remaps, in_the_way = _remaps(rules, entries), survey.in_the_way
     warnings: list[str] = []
@@ -200,12 +213,17 @@ def assign_names(
     folders = folders_of(wanted)
     barred = {*folders, *rules.reserved, *in_place, *in_the_way}
     taken: set[str] = set()
+    spellings = _Spellings(survey.aliases, chain(sorted(barred), waiting, earlier))
+    if survey.aliases:
+        wanted = gather(
+            e if e.kind == FOLDER else e._replace(name=spellings.of(e.name)) for e in wanted
+        )
 
     def unused(path: str, suffix: str) -> str:
         if not taken:
             taken.update(barred, (entry.name for entry in wanted))
         copy = 1
-        while (free := with_suffix(path, suffix)) in taken:
+        while (free := with_suffix(path, suffix)) in taken or spellings.of(free) != free:
             copy += 1
             suffix = f"{suffix.partition('~')[0]}~{copy}"
         taken.add(free)

@@ -23,8 +23,10 @@ class JobDirectory:
         self._files, self._paths, self._inputs = files, paths, inputs
         self.own_since = float("inf")  # as in a Plan
 
-    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
-        return survey.survey(self._files, entries, checkpoint)
+    def survey(
+        self, entries: Sequence[Entry], checkpoint: Sequence[str], others: Sequence[str]
+    ) -> Survey:
+        return survey.survey(self._files, entries, checkpoint, others)
 
     def links_among(self, paths: Sequence[str]) -> list[str]:
         found = ((path, whole_files.stat_or_none(self._files, path)) for path in paths)

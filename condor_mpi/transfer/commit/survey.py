@@ -15,7 +15,7 @@ from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
-from condor_mpi.model.files.naming import carriable, folders_of, in_real_folder
+from condor_mpi.model.files.naming import folders_of
 from condor_mpi.model.files.paths import parents
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
@@ -24,13 +24,16 @@ from condor_mpi.transfer.commit.view import View
 _KINDS = {stat.S_IFREG: "a file", stat.S_IFDIR: "a folder", stat.S_IFLNK: "a link"}
 
 
-def survey(files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
+def survey(
+    files: FileSystem, entries: Sequence[Entry], checkpoint: Sequence[str], others: Sequence[str]
+) -> Survey:
     """Find what in the job's directory affects the names of these entries.
 
     A read-only file normally stays. But one that matches the `checkpoint` patterns may be read-only
-    only because we have protected it.
+    only because we have protected it. `others` are the folders of any other files with which the
+    entries must not collide.
     """
-    return _Surveyor(files, checkpoint).survey(entries)
+    return _Surveyor(files, checkpoint).survey(entries, others)
 
 
 class _Surveyor:
@@ -43,7 +46,7 @@ class _Surveyor:
         self._file_links: dict[str, str] = {}  # the links to write through, and where they lead
         self._open: dict[str, bool] = {}  # whether we may create a file in a folder
 
-    def survey(self, entries: Sequence[Entry]) -> Survey:
+    def survey(self, entries: Sequence[Entry], others: Sequence[str]) -> Survey:
         for path in sorted(folders_of(entries)):
             if self._is_reachable(path):
                 self._look_at_folder(path)
@@ -54,9 +57,7 @@ class _Surveyor:
             if entry.kind != FOLDER and (found := self._view.find(entry.name)):
                 self._look_at_file(entry, found, entry.name in dangling)
         links = {link: self._name_of(real) for link, real in self._file_links.items()}
-        links.update(self._other_names_of_folders())
-        in_the_way = {in_real_folder(name, links): what for name, what in self._in_the_way.items()}
-        return Survey(in_the_way, links, dangling, self._trouble)
+        return Survey(self._in_the_way, links, dangling, self._trouble, self._aliases(others))
 
     def _is_reachable(self, path: str) -> bool:
         return not self._in_the_way or self._in_the_way.keys().isdisjoint(parents(path))
@@ -142,20 +143,26 @@ class _Surveyor:
             places[path] = self._folder_links.get(path, plain)
         return places
 
-    def _other_names_of_folders(self) -> dict[str, str]:
-        """Give each folder one name, so that files which would meet there are seen to be rivals.
-
-        A folder outside the job's directory keeps the program's name for it, if it has no other.
-        """
-        if not self._folder_links and not any(f.startswith(("/", "..")) for f in self._folders):
+    def _aliases(self, others: Sequence[str]) -> dict[str, str]:
+        """The folders that have several names, through links or paths such as `../job`."""
+        unknown = set(others).difference(self._folders, [""])
+        if not (
+            self._folder_links or unknown or any(f.startswith(("/", "..")) for f in self._folders)
+        ):
             return {}
-        uses = Counter((*self._places.values(), *map(posixpath.dirname, self._file_links.values())))
-        names = ((path, self._name_of(place), uses[place]) for path, place in self._places.items())
-        return {
-            f"{path}/": name
-            for path, name, count in names
-            if name != path and (count > 1 or carriable(name) == name)
-        }
+        places = dict(self._places)
+        places.update(
+            (self._name_of(f), f) for f in map(posixpath.dirname, self._file_links.values())
+        )
+        for folder in unknown:
+            try:
+                places[folder] = self._view.real(folder)
+            except ConnectionError:
+                raise
+            except OSError:  # no file of ours can get there either
+                continue
+        uses = Counter(places.values())
+        return {folder: place for folder, place in places.items() if uses[place] > 1}
 
 
 def _kind_of(found: Stat) -> str:

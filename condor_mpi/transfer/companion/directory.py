@@ -39,12 +39,15 @@ class CompanionDirectory(JobDirectory):
             raise Unavailable
         return len(entries), PackedEntries.of(entries).blocks
 
-    def survey(self, entries: Sequence[Entry], checkpoint: Sequence[str]) -> Survey:
+    def survey(
+        self, entries: Sequence[Entry], checkpoint: Sequence[str], others: Sequence[str]
+    ) -> Survey:
         if len(entries) >= FEWEST_FILES and self._is_all_new(entries):
             return Survey({}, {}, set())
         with suppress(Unavailable):
-            return Survey(*self._companion.ask("survey", self._blocks(entries), list(checkpoint)))
-        return super().survey(entries, checkpoint)
+            arguments = self._blocks(entries), list(checkpoint), list(others)
+            return Survey(*self._companion.ask("survey", *arguments))
+        return super().survey(entries, checkpoint, others)
 
     def _is_all_new(self, entries: Sequence[Entry]) -> bool:
         """Whether the entries lie in a few folders that do not exist yet, and none is a link."""
@@ -71,8 +74,14 @@ class CompanionDirectory(JobDirectory):
             raise OSError(*failure)
 
 
-def survey(root: str, _: Callable[[], None], blocks: Blocks, checkpoint: Sequence[str]) -> object:
-    return tuple(surveying.survey(LocalFiles(root), PackedEntries(*blocks), checkpoint))
+def survey(
+    root: str,
+    _: Callable[[], None],
+    blocks: Blocks,
+    checkpoint: Sequence[str],
+    others: Sequence[str],
+) -> object:
+    return tuple(surveying.survey(LocalFiles(root), PackedEntries(*blocks), checkpoint, others))
 
 
 def commit(

@@ -2,6 +2,7 @@
 
 import stat
 
+import pytest
 from support.jobs.work import Work
 
 
@@ -59,7 +60,15 @@ def test_one_file_that_is_written_by_two_names_keeps_both_versions(pool, job_dir
     pool.as_user("sh", "-c", "mkdir run1; ln -s run1 latest", cwd=job_dir)
     script = "produce run1/r 10 run1/r.node-0; touch -d @9 run1/r; produce latest/r 20 run1/r"
     work = Work(pool, job_dir, script, "--overwrite", nodes=1)
-    assert "arrives as run1/r.node-0" in work.assert_delivered().stderr
+    assert "/r is taken, so node 0's arrives as" in work.assert_delivered().stderr
+
+
+@pytest.mark.parametrize("written", ["latest", "run1"])
+def test_the_jobs_own_output_is_known_under_any_of_its_names(pool, job_dir, written):
+    pool.as_user("sh", "-c", "mkdir run1; ln -s run1 latest", cwd=job_dir)
+    script = f"produce {written}/out 10 run1/out.node-0; echo printed"
+    Work(pool, job_dir, script, nodes=1, output="latest/out").assert_delivered()
+    assert (job_dir / "run1/out").read_text() == "printed\n"
 
 
 def test_each_nodes_own_list_and_remaps_count_and_a_listed_link_brings_its_file(pool, job_dir):

@@ -168,6 +168,20 @@ def test_old_checkpoints_are_removed_even_if_they_hold_a_link_to_nothing(pool, j
     assert {path.name for path in job_dir.glob(".condor-mpi/*/checkpoints/*")} <= {"3", "4"}
 
 
+def test_a_waiting_file_never_replaces_a_later_one_that_came_by_another_name(pool, job_dir):
+    before = "mkdir run1; ln -s run1 latest; echo older | tee run1/a >run1/b"
+    pool.as_user("sh", "-c", before, cwd=job_dir)
+    script = """echo >>state.$CONDOR_MPI_NODE; mkdir -p run1 latest
+        if [ $CONDOR_MPI_ATTEMPT = 2 ]; then echo second | tee latest/a >run1/b; exit; fi
+        echo first | tee run1/a >latest/b; touch ready; exec sleep 600"""
+    job = run_script(pool, job_dir, script)
+    hold_once_ready(job)
+    job.release()
+    result = job.wait()
+    assert result.exit_code == 0 and "--checkpoint does not name" in result.stderr
+    assert [(job_dir / "run1" / name).read_text() for name in "ab"] == ["second\n"] * 2
+
+
 def test_an_old_checkpoint_that_cannot_be_removed_whole_keeps_no_file(pool, job_dir):
     gate = pool.shared_dir() / "go"
     script = f"""until [ -e {gate} ]; do sleep 0.05; done; echo >>state.$CONDOR_MPI_RANK

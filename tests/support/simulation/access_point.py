@@ -73,7 +73,7 @@ class JobDirectory:
         self._world, self._stored, self.reach = world, world.job.access_point, reach
 
     @_remote
-    def survey(self, entries, checkpoint):
+    def survey(self, entries, checkpoint, others):
         return rules.Survey()
 
     @_remote

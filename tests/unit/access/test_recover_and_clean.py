@@ -136,6 +136,20 @@ def test_recover_moves_no_folder_whole_in_which_a_file_has_lost_its_name(tmp_pat
     assert contents(job.job_dir / "new") == {"r": b"later", "r.node-0": b"earlier"}
 
 
+def test_recover_follows_a_link_to_a_folder_that_has_moved_meanwhile(tmp_path):
+    job = Sandboxes(tmp_path, job="run-1")
+    write(job.job_dir, **{"small/r": b"old"})
+    (job.job_dir / "results").symlink_to("small")
+    write(job.nodes[0], **{"results/r": b"new"})
+    job.stage()
+    end(job, "lost")
+    (job.job_dir / "small").rename(job.job_dir / "large")
+    (job.job_dir / "results").unlink()
+    (job.job_dir / "results").symlink_to("large")
+    assert main(["recover", "run-1"]) == 0
+    assert contents(job.job_dir) == {"state": b"0", "results": "large", "large/r": b"new"}
+
+
 def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
     job = Sandboxes(tmp_path, job="run-1")
     write(job.nodes[0], **{"out/a": b"a", "out/b": b"b"})

@@ -148,7 +148,7 @@ def test_a_survey_of_many_files_finds_what_is_in_the_way(
     entries = [*Folder(str(tmp_path / "node"), 0, (), disposable=False).named(".", ""), *extra]
     job = LocalFiles(str(tmp_path / "job"))
     directory = CompanionDirectory(job, RecordPaths("1"), (), client.Companion(job, str(served)))
-    assert directory.survey(entries, ()) == (blocked, {}, dangling, "")
+    assert directory.survey(entries, (), ()) == (blocked, {}, dangling, "", {})
 
 
 @pytest.mark.parametrize(("own_since", "stays"), [(float("inf"), False), (0, True)])

@@ -10,6 +10,7 @@ from condor_mpi.model.files import globs, naming
 from condor_mpi.model.files.commit_rules import Survey
 from condor_mpi.model.files.entries import gather, in_order
 from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.model.files.paths import split
 from condor_mpi.model.hints import Callable, TypeVar
 from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.model.values import shown, some
@@ -55,7 +56,8 @@ def plan_output(
         look = partial(_earlier_output, attempt, origin, final)
         found, trouble = yield from _examine(attempt, look, deadline)
     earlier, waiting = found or ({}, [])
-    entries, unsurveyed = yield from _name(attempt, origin, listed, earlier, deadline, locate)
+    owed = [entry.shares or entry.name for entry in waiting]
+    entries, unsurveyed = yield from _name(attempt, origin, listed, earlier, owed, deadline, locate)
     trouble = trouble or unsurveyed
     names = {entry.name for entry in entries} if waiting else set()
     carried = [e for e in waiting if final and names.isdisjoint((e.name, e.shares))]
@@ -134,6 +136,7 @@ def _name(
     origin: Origin,
     listed: Sequence[Entry],
     earlier: _Earlier,
+    waiting: Sequence[str],
     deadline: Deadline,
     locate: _Locate,
 ) -> Task[tuple[Sequence[Entry], str]]:
@@ -157,10 +160,11 @@ def _name(
         entries = yield from _with_checksums(attempt, entries, unread, deadline, locate)
     assign = partial(naming.assign_names, entries, rules, earlier, in_place)
     named = yield from in_thread(assign)
-    look = partial(_survey, attempt, named.entries, _worth_a_try(attempt, deadline))
+    others = sorted({split(name)[0] for name in chain(reserved, in_place, waiting, earlier)})
+    look = partial(_survey, attempt, named.entries, others, _worth_a_try(attempt, deadline))
     survey, trouble = yield from _examine(attempt, look, deadline)
-    if survey and (survey.in_the_way or survey.links):
-        named = yield from in_thread(partial(assign, survey))
+    if survey and (survey.in_the_way or survey.links or survey.aliases):
+        named = yield from in_thread(partial(assign, survey, waiting))
     displaced = [
         f"an earlier attempt's {shown(e.name)} becomes {shown(e.displaces)}"
         for e in (named.entries if earlier else ())
@@ -179,9 +183,11 @@ def _name(
     return named.entries, trouble
 
 
-def _survey(attempt: Attempt, entries: Sequence[Entry], for_links: Deadline) -> Survey:
+def _survey(
+    attempt: Attempt, entries: Sequence[Entry], others: Sequence[str], for_links: Deadline
+) -> Survey:
     """A link that cannot be followed is an error only at first, as the other files must go on."""
-    survey = attempt.store.directory.survey(entries, attempt.options.checkpoint)
+    survey = attempt.store.directory.survey(entries, attempt.options.checkpoint, others)
     if survey.trouble and not (for_links.passed or attempt.hurried):
         raise OSError(survey.trouble)
     return survey
