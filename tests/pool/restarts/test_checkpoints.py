@@ -173,12 +173,12 @@ def test_a_waiting_file_never_replaces_a_later_one_that_came_by_another_name(poo
     pool.as_user("sh", "-c", before, cwd=job_dir)
     script = """echo >>state.$CONDOR_MPI_NODE; mkdir -p run1 latest
         if [ $CONDOR_MPI_ATTEMPT = 2 ]; then echo second | tee latest/a >run1/b; exit; fi
-        echo first | tee run1/a >latest/b; touch ready; exec sleep 600"""
-    job = run_script(pool, job_dir, script)
+        echo first | tee run1/a >latest/b; trap 'exit 85' TERM; touch ready; sleep 600 & wait"""
+    job = run_script(pool, job_dir, script, "--checkpoint-exit-code", 85)
     hold_once_ready(job)
     job.release()
     result = job.wait()
-    assert result.exit_code == 0 and "--checkpoint does not name" in result.stderr
+    assert result.exit_code == 0 and recorded(job, "checkpoint")
     assert [(job_dir / "run1" / name).read_text() for name in "ab"] == ["second\n"] * 2
 
 
