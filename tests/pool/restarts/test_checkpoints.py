@@ -179,6 +179,7 @@ def test_a_waiting_file_never_replaces_a_later_one_that_came_by_another_name(poo
     job.release()
     result = job.wait()
     assert result.exit_code == 0 and recorded(job, "checkpoint")
+    assert "--checkpoint does not name" in result.stderr
     assert [(job_dir / "run1" / name).read_text() for name in "ab"] == ["second\n"] * 2
 
 
