@@ -20,7 +20,7 @@ from condor_mpi.access.records.undelivered import (
     undelivered,
     where_to_look,
 )
-from condor_mpi.model.files.commit_rules import Committed, Plan
+from condor_mpi.model.files.commit_rules import Committed, Plan, Survey
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import (
     FILE,
@@ -135,8 +135,10 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     if parts:
         manifest = [entry for entry in manifest if entry.shares not in parts]
         manifest += (entry for entry in merged.entries if entry.name in names)
-    settled, warnings = _settle_names(directory, merged.entries)
-    dropped = {entry.staged for entry in merged.entries} - settled.keys()
+    survey = _survey(directory, merged.entries)
+    ready = _not_behind_links(directory, merged.entries, survey, result)
+    settled, warnings = _settle_names(ready, survey)
+    dropped = {entry.staged for entry in ready} - settled.keys()
     manifest = [
         e._replace(name=settled[e.staged].name, arrived=True) if e.staged in settled else e
         for e in manifest
@@ -175,24 +177,45 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
         result.problems.append(f"folders have these names: {some(map(shown, done.waiting))}.")
 
 
-def _settle_names(
-    directory: JobDirectory, entries: Sequence[Entry]
-) -> tuple[dict[str, Entry], list[str]]:
+def _is_inside(entry: Entry) -> bool:
+    return not entry.shares and carriable(entry.name) == entry.name
+
+
+def _survey(directory: JobDirectory, entries: Sequence[Entry]) -> Survey:
+    folders = sorted({split(entry.name)[0] for entry in entries})
+    return directory.survey([*filter(_is_inside, entries)], ["*"], folders)
+
+
+def _not_behind_links(
+    directory: JobDirectory, entries: Sequence[Entry], survey: Survey, result: Recovery
+) -> list[Entry]:
+    """Leave out the entries whose way is barred by a link, as its disk may only be away for now.
+
+    A delivery gives those another name, but `recover` can be run again.
+    """
+    links = set(directory.links_among([*survey.in_the_way]))
+    if links:
+        barred = some((f"{shown(link)} is {survey.in_the_way[link]}" for link in sorted(links)), 5)
+        result.problems.append(
+            f"some files still wait: {barred}.\n"
+            "Mend or remove each such link, and run `condor-mpi recover` again."
+        )
+    return [entry for entry in entries if links.isdisjoint((entry.name, *parents(entry.name)))]
+
+
+def _settle_names(entries: Sequence[Entry], survey: Survey) -> tuple[dict[str, Entry], list[str]]:
     """Follow the links of the job's directory, and spare what is in the way, as a delivery does.
 
     The job may have been unable to look there. Returns the entries by their staged paths, and
     warnings. An entry is left out if it equals another of its name, or goes to /dev/null.
     """
-    inside = [e for e in entries if not e.shares and carriable(e.name) == e.name]
-    others = sorted({split(entry.name)[0] for entry in entries})
-    survey = directory.survey(inside, ["*"], others)
     concerned = {*survey.in_the_way, *survey.links, *survey.links.values()}
 
     def is_concerned(entry: Entry) -> bool:
         has_alias = entry.kind != FOLDER and split(entry.name)[0] in survey.aliases
         return has_alias or not concerned.isdisjoint((entry.name, *parents(entry.name)))
 
-    moving = {entry.staged: entry for entry in inside if is_concerned(entry)}
+    moving = {entry.staged: entry for entry in entries if _is_inside(entry) and is_concerned(entry)}
     staying = [entry for entry in entries if entry.staged not in moving]
     taken = [entry.name for entry in staying]
     named = assign_names([*moving.values()], OutputRules(), {}, taken, survey)

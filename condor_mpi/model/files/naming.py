@@ -132,6 +132,11 @@ class _Spellings:
             return name
         return self._names.setdefault((self._aliases[folder], last), name)
 
+    def respelled(self, entry: Entry) -> Entry:
+        if entry.kind == FOLDER or (name := self.of(entry.name)) == entry.name:
+            return entry
+        return entry._replace(name=name, keep=True)
+
 
 def _taken(name: str, by: str | None) -> str:
     return f"{shown(name)} is taken by {by}" if by else f"{shown(name)} is taken"
@@ -144,12 +149,14 @@ def renamed(name: str, entry: Entry, taken_by: str | None = None) -> str:
 def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
     """Reduce the entries that want one name to those that differ. Identical ones become one.
 
-    The lowest node comes first. Of one node's entries, the one that was written last does.
+    The lowest node comes first. Where a node has written one file by two names, the file's own
+    input comes first, or else the later version.
     """
     distinct: dict[object, Entry] = {}
     if len(rivals := list(rivals)) == 1:
         return rivals
-    rivals.sort(key=lambda entry: (entry.node, -entry.mtime))
+    if any(entry.keep for entry in rivals):  # one has come through a link
+        rivals.sort(key=lambda entry: (entry.node, not entry.base, -entry.mtime))
     written = {entry.source for entry in rivals if entry.copies}
     for number, entry in enumerate(e for e in rivals if e.copies or e.source not in written):
         unread = entry.kind == FILE and entry.size and not entry.sha256
@@ -215,9 +222,7 @@ def assign_names(
     taken: set[str] = set()
     spellings = _Spellings(survey.aliases, chain(sorted(barred), waiting, earlier))
     if survey.aliases:
-        wanted = gather(
-            e if e.kind == FOLDER else e._replace(name=spellings.of(e.name)) for e in wanted
-        )
+        wanted = gather(map(spellings.respelled, wanted))
 
     def unused(path: str, suffix: str) -> str:
         if not taken:

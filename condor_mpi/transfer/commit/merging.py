@@ -50,7 +50,8 @@ def merge_all(
         verdict, nodes = file.judge(), some(part.node for part in parts)
         if (more := sum(part.copies - 1 for part in parts)) > 0:
             nodes += f" and {plural(more, 'other')}"
-        where = f"Each node's part is in the run record: {some(shown(p.staged) for p in parts)}"
+        place = "in the run record" if parts[0].staged.startswith(f"{RECORDS}/") else "kept"
+        where = f"Each node's part is {place}: {some(shown(p.staged) for p in parts)}"
         if verdict == merge_rules.SEPARATE:
             result += (
                 part._replace(shares="", keep=part.keep or bool(part.base)) for part in parts

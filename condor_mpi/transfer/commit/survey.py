@@ -16,7 +16,7 @@ from condor_mpi.model.files.entries import gather
 from condor_mpi.model.files.file_system import FileSystem, Stat
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry
 from condor_mpi.model.files.naming import folders_of
-from condor_mpi.model.files.paths import parents
+from condor_mpi.model.files.paths import parents, split
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit.view import View
@@ -138,7 +138,7 @@ class _Surveyor:
         """The absolute path of each folder of the output, with every link followed."""
         places = {"": self._view.real(""), "/": "/"}
         for path in self._folders:
-            above, name = posixpath.split(path)
+            above, name = split(path)
             plain = posixpath.normpath(posixpath.join(places[above], name))
             places[path] = self._folder_links.get(path, plain)
         return places

@@ -116,11 +116,17 @@ def test_recover_steps_aside_for_what_has_taken_a_folders_name(tmp_path, capsys)
     for name, target in (("res/gone", "nowhere"), ("latest", "run"), ("to-folder", "run")):
         (job.job_dir / name).symlink_to(target)
     before = contents(job.job_dir)
+    assert main(["recover", "run-1"]) == 125
+    said = capsys.readouterr().err
+    assert "res/gone is a link that leads to no folder, to-folder is a link to a folder" in said
+    assert "res/file is taken by a file" in said
+    arrived = ("res/file.node-0/deep/b", "run/new/c", "run/new/c.node-0")
+    assert contents(job.job_dir) == {**before, **dict(zip(arrived, map(str.encode, names[1:])))}
+    (job.job_dir / "res/nowhere").mkdir()
+    (job.job_dir / "to-folder").unlink()
     assert main(["recover", "run-1"]) == 0
-    assert "res/gone is taken by a link that leads to no folder" in capsys.readouterr().err
-    arrived = ("res/gone.node-0/a", "res/file.node-0/deep/b", "run/new/c", "run/new/c.node-0")
-    new = dict(zip((*arrived, "to-folder.node-0"), map(str.encode, names)))
-    assert contents(job.job_dir) == {**before, **new}
+    for name in ("res/gone/a", "to-folder"):
+        assert (job.job_dir / name).read_text() == name
     assert main(["recover", "run-1"]) == 0
     assert "no file of job run-1 is waiting" in capsys.readouterr().err
 

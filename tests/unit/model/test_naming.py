@@ -104,6 +104,12 @@ def test_names_step_aside_for_what_is_in_the_way_at_home(entries, in_the_way):
     assert len(named) == len(assign_names(entries, OutputRules(), {}).entries)
 
 
+def test_the_times_of_remapped_files_do_not_decide_which_keeps_the_name():
+    entries = [entry("a", 0, content="x"), entry("b", 0, content="y")._replace(mtime=2**30)]
+    named = assign_names(entries, OutputRules(remaps=[("a", "r"), ("b", "r")]), {}).entries
+    assert [(e.source, e.name) for e in named] == [("a", "r"), ("b", "r.node-0")]
+
+
 def test_lowest_node_keeps_the_name_and_identical_files_become_one():
     entries = [entry("r", 3, content="y"), entry("r", 2), entry("r", 1)]
     named = assign_names(entries, OutputRules(), {}).entries

@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sandboxes import Sandboxes, contents, write
 
+from condor_mpi.model.files.manifest import FILE, Entry
+from condor_mpi.transfer.commit.job_directory import JobDirectory
 from condor_mpi.transfer.local_files import LocalFiles
 
 FOLDERS = ("run", "run/sub", "../far")
@@ -95,6 +97,22 @@ def test_a_link_may_lead_into_a_folder_that_the_program_makes(tmp_path):
     write(job.nodes[0], r=b"r", **{"new/other": b"other"})
     job.deliver()
     assert contents(job.job_dir) == {"r": "new/r", "new/r": b"r", "new/other": b"other"}
+
+
+def test_a_changed_input_keeps_its_name_against_a_later_write_through_a_link(tmp_path):
+    write(tmp_path / "job", db=b"base")
+    (tmp_path / "job/current").symlink_to("db")
+    job = Sandboxes(tmp_path, inputs=["db"])
+    write_in_turn(job.nodes[0], ["db", "current"])
+    job.deliver()
+    assert contents(job.job_dir) == {"db": b"db", "db.node-0": b"current", "current": "db"}
+
+
+def test_a_path_may_start_with_two_slashes(tmp_path):
+    job = Sandboxes(tmp_path)
+    entry = Entry("r", f"/{job.job_dir}/r", FILE, 1, 0o644, 0, 0)
+    aliases = JobDirectory(job.files, job.paths).survey([entry], (), ()).aliases
+    assert aliases == dict.fromkeys(["", f"/{job.job_dir}"], str(job.job_dir))
 
 
 class ClosedDisk(LocalFiles):
