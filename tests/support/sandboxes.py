@@ -53,8 +53,8 @@ class Sandboxes:
             folder.hash_inputs(marked=nodes > 1)
             folder.note_inputs()
 
-    def stage(self, final=True, overwrite=False):
-        directory, rules = JobDirectory(self.files, self.paths), OutputRules()
+    def stage(self, final=True, overwrite=False, rules=None):
+        directory, rules = JobDirectory(self.files, self.paths), rules or OutputRules()
         entries = [e for folder in self.folders for e in folder.owed(rules, RunOptions())[0]]
         local = [LocalFiles(str(path)) for path in self.nodes]
         unread = set(naming.need_checksums(entries, rules, {}))

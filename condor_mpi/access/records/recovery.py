@@ -26,12 +26,11 @@ from condor_mpi.model.files.manifest import (
     FILE,
     FOLDER,
     Entry,
-    OutputRules,
     changes_of,
     encode_manifest,
     manifest_digest,
 )
-from condor_mpi.model.files.naming import assign_names, carriable
+from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RECORDS, parents, split
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
@@ -135,12 +134,9 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     if parts:
         manifest = [entry for entry in manifest if entry.shares not in parts]
         manifest += (entry for entry in merged.entries if entry.name in names)
-    survey = _survey(directory, merged.entries)
-    ready = _not_behind_links(directory, merged.entries, survey, result)
-    settled, warnings = _settle_names(ready, survey)
-    dropped = {entry.staged for entry in ready} - settled.keys()
+    settled, dropped, warnings = _name_anew(directory, merged.entries, manifest, result)
     manifest = [
-        e._replace(name=settled[e.staged].name, arrived=True) if e.staged in settled else e
+        settled[e.staged]._replace(arrived=True) if e.staged in settled else e
         for e in manifest
         if e.staged not in dropped
     ]
@@ -177,13 +173,31 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
         result.problems.append(f"folders have these names: {some(map(shown, done.waiting))}.")
 
 
-def _is_inside(entry: Entry) -> bool:
-    return not entry.shares and carriable(entry.name) == entry.name
+def _name_anew(
+    directory: JobDirectory, entries: Sequence[Entry], manifest: Sequence[Entry], result: Recovery
+) -> tuple[dict[str, Entry], set[str], list[str]]:
+    """Name the waiting entries by the links as they are now, and spare what is in the way.
+
+    The job may have been unable to look there, and the user may have changed a link since.
+    Returns the entries to place by their staged paths, the staged paths to drop, and warnings.
+    """
+    before = {entry.staged: entry for entry in entries}
+    placed = [e.name for e in manifest if not (e.staged in before or e.shares or e.kind == FOLDER)]
+    wanted = [_before_link(entry) for entry in entries]
+    folders = sorted({split(name)[0] for name in (*placed, *(entry.name for entry in wanted))})
+    survey = directory.survey([entry for entry in wanted if not entry.shares], ["*"], folders)
+    ready = _not_behind_links(directory, wanted, survey, result)
+    named, warnings = _settle_names(ready, survey, {entry.through for entry in entries}, placed)
+    settled = {
+        e.staged: e if e.name == before[e.staged].name else e._replace(displaces="") for e in named
+    }
+    return settled, {entry.staged for entry in ready} - settled.keys(), warnings
 
 
-def _survey(directory: JobDirectory, entries: Sequence[Entry]) -> Survey:
-    folders = sorted({split(entry.name)[0] for entry in entries})
-    return directory.survey([*filter(_is_inside, entries)], ["*"], folders)
+def _before_link(entry: Entry) -> Entry:
+    """The entry under the name that it had before a link was followed."""
+    is_whole = entry.through and not entry.shares
+    return entry._replace(name=entry.through, through="") if is_whole else entry
 
 
 def _not_behind_links(
@@ -203,21 +217,22 @@ def _not_behind_links(
     return [entry for entry in entries if links.isdisjoint((entry.name, *parents(entry.name)))]
 
 
-def _settle_names(entries: Sequence[Entry], survey: Survey) -> tuple[dict[str, Entry], list[str]]:
-    """Follow the links of the job's directory, and spare what is in the way, as a delivery does.
+def _settle_names(
+    entries: Sequence[Entry], survey: Survey, former_links: set[str], placed: Sequence[str]
+) -> tuple[list[Entry], list[str]]:
+    """Apply a delivery's naming to the entries that the survey concerns, and return warnings too.
 
-    The job may have been unable to look there. Returns the entries by their staged paths, and
-    warnings. An entry is left out if it equals another of its name, or goes to /dev/null.
+    An entry is left out if it equals another of its name, or goes to /dev/null. `placed` are the
+    names that the attempt's other files have already.
     """
-    concerned = {*survey.in_the_way, *survey.links, *survey.links.values()}
+    concerned = {*survey.in_the_way, *survey.links, *survey.links.values(), *former_links} - {""}
 
     def is_concerned(entry: Entry) -> bool:
         has_alias = entry.kind != FOLDER and split(entry.name)[0] in survey.aliases
         return has_alias or not concerned.isdisjoint((entry.name, *parents(entry.name)))
 
-    moving = {entry.staged: entry for entry in entries if _is_inside(entry) and is_concerned(entry)}
+    moving = {entry.staged: entry for entry in entries if not entry.shares and is_concerned(entry)}
     staying = [entry for entry in entries if entry.staged not in moving]
-    taken = [entry.name for entry in staying]
-    named = assign_names([*moving.values()], OutputRules(), {}, taken, survey)
-    moved = (entry._replace(shares="") for entry in named.entries)
-    return {entry.staged: entry for entry in (*staying, *moved)}, named.warnings
+    taken = [*placed, *(entry.name for entry in staying)]
+    named = assign_names([*moving.values()], None, {}, taken, survey)
+    return [*staying, *(entry._replace(shares="") for entry in named.entries)], named.warnings

@@ -10,7 +10,9 @@ from __future__ import annotations
 import os
 import re
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,7 +62,7 @@ def undelivered(record: Record) -> list[Undelivered]:
     in_staging = " ".join(whole_files.names_in(files, paths.staging))
     numbers = {int(number) for number in re.findall(r"\battempt-([0-9]{1,9})\b", names)}
     unfinished = {one.number for one in record.attempts() if _left_files(one)}
-    found, later = [], set[str]()
+    found, later = [], _LaterOutput(files.root)
     for number in sorted(numbers | unfinished, reverse=True):
         manifest = _manifest(record, number)
         owes = number in unfinished or re.search(rf"\battempt-{number}\b", in_staging)
@@ -79,14 +81,46 @@ def undelivered(record: Record) -> list[Undelivered]:
             Undelivered(
                 number,
                 manifest,
-                [entry for entry in staged if entry.name not in later],
-                [entry for entry in staged if entry.name in later],
-                [entry for entry in missing if entry.name not in later and entry.name not in there],
+                [entry for entry in staged if not later.has(entry)],
+                [entry for entry in staged if later.has(entry)],
+                [entry for entry in missing if not later.has(entry) and entry.name not in there],
                 doubt,
             )
         )
-        later |= there | ({entry.name for entry in manifest} - {entry.name for entry in missing})
+        if number > min(numbers | unfinished):
+            undone = there.union(entry.name for entry in missing)
+            later.add(staged, delivered=[entry for entry in manifest if entry.name not in undone])
     return found
+
+
+class _LaterOutput:
+    """The places of later attempts' files, which an earlier attempt's file must not take.
+
+    Names are compared by where they lead, as the user may have changed a link between attempts.
+    """
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._real_folder = cache(os.path.realpath)
+        self._places: set[str] = set()
+
+    def add(self, waiting: Iterable[Entry], delivered: Iterable[Entry]) -> None:
+        for entry in waiting:
+            self._places |= self._wanted_by(entry)
+        for entry in delivered:
+            self._places.update(map(self._place, filter(None, (entry.name, entry.through))))
+
+    def has(self, entry: Entry) -> bool:
+        return bool(self._places) and not self._places.isdisjoint(self._wanted_by(entry))
+
+    def _wanted_by(self, entry: Entry) -> set[str]:
+        place = self._place(entry.through or entry.name)
+        follows = entry.kind == FILE and not entry.renewed and os.path.islink(place)
+        return {place, os.path.realpath(place)} if follows else {place}
+
+    def _place(self, name: str) -> str:
+        folder, last = os.path.split(os.path.join(self._root, name))
+        return os.path.join(self._real_folder(folder), last)
 
 
 def _left_files(attempt: Attempt) -> bool:

@@ -172,10 +172,8 @@ def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
     return list(distinct.values())
 
 
-def _as_wanted(
-    entry: Entry, remaps: Mapping[str, str], links: Mapping[str, str], warnings: list[str]
-) -> Entry:
-    """The entry under the name that it gets if nothing else has or wants that name."""
+def _as_wanted(entry: Entry, remaps: Mapping[str, str], warnings: list[str]) -> Entry:
+    """The entry under the name that it gets in an empty directory."""
     name = entry.name
     if name.partition("/")[0] == RECORDS:
         name = f"{RECORDS}.node-{entry.node}{name[len(RECORDS) :]}"
@@ -186,9 +184,13 @@ def _as_wanted(
         entry = entry._replace(target=carriable(target)[-250:])
         warnings.append(f"the link {shown(entry.name)} now points to {shown(entry.target)}")
     name = delivered_name(name, remaps) if remaps else carried
-    if name in links and entry.kind == FILE and not entry.renewed:
-        name, entry = links[name], entry._replace(keep=True)
     return entry if name == entry.name else entry._replace(name=name)
+
+
+def _through_link(entry: Entry, links: Mapping[str, str]) -> Entry:
+    if entry.name in links and entry.kind == FILE and not entry.renewed:
+        return entry._replace(name=links[entry.name], keep=True, through=entry.name)
+    return entry
 
 
 def folders_of(entries: Iterable[Entry]) -> set[str]:
@@ -199,7 +201,7 @@ def folders_of(entries: Iterable[Entry]) -> set[str]:
 
 def assign_names(
     entries: Sequence[Entry],
-    rules: OutputRules,
+    rules: OutputRules | None,
     earlier: Mapping[str, tuple[int, Entry]],
     in_place: Iterable[str] = (),
     survey: Survey = _EMPTY,
@@ -211,14 +213,20 @@ def assign_names(
     names that nodes wrote straight into the job's directory. The `survey` tells what else that
     directory has. A file with the name of one of its links is written to the link's target.
     `waiting` are the names of what earlier attempts have left staged.
+
+    `rules` is None for entries that were named before. Their names may lead out of the directory.
     """
-    remaps, in_the_way = _remaps(rules, entries), survey.in_the_way
+    in_the_way = survey.in_the_way
     warnings: list[str] = []
-    ordered = in_order(entries, attrgetter("node", "name", "source"))
-    wishes = (_as_wanted(entry, remaps[entry.node], survey.links, warnings) for entry in ordered)
+    wishes: Iterable[Entry] = in_order(entries, attrgetter("node", "name", "source"))
+    if rules:
+        remaps = _remaps(rules, entries)
+        wishes = (_as_wanted(entry, remaps[entry.node], warnings) for entry in wishes)
+    if survey.links:
+        wishes = (_through_link(entry, survey.links) for entry in wishes)
     wanted = gather(e for e in wishes if not f"{e.name}/".startswith(f"{os.devnull}/"))
     folders = folders_of(wanted)
-    barred = {*folders, *rules.reserved, *in_place, *in_the_way}
+    barred = {*folders, *(rules.reserved if rules else ()), *in_place, *in_the_way}
     taken: set[str] = set()
     spellings = _Spellings(survey.aliases, chain(sorted(barred), waiting, earlier))
     if survey.aliases:

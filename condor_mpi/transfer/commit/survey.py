@@ -19,7 +19,7 @@ from condor_mpi.model.files.naming import folders_of
 from condor_mpi.model.files.paths import parents, split
 from condor_mpi.model.values import shown
 from condor_mpi.transfer import whole_files
-from condor_mpi.transfer.commit.view import View
+from condor_mpi.transfer.commit.view import OWN_PROCESS, View
 
 _KINDS = {stat.S_IFREG: "a file", stat.S_IFDIR: "a folder", stat.S_IFLNK: "a link"}
 
@@ -100,7 +100,10 @@ class _Surveyor:
                 self._in_the_way[name] = what
         elif entry.kind == FILE and not entry.renewed:
             with self._following(name):
-                if what := self._what_cannot_be_written(real := self._view.real(name), entry):
+                target = self._view.stat(real := self._view.real(name))
+                if target and stat.S_ISLNK(target.mode) and not real.startswith(OWN_PROCESS):
+                    self._in_the_way[name] = "a loop of links"
+                elif what := self._what_cannot_be_written(real, entry):
                     self._in_the_way[name] = f"a link to {what} ({shown(self._name_of(real))})"
                 else:
                     self._file_links[name] = real

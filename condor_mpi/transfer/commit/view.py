@@ -13,7 +13,7 @@ from condor_mpi.transfer import whole_files
 
 _MOST_LINKS = 40
 # Links such as /dev/stdout lead through this folder, which means another place to each process.
-_OWN_PROCESS = "/proc/self"
+OWN_PROCESS = "/proc/self"
 
 
 class View:
@@ -54,7 +54,7 @@ class View:
             ahead = posixpath.join(self._files.root, path).split("/")[::-1]
             while ahead:
                 step = posixpath.normpath(posixpath.join(reached, ahead.pop()))
-                found = None if _OWN_PROCESS in (step, *parents(step)) else self.stat(step)
+                found = None if OWN_PROCESS in (step, *parents(step)) else self.stat(step)
                 if found and stat.S_ISLNK(found.mode) and (followed := followed + 1) < _MOST_LINKS:
                     target = self._files.readlink(step)
                     ahead += target.split("/")[::-1]

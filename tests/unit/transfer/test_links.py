@@ -71,7 +71,7 @@ def test_each_file_ends_as_a_bare_program_leaves_it_and_no_version_is_lost(names
     [
         ("store", "a link to a folder (store)"),
         ("missing/deep/r", "a link to a file in a missing folder (missing/deep/r)"),
-        ("r", "a link to a link (r)"),
+        ("r", "r is taken by a loop of links"),
         ("/dev/stdout", "(/proc/self/fd/1)"),
         ("store/locked", "a link to a read-only file (store/locked)"),
     ],
