@@ -10,6 +10,9 @@ from condor_mpi.model.errors import CondorMpiError
 from condor_mpi.model.hints import Callable
 from condor_mpi.node.loop import Loop
 
+_MOST_AT_ONCE = 1 << 18
+_ROOM_FOR_CREDENTIALS = socket.CMSG_SPACE(12)  # a process, a user and a group
+
 
 def family_of(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -29,6 +32,7 @@ class Channel:
         self._on_data, self._on_close = on_data, on_close
         self._unsent = bytearray()
         self.open = True
+        self.sender = 0  # the process that wrote the last data, if the socket has SO_PASSCRED
         connection.setblocking(False)
         self._is_tcp = connection.family != socket.AF_UNIX
         if self._is_tcp:
@@ -57,7 +61,7 @@ class Channel:
     def read(self) -> bool:
         """Pass on what has arrived. Returns whether there was anything."""
         try:
-            data = self._socket.recv(1 << 18) if self.open else b""
+            data = self._receive() if self.open else b""
         except BlockingIOError:
             return False
         except OSError:
@@ -71,6 +75,15 @@ class Channel:
             self.close()
             self._on_close()
         return bool(data)
+
+    def _receive(self) -> bytes:
+        if self._is_tcp:
+            return self._socket.recv(_MOST_AT_ONCE)
+        data, extras, _, _ = self._socket.recvmsg(_MOST_AT_ONCE, _ROOM_FOR_CREDENTIALS)
+        for _, kind, credentials in extras:
+            if kind == socket.SCM_CREDENTIALS:
+                self.sender = memoryview(credentials).cast("i")[0]
+        return data
 
     def close(self) -> None:
         if self.open:

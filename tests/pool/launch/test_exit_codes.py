@@ -45,6 +45,21 @@ def test_the_first_failed_rank_decides_and_is_named(pool, job_dir, mpi, how, cod
     assert pool.surviving_processes() == []
 
 
+@pytest.mark.parametrize("name", ["mpich", "mvapich"])
+@pytest.mark.parametrize(
+    "line",
+    ["exec {}", "{}; [ $CONDOR_MPI_RANK != 1 ] || touch too-late"],
+    ids=["direct", "in-a-script"],
+)
+def test_a_rank_does_not_run_on_after_mpi_abort(pool, job_dir, name, line):
+    mpi = MPIS[name]
+    lines = script(job_dir, line.format(mpi.build("tests/support/programs/after_abort.c")))
+    result = pool.submit(job_dir, nodes=2, mpi=mpi, **lines).wait()
+    assert result.exit_code == 5 and "(MPI_Abort) with code 5" in result.stderr
+    assert not (job_dir / "too-late").exists()
+    assert pool.surviving_processes() == []
+
+
 @pytest.mark.parametrize("name", ["openmpi4", "openmpi5", "debian-openmpi"])
 @pytest.mark.parametrize(
     ("line", "exit_code", "said"),

@@ -53,6 +53,7 @@ class Proxy:
 
     def _pmi_socket(self) -> socket.socket:
         ours, theirs = socket.socketpair()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._handed_over.append(theirs)
         self.variables["PMI_FD"], self.descriptors[_PMI_FD] = str(_PMI_FD), theirs.fileno()
         return ours
