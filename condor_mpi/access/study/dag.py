@@ -26,6 +26,7 @@ from condor_mpi.model.errors import TRY_AGAIN
 _CHECK_EVERY = 5
 _SETTINGS = {
     "DAGMAN_USE_DIRECT_SUBMIT": "false",  # condor_submit has checked the tasks' files
+    "DAGMAN_USE_STRICT": "0",  # or it refuses a directory below /tmp
     "DAGMAN_USER_LOG_SCAN_INTERVAL": "1",
     "DAGMAN_MAX_RESCUE_NUM": "0",
     "DAGMAN_MAX_JOB_HOLDS": "0",

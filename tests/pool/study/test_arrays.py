@@ -54,6 +54,14 @@ def test_each_task_gets_its_value_and_delivers_into_its_own_folder(pool, kind):
     await_empty_queue(pool)
 
 
+def test_an_array_runs_in_a_directory_below_tmp(pool):
+    job_dir = pool.path("ap", pool.as_user("mktemp", "-d", "/tmp/study-XXXXXX").stdout.strip())
+    array = submit(pool, job_dir, "--array", "1-2", "-N", 1, "sh", "-c", "echo $0 >result", "{}")
+    assert pool.cli("wait", array, timeout=240).returncode == 0
+    assert [(job_dir / value / "result").read_text() for value in "12"] == ["1\n", "2\n"]
+    await_empty_queue(pool)
+
+
 def test_retry_queues_only_the_tasks_that_failed(pool, job_dir):
     runs = pool.shared_dir()
     write(job_dir, **{f"in.{n}": b"%d" % (n % 2 * 3) for n in range(1, 5)})
