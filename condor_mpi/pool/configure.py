@@ -70,7 +70,8 @@ START = State != "Claimed" || Activity != "Idle" || $(ActivityTimer) < 15
 MASTER_BACKOFF_CONSTANT = 1
 
 # Jobs keep their output under the user's folder for state until it is delivered.
-STARTER_JOB_ENVIRONMENT = "XDG_STATE_HOME={state}"
+# HTCondor by itself passes the pool's PATH only to parallel jobs.
+STARTER_JOB_ENVIRONMENT = "XDG_STATE_HOME={state} PATH={path}"
 
 # Start and match at once, and skip the probes for what the pool does not offer.
 RUNBENCHMARKS = false
@@ -101,6 +102,7 @@ def configure(pool: Pool) -> None:
             plan=plan,
             folder=pool.folder,
             state=state,
+            path=_job_path(pool),
             total_cpus=plan.nodes * plan.cpus,
             total_memory=memory,
         )
@@ -112,6 +114,13 @@ def configure(pool: Pool) -> None:
     _write_secret(pool, "passwords.d/POOL", secrets.token_hex(32))
     token = pool.tool("condor_token_create", "-identity", f"{plan.account.name}@localhost")
     _write_secret(pool, "tokens.d/user", token)
+
+
+def _job_path(pool: Pool) -> str:
+    """The pool's PATH, quoted for its configuration, in which a value has only one line."""
+    folders = pool.variables()["PATH"].split(os.pathsep)
+    path = os.pathsep.join(folder for folder in folders if folder.isprintable())
+    return "'" + path.replace("'", "''").replace('"', '""').replace("$", "$(DOLLAR)") + "'"
 
 
 def _write_tool(pool: Pool, tool: Path) -> None:

@@ -99,6 +99,22 @@ def connections(process):
     return []
 
 
+def test_jobs_of_every_kind_get_the_pools_path(user):
+    user.env["PATH"] += ":" + (odd := """/it's "a b"/$(HOME)/$ENV(HOME)/#é""")
+    user.run("pool", "up")
+    user.script("job.sh", 'command -v mpirun; printf %s "$PATH"')
+    for universe in ("vanilla", "parallel"):
+        lines = {**DEFAULTS, "universe": universe, "executable": "job.sh", "machine_count": 1}
+        (user.home / "job.sub").write_text(render({**lines, "output": universe}, [{}]))
+        user.run("pool", "run", "sh", "-c", "condor_submit job.sub && condor_wait -wait 90 log")
+        said = (user.home / universe).read_text()
+        assert said.startswith(f"{user.cache}/mpich") and said.endswith(odd)
+    own = {"universe": "vanilla", "environment": "PATH=/own", "output": "own"}
+    (user.home / "job.sub").write_text(render({**lines, **own}, [{}]))
+    user.run("pool", "run", "sh", "-c", "condor_submit job.sub && condor_wait -wait 90 log")
+    assert (user.home / "own").read_text() == "/own"
+
+
 def test_only_who_can_read_the_pools_token_gets_in(user):
     folder = Path(user.json("pool", "up")["folder"])
     assert folder.stat().st_mode & 0o077 == 0
