@@ -168,6 +168,8 @@ def _of_job(info: JobInfo, wanted: set[str]) -> Iterator[Leftover]:
     parts = {REPLACED: {folder / "replaced"}, UNDELIVERED: _undelivered_paths(info, attempts)}
     if UNDELIVERED not in wanted and any(attempt.missing for attempt in attempts):
         stays = "it names files that never arrived; --undelivered removes it"
+    elif UNDELIVERED not in wanted and any(attempt.out_of_reach for attempt in attempts):
+        stays = "it names files whose folder is away; --undelivered removes it"
     for kind, paths in parts.items():
         kept = None if kind in wanted else f"--{kind} removes them"
         if (leftover := _measured(folder.name, kind, paths, kept)).files:

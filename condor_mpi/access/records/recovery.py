@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ from condor_mpi.access.errors import CommandError
 from condor_mpi.access.follow.lookup import JobInfo
 from condor_mpi.access.follow.removals import is_still_leaving
 from condor_mpi.access.follow.status import status_of
+from condor_mpi.access.records.renaming import name_anew
 from condor_mpi.access.records.undelivered import (
     Undelivered,
     place_of,
@@ -20,18 +20,16 @@ from condor_mpi.access.records.undelivered import (
     undelivered,
     where_to_look,
 )
-from condor_mpi.model.files.commit_rules import Committed, Plan, Survey
+from condor_mpi.model.files.commit_rules import Committed, Plan
 from condor_mpi.model.files.lines import encode_line
 from condor_mpi.model.files.manifest import (
     FILE,
     FOLDER,
-    Entry,
     changes_of,
     encode_manifest,
     manifest_digest,
 )
-from condor_mpi.model.files.naming import assign_names
-from condor_mpi.model.files.paths import RECORDS, parents, split
+from condor_mpi.model.files.paths import RECORDS
 from condor_mpi.model.values import plural, shown, some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit.job_directory import JobDirectory
@@ -134,7 +132,8 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     if parts:
         manifest = [entry for entry in manifest if entry.shares not in parts]
         manifest += (entry for entry in merged.entries if entry.name in names)
-    settled, dropped, warnings = _name_anew(directory, merged.entries, manifest, result)
+    settled, dropped, warnings, problems = name_anew(directory, merged.entries, manifest)
+    result.problems += problems
     manifest = [
         settled[e.staged]._replace(arrived=True) if e.staged in settled else e
         for e in manifest
@@ -151,13 +150,20 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     directory.discard([*merged.spent, *(dropped - folders)])
     entries = [entry._replace(keep=True) for entry in settled.values()]
     arrived = {entry.name for entry in manifest}
+    left = {entry.staged for entry in (*merged.entries, *attempt.superseded)} - settled.keys()
     try:
+        asked = (entry for entry in merged.entries if entry.staged in settled)
+        recovered = dict.fromkeys((*attempt.recovered, *asked, *settled.values()))
+        whole_files.replace_file(
+            files, paths.recovered(attempt.attempt), encode_manifest(recovered)
+        )
         inputs = (e for e in entries if e.base)  # a node 0 that died may have saved no checksums
         summed = (
             e._replace(sha256=e.sha256 or whole_files.checksum(files, e.staged)) for e in inputs
         )
         directory.note_written(changes_of(summed))
-        directory.commit(Plan(attempt.attempt, entries, final=True, arrived=arrived), done)
+        plan = Plan(attempt.attempt, entries, final=True, arrived=arrived, left=left)
+        directory.commit(plan, done)
     except OSError as error:
         result.problems.append(f"not all could be put in place: {whole_files.describe(error)}.")
     result.placed += sorted(e.name for e in entries if e.name in done.placed and e.kind != FOLDER)
@@ -171,68 +177,3 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     result.problems += merged.clashes
     if done.waiting:
         result.problems.append(f"folders have these names: {some(map(shown, done.waiting))}.")
-
-
-def _name_anew(
-    directory: JobDirectory, entries: Sequence[Entry], manifest: Sequence[Entry], result: Recovery
-) -> tuple[dict[str, Entry], set[str], list[str]]:
-    """Name the waiting entries by the links as they are now, and spare what is in the way.
-
-    The job may have been unable to look there, and the user may have changed a link since.
-    Returns the entries to place by their staged paths, the staged paths to drop, and warnings.
-    """
-    before = {entry.staged: entry for entry in entries}
-    placed = [e.name for e in manifest if not (e.staged in before or e.shares or e.kind == FOLDER)]
-    wanted = [_before_link(entry) for entry in entries]
-    folders = sorted({split(name)[0] for name in (*placed, *(entry.name for entry in wanted))})
-    survey = directory.survey([entry for entry in wanted if not entry.shares], ["*"], folders)
-    ready = _not_behind_links(directory, wanted, survey, result)
-    named, warnings = _settle_names(ready, survey, {entry.through for entry in entries}, placed)
-    settled = {
-        e.staged: e if e.name == before[e.staged].name else e._replace(displaces="") for e in named
-    }
-    return settled, {entry.staged for entry in ready} - settled.keys(), warnings
-
-
-def _before_link(entry: Entry) -> Entry:
-    """The entry under the name that it had before a link was followed."""
-    is_whole = entry.through and not entry.shares
-    return entry._replace(name=entry.through, through="") if is_whole else entry
-
-
-def _not_behind_links(
-    directory: JobDirectory, entries: Sequence[Entry], survey: Survey, result: Recovery
-) -> list[Entry]:
-    """Leave out the entries whose way is barred by a link, as its disk may only be away for now.
-
-    A delivery gives those another name, but `recover` can be run again.
-    """
-    links = set(directory.links_among([*survey.in_the_way]))
-    if links:
-        barred = some((f"{shown(link)} is {survey.in_the_way[link]}" for link in sorted(links)), 5)
-        result.problems.append(
-            f"some files still wait: {barred}.\n"
-            "Mend or remove each such link, and run `condor-mpi recover` again."
-        )
-    return [entry for entry in entries if links.isdisjoint((entry.name, *parents(entry.name)))]
-
-
-def _settle_names(
-    entries: Sequence[Entry], survey: Survey, former_links: set[str], placed: Sequence[str]
-) -> tuple[list[Entry], list[str]]:
-    """Apply a delivery's naming to the entries that the survey concerns, and return warnings too.
-
-    An entry is left out if it equals another of its name, or goes to /dev/null. `placed` are the
-    names that the attempt's other files have already.
-    """
-    concerned = {*survey.in_the_way, *survey.links, *survey.links.values(), *former_links} - {""}
-
-    def is_concerned(entry: Entry) -> bool:
-        has_alias = entry.kind != FOLDER and split(entry.name)[0] in survey.aliases
-        return has_alias or not concerned.isdisjoint((entry.name, *parents(entry.name)))
-
-    moving = {entry.staged: entry for entry in entries if not entry.shares and is_concerned(entry)}
-    staying = [entry for entry in entries if entry.staged not in moving]
-    taken = [*placed, *(entry.name for entry in staying)]
-    named = assign_names([*moving.values()], None, {}, taken, survey)
-    return [*staying, *(entry._replace(shares="") for entry in named.entries)], named.warnings

@@ -10,17 +10,16 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from condor_mpi.access.follow.record import Attempt, Record, read_from
+from condor_mpi.access.records.later_output import LaterOutput
 from condor_mpi.model.files.manifest import FILE, FOLDER, LINK, Entry, OutputRules, decode_manifest
 from condor_mpi.model.files.naming import assign_names
 from condor_mpi.model.files.paths import RECORDS, RecordPaths, SpoolPaths, parents
-from condor_mpi.model.values import some
+from condor_mpi.model.values import shown, some
 from condor_mpi.transfer import whole_files
 from condor_mpi.transfer.commit import staging
 from condor_mpi.transfer.kept import spare_copy
@@ -30,6 +29,10 @@ _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 _NO_MANIFEST = (
     "The list of attempt {}'s output is missing or damaged, so its result may not be whole. Files "
     "that several nodes wrote stay in {}/. `condor-mpi kept` on its hosts shows any kept copy."
+)
+_OUT_OF_REACH = (
+    "Attempt {} left output outside the run record, and it is not there now: {}.\n"
+    "If a disk is away or a folder has moved, bring it back and run `condor-mpi recover`."
 )
 
 
@@ -41,7 +44,9 @@ class Undelivered(NamedTuple):
     waiting: list[Entry]  # these are on the access point, and lack only their names
     superseded: list[Entry]  # a later attempt has written the same names
     missing: list[Entry]  # these never reached the access point
-    doubt: str = ""  # why these lists may not be whole
+    recovered: list[Entry]  # `recover` has placed these, or begun to, by these names
+    out_of_reach: list[Entry]  # these were staged in a folder that is not there now
+    doubt: str  # why these lists may not be whole
 
 
 def place_of(record: Record) -> tuple[LocalFiles, RecordPaths]:
@@ -57,14 +62,18 @@ def undelivered(record: Record) -> list[Undelivered]:
     if record.folder.parent.name != RECORDS:
         return []
     files, paths = place_of(record)
-    folders = (paths.folder, paths.staging, f"{paths.folder}/rescued")
+    rescue_folder = f"{paths.folder}/rescued"
+    folders = (paths.folder, paths.staging, rescue_folder)
     names = " ".join(name for folder in folders for name in whole_files.names_in(files, folder))
     in_staging = " ".join(whole_files.names_in(files, paths.staging))
     numbers = {int(number) for number in re.findall(r"\battempt-([0-9]{1,9})\b", names)}
-    unfinished = {one.number for one in record.attempts() if _left_files(one)}
-    found, later = [], _LaterOutput(files.root)
+    attempts = record.attempts()
+    unfinished = {one.number for one in attempts if _left_files(one)}
+    committed = {one.number for one in attempts if one.last("delivered")}
+    found, later = [], LaterOutput(files.root)
     for number in sorted(numbers | unfinished, reverse=True):
-        manifest = _manifest(record, number)
+        manifest = _manifest(record, paths.manifest(number))
+        recovered = _manifest(record, paths.recovered(number)) or []
         owes = number in unfinished or re.search(rf"\battempt-{number}\b", in_staging)
         doubt = _NO_MANIFEST.format(number, paths.staging) if manifest is None and owes else ""
         if manifest is None:
@@ -75,52 +84,42 @@ def undelivered(record: Record) -> list[Undelivered]:
         absent = [e for e in manifest if e.kind == FILE and e.staged and e.name not in there]
         missing = [e for e in absent if not (e.arrived or staging.is_delivered(files, e))]
         missing += cut_short
+        away = [] if number in committed else _out_of_reach(files, absent, recovered)
+        if away:
+            doubt = _OUT_OF_REACH.format(number, some((shown(e.staged) for e in away), 5))
         staged += _rescued(files, paths, number, staged)
         there = {entry.name for entry in staged}
+        rescued = (e for e in (*staged, *recovered) if e.staged.startswith(rescue_folder))
+        sources = {(entry.node, entry.source) for entry in rescued}
+        missing = [e for e in missing if e.name not in there and (e.node, e.source) not in sources]
         found.append(
             Undelivered(
                 number,
                 manifest,
                 [entry for entry in staged if not later.has(entry)],
                 [entry for entry in staged if later.has(entry)],
-                [entry for entry in missing if not later.has(entry) and entry.name not in there],
+                [entry for entry in missing if not later.has(entry)],
+                recovered,
+                away,
                 doubt,
             )
         )
         if number > min(numbers | unfinished):
             undone = there.union(entry.name for entry in missing)
-            later.add(staged, delivered=[entry for entry in manifest if entry.name not in undone])
+            later.add(staged, [*recovered, *(e for e in manifest if e.name not in undone)])
     return found
 
 
-class _LaterOutput:
-    """The places of later attempts' files, which an earlier attempt's file must not take.
-
-    Names are compared by where they lead, as the user may have changed a link between attempts.
-    """
-
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._real_folder = cache(os.path.realpath)
-        self._places: set[str] = set()
-
-    def add(self, waiting: Iterable[Entry], delivered: Iterable[Entry]) -> None:
-        for entry in waiting:
-            self._places |= self._wanted_by(entry)
-        for entry in delivered:
-            self._places.update(map(self._place, filter(None, (entry.name, entry.through))))
-
-    def has(self, entry: Entry) -> bool:
-        return bool(self._places) and not self._places.isdisjoint(self._wanted_by(entry))
-
-    def _wanted_by(self, entry: Entry) -> set[str]:
-        place = self._place(entry.through or entry.name)
-        follows = entry.kind == FILE and not entry.renewed and os.path.islink(place)
-        return {place, os.path.realpath(place)} if follows else {place}
-
-    def _place(self, name: str) -> str:
-        folder, last = os.path.split(os.path.join(self._root, name))
-        return os.path.join(self._real_folder(folder), last)
+def _out_of_reach(files: LocalFiles, absent: list[Entry], recovered: list[Entry]) -> list[Entry]:
+    """The files that were staged beside their targets, where neither of the two is now."""
+    dealt_with = {entry.staged for entry in recovered}
+    return [
+        entry
+        for entry in absent
+        if entry.arrived
+        and not (entry.staged.startswith(f"{RECORDS}/") or entry.staged in dealt_with)
+        and not os.path.lexists(os.path.join(files.root, entry.name))
+    ]
 
 
 def _left_files(attempt: Attempt) -> bool:
@@ -160,13 +159,13 @@ def waiting_names(record: Record) -> list[str]:
     return []
 
 
-def _manifest(record: Record, attempt: int) -> list[Entry] | None:
-    """Read an attempt's manifest. None if it is missing or damaged.
+def _manifest(record: Record, path: str) -> list[Entry] | None:
+    """Read one of the record's manifests. None if it is missing or damaged.
 
     The staged paths are adjusted, as a record is renamed when a later job gets the same number.
     """
     try:
-        entries = decode_manifest(read_from(record.stream(attempt, "manifest.json"), 0))
+        entries = decode_manifest(read_from(record.folder / os.path.basename(path), 0))
     except ValueError:
         return None
     own = f"{RECORDS}/{record.folder.name}/"

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     arrived: Collection[str] = ()  # the attempt's other names, which need no commit
     own_since: float = float("inf")  # a time; newer files are from this script's earlier calls
     checkpoint: Sequence[str] = ()  # the --checkpoint patterns; we hard-link such files ourselves
+    left: Collection[str] = ()  # the staged paths of the attempt's other files, which are to stay
 
 
 class Survey(NamedTuple):

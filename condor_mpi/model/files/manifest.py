@@ -48,7 +48,7 @@ class Entry(NamedTuple):
     outdated: bool = False  # another node has cleared the file, and this copy did not follow
     overrides: bool = False  # it comes from a checkpoint, and takes the place of any input
     base_size: int = 0  # the length of the file that `base` stands for
-    through: str = ""  # the link in the job's directory that was followed to get `name`
+    through: str = ""  # the link that led to `name`, unless something else led there too
 
     @property
     def is_unchanged_input(self) -> bool:

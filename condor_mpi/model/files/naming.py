@@ -261,6 +261,10 @@ def assign_names(
         taken.update(barred, (entry.name for entry in wanted))
 
     def settled(name: str, rivals: Iterable[Entry]) -> list[Entry]:
+        rivals = list(rivals)
+        if name in barred or any(entry.through != rivals[0].through for entry in rivals):
+            # Others want this name too. How they share it must not depend on a later link.
+            rivals = [entry._replace(through="") if entry.through else entry for entry in rivals]
         distinct = _distinct(rivals)
         for at, entry in enumerate(distinct):
             if entry.kind != FOLDER and (at or name in barred):

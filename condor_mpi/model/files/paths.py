@@ -43,6 +43,9 @@ class RecordPaths(NamedTuple):
     def manifest(self, attempt: int) -> str:
         return f"{self.folder}/attempt-{attempt}.manifest.json"
 
+    def recovered(self, attempt: int) -> str:
+        return f"{self.folder}/attempt-{attempt}.recovered.json"
+
     def usage(self, attempt: int) -> str:
         return f"{self.folder}/attempt-{attempt}.usage.jsonl"
 

@@ -45,9 +45,18 @@ class Commit:
 
     @cached_property
     def _holding_renamed(self) -> set[str]:
-        """The staged folders that hold a file which is not to keep its staged name."""
-        renamed = (e for e in self._plan.entries if not e.staged.endswith(f"/{e.name}"))
-        return {folder for entry in renamed for folder in parents(entry.staged)}
+        """The staged folders that hold a file which is not to go along with them."""
+        folders = {e.staged: e.name for e in self._plan.entries if e.kind == FOLDER}
+
+        def goes_along(entry: Entry) -> bool:
+            folder = folders.get(split(entry.staged)[0])
+            return entry.staged.endswith(f"/{entry.name}") and folder in (
+                None,
+                split(entry.name)[0],
+            )
+
+        renamed = [entry.staged for entry in self._plan.entries if not goes_along(entry)]
+        return {folder for path in (*renamed, *self._plan.left) for folder in parents(path)}
 
     def run(self) -> None:
         """Does all that it can, and then raises the OSError of a file that it could not place."""

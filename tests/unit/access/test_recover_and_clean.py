@@ -6,11 +6,10 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.ended_attempts import attempt, end
 from support.sandboxes import Sandboxes, contents, write
 
 from condor_mpi.cli import main
-from condor_mpi.model.files.lines import encode_line
-from condor_mpi.model.files.manifest import OutputRules
 from condor_mpi.transfer.commit.job_directory import JobDirectory
 
 
@@ -18,29 +17,6 @@ from condor_mpi.transfer.commit.job_directory import JobDirectory
 def in_the_jobs_directory(tmp_path, monkeypatch):
     write(tmp_path / "job", state=b"0")
     monkeypatch.chdir(tmp_path / "job")
-
-
-def attempt(root, kind, name="run-1", number=1, nodes=1, **files):
-    job = Sandboxes(root, nodes, ["state"], name, number)
-    write(job.nodes[0], **files)
-    job.deliver(final=kind == "finished")
-    end(job, kind)
-    return job
-
-
-def end(job, kind):
-    code, spool = 143 * (kind != "finished"), str(job.job_dir / "no-spool")
-    header = {"job": job.paths.job, "global_id": "x", "command": ["a"], "nodes": 1, "slots": []}
-    outcome = {"kind": kind, "message": "", "stderr_tail": "", "out_of_memory": False}
-    events = {
-        "attempt": {**header, "spool": spool},
-        "outcome": {**outcome, "exit_code": code},
-        "ended": {"exit_code": code, "complaints": [], "requeue": False},
-    }
-    job.record.mkdir(parents=True, exist_ok=True)
-    with open(job.record / "events.jsonl", "ab") as file:
-        for event, fields in events.items():
-            file.write(encode_line(event, attempt=job.attempt, time=1.0, **fields))
 
 
 def test_recover_places_what_waits_and_keeps_what_it_replaces(tmp_path, capsys):
@@ -155,104 +131,6 @@ def test_recover_follows_a_link_to_a_folder_that_has_moved_meanwhile(tmp_path):
     (job.job_dir / "results").symlink_to("large")
     assert main(["recover", "run-1"]) == 0
     assert contents(job.job_dir) == {"state": b"0", "results": "large", "large/r": b"new"}
-
-
-def point(link, target):
-    link.unlink(missing_ok=True)
-    link.symlink_to(target)
-
-
-def staged_through_a_link(root, target, number=1):
-    """An attempt whose file `link` waits, while that name is a link to `target`."""
-    job = Sandboxes(root, job="run-1", attempt=number)
-    point(job.job_dir / "link", target)
-    write(job.nodes[0], link=b"attempt %d" % number)
-    job.stage(final=False)
-    end(job, "lost")
-    return job
-
-
-@pytest.mark.parametrize("before", ["a", "../a"])
-@pytest.mark.parametrize("now", ["a", "b", "../a", "../b", None])
-def test_recover_writes_where_a_link_leads_now(tmp_path, before, now):
-    olds = dict.fromkeys(("a", "b", "job/a", "job/b"), b"old")
-    write(tmp_path, **olds)
-    job = staged_through_a_link(tmp_path, before)
-    point(job.job_dir / "link", now) if now else (job.job_dir / "link").unlink()
-    assert main(["recover", "run-1"]) == 0
-    assert (job.job_dir / "link").read_bytes() == b"attempt 1"
-    assert (job.job_dir / "link").is_symlink() == bool(now)
-    changed = [name for name in olds if (tmp_path / name).read_bytes() != b"old"]
-    assert changed == ([os.path.normpath(f"job/{now}")] if now else [])
-    assert list(job.replaced.values()) == [b"old"] * bool(now)
-
-
-def test_recover_follows_a_link_that_has_been_made_outside_the_jobs_directory(tmp_path):
-    write(tmp_path, a=b"old")
-    job = Sandboxes(tmp_path, job="run-1")
-    write(job.nodes[0], out=b"new")
-    job.stage(final=False, rules=OutputRules(remaps=[("out", "../out")]))
-    end(job, "lost")
-    point(tmp_path / "out", "a")
-    assert main(["recover", "run-1"]) == 0
-    assert (tmp_path / "out").is_symlink() and (tmp_path / "a").read_bytes() == b"new"
-
-
-@pytest.mark.parametrize(
-    ("target", "said"),
-    [("../away/a", "a link to a file in a missing folder"), ("link", "a loop of links")],
-)
-def test_a_file_waits_while_its_link_is_broken(tmp_path, capsys, target, said):
-    write(tmp_path, **{"disk/a": b"old"})
-    job = staged_through_a_link(tmp_path, "../disk/a")
-    point(job.job_dir / "link", target)
-    assert main(["recover", "run-1"]) == 125
-    assert f"link is {said}" in capsys.readouterr().err
-    assert (tmp_path / "disk/a").read_bytes() == b"old" and not (tmp_path / "away").exists()
-    point(job.job_dir / "link", "../disk/a")
-    assert main(["recover", "run-1"]) == 0
-    assert (tmp_path / "disk/a").read_bytes() == b"attempt 1"
-
-
-@pytest.mark.parametrize(
-    ("later_name", "a", "b"),
-    [("link", b"old", b"later"), ("b", b"old", b"later"), ("a", b"later", b"attempt 1")],
-)
-def test_a_changed_link_leads_no_earlier_file_over_a_later_one(tmp_path, later_name, a, b):
-    write(tmp_path / "job", a=b"old", b=b"old")
-    job = staged_through_a_link(tmp_path, "a")
-    point(job.job_dir / "link", "b")
-    attempt(tmp_path, "finished", number=2, **{later_name: b"later"})
-    assert main(["recover", "run-1"]) == 0
-    assert contents(job.job_dir) == {"state": b"0", "link": "b", "a": a, "b": b}
-
-
-def test_of_two_attempts_that_wait_behind_a_changed_link_the_later_wins(tmp_path):
-    write(tmp_path / "job", a=b"old", b=b"old", c=b"old")
-    staged_through_a_link(tmp_path, "a")
-    job = staged_through_a_link(tmp_path, "b", number=2)
-    point(job.job_dir / "link", "c")
-    for _ in range(2):
-        assert main(["recover", "run-1"]) == 0
-        assert [(job.job_dir / name).read_bytes() for name in "abc"] == [
-            b"old", b"old", b"attempt 2",
-        ]  # fmt: skip
-
-
-@pytest.mark.parametrize("two", ["a", "b"])
-def test_recover_keeps_both_files_that_came_by_two_links_to_one_target(tmp_path, two):
-    write(tmp_path / "job", a=b"old", b=b"old")
-    job = Sandboxes(tmp_path, job="run-1")
-    for name in ("one", "two"):
-        point(job.job_dir / name, "a")
-    write(job.nodes[0], one=b"later", two=b"earlier")
-    os.utime(job.nodes[0] / "two", (9, 9))
-    job.stage(final=False)
-    end(job, "lost")
-    point(job.job_dir / "two", two)
-    assert main(["recover", "run-1"]) == 0
-    found = contents(job.job_dir)
-    assert (found["a"], found["a.node-0" if two == "a" else "b"]) == (b"later", b"earlier")
 
 
 def test_recover_names_the_files_that_never_arrived(tmp_path, capsys):
