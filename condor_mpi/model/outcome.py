@@ -71,6 +71,7 @@ class RankEnd(NamedTuple):
     next_step: str = ""
     mpi_program: str = ""  # a program of this rank that surely calls MPI_Init
     cut_off: str = ""  # an MPI program that ran without the variables that lead to the launcher
+    own_abort: bool = False  # the program itself is known to have called MPI_Abort
 
     @property
     def failed(self) -> bool:

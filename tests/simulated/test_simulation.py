@@ -14,6 +14,7 @@ from condor_mpi.protocol.stop_deadlines import StopDeadlines
 
 ONCE_BROKEN = (7480, 2502, 6389, 12907, 50311, 55374, 71555, 97965)
 SEEDS = (*range(900), *ONCE_BROKEN)
+OWN_ABORT = {"status": 5, "aborted": True, "own_abort": True}
 FEATURES = {
     *FAULTS,
     *("in place", "partly in place", "retry", "rescue", "stray"),
@@ -116,6 +117,9 @@ def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge()
         (MVAPICH, {"status": 0, "finalized": True}, {"status": -signal.SIGSEGV}, 139, 0),
         (MVAPICH, {"status": 0}, {"status": 5, "aborted": True}, 5, 0),
         (MPICH, {"status": 3}, {"status": -signal.SIGSEGV}, 3, 2),
+        (MPICH, {"status": 3}, {"status": 128 + signal.SIGSEGV}, 3, 2),
+        (MVAPICH, OWN_ABORT, {"status": -signal.SIGSEGV}, 5, 2),
+        (MPICH, OWN_ABORT, {"status": 128 + signal.SIGSEGV}, 5, 2),
         (INTEL_MPI, {"status": 0}, {"status": -signal.SIGSEGV}, 139, 0),
     ],
 )

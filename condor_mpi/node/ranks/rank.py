@@ -13,6 +13,9 @@ from condor_mpi.protocol.messages import Start
 
 Process = tuple[int, str]  # its id and its executable
 
+# MPICH and its kin say this on stderr, and some in their request. Their own aborts lack it.
+_OWN_ABORT = b"application called MPI_Abort"
+
 
 class Rank:
     def __init__(self, number: int, start: Start, key: int) -> None:
@@ -46,6 +49,7 @@ class Rank:
             next_step=known.next_step,
             mpi_program=self.mpi_program if proxy.overhears else "",
             cut_off=next(iter(self.cut_off.values()), "") if proxy.overhears else "",
+            own_abort=bool(proxy.abort_request) and _OWN_ABORT in proxy.abort_request + tail,
         )
         if found := self._stopped_by_us(tail, end.failed):
             return RankEnd(self.number, OUR_FAILURE, problem=found.text, next_step=found.next_step)

@@ -231,6 +231,11 @@ class Ranks:
 
     def _news(self, rank: Rank) -> None:
         """Act on what the rank's proxy has learnt, such as a call of MPI_Init or MPI_Abort."""
+        if rank.proxy.aborting_pid and rank.running:
+            # MPICH counts on being killed at once. A script around the program must not go on
+            # either, and may have put the program into another process group.
+            children.kill_group(rank.pid)
+            children.send(rank.proxy.aborting_pid, signal.SIGKILL)
         if not self._initializing:
             self._initializing = True
             self._send(messages.Initializing(self._start.launch))

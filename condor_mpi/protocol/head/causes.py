@@ -90,7 +90,7 @@ class Causes:
         """
         family = self._plan.mpi.family if self._plan.mpi else None
         inside = end.initialized and not end.finalized
-        if family in (MPICH, MVAPICH) and inside and end.status == -signal.SIGSEGV:
+        if family in (MPICH, MVAPICH) and inside and end.status in _CRASHED and not end.aborted:
             return _MAYBE_CRASH_OF_MPI
         typical = end.status == _LOST_A_PEER and inside if family == OPEN_MPI else end.aborted
         if typical or end.status in (-signal.SIGABRT, -signal.SIGPIPE):
@@ -121,7 +121,10 @@ class Causes:
         rating, outcome = min(self._causes, key=lambda cause: cause[0])
         leaver = self.dismissed or next(iter(self.left), None)
         lost_a_peer = rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER
-        if leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
+        aborter = next((end for end in self.failures if end.own_abort), None)
+        if aborter and rating == _MAYBE_CRASH_OF_MPI:
+            rating, outcome = _CLEAR, self.blame(aborter)
+        elif leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
             rating, outcome = _CLEAR, self.deserted(leaver)
         others = [
             f"rank {end.rank} {end.how()}" for end in self.failures if end.rank != outcome.rank

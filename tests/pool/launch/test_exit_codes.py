@@ -48,8 +48,8 @@ def test_the_first_failed_rank_decides_and_is_named(pool, job_dir, mpi, how, cod
 @pytest.mark.parametrize("name", ["mpich", "mvapich"])
 @pytest.mark.parametrize(
     "line",
-    ["exec {}", "{}; [ $CONDOR_MPI_RANK != 1 ] || touch too-late"],
-    ids=["direct", "in-a-script"],
+    ["exec {}", "{}; [ $CONDOR_MPI_RANK != 0 ] || touch too-late", "setsid -w {}"],
+    ids=["direct", "in-a-script", "in-another-group"],
 )
 def test_a_rank_does_not_run_on_after_mpi_abort(pool, job_dir, name, line):
     mpi = MPIS[name]

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from condor_mpi.lean import re, signal, socket
+from condor_mpi.lean import re, socket
 from condor_mpi.model.hints import Callable
 from condor_mpi.model.launch.installation import OPEN_MPI
 from condor_mpi.mpi import spawn
 from condor_mpi.node.loop import Loop
 from condor_mpi.node.ranks.launch.proxy import Proxy
-from condor_mpi.process import children
 
 _HYDRAS_FILE = rb"(?<=value=)/tmp/hydra_hwloc_xmlfile_\w+"
 _NO_SUCH_COMPONENT = "this-job-is-not-started-by-open-mpi"
@@ -60,7 +59,7 @@ class PmiProxy(Proxy):
             return b"".join(self._spawn(spawn.through_shim(one + b"\nendcmd\n")) for one in whole)
         command = re.match(rb"[ \d]*cmd=(\w+)", request)
         if command and command[1] == b"abort":
-            self._stop_sender()
+            self.aborting_pid, self.abort_request = self._rank_ends[-1].sender, request
             code = re.search(rb"exitcode=(-?\d+)", request)
             self.abort_code = int(code[1]) & 0xFF if code else 1
             return b""
@@ -70,15 +69,6 @@ class PmiProxy(Proxy):
         if not self._daemon_ends[-1].open:
             self._daemon_left()
         return request
-
-    def _stop_sender(self) -> None:
-        """Stop the process that has called MPI_Abort, until its whole rank is killed.
-
-        MPICH returns from that call, and counts on Hydra to kill it at once. If we killed only this
-        process, a script that had started it would go on.
-        """
-        if pid := self._rank_ends[-1].sender:
-            children.send(pid, signal.SIGSTOP)
 
     def _daemon_left(self) -> None:
         """Abort a second MPI program in the rank, as Hydra hangs up after the first one's end.

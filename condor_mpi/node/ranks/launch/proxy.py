@@ -37,6 +37,8 @@ class Proxy:
         self.initialized = False
         self.finalized: bool | None = None
         self.abort_code: int | None = None
+        self.aborting_pid = 0  # a process that has called MPI_Abort, and may return from that call
+        self.abort_request = b""
         self.spawn_in = ""  # the node's working directory, if the rank may spawn processes
         self.tried_to_spawn = False  # although the job has no room for that
         self.came_again = False  # a second MPI program called a daemon that had hung up
