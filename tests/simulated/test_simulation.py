@@ -15,6 +15,7 @@ from condor_mpi.protocol.stop_deadlines import StopDeadlines
 ONCE_BROKEN = (7480, 2502, 6389, 12907, 50311, 55374, 71555, 97965)
 SEEDS = (*range(900), *ONCE_BROKEN)
 OWN_ABORT = {"status": 5, "aborted": True, "own_abort": True}
+GAVE_UP = "Abort(1009351695) on node 0 (rank 0 in comm 0): Fatal error in internal_Comm_spawn: "
 FEATURES = {
     *FAULTS,
     *("in place", "partly in place", "retry", "rescue", "stray"),
@@ -118,6 +119,7 @@ def test_nodes_that_were_stopped_for_the_node_timeout_listen_before_they_judge()
         (MVAPICH, {"status": 0}, {"status": 5, "aborted": True}, 5, 0),
         (MPICH, {"status": 3}, {"status": -signal.SIGSEGV}, 3, 2),
         (MPICH, {"status": 3}, {"status": 128 + signal.SIGSEGV}, 3, 2),
+        (MPICH, {"status": 7}, {"status": 15, "stderr_tail": GAVE_UP}, 7, 2),
         (MVAPICH, OWN_ABORT, {"status": -signal.SIGSEGV}, 5, 2),
         (MPICH, OWN_ABORT, {"status": 128 + signal.SIGSEGV}, 5, 2),
         (INTEL_MPI, {"status": 0}, {"status": -signal.SIGSEGV}, 139, 0),

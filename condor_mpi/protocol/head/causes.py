@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _LOST_A_PEER = 14  # the exit code of an Open MPI 5 rank that has lost a peer
 _EITHER_CRASH = "This MPI can crash when a peer dies, so any of these crashes may have been first."
 _CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
+# In a world of one process, such as a manager's, MPICH says this and exits with no abort request.
+_GAVE_UP = r"Abort\(\d+\) on node \d+[^:\n]*: Fatal error in "
 _BUILT_WITHOUT_SLURM = (
     "this Open MPI was built without Slurm support, and so cannot run two nodes on one host. Ask "
     "for nodes so large that each needs a host of its own, or use another build."
@@ -92,7 +94,10 @@ class Causes:
         inside = end.initialized and not end.finalized
         if family in (MPICH, MVAPICH) and inside and end.status in _CRASHED and not end.aborted:
             return _MAYBE_CRASH_OF_MPI
-        typical = end.status == _LOST_A_PEER and inside if family == OPEN_MPI else end.aborted
+        if family == OPEN_MPI:
+            typical = inside and end.status == _LOST_A_PEER
+        else:
+            typical = end.aborted or (inside and bool(re.search(_GAVE_UP, end.stderr_tail)))
         if typical or end.status in (-signal.SIGABRT, -signal.SIGPIPE):
             return _MAYBE_BYSTANDER
         return _CLEAR
