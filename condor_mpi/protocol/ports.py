@@ -56,6 +56,9 @@ class JobDirectory(Protocol):
     def tidy(self, entries: Sequence[Entry]) -> None:
         """Remove or finish what an interrupted upload has left of these entries."""
 
+    def tidy_rescued(self, before: int) -> None:
+        """Remove what interrupted rescues have left, in the attempts before this number."""
+
     def changes_inputs(self, plan: Plan) -> bool:
         """Whether this commit would change the inputs that a restart is sent."""
 

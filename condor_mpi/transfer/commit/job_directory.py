@@ -57,6 +57,9 @@ class JobDirectory:
     def tidy(self, entries: Sequence[Entry]) -> None:
         staging.tidy(self._files, self._paths, entries)
 
+    def tidy_rescued(self, before: int) -> None:
+        staging.tidy_rescued(self._files, self._paths, before)
+
     def changes_inputs(self, plan: Plan) -> bool:
         inputs = Inputs(self._files, {*self._inputs, *plan.inputs})
         return any(entry.base or inputs.cover(entry.name) for entry in plan.entries)

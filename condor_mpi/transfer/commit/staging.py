@@ -100,6 +100,15 @@ def tidy(files: FileSystem, paths: RecordPaths, entries: Sequence[Entry]) -> Non
                     files.utime(entry.staged, entry.mtime)
 
 
+def tidy_rescued(files: FileSystem, paths: RecordPaths, before: int) -> None:
+    """Remove the halves of files that nodes of earlier attempts were sending by themselves."""
+    with suppress(OSError):  # they only take space, so a delivery must not wait for this
+        for attempt in range(1, before):
+            for path, _ in whole_files.walk(files, posixpath.dirname(paths.rescued(attempt, 0))):
+                if split(path)[1].startswith(paths.partial_prefix):
+                    files.unlink(path)
+
+
 def remove_partials(files: FileSystem, paths: RecordPaths, entries: Iterable[Entry]) -> None:
     for folder in {posixpath.dirname(entry.staged or entry.name) for entry in entries}:
         for name in whole_files.names_in(files, folder):

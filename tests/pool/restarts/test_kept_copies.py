@@ -139,7 +139,12 @@ def test_a_result_whose_files_had_no_names_yet_is_not_computed_again(pool, job_d
     """
     pool.as_user("sh", "-c", "echo old >target; ln -s target link", cwd=job_dir)
     work = Work(pool, job_dir, script, gated=True, transfer_output_remaps='"a=b"')
-    kill_before_naming(pool, work)
+
+    def cut_a_rescue_short():
+        half = f".condor-mpi/{work.job.id}/rescued/attempt-1/node-2/.part-{work.job.id}-half"
+        pool.as_user("install", "-D", "/dev/null", half, cwd=job_dir)
+
+    kill_before_naming(pool, work, then=cut_a_rescue_short)
     result = work.assert_delivered(code, starts=2)
     assert sorted(result.stdout.splitlines()) == ["out 0", "out 1", "out 2"]
     texts = {name: (job_dir / name).read_text() for name in ("alike", "field", "target")}

@@ -123,6 +123,7 @@ class JobDirectory:
 
     open_staging = tidy = discard = changes_inputs = replaced = _remote(_nothing)
     note_written = written = _remote(_nothing)
+    tidy_rescued = _nothing  # it never fails
 
 
 class Store:
