@@ -146,14 +146,14 @@ def renamed(name: str, entry: Entry, taken_by: str | None = None) -> str:
     return f"{_taken(name, taken_by)}, so node {entry.node}'s arrives as {shown(entry.name)}"
 
 
-def _distinct(rivals: Iterable[Entry]) -> list[Entry]:
+def _distinct(rivals: list[Entry]) -> list[Entry]:
     """Reduce the entries that want one name to those that differ. Identical ones become one.
 
     The lowest node comes first. Where a node has written one file by two names, the file's own
     input comes first, or else the later version.
     """
     distinct: dict[object, Entry] = {}
-    if len(rivals := list(rivals)) == 1:
+    if len(rivals) == 1:
         return rivals
     if any(entry.keep for entry in rivals):  # one has come through a link
         rivals.sort(key=lambda entry: (entry.node, not entry.base, -entry.mtime))
@@ -260,9 +260,8 @@ def assign_names(
         barred.update(moved.values(), folders_of(wanted))
         taken.update(barred, (entry.name for entry in wanted))
 
-    def settled(name: str, rivals: Iterable[Entry]) -> list[Entry]:
-        rivals = list(rivals)
-        if name in barred or any(entry.through != rivals[0].through for entry in rivals):
+    def settled(name: str, rivals: list[Entry]) -> list[Entry]:
+        if name in barred or (rivals[1:] and len({entry.through for entry in rivals}) > 1):
             # Others want this name too. How they share it must not depend on a later link.
             rivals = [entry._replace(through="") if entry.through else entry for entry in rivals]
         distinct = _distinct(rivals)
@@ -285,7 +284,7 @@ def assign_names(
         return entry
 
     by_name = groupby(in_order(wanted, attrgetter("name")), attrgetter("name"))
-    named = gather(entry for name, rivals in by_name for entry in settled(name, rivals))
+    named = gather(entry for name, rivals in by_name for entry in settled(name, list(rivals)))
     if earlier:
         taken.update(barred, earlier, (entry.name for entry in wanted))
         named = gather(map(displacing, named))

@@ -49,11 +49,8 @@ class Commit:
         folders = {e.staged: e.name for e in self._plan.entries if e.kind == FOLDER}
 
         def goes_along(entry: Entry) -> bool:
-            folder = folders.get(split(entry.staged)[0])
-            return entry.staged.endswith(f"/{entry.name}") and folder in (
-                None,
-                split(entry.name)[0],
-            )
+            above, folder = split(entry.staged)[0], split(entry.name)[0]
+            return entry.staged.endswith(f"/{entry.name}") and folders.get(above, folder) == folder
 
         renamed = [entry.staged for entry in self._plan.entries if not goes_along(entry)]
         return {folder for path in (*renamed, *self._plan.left) for folder in parents(path)}
