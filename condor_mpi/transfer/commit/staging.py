@@ -102,11 +102,10 @@ def tidy(files: FileSystem, paths: RecordPaths, entries: Sequence[Entry]) -> Non
 
 def tidy_rescued(files: FileSystem, paths: RecordPaths, before: int) -> None:
     """Remove the halves of files that nodes of earlier attempts were sending by themselves."""
-    with suppress(OSError):  # they only take space, so a delivery must not wait for this
-        for attempt in range(1, before):
-            for path, _ in whole_files.walk(files, posixpath.dirname(paths.rescued(attempt, 0))):
-                if split(path)[1].startswith(paths.partial_prefix):
-                    files.unlink(path)
+    for attempt in range(1, before):
+        for path, _ in whole_files.walk(files, posixpath.dirname(paths.rescued(attempt, 0))):
+            if split(path)[1].startswith(paths.partial_prefix):
+                files.unlink(path)
 
 
 def remove_partials(files: FileSystem, paths: RecordPaths, entries: Iterable[Entry]) -> None:

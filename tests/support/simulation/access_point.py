@@ -122,8 +122,7 @@ class JobDirectory:
         return ()
 
     open_staging = tidy = discard = changes_inputs = replaced = _remote(_nothing)
-    note_written = written = _remote(_nothing)
-    tidy_rescued = _nothing  # it never fails
+    note_written = written = tidy_rescued = _remote(_nothing)
 
 
 class Store:

@@ -109,7 +109,6 @@ def _earlier_output(attempt: Attempt, origin: Origin, final: bool) -> tuple[_Ear
     directory, earlier = attempt.store.directory, {}
     waiting: dict[str, list[Entry]] = {}  # a file, or all its parts
     numbers = {line["attempt"] for line in attempt.facts.ledger.all("listed")} - {origin.attempt}
-    directory.tidy_rescued(attempt.number)
     for number in sorted(numbers):
         entries = attempt.store.load_manifest(number) or ()
         directory.tidy(entries)

@@ -41,7 +41,6 @@ def redeliver(attempt: Attempt, final: Line) -> Task[Delivery | None]:
             raise _Incomplete("its list of files is gone from the run record")
         if not store.mend_streams(number, final["streams"]):
             raise _Incomplete("its stdout or stderr is not whole in the run record")
-        store.directory.tidy_rescued(attempt.number)
         return _what_is_owed(store, number, entries, committing=bool(staged))
 
     try:
