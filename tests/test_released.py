@@ -1,6 +1,7 @@
 """What a release has promised, or has stored for its users, still holds."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,22 @@ def test_a_stored_group_has_the_same_end():
     log = GatherLog(2)
     log.take(decode_lines((RELEASED / "format-2/gathering").read_bytes()))
     assert (len(log.tries), log.ending.exit_code) == (1, 3)
+
+
+def test_a_stored_recovery_still_keeps_an_earlier_attempt_from_replacing_a_later(
+    tmp_path, monkeypatch
+):
+    """Attempt 2 wrote `a` through a link that has changed since, and `b` came from a rescue."""
+    shutil.copytree(RELEASED / "format-2/recovered", tmp_path / ".condor-mpi/run-1")
+    (tmp_path / "link").symlink_to("elsewhere")
+    for name in "ab":
+        (tmp_path / name).write_text("attempt 2")
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["recover", "run-1"]) == 0
+    texts = [(tmp_path / name).read_text() for name in "abc"]
+    assert texts == ["attempt 2", "attempt 2", "attempt 1"]
+
+
+def test_a_stored_manifest_names_the_link_that_a_file_went_through():
+    stored = (RELEASED / "format-2/recovered/attempt-2.manifest.json").read_bytes()
+    assert [(entry.name, entry.through) for entry in decode_manifest(stored)] == [("a", "link")]
