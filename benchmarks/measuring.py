@@ -55,14 +55,11 @@ def finish(job, patience=1800):
     return result
 
 
-def wrapper_of(pool, commit, additions=()):
-    """The wrapper that this commit generates, after text has been added to some of its files."""
+def wrapper_of(pool, commit):
+    """The wrapper that this commit generates."""
     folder = pool.workdir()
     source = subprocess.check_output(["git", "archive", commit], cwd=CLONE)
     subprocess.run(["tar", "x"], input=source, cwd=folder, check=True)
-    for path, text in additions:
-        with (folder / path).open("a") as file:
-            file.write(text)
     generate = "python3", "-m", "condor_mpi", "wrapper", "--mpi-prefix", MPI.prefix
     pool.as_user(*generate, "-o", "wrapper", cwd=folder)
     return folder / "wrapper"
@@ -85,17 +82,18 @@ def hello(pool, nodes, mpi=MPI, wrapper="condor-mpi", cpus=1, **lines):
     return job, result
 
 
-def bare_mpirun(pool, ranks, *command, patient=True, mpi=MPI):
+def bare_mpirun(pool, ranks, *command, patient=True, mpi=MPI, inside=()):
     """On one host, without HTCondor or us. Returns what it printed.
 
     Ranks that are not patient get a core each, as they do in a slot that is the whole host.
+    `inside` is a command that runs the rest of its words.
     """
     binding = "none" if patient else "core"
     no_ssh = "OMPI_MCA_plm_rsh_agent=false"  # it looks for one even on a single host
     no_dns = "RES_OPTIONS=attempts:0"
     options = ("--oversubscribe", "--bind-to", binding) if "openmpi" in mpi.name else ()
     mpirun = f"{mpi.prefix}/bin/mpirun", *options, "-n", ranks
-    words = ("env", *[PATIENT] * patient, no_ssh, no_dns, *mpirun, *command)
+    words = (*inside, "env", *[PATIENT] * patient, no_ssh, no_dns, *mpirun, *command)
     return pool.on("ep1", *words, user="nobody", timeout=900).stdout
 
 
