@@ -1,7 +1,7 @@
 """Whose CPU time a hello world is: ours, HTCondor's or the MPI's. Needs `perf`.
 
     PYTHONPATH=tests python benchmarks/cpu.py [--nodes 16] [--rounds 5] [--python oldest]
-    PYTHONPATH=tests python benchmarks/cpu.py --beside least COMMIT
+    PYTHONPATH=tests python benchmarks/cpu.py --beside least spawned COMMIT
 
 The whole machine is sampled during the job's slot time, and each sample goes to the program that
 was running. Ours is every Python and shell on the nodes. The cost of a rank is the difference
@@ -14,6 +14,7 @@ import signal
 import subprocess
 import tempfile
 from collections import Counter, defaultdict
+from pathlib import Path
 from statistics import median
 
 from measuring import hello, mean_of, mean_ratio, record, show, slots, wrapper_of
@@ -56,7 +57,13 @@ def profile(pool, nodes, cpus=1, wrapper="condor-mpi"):
 
 
 def others(pool, names):
-    return {name: name if name == "least" else wrapper_of(pool, name) for name in names}
+    def wrapper(name):
+        if name == "spawned":
+            trial = Path(__file__).with_name("spawned_ranks.py").read_text()
+            return wrapper_of(pool, "HEAD", [("condor_mpi/process/children.py", trial)])
+        return name if name == "least" else wrapper_of(pool, name)
+
+    return {name: wrapper(name) for name in names}
 
 
 def per_node(pool, nodes, rounds, names):
@@ -98,7 +105,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=16, help="0 to measure only a rank")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--python", choices=["oldest", "newest"], help="not the access point's")
-    parser.add_argument("--beside", nargs="+", default=[], help="commits, or `least`")
+    parser.add_argument("--beside", nargs="+", default=[], help="commits, `least` or `spawned`")
     arguments = parser.parse_args()
     nodes, rounds, names = arguments.nodes, arguments.rounds, arguments.beside
     if nodes:

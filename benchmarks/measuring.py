@@ -55,11 +55,14 @@ def finish(job, patience=1800):
     return result
 
 
-def wrapper_of(pool, commit):
-    """The wrapper that this commit generates."""
+def wrapper_of(pool, commit, additions=()):
+    """The wrapper that this commit generates, after text has been added to some of its files."""
     folder = pool.workdir()
     source = subprocess.check_output(["git", "archive", commit], cwd=CLONE)
     subprocess.run(["tar", "x"], input=source, cwd=folder, check=True)
+    for path, text in additions:
+        with (folder / path).open("a") as file:
+            file.write(text)
     generate = "python3", "-m", "condor_mpi", "wrapper", "--mpi-prefix", MPI.prefix
     pool.as_user(*generate, "-o", "wrapper", cwd=folder)
     return folder / "wrapper"

@@ -13,7 +13,7 @@ import os
 import resource
 import select
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from condor_mpi.lean import signal
@@ -44,14 +44,6 @@ class Command(NamedTuple):
     limits: Limits = _UNCHANGED
     stdin: str = ""  # a file to read, in place of descriptor 0
     takes_terminal: bool = False  # descriptor 0 becomes its controlling terminal
-
-
-class Child(NamedTuple):
-    """A process to start."""
-
-    command: Command
-    descriptors: Mapping[int, int]  # ours, by the child's numbers; 0, 1 and 2 default to /dev/null
-    tag: int = 0  # 0 is for all but ranks
 
 
 class Reaped(NamedTuple):
@@ -96,31 +88,28 @@ def tag_of(pid: int) -> int | None:
     return None
 
 
-def set_tag(pid: int, tag: int) -> None:
+def _set_tag(pid: int, tag: int) -> None:
     resource.prlimit(pid, _RLIMIT_LOCKS, (_FIRST_TAG + tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
-def check_tag(tag: int) -> None:
-    if _FIRST_TAG + tag >= _MOST_LOCKS:
+def start(command: Command, descriptors: Mapping[int, int], tag: int = 0) -> tuple[int, int]:
+    """Start a program in a session of its own, without waiting for its `exec`.
+
+    Returns its pid, and a pipe that tells why the `exec` failed, if it does. Tag 0 is for all but
+    ranks. `descriptors` maps the child's numbers to ours; 0, 1 and 2 default to /dev/null. We fork
+    ourselves because `subprocess` wants to reap its own children.
+    """
+    if tag and _FIRST_TAG + tag >= _MOST_LOCKS:
         raise CondorMpiError(
             f"the hard limit on file locks is {_MOST_LOCKS}, and condor-mpi needs a number below "
             "it to mark each rank's processes",
             next_step="ask the administrator to raise `ulimit -Hx` on this host.",
         )
-
-
-def start(child: Child) -> tuple[int, int]:
-    """Start a program in a session of its own, without waiting for its `exec`.
-
-    Returns its pid, and a pipe that tells why the `exec` failed, if it does. We fork ourselves
-    because `subprocess` wants to reap its own children.
-    """
-    command, descriptors, tag = child
     (report_in, report_out), spare = os.pipe(), max((2, *descriptors)) + 1
     if (pid := os.fork()) == 0:
         try:
             report_out = fcntl.fcntl(report_out, fcntl.F_DUPFD_CLOEXEC, spare)
-            set_up(child)
+            _prepare(command, descriptors, spare, tag)
             _execute(command.path, command.argv, command.environment)
         except BaseException as error:
             os.write(report_out, os.fsencode(explain_exec_failure(command.path, error)))
@@ -128,7 +117,7 @@ def start(child: Child) -> tuple[int, int]:
             os._exit(127)
     os.close(report_out)
     with suppress(OSError):  # the child does this too, but we may look for it before it has
-        set_tag(pid, tag)
+        _set_tag(pid, tag)
     # Until the `exec`, the kernel must copy each page of memory that we touch. So pause for it.
     waiter = select.poll()
     waiter.register(report_in)
@@ -151,7 +140,7 @@ def start_shell(
         for to, fd in descriptors.items():
             undo.callback(os.close, moved := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, spare))
             actions.append((os.POSIX_SPAWN_DUP2, moved, to))
-        set_tag(0, 0)  # for the child to inherit
+        _set_tag(0, 0)  # for the child to inherit
         undo.callback(resource.setrlimit, _RLIMIT_LOCKS, own_locks)
         return os.posix_spawn(
             "/bin/sh", ["/bin/sh", "-c", script], environment,
@@ -162,17 +151,15 @@ def start_shell(
 
 def spawn(command: Command, descriptors: Mapping[int, int]) -> int:
     """Like `start`, but it waits for the `exec` and raises OSError if that fails."""
-    pid, report = start(Child(command, descriptors))
+    pid, report = start(command, descriptors)
     with open(report, "rb", buffering=0) as file:
         if failure := file.read():
             raise OSError(errno.ENOEXEC, os.fsdecode(failure), command.path)
     return pid
 
 
-def set_up(child: Child) -> None:
-    """Give this freshly forked process everything that the child is to have at its `exec`."""
-    command, descriptors, tag = child
-    spare = max((2, *descriptors)) + 1
+def _prepare(command: Command, descriptors: Mapping[int, int], spare: int, tag: int) -> None:
+    """Set up the child before its `exec`. `spare` is above every descriptor that it is to get."""
     os.setsid()
     os.chdir(command.cwd)
     null = os.open(os.devnull, os.O_RDWR)
@@ -186,7 +173,7 @@ def set_up(child: Child) -> None:
         os.close(os.open(os.ttyname(0), os.O_RDWR))
     if command.cpus:
         os.sched_setaffinity(0, command.cpus)
-    set_tag(0, tag)
+    _set_tag(0, tag)
     if tag:
         resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILES)
         linux.allow_tracing_below(os.getppid())
@@ -238,11 +225,6 @@ def capture(
     kill_group(pid)
     threads.check()
     raise OSError(errno.ETIMEDOUT, f"No answer within {timeout:g} s", argv[0])
-
-
-def close_all(descriptors: Iterable[int]) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)
 
 
 def send(pid: int, number: int) -> None:

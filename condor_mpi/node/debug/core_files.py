@@ -43,8 +43,8 @@ def _find(crashed: Rank, ranks: Sequence[Rank]) -> tuple[str, Rank, str] | None:
     pids, found = {rank.pid: rank for rank in ranks}, []
     while any(b"CoreDumping:\t1" in procfs.read(f"{r.pid}/status") for r in ranks if r.running):
         threads.sleep(0.05)
-    for name in os.listdir(crashed.command.cwd):
-        path = os.path.join(crashed.command.cwd, name)
+    for name in os.listdir(crashed.cwd):
+        path = os.path.join(crashed.cwd, name)
         if core_dumps.is_core(path) and os.stat(path).st_mtime >= crashed.began - 1:
             pid, program = core_dumps.origin(path)
             found.append((path, pids.get(pid, crashed), program))

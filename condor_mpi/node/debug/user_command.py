@@ -79,7 +79,7 @@ class UserCommand:
         for descriptor in (self._input, *self._outputs):
             os.set_blocking(descriptor, False)
         try:
-            self._pid = reaper.start(children.Child(command, theirs), self._exited)
+            self._pid = reaper.start(command, theirs, self._exited)
         except OSError:
             for descriptor in (self._input, *self._outputs):
                 os.close(descriptor)

@@ -176,10 +176,6 @@ class NodeProcesses:
                 self.checkpoints.note_writers([one for some in targets for one in some], number)
             return frozen, targets
 
-        launches = self._chosen(launch)
-        yield from self._loop.tasks.until(
-            lambda: not any(r.is_starting for r in launches), patience
-        )
         if untold := [
             rank for rank in self.ranks(launch) if rank.running and not rank.told_to_stop
         ]:

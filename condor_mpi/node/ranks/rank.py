@@ -9,7 +9,6 @@ from condor_mpi.model.errors import OUR_FAILURE, Problem
 from condor_mpi.model.outcome import ROOM_TO_SPAWN, RankEnd
 from condor_mpi.node.ranks.launch.proxy import Proxy
 from condor_mpi.node.ranks.streams import Source
-from condor_mpi.process.children import Command
 from condor_mpi.protocol.messages import Start
 
 Process = tuple[int, str]  # its id and its executable
@@ -22,9 +21,7 @@ class Rank:
     def __init__(self, number: int, start: Start, key: int) -> None:
         self.number, self.start, self.key = number, start, key  # the launcher knows it by `key`
         self.pid = self.tag = 0
-        self.began = time.time()
-        self.command = Command("", (), {}, "")
-        self.may_run_alone = False  # see `singletons`
+        self.cwd, self.began = "", time.time()
         self.status: int | None = None
         self.proxy: Proxy
         self.sources: Sequence[Source] = ()

@@ -7,7 +7,7 @@ started a placeholder for it, its *shim* (see `launch.launcher`).
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from condor_mpi.lean import signal
@@ -25,7 +25,6 @@ from condor_mpi.node.ranks.launch.pmix_proxy import PmixProxy
 from condor_mpi.node.ranks.launch.proxy import Proxy
 from condor_mpi.node.ranks.rank import Rank
 from condor_mpi.node.ranks.reaper import Reaper
-from condor_mpi.node.ranks.starting import Wanted, start_all
 from condor_mpi.node.ranks.streams import Streams
 from condor_mpi.node.scratch import remove_folder
 from condor_mpi.process import children, memory
@@ -66,9 +65,7 @@ class Ranks:
         self._checks_mpi = self.has_mpi and start.size > 1 and commands.node.options.mpi_check
         self.streams = Streams(loop, start.launch, start.window, send)
         self.all: list[Rank] = []
-        self._prepared: list[Rank] = []
         self.closed = False  # no more ranks are started
-        self.is_starting = False  # a rank may be running that is not yet in `all`
         self.launcher: Launcher | None = None
         self._adapter: Adapter | None = None
         self.admitted: dict[int, int] = {}  # the numbers of spawned processes, by their tickets
@@ -153,126 +150,92 @@ class Ranks:
         return Rank(number, self._commands.spawned(self._start, number, *shim), key)
 
     def _run(self, key: int, from_launcher: Mapping[str, str], pmi: int | None) -> Task[None]:
-        """Prepare one rank. `key` is its number, or negative if it was spawned.
-
-        The ranks of the launch start together, once the last one is prepared.
-        """
+        """Start one rank, with its proxy. `key` is its number, or negative if it was spawned."""
         is_spawned = bool(self.launcher) and key < 0
         rank = (yield from self._admit(key)) if is_spawned else Rank(key, self._start, key)
-        rank.proxy = self._proxy(rank, from_launcher, pmi, is_spawned)
-        try:
-            yield from self._prepare(rank, from_launcher)
-        except (CondorMpiError, OSError) as error:
-            self._not_started(rank, error)
-        if self.closed:
-            rank.proxy.close()
-        elif is_spawned:
-            yield from self._start_ranks([rank])
-        else:
-            self._prepared.append(rank)
-            if len(self._prepared) == len(self._start.ranks):
-                yield from self._start_ranks(sorted(self._prepared, key=lambda one: one.number))
-
-    def _proxy(
-        self, rank: Rank, from_launcher: Mapping[str, str], pmi: int | None, is_spawned: bool
-    ) -> Proxy:
-        proxy: Proxy
+        start, loop, number = rank.start, self._loop, rank.number
         if pmi is not None:
-            proxy = PmiProxy(self._loop, lambda: self._news(rank), pmi)
+            rank.proxy = PmiProxy(loop, lambda: self._news(rank), pmi)
         elif self._adapter:
-            proxy = PmixProxy(self._loop, lambda: self._news(rank), from_launcher)
+            rank.proxy = PmixProxy(loop, lambda: self._news(rank), from_launcher)
         else:
-            proxy = Proxy(self._loop, lambda: None)
-        options, several = self._commands.node.options, rank.start.size > 1
-        proxy.spawn_in = self._commands.node.site.workdir if rank.start.spawner_dir else ""
-        proxy.is_spawned = is_spawned
+            rank.proxy = Proxy(loop, lambda: None)
+        options, several = self._commands.node.options, start.size > 1
+        rank.proxy.spawn_in = self._commands.node.site.workdir if start.spawner_dir else ""
+        rank.proxy.is_spawned = is_spawned
         if options.mpi_check:
-            proxy.guard()
+            rank.proxy.guard()
         if options.mpi_check and several:
-            proxy.guard_pmix()
+            rank.proxy.guard_pmix()
         if self._adapter and several and options.script is not False:
-            proxy.guard_launchers()
-        return proxy
-
-    def _prepare(self, rank: Rank, from_launcher: Mapping[str, str]) -> Task[None]:
-        start, is_spawned = rank.start, rank.proxy.is_spawned
-        finding = self._lookups.find(start, rank.number, from_launcher, rank.proxy.variables)
-        command, is_direct, rank.mpi_program = yield from finding
-        rank.may_run_alone = self._checks_mpi and not is_spawned and not is_direct
-        if rank.may_run_alone:
-            yield from self._prepare_singleton_search()
-        if self._copies and start.route_mpi_io:
-            self._copies.note_rank(command)
-        cpus = () if is_spawned else self._cpus[rank.number - start.ranks[0]]
-        rank.command = command._replace(cpus=cpus)
-
-    def _start_ranks(self, ranks: Sequence[Rank]) -> Task[None]:
-        starts, writers = [], list[int]()
-        for rank in ranks:
-            try:
-                if rank.status is None:
-                    child = self._child(rank, writers)
-                    calls = self._started, self._not_started, self._reaped
-                    starts.append(Wanted(child, *(partial(call, rank) for call in calls)))
-            except (CondorMpiError, OSError) as error:
-                self._not_started(rank, error)
-        self.is_starting = True
-        yield from start_all(starts, self._loop, self._reaper, lambda: self.closed)
-        self.is_starting = False
-        children.close_all(writers)
-        for rank in ranks:
+            rank.proxy.guard_launchers()
+        may_stray = self._checks_mpi and not is_spawned
+        try:
+            finding = self._lookups.find(start, number, from_launcher, rank.proxy.variables)
+            command, is_direct, rank.mpi_program = yield from finding
+            search = (yield from self._singleton_search()) if may_stray and not is_direct else None
+            if self._copies and start.route_mpi_io:
+                self._copies.note_rank(command)
+            if self.closed:
+                rank.proxy.close()
+                return
+            cpus = () if is_spawned else self._cpus[number - start.ranks[0]]
+            self._spawn(rank, command._replace(cpus=cpus))
+            if search:
+                search.add(rank)
+        except CondorMpiError as error:
+            self._not_started(rank, error.exit_code, error.message.rstrip("."), error.next_step)
+        except OSError as error:
+            self._not_started(rank, OUR_FAILURE, str(error.strerror))
+        finally:
             rank.proxy.started()
+        self.all.append(rank)
+        if len(self.all) == len(start.ranks) and not is_spawned:
+            self._send(messages.Launched(start.launch))
 
-    def _child(self, rank: Rank, writers: list[int]) -> children.Child:
-        """Open the rank's streams, and add the ends that are for it to `writers`."""
+    def _spawn(self, rank: Rank, command: children.Command) -> None:
         terminal = bool(self._adapter and self._adapter.wants_terminal) or os.isatty(STDOUT)
-        writers.append((out := self.streams.open(rank.number, STDOUT, terminal)).writer)
-        writers.append((err := self.streams.open(rank.number, STDERR)).writer)
+        out = self.streams.open(rank.number, STDOUT, terminal)
+        err = self.streams.open(rank.number, STDERR)
         rank.sources, rank.tag = (out, err), self._reaper.accounting.tag_for(rank.number)
+        rank.cwd = command.cwd
         descriptors = {1: out.writer, 2: err.writer, **rank.proxy.descriptors}
         if rank.number in (0, DRIVER):
             descriptors[0] = self._stdin
-        return children.Child(rank.command, descriptors, rank.tag)
-
-    def _started(self, rank: Rank, pid: int) -> None:
-        rank.pid = pid
-        self._add(rank)
+        try:
+            rank.pid = self._reaper.start(
+                command, descriptors, partial(self._reaped, rank), rank.tag
+            )
+        finally:
+            os.close(out.writer)
+            os.close(err.writer)
         if self._paused():
-            children.send_group(pid, signal.SIGSTOP)
-        if self._singletons and rank.may_run_alone:
-            self._singletons.add(rank)
-        if rank.proxy.initialized or rank.proxy.abort_code is not None:  # before we knew its pid
-            self._news(rank)
+            children.send_group(rank.pid, signal.SIGSTOP)
 
-    def _add(self, rank: Rank) -> None:
-        self.all.append(rank)
-        if len(self.all) == len(self._start.ranks) and not rank.proxy.is_spawned:
-            self._send(messages.Launched(self._start.launch))
-
-    def _prepare_singleton_search(self) -> Task[None]:
+    def _singleton_search(self) -> Task[SingletonSearch]:
         from condor_mpi.node.ranks.singletons import SingletonSearch
 
         search = self._singletons = self._singletons or SingletonSearch(self._loop)
         yield from self._loop.in_thread(search.prepare)
+        return search
 
     def _reaped(self, rank: Rank, status: int, exec_failure: str) -> None:
         if exec_failure:
             name = shown(program_of(rank.start, rank.number).argv[0])
-            self._ended(rank, CANNOT_RUN, f"could not be started: {name}: {exec_failure}")
+            self._not_started(rank, CANNOT_RUN, f"{name}: {exec_failure}")
         else:
             self._ended(rank, status)
 
-    def _not_started(self, rank: Rank, error: CondorMpiError | OSError) -> None:
-        if isinstance(error, OSError):
-            error = CondorMpiError(str(error.strerror))
-        why = f"could not be started: {error.message.rstrip('.')}"
-        self._ended(rank, error.exit_code, why, error.next_step)
-        self._add(rank)
+    def _not_started(self, rank: Rank, exit_code: int, why: str, next_step: str = "") -> None:
+        self._ended(rank, exit_code, f"could not be started: {why}", next_step)
 
     def _news(self, rank: Rank) -> None:
         """Act on what the rank's proxy has learnt, such as a call of MPI_Init or MPI_Abort."""
-        if rank.proxy.abort_code is not None and rank.running:
-            self._loop.tasks.start(self._finish_abort(rank))
+        if rank.proxy.aborting_pid and rank.running:
+            # MPICH counts on being killed at once. A script around the program must not go on
+            # either, and may have put the program into another process group.
+            children.kill_group(rank.pid)
+            children.send(rank.proxy.aborting_pid, signal.SIGKILL)
         if not self._initializing:
             self._initializing = True
             self._send(messages.Initializing(self._start.launch))
@@ -281,6 +244,8 @@ class Ranks:
             self._copies.hold(rank.pid, only_rank=not self._start.ranks[1:])
         if rank.proxy.connecting:
             self._loop.tasks.start(self._await_connection(rank))
+        if rank.proxy.abort_code is not None and rank.running:
+            self._loop.tasks.start(self._finish_abort(rank))
 
     def _watch_exit(self, number: int, pid: int, code: int) -> Task[None]:
         """Tell the head if a Python process has exited with `code`, but waits in MPI_Finalize.
@@ -312,13 +277,9 @@ class Ranks:
                 return
 
     def _finish_abort(self, rank: Rank) -> Task[None]:
-        """Kill a rank that lives on after MPI_Abort. MPICH counts on that happening at once."""
-        caller = rank.proxy.aborting_pid
-        yield from self._loop.tasks.until(lambda: caller or not rank.running, _AFTER_ABORT)
-        if rank.running:
+        """Kill a rank that lives on after MPI_Abort. Some MPIs leave that to the launcher."""
+        if not (yield from self._loop.tasks.until(lambda: not rank.running, _AFTER_ABORT)):
             children.kill_group(rank.pid)
-            if caller:  # a script around it may have put it into another process group
-                children.send(caller, signal.SIGKILL)
 
     def _ended(self, rank: Rank, status: int, problem: str = "", next_step: str = "") -> None:
         rank.status, proxy = status, rank.proxy
@@ -347,7 +308,7 @@ class Ranks:
             self.launcher.end()
         while self._relays:
             self._relays.pop().close()
-        for rank in (*self.all, *self._prepared):
+        for rank in self.all:
             rank.proxy.close()
 
     def close_output(self) -> None:
@@ -357,7 +318,7 @@ class Ranks:
 
     def remove_files(self) -> None:
         """Blocks."""
-        for rank in {*self.all, *self._prepared}:
+        for rank in self.all:
             rank.proxy.remove_files()
         if self._singletons:
             self._singletons.close()

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from condor_mpi.model.hints import Callable
-from condor_mpi.model.tuples import NamedTuple
 from condor_mpi.node.ranks.usage import Accounting
 from condor_mpi.process import children
 from condor_mpi.protocol.tasks import Clock
@@ -15,31 +14,27 @@ from condor_mpi.protocol.tasks import Clock
 Ended = Callable[[int, str], object]  # gets the status, and the reason if `exec` has failed
 
 
-class _Started(NamedTuple):
-    on_end: Ended
-    report: int | None = None  # tells why its `exec` has failed
-    lifeline: Sequence[int] = ()  # see `process.bulk_start`
-
-
 class Reaper:
     def __init__(self, clock: Clock) -> None:
         self.accounting = Accounting(clock)
-        self._started: dict[int, _Started] = {}  # by pid
+        self._started: dict[int, tuple[int | None, Ended]] = {}  # by pid
         self._pauses = 0
 
-    def start(self, child: children.Child, on_end: Ended) -> int:
+    def start(
+        self, command: children.Command, descriptors: Mapping[int, int], on_end: Ended, tag: int = 0
+    ) -> int:
         """Start a child, and return its pid.
 
         Only the loop's thread may call this, as a child is killed when its parent thread ends.
         """
-        pid, report = children.start(child)
+        pid, report = children.start(command, descriptors, tag)
         os.set_blocking(report, False)
-        self._started[pid] = _Started(on_end, report)
+        self._started[pid] = report, on_end
         return pid
 
-    def adopt(self, pid: int, on_end: Ended, lifeline: Sequence[int] = ()) -> int:
-        """Tell of the end of a child that has been started in another way."""
-        self._started[pid] = _Started(on_end, None, lifeline)
+    def adopt(self, pid: int, on_end: Ended) -> int:
+        """Tell of the end of a child that has just been started, and has passed its `exec`."""
+        self._started[pid] = None, on_end
         return pid
 
     @contextmanager
@@ -53,16 +48,12 @@ class Reaper:
             self.reap()
 
     def reap(self) -> None:
-        if self._pauses:
-            return
-        # Those that we know come first, as the end of a helper may tell us whose the others are.
-        for reaped in sorted(children.reap(), key=lambda one: one.pid not in self._started):
+        for reaped in () if self._pauses else children.reap():
             self.accounting.count(reaped)
-            if started := self._started.pop(reaped.pid, None):
-                failure = b""
-                if started.report is not None:
+            if reaped.pid in self._started:
+                (report, on_end), failure = self._started.pop(reaped.pid), b""
+                if report is not None:
                     with suppress(BlockingIOError):
-                        failure = os.read(started.report, 4096)
-                    os.close(started.report)
-                children.close_all(started.lifeline)
-                started.on_end(reaped.status, os.fsdecode(failure))
+                        failure = os.read(report, 4096)
+                    os.close(report)
+                on_end(reaped.status, os.fsdecode(failure))

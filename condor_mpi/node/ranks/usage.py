@@ -33,7 +33,7 @@ class Accounting:
         self._next_look = 0.0
 
     def tag_for(self, rank: int) -> int:
-        children.check_tag(tag := len(self._ranks) + 1)
+        tag = len(self._ranks) + 1
         self._ranks[tag], self._began[tag] = rank, self._clock.now()
         return tag
 

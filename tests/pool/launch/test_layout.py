@@ -96,22 +96,3 @@ def test_per_node_programs_can_meet_without_mpi_and_the_first_failure_ends_the_r
     assert result.exit_code == 7
     assert sorted(result.stdout.splitlines()) == [f"0 2 {nodes} 2", f"1 2 {nodes} 2"]
     assert pool.surviving_processes() == []
-
-
-DESCRIBE = """#!/bin/bash
-echo like $(pwd; umask; ulimit -n; ulimit -s; ulimit -c; ls /proc/self/fd) $PPID
-exec "$1"
-"""
-
-
-def test_ranks_that_start_in_bulk_are_like_rank_0_which_is_forked(gpu_pool, mpi):
-    job_dir = gpu_pool.workdir()
-    (job_dir / "limits").write_text("ulimit -n 200; ulimit -Ss 9000; umask 027\n")
-    (job_dir / "describe").write_text(DESCRIBE)
-    command = ["./describe", "./hello"]
-    hello = mpi.build("tests/support/programs/hello.c")
-    lines = {"options": ["--setup", "limits"], "transfer_input_files": f"limits, describe, {hello}"}
-    result = gpu_pool.submit(job_dir, command, nodes=1, cpus=4, mpi=mpi, **lines).wait()
-    assert (result.exit_code, result.stdout.count(" of 4 ")) == (0, 4), result.stderr
-    first, *others = [line for line in result.stdout.splitlines() if line.startswith("like")]
-    assert others == [first] * 3 and " 0027 200 9000 " in first

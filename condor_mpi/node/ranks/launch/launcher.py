@@ -18,6 +18,7 @@ import resource
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from condor_mpi.lean import socket
 from condor_mpi.model.hints import Callable, Optional
@@ -185,11 +186,7 @@ class Launcher:
         environment.update(self._adapter.launcher_environment())
         limits = Limits([(resource.RLIMIT_NOFILE, self._most_files, UNLIMITED)])
         command = children.Command(argv[0], argv, environment, limits=limits)
-
-        def start(descriptors: Mapping[int, int], ended: Ended) -> int:
-            return self._reaper.start(children.Child(command, descriptors), ended)
-
-        self._start(argv[0], start, on_end)
+        self._start(argv[0], partial(self._reaper.start, command), on_end)
 
     def start_daemon(self, command: str, head_prefix: str, on_end: Ended) -> None:
         if head_prefix not in ("/", "/usr"):
