@@ -68,15 +68,12 @@ def rank_environment(
 
 
 def _for_script(node: Preparation, environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that make a driver find our `mpirun` before the MPI's own.
+    """Return the variables that make a driver find our `mpirun` before the MPI's own."""
+    from condor_mpi.node.script import bash_functions
 
-    Exported functions keep it so in bash, even if the script puts another one first on its PATH.
-    """
     paths, commands = (
         paths_for(node.mpirun, environment),
         node.scratch.subfolder("commands"),
     )
     paths["PATH"] = f"{commands}:{paths.get('PATH') or environment.get('PATH', os.defpath)}"
-    for name in ("mpirun", "mpiexec", "srun"):
-        paths[f"BASH_FUNC_{name}%%"] = f'() {{ "$CONDOR_MPI_COMMANDS/{name}" "$@"; }}'
-    return {**paths, "CONDOR_MPI_COMMANDS": commands}
+    return {**paths, **bash_functions.variables(commands)}

@@ -36,6 +36,15 @@ def main() -> None:
     connection.sendall(call)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, cancel)
+    if subshell := os.environ.get("CONDOR_MPI_SUBSHELL"):  # see `bash_functions`
+        connection.settimeout(0.2)
+        while True:
+            with contextlib.suppress(socket.timeout):
+                connection.recv(1, socket.MSG_PEEK)
+                break
+            if str(os.getppid()) != subshell:
+                cancel(signal.SIGKILL, None)
+        connection.settimeout(None)
     answer = connection.makefile("rb").read()
     if answer.startswith(b"/"):
         os.execv(answer, [answer, *map(os.fsencode, sys.argv[2:])])

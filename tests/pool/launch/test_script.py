@@ -3,6 +3,7 @@
 import os
 import re
 
+import pytest
 from support.jobs import events
 from support.jobs.common import FAST, script
 
@@ -87,6 +88,40 @@ def test_bash_keeps_our_mpirun_whatever_the_script_does_to_its_path(pool, job_di
     text = "PATH=/usr/bin; mpirun -n 3 printenv CONDOR_MPI_NODE | sort"
     result = pool.submit(job_dir, ["--script", "bash", "-c", text], mpi=FAST).wait()
     assert result.stdout == "0\n1\n2\n"
+
+
+SIGNALS_TO_MPIRUN = """#!/bin/bash
+set -eu {options}
+rank='trap "sleep 0.5; echo saved >saved; exit" TERM; : >ready; while :; do sleep 0.1; done'
+until_there() {{ until [ -e $1 ]; do sleep 0.05; done; rm $1; }}
+trap 'echo the trap of the script' HUP
+for signal in TERM INT HUP; do
+    mpirun -n 1 sh -c "$rank" & until_there ready
+    kill -USR1 $!; kill -s $signal $!
+    wait $! || echo $signal $(cat saved); rm saved
+done
+(mpirun -n 1 sh -c "$rank" || :; echo went on) & until_there ready
+kill $!; wait $! || echo subshell $? $(cat saved); rm saved
+mpirun -n 1 sh -c "$rank" & until_there ready
+kill -KILL $!; until_there saved
+echo fed >input
+mpirun -n 1 sh -c 'cat; env | grep SUBSHELL=; exit 7' <input & wait $! || echo exit $?
+(sleep 600 & mpirun -n 1 true; kill $!; echo own job) & wait $!
+set +m; sleep 600 & (mpirun -n 1 true; kill $!; echo inherited job)
+(trap 'echo own trap' TERM; mpirun -n 1 true; kill $BASHPID) & wait $!
+"""
+
+
+@pytest.mark.parametrize("options", ["", "-m -o posix"])
+def test_signals_reach_an_mpirun_that_bash_runs_in_the_background(pool, job_dir, options):
+    (job_dir / "drive").write_text(SIGNALS_TO_MPIRUN.format(options=options))
+    lines = {"options": ["--script"], "transfer_input_files": "drive"}
+    result = pool.submit(job_dir, "./drive", nodes=1, mpi=FAST, **lines).wait()
+    assert result.stdout.splitlines() == [
+        "TERM saved", "INT saved", "HUP saved", "subshell 143 saved", "fed", "exit 7",
+        "own job", "inherited job", "own trap",
+    ], result.stderr  # fmt: skip
+    assert result.exit_code == 0
 
 
 def test_decompose_solve_reconstruct_needs_no_shared_file_system(pool, job_dir):
