@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from condor_mpi.access.errors import CommandError
@@ -79,7 +79,14 @@ def _recover(info: JobInfo) -> Recovery:
         attempts = undelivered(info.record)
     for attempt in attempts:
         if attempt.waiting:
-            _commit(info, attempt, result)
+            is_needed = any(one.superseded for one in attempts if one.attempt < attempt.attempt)
+            _commit(info, attempt, result, must_list=is_needed)
+        if skipped := sorted({e.shares or e.name for e in attempt.superseded if e.kind != FOLDER}):
+            result.notes.append(
+                f"not taken from attempt {attempt.attempt}, as a later attempt has written the "
+                f"same names or their links' targets: {some(map(shown, skipped))}. "
+                f"The earlier versions stay in {info.record.folder}/."
+            )
         result.problems += filter(None, [attempt.doubt])
         if attempt.missing:
             result.problems.append(
@@ -109,10 +116,12 @@ def _stage_spare_copies(info: JobInfo, attempt: Undelivered, result: Recovery) -
             result.problems.append(f"{path} could not be unpacked. The disk may be full.")
 
 
-def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
+def _commit(info: JobInfo, attempt: Undelivered, result: Recovery, must_list: bool) -> None:
     """Merge the attempt's waiting files, and give them their names in the job's directory.
 
     Any file that they replace is kept, since the user may have worked on in the directory.
+    They are first listed in the record, which keeps an earlier attempt's files from replacing them
+    later. If there are no such files, `must_list` is False, and a full disk does not stop us.
     """
     files, paths = place_of(info.record)
     directory, done = JobDirectory(files, paths), Committed()
@@ -154,9 +163,10 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery) -> None:
     try:
         asked = (entry for entry in merged.entries if entry.staged in settled)
         recovered = dict.fromkeys((*attempt.recovered, *asked, *settled.values()))
-        whole_files.replace_file(
-            files, paths.recovered(attempt.attempt), encode_manifest(recovered)
-        )
+        with nullcontext() if must_list else suppress(OSError):
+            whole_files.replace_file(
+                files, paths.recovered(attempt.attempt), encode_manifest(recovered)
+            )
         inputs = (e for e in entries if e.base)  # a node 0 that died may have saved no checksums
         summed = (
             e._replace(sha256=e.sha256 or whole_files.checksum(files, e.staged)) for e in inputs

@@ -1,6 +1,8 @@
 """`recover`, when the user has changed links or folders since the job, or has run it before."""
 
+import errno
 import os
+import re
 
 import pytest
 from support.ended_attempts import attempt, end
@@ -8,6 +10,7 @@ from support.sandboxes import Sandboxes, contents, write
 
 from condor_mpi.cli import main
 from condor_mpi.model.files.manifest import OutputRules, decode_manifest, encode_manifest
+from condor_mpi.transfer import whole_files
 
 
 @pytest.fixture(autouse=True)
@@ -247,3 +250,30 @@ def test_a_file_that_was_staged_on_a_disk_which_is_away_is_not_forgotten(tmp_pat
     assert contents(tmp_path / "disk") == {"a": b"attempt 1"}
     (tmp_path / "disk").rename(tmp_path / "away")
     assert main(["recover", "run-1"]) == 0
+
+
+@pytest.mark.parametrize("has_earlier", [False, True])
+def test_a_full_disk_stops_recover_only_if_an_earlier_file_could_come_back(
+    tmp_path, job_dir, monkeypatch, has_earlier
+):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if has_earlier:
+        unfinished(tmp_path, {"out": b"attempt 1"})
+    unfinished(tmp_path, {"out": b"attempt 2"}, number=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(whole_files, "replace_file", full)
+        assert main(["recover", "run-1"]) == 125 * has_earlier
+    assert (job_dir / "out").exists() != has_earlier
+    assert main(["recover", "run-1"]) == 0
+    assert (job_dir / "out").read_bytes() == b"attempt 2"
+
+
+def test_recover_names_the_files_that_it_skips(tmp_path, job_dir, capsys):
+    write(job_dir, keep=b"old")
+    unfinished(tmp_path, {"keep": b"attempt 1"})
+    attempt(tmp_path, "finished", number=2, latest=b"attempt 2")
+    point(job_dir / "latest", "keep")
+    assert main(["recover", "run-1"]) == 0
+    assert re.search(r"not taken from attempt 1, .*: keep\.", capsys.readouterr().err)
