@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _LOST_A_PEER = 14  # the exit code of an Open MPI 5 rank that has lost a peer
 _EITHER_CRASH = "This MPI can crash when a peer dies, so any of these crashes may have been first."
+_CRASH_OR_ABORT = "This MPI can crash when a peer aborts, so the order of these is not certain."
 _CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
 # In a world of one process, such as a manager's, MPICH says this and exits with no abort request.
 _GAVE_UP = r"Abort\(\d+\) on node \d+[^:\n]*: Fatal error in "
@@ -127,15 +128,16 @@ class Causes:
         leaver = self.dismissed or next(iter(self.left), None)
         lost_a_peer = rating == _MAYBE_BYSTANDER and outcome.exit_code == _LOST_A_PEER
         aborter = next((end for end in self.failures if end.own_abort), None)
+        doubt = ""
         if aborter and rating == _MAYBE_CRASH_OF_MPI:
-            rating, outcome = _CLEAR, self.blame(aborter)
+            outcome, doubt = self.blame(aborter), _CRASH_OR_ABORT
         elif leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
-            rating, outcome = _CLEAR, self.deserted(leaver)
+            outcome = self.deserted(leaver)
+        elif [cause[0] for cause in self._causes].count(_MAYBE_CRASH_OF_MPI) > 1:
+            doubt = _EITHER_CRASH * (rating == _MAYBE_CRASH_OF_MPI)
         others = [
             f"rank {end.rank} {end.how()}" for end in self.failures if end.rank != outcome.rank
         ]
         if others and outcome.rank is not None:
             outcome = outcome._replace(message=f"{outcome.message}\nAfter it: {some(others, 4)}.")
-        if rating == _MAYBE_CRASH_OF_MPI and [cause[0] for cause in self._causes].count(rating) > 1:
-            outcome = outcome._replace(message=f"{outcome.message}\n{_EITHER_CRASH}")
-        return outcome
+        return outcome._replace(message=f"{outcome.message}\n{doubt}".strip())

@@ -111,7 +111,7 @@ class Head:
         attempt, ledger = self.attempt, self.attempt.facts.ledger
         attempt.enter("meeting")
         yield from meeting.meet(attempt, self._remarks, self._meet_by)
-        if ledger.attempt > 1 and not attempt.outcome:  # so no earlier node is still sending
+        if ledger.attempt > 1 and not attempt.outcome:  # all nodes are here, so rescues are over
             tidy = attempt.store.directory.tidy_rescued
             attempt.in_background("remove unfinished files", lambda: tidy(ledger.attempt))
         excess = ledger.fruitless - attempt.options.max_restarts
