@@ -231,11 +231,8 @@ class Ranks:
 
     def _news(self, rank: Rank) -> None:
         """Act on what the rank's proxy has learnt, such as a call of MPI_Init or MPI_Abort."""
-        if rank.proxy.aborting_pid and rank.running:
-            # MPICH counts on being killed at once. A script around the program must not go on
-            # either, and may have put the program into another process group.
-            children.kill_group(rank.pid)
-            children.send(rank.proxy.aborting_pid, signal.SIGKILL)
+        if rank.proxy.abort_code is not None and rank.running:
+            self._loop.tasks.start(self._finish_abort(rank))
         if not self._initializing:
             self._initializing = True
             self._send(messages.Initializing(self._start.launch))
@@ -244,8 +241,6 @@ class Ranks:
             self._copies.hold(rank.pid, only_rank=not self._start.ranks[1:])
         if rank.proxy.connecting:
             self._loop.tasks.start(self._await_connection(rank))
-        if rank.proxy.abort_code is not None and rank.running:
-            self._loop.tasks.start(self._finish_abort(rank))
 
     def _watch_exit(self, number: int, pid: int, code: int) -> Task[None]:
         """Tell the head if a Python process has exited with `code`, but waits in MPI_Finalize.
@@ -277,9 +272,13 @@ class Ranks:
                 return
 
     def _finish_abort(self, rank: Rank) -> Task[None]:
-        """Kill a rank that lives on after MPI_Abort. Some MPIs leave that to the launcher."""
-        if not (yield from self._loop.tasks.until(lambda: not rank.running, _AFTER_ABORT)):
+        """Kill a rank that lives on after MPI_Abort. MPICH counts on that happening at once."""
+        caller = rank.proxy.aborting_pid
+        yield from self._loop.tasks.until(lambda: caller or not rank.running, _AFTER_ABORT)
+        if rank.running:
             children.kill_group(rank.pid)
+            if caller:  # a script around it may have put it into another process group
+                children.send(caller, signal.SIGKILL)
 
     def _ended(self, rank: Rank, status: int, problem: str = "", next_step: str = "") -> None:
         rank.status, proxy = status, rank.proxy

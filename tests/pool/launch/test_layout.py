@@ -96,3 +96,10 @@ def test_per_node_programs_can_meet_without_mpi_and_the_first_failure_ends_the_r
     assert result.exit_code == 7
     assert sorted(result.stdout.splitlines()) == [f"0 2 {nodes} 2", f"1 2 {nodes} 2"]
     assert pool.surviving_processes() == []
+
+
+def test_a_nodes_ranks_have_one_parent_which_outlives_them(gpu_pool):
+    command = ["setpriv", "--pdeathsig", "KILL", "sh", "-c", "sleep 1; kill -0 $PPID && echo $PPID"]
+    result = gpu_pool.submit(gpu_pool.workdir(), command, nodes=1, cpus=4, mpi=FAST).wait()
+    parents = result.stdout.split()
+    assert (result.exit_code, parents) == (0, parents[:1] * 4) and parents
