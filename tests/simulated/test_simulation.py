@@ -131,7 +131,7 @@ def test_a_rank_that_crashes_as_its_peer_leaves_is_not_the_first_failure(
     code, said = _two_ranks_end(family, first, second, order)
     assert code == exit_code
     assert said.startswith(f"rank {blamed} ") and "may have been first" not in said
-    assert ("the order of these is not certain" in said) == (first == OWN_ABORT)
+    assert ("the crash may also have come first" in said) == (first == OWN_ABORT)
 
 
 @pytest.mark.parametrize("family", [MVAPICH, MPICH, INTEL_MPI])

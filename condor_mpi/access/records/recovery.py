@@ -121,7 +121,7 @@ def _commit(info: JobInfo, attempt: Undelivered, result: Recovery, must_list: bo
 
     Any file that they replace is kept, since the user may have worked on in the directory.
     They are first listed in the record, which keeps an earlier attempt's files from replacing them
-    later. If there are no such files, `must_list` is False, and a full disk does not stop us.
+    later. If there are no such files, `must_list` is False, and we go on if that fails.
     """
     files, paths = place_of(info.record)
     directory, done = JobDirectory(files, paths), Committed()

@@ -2,54 +2,68 @@
 
 After `mpirun ... &`, `$!` is then a subshell that runs the function, and not the launcher. So in
 the background the function passes signals on, and waits for the launch to end. It cannot `exec`,
-as the subshell may have more commands to run.
+as the subshell may have more commands to run. For their sake it leaves the shell's state as it was.
 """
 
 from __future__ import annotations
 
-SUBSHELL_FILE = ".subshell"  # in the folder of the commands
 SUBSHELL_PID = "CONDOR_MPI_SUBSHELL"  # the client cancels its launch when this parent is gone
-# A subshell in the background ignores SIGQUIT, or under `set -m` leads a process group. We leave
-# alone one that has jobs or traps of its own, since we would change its `$!` and its traps.
-# Until a subshell changes some trap, `trap -p` shows those of its parent.
-SUBSHELL_TEXT = r"""
-local _cm_self=$BASHPID _cm_ignored _cm_client _cm_exit= _cm_woken=1 _cm_status
-if ! {
-    [[ $(</proc/$_cm_self/status) =~ SigIgn:.[0-9a-f]*[4567cdef]$'\n' ]] || kill -0 -- -$_cm_self
-} 2>/dev/null || {
-    trap - RTMAX
-    _cm_ignored=$(trap -p TERM INT HUP USR1 USR2)
-    [[ $(jobs -p) || $_cm_ignored == *"trap -- '"[!\']* ]]
-} 2>/dev/null; then
-    "$@"
-    return
-fi
-CONDOR_MPI_SUBSHELL=$_cm_self "$@" <&0 &
+# Whether shell $1 is a subshell in the background that has no handler for these signals.
+# Such a subshell ignores SIGQUIT, or under `set -m` leads a process group.
+# Until it changes some trap, `trap -p` shows those of its parent.
+_SHOULD_FORWARD = r"""
+[ "$1" != $$ ] &&
+    { [[ $(<"/proc/$1/status") == *SigIgn:????????????????[4567cdef]* ]] || kill -0 -- "-$1"; } &&
+    trap - RTMAX &&
+    [[ $(trap -p TERM INT HUP USR1 USR2) != *"trap -- '"[!\']* ]]
+"""
+# Runs the command that follows $1. Bash runs no trap while it waits for a command, and `&` would
+# change `$!`. So the shell itself reads from a pipe, which stays open until the command ends.
+# That needs `lastpipe`, which in turn needs `set +m`.
+_FORWARD = r"""
+local _cm_client _cm_ignored _cm_exit _cm_status _cm_restore=:
 {
-    _cm_client=$!
-    trap '' USR1 USR2
-    trap '_cm_exit=143 _cm_woken=1; kill $_cm_client || :' TERM
-    trap '_cm_exit=130 _cm_woken=1; kill $_cm_client || :' INT
-    trap '_cm_exit=129 _cm_woken=1; kill $_cm_client || :' HUP
-    while [[ $_cm_woken ]]; do
-        _cm_woken= _cm_status=0
-        wait $_cm_client || _cm_status=$?
-    done
-    trap - TERM INT HUP USR1 USR2
-    eval "$_cm_ignored"
-    [[ ! $_cm_exit ]] || exit $_cm_exit
-    return $_cm_status
+    shopt -q lastpipe || _cm_restore='shopt -u lastpipe'
+    [[ $- != *m* ]] || _cm_restore+='; set -m'
+    shopt -s lastpipe
+    set +m
 } 2>/dev/null
+{
+    ! {
+        echo "$BASHPID"
+        unset _cm_restore
+        CONDOR_MPI_SUBSHELL=$1 exec "${@:2}" 99>&1 >&98 98>&-
+    } | {
+        IFS= read -r _cm_client
+        _cm_ignored=$(set +o posix; trap -p TERM INT HUP USR1 USR2)
+        trap '_cm_exit=143; kill "$_cm_client"' TERM
+        trap '_cm_exit=130; kill "$_cm_client"' INT
+        trap '_cm_exit=129; kill "$_cm_client"' HUP
+        trap '' USR1 USR2
+        eval "$_cm_ignored"
+        while read -r _ || [ $? -gt 128 ]; do :; done
+    } 2>/dev/null
+    _cm_status=${PIPESTATUS[0]}
+} 98>&1
+{
+    trap - TERM INT HUP USR1 USR2
+    eval "${_cm_ignored-}"
+    eval "$_cm_restore"
+} 2>/dev/null
+[ -z "${_cm_exit-}" ] || exit "$_cm_exit"
+return "$_cm_status"
+"""
+_CALL = r"""
+if { _condor_mpi_should_forward "$BASHPID"; } 2>/dev/null
+then _condor_mpi_forward "$BASHPID" "$CONDOR_MPI_COMMANDS/NAME" "$@"
+else "$CONDOR_MPI_COMMANDS/NAME" "$@"
+fi
 """
 
 
 def variables(folder: str) -> dict[str, str]:
     """The variables that define the functions, for the commands in `folder`."""
-    found = {"CONDOR_MPI_COMMANDS": folder}
-    for name in ("mpirun", "mpiexec", "srun"):
-        call = f'"$CONDOR_MPI_COMMANDS/{name}" "$@"'
-        found[f"BASH_FUNC_{name}%%"] = (
-            f'() {{ if [ "$BASHPID" = $$ ]; then {call}; '
-            f'else . "$CONDOR_MPI_COMMANDS/{SUBSHELL_FILE}" {call}; fi; }}'
-        )
-    return found
+    bodies = {name: _CALL.replace("NAME", name) for name in ("mpirun", "mpiexec", "srun")}
+    bodies.update(_condor_mpi_should_forward=_SHOULD_FORWARD, _condor_mpi_forward=_FORWARD)
+    functions = {f"BASH_FUNC_{name}%%": f"() {{ {body} }}" for name, body in bodies.items()}
+    return {**functions, "CONDOR_MPI_COMMANDS": folder}

@@ -21,7 +21,7 @@ from condor_mpi.node.prepare.rank_commands import RankCommands
 from condor_mpi.node.ranks.processes import NodeProcesses
 from condor_mpi.node.scratch import Scratch
 from condor_mpi.node.script import client
-from condor_mpi.node.script.bash_functions import SUBSHELL_FILE, SUBSHELL_PID, SUBSHELL_TEXT
+from condor_mpi.node.script.bash_functions import SUBSHELL_PID
 from condor_mpi.node.script.call import Call
 from condor_mpi.process.children import inherited_limits
 from condor_mpi.protocol import messages
@@ -43,9 +43,8 @@ def write_commands(scratch: Scratch) -> socket.socket:
     folder = scratch.subfolder("commands")
     assert client.__spec__
     source = client.__spec__.loader.get_source(client.__name__)  # type: ignore[union-attr]
-    for name, text in ((".client", source), (SUBSHELL_FILE, SUBSHELL_TEXT)):
-        with open(f"{folder}/{name}", "w", encoding="utf-8") as file:
-            file.write(text)
+    with open(f"{folder}/.client", "w", encoding="utf-8") as file:
+        file.write(source)
     command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", f"{folder}/.client"])
     for name in (*LAUNCHERS, BROADCAST, GATHER):
         with open(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as stub:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _LOST_A_PEER = 14  # the exit code of an Open MPI 5 rank that has lost a peer
 _EITHER_CRASH = "This MPI can crash when a peer dies, so any of these crashes may have been first."
-_CRASH_OR_ABORT = "This MPI can crash when a peer aborts, so the order of these is not certain."
+_CRASH_OR_ABORT = "This MPI can crash when a peer aborts, but the crash may also have come first."
 _CRASHED = (-signal.SIGSEGV, 128 + signal.SIGSEGV)  # the second through a shell
 # In a world of one process, such as a manager's, MPICH says this and exits with no abort request.
 _GAVE_UP = r"Abort\(\d+\) on node \d+[^:\n]*: Fatal error in "

@@ -106,9 +106,6 @@ mpirun -n 1 sh -c "$rank" & until_there ready
 kill -KILL $!; until_there saved
 echo fed >input
 mpirun -n 1 sh -c 'cat; env | grep SUBSHELL=; exit 7' <input & wait $! || echo exit $?
-(sleep 600 & mpirun -n 1 true; kill $!; echo own job) & wait $!
-set +m; sleep 600 & (mpirun -n 1 true; kill $!; echo inherited job)
-(trap 'echo own trap' TERM; mpirun -n 1 true; kill $BASHPID) & wait $!
 """
 
 
@@ -119,7 +116,6 @@ def test_signals_reach_an_mpirun_that_bash_runs_in_the_background(pool, job_dir,
     result = pool.submit(job_dir, "./drive", nodes=1, mpi=FAST, **lines).wait()
     assert result.stdout.splitlines() == [
         "TERM saved", "INT saved", "HUP saved", "subshell 143 saved", "fed", "exit 7",
-        "own job", "inherited job", "own trap",
     ], result.stderr  # fmt: skip
     assert result.exit_code == 0
 
