@@ -117,9 +117,11 @@ class WorkerPort:
         if isinstance(request, requests.Measure):
             return self._accounting.read()
         if isinstance(request, requests.Signal):
+            if request.launch == requests.EVERY_LAUNCH:
+                self.processes.last_warned[request.number] = self._loop.now()
             if self._signals.ranks_had_already(request):
                 return 0
-            return (yield from self.processes.warn(request.number))
+            return (yield from self.processes.warn(request.number, request.launch))
         if isinstance(request, requests.Pause):
             return (yield from self.processes.pause(request.on))
         if isinstance(request, requests.Inspect):

@@ -73,6 +73,7 @@ class Signal(NamedTuple):
 
     number: int
     echo: bool = False  # it came from outside to some node, so these ranks may have had it too
+    launch: int = EVERY_LAUNCH
 
 
 class Pause(NamedTuple):

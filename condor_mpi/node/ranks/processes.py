@@ -55,6 +55,7 @@ class NodeProcesses:
         self.launches: dict[int, Ranks] = {}
         self.inputs: dict[int, int] = {}  # stdin of the launches that a script has started
         self.user_commands: dict[str, UserCommand] = {}  # by session
+        self.last_warned: dict[int, float] = {}  # when the whole job last got each signal
         self.paused = False
         self.alone = False  # the head is lost
         self.checkpoints: CheckpointWatch | None = None  # only with --checkpoint
@@ -121,13 +122,13 @@ class NodeProcesses:
         finally:
             self._signalling = False
 
-    def warn(self, number: int) -> Task[int]:
+    def warn(self, number: int, launch: int) -> Task[int]:
         def warn() -> int:
             from condor_mpi.node.ranks import trees
 
             return trees.warn(running, number)
 
-        running = [rank for rank in self.ranks() if rank.running]
+        running = [rank for rank in self.ranks(launch) if rank.running]
         return self._in_turn(self._loop.in_thread(warn))
 
     def pause(self, on: bool) -> Task[list[str]]:

@@ -21,33 +21,34 @@ _SHOULD_FORWARD = r"""
 # change `$!`. So the shell itself reads from a pipe, which stays open until the command ends.
 # That needs `lastpipe`, which in turn needs `set +m`.
 _FORWARD = r"""
-local _cm_client _cm_ignored _cm_exit _cm_status _cm_restore=:
+local _cm_client _cm_line _cm_ignored _cm_exit _cm_status _cm_restore=:
 {
     shopt -q lastpipe || _cm_restore='shopt -u lastpipe'
     [[ $- != *m* ]] || _cm_restore+='; set -m'
     shopt -s lastpipe
     set +m
+    _cm_ignored=$(set +o posix; trap -p TERM INT HUP USR1 USR2)
+    trap '_cm_exit=143; kill "${_cm_client-}" || :' TERM
+    trap '_cm_exit=130; kill "${_cm_client-}" || :' INT
+    trap '_cm_exit=129; kill "${_cm_client-}" || :' HUP
+    trap 'kill -USR1 "${_cm_client-}" || :' USR1
+    trap 'kill -USR2 "${_cm_client-}" || :' USR2
+    eval "$_cm_ignored"
 } 2>/dev/null
 {
     ! {
         echo "$BASHPID"
-        unset _cm_restore
+        unset _cm_restore _cm_ignored
         CONDOR_MPI_SUBSHELL=$1 exec "${@:2}" 99>&1 >&98 98>&-
-    } | {
-        IFS= read -r _cm_client
-        _cm_ignored=$(set +o posix; trap -p TERM INT HUP USR1 USR2)
-        trap '_cm_exit=143; kill "$_cm_client"' TERM
-        trap '_cm_exit=130; kill "$_cm_client"' INT
-        trap '_cm_exit=129; kill "$_cm_client"' HUP
-        trap '' USR1 USR2
-        eval "$_cm_ignored"
-        while read -r _ || [ $? -gt 128 ]; do :; done
-    } 2>/dev/null
+    } | while IFS= read -r _cm_line || [ $? -gt 128 ]; do
+        [ -z "${_cm_client-}" ] && _cm_client=${_cm_line-} &&
+            [ -n "${_cm_exit-}" ] && kill "$_cm_client"
+    done 2>/dev/null
     _cm_status=${PIPESTATUS[0]}
 } 98>&1
 {
     trap - TERM INT HUP USR1 USR2
-    eval "${_cm_ignored-}"
+    eval "$_cm_ignored"
     eval "$_cm_restore"
 } 2>/dev/null
 [ -z "${_cm_exit-}" ] || exit "$_cm_exit"

@@ -2,7 +2,8 @@
 
 This file is copied out of the wrapper and run alone. It hands its command line, directory,
 environment, limits and standard streams to `server` on node 0. The answer is the code to exit with,
-or the path of the MPI's own launcher, which is then run instead.
+or the path of the MPI's own launcher, which is then run instead. Meanwhile it sends the number of
+each USR1 or USR2 that it gets, as one byte. To cancel the launch, it hangs up.
 """
 
 from __future__ import annotations
@@ -25,17 +26,23 @@ def main() -> None:
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_WR)
 
+    def pass_on(number: int, frame: object) -> None:
+        with contextlib.suppress(OSError):
+            connection.send(bytes([number]))
+
     with open("/proc/self/environ", "rb") as environment, open("/proc/self/limits", "rb") as limits:
         inherited = environment.read(), limits.read(), os.umask(0)
         call = marshal.dumps((sys.argv[1:], os.getcwd(), *inherited))
     os.chdir(os.path.dirname(sys.argv[0]))  # a socket's address holds only 107 bytes
-    for number in (signal.SIGUSR1, signal.SIGUSR2):  # the ranks get these from their nodes
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     connection.connect("socket")
     socket.send_fds(connection, [len(call).to_bytes(4, "big")], [0, 1, 2])
     connection.sendall(call)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, cancel)
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, pass_on)
     if subshell := os.environ.get("CONDOR_MPI_SUBSHELL"):  # see `bash_functions`
         connection.settimeout(0.2)
         while True:

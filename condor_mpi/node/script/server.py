@@ -7,6 +7,7 @@ import shlex
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 from condor_mpi.model.commands import LAUNCHERS
 from condor_mpi.model.commands.mpirun_line import MpirunLine
@@ -24,13 +25,15 @@ from condor_mpi.node.script import client
 from condor_mpi.node.script.bash_functions import SUBSHELL_PID
 from condor_mpi.node.script.call import Call
 from condor_mpi.process.children import inherited_limits
-from condor_mpi.protocol import messages
+from condor_mpi.protocol import messages, requests
 from condor_mpi.protocol.head.launch import Launch
 from condor_mpi.protocol.head.script.launches import Caller, Launches
 from condor_mpi.protocol.head.script.sharing import Sharing
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import NEVER, Task, never
 
 BROADCAST, GATHER = "condor-mpi-bcast", "condor-mpi-gather"
+_SAME_WARNING = 5  # seconds
+_FOR_THE_JOBS_WARNING = 2  # seconds, as the batch system may have signalled the command itself
 _USAGE = {
     BROADCAST: "Copies files and folders from node 0 to the same place on every other node.",
     GATHER: "Copies what is new or changed under each PATH, which may be a quoted pattern, from "
@@ -124,24 +127,41 @@ class ScriptServer:
             return self._commands.node.mpirun
         caller = yield from self._loop.in_thread(lambda: self._caller(call))
         hung_up: list[bool] = []
+        launch: Launch | None = None
 
-        def cancel() -> None:
-            self._loop.watch(call.connection.fileno(), None)
-            hung_up.append(True)
+        def listen() -> None:
+            numbers = b""
+            with suppress(OSError):
+                numbers = call.connection.recv(64)
+            if not numbers:
+                self._loop.watch(call.connection.fileno(), None)
+                hung_up.append(True)
+            if launch:
+                launch.cancelled |= not numbers
+                for number in numbers:
+                    self._loop.tasks.start(self._pass_on(number, launch))
 
-        self._loop.watch(call.connection.fileno(), cancel)
+        self._loop.watch(call.connection.fileno(), listen)
         try:
             launch = yield from self._launches.add(line, caller, lambda: hung_up)
+            launch.cancelled |= bool(hung_up)
             return (yield from self._run(call, launch, line.label, remarks))
         finally:
             self._loop.watch(call.connection.fileno(), None)
 
+    def _pass_on(self, number: int, launch: Launch) -> Task[None]:
+        """Give a launch's ranks the signal that its command got, unless the whole job just had it.
+
+        Many scripts forward the job's warning to `mpirun`, and each rank is to get it only once.
+        """
+        if self._commands.node.site.may_warn_every_process:
+            yield from self._loop.tasks.until(never, _FOR_THE_JOBS_WARNING)
+        if self._loop.now() - self._processes.last_warned.get(number, -NEVER) > _SAME_WARNING:
+            request = requests.Signal(number, launch=launch.number)
+            self._port.head.attempt.tell_nodes("warn the ranks", request)
+
     def _run(self, call: Call, launch: Launch, label: bool, remarks: list[str]) -> Task[int]:
         stdin, stdout, stderr = call.descriptors
-
-        def cancel() -> None:
-            self._loop.watch(call.connection.fileno(), None)
-            launch.cancelled = True
 
         def written(node: int, output: messages.Output) -> None:
             self._port.written(node, output)
@@ -153,7 +173,6 @@ class ScriptServer:
             job_output,
             stdin,
         )
-        self._loop.watch(call.connection.fileno(), cancel)
         failure = None
         try:
             outcome = yield from self._launches.run(launch)

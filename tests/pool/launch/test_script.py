@@ -97,7 +97,7 @@ until_there() {{ until [ -e $1 ]; do sleep 0.05; done; rm $1; }}
 trap 'echo the trap of the script' HUP
 for signal in TERM INT HUP; do
     mpirun -n 1 sh -c "$rank" & until_there ready
-    kill -USR1 $!; kill -s $signal $!
+    kill -s $signal $!
     wait $! || echo $signal $(cat saved); rm saved
 done
 (mpirun -n 1 sh -c "$rank" || :; echo went on) & until_there ready
@@ -118,6 +118,28 @@ def test_signals_reach_an_mpirun_that_bash_runs_in_the_background(pool, job_dir,
         "TERM saved", "INT saved", "HUP saved", "subshell 143 saved", "fed", "exit 7",
     ], result.stderr  # fmt: skip
     assert result.exit_code == 0
+
+
+WARNS_ITS_LAUNCH = """#!/bin/bash
+rank='trap "echo $0 USR1" USR1; trap "echo $0 USR2; exit" USR2
+    : >{shared}/$0.$CONDOR_MPI_RANK; while :; do sleep 0.1; done'
+mpirun -n 2 sh -c "$rank" other & other=$!
+mpirun -n 2 sh -c "$rank" chosen & chosen=$!
+trap 'kill -USR1 $chosen; warned=1' USR1
+until [ "$warned" ]; do sleep 0.05; done
+kill -USR2 $chosen; wait $chosen; echo ended with $?
+kill $other; wait
+"""
+
+
+def test_a_warning_to_mpirun_reaches_its_own_ranks_once(pool, job_dir):
+    (job_dir / "drive").write_text(WARNS_ITS_LAUNCH.format(shared=(shared := pool.shared_dir())))
+    lines = {"options": ["--script"], "transfer_input_files": "drive"}
+    job = pool.submit(job_dir, "./drive", nodes=2, mpi=FAST, **lines)
+    job.wait_until(lambda: len(list(shared.iterdir())) == 4)
+    pool.cli("signal", job.id, "USR1")
+    expected = ["chosen USR1", "chosen USR2", "other USR1"] * 2 + ["ended with 0"]
+    assert sorted(job.wait(90).stdout.splitlines()) == sorted(expected)
 
 
 def test_decompose_solve_reconstruct_needs_no_shared_file_system(pool, job_dir):

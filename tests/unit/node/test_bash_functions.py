@@ -51,7 +51,7 @@ def test_a_killed_subshell_waits_for_the_launcher_and_then_runs_its_exit_trap(tm
     launcher = "trap 'sleep 0.2; echo saved; exit' TERM; : >ready; while :; do sleep 0.05; done"
     script = f"""set -o pipefail {options}; cd {tmp_path}
 (trap 'echo cleaned >&2' EXIT; mpirun sh -c "{launcher}"; echo wrong) 2>&1 &
-until [ -e ready ] && grep -q 'SigIgn:.*[ab]..$' /proc/$!/status; do sleep 0.05; done
+until [ -e ready ]; do sleep 0.05; done
 kill $!; wait $!"""
     functions = bash_functions.variables(str(tmp_path))
     assert run(tmp_path, script, functions) == (143, "saved\ncleaned\n")
