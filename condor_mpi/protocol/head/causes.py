@@ -133,8 +133,8 @@ class Causes:
             outcome, doubt = self.blame(aborter), _CRASH_OR_ABORT
         elif leaver and (lost_a_peer or rating == _MAYBE_CRASH_OF_MPI):
             outcome = self.deserted(leaver)
-        elif [cause[0] for cause in self._causes].count(_MAYBE_CRASH_OF_MPI) > 1:
-            doubt = _EITHER_CRASH * (rating == _MAYBE_CRASH_OF_MPI)
+        elif rating == _MAYBE_CRASH_OF_MPI and [one[0] for one in self._causes].count(rating) > 1:
+            doubt = _EITHER_CRASH
         others = [
             f"rank {end.rank} {end.how()}" for end in self.failures if end.rank != outcome.rank
         ]
