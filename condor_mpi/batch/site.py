@@ -147,6 +147,13 @@ class Site:
         """Have these members start next on their hosts of that attempt, if there is still time."""
         return False
 
+    def require_own_slots(self) -> bool:
+        """Have a restart wait for this attempt's slots. Returns False if that cannot be done."""
+        return False
+
+    def allow_any_slots(self) -> None:
+        """Undo `require_own_slots`."""
+
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""
         return ()

@@ -109,6 +109,15 @@ class Store(Protocol):
         Returns False if the group has already waited for those hosts in vain.
         """
 
+    def require_own_slots(self, copies_elsewhere: Sequence[str]) -> bool:
+        """Have a restart wait for this attempt's slots, and return whether it will.
+
+        There is no need if node 0 can read the kept copies that other hosts have made.
+        """
+
+    def allow_any_slots(self) -> None:
+        """Undo `require_own_slots`."""
+
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Store this report of usage and the one before it, in place of all earlier ones."""
 

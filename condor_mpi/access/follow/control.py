@@ -26,6 +26,7 @@ _POLL, _CHECK_EVERY = 0.03, 2.0
 _NOT_RUNNING = {
     schedd.IDLE: "is waiting in the queue, where `condor-mpi rm` can reach it",
     schedd.HELD: "is held",
+    schedd.SUSPENDED: "was suspended by HTCondor, which `condor_continue` undoes",
     schedd.REMOVED: "was removed",
     schedd.COMPLETED: "has ended",
 }

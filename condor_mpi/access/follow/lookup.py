@@ -68,6 +68,12 @@ class JobInfo:
         return decoded(self.get(AFTER, "")).split() if is_waiting else []
 
     @property
+    def suspended(self) -> list[str]:
+        """The ids under which HTCondor has suspended the job. A group has one for each member."""
+        ads = self.group.members if self.group else [self.ad]
+        return [schedd.job_id(ad) for ad in ads if value(ad, "JobStatus") == schedd.SUSPENDED]
+
+    @property
     def ran_under_htcondor(self) -> bool:
         """By its run record. Only HTCondor's global ids have a `#`."""
         return "#" in self.header().get("global_id", "")

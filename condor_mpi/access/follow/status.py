@@ -96,6 +96,8 @@ def _group_state(info: JobInfo, group: Group, of_node_0: str) -> str:
         return "removing"
     if group.first_held is not None:
         return "held"
+    if info.suspended:
+        return "running"
     is_under_way = info.last_attempt().token == str(info.get("JobCurrentStartDate"))
     return of_node_0 if is_under_way or group.has_all_slots or group.log.ending else "idle"
 
@@ -236,7 +238,9 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
     state, recorded, running = state_of(info), info.last_attempt(), current_attempt(info)
     last = running or (Attempt(0) if state == "running" else recorded)
     phase, since = None, info.get("EnteredCurrentStatus")
-    if running:
+    if state == "running" and info.suspended:
+        phase = "suspended"
+    elif running:
         phase = "leaving" if running.last("ended") else running.phase
         since = next((at for _, at in reversed(running.phases())), running.began)
     elif state == "running":
@@ -269,7 +273,7 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
         state=state,
         phase=phase,
         since=min(since, time.time()) if since else None,
-        attempt=recorded.number + (phase == "starting"),
+        attempt=recorded.number + (state == "running" and not running),
         exit_code=_exit_code(info, state, last),
         reason=_reason(info, state, last),
         name=info.get("JobBatchName"),

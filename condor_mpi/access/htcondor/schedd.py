@@ -21,6 +21,7 @@ from condor_mpi.model.groups.attributes import SIZE as GROUP_SIZE
 
 ClassAd = Any
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
+SUSPENDED = 7
 PARALLEL = 11
 # The dedicated scheduler takes jobs by these, the highest first, and then by their numbers.
 PRIORITIES = ("PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobPrio2")

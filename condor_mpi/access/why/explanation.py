@@ -123,6 +123,13 @@ def _state(info: JobInfo, status: Status, log: EventLog) -> tuple[str, Problem]:
             f"it was killed or removed{phase}, before it could record its end.",
             f"`condor-mpi logs {job}` has its output up to then.",
         )
+    if status.state == "running" and (frozen := info.suspended):
+        what = f"{'members' if frozen[1:] else 'member'} {some(frozen)}" if info.group else "it"
+        return "suspended", Problem(
+            f"HTCondor has suspended {what}, after condor_suspend or by a rule of the host.",
+            f"`condor_continue {job.partition('.')[0] if info.group else job}`. If it was the "
+            "host's rule, the host continues or evicts the job by itself.",
+        )
     if status.state == "running" and (gone := missing_directory(info, status.phase == "starting")):
         return "cannot-run", gone
     if status.state == "running":

@@ -18,6 +18,7 @@ from condor_mpi.access.htcondor.slots import (
     starts_jobs_in_order,
 )
 from condor_mpi.access.scheduling import failing_hosts, kept_claims, turns
+from condor_mpi.batch.htcondor import old_slots
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.groups import attributes
 from condor_mpi.model.values import format_duration, plural, shown, some
@@ -113,6 +114,19 @@ def _gathering(group: Group, job: ClassAd) -> tuple[str, Problem]:
     return "waiting", _with_closed_slots(text, job)
 
 
+def _waits_for_old_slots(info: JobInfo) -> Problem | None:
+    until = info.get("EnteredCurrentStatus", 0) + old_slots.WAIT
+    if info.get(old_slots.AFTER, 0) != info.get("JobCurrentStartDate") or until < time.time():
+        return None
+    hosts = sorted({member["host"] for member in info.last_attempt().members.values()})
+    return Problem(
+        f"its program had finished, and its output is kept on {some(hosts) or 'its old hosts'}. "
+        f"It waits up to {time_until(until)} for its slots there. After that it takes any, and may "
+        "compute again.",
+        f"wait. `condor_qedit {info.id} {old_slots.AFTER} 0` ends the wait.",
+    )
+
+
 def why_idle(info: JobInfo) -> tuple[str, Problem]:
     """The `Explanation.reason` for an idle job, and the text and next step for people."""
     if info.ad is None:
@@ -139,6 +153,8 @@ def why_idle(info: JobInfo) -> tuple[str, Problem]:
             "node 0 waits for one slot to hand that over. The program does not run again.",
             f"wait; `condor-mpi logs {info.id}` has the output already.",
         )
+    if old := _waits_for_old_slots(info):
+        return "waiting", old
     if misfit := _misfit(info.id):
         return "cannot-run", Problem(f"it cannot run here: {misfit.text}", misfit.next_step)
     if info.group:

@@ -231,6 +231,22 @@ class HTCondor(Site):
     def slots(self) -> Sequence[str]:
         return ads.split_list(self._job.text("AllRemoteHosts") or "")
 
+    def require_own_slots(self) -> bool:
+        from condor_mpi.batch.htcondor import old_slots
+
+        # Chirp reaches the ad of only one queue statement, so the others could take its slots.
+        if self.nodes > 1 and (self._job.number("TotalSubmitProcs") or 1) > 1:
+            return False
+        slots, requirements = self.slots() or [self.slot], self._chirp.attribute("Requirements")
+        for name, expression in old_slots.attributes(slots, requirements, self.token).items():
+            self._chirp.set_attribute(name, expression)
+        return True
+
+    def allow_any_slots(self) -> None:
+        from condor_mpi.batch.htcondor import old_slots
+
+        self.publish({old_slots.AFTER: 0})
+
     def blocks(self) -> tuple[Sequence[Block], Sequence[str]]:
         job = self._job
         may_have_several = (job.number("TotalSubmitProcs") or 1) > 1 or job.text("DAGNodeName")

@@ -136,6 +136,12 @@ class Store:
     def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
         return self._site.return_to_hosts(attempt, nodes, ran_for)
 
+    def require_own_slots(self, copies_elsewhere: Sequence[str]) -> bool:
+        return not any(map(os.path.isdir, copies_elsewhere)) and self._site.require_own_slots()
+
+    def allow_any_slots(self) -> None:
+        self._site.allow_any_slots()
+
     def _await_record(self) -> None:
         """Raise OSError while the run record is still being written, so that the caller retries.
 

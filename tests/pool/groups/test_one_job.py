@@ -182,3 +182,19 @@ def test_it_runs_in_a_shared_directory(make_pool):
     done = pool.cli("submit", *words, cwd=(job_dir := pool.workdir()))
     assert done.stdout == (job_dir / "pwd-1.out").read_text() == f"{job_dir}\n" * 2
     assert pool.job(1, job_dir).attribute("JobUniverse") == "5"
+
+
+@pytest.mark.parametrize(("nodes", "member", "named"), [(3, 1, "member 1.1"), (1, 0, "it")])
+def test_why_names_what_htcondor_has_suspended_and_the_way_out(pool, job_dir, nodes, member, named):
+    work = GroupWork(pool, job_dir, "produce r.$N 10", nodes=nodes, gated=True)
+    job = work.job
+    work.wait_until_written()
+    pool.as_user("condor_suspend", f"{job.cluster}.{member}")
+    job.wait_until(lambda: "7" in statuses(job))
+    why = ask(job, "why")
+    assert (why["reason"], why["restarts"]) == ("suspended", [])
+    assert f"HTCondor has suspended {named.replace('1.', f'{job.cluster}.')}," in why["text"]
+    assert "suspended" in pool.cli("status", job.id).stdout
+    pool.as_user(*why["next_step"].split("`")[1].split())
+    work.finish()
+    work.assert_done()

@@ -164,7 +164,16 @@ class Case:
             if "No space left" in holds[-1].text:
                 self.pool.as_user("condor_release", self.job.cluster, check=False)
                 self._released = True
+        # HTCondor can suspend a starting member late, when the `condor_continue` is over.
+        if "suspend" in self.faults and self._is_still_suspended():
+            self.pool.as_user("condor_continue", self.job.cluster, check=False)
         return (self.job.ended and not self._queued()) or self.stranded()
+
+    def _is_still_suspended(self):
+        frozen, thawed = map(self.job.events, (events.SUSPENDED, events.UNSUSPENDED))
+        if not self.is_group or len(frozen) <= len(thawed):
+            return False
+        return "`condor_continue " in self.pool.cli("why", self.job.id, check=False).stdout
 
     def stranded(self):
         """The words with which `why` names a fault of HTCondor's that the manual describes."""

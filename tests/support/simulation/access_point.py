@@ -174,6 +174,18 @@ class Store:
         return True
 
     @_remote
+    def require_own_slots(self, copies_elsewhere):
+        world = self._world
+        if world.scenario.shared_keep_dir and copies_elsewhere:
+            return False
+        world.job.returns_to = world.number
+        return True
+
+    @_remote
+    def allow_any_slots(self):
+        self._world.job.returns_to = None
+
+    @_remote
     def note_usage(self, attempt, total):
         self._stored.ledger.append({"event": "used", "attempt": attempt, "usage": total})
 

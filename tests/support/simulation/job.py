@@ -25,7 +25,7 @@ class Job:
         self.serial = count(1)
 
     def hosts(self, die):
-        """For the nodes of a new attempt. A group that asks for hosts may wait in vain."""
+        """For the nodes of a new attempt. A job that asks for hosts may wait in vain."""
         hosts = [f"h{number}" for number in range(self.scenario.nodes + 1)]
         die.shuffle(hosts)
         wanted, self.returns_to = self.returns_to, None

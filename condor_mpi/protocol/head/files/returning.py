@@ -1,12 +1,12 @@
-"""Send a group back to the hosts of a finished attempt, so that it can read their kept copies.
+"""Bring a restarted job back to the hosts of a finished attempt, which have its kept copies.
 
-A restarted group gets whichever slots are free. Only a group can choose: HTCondor has no way to ask
-for one node of a parallel job on a given host.
+A restarted job gets whichever slots are free. A group can give them back, and ask for other hosts.
+Any other job cannot, so it must ask for its own slots before a restart comes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from condor_mpi.model.errors import OUR_FAILURE
@@ -14,7 +14,20 @@ from condor_mpi.model.files.lines import Line
 from condor_mpi.model.outcome import LOST, Outcome
 from condor_mpi.model.values import some
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.tasks import Task
+from condor_mpi.protocol.tasks import Condition, Task
+
+
+def require_own_slots(attempt: Attempt, kept: Sequence[str], has_arrived: Condition) -> Task[None]:
+    """Have a restart wait for these slots, until the output is on the access point.
+
+    `kept` names the kept copies, each as HOST:PATH.
+    """
+    store, copies = attempt.store, (copy.partition(":") for copy in kept)
+    elsewhere = [path for host, _, path in copies if host != attempt.nodes.members[0].host]
+    ask = partial(store.require_own_slots, elsewhere)
+    if (yield from attempt.try_to("ask for its slots again", ask, attempt.for_files())):
+        yield has_arrived
+        attempt.in_background("allow any slots again", store.allow_any_slots)
 
 
 def return_for_copies(
