@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import psutil
 
-from condor_mpi.model.commands import SHELLS
+from condor_mpi.model.commands import SHELLS, traps
 from condor_mpi.model.hints import Any, Callable, TypeVar
 from condor_mpi.process import children, procfs
 
@@ -71,7 +71,18 @@ class Member:
         return bool(int(mask or b"0", 16) >> (number - 1) & 1)
 
     def catches(self, number: int) -> bool:
-        return self._in_mask(b"SigCgt:", number)
+        """Whether the process has a handler of its own for this signal.
+
+        Bash with an EXIT trap catches every fatal signal, such as SIGVTALRM, but only to run that
+        trap and die. Then only its script can tell.
+        """
+        if not self._in_mask(b"SigCgt:", number):
+            return False
+        if self._in_mask(b"SigCgt:", signal.SIGVTALRM) and self.is_shell():
+            file = f"{self.pid}/fd/255"  # where bash keeps its script open
+            script = procfs.read(file if os.path.isfile(f"/proc/{file}") else f"{self.pid}/cmdline")
+            return traps.may_trap(os.fsdecode(script), number)
+        return True
 
     def dies_of(self, number: int) -> bool:
         """Whether this signal ends the process at once, whatever it is doing."""

@@ -20,7 +20,7 @@ from condor_mpi.node.loop import Loop
 from condor_mpi.node.prepare.preparation import Preparation
 from condor_mpi.node.ranks.reaper import Reaper
 from condor_mpi.process import children, shared_memory
-from condor_mpi.protocol.messages import Start
+from condor_mpi.protocol.messages import DRIVER, Start
 from condor_mpi.protocol.requests import EVERY_LAUNCH, Halted, Inspected, ListCheckpoint, Listed
 from condor_mpi.protocol.tasks import Deadline, GaveUp, Task, unless
 from condor_mpi.transfer.scan import Folder
@@ -130,6 +130,15 @@ class NodeProcesses:
 
         running = [rank for rank in self.ranks(launch) if rank.running]
         return self._in_turn(self._loop.in_thread(warn))
+
+    def driver_catches(self, number: int) -> Task[bool]:
+        def look() -> bool:
+            from condor_mpi.process import tree
+
+            return any(m.catches(number) for m in tree.descendants() if m.pid in drivers)
+
+        drivers = [rank.pid for rank in self.ranks() if rank.number == DRIVER]
+        return self._loop.in_thread(look)
 
     def pause(self, on: bool) -> Task[list[str]]:
         self.paused = on

@@ -11,9 +11,11 @@ SUBSHELL_PID = "CONDOR_MPI_SUBSHELL"  # the client cancels its launch when this 
 # Whether shell $1 is a subshell in the background that has no handler for these signals.
 # Such a subshell ignores SIGQUIT, or under `set -m` leads a process group.
 # Until it changes some trap, `trap -p` shows those of its parent.
+# It must also be able to open the descriptors that `_FORWARD` uses.
 _SHOULD_FORWARD = r"""
 [ "$1" != $$ ] &&
     { [[ $(<"/proc/$1/status") == *SigIgn:????????????????[4567cdef]* ]] || kill -0 -- "-$1"; } &&
+    true 98>&1 99>&1 &&
     trap - RTMAX &&
     [[ $(trap -p TERM INT HUP USR1 USR2) != *"trap -- '"[!\']* ]]
 """
@@ -28,11 +30,11 @@ local _cm_client _cm_line _cm_ignored _cm_exit _cm_status _cm_restore=:
     shopt -s lastpipe
     set +m
     _cm_ignored=$(set +o posix; trap -p TERM INT HUP USR1 USR2)
-    trap '_cm_exit=143; kill "${_cm_client-}" || :' TERM
-    trap '_cm_exit=130; kill "${_cm_client-}" || :' INT
-    trap '_cm_exit=129; kill "${_cm_client-}" || :' HUP
-    trap 'kill -USR1 "${_cm_client-}" || :' USR1
-    trap 'kill -USR2 "${_cm_client-}" || :' USR2
+    trap '_cm_exit=143; kill "${_cm_client-}" 2>/dev/null || :' TERM
+    trap '_cm_exit=130; kill "${_cm_client-}" 2>/dev/null || :' INT
+    trap '_cm_exit=129; kill "${_cm_client-}" 2>/dev/null || :' HUP
+    trap 'kill -USR1 "${_cm_client-}" 2>/dev/null || :' USR1
+    trap 'kill -USR2 "${_cm_client-}" 2>/dev/null || :' USR2
     eval "$_cm_ignored"
 } 2>/dev/null
 {

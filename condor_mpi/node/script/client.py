@@ -39,8 +39,10 @@ def main() -> None:
     connection.connect("socket")
     socket.send_fds(connection, [len(call).to_bytes(4, "big")], [0, 1, 2])
     connection.sendall(call)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, cancel)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under `nohup`
+        signal.signal(signal.SIGHUP, cancel)
     for number in (signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, pass_on)
     if subshell := os.environ.get("CONDOR_MPI_SUBSHELL"):  # see `bash_functions`
@@ -52,10 +54,13 @@ def main() -> None:
             if str(os.getppid()) != subshell:
                 cancel(signal.SIGKILL, None)
         connection.settimeout(None)
-    answer = connection.makefile("rb").read()
+    answer = b""
+    with contextlib.suppress(ConnectionResetError):  # follows the answer, if a signal was not read
+        while piece := connection.recv(4096):
+            answer += piece
     if answer.startswith(b"/"):
         os.execv(answer, [answer, *map(os.fsencode, sys.argv[2:])])
-    sys.exit(int(answer or 125))
+    os._exit(int(answer or 125))  # `sys.exit` would first take our handlers away
 
 
 if __name__ == "__main__":

@@ -24,16 +24,15 @@ from condor_mpi.node.scratch import Scratch
 from condor_mpi.node.script import client
 from condor_mpi.node.script.bash_functions import SUBSHELL_PID
 from condor_mpi.node.script.call import Call
+from condor_mpi.node.script.forwarding import Forwarding
 from condor_mpi.process.children import inherited_limits
-from condor_mpi.protocol import messages, requests
+from condor_mpi.protocol import messages
 from condor_mpi.protocol.head.launch import Launch
 from condor_mpi.protocol.head.script.launches import Caller, Launches
 from condor_mpi.protocol.head.script.sharing import Sharing
-from condor_mpi.protocol.tasks import NEVER, Task, never
+from condor_mpi.protocol.tasks import Task
 
 BROADCAST, GATHER = "condor-mpi-bcast", "condor-mpi-gather"
-_SAME_WARNING = 5  # seconds
-_FOR_THE_JOBS_WARNING = 2  # seconds, as the batch system may have signalled the command itself
 _USAGE = {
     BROADCAST: "Copies files and folders from node 0 to the same place on every other node.",
     GATHER: "Copies what is new or changed under each PATH, which may be a quoted pattern, from "
@@ -126,39 +125,27 @@ class ScriptServer:
         if line.question:
             return self._commands.node.mpirun
         caller = yield from self._loop.in_thread(lambda: self._caller(call))
-        hung_up: list[bool] = []
-        launch: Launch | None = None
+        attempt, site = self._port.head.attempt, self._commands.node.site
+        signals = Forwarding(self._loop, attempt, self._processes, site.may_warn_every_process)
 
         def listen() -> None:
             numbers = b""
             with suppress(OSError):
                 numbers = call.connection.recv(64)
+            for number in numbers:
+                signals.receive(number)
             if not numbers:
                 self._loop.watch(call.connection.fileno(), None)
-                hung_up.append(True)
-            if launch:
-                launch.cancelled |= not numbers
-                for number in numbers:
-                    self._loop.tasks.start(self._pass_on(number, launch))
+                signals.cancel()
 
         self._loop.watch(call.connection.fileno(), listen)
         try:
-            launch = yield from self._launches.add(line, caller, lambda: hung_up)
-            launch.cancelled |= bool(hung_up)
+            launch = yield from self._launches.add(line, caller, lambda: signals.is_cancelled)
+            signals.begin(launch)
             return (yield from self._run(call, launch, line.label, remarks))
         finally:
+            signals.end()
             self._loop.watch(call.connection.fileno(), None)
-
-    def _pass_on(self, number: int, launch: Launch) -> Task[None]:
-        """Give a launch's ranks the signal that its command got, unless the whole job just had it.
-
-        Many scripts forward the job's warning to `mpirun`, and each rank is to get it only once.
-        """
-        if self._commands.node.site.may_warn_every_process:
-            yield from self._loop.tasks.until(never, _FOR_THE_JOBS_WARNING)
-        if self._loop.now() - self._processes.last_warned.get(number, -NEVER) > _SAME_WARNING:
-            request = requests.Signal(number, launch=launch.number)
-            self._port.head.attempt.tell_nodes("warn the ranks", request)
 
     def _run(self, call: Call, launch: Launch, label: bool, remarks: list[str]) -> Task[int]:
         stdin, stdout, stderr = call.descriptors

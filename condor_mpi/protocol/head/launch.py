@@ -300,6 +300,11 @@ class Launch:
         return bool(self._running)
 
     @property
+    def has_started(self) -> bool:
+        """Whether every node has started its ranks."""
+        return bool(self._node_of) and not self._unlaunched
+
+    @property
     def is_under_way(self) -> bool:
         """Like `running`, but without nodes whose ranks have not started, as after a stop."""
         return bool(self._running.keys() - self._unlaunched)

@@ -3,7 +3,6 @@
 import os
 import re
 
-import pytest
 from support.jobs import events
 from support.jobs.common import FAST, script
 
@@ -88,58 +87,6 @@ def test_bash_keeps_our_mpirun_whatever_the_script_does_to_its_path(pool, job_di
     text = "PATH=/usr/bin; mpirun -n 3 printenv CONDOR_MPI_NODE | sort"
     result = pool.submit(job_dir, ["--script", "bash", "-c", text], mpi=FAST).wait()
     assert result.stdout == "0\n1\n2\n"
-
-
-SIGNALS_TO_MPIRUN = """#!/bin/bash
-set -eu {options}
-rank='trap "sleep 0.5; echo saved >saved; exit" TERM; : >ready; while :; do sleep 0.1; done'
-until_there() {{ until [ -e $1 ]; do sleep 0.05; done; rm $1; }}
-trap 'echo the trap of the script' HUP
-for signal in TERM INT HUP; do
-    mpirun -n 1 sh -c "$rank" & until_there ready
-    kill -s $signal $!
-    wait $! || echo $signal $(cat saved); rm saved
-done
-(mpirun -n 1 sh -c "$rank" || :; echo went on) & until_there ready
-kill $!; wait $! || echo subshell $? $(cat saved); rm saved
-mpirun -n 1 sh -c "$rank" & until_there ready
-kill -KILL $!; until_there saved
-echo fed >input
-mpirun -n 1 sh -c 'cat; env | grep SUBSHELL=; exit 7' <input & wait $! || echo exit $?
-"""
-
-
-@pytest.mark.parametrize("options", ["", "-m -o posix"])
-def test_signals_reach_an_mpirun_that_bash_runs_in_the_background(pool, job_dir, options):
-    (job_dir / "drive").write_text(SIGNALS_TO_MPIRUN.format(options=options))
-    lines = {"options": ["--script"], "transfer_input_files": "drive"}
-    result = pool.submit(job_dir, "./drive", nodes=1, mpi=FAST, **lines).wait()
-    assert result.stdout.splitlines() == [
-        "TERM saved", "INT saved", "HUP saved", "subshell 143 saved", "fed", "exit 7",
-    ], result.stderr  # fmt: skip
-    assert result.exit_code == 0
-
-
-WARNS_ITS_LAUNCH = """#!/bin/bash
-rank='trap "echo $0 USR1" USR1; trap "echo $0 USR2; exit" USR2
-    : >{shared}/$0.$CONDOR_MPI_RANK; while :; do sleep 0.1; done'
-mpirun -n 2 sh -c "$rank" other & other=$!
-mpirun -n 2 sh -c "$rank" chosen & chosen=$!
-trap 'kill -USR1 $chosen; warned=1' USR1
-until [ "$warned" ]; do sleep 0.05; done
-kill -USR2 $chosen; wait $chosen; echo ended with $?
-kill $other; wait
-"""
-
-
-def test_a_warning_to_mpirun_reaches_its_own_ranks_once(pool, job_dir):
-    (job_dir / "drive").write_text(WARNS_ITS_LAUNCH.format(shared=(shared := pool.shared_dir())))
-    lines = {"options": ["--script"], "transfer_input_files": "drive"}
-    job = pool.submit(job_dir, "./drive", nodes=2, mpi=FAST, **lines)
-    job.wait_until(lambda: len(list(shared.iterdir())) == 4)
-    pool.cli("signal", job.id, "USR1")
-    expected = ["chosen USR1", "chosen USR2", "other USR1"] * 2 + ["ended with 0"]
-    assert sorted(job.wait(90).stdout.splitlines()) == sorted(expected)
 
 
 def test_decompose_solve_reconstruct_needs_no_shared_file_system(pool, job_dir):

@@ -24,6 +24,8 @@ SCRIPTS = [
     "set -a; mpirun sh -c 'env | grep ^_cm; echo $1' - 'a  b' & wait $!",
     "mpirun sh -c 'cat; echo error >&2; exit 7' <<<fed 2>&1 & wait $! || echo $?",
     "{ echo piped | mpirun cat | mpirun cat; } & wait $!",
+    "ulimit -n 90; mpirun echo ran & wait $!",
+    "mpirun sh -c 'exit 3' >&- & wait $!",
     "IFS=0123456789; (mpirun false || echo failed) & wait",
 ]
 
