@@ -143,16 +143,9 @@ class Site:
     def restart_group(self, was_signalled: bool) -> None:
         """Tell a group's members that this attempt is over, and the job is not."""
 
-    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
-        """Have these members start next on their hosts of that attempt, if there is still time."""
+    def return_to_hosts(self, result: Line, nodes: Sequence[int]) -> bool:
+        """Have these nodes start next on the hosts where they made the result, if possible."""
         return False
-
-    def require_own_slots(self) -> bool:
-        """Have a restart wait for this attempt's slots. Returns False if that cannot be done."""
-        return False
-
-    def allow_any_slots(self) -> None:
-        """Undo `require_own_slots`."""
 
     def slots(self) -> Sequence[str]:
         """Where the nodes were sent, in order, as far as that is known."""

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.files.commit_rules import Committed, Merged, Plan, Survey
+from condor_mpi.model.files.lines import Line
 from condor_mpi.model.files.manifest import Entry
 from condor_mpi.model.hints import Callable, Protocol, TypeVar
 from condor_mpi.model.launch.layout import LauncherArguments
@@ -103,20 +104,11 @@ class Store(Protocol):
     def restart_group(self, was_signalled: bool) -> None:
         """Have the members go back to the queue, or be held if one of them is."""
 
-    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
-        """Have these members ask for their hosts of that attempt when they go back to the queue.
+    def return_to_hosts(self, result: Line, nodes: Sequence[int]) -> bool:
+        """Have the job go back to the queue, and these nodes ask for the hosts of that result.
 
-        Returns False if the group has already waited for those hosts in vain.
+        Returns False if it cannot, as when a group has already waited for those hosts in vain.
         """
-
-    def require_own_slots(self, copies_elsewhere: Sequence[str]) -> bool:
-        """Have a restart wait for this attempt's slots, and return whether it will.
-
-        There is no need if node 0 can read the kept copies that other hosts have made.
-        """
-
-    def allow_any_slots(self) -> None:
-        """Undo `require_own_slots`."""
 
     def save_usage(self, statement: Mapping[str, object]) -> None:
         """Store this report of usage and the one before it, in place of all earlier ones."""

@@ -25,6 +25,7 @@ FEATURES = {
     "result from a kept copy",
     "result without names",
     *("file that waits", "requeue", "rerun", "too many restarts"),
+    *("return to a result", "return to look for a result"),
     *("launch", "concurrent launches", "cancelled launch", "broadcast", "gather"),
     *("time limit", "time limit after a suspension", "warning"),
     *("silence limit", "silence limit after a suspension"),

@@ -239,7 +239,7 @@ def status_of(info: JobInfo, fresh_usage: Line | None = None) -> Status:
     last = running or (Attempt(0) if state == "running" else recorded)
     phase, since = None, info.get("EnteredCurrentStatus")
     if state == "running" and info.suspended:
-        phase = "suspended"
+        phase, since = "suspended", None
     elif running:
         phase = "leaving" if running.last("ended") else running.phase
         since = next((at for _, at in reversed(running.phases())), running.began)

@@ -115,15 +115,15 @@ def _gathering(group: Group, job: ClassAd) -> tuple[str, Problem]:
 
 
 def _waits_for_old_slots(info: JobInfo) -> Problem | None:
-    until = info.get("EnteredCurrentStatus", 0) + old_slots.WAIT
-    if info.get(old_slots.AFTER, 0) != info.get("JobCurrentStartDate") or until < time.time():
+    if (until := info.get(old_slots.UNTIL, 0)) < time.time():
         return None
-    hosts = sorted({member["host"] for member in info.last_attempt().members.values()})
+    last = [attempt for attempt in info.attempts() if attempt.has_computed][-1:]
+    hosts = sorted({member["host"] for attempt in last for member in attempt.members.values()})
     return Problem(
         f"its program had finished, and its output is kept on {some(hosts) or 'its old hosts'}. "
         f"It waits up to {time_until(until)} for its slots there. After that it takes any, and may "
         "compute again.",
-        f"wait. `condor_qedit {info.id} {old_slots.AFTER} 0` ends the wait.",
+        f"wait. `condor_qedit {info.id} {old_slots.UNTIL} 0` ends the wait.",
     )
 
 

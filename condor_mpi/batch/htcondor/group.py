@@ -161,12 +161,13 @@ class Group(HTCondor):
             hold = self.find_hold() if was_signalled else ""
             self.append("closed", number=self.own_try.number, hold=hold)
 
-    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
+    def return_to_hosts(self, result: Line, nodes: Sequence[int]) -> bool:
+        attempt = result["attempt"]
         self.update()
         if (wait := self.log.returning) and wait.attempt == attempt and wait.until <= self.now():
             return False
         own = self._members()[self.node]
-        seconds = timing.wait_for_hosts(ran_for, own.timeout, own.may_grow)
+        seconds = timing.wait_for_hosts(result["ran_for"], own.timeout, own.may_grow)
         self.append("returning", attempt=attempt, nodes=nodes, seconds=seconds)
         return True
 

@@ -217,6 +217,10 @@ class HTCondor(Site):
         def is_set(name: str) -> bool:
             return self._chirp.attribute(name).lower() not in ("undefined", "false")
 
+        if self._job.number(job_attributes.GAVE_BACK):
+            from condor_mpi.batch.htcondor import old_slots
+
+            self._set_attributes(old_slots.AFTERWARDS)
         count = int(self._attributes("NumJobCompletions").number("value") or 0)
         if count and (
             is_set("RequeueReason") or (is_set("OnExitHold") and is_set("LastHoldReason"))
@@ -228,24 +232,28 @@ class HTCondor(Site):
         earlier = super().history(lines)
         return self._script.history(earlier) if self._script else earlier
 
-    def slots(self) -> Sequence[str]:
-        return ads.split_list(self._job.text("AllRemoteHosts") or "")
-
-    def require_own_slots(self) -> bool:
+    def return_to_hosts(self, result: Line, nodes: Sequence[int]) -> bool:
         from condor_mpi.batch.htcondor import old_slots
 
         # Chirp reaches the ad of only one queue statement, so the others could take its slots.
-        if self.nodes > 1 and (self._job.number("TotalSubmitProcs") or 1) > 1:
+        has_blocks = self.nodes > 1 and (self._job.number("TotalSubmitProcs") or 1) > 1
+        if has_blocks or self._script or result["completions"] or not result.get("slots"):
             return False
-        slots, requirements = self.slots() or [self.slot], self._chirp.attribute("Requirements")
-        for name, expression in old_slots.attributes(slots, requirements, self.token).items():
-            self._chirp.set_attribute(name, expression)
+        given = result["slots"], self._chirp.attribute, self.token, time.time()
+        try:
+            self._set_attributes(old_slots.attributes(*given))
+        except ConnectionError:
+            raise
+        except OSError:  # an expression is too long, or the site protects it
+            return False
         return True
 
-    def allow_any_slots(self) -> None:
-        from condor_mpi.batch.htcondor import old_slots
+    def _set_attributes(self, expressions: Mapping[str, str]) -> None:
+        for name, expression in expressions.items():
+            self._chirp.set_attribute(name, expression)
 
-        self.publish({old_slots.AFTER: 0})
+    def slots(self) -> Sequence[str]:
+        return ads.split_list(self._job.text("AllRemoteHosts") or "")
 
     def blocks(self) -> tuple[Sequence[Block], Sequence[str]]:
         job = self._job

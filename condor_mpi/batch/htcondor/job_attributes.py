@@ -16,6 +16,7 @@ DIRECTIVES = "CondorMpiDirectives"  # true if `submit` has read the script's #SB
 TASK = "CondorMpiTask"  # the value of an array's task
 TASK_FOLDER = "CondorMpiTaskFolder"  # where that task's output goes
 RESUME_FROM = "CondorMpiResumeFrom"  # the folder of another job's checkpoint, or NOTHING_LEFT
+GAVE_BACK = "CondorMpiGaveBack"  # set by `old_slots`: the start whose exit was no end, or 0
 
 
 def escaped(path: str) -> str:

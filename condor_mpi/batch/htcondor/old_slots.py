@@ -1,40 +1,54 @@
-"""The job attributes that make a restart wait for the slots that the job had.
+"""Send a job that is not a group back to the queue, to wait for an earlier attempt's slots.
 
-They are set while finished output is on its way, since only the old hosts can read its kept copies.
 HTCondor cannot put one node of a parallel job on a given host. But if only the old slots match, the
 job needs all of them. A group has a way of its own, in `model/groups/gather_log.py`.
+
+Nothing is set before it is needed, as a busy schedd holds up all of chirp while it sets a value.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from condor_mpi.batch.htcondor.job_attributes import GAVE_BACK
 from condor_mpi.lean import re
 from condor_mpi.model import ads
+from condor_mpi.model.hints import Callable
 
 # Seconds. HTCondor can block a slot for ten minutes after a crash, and must then hand it out. A
 # waiting parallel job holds up all later ones, so this does not grow with the program's time.
 WAIT = 780
-AFTER = "CondorMpiOldSlotsAfter"  # the start whose slots are wanted, or 0
+UNTIL = "CondorMpiOldSlotsUntil"
 _IS_OLD, _NAMES = "CondorMpiIsOldSlot", "CondorMpiOldSlots"
-_CLAUSE = (
-    f"MY.{AFTER} =!= MY.JobCurrentStartDate || time() - MY.EnteredCurrentStatus > {WAIT} "
-    f"|| MY.{_IS_OLD}"
-)
+_IS_AN_END = f"MY.{GAVE_BACK} =!= MY.JobCurrentStartDate"
+_CLAUSES = {
+    "Requirements": f"time() > (MY.{UNTIL} ?: 0) || MY.{_IS_OLD}",
+    "OnExitRemove": _IS_AN_END,
+    "OnExitHold": _IS_AN_END,
+}
+# The next attempt sets these, so that the exit counts neither as a run nor against `max_retries`.
+AFTERWARDS = {UNTIL: "0", "NumJobCompletions": "0", "RequeueReason": "undefined", GAVE_BACK: "0"}
 # The parts of a slot's name that do not count. A slot that is carved from `slot1@HOST` is named
-# `slot1_N@HOST`, with a new N each time. If all nodes are on one host, any slots there will do.
+# `slot1_N@HOST`, with a new N each time. If all nodes were on one host, any slots there will do.
 _CARVED, _ALL_BUT_HOST = "_[0-9]+@", "^[^@]*@"
 _PIECE = 2000  # characters; chirp limits the length of a value
 
 
-def attributes(slots: Sequence[str], requirements: str, start: str) -> dict[str, str]:
-    """The expressions to set, in this order. The last one makes the others take effect."""
+def attributes(
+    slots: Sequence[str], current: Callable[[str], str], start: str, now: float
+) -> dict[str, str]:
+    """The expressions to set, in this order. The last two make the others take effect.
+
+    `current` gives an attribute's expression. `start` is this attempt's JobCurrentStartDate.
+    """
     ignored = _CARVED if len({slot.partition("@")[2] for slot in slots}) > 1 else _ALL_BUT_HOST
     names = ",".join(sorted({re.sub(ignored, "@", slot) for slot in slots}))
     pieces = [names[at : at + _PIECE] for at in range(0, len(names), _PIECE)]
     found = {f"{_NAMES}{number}": ads.quote(piece) for number, piece in enumerate(pieces)}
     joined = ", ".join(f"MY.{name}" for name in found)
     found[_IS_OLD] = f'stringListIMember(replace("{ignored}", TARGET.Name, "@"), strcat({joined}))'
-    if AFTER not in requirements:
-        found["Requirements"] = f"({requirements}) && ({_CLAUSE})"
-    return {**found, AFTER: start}
+    for name, clause in _CLAUSES.items():
+        theirs = current(name)
+        if UNTIL not in theirs and GAVE_BACK not in theirs:
+            found[name] = f"({clause}) && ({theirs})"
+    return {**found, UNTIL: str(int(now) + WAIT), GAVE_BACK: start}

@@ -6,19 +6,23 @@ import re
 
 from condor_mpi.model.values import signal_name
 
-_COMMENT_OR_STRING = r"""(?m)(?:^|\s)#.*|'[^']*'|"(?:\\[\s\S]|[^"\\])*\""""
-_LIST_OF_NAMES = r"""['"](\w+|[A-Z\d ]+)['"]"""
+_COMMENT = r"(?:^|[ \t])#.*"
+_STRING = r"""'[^']*'|"(?:\\[\s\S]|[^"\\])*\""""
+_TRAP = rf"""\btrap[ \t]+(?:--[ \t]+)?(?:{_STRING}|\\.|[^\s'"\\])+((?:\\\n|[^\n;&|#])*)"""
 
 
 def may_trap(script: str, number: int) -> bool:
-    """Whether the script names the signal, other than in a comment, a quoted text or an option.
+    """Whether a `trap` names the signal, or takes a variable in a script that names it.
 
-    The name need not follow `trap`, as it can get there through a variable. A line that begins with
-    `trap` always counts, since a stray quote in a here-document could otherwise hide it.
+    A `trap` within quotes is some other shell's, unless it begins a line or follows `eval`. There
+    it always counts, since a stray quote in a here-document could otherwise hide it.
     """
-    name = rf"(?<![-\w])(?<!-s )(?<!signal[= ])(SIG)?{signal_name(number).removeprefix('SIG')}\b"
-    code = re.sub(
-        _COMMENT_OR_STRING, lambda m: m[0] if re.fullmatch(_LIST_OF_NAMES, m[0]) else " ", script
+    name = signal_name(number).removeprefix("SIG")
+    named = rf"(?i)\b(SIG)?({name}\b|{name[:-1]}\{{)"
+    signals = " ".join(
+        re.findall(rf"(?m){_COMMENT}|{_TRAP}|{_STRING}", script)
+        + re.findall(rf"""(?m)(?:^[ \t]*|\beval[ \t]+['"]){_TRAP}""", script)
     )
-    in_code = re.search(rf"(?i){name}|\btrap\b.*\s{number}\b", code)
-    return bool(in_code or re.search(rf"(?im)^[ \t]*trap\b[^#\n]*{name}", script))
+    if re.search(rf"{named}|\b{number}\b", signals):
+        return True
+    return "$" in signals and bool(re.search(named, re.sub(f"(?m){_COMMENT}", "", script)))

@@ -11,7 +11,7 @@ used        attempt, usage               what the attempt has used so far
 unsure-read attempt, text                a rank or the owner has read an outdated copy
 computed    attempt, ran_for, kept       a group's program has ended; `kept` has node 0's host
 listed      attempt                      its manifest may exist, and files may have arrived
-final       attempt, completions, outcome, digest, streams, ran_for, kept   the job's result
+final       attempt, completions, outcome, digest, streams, ran_for, kept, slots   the job's result
 staged      attempt, digest, complaints, inputs   all output is staged, and may be committed
 returned    attempt                      it gave up its slots, for the hosts of an earlier one
 stopped     attempt                      a signal stopped the attempt

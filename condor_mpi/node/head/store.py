@@ -16,7 +16,7 @@ from functools import cached_property
 
 from condor_mpi.batch.site import Site
 from condor_mpi.model.files.ledger import Ledger
-from condor_mpi.model.files.lines import decode_lines, encode_line
+from condor_mpi.model.files.lines import Line, decode_lines, encode_line
 from condor_mpi.model.files.manifest import LINK, Entry, decode_manifest, encode_manifest
 from condor_mpi.model.files.paths import STREAMS, RecordPaths
 from condor_mpi.model.hints import TYPE_CHECKING, Callable
@@ -133,14 +133,8 @@ class Store:
         self._await_record()
         self._site.restart_group(was_signalled)
 
-    def return_to_hosts(self, attempt: int, nodes: Sequence[int], ran_for: float) -> bool:
-        return self._site.return_to_hosts(attempt, nodes, ran_for)
-
-    def require_own_slots(self, copies_elsewhere: Sequence[str]) -> bool:
-        return not any(map(os.path.isdir, copies_elsewhere)) and self._site.require_own_slots()
-
-    def allow_any_slots(self) -> None:
-        self._site.allow_any_slots()
+    def return_to_hosts(self, result: Line, nodes: Sequence[int]) -> bool:
+        return self._site.return_to_hosts(result, nodes)
 
     def _await_record(self) -> None:
         """Raise OSError while the run record is still being written, so that the caller retries.

@@ -79,7 +79,7 @@ class Attempt:
         self.merged_inputs: Sequence[str] = ()  # inputs that an earlier job merged from parts
         self.visited_until: dict[int, float] = {}  # by node: until when `exec` or `shell` may read
         self.unwritten: list[object] = []  # the tasks of `in_background`, the oldest first
-        self.is_returning = False  # the group goes back to the hosts of an earlier attempt
+        self.is_returning = False  # the job goes back to the hosts of an earlier attempt
         self._announced: set[str] = set()
 
     @property

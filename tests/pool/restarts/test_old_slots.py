@@ -1,4 +1,4 @@
-"""A job that is restarted while it delivers waits for the slots that can read its kept copies."""
+"""A job that restarts away from its kept copies goes back to the queue for its old slots."""
 
 import re
 
@@ -7,11 +7,12 @@ from support.jobs.groups import GroupWork, ask, occupy
 from support.jobs.work import Work
 
 SCRIPT = "produce r.$N 3000000"
+RETURNED = "attempt 1 had finished, and its output is kept on"
 
 
-def held_in_delivery(pool, kind=Work, nodes=2, *options, **lines):
+def held_in_delivery(pool, kind=Work, nodes=2, *options, script=SCRIPT, **lines):
     disk = pool.small_disk(megabytes=32)
-    work = kind(pool, disk.job_dir, SCRIPT, *options, nodes=nodes, gated=True, **lines)
+    work = kind(pool, disk.job_dir, script, *options, nodes=nodes, gated=True, **lines)
     work.wait_until_written()
     disk.fill(leave=1500000)
     work.finish()
@@ -35,6 +36,13 @@ def release_without_host(pool, work, node):
     return other
 
 
+def await_return(work):
+    """Returns what `why` then says."""
+    work.wait_for_log(RETURNED)
+    work.job.wait_until(lambda: work.job.attribute("JobStatus") == "1")
+    return ask(work.job, "why")
+
+
 def slow_to_kill(make_pool, **shape):
     return make_pool(**{"slots": 1, **shape}, cpus=1, config="KILLING_TIMEOUT = 10")
 
@@ -47,23 +55,35 @@ def test_it_waits_for_its_slots_although_others_are_free(make_pool, kind, nodes,
     pool = slow_to_kill(make_pool, partitionable=partitionable)
     work = held_in_delivery(pool, kind, nodes, **{"spread": False} if kind is Work else {})
     other = release_without_host(pool, work, nodes - 1)
-    assert "for its slots there" in ask(work.job, "why")["text"]
+    assert other.host_of(0) in await_return(work)["text"]
     # A later job that starts shows that HTCondor has had its chance to start ours elsewhere.
-    later = occupy(pool, min({*pool.execute_hosts} - {*map(work.job.host_of, range(nodes))}))
+    later = occupy(pool, min({*pool.execute_hosts} - {other.host_of(0)}))
     later.slot_of(0)
     later.remove()
     other.remove()
     assert (work.job.wait().exit_code, work.runs) == (0, 1)
     work.assert_whole()
-    assert work.job.attribute("CondorMpiOldSlotsAfter") == "0"
+    assert [(e["attempt"], e["computed_in"]) for e in work.recorded("resumed")] == [(3, 1)]
+    assert RETURNED in ask(work.job, "why")["restarts"][1]["cause"]
+    assert pool.kept_copies() == []
+
+
+def test_a_return_uses_up_no_retry(make_pool):
+    pool = slow_to_kill(make_pool)
+    work = held_in_delivery(pool, script=f"{SCRIPT}; code=4", spread=False, max_retries=1)
+    other = release_without_host(pool, work, 1)
+    await_return(work)
+    other.remove()
+    assert (work.job.wait().exit_code, work.runs) == (4, 2)
+    assert [(e["attempt"], e["computed_in"]) for e in work.recorded("resumed")] == [(3, 1)]
 
 
 def test_the_command_that_why_gives_ends_the_wait(make_pool):
     pool = slow_to_kill(make_pool)
     work = held_in_delivery(pool, spread=False)
     release_without_host(pool, work, 1)
-    pool.as_user(*re.search("`(condor_qedit.*?)`", ask(work.job, "why")["next_step"])[1].split())
-    assert "must run again" in work.assert_delivered(runs=2, starts=2).stderr
+    pool.as_user(*re.search("`(condor_qedit.*?)`", await_return(work)["next_step"])[1].split())
+    assert "must run again" in work.assert_delivered(runs=2, starts=3).stderr
 
 
 def test_any_slots_will_do_if_the_kept_copies_are_shared(make_pool):

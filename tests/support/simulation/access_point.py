@@ -165,25 +165,13 @@ class Store:
         self._world.reach("group starts again")
 
     @_remote
-    def return_to_hosts(self, attempt, nodes, ran_for):
-        job = self._world.job
-        if attempt in job.waited_in_vain:
+    def return_to_hosts(self, result, nodes):
+        job, attempt = self._world.job, result["attempt"]
+        if attempt in job.waited_in_vain if job.scenario.is_group else result["completions"]:
             return False
         self._world.restart_rules.return_begins()
         job.returns_to = attempt
         return True
-
-    @_remote
-    def require_own_slots(self, copies_elsewhere):
-        world = self._world
-        if world.scenario.shared_keep_dir and copies_elsewhere:
-            return False
-        world.job.returns_to = world.number
-        return True
-
-    @_remote
-    def allow_any_slots(self):
-        self._world.job.returns_to = None
 
     @_remote
     def note_usage(self, attempt, total):

@@ -50,7 +50,7 @@ class Job:
     def _starts_again(self, world):
         if self.scenario.is_group:
             return not self.has_group_ended
-        if "crash" in world.faults or world.nodes[0].signalled_at is not None:
+        if self.returns_to or "crash" in world.faults or world.nodes[0].signalled_at is not None:
             return True
         if world.exit_code != 0 and self.access_point.attributes.get("CondorMpiRequeue"):
             self.reached.add("requeue")

@@ -11,14 +11,19 @@ from condor_mpi.chirp.wire import LONGEST_WORD
 MANY = [f"slot1_{n}@node{n}.cluster.example.org" for n in range(1000)]
 
 
-def matches(old, name, waited=0, start=100):
+def job_with(old, waited=0, **own):
     classad = schedd.bindings().classad
-    job = classad.ClassAd({"JobCurrentStartDate": start})
-    job["EnteredCurrentStatus"] = int(time.time()) - waited
-    for key, text in old_slots.attributes(old, "TARGET.Cpus > 0", "100").items():
+    job = classad.ClassAd({"JobCurrentStartDate": 100})
+    own = {"Requirements": "TARGET.Cpus > 0", "OnExitRemove": "true", "OnExitHold": "true", **own}
+    for key, text in old_slots.attributes(old, own.get, "100", time.time() - waited).items():
         assert len(text) < LONGEST_WORD
         job[key] = classad.ExprTree(text)
-    return job.symmetricMatch(classad.ClassAd({"Name": name, "Cpus": 1, "Requirements": True}))
+    return job
+
+
+def matches(old, name, waited=0, cpus=1):
+    slot = schedd.bindings().classad.ClassAd({"Name": name, "Cpus": cpus, "Requirements": True})
+    return job_with(old, waited).symmetricMatch(slot)
 
 
 @pytest.mark.parametrize(
@@ -34,12 +39,20 @@ def test_only_the_old_slots_match(old, taken, refused):
     assert [name for name in (*taken, *refused) if matches(old, name)] == taken
 
 
-def test_any_slot_matches_after_the_wait_or_another_start():
+def test_any_slot_that_fits_matches_after_the_wait():
     assert not matches(["slot1@a"], "slot1@b", waited=old_slots.WAIT - 60)
-    assert matches(["slot1@a"], "slot1@b", waited=old_slots.WAIT + 1)
-    assert matches(["slot1@a"], "slot1@b", start=101)
+    assert matches(["slot1@a"], "slot1@b", waited=old_slots.WAIT + 2)
+    assert not matches(["slot1@a"], "slot1@a", cpus=0)
 
 
-def test_the_requirements_are_changed_only_once():
-    changed = old_slots.attributes(["slot1@a"], "true", "100")["Requirements"]
-    assert "Requirements" not in old_slots.attributes(["slot1@a"], changed, "101")
+def test_the_users_exit_policy_is_set_aside_for_this_start_only():
+    job, names = job_with(["slot1@a"]), ("OnExitRemove", "OnExitHold")
+    assert list(map(job.eval, names)) == [False, False]
+    job["JobCurrentStartDate"] = 101
+    assert list(map(job.eval, names)) == [True, True]
+
+
+def test_an_expression_is_changed_only_once():
+    first = old_slots.attributes(["slot1@a"], lambda name: "true", "100", 0)
+    again = old_slots.attributes(["slot1@a"], first.get, "101", 0)
+    assert first.keys() - again.keys() == {"Requirements", "OnExitRemove", "OnExitHold"}

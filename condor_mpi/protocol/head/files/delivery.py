@@ -43,7 +43,6 @@ class Delivery:
         self._listing: Round | None = None
         self._recording: Recording | None = None  # an earlier attempt's result needs none
         self._whole = True  # every node has listed its files, and they have their true names
-        self._has_arrived = False
 
     def be_patient(self) -> None:
         """Wait for silent nodes instead of declaring them lost, as they hold finished work."""
@@ -156,6 +155,7 @@ class Delivery:
             "complaints": [str(complaint) for complaint in self.complaints],
             "ran_for": self._ran_for,
             "kept": {node: f"{members[node].host}:{path}" for node, path in self._kept.items()},
+            "slots": [member.slot for member in members.values()] if self._kept else [],
         }
 
     def _is_recorded(self) -> bool:
@@ -167,14 +167,9 @@ class Delivery:
         """Stage `shares`, which is all that has not arrived yet, and then commit the plan."""
         attempt = self._attempt
         attempt.port.record("listed", files=len(plan.entries), bytes=_size(plan.entries))
-        kept = [*kept, *(f"{self._nodes.members[n].host}:{path}" for n, path in self._kept.items())]
-        if plan.final and kept and any(shares.values()) and not attempt.facts.is_group:
-            from condor_mpi.protocol.head.files.returning import require_own_slots
-
-            attempt.tasks.start(require_own_slots(attempt, kept, lambda: self._has_arrived))
         result = yield from self._stage(shares, plan.final)
         missing = [e for share in shares.values() for e in share if e.name not in result.checksums]
-        self._has_arrived = not missing
+        kept = [*kept, *(f"{self._nodes.members[n].host}:{path}" for n, path in self._kept.items())]
         complaints = [self._shortfall(missing, result.problems, kept)] if missing else []
         self.complaints += complaints
         sums = result.checksums

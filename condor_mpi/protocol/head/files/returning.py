@@ -1,12 +1,11 @@
-"""Bring a restarted job back to the hosts of a finished attempt, which have its kept copies.
+"""Send a job back to the hosts of a finished attempt, so that it can read their kept copies.
 
-A restarted job gets whichever slots are free. A group can give them back, and ask for other hosts.
-Any other job cannot, so it must ask for its own slots before a restart comes.
+A restarted job gets whichever slots are free. If those will not do, it gives them back.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 
 from condor_mpi.model.errors import OUR_FAILURE
@@ -14,20 +13,7 @@ from condor_mpi.model.files.lines import Line
 from condor_mpi.model.outcome import LOST, Outcome
 from condor_mpi.model.values import some
 from condor_mpi.protocol.head.attempt import Attempt
-from condor_mpi.protocol.tasks import Condition, Task
-
-
-def require_own_slots(attempt: Attempt, kept: Sequence[str], has_arrived: Condition) -> Task[None]:
-    """Have a restart wait for these slots, until the output is on the access point.
-
-    `kept` names the kept copies, each as HOST:PATH.
-    """
-    store, copies = attempt.store, (copy.partition(":") for copy in kept)
-    elsewhere = [path for host, _, path in copies if host != attempt.nodes.members[0].host]
-    ask = partial(store.require_own_slots, elsewhere)
-    if (yield from attempt.try_to("ask for its slots again", ask, attempt.for_files())):
-        yield has_arrived
-        attempt.in_background("allow any slots again", store.allow_any_slots)
+from condor_mpi.protocol.tasks import Task
 
 
 def return_for_copies(
@@ -44,10 +30,13 @@ def return_for_copies(
     }
     hosts = {host for node, host in kept.items() if node not in readable}
     hosts -= {member.host for member in attempt.nodes.members.values()}
-    if attempt.outcome or not (hosts and attempt.facts.is_group):
+    # Only a group can tell whether it is worth waiting once more.
+    returned = [line["attempt"] for line in attempt.facts.ledger.all("returned")]
+    has_waited = attempt.number - 1 in returned and not attempt.facts.is_group
+    if attempt.outcome or not hosts or has_waited:
         return
     patiently = attempt.for_delivery(0), attempt.waiting_for, attempt.decided
-    ask = partial(store.return_to_hosts, number, sorted(kept), result["ran_for"])
+    ask = partial(store.return_to_hosts, result, sorted(kept))
     if not (yield from attempt.on_access_point(ask, *patiently)):
         return
     note = partial(store.note, "returned", attempt=attempt.number)
@@ -56,6 +45,6 @@ def return_for_copies(
         f"attempt {number} had finished, and its output is kept on {some(sorted(hosts))}, where "
         "this attempt has no node."
     )
-    step = f"the group gathers again on the hosts of attempt {number}."
+    step = f"the job goes back to the queue, and waits for the hosts of attempt {number}."
     attempt.is_returning = not attempt.outcome
     attempt.conclude(Outcome(LOST, OUR_FAILURE, text, next_step=step))

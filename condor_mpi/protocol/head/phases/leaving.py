@@ -52,9 +52,9 @@ class Leaving:
                     text = f"the job's stdout and stderr cannot be written: {error.trouble}"
                     complaints.append(Problem(text))
                     port.say(text)
-        requeue = outcome.kind == LOST and has_checkpoint
+        requeue = attempt.is_returning or (outcome.kind == LOST and has_checkpoint)
         if is_group := attempt.facts.is_group:
-            requeue = requeue or attempt.is_returning or self._was_disturbed(outcome, complaints)
+            requeue = requeue or self._was_disturbed(outcome, complaints)
         exit_code = yield from self._record_end(outcome, complaints, requeue)
         if is_group:
             yield from self._tell_group(exit_code, requeue or outcome.kind == SIGNALLED, delivery)

@@ -78,14 +78,14 @@ class RestartRules:
         require(not self._at_hand or unseen or unread, "a finished job was computed again")
         overlooked = self._is_result_kept and not self._final
         require(not overlooked or world.faults, "a result in a kept copy was computed again")
-        if world.scenario.is_group and not world.faults:
+        if not world.faults and (world.scenario.is_group or not self._job.completions):
             self._require_a_return()
         if self._final:
             require(any("must run again" in text for text in world.said), "a silent recomputation")
             world.reach("computed again")
 
     def _require_a_return(self):
-        """A group computes again only once it has asked for the hosts that have the result."""
+        """A job computes again only once it has asked for the hosts that have the result."""
         last = self._world.number - 1
         if self._final:
             last = self._final["attempt"]
@@ -96,11 +96,10 @@ class RestartRules:
             )
             is_there = is_known and last in self._job.kept_results
         has_waited = last in self._job.waited_in_vain
-        require(not is_there or has_waited, "a group did not return to its result")
+        require(not is_there or has_waited, "a job did not return to its result")
 
     def return_begins(self):
-        require(self._world.scenario.is_group, "a parallel job asked for hosts")
-        require(not self._at_hand, "a group gave up slots that could deliver its result")
+        require(not self._at_hand, "a job gave up slots that could deliver its result")
         self._world.reach("return to a result" if self._final else "return to look for a result")
 
     def commit_begins(self, plan):
