@@ -107,7 +107,7 @@ class Store(Protocol):
     def return_to_hosts(self, result: Line, nodes: Sequence[int]) -> bool:
         """Have the job go back to the queue, and these nodes ask for the hosts of that result.
 
-        Returns False if it cannot, as when a group has already waited for those hosts in vain.
+        Returns False if it cannot, as when it has already waited for those hosts in vain.
         """
 
     def save_usage(self, statement: Mapping[str, object]) -> None:

@@ -19,6 +19,7 @@ from condor_mpi.access.htcondor.slots import (
 )
 from condor_mpi.access.scheduling import failing_hosts, kept_claims, turns
 from condor_mpi.batch.htcondor import old_slots
+from condor_mpi.model.ads import split_list
 from condor_mpi.model.errors import Problem
 from condor_mpi.model.groups import attributes
 from condor_mpi.model.values import format_duration, plural, shown, some
@@ -117,12 +118,11 @@ def _gathering(group: Group, job: ClassAd) -> tuple[str, Problem]:
 def _waits_for_old_slots(info: JobInfo) -> Problem | None:
     if (until := info.get(old_slots.UNTIL, 0)) < time.time():
         return None
-    last = [attempt for attempt in info.attempts() if attempt.has_computed][-1:]
-    hosts = sorted({member["host"] for attempt in last for member in attempt.members.values()})
+    slots = [name.lstrip("@") for name in split_list(info.get(f"{old_slots.NAMES}0", ""))]
     return Problem(
-        f"its program had finished, and its output is kept on {some(hosts) or 'its old hosts'}. "
-        f"It waits up to {time_until(until)} for its slots there. After that it takes any, and may "
-        "compute again.",
+        "its program had finished, but it was restarted away from its kept copies. It waits up to "
+        f"{time_until(until)} for {some(slots)}. After that it takes any slots, and may compute "
+        "again.",
         f"wait. `condor_qedit {info.id} {old_slots.UNTIL} 0` ends the wait.",
     )
 

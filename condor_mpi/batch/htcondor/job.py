@@ -239,9 +239,15 @@ class HTCondor(Site):
         has_blocks = self.nodes > 1 and (self._job.number("TotalSubmitProcs") or 1) > 1
         if has_blocks or self._script or result["completions"] or not result.get("slots"):
             return False
-        given = result["slots"], self._chirp.attribute, self.token, time.time()
+        # It waits only once, unless a hold has used up that wait.
+        job, holds = self._job, int(self._job.number("NumHolds") or 0)
+        if job.number(job_attributes.GAVE_BACK) and job.number(old_slots.HOLDS) == holds:
+            return False
+        needed = [slot for node, slot in result["slots"].items() if int(node) in nodes]
+        slots = old_slots.wanted(needed, self.slots() or [self.slot])
         try:
-            self._set_attributes(old_slots.attributes(*given))
+            wait = old_slots.attributes(slots, self._chirp.attribute, self.token, time.time())
+            self._set_attributes({old_slots.HOLDS: str(holds), **wait})
         except ConnectionError:
             raise
         except OSError:  # an expression is too long, or the site protects it

@@ -86,6 +86,19 @@ def test_the_command_that_why_gives_ends_the_wait(make_pool):
     assert "must run again" in work.assert_delivered(runs=2, starts=3).stderr
 
 
+def test_a_hold_that_outlasts_the_wait_starts_it_afresh(make_pool):
+    pool = slow_to_kill(make_pool)
+    work = held_in_delivery(pool, GroupWork, 1)
+    other = release_without_host(pool, work, 0)
+    await_return(work)
+    work.job.hold()
+    pool.as_user("condor_qedit", work.job.id, "CondorMpiOldSlotsUntil", 1)
+    work.job.release()
+    work.job.wait_until(lambda: work.log.count(RETURNED) == 2)
+    other.remove()
+    work.assert_done()
+
+
 def test_any_slots_will_do_if_the_kept_copies_are_shared(make_pool):
     pool = slow_to_kill(make_pool)
     work = held_in_delivery(pool, Work, 2, "--keep-dir", pool.shared_dir(), spread=False)

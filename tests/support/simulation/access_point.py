@@ -167,7 +167,7 @@ class Store:
     @_remote
     def return_to_hosts(self, result, nodes):
         job, attempt = self._world.job, result["attempt"]
-        if attempt in job.waited_in_vain if job.scenario.is_group else result["completions"]:
+        if attempt in job.waited_in_vain or (job.completions and not job.scenario.is_group):
             return False
         self._world.restart_rules.return_begins()
         job.returns_to = attempt

@@ -32,6 +32,8 @@ def matches(old, name, waited=0, cpus=1):
         (["slot1@a", "slot2@B"], ["slot1@a", "slot2@b"], ["slot2@a", "slot1@aa", "slot1@c"]),
         (["slot1_4@a", "slot1_2@b"], ["slot1@a", "slot1_9@b"], ["slot2@a", "slot1_4@c"]),
         (["slot1@a", "slot2@a"], ["slot3@a", "slot4_1@a"], ["slot1@b"]),
+        (["slot1_1@glidein_1_2@a", "slot1@b"], ["slot1@glidein_1_2@a"], ["slot1@glidein_1_3@a"]),
+        (["a", "slot1@b"], ["a"], ["b", "c"]),
         (MANY, [slot.replace("_", "_1") for slot in MANY[::37]], ["slot1@node1"]),
     ],
 )
@@ -56,3 +58,14 @@ def test_an_expression_is_changed_only_once():
     first = old_slots.attributes(["slot1@a"], lambda name: "true", "100", 0)
     again = old_slots.attributes(["slot1@a"], first.get, "101", 0)
     assert first.keys() - again.keys() == {"Requirements", "OnExitRemove", "OnExitHold"}
+
+
+def test_a_job_without_exit_rules_keeps_htcondors_defaults():
+    job = job_with(["slot1@a"], OnExitHold="undefined", OnExitRemove="undefined")
+    job["JobCurrentStartDate"] = 101
+    assert "OnExitHold" not in job
+    assert job.eval("OnExitRemove") is True
+
+
+def test_it_asks_only_for_those_old_slots_that_it_needs():
+    assert old_slots.wanted(["1@a", "1@b"], ["1@b", "1@c", "1@d"]) == ["1@a", "1@b", "1@c"]

@@ -155,7 +155,7 @@ class Delivery:
             "complaints": [str(complaint) for complaint in self.complaints],
             "ran_for": self._ran_for,
             "kept": {node: f"{members[node].host}:{path}" for node, path in self._kept.items()},
-            "slots": [member.slot for member in members.values()] if self._kept else [],
+            "slots": {node: members[node].slot for node in self._kept},
         }
 
     def _is_recorded(self) -> bool:

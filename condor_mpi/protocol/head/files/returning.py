@@ -30,10 +30,7 @@ def return_for_copies(
     }
     hosts = {host for node, host in kept.items() if node not in readable}
     hosts -= {member.host for member in attempt.nodes.members.values()}
-    # Only a group can tell whether it is worth waiting once more.
-    returned = [line["attempt"] for line in attempt.facts.ledger.all("returned")]
-    has_waited = attempt.number - 1 in returned and not attempt.facts.is_group
-    if attempt.outcome or not hosts or has_waited:
+    if attempt.outcome or not hosts:
         return
     patiently = attempt.for_delivery(0), attempt.waiting_for, attempt.decided
     ask = partial(store.return_to_hosts, result, sorted(kept))
