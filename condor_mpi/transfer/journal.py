@@ -109,7 +109,7 @@ class Tail:
 class Journal:
     """Sends what is appended to its tails, on the thread that calls `run`.
 
-    That thread calls `wake` whenever `pending` may have become false.
+    That thread calls `wake` whenever `is_settled` may have become true.
     """
 
     def __init__(self, job_dir: FileSystem, spill_folder: str, wake: Callable[[], None]) -> None:
@@ -117,6 +117,7 @@ class Journal:
         self._tails: list[Tail] = []
         self._work, self._hurry = threading.Event(), threading.Event()
         self.error: OSError | None = None  # of the latest try
+        self._appends = self._appends_tried = 0
 
     def tail(self, path: str, spills: bool = True) -> Tail:
         self._tails.append(Tail(path, f"{self._spill_folder}/unsent.{len(self._tails)}" * spills))
@@ -124,11 +125,20 @@ class Journal:
 
     def append(self, tail: Tail, data: bytes) -> None:
         tail.append(data)
+        self._appends += 1
         self._work.set()
 
     @property
     def pending(self) -> bool:
         return any(tail.pending for tail in self._tails)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether all has been sent, or a try has failed since the last append.
+
+        An older failure does not count, as its cause may be over.
+        """
+        return not self.pending or (bool(self.error) and self._appends_tried == self._appends)
 
     def hurry(self) -> None:
         """Send now, without waiting for more to gather."""
@@ -142,7 +152,9 @@ class Journal:
             threads.check()
             self._hurry.clear()
             self._work.clear()
+            appends = self._appends
             self.error = self._send()
+            self._appends_tried = appends
             if self.error:
                 self._work.set()
             self._wake()

@@ -224,7 +224,7 @@ class HeadPort:
 
     def flushed(self) -> bool:
         journal = self.store.journal
-        if journal.pending and not journal.error:
+        if not journal.is_settled:
             journal.hurry()
             return False
         return self.has_all_output()

@@ -62,3 +62,21 @@ def test_file_that_cannot_be_written_holds_up_no_other_and_follows_later(tmp_pat
         wait_until(lambda: not record.pending)
         cancel()
     assert (tmp_path / "blocked").read_bytes() == b"text"
+
+
+def test_an_old_failure_does_not_excuse_the_last_lines(tmp_path, monkeypatch):
+    """A job can end between two tries, just after the access point has come back."""
+    monkeypatch.setattr(journal, "_AFTER_TROUBLE", 600)
+    (tmp_path / "events").mkdir()
+    with Starter(tmp_path) as starter:
+        record = Journal(starter.chirp, str(tmp_path), lambda: None)
+        record.append(events := record.tail("events"), b"running ")
+        cancel = threads.start(record.run)
+        wait_until(lambda: record.is_settled)
+        (tmp_path / "events").rmdir()
+        record.append(events, b"ended")
+        assert not record.is_settled
+        record.hurry()
+        wait_until(lambda: record.is_settled)
+        cancel()
+    assert (tmp_path / "events").read_bytes() == b"running ended"
