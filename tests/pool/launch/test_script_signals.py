@@ -34,13 +34,15 @@ def test_signals_reach_an_mpirun_that_bash_runs_in_the_background(pool, job_dir,
 
 
 WARNS_ITS_LAUNCH = """#!/bin/bash
-rank='trap "echo $0 USR1" USR1; trap "echo $0 USR2; exit" USR2
+rank='trap "echo $0 USR1; : >{shared}/warned.$0.$CONDOR_MPI_RANK" USR1
+    trap "echo $0 USR2; exit" USR2
     : >{shared}/$0.$CONDOR_MPI_RANK; while :; do sleep 0.1; done'
 mpirun -n 2 sh -c "$rank" other & other=$!
 mpirun -n 2 sh -c "$rank" chosen & chosen=$!
 trap 'kill -USR1 $chosen; warned=1' USR1
 until [ "$warned" ]; do sleep 0.05; done
 kill -USR2 $chosen; wait $chosen; echo ended with $?
+until [ -e {shared}/warned.other.0 -a -e {shared}/warned.other.1 ]; do sleep 0.05; done
 kill $other; wait
 """
 
